@@ -1,0 +1,1 @@
+"""Values, dtypes and `bind`: what every other package stands on. Internal."""

@@ -1,0 +1,155 @@
+"""Functions of neural networks that stay accurate where their textbook formulas overflow."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.core.convert import as_float, widen
+from autograd_lab.core.levels import bind, state
+from autograd_lab.core.op import Op
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.ops import reductions
+from autograd_lab.ops.arithmetic import absolute, isfinite, maximum, where
+from autograd_lab.ops.elementary import exp, log, log1p, sigmoid
+from autograd_lab.ops.pointwise import unary
+from autograd_lab.ops.reductions import Axes, restore_axes
+from autograd_lab.ops.shapes import as_axes, batch_along_axis, with_shape
+
+relu = unary(
+    "relu",
+    lambda x: np.maximum(x, 0),
+    "g where out > 0, else 0",
+    lambda g, out, _x: where(out > 0, g, 0),
+    accepts="numbers",
+    exact=True,
+    expand=lambda x: maximum(x, 0),
+)
+softplus = unary(
+    "softplus",
+    lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
+    "g * sigmoid(x)",
+    lambda g, _out, x: g * sigmoid(x),
+    expand=lambda x: maximum(x, 0) + log1p(exp(-absolute(x))),
+)
+
+
+def log_sigmoid(x: Any) -> Tensor:
+    """`log(sigmoid(x))`, without underflow for very negative `x`."""
+    return -softplus(-as_float(x))
+
+
+def full_precision(x: Any) -> Tensor:
+    """The input of a function that autocast keeps in float32."""
+    x = as_float(x)
+    return widen(x) if getattr(state.autocast, "widens_reductions", False) else x
+
+
+def _peak(x: Any, axes: Axes) -> Any:
+    """What to subtract so that no exp overflows. A row that is all -inf has nothing to take."""
+    peak = np.maximum.reduce(x, axes, None, None, True, -np.inf)
+    return np.where(np.isfinite(peak), peak, 0)
+
+
+def _peak_by_ops(x: Tensor, axes: Axes) -> Tensor:
+    if not x.size:
+        return reductions.sum(x, axes, keepdims=True)
+    peak = reductions.max(x, axes, keepdims=True)
+    return where(isfinite(peak), peak, 0)
+
+
+def _softmax_kernel(x: Any, axes: Axes) -> Any:
+    weights = np.exp(x - _peak(x, axes))
+    return weights / np.add.reduce(weights, axes, None, None, True)
+
+
+def _softmax_by_ops(x: Tensor, axes: Axes) -> Tensor:
+    weights = exp(x - _peak_by_ops(x, axes))
+    return weights / reductions.sum(weights, axes, keepdims=True)
+
+
+def _softmax_rule(g: Tensor, out: Tensor, _x: Any, axes: Axes) -> Tensor:
+    g, out = widen(g), widen(out)
+    return out * (g - reductions.sum(g * out, axes, keepdims=True))
+
+
+SOFTMAX = Op(
+    "softmax",
+    _softmax_kernel,
+    lambda x, axes: x,
+    backward=[_softmax_rule],
+    formulas=["out * (g - sum(g * out))"],
+    batch=batch_along_axis,
+    expand=_softmax_by_ops,
+)
+
+
+def softmax(x: Any, axis: Any = -1) -> Tensor:
+    """`exp(x) / sum(exp(x))` along `axis`."""
+    x = full_precision(x)
+    return bind(SOFTMAX, x, axes=tuple(sorted(as_axes(axis, x.ndim))))
+
+
+def _log_softmax_kernel(x: Any, axes: Axes) -> Any:
+    shifted = x - _peak(x, axes)
+    return shifted - np.log(np.add.reduce(np.exp(shifted), axes, None, None, True))
+
+
+def _log_softmax_by_ops(x: Tensor, axes: Axes) -> Tensor:
+    shifted = x - _peak_by_ops(x, axes)
+    return shifted - log(reductions.sum(exp(shifted), axes, keepdims=True))
+
+
+def _log_softmax_rule(g: Tensor, out: Tensor, _x: Any, axes: Axes) -> Tensor:
+    g = widen(g)
+    return g - exp(widen(out)) * reductions.sum(g, axes, keepdims=True)
+
+
+LOG_SOFTMAX = Op(
+    "log_softmax",
+    _log_softmax_kernel,
+    lambda x, axes: x,
+    backward=[_log_softmax_rule],
+    formulas=["g - exp(out) * sum(g)"],
+    batch=batch_along_axis,
+    expand=_log_softmax_by_ops,
+)
+
+
+def log_softmax(x: Any, axis: Any = -1) -> Tensor:
+    """`log(softmax(x))` along `axis`, finite even where the softmax underflows."""
+    x = full_precision(x)
+    return bind(LOG_SOFTMAX, x, axes=tuple(sorted(as_axes(axis, x.ndim))))
+
+
+def _logsumexp_kernel(x: Any, axes: Axes, keepdims: bool) -> Any:
+    peak = _peak(x, axes)
+    total = peak + np.log(np.add.reduce(np.exp(x - peak), axes, None, None, True))
+    return total if keepdims else np.squeeze(total, axes)
+
+
+def _logsumexp_by_ops(x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
+    peak = _peak_by_ops(x, axes)
+    total = peak + log(reductions.sum(exp(x - peak), axes, keepdims=True))
+    return with_shape(total, reductions.reduced_shape(x.shape, axes, keepdims))
+
+
+def _logsumexp_rule(g: Tensor, out: Tensor, x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
+    all_masked = restore_axes(out, x.shape, axes) == -np.inf  # Their softmax would be 0 / 0.
+    weights = bind(SOFTMAX, where(all_masked, 0, widen(x)), axes=axes)
+    return restore_axes(g, x.shape, axes) * weights
+
+
+LOGSUMEXP = reductions.reduction_op(
+    "logsumexp",
+    _logsumexp_kernel,
+    backward=[_logsumexp_rule],
+    formulas=["g * softmax(x)"],
+    expand=_logsumexp_by_ops,
+)
+
+
+def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
+    """`log(sum(exp(x)))` over `axis`."""
+    return reductions.reduce(LOGSUMEXP, full_precision(x), axis, keepdims)

@@ -1,0 +1,232 @@
+"""Reading and writing rows by index tensors, and the sparse gradients that this gives."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.core.convert import as_operand, as_tensor, filled, with_dtype
+from autograd_lab.core.dtypes import INT64, Shape, Spec
+from autograd_lab.core.levels import bind
+from autograd_lab.core.location import located
+from autograd_lab.core.op import Op
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.core.tree import Container
+from autograd_lab.ops.arithmetic import where
+from autograd_lab.ops.pointwise import pointwise_op
+from autograd_lab.ops.shapes import (
+    as_axis,
+    as_shape,
+    map_all,
+    moveaxis,
+    with_axis_at,
+    with_shape,
+)
+
+
+class IndexedSlices(Container):
+    """A sparse gradient: row `indices[i]` of a tensor of `dense_shape` gets `values[i]`.
+
+    An index may be repeated, and its rows then add up. `np.asarray` gives the dense form.
+    """
+
+    __slots__ = ("dense_shape", "indices", "values")
+
+    def __init__(self, values: Any, indices: Any, dense_shape: Any) -> None:
+        self.values = as_tensor(values) if isinstance(values, np.ndarray | list) else values
+        self.indices = as_indices(indices) if isinstance(indices, np.ndarray | list) else indices
+        self.dense_shape = as_shape(dense_shape)
+
+    @property
+    def shape(self) -> Shape:
+        return self.dense_shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.values.dtype
+
+    def dense(self) -> Tensor:
+        """The same gradient as an ordinary Tensor."""
+        zeros = filled(self.values._spec.dtype.spec(self.dense_shape), 0)
+        return bind(SCATTER_ADD, zeros, self.values, self.indices)
+
+    def numpy(self) -> Any:
+        return self.dense().numpy()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return self.dense().__array__(dtype, copy)
+
+    def _take_apart(self) -> tuple[Sequence[Any], Any]:
+        return (self.values, self.indices), self.dense_shape
+
+    def __repr__(self) -> str:
+        return (
+            f"IndexedSlices(values={self.values}, indices={self.indices}, "
+            f"dense_shape={self.dense_shape})"
+        )
+
+
+class RowGradient(IndexedSlices):
+    """The gradient of `x[indices]`: sparse while it is pending, but dense when handed out."""
+
+    __slots__ = ()
+
+
+def as_indices(value: Any) -> Tensor:
+    indices = as_tensor(value)
+    if not indices._spec.dtype.is_integer and indices.size:
+        raise located(
+            IndexError, f"Indices must be integers, but got {indices.dtype}. Use .astype(int)."
+        )
+    return with_dtype(indices, INT64)
+
+
+def index_error(index: int, size: int) -> IndexError:
+    return located(IndexError, f"index {index} is out of bounds for an axis of size {size}.")
+
+
+def _check_bounds(indices: Any, size: int) -> None:
+    if indices.size and not -size <= indices.min() <= indices.max() < size:
+        outside = (indices < -size) | (indices >= size)
+        raise index_error(int(np.extract(outside, indices)[0]), size)
+
+
+def _wrap_kernel(indices: Any, size: int) -> Any:
+    _check_bounds(indices, size)
+    return np.where(indices < 0, indices + size, indices)
+
+
+WRAP_INDEX = pointwise_op("wrap_index", _wrap_kernel)
+"""Checks indices against `size`, and counts negative ones from the left."""
+
+
+def _merge_examples(x: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
+    """Lays the examples' rows end to end, and points each example's indices at its own rows."""
+    examples, rows, *rest = x.shape
+    starts = np.arange(examples).reshape(-1, *(1,) * (indices.ndim - 1)) * rows
+    return with_shape(x, (examples * rows, *rest)), bind(WRAP_INDEX, indices, size=rows) + starts
+
+
+def _gather_kernel(x: Any, indices: Any) -> Any:
+    _check_bounds(indices, len(x))
+    return x[indices]
+
+
+def _batch_gather(op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool]) -> Tensor:
+    x, indices = inputs
+    if not mapped[0]:
+        return bind(op, x, indices)
+    if not mapped[1]:
+        return with_axis_at(bind(op, moveaxis(x, 0, 1), indices), indices.ndim, 0)
+    return bind(op, *_merge_examples(x, indices))
+
+
+def _gather_op(name: str, key: str, gradient: type[IndexedSlices]) -> Op:
+    def rule(g: Tensor, _out: Any, _x: Spec, indices: Tensor) -> IndexedSlices:
+        rows = with_shape(g, (indices.size, *_x.shape[1:]))
+        return gradient(rows, with_shape(indices, (indices.size,)), _x.shape)
+
+    return Op(
+        name,
+        _gather_kernel,
+        lambda x, indices: x.dtype.spec(indices.shape + x.shape[1:]),
+        backward=[rule, None],
+        formulas=["g, added to the rows that were read", ""],
+        batch=_batch_gather,
+        family="linear",
+        exact=True,
+        key=key,
+    )
+
+
+GATHER = _gather_op("gather", "gather", IndexedSlices)
+TAKE = _gather_op("getitem", "take", RowGradient)
+
+
+def gather(x: Any, indices: Any, axis: int = 0) -> Tensor:
+    """The slices of `x` at `indices` along `axis`. On axis 0 a tape gives `IndexedSlices`."""
+    x, indices = as_tensor(x), as_indices(indices)
+    axis = as_axis(axis, x.ndim)
+    return bind(GATHER, x, indices) if axis == 0 else take_along(x, indices, axis)
+
+
+def take_along(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """`gather` with a dense gradient."""
+    taken = bind(TAKE, with_axis_at(x, axis, 0), indices)
+    if axis == 0 or indices.ndim == 0:
+        return taken
+    return moveaxis(taken, list(range(indices.ndim)), [axis + i for i in range(indices.ndim)])
+
+
+def _scatter_result(x: Spec, rows: Spec, indices: Spec) -> Spec:
+    if rows.shape != indices.shape + x.shape[1:] or rows.dtype is not x.dtype:
+        raise located(
+            ValueError, f"Cannot put values {rows} at indices {indices} of a tensor {x}."
+        )
+    return x
+
+
+def _scatter_add_kernel(x: Any, rows: Any, indices: Any) -> Any:
+    _check_bounds(indices, len(x))
+    out = np.array(x, order="C")
+    width = math.prod(x.shape[1:])
+    # np.add.at is fast only on flat arrays.
+    places = np.ravel(indices)[:, None] * width + np.arange(width)
+    np.add.at(out.reshape(-1), places.reshape(-1), np.ravel(rows))
+    return out
+
+
+def _scatter_set_kernel(x: Any, rows: Any, indices: Any) -> Any:
+    _check_bounds(indices, len(x))
+    out = np.array(x, order="C")
+    out[np.ravel(indices)] = np.reshape(rows, (indices.size, *x.shape[1:]))
+    return out
+
+
+def _batch_scatter(op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool]) -> Tensor:
+    x, rows, indices = map_all(inputs, mapped)
+    merged, indices = _merge_examples(x, indices)
+    return with_shape(bind(op, merged, rows, indices), x.shape)
+
+
+SCATTER_ADD = Op(
+    "scatter_add",
+    _scatter_add_kernel,
+    _scatter_result,
+    backward=[
+        lambda g, _out, _x, _rows, _indices: g,
+        lambda g, _out, _x, _rows, indices: bind(TAKE, g, indices),
+        None,
+    ],
+    formulas=["g", "g[indices]", ""],
+    batch=_batch_scatter,
+    family="linear",
+)
+
+
+def _overwritten_rule(g: Tensor, _out: Any, _x: Spec, _rows: Spec, indices: Tensor) -> Tensor:
+    return bind(SCATTER_SET, g, filled(g._spec.dtype.spec(_rows.shape), 0), indices)
+
+
+def _written_rule(g: Tensor, _out: Any, _x: Spec, _rows: Spec, indices: Tensor) -> Tensor:
+    # Of the rows written to one place, only the last reaches the result.
+    turns = as_operand(np.arange(indices.size).reshape(indices.shape))
+    last_turn = bind(SCATTER_SET, filled(INT64.spec(_x.shape[:1]), 0), turns, indices)
+    survived = bind(TAKE, last_turn, indices) == turns
+    survived = with_shape(survived, indices.shape + (1,) * (len(_x.shape) - 1))
+    return where(survived, bind(TAKE, g, indices), 0)
+
+
+SCATTER_SET = Op(
+    "scatter_set",
+    _scatter_set_kernel,
+    _scatter_result,
+    backward=[_overwritten_rule, _written_rule, None],
+    formulas=["g, with 0 where it was overwritten", "g[indices]", ""],
+    batch=_batch_scatter,
+    family="linear",
+    exact=True,
+)

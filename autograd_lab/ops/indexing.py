@@ -1,0 +1,170 @@
+"""NumPy's `x[index]` and `x.at[index]`, reduced to a slice, a transpose and one gather."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.core.convert import as_operand, as_tensor, with_dtype
+from autograd_lab.core.dtypes import Shape
+from autograd_lab.core.levels import bind
+from autograd_lab.core.location import located
+from autograd_lab.core.op import Op
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.ops.gathering import (
+    SCATTER_ADD,
+    SCATTER_SET,
+    TAKE,
+    WRAP_INDEX,
+    as_indices,
+    index_error,
+)
+from autograd_lab.ops.pointwise import broadcast_shapes
+from autograd_lab.ops.shapes import moveaxis, spread_to, transpose, with_shape
+from autograd_lab.ops.slicing import SLICE
+
+
+def getitem(x: Any, index: Any) -> Tensor:
+    """`x[index]`, in every form that NumPy allows."""
+    x = as_tensor(x)
+    if type(index) is int and x._spec.ndim:
+        return bind(SLICE, x, window=(_position(index, x._spec.shape[0]),))
+    entries = [_entry(entry) for entry in (index if isinstance(index, tuple) else (index,))]
+    has_arrays = any(isinstance(entry, Tensor) for entry in entries)
+    # NumPy's rule: beside an index array, a plain integer counts as one too.
+    arrays_at = [i for i, entry in enumerate(entries) if isinstance(entry, Tensor | int)]
+    adjacent = has_arrays and arrays_at[-1] - arrays_at[0] == len(arrays_at) - 1
+
+    window: list[int | range] = []
+    shape: list[int] = []  # After slicing, with new axes in and indexed axes still whole.
+    arrays: dict[int, Tensor] = {}
+    for entry in _fill_ellipsis(entries, x.ndim):
+        if entry is None:
+            shape.append(1)
+        elif isinstance(entry, slice):
+            positions = range(*entry.indices(x.shape[len(window)]))
+            window.append(positions)
+            shape.append(len(positions))
+        elif isinstance(entry, int) and not has_arrays:
+            window.append(_position(entry, x.shape[len(window)]))
+        else:
+            sizes = x.shape[len(window) : len(window) + _axes_used(entry)]
+            window.extend(map(range, sizes))
+            for size, indices in zip(sizes or (1,), _index_arrays(entry, sizes), strict=True):
+                arrays[len(shape)] = indices
+                shape.append(size)
+
+    while window and window[-1] == range(x.shape[len(window) - 1]):
+        window.pop()
+    if window or not arrays:
+        x = bind(SLICE, x, window=tuple(window))
+    x = with_shape(x, tuple(shape))
+    return _take(x, arrays, min(arrays) if adjacent else 0) if arrays else x
+
+
+def _position(index: int, size: int) -> int:
+    if not -size <= index < size:
+        raise index_error(index, size)
+    return index % size
+
+
+def _entry(entry: Any) -> Any:
+    if entry is None or entry is Ellipsis or isinstance(entry, slice):
+        return entry
+    if isinstance(entry, int | np.integer) and not isinstance(entry, bool):
+        return operator.index(entry)
+    if isinstance(entry, str):
+        raise located(IndexError, f"A tensor has no named columns, but got the index {entry!r}.")
+    tensor = as_tensor(entry)
+    return tensor if tensor._spec.dtype.is_bool else as_indices(tensor)
+
+
+def _axes_used(entry: Any) -> int:
+    if isinstance(entry, Tensor) and entry._spec.dtype.is_bool:
+        return entry.ndim
+    return 0 if entry is None or entry is Ellipsis else 1
+
+
+def _fill_ellipsis(entries: list[Any], ndim: int) -> list[Any]:
+    used = sum(map(_axes_used, entries))
+    if used > ndim:
+        raise located(IndexError, f"Too many indices: {used} for a tensor with {ndim} axes.")
+    places = [i for i, entry in enumerate(entries) if entry is Ellipsis]
+    if len(places) > 1:
+        raise located(IndexError, "An index can have only one ellipsis (...).")
+    place = places[0] if places else len(entries)
+    return [*entries[:place], *[slice(None)] * (ndim - used), *entries[place + 1 :]]
+
+
+def _index_arrays(entry: Any, sizes: Shape) -> list[Tensor]:
+    entry = as_tensor(entry)
+    if not entry._spec.dtype.is_bool:
+        return [entry]
+    if entry.shape != sizes:
+        raise located(IndexError, f"A mask of shape {entry.shape} cannot index sizes {sizes}.")
+    mask = entry._stored("A boolean mask as an index (try where(mask, x, 0))")
+    return [as_indices(indices) for indices in np.nonzero(np.atleast_1d(mask))]
+
+
+def _take(x: Tensor, arrays: dict[int, Tensor], destination: int) -> Tensor:
+    """Indexes several axes at once by merging them into one."""
+    order = (*arrays, *(axis for axis in range(x.ndim) if axis not in arrays))
+    if order != tuple(range(x.ndim)):
+        x = transpose(x, order)
+    sizes, (flat, *others) = x.shape[: len(arrays)], arrays.values()
+    if others:
+        try:
+            np.broadcast_shapes(*(indices.shape for indices in arrays.values()))
+        except ValueError:
+            shapes = " and ".join(str(indices.shape) for indices in arrays.values())
+            raise located(IndexError, f"Index arrays of shapes {shapes} do not match.") from None
+        flat = bind(WRAP_INDEX, flat, size=sizes[0])
+        for size, indices in zip(sizes[1:], others, strict=True):
+            flat = flat * size + bind(WRAP_INDEX, indices, size=size)
+    taken = bind(TAKE, with_shape(x, (math.prod(sizes), *x.shape[len(arrays) :])), flat)
+    if destination == 0 or flat.ndim == 0:
+        return taken
+    sources = list(range(flat.ndim))
+    return moveaxis(taken, sources, [destination + axis for axis in sources])
+
+
+class At:
+    """`x.at[index].set(values)` and `.add(values)`: changed copies of an immutable tensor."""
+
+    def __init__(self, x: Any, index: Any = ...) -> None:
+        self._x, self._index = x, index
+
+    def __getitem__(self, index: Any) -> At:
+        return At(self._x, index)
+
+    def get(self) -> Tensor:
+        return getitem(self._x, self._index)
+
+    def set(self, values: Any) -> Tensor:
+        """A copy with `values` at the index. Where an index repeats, the last value wins."""
+        return self._scatter(SCATTER_SET, values)
+
+    def add(self, values: Any) -> Tensor:
+        """A copy with `values` added at the index. Where an index repeats, all are added."""
+        return self._scatter(SCATTER_ADD, values)
+
+    def _scatter(self, op: Op, values: Any) -> Tensor:
+        x, values = as_tensor(self._x), as_operand(values)
+        if values._spec.dtype.is_float and not x._spec.dtype.is_float:
+            raise located(
+                TypeError, f"Floats put into a tensor of {x.dtype} would be truncated. Cast one."
+            )
+        first = None if isinstance(self._index, tuple) or not x.ndim else _entry(self._index)
+        if isinstance(first, int) or (isinstance(first, Tensor) and not first._spec.dtype.is_bool):
+            rows, places = x, as_indices(first)
+        else:  # Index the elements' own positions, and so learn which ones are meant.
+            rows = with_shape(x, (x.size,))
+            places = getitem(np.arange(x.size).reshape(x.shape), self._index)
+        shape = places.shape + rows.shape[1:]
+        if broadcast_shapes("at[]", shape, values.shape) != shape:
+            raise located(ValueError, f"Cannot put shape {values.shape} into shape {shape}.")
+        values = spread_to(with_dtype(values, x._spec.dtype), shape)
+        return with_shape(bind(op, rows, values, places), x.shape)

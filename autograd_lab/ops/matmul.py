@@ -1,0 +1,111 @@
+"""The matrix product, from which `dot`, `tensordot`, `einsum` and convolution are composed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.core.convert import as_tensor, promote
+from autograd_lab.core.dtypes import Spec
+from autograd_lab.core.levels import bind, state
+from autograd_lab.core.location import located
+from autograd_lab.core.op import Op
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.ops.pointwise import broadcast_shapes
+from autograd_lab.ops.shapes import RESHAPE, align_examples, matrix_transpose, with_shape
+
+
+def _result(x: Spec, y: Spec) -> Spec:
+    if not x.ndim or not y.ndim:
+        raise located(
+            ValueError,
+            f"matmul: shapes {x.shape} and {y.shape} include a scalar. Use `*` to scale.",
+        )
+    inner = y.shape[-2] if y.ndim > 1 else y.shape[0]
+    if x.shape[-1] != inner:
+        raise located(
+            ValueError,
+            f"matmul: shapes {x.shape} and {y.shape} do not fit: the left has {x.shape[-1]} "
+            f"columns and the right has {inner} rows. Transpose or reshape one of them.",
+        )
+    stacks = broadcast_shapes("matmul", x.shape[:-2], y.shape[:-2])
+    return x.dtype.spec((*stacks, *x.shape[-2:-1], *(y.shape[-1:] if y.ndim > 1 else ())))
+
+
+def _kernel(x: Any, y: Any) -> Any:
+    if x.ndim > 2 and y.ndim == 2 and x.size:  # One large product is faster than a stack of them.
+        return (x.reshape(-1, x.shape[-1]) @ y).reshape(*x.shape[:-1], y.shape[1])
+    # NumPy cannot hand BLAS a broadcast view, such as the gradient of a sum, and crawls.
+    return (x.copy() if 0 in x.strides else x) @ (y.copy() if 0 in y.strides else y)
+
+
+def _column(x: Tensor) -> Tensor:
+    return bind(RESHAPE, x, shape=(*x.shape, 1))
+
+
+def _row(x: Tensor) -> Tensor:
+    return x if x.ndim < 2 else bind(RESHAPE, x, shape=(*x.shape[:-1], 1, x.shape[-1]))
+
+
+def _rows(x: Tensor) -> Tensor:
+    """A stack of matrices as one tall matrix."""
+    return with_shape(x, (np.prod(x.shape[:-1]).item(), x.shape[-1]))
+
+
+def _left_rule(g: Tensor, _out: Any, _x: Spec, y: Tensor) -> Tensor:
+    if y.ndim == 1:
+        return g * y if _x.ndim == 1 else _column(g) * y
+    if _x.ndim > 1:
+        return product(g, matrix_transpose(y))
+    return product(y, g) if y.ndim == 2 else product(y, _column(g))[..., 0]
+
+
+def _right_rule(g: Tensor, _out: Any, x: Tensor, _y: Spec) -> Tensor:
+    if x.ndim == 1:
+        return g * x if _y.ndim == 1 else _column(x) * _row(g)
+    if _y.ndim == 1:
+        return product(g, x) if x.ndim == 2 else product(with_shape(g, (g.size,)), _rows(x))
+    if _y.ndim == 2 and x.ndim > 2:  # Shared weights: sum over the stack inside one product.
+        x, g = _rows(x), _rows(g)
+    return product(matrix_transpose(x), g)
+
+
+def _batch(op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool]) -> Tensor:
+    x, y = inputs
+    if not mapped[1] and y.ndim <= 2:  # The examples are just more rows.
+        return product(x, y)
+    x_is_vector, y_is_vector = x.ndim - mapped[0] == 1, y.ndim - mapped[1] == 1
+    if y_is_vector and not mapped[0] and x.ndim <= 2:
+        return product(y, x if x_is_vector else matrix_transpose(x))
+    if x_is_vector:
+        x = with_shape(x, (*x.shape[:-1], 1, x.shape[-1]))
+    out = product(*align_examples([x, _column(y) if y_is_vector else y], mapped))
+    *stacks, rows, columns = out.shape
+    return with_shape(out, (*stacks, *[rows][x_is_vector:], *[columns][y_is_vector:]))
+
+
+MATMUL = Op(
+    "matmul",
+    _kernel,
+    _result,
+    backward=[_left_rule, _right_rule],
+    formulas=["g @ y.T", "x.T @ g"],
+    batch=_batch,
+    family="bilinear",
+)
+
+
+def product(x: Any, y: Any) -> Tensor:
+    """`matmul` in the operands' own precision, whatever autocast says."""
+    if type(x) is Tensor and type(y) is Tensor and x._spec.dtype is y._spec.dtype:
+        return bind(MATMUL, x, y)
+    return bind(MATMUL, *promote(x, y))
+
+
+def matmul(x: Any, y: Any) -> Tensor:
+    """The matrix product `x @ y`, with NumPy's rules for vectors and stacks of matrices."""
+    if state.autocast is not None:
+        return state.autocast.matmul(as_tensor(x), as_tensor(y))
+    return product(x, y)

@@ -1,0 +1,124 @@
+"""Builders for ops that treat each element alone, so that defining one takes a line or two."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from autograd_lab.core.convert import as_tensor, number_for, pointwise_operands, with_dtype
+from autograd_lab.core.dtypes import BOOL, FLOAT32, INT64, Shape, Spec
+from autograd_lab.core.levels import bind
+from autograd_lab.core.location import located
+from autograd_lab.core.op import Op, Rule
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.ops.shapes import align_examples
+
+Accepts = Literal["floats", "numbers", "anything", "integers"]
+"""Under "floats" other inputs become float32, and under "numbers" bools become integers."""
+
+
+def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise located(
+            ValueError,
+            f"{name}: shapes {' and '.join(map(str, shapes))} cannot be broadcast together. "
+            "Counted from the right, the sizes must be equal or 1; reshape or transpose an operand.",
+        ) from None
+
+
+def batch_pointwise(op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool], **params: Any) -> Any:
+    return bind(op, *align_examples(inputs, mapped), **params)
+
+
+def pointwise_op(
+    name: str, kernel: Any, *rules: tuple[str, Rule] | None, test: bool = False, **options: Any
+) -> Op:
+    """An op with a `(formula, backward rule)` for each input. A `test` returns bools."""
+
+    def result(*specs: Spec, **params: Any) -> Spec:
+        shape = broadcast_shapes(name, *(spec.shape for spec in specs))
+        # A number beside a narrow float is weak, and the float decides.
+        dtype = next((s.dtype for s in reversed(specs) if not s.dtype.weak), specs[-1].dtype)
+        return (BOOL if test else dtype).spec(shape)
+
+    return Op(
+        name,
+        kernel,
+        result,
+        backward=[rule and rule[1] for rule in rules],
+        formulas=[rule[0] if rule else "" for rule in rules],
+        batch=batch_pointwise,
+        family="pointwise",
+        **options,
+    )
+
+
+def _accepted(name: str, x: Tensor, accepts: Accepts) -> Tensor:
+    dtype = x._spec.dtype
+    if accepts == "integers" and dtype.is_float:
+        raise located(TypeError, f"{name} works on integers and bools, but got {dtype}.")
+    if accepts == "floats" and not dtype.is_float:
+        return with_dtype(x, FLOAT32)
+    return with_dtype(x, INT64) if accepts == "numbers" and dtype.is_bool else x
+
+
+def unary(
+    name: str,
+    kernel: Any,
+    formula: str | None = None,
+    rule: Rule | None = None,
+    accepts: Accepts = "floats",
+    **options: Any,
+) -> Callable[[Any], Tensor]:
+    """Defines an op on one tensor, and returns its function."""
+    op = pointwise_op(name, kernel, (formula, rule) if formula and rule else None, **options)
+    takes_floats = accepts != "integers"
+
+    def function(x: Any) -> Tensor:
+        x = as_tensor(x)
+        if not (takes_floats and x._spec.dtype.is_float):
+            x = _accepted(name, x, accepts)
+        return bind(op, x)
+
+    return _named(function, name, "x")
+
+
+def binary(
+    name: str,
+    kernel: Any,
+    *rules: tuple[str, Rule] | None,
+    accepts: Accepts = "anything",
+    **options: Any,
+) -> Callable[[Any, Any], Tensor]:
+    """Defines an op on two tensors that broadcast, and returns its function."""
+    op = pointwise_op(name, kernel, *rules, **options)
+    takes_floats = accepts != "integers"
+
+    def function(x: Any, y: Any) -> Tensor:
+        # The three commonest cases need no promotion.
+        if type(x) is Tensor:
+            dtype = x._spec.dtype
+            if dtype.is_float and takes_floats:
+                if type(y) is Tensor:
+                    if y._spec.dtype is dtype:
+                        return bind(op, x, y)
+                elif type(y) is float or type(y) is int:
+                    return bind(op, x, number_for(y, dtype))
+        elif type(y) is Tensor and (type(x) is float or type(x) is int):
+            dtype = y._spec.dtype
+            if dtype.is_float and takes_floats:
+                return bind(op, number_for(x, dtype), y)
+        x, y = pointwise_operands((x, y), floats=accepts == "floats")
+        return bind(op, _accepted(name, x, accepts), _accepted(name, y, accepts))
+
+    return _named(function, name, "x, y")
+
+
+def _named(function: Any, name: str, arguments: str) -> Any:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"`{name}({arguments})`, element by element."
+    return function

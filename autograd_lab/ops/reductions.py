@@ -1,0 +1,188 @@
+"""Ops that combine elements along axes. Narrow floats are summed in float32 and rounded once."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.core.convert import as_float, as_tensor, widen, with_dtype
+from autograd_lab.core.dtypes import BOOL, INT64, UINT64, Shape, Spec
+from autograd_lab.core.levels import bind
+from autograd_lab.core.location import located
+from autograd_lab.core.op import Op
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.ops.arithmetic import where
+from autograd_lab.ops.shapes import as_axes, batch_along_axis, spread_to, with_shape
+
+Axes = tuple[int, ...]
+
+
+def reduced_shape(shape: Shape, axes: Axes, keepdims: bool) -> Shape:
+    if keepdims:
+        return tuple([1 if axis in axes else size for axis, size in enumerate(shape)])
+    return tuple([size for axis, size in enumerate(shape) if axis not in axes])
+
+
+def restore_axes(reduced: Tensor, shape: Shape, axes: Axes) -> Tensor:
+    """A reduction's result, or its gradient, ready to broadcast against the input's `shape`."""
+    if not reduced.ndim:
+        return reduced
+    return with_shape(reduced, reduced_shape(shape, axes, keepdims=True))
+
+
+def reduction_op(name: str, kernel: Any, needs_elements: bool = False, **options: Any) -> Op:
+    """An op with the parameters `axes` (sorted) and `keepdims`."""
+
+    def result(x: Spec, axes: Axes, keepdims: bool) -> Spec:
+        if needs_elements and 0 in [x.shape[axis] for axis in axes]:
+            raise located(ValueError, f"{name} of no elements is undefined: the shape is {x.shape}.")
+        return x.dtype.spec(reduced_shape(x.shape, axes, keepdims))
+
+    return Op(name, kernel, result, batch=batch_along_axis, **options)
+
+
+def reduce(op: Op, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
+    return bind(op, x, axes=tuple(sorted(as_axes(axis, x.ndim))), keepdims=bool(keepdims))
+
+
+def by_ufunc(ufunc: np.ufunc) -> Callable[..., Any]:
+    return lambda x, axes, keepdims: ufunc.reduce(x, axes, None, None, keepdims)
+
+
+def as_summable(value: Any) -> Tensor:
+    """Small integers and bools are counted in 64 bits, as in NumPy."""
+    x = as_tensor(value)
+    dtype = x._spec.dtype
+    return x if dtype.is_float else with_dtype(x, UINT64 if dtype.storage.kind == "u" else INT64)
+
+
+def _sum_rule(g: Tensor, _out: Any, _x: Spec, axes: Axes, keepdims: bool) -> Tensor:
+    return spread_to(restore_axes(g, _x.shape, axes), _x.shape)
+
+
+SUM = reduction_op(
+    "sum", by_ufunc(np.add), backward=[_sum_rule], formulas=["g, to each element"], family="linear"
+)
+
+
+def sum(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
+    """The sum over `axis`: one axis, several, or by default all."""
+    return reduce(SUM, as_summable(x), axis, keepdims)
+
+
+def count(shape: Shape, axes: Axes) -> int:
+    return math.prod([shape[axis] for axis in axes])
+
+
+def _mean_rule(g: Tensor, _out: Any, _x: Spec, axes: Axes, keepdims: bool) -> Tensor:
+    return _sum_rule(g / count(_x.shape, axes), _out, _x, axes, keepdims)
+
+
+MEAN = reduction_op(
+    "mean",
+    lambda x, axes, keepdims: np.add.reduce(x, axes, None, None, keepdims) / count(x.shape, axes),
+    backward=[_mean_rule],
+    formulas=["g / n, to each element"],
+    family="linear",
+    expand=lambda x, axes, keepdims: sum(x, axes, keepdims) / count(x.shape, axes),
+)
+
+
+def mean(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
+    """The mean over `axis`: one axis, several, or by default all."""
+    return reduce(MEAN, as_float(x), axis, keepdims)
+
+
+def _extreme_rule(g: Tensor, out: Tensor, x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
+    wins = (x == restore_axes(out, x.shape, axes)) | (x != x)  # A NaN is the result too.
+    return where(wins, restore_axes(g, x.shape, axes) / sum(wins, axes, keepdims=True), 0)
+
+
+def _extreme(name: str, ufunc: np.ufunc, word: str) -> Op:
+    return reduction_op(
+        name,
+        by_ufunc(ufunc),
+        needs_elements=True,
+        backward=[_extreme_rule],
+        formulas=[f"g, shared by the {word} elements"],
+        exact=True,
+    )
+
+
+MAX = _extreme("max", np.maximum, "largest")
+MIN = _extreme("min", np.minimum, "smallest")
+ALL = reduction_op("all", by_ufunc(np.logical_and))
+ANY = reduction_op("any", by_ufunc(np.logical_or))
+
+
+def max(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
+    """The largest element over `axis`. Ties share the gradient evenly."""
+    return reduce(MAX, as_tensor(x), axis, keepdims)
+
+
+def min(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
+    """The smallest element over `axis`. Ties share the gradient evenly."""
+    return reduce(MIN, as_tensor(x), axis, keepdims)
+
+
+def all(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
+    """Whether every element over `axis` is true."""
+    return reduce(ALL, with_dtype(as_tensor(x), BOOL), axis, keepdims)
+
+
+def any(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
+    """Whether some element over `axis` is true."""
+    return reduce(ANY, with_dtype(as_tensor(x), BOOL), axis, keepdims)
+
+
+def _position_op(name: str) -> Op:
+    def result(x: Spec, axis: int) -> Spec:
+        if x.shape[axis] == 0:
+            raise located(ValueError, f"{name} of no elements is undefined: the shape is {x.shape}.")
+        return INT64.spec(reduced_shape(x.shape, (axis,), keepdims=False))
+
+    return Op(name, getattr(np, name), result, batch=batch_along_axis)
+
+
+ARGMAX = _position_op("argmax")
+ARGMIN = _position_op("argmin")
+
+
+def _position(op: Op, value: Any, axis: int | None, keepdims: bool) -> Tensor:
+    x = as_tensor(value)
+    axes = as_axes(axis, x.ndim)
+    found = bind(op, x, axis=axes[0]) if axis is not None else bind(op, with_shape(x, (x.size,)), axis=0)
+    return with_shape(found, reduced_shape(x.shape, axes, keepdims))
+
+
+def argmax(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The index of the first largest element along `axis`, or in the flattened tensor."""
+    return _position(ARGMAX, x, axis, keepdims)
+
+
+def argmin(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The index of the first smallest element along `axis`, or in the flattened tensor."""
+    return _position(ARGMIN, x, axis, keepdims)
+
+
+def sum_to_shape(g: Tensor, shape: Shape, wide: bool = False) -> Tensor:
+    """Undoes broadcasting: an element that was used many times gets the sum of their gradients."""
+    added = g.ndim - len(shape)
+    axes = tuple(
+        [axis for axis, size in enumerate(g.shape) if axis < added or size != shape[axis - added]]
+    )
+    keepdims = builtins.any(axis >= added for axis in axes)
+    return with_shape(bind(SUM, widen(g) if wide else g, axes=axes, keepdims=keepdims), shape)
+
+
+ALL_EXAMPLES = Op(
+    "all_examples",
+    lambda flag: flag,
+    lambda flag: flag,
+    batch=lambda op, inputs, mapped: bind(op, all(inputs[0], 0)),
+)
+"""Whether a flag holds for every example of every enclosing `vmap`: one answer for them all."""

@@ -1,0 +1,295 @@
+"""Ops that rearrange elements: reshape, transpose, broadcast and join."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.core.convert import as_tensor, hooks, promote
+from autograd_lab.core.dtypes import Shape, Spec
+from autograd_lab.core.levels import bind
+from autograd_lab.core.location import located
+from autograd_lab.core.op import Op
+from autograd_lab.core.tensor import Tensor
+
+
+def as_shape(shape: Any) -> Shape:
+    sizes = shape if isinstance(shape, tuple | list) or getattr(shape, "ndim", 0) else (shape,)
+    return tuple([operator.index(size) for size in sizes])
+
+
+def as_axis(axis: Any, ndim: int) -> int:
+    axis = operator.index(axis)
+    if not -ndim <= axis < ndim:
+        raise located(
+            np.exceptions.AxisError, f"axis {axis} is out of bounds for a tensor with {ndim} axes."
+        )
+    return axis % ndim
+
+
+def as_axes(axes: Any, ndim: int) -> tuple[int, ...]:
+    """One axis, several, or None for all of them, counted from the left."""
+    if axes is None:
+        return tuple(range(ndim))
+    found = tuple([as_axis(axis, ndim) for axis in as_shape(axes)])
+    if len(set(found)) != len(found):
+        raise located(ValueError, f"An axis is repeated in {axes}.")
+    return found
+
+
+# Helpers for batching rules, where mapped tensors have their examples along axis 0.
+
+
+def batch_size(inputs: Sequence[Tensor], mapped: Sequence[bool]) -> int:
+    return next(x.shape[0] for x, is_mapped in zip(inputs, mapped, strict=True) if is_mapped)
+
+
+def map_all(inputs: Sequence[Tensor], mapped: Sequence[bool]) -> list[Tensor]:
+    """Repeats each input that is not mapped for every example."""
+    size = batch_size(inputs, mapped)
+    pairs = zip(inputs, mapped, strict=True)
+    return [x if is_mapped else repeat_for_examples(x, size) for x, is_mapped in pairs]
+
+
+def repeat_for_examples(x: Tensor, size: int) -> Tensor:
+    return bind(BROADCAST_TO, x, shape=(size, *x.shape))
+
+
+def align_examples(inputs: Sequence[Tensor], mapped: Sequence[bool], ndim: int = 0) -> list[Tensor]:
+    """Puts 1s after the batch axis, so that broadcasting cannot confuse it with another."""
+    pairs = list(zip(inputs, mapped, strict=True))
+    ndim = max(ndim, *(x.ndim - is_mapped for x, is_mapped in pairs))
+    return [
+        bind(RESHAPE, x, shape=(x.shape[0], *(1,) * (ndim + 1 - x.ndim), *x.shape[1:]))
+        if is_mapped and x.ndim <= ndim
+        else x
+        for x, is_mapped in pairs
+    ]
+
+
+def batch_along_axis(op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool], **params: Any) -> Any:
+    """The batching rule of an op whose `axis` or `axes` parameter only needs shifting."""
+    if "axis" in params:
+        params["axis"] += 1
+    if "axes" in params:
+        params["axes"] = tuple(axis + 1 for axis in params["axes"])
+    return bind(op, *map_all(inputs, mapped), **params)
+
+
+def _reshape_result(x: Spec, shape: Shape) -> Spec:
+    if math.prod(shape) != x.size or min(shape, default=0) < 0:
+        raise located(
+            ValueError, f"Cannot reshape the {x.size} elements of shape {x.shape} into {shape}."
+        )
+    return x.dtype.spec(shape)
+
+
+RESHAPE = Op(
+    "reshape",
+    lambda x, shape: x.reshape(shape),
+    _reshape_result,
+    backward=[lambda g, _out, _x, shape: bind(RESHAPE, g, shape=_x.shape)],
+    formulas=["reshape(g)"],
+    batch=lambda op, inputs, mapped, shape: bind(op, *inputs, shape=(len(inputs[0]), *shape)),
+    family="linear",
+    exact=True,
+)
+
+
+def reshape(x: Any, shape: Any) -> Tensor:
+    """The same elements in a new shape. One size may be -1, for whatever is left."""
+    x, shape = as_tensor(x), as_shape(shape)
+    if shape.count(-1) == 1:
+        known = -math.prod(shape)
+        if known > 0 and x.size % known == 0:
+            shape = tuple(x.size // known if size == -1 else size for size in shape)
+    return bind(RESHAPE, x, shape=shape)
+
+
+def with_shape(x: Tensor, shape: Shape) -> Tensor:
+    """`reshape`, skipped where it would change nothing."""
+    return x if x.shape == shape else bind(RESHAPE, x, shape=shape)
+
+
+def expand_dims(x: Any, axis: Any) -> Tensor:
+    """Inserts an axis of size 1 at each position in `axis`."""
+    x = as_tensor(x)
+    ndim = x.ndim + len(as_shape(axis))
+    new, sizes = as_axes(axis, ndim), iter(x.shape)
+    return bind(RESHAPE, x, shape=tuple(1 if i in new else next(sizes) for i in range(ndim)))
+
+
+def _inverse(axes: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(map(axes.index, range(len(axes))))
+
+
+TRANSPOSE = Op(
+    "transpose",
+    lambda x, axes: x.transpose(axes),
+    lambda x, axes: x.dtype.spec(tuple(x.shape[axis] for axis in axes)),
+    backward=[lambda g, _out, _x, axes: bind(TRANSPOSE, g, axes=_inverse(axes))],
+    formulas=["transpose(g)"],
+    batch=lambda op, inputs, mapped, axes: bind(op, *inputs, axes=(0, *(a + 1 for a in axes))),
+    family="linear",
+    exact=True,
+)
+
+
+def transpose(x: Any, axes: Any = None) -> Tensor:
+    """Reorders the axes. By default it reverses them."""
+    x = as_tensor(x)
+    order = tuple(reversed(range(x.ndim))) if axes is None else as_axes(axes, x.ndim)
+    if len(order) != x.ndim:
+        raise located(ValueError, f"transpose needs all {x.ndim} axes, but got {axes}.")
+    return bind(TRANSPOSE, x, axes=order)
+
+
+def moveaxis(x: Any, source: Any, destination: Any) -> Tensor:
+    """Moves axes to new positions, and keeps the others in order."""
+    x = as_tensor(x)
+    sources, destinations = as_axes(source, x.ndim), as_axes(destination, x.ndim)
+    if len(sources) != len(destinations):
+        raise located(ValueError, "moveaxis needs one destination for each source.")
+    order = [axis for axis in range(x.ndim) if axis not in sources]
+    for place, axis in sorted(zip(destinations, sources, strict=True)):
+        order.insert(place, axis)
+    return bind(TRANSPOSE, x, axes=tuple(order))
+
+
+def with_axis_at(x: Tensor, source: int, destination: int) -> Tensor:
+    """`moveaxis`, skipped where it would change nothing."""
+    same = as_axis(source, x.ndim) == as_axis(destination, x.ndim)
+    return x if same else moveaxis(x, source, destination)
+
+
+def matrix_transpose(x: Any) -> Tensor:
+    """Swaps the last two axes."""
+    x = as_tensor(x)
+    ndim = x._spec.ndim
+    if ndim < 2:
+        raise located(ValueError, f"A matrix needs two axes, but got shape {x.shape}.")
+    return bind(TRANSPOSE, x, axes=(*range(ndim - 2), ndim - 1, ndim - 2))
+
+
+def _broadcast_result(x: Spec, shape: Shape) -> Spec:
+    pairs = zip(reversed(x.shape), reversed(shape), strict=False)
+    if x.ndim > len(shape) or min(shape, default=0) < 0 or any(a not in (1, b) for a, b in pairs):
+        raise located(ValueError, f"Cannot broadcast shape {x.shape} to {shape}.")
+    return x.dtype.spec(shape)
+
+
+def _batch_broadcast(op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool], shape: Shape) -> Any:
+    (x,) = align_examples(inputs, mapped, len(shape))
+    return bind(op, x, shape=(len(x), *shape))
+
+
+BROADCAST_TO = Op(
+    "broadcast_to",
+    np.broadcast_to,
+    _broadcast_result,
+    backward=[lambda g, _out, _x, shape: g],  # The engine sums over whatever was broadcast.
+    formulas=["g"],
+    batch=_batch_broadcast,
+    family="linear",
+    exact=True,
+)
+
+
+def broadcast_to(x: Any, shape: Any) -> Tensor:
+    """Repeats `x` along new axes and along axes of size 1."""
+    return bind(BROADCAST_TO, as_tensor(x), shape=as_shape(shape))
+
+
+def spread_to(x: Tensor, shape: Shape) -> Tensor:
+    """`broadcast_to`, skipped where it would change nothing."""
+    return x if x.shape == shape else bind(BROADCAST_TO, x, shape=shape)
+
+
+def _concatenate_result(*parts: Spec, axis: int) -> Spec:
+    before, after = parts[0].shape[:axis], parts[0].shape[axis + 1 :]
+    for part in parts:
+        if (part.ndim, part.shape[:axis], part.shape[axis + 1 :]) != (parts[0].ndim, before, after):
+            raise located(
+                ValueError,
+                f"concatenate: shapes {parts[0].shape} and {part.shape} must be equal on every "
+                f"axis but axis {axis}.",
+            )
+    return parts[0].dtype.spec((*before, sum(part.shape[axis] for part in parts), *after))
+
+
+def _concatenate_backward(g: Tensor, _out: Any, _parts: Any, needed: Any, axis: int) -> list[Any]:
+    ends = itertools.accumulate((part.shape[axis] for part in _parts), initial=0)
+    return [
+        g[(slice(None),) * axis + (slice(start, stop),)] if is_needed else None
+        for (start, stop), is_needed in zip(itertools.pairwise(ends), needed, strict=True)
+    ]
+
+
+CONCATENATE = Op(
+    "concatenate",
+    lambda *parts, axis: np.concatenate(parts, axis),
+    _concatenate_result,
+    backward_all=_concatenate_backward,
+    formulas=["its part of g"],
+    batch=batch_along_axis,
+    family="linear",
+    exact=True,
+)
+
+
+def _parts(name: str, tensors: Iterable[Any]) -> list[Tensor]:
+    tensors = list(tensors)
+    if not tensors:
+        raise located(ValueError, f"{name} needs at least one tensor.")
+    return promote(*tensors)
+
+
+def concatenate(tensors: Iterable[Any], axis: int | None = 0) -> Tensor:
+    """Joins tensors along an existing axis, or flattened if `axis` is None."""
+    parts = _parts("concatenate", tensors)
+    if axis is None:
+        parts, axis = [reshape(part, -1) for part in parts], 0
+    return bind(CONCATENATE, *parts, axis=as_axis(axis, parts[0].ndim))
+
+
+def _stack_result(*parts: Spec, axis: int) -> Spec:
+    shape = parts[0].shape
+    for part in parts:
+        if part.shape != shape:
+            raise located(
+                ValueError,
+                f"Cannot stack shapes {shape} and {part.shape}: the result would be ragged. Pad "
+                "them to one shape, or use concatenate.",
+            )
+    return parts[0].dtype.spec((*shape[:axis], len(parts), *shape[axis:]))
+
+
+def _stack_backward(g: Tensor, _out: Any, _parts: Any, needed: Any, axis: int) -> list[Any]:
+    before = (slice(None),) * axis
+    return [g[(*before, i) if axis else i] if wanted else None for i, wanted in enumerate(needed)]
+
+
+STACK = Op(
+    "stack",
+    lambda *parts, axis: np.stack(parts, axis) if axis else np.array(parts),
+    _stack_result,
+    backward_all=_stack_backward,
+    formulas=["its row of g"],
+    batch=batch_along_axis,
+    family="linear",
+    exact=True,
+)
+
+
+def stack(tensors: Iterable[Any], axis: int = 0) -> Tensor:
+    """Joins tensors of one shape along a new axis."""
+    parts = _parts("stack", tensors)
+    return bind(STACK, *parts, axis=as_axis(axis, parts[0].ndim + 1))
+
+
+hooks.stack = stack

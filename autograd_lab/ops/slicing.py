@@ -1,0 +1,95 @@
+"""Indexing by integers and slices that are known in advance."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autograd_lab.core.dtypes import Shape, Spec
+from autograd_lab.core.levels import bind
+from autograd_lab.core.op import Op
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.ops.shapes import batch_size, map_all
+
+Window = tuple[int | range, ...]
+"""What to take from each leading axis. All positions are in bounds and counted from the left."""
+
+
+def numpy_index(window: Window) -> tuple[int | slice, ...]:
+    return tuple([entry if type(entry) is int else _as_slice(entry) for entry in window])
+
+
+def _as_slice(positions: Any) -> slice:
+    if not positions:
+        return slice(0, 0)
+    return slice(positions.start, positions.stop if positions.stop >= 0 else None, positions.step)
+
+
+def _slice_result(x: Spec, window: Window) -> Spec:
+    kept = [len(entry) for entry in window if isinstance(entry, range)]
+    return x.dtype.spec((*kept, *x.shape[len(window) :]))
+
+
+class SliceGradient(NamedTuple):
+    """The gradient of a slice, not yet set among its zeros.
+
+    The backward pass collects these and pads once, so a loop over `x[i]` takes linear time.
+    """
+
+    values: Tensor
+    window: Window
+    dense_shape: Shape
+
+    def dense(self) -> Tensor:
+        return bind(UNSLICE, self.values, windows=(self.window,), shape=self.dense_shape)
+
+
+SLICE = Op(
+    "getitem",
+    lambda x, window: x[numpy_index(window)],
+    _slice_result,
+    backward=[lambda g, _out, _x, window: SliceGradient(g, window, _x.shape)],
+    formulas=["g, in the place that was read"],
+    batch=lambda op, inputs, mapped, window: bind(
+        op, *inputs, window=(range(len(inputs[0])), *window)
+    ),
+    family="linear",
+    exact=True,
+    key="slice",
+)
+
+
+def _unslice_kernel(*parts: Any, windows: Sequence[Window], shape: Shape) -> Any:
+    total = np.zeros(shape, parts[0].dtype)
+    for part, window in zip(parts, windows, strict=True):
+        total[numpy_index(window)] += part
+    return total
+
+
+def _unslice_backward(
+    g: Tensor, _out: Any, _parts: Any, needed: Any, windows: Sequence[Window], shape: Shape
+) -> list[Any]:
+    pairs = zip(windows, needed, strict=True)
+    return [bind(SLICE, g, window=window) if wanted else None for window, wanted in pairs]
+
+
+def _batch_unslice(
+    op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool], windows: Any, shape: Shape
+) -> Any:
+    size = batch_size(inputs, mapped)
+    windows = tuple((range(size), *window) for window in windows)
+    return bind(op, *map_all(inputs, mapped), windows=windows, shape=(size, *shape))
+
+
+UNSLICE = Op(
+    "unslice",
+    _unslice_kernel,
+    lambda *parts, windows, shape: parts[0].dtype.spec(shape),
+    backward_all=_unslice_backward,
+    formulas=["its window of g"],
+    batch=_batch_unslice,
+    family="linear",
+)
+"""Adds each part into its window of a tensor of zeros."""
