@@ -1,0 +1,5 @@
+"""Data to train on, and `Dataset`, which feeds it in batches."""
+
+from autograd_lab.data.digits import load_digits
+
+__all__ = ["load_digits"]
