@@ -42,7 +42,9 @@ arcsin = unary(
 arccos = unary(
     "arccos", np.arccos, "-g / sqrt(1 - x**2)", lambda g, _out, x: -g / sqrt(_one_minus_square(x))
 )
-arctanh = unary("arctanh", np.arctanh, "g / (1 - x**2)", lambda g, _out, x: g / _one_minus_square(x))
+arctanh = unary(
+    "arctanh", np.arctanh, "g / (1 - x**2)", lambda g, _out, x: g / _one_minus_square(x)
+)
 arctan = unary("arctan", np.arctan, "g / (1 + x**2)", lambda g, _out, x: g / (1 + square(widen(x))))
 arcsinh = unary("arcsinh", np.arcsinh, "g / sqrt(x**2 + 1)", lambda g, _out, x: g / hypot(x, 1))
 arccosh = unary(

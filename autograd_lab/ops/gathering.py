@@ -163,9 +163,7 @@ def take_along(x: Tensor, indices: Tensor, axis: int) -> Tensor:
 
 def _scatter_result(x: Spec, rows: Spec, indices: Spec) -> Spec:
     if rows.shape != indices.shape + x.shape[1:] or rows.dtype is not x.dtype:
-        raise located(
-            ValueError, f"Cannot put values {rows} at indices {indices} of a tensor {x}."
-        )
+        raise located(ValueError, f"Cannot put values {rows} at indices {indices} of a tensor {x}.")
     return x
 
 

@@ -39,7 +39,9 @@ def reduction_op(name: str, kernel: Any, needs_elements: bool = False, **options
 
     def result(x: Spec, axes: Axes, keepdims: bool) -> Spec:
         if needs_elements and 0 in [x.shape[axis] for axis in axes]:
-            raise located(ValueError, f"{name} of no elements is undefined: the shape is {x.shape}.")
+            raise located(
+                ValueError, f"{name} of no elements is undefined: the shape is {x.shape}."
+            )
         return x.dtype.spec(reduced_shape(x.shape, axes, keepdims))
 
     return Op(name, kernel, result, batch=batch_along_axis, **options)
@@ -142,7 +144,9 @@ def any(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
 def _position_op(name: str) -> Op:
     def result(x: Spec, axis: int) -> Spec:
         if x.shape[axis] == 0:
-            raise located(ValueError, f"{name} of no elements is undefined: the shape is {x.shape}.")
+            raise located(
+                ValueError, f"{name} of no elements is undefined: the shape is {x.shape}."
+            )
         return INT64.spec(reduced_shape(x.shape, (axis,), keepdims=False))
 
     return Op(name, getattr(np, name), result, batch=batch_along_axis)
@@ -155,7 +159,11 @@ ARGMIN = _position_op("argmin")
 def _position(op: Op, value: Any, axis: int | None, keepdims: bool) -> Tensor:
     x = as_tensor(value)
     axes = as_axes(axis, x.ndim)
-    found = bind(op, x, axis=axes[0]) if axis is not None else bind(op, with_shape(x, (x.size,)), axis=0)
+    found = (
+        bind(op, x, axis=axes[0])
+        if axis is not None
+        else bind(op, with_shape(x, (x.size,)), axis=0)
+    )
     return with_shape(found, reduced_shape(x.shape, axes, keepdims))
 
 

@@ -72,7 +72,9 @@ def align_examples(inputs: Sequence[Tensor], mapped: Sequence[bool], ndim: int =
     ]
 
 
-def batch_along_axis(op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool], **params: Any) -> Any:
+def batch_along_axis(
+    op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool], **params: Any
+) -> Any:
     """The batching rule of an op whose `axis` or `axes` parameter only needs shifting."""
     if "axis" in params:
         params["axis"] += 1

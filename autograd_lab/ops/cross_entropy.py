@@ -1,0 +1,163 @@
+"""Cross-entropy straight from logits. Going through probabilities would underflow to log(0)."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.core.convert import as_operand, as_tensor, promote, widen, with_dtype
+from autograd_lab.core.dtypes import INT64, Spec, as_dtype
+from autograd_lab.core.levels import bind
+from autograd_lab.core.location import located
+from autograd_lab.core.op import Op
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.ops import reductions
+from autograd_lab.ops.activations import LOG_SOFTMAX, full_precision, log_softmax, softmax, softplus
+from autograd_lab.ops.arithmetic import where
+from autograd_lab.ops.elementary import sigmoid
+from autograd_lab.ops.gathering import WRAP_INDEX
+from autograd_lab.ops.pointwise import binary
+from autograd_lab.ops.shapes import as_axis, batch_along_axis, expand_dims, with_axis_at, with_shape
+
+
+def one_hot(indices: Any, num_classes: int, dtype: Any = "float32", axis: int = -1) -> Tensor:
+    """A new axis with 1 at each index and 0 elsewhere. An index out of range gives all zeros."""
+    indices, num_classes = as_tensor(indices), operator.index(num_classes)
+    if num_classes < 0:
+        raise located(ValueError, f"`num_classes` cannot be negative, but got {num_classes}.")
+    axis = as_axis(axis, indices.ndim + 1)
+    classes = np.arange(num_classes).reshape(-1, *(1,) * (indices.ndim - axis))
+    return with_dtype(expand_dims(indices, axis) == classes, as_dtype(dtype))
+
+
+def _per_row(name: str, logits: Spec, labels: Spec, fits: bool, wanted: str) -> Spec:
+    if not fits:
+        raise located(
+            ValueError,
+            f"{name}: logits of shape {logits.shape} need {wanted}, but the labels have shape "
+            f"{labels.shape}.",
+        )
+    return logits.dtype.spec(logits.shape[:-1])
+
+
+def _column(g: Tensor) -> Tensor:
+    return with_shape(widen(g), (*g.shape, 1))
+
+
+def _dense_kernel(logits: Any, labels: Any) -> Any:
+    surprise = -LOG_SOFTMAX.kernel(logits, (logits.ndim - 1,))
+    return np.add.reduce(labels * np.where(labels == 0, 0, surprise), -1)  # Not 0 * inf.
+
+
+def _dense_by_ops(logits: Tensor, labels: Tensor) -> Tensor:
+    return reductions.sum(labels * where(labels == 0, 0, -log_softmax(logits)), -1)
+
+
+def _dense_logits_rule(g: Tensor, _out: Any, logits: Tensor, labels: Tensor) -> Tensor:
+    labels = widen(labels)
+    total = reductions.sum(labels, -1, keepdims=True)
+    return _column(g) * (softmax(widen(logits)) * total - labels)
+
+
+SOFTMAX_CROSS_ENTROPY = Op(
+    "softmax_cross_entropy",
+    _dense_kernel,
+    lambda logits, labels: _per_row(
+        "softmax_cross_entropy",
+        logits,
+        labels,
+        labels.shape == logits.shape,
+        "one probability for each logit",
+    ),
+    backward=[
+        _dense_logits_rule,
+        lambda g, _out, logits, _labels: -_column(g) * log_softmax(widen(logits)),
+    ],
+    formulas=["g * (softmax(logits) - labels)", "-g * log_softmax(logits)"],
+    batch=batch_along_axis,
+    expand=_dense_by_ops,
+)
+
+
+def softmax_cross_entropy(logits: Any, labels: Any, axis: int = -1) -> Tensor:
+    """`-sum(labels * log_softmax(logits))` along `axis`. The labels are probabilities."""
+    logits, labels = promote(full_precision(logits), labels)
+    if labels.shape == logits.shape:
+        labels = with_axis_at(labels, axis, -1)
+        logits = with_axis_at(logits, axis, -1)
+    return bind(SOFTMAX_CROSS_ENTROPY, logits, labels)
+
+
+def _sparse_kernel(logits: Any, labels: Any) -> Any:
+    classes = logits.shape[-1]
+    if labels.size and not 0 <= labels.min() <= labels.max() < classes:
+        stray = np.extract((labels < 0) | (labels >= classes), labels)[0]
+        raise located(
+            IndexError,
+            f"The label {stray} is out of bounds for {classes} classes, which count from 0. "
+            "Give the model one output for each class.",
+        )
+    rows = LOG_SOFTMAX.kernel(logits, (logits.ndim - 1,)).reshape(labels.size, classes)
+    return -rows[np.arange(labels.size), labels.reshape(-1)].reshape(labels.shape)
+
+
+def _sparse_by_ops(logits: Tensor, labels: Tensor) -> Tensor:
+    classes = logits.shape[-1]
+    # WRAP_INDEX checks the bounds, but would count a negative label from the right.
+    labels = bind(WRAP_INDEX, where(labels < 0, classes, labels), size=classes)
+    return -reductions.sum(where(one_hot(labels, classes, bool), log_softmax(logits), 0), -1)
+
+
+def _sparse_rule(g: Tensor, _out: Any, logits: Tensor, labels: Tensor) -> Tensor:
+    probabilities = softmax(widen(logits))
+    return _column(g) * (probabilities - one_hot(labels, logits.shape[-1], probabilities.dtype))
+
+
+SPARSE_SOFTMAX_CROSS_ENTROPY = Op(
+    "sparse_softmax_cross_entropy",
+    _sparse_kernel,
+    lambda logits, labels: _per_row(
+        "sparse_softmax_cross_entropy",
+        logits,
+        labels,
+        labels.shape == logits.shape[:-1],
+        "one class number for each row",
+    ),
+    backward=[_sparse_rule, None],
+    formulas=["g * (softmax(logits) - one_hot(labels))", ""],
+    batch=batch_along_axis,
+    expand=_sparse_by_ops,
+)
+
+
+def sparse_softmax_cross_entropy(logits: Any, labels: Any, axis: int = -1) -> Tensor:
+    """`-log_softmax(logits)[labels]` along `axis`. The labels are class numbers."""
+    labels = as_tensor(labels)
+    if labels._spec.dtype.is_float and labels.size:
+        raise located(
+            TypeError, f"Class numbers must be integers, but got {labels.dtype}. Use .astype(int)."
+        )
+    logits = with_axis_at(full_precision(logits), axis, -1)
+    return bind(SPARSE_SOFTMAX_CROSS_ENTROPY, logits, with_dtype(labels, INT64))
+
+
+def _sigmoid_logits_rule(g: Tensor, _out: Any, logits: Tensor, labels: Tensor) -> Tensor:
+    logits, labels = widen(logits), widen(labels)
+    return g * ((1 - labels) * sigmoid(logits) - labels * sigmoid(-logits))  # Keeps both tails.
+
+
+_sigmoid_cross_entropy = binary(
+    "sigmoid_cross_entropy",
+    lambda x, labels: x * ((x > 0) - labels) + np.log1p(np.exp(-np.abs(x))),
+    ("g * (sigmoid(logits) - labels)", _sigmoid_logits_rule),
+    ("-g * logits", lambda g, _out, logits, _labels: -g * logits),
+    accepts="floats",
+    expand=lambda x, labels: x * ((x > 0) - labels) + softplus(-abs(x)),
+)
+
+
+def sigmoid_cross_entropy(logits: Any, labels: Any) -> Tensor:
+    """The cross-entropy of `sigmoid(logits)` against labels from 0 to 1, element by element."""
+    return _sigmoid_cross_entropy(full_precision(logits), as_operand(labels))

@@ -1,0 +1,123 @@
+"""The error function and GELU. NumPy has no erf, so it is built here from a polynomial.
+
+The helpers take `xp`, the functions to compute with, so one text serves as the NumPy kernel and
+as the expansion that the compiler reads.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.core.convert import widen
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.ops.arithmetic import absolute, square, where
+from autograd_lab.ops.elementary import exp, sigmoid
+from autograd_lab.ops.pointwise import unary
+
+_OPS = SimpleNamespace(abs=absolute, exp=exp, where=where)
+_ROOT_PI = math.sqrt(math.pi)
+_ROOT_HALF = math.sqrt(0.5)
+
+
+def _scaled_erfc(z: float) -> float:
+    """`exp(z**2) * erfc(z)`. Far out both factors leave float64, so use a continued fraction."""
+    if z < 2:
+        return math.exp(z * z) * math.erfc(z)
+    tail = z
+    for k in range(200, 0, -1):
+        tail = z + k / 2 / tail
+    return 1 / (_ROOT_PI * tail)
+
+
+@functools.cache
+def _tail_coefficients(degree: int) -> list[float]:
+    """Fits `_scaled_erfc(z) / t` as a polynomial in `2t - 1`, where `t = 3 / (3 + z)`."""
+
+    def target(points: np.ndarray) -> np.ndarray:
+        return np.array([_scaled_erfc(3 / t - 3) / t for t in (points + 1) / 2])
+
+    chebyshev = np.polynomial.chebyshev
+    nodes = chebyshev.chebpts1(4 * degree)
+    return chebyshev.cheb2poly(chebyshev.chebfit(nodes, target(nodes), degree)).tolist()
+
+
+def _polynomial(coefficients: Sequence[float], x: Any) -> Any:
+    total = coefficients[-1]
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * x + coefficient
+    return total
+
+
+def _upper_tail(xp: Any, x: Any) -> Any:
+    """`erfc(abs(x))`, with a small relative error however small it is."""
+    t = 3 / (3 + xp.abs(x))
+    coefficients = _tail_coefficients(23 if x.dtype.itemsize > 4 else 9)
+    return xp.exp(-x * x) * (t * _polynomial(coefficients, 2 * t - 1))
+
+
+def _erfc(xp: Any, x: Any) -> Any:
+    tail = _upper_tail(xp, x)
+    return xp.where(x < 0, 2 - tail, tail)
+
+
+def _erf(xp: Any, x: Any) -> Any:
+    terms = range(13 if x.dtype.itemsize > 4 else 6)
+    series = [2 / _ROOT_PI * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in terms]
+    far = 1 - _upper_tail(xp, x)  # This cancels near 0, where Taylor's series takes over.
+    return xp.where(xp.abs(x) < 0.5, x * _polynomial(series, x * x), xp.where(x < 0, -far, far))
+
+
+def _gelu(xp: Any, x: Any) -> Any:
+    return x * (0.5 * _erfc(xp, x * -_ROOT_HALF))
+
+
+def _define(name: str, body: Any, formula: str, rule: Any) -> Callable[[Any], Tensor]:
+    return unary(name, lambda x: body(np, x), formula, rule, expand=lambda x: body(_OPS, x))
+
+
+def _bell(x: Tensor) -> Tensor:
+    return exp(-square(widen(x))) * (2 / _ROOT_PI)
+
+
+def _gelu_rule(g: Tensor, _out: Any, x: Tensor) -> Tensor:
+    z = widen(x) * _ROOT_HALF
+    return g * (0.5 * (erfc(-z) + z * _bell(z)))
+
+
+erf = _define("erf", _erf, "g * 2 / sqrt(π) * exp(-x**2)", lambda g, _out, x: g * _bell(x))
+erfc = _define("erfc", _erfc, "-g * 2 / sqrt(π) * exp(-x**2)", lambda g, _out, x: -g * _bell(x))
+_exact_gelu = _define("gelu", _gelu, "g * (cdf(x) + x * pdf(x))", _gelu_rule)
+
+_SLOPE, _CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
+
+
+def _logit(x: Any) -> Any:
+    """`(1 + tanh(u)) / 2` is `sigmoid(2u)`, which does not cancel for negative x. This is 2u."""
+    return _SLOPE * x * (1 + _CUBIC * x * x)
+
+
+def _tanh_gelu_rule(g: Tensor, _out: Any, x: Tensor) -> Tensor:
+    x = widen(x)
+    logit, slope = _logit(x), _SLOPE * (1 + 3 * _CUBIC * x * x)
+    return g * (sigmoid(logit) * (1 + x * sigmoid(-logit) * slope))
+
+
+_tanh_gelu = unary(
+    "gelu",
+    lambda x: x / (1 + np.exp(-_logit(x))),
+    "g * (cdf(x) + x * pdf(x)), with tanh for the cdf",
+    _tanh_gelu_rule,
+    expand=lambda x: x / (1 + exp(-_logit(x))),
+    key="tanh_gelu",
+)
+
+
+def gelu(x: Any, approximate: bool = False) -> Tensor:
+    """`x` times the normal distribution's cdf at `x`. `approximate` uses tanh for the cdf."""
+    return _tanh_gelu(x) if approximate else _exact_gelu(x)

@@ -1,0 +1,52 @@
+"""The heart of layer and batch normalization, as one op with one rounding."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.core.convert import widen
+from autograd_lab.core.levels import bind
+from autograd_lab.core.op import Op
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.ops.activations import full_precision
+from autograd_lab.ops.arithmetic import square
+from autograd_lab.ops.elementary import sqrt
+from autograd_lab.ops.reductions import Axes, count, mean
+from autograd_lab.ops.shapes import as_axes, batch_along_axis
+
+
+def _kernel(x: Any, axes: Axes, epsilon: float) -> Any:
+    n = count(x.shape, axes)
+    centered = x - np.add.reduce(x, axes, None, None, True) / n
+    variance = np.add.reduce(centered * centered, axes, None, None, True) / n
+    return centered / np.sqrt(variance + epsilon)
+
+
+def _normalized_and_spread(x: Tensor, axes: Axes, epsilon: float) -> tuple[Tensor, Tensor]:
+    centered = x - mean(x, axes, keepdims=True)
+    spread = sqrt(mean(square(centered), axes, keepdims=True) + epsilon)
+    return centered / spread, spread
+
+
+def _rule(g: Tensor, _out: Any, x: Tensor, axes: Axes, epsilon: float) -> Tensor:
+    g, (out, spread) = widen(g), _normalized_and_spread(widen(x), axes, epsilon)
+    return (g - mean(g, axes, keepdims=True) - out * mean(g * out, axes, keepdims=True)) / spread
+
+
+NORMALIZE = Op(
+    "normalize",
+    _kernel,
+    lambda x, axes, epsilon: x,
+    backward=[_rule],
+    formulas=["(g - mean(g) - out * mean(g * out)) / std(x)"],
+    batch=batch_along_axis,
+    expand=lambda x, axes, epsilon: _normalized_and_spread(x, axes, epsilon)[0],
+)
+
+
+def normalize(x: Any, axis: Any = -1, epsilon: float = 1e-5) -> Tensor:
+    """`(x - mean) / sqrt(variance + epsilon)` over `axis`."""
+    x = full_precision(x)
+    return bind(NORMALIZE, x, axes=tuple(sorted(as_axes(axis, x.ndim))), epsilon=float(epsilon))

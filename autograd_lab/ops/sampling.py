@@ -1,0 +1,72 @@
+"""Random numbers as pure ops: the same `[seed, counter]` always gives the same numbers.
+
+So a recomputation draws what the first run drew. Each element is a hash of the state and its own
+position, as in SplitMix64. The helpers use only operators, so they run on arrays (the kernels)
+and on Tensors (the expansions that the compiler reads).
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.core.dtypes import DType, Shape
+from autograd_lab.core.levels import bind
+from autograd_lab.core.op import Op
+from autograd_lab.ops.elementary import cos, log, sqrt
+
+_OPS = SimpleNamespace(cos=cos, log=log, sqrt=sqrt)
+_GOLDEN = 0x9E37_79B9_7F4A_7C15  # 2**64 over the golden ratio.
+
+
+def _scramble(bits: Any) -> Any:
+    """A bijection of uint64 in which each input bit flips about half of the output bits."""
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58_476D_1CE4_E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D0_49BB_1331_11EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+def _bits(state: Any, shape: Shape, replica: int) -> Any:
+    stream = _scramble(state[..., 0] + np.uint64(_GOLDEN)) + np.uint64(replica * _GOLDEN % 2**64)
+    stream = _scramble(_scramble(stream) + state[..., 1])
+    steps = np.arange(1, math.prod(shape) + 1, dtype=np.uint64) * np.uint64(_GOLDEN)
+    return _scramble(stream[(..., *(None,) * len(shape))] + steps.reshape(shape))
+
+
+def _fraction(bits: Any, digits: int, dtype: DType) -> Any:
+    """The top `digits` bits as a number in [0, 1). Going through int64 is several times faster."""
+    return (bits >> np.uint64(64 - digits)).astype(np.int64).astype(dtype.storage) * 2.0**-digits
+
+
+def _uniform(xp: Any, bits: Any, dtype: DType) -> Any:
+    assert dtype.format is not None
+    return _fraction(bits, dtype.format.mantissa_bits + 1, dtype)  # Nothing can round up to 1.
+
+
+def _normal(xp: Any, bits: Any, dtype: DType) -> Any:
+    """Box and Muller's method: a random radius and a random angle."""
+    if dtype.storage.itemsize > 4:
+        radius, angle = _fraction(bits, 53, dtype), _fraction(_scramble(bits), 53, dtype)
+    else:
+        radius, angle = _fraction(bits, 24, dtype), _fraction(bits << np.uint64(24), 24, dtype)
+    return xp.sqrt(-2 * xp.log(1 - radius)) * xp.cos(2 * math.pi * angle)
+
+
+def _sampler(name: str, shaped: Callable[[Any, Any, DType], Any]) -> Op:
+    return Op(
+        name,
+        lambda state, shape, dtype, replica: shaped(np, _bits(state, shape, replica), dtype),
+        lambda state, shape, dtype, replica: dtype.spec((*state.shape[:-1], *shape)),
+        batch=lambda op, inputs, mapped, **params: bind(op, *inputs, **params),
+        expand=lambda state, shape, dtype, replica: shaped(
+            _OPS, _bits(state, shape, replica), dtype
+        ),
+    )
+
+
+UNIFORM = _sampler("uniform", _uniform)
+NORMAL = _sampler("normal", _normal)

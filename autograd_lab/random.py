@@ -1,0 +1,128 @@
+"""Random tensors that work under `jit`, `remat` and `scan`, and differ between replicas."""
+
+from __future__ import annotations
+
+import operator
+import os
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.core.convert import as_float, as_tensor, with_dtype
+from autograd_lab.core.dtypes import FLOAT32, FLOAT64, INT64, DType, as_dtype
+from autograd_lab.core.levels import bind, state
+from autograd_lab.core.location import located
+from autograd_lab.core.op import Op
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.core.variable import Variable
+from autograd_lab.ops.arithmetic import floor
+from autograd_lab.ops.gathering import take_along
+from autograd_lab.ops.sampling import NORMAL, UNIFORM
+from autograd_lab.ops.shapes import as_axis, as_shape, spread_to
+from autograd_lab.ops.sorting import ARGSORT
+
+__all__ = ["Generator", "bernoulli", "normal", "permutation", "randint", "seed", "uniform"]
+
+_ONE_DRAW = np.array([0, 1], np.uint64)
+
+
+class Generator:
+    """A stream of random tensors. Without a seed, the operating system picks one.
+
+    Its state is a Variable, `[seed, counter]`, and each draw adds one to the counter. Under
+    `vmap`, all examples share a draw: to give each its own, draw outside and map over the result.
+    """
+
+    def __init__(self, seed: int | None = None) -> None:
+        self._state = Variable(_first_state(seed), name="random_state", trainable=False)
+
+    def seed(self, seed: int | None = None) -> None:
+        """Starts again from `seed`, so that the same draws follow."""
+        self._state.assign(_first_state(seed))
+
+    def normal(
+        self, shape: Any = (), mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = "float32"
+    ) -> Tensor:
+        """Normally distributed numbers. Gradients flow to `mean` and `stddev`."""
+        dtype = _float_dtype(dtype)
+        if _is_number(mean, 0) and _is_number(stddev, 1):
+            return self._draw(NORMAL, shape, dtype)
+        noise = self._draw(NORMAL, shape, dtype.wide)
+        return with_dtype(spread_to(mean + stddev * noise, noise.shape), dtype)
+
+    def uniform(
+        self, shape: Any = (), minval: Any = 0.0, maxval: Any = 1.0, dtype: Any = "float32"
+    ) -> Tensor:
+        """Numbers spread evenly from `minval` up to `maxval`. Gradients flow to both."""
+        dtype = _float_dtype(dtype)
+        if _is_number(minval, 0) and _is_number(maxval, 1):
+            return self._draw(UNIFORM, shape, dtype)
+        noise = self._draw(UNIFORM, shape, dtype.wide)
+        return with_dtype(spread_to(minval + (maxval - minval) * noise, noise.shape), dtype)
+
+    def bernoulli(self, p: Any = 0.5, shape: Any = None) -> Tensor:
+        """Bools that are true with probability `p`. The shape is that of `p` unless given."""
+        if isinstance(p, int | float):
+            if not 0 <= p <= 1:
+                raise located(ValueError, f"A probability lies from 0 to 1, but got {p}.")
+            return self._draw(UNIFORM, () if shape is None else shape, FLOAT32) < p
+        p = as_float(p)
+        noise = self._draw(UNIFORM, p.shape if shape is None else shape, p._spec.dtype.wide)
+        return spread_to(noise < p, noise.shape)
+
+    def randint(self, shape: Any, minval: int, maxval: int) -> Tensor:
+        """Integers from `minval` up to, but not including, `maxval`."""
+        span = operator.index(maxval) - operator.index(minval)
+        if not 0 < span <= 2**40:  # Beyond that, 53 random bits would favour some values.
+            raise located(
+                ValueError, f"`maxval - minval` must be from 1 to 2**40, but it is {span}."
+            )
+        return with_dtype(floor(self._draw(UNIFORM, shape, FLOAT64) * span), INT64) + minval
+
+    def permutation(self, n: Any, axis: int = 0) -> Tensor:
+        """The integers below `n` in random order. Given a tensor, shuffles it along `axis`."""
+        if isinstance(n, int | np.integer) or getattr(n, "ndim", None) == 0:
+            return bind(ARGSORT, self._draw(UNIFORM, operator.index(n), FLOAT64), axis=0)
+        x = as_tensor(n)
+        axis = as_axis(axis, x.ndim)
+        return take_along(x, self.permutation(x.shape[axis]), axis)
+
+    def _draw(self, op: Op, shape: Any, dtype: DType) -> Tensor:
+        shape = as_shape(shape)
+        if min(shape, default=0) < 0:
+            raise located(ValueError, f"A shape cannot have negative sizes, but got {shape}.")
+        # Replicas share the state and all move it on alike. Their number sets their draws apart.
+        replica = state.replica.replica_id_in_sync_group if state.replica is not None else 0
+        current = self._state.read_value()
+        self._state.assign(current + _ONE_DRAW)
+        return bind(op, current, shape=shape, dtype=dtype, replica=replica)
+
+
+def _first_state(seed: int | None) -> np.ndarray:
+    if seed is None:
+        seed = int.from_bytes(os.urandom(8))
+    try:
+        return np.array([operator.index(seed) % 2**64, 0], np.uint64)
+    except TypeError:
+        raise located(TypeError, f"A seed must be an integer or None, but got {seed!r}.") from None
+
+
+def _float_dtype(value: Any) -> DType:
+    dtype = as_dtype(value)
+    if not dtype.is_float:
+        raise located(TypeError, f"This draws floats, not {dtype}. For integers, use randint.")
+    return dtype
+
+
+def _is_number(value: Any, number: float) -> bool:
+    return isinstance(value, int | float) and value == number
+
+
+_default = Generator()
+
+seed = _default.seed
+normal = _default.normal
+uniform = _default.uniform
+bernoulli = _default.bernoulli
+randint = _default.randint
+permutation = _default.permutation
