@@ -1,0 +1,1 @@
+"""The record of a run, and still pictures of it. Nothing here needs Jupyter."""

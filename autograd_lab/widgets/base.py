@@ -1,0 +1,88 @@
+"""What all the widgets share: their files, their repr, their still and their saving."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import anywidget
+import traitlets
+from IPython.core.getipython import get_ipython
+from IPython.display import display
+
+from autograd_lab.tracing import export
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class LabWidget(anywidget.AnyWidget):
+    """A subclass names its files in `static/`, and writes `_summary` and `figure`.
+
+    Its script exports `render({ model, el })`, and reads what `_show` sent with `dataOf(model)`.
+    """
+
+    _script: ClassVar[str]
+    _styles: ClassVar[tuple[str, ...]] = ()
+
+    # One string: ipywidgets would walk a large dict item by item, and refuses inf and NaN.
+    _data = traitlets.Unicode("null").tag(sync=True)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        if "_script" in vars(cls):
+            cls._esm = export.script(cls._script)
+            cls._css = export.stylesheet(*cls._styles)
+        super().__init_subclass__(**options)
+
+    def _show(self, data: Any) -> None:
+        """Sends dicts, lists, numbers, strings and NumPy arrays to the browser."""
+        self._data = export.to_json(data)
+
+    def _summary(self) -> str:
+        """The key numbers, rounded so that they are the same on every machine."""
+        raise NotImplementedError
+
+    def figure(self) -> Figure:
+        """A still, as a matplotlib figure."""
+        raise NotImplementedError
+
+    def to_svg(self) -> str:
+        """A still, as the text of an SVG file."""
+        return export.figure_bytes(self.figure(), "svg").decode()
+
+    def to_html(self) -> str:
+        """The live widget as one HTML page, which needs no kernel and no network."""
+        return export.offline_page(type(self).__name__, self._esm, self._css, self._plain_state())
+
+    def _plain_state(self) -> dict[str, Any]:
+        """The synced traits that this package defines: all that `localModel` needs."""
+        inherited = {*anywidget.AnyWidget.class_trait_names(), "_esm", "_css", "_anywidget_id"}
+        return {name: getattr(self, name) for name in sorted(set(self.keys) - inherited)}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a still (.svg or .png), or the live widget as one offline page (.html)."""
+        export.save_as(
+            path,
+            {
+                ".svg": self.to_svg,
+                ".png": lambda: export.figure_bytes(self.figure(), "png"),
+                ".html": self.to_html,
+            },
+        )
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._summary()})"
+
+    def _ipython_display_(self) -> None:
+        self._display_live()
+        self._display_still()
+
+    def _display_live(self) -> None:
+        view = {"version_major": 2, "version_minor": 1, "model_id": self.model_id}
+        bundle = {"text/plain": repr(self), "application/vnd.jupyter.widget-view+json": view}
+        display(bundle, raw=True)
+
+    def _display_still(self) -> None:
+        """A second output for when the notebook is reopened. CSS hides it under a live widget."""
+        if hasattr(get_ipython(), "kernel"):
+            display({"text/html": export.still_html(self.to_svg(), repr(self))}, raw=True)
