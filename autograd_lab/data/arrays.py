@@ -1,0 +1,97 @@
+"""Users' data (arrays, lists, Tensors, pandas tables) as NumPy arrays with one row an example."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.core.convert import as_tensor
+from autograd_lab.core.location import located
+from autograd_lab.core.tree import Structure, flatten
+
+
+def is_pandas(value: Any) -> bool:
+    """Told without importing pandas, which is not a dependency."""
+    return hasattr(value, "iloc") and hasattr(value, "to_numpy")
+
+
+def as_array(value: Any, what: str) -> np.ndarray:
+    """`value` as an array of numbers with at least one axis. A NumPy array is not copied."""
+    if is_pandas(value):
+        array = _table(value, what) if value.ndim == 2 else _column(value, what)
+    elif hasattr(value, "toarray"):
+        raise located(TypeError, f"{what} is a sparse matrix. Make it dense with .toarray().")
+    elif type(value) in (np.ndarray, np.memmap) and value.dtype.kind in "biuf":
+        array = value
+    else:
+        try:
+            array = np.asarray(as_tensor(value))
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{what}: {error}") from None
+    if not array.ndim:
+        raise located(ValueError, f"{what} needs one row for each example, but is one number.")
+    return array
+
+
+def _column(column: Any, what: str) -> np.ndarray:
+    kind = column.dtype.kind
+    if isinstance(column.dtype, np.dtype) and kind in "biuf":
+        return column.to_numpy()
+    if kind in "biu" and not column.isna().any():  # pandas's own dtypes, which can have gaps.
+        return column.to_numpy(dtype=column.dtype.numpy_dtype)
+    present = column.dropna()
+    strangers = [item for item in present if not isinstance(item, int | float | np.number)][:1]
+    if kind in "biuf" or not strangers:
+        return column.to_numpy(dtype=np.float64, na_value=np.nan)
+    raise located(
+        TypeError,
+        f"{what} holds values such as {strangers[0]!r}, which are not numbers. Drop it, or encode "
+        "it with pandas.get_dummies() or .astype('category').cat.codes.",
+    )
+
+
+def _table(table: Any, what: str) -> np.ndarray:
+    if not table.shape[1]:
+        raise located(ValueError, f"{what} has no columns.")
+    columns = [_column(column, f"Column {name!r} of {what}") for name, column in table.items()]
+    return np.stack(columns, axis=1)
+
+
+def as_arrays(tree: Any, what: str) -> Any:
+    """Converts each part of nested tuples and dicts. A list is one array."""
+    if isinstance(tree, dict):
+        return {key: as_arrays(part, f"{what}[{key!r}]") for key, part in tree.items()}
+    if isinstance(tree, tuple) and not all(isinstance(part, int | float) for part in tree):
+        parts = [as_arrays(part, f"{what}[{i}]") for i, part in enumerate(tree)]
+        return type(tree)(*parts) if hasattr(tree, "_fields") else tuple(parts)
+    return as_array(tree, what)
+
+
+class Table:
+    """Nested arrays of one length, read a few rows at a time."""
+
+    def __init__(self, arrays: Iterable[np.ndarray], structure: Structure) -> None:
+        self.arrays, self.structure = list(arrays), structure
+
+    @classmethod
+    def of(cls, tree: Any, what: str) -> Table:
+        arrays, structure = flatten(tree)
+        lengths = [len(array) for array in arrays]
+        if not lengths:
+            raise located(ValueError, f"{what} holds no arrays.")
+        if len(set(lengths)) > 1:
+            raise located(
+                ValueError,
+                f"{what} must all have one row for each example, but their lengths differ: "
+                f"{', '.join(map(str, lengths))}.",
+            )
+        return cls(arrays, structure)
+
+    def __len__(self) -> int:
+        return len(self.arrays[0])
+
+    def rows(self, index: Any) -> Any:
+        """The same nesting, with a Tensor of each array's rows at `index`."""
+        return self.structure.build([as_tensor(np.asarray(a[index])) for a in self.arrays])
