@@ -54,6 +54,13 @@ remainder = binary(
     ("-g * (x // y)", lambda g, _out, x, y: -g * floor_divide(x, y)),
     accepts="numbers",
 )
+fmod = binary(
+    "fmod",
+    np.fmod,
+    ("g", lambda g, _out, _x, _y: g),
+    ("-g * trunc(x / y)", lambda g, out, x, y: -g * rint((x - out) / y)),
+    accepts="numbers",
+)
 negative = unary("negative", operator.neg, "-g", lambda g, _out, _x: -g, "numbers", exact=True)
 absolute = unary(
     "absolute", np.abs, "g * sign(x)", lambda g, _out, x: g * sign(x), "anything", exact=True
@@ -92,6 +99,18 @@ minimum = binary(
     np.minimum,
     ("g where x < y, half of it at a tie", lambda g, _out, x, y: _share(g, x < y, x == y)),
     ("g where y < x, half of it at a tie", lambda g, _out, x, y: _share(g, y < x, x == y)),
+)
+
+CLIP = pointwise_op(
+    "clip",
+    lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    (
+        "g where low <= x <= high",
+        lambda g, _out, x, low, high: where((x >= low) & (x <= high), g, 0),
+    ),
+    ("g where x < low", lambda g, _out, x, low, high: where((x < low) & (low <= high), g, 0)),
+    ("g where x > high", lambda g, _out, x, low, high: where((x > high) | (low > high), g, 0)),
+    expand=lambda x, low, high: minimum(maximum(x, low), high),
 )
 
 equal = binary("equal", operator.eq, test=True)

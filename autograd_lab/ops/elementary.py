@@ -118,22 +118,29 @@ def power(x: Any, y: Any) -> Tensor:
     return _power(x, y)
 
 
-def _or_one_at_zero(x: Tensor) -> Tensor:
-    return where(x == 0, 1, x)
-
+direction = binary(
+    "direction",
+    lambda x, length: np.where(length == 0, 0, x / length),
+    ("g / length", lambda g, _out, _x, length: g / length),
+    ("-g * out / length", lambda g, out, _x, length: -g * out / length),
+    accepts="floats",
+    expand=lambda x, length: where(length == 0, 0, x / length),
+)
+"""`x / length`, but 0 at the origin. Its own derivative there is NaN: a cone has no curvature to
+report at its tip, and a made-up 0 would give `norm(x)**2` a wrong Hessian without a word."""
 
 hypot = binary(
     "hypot",
     np.hypot,
-    ("g * x / out", lambda g, out, x, _y: g * (x / _or_one_at_zero(out))),
-    ("g * y / out", lambda g, out, _x, y: g * (y / _or_one_at_zero(out))),
+    ("g * x / out", lambda g, out, x, _y: g * direction(x, out)),
+    ("g * y / out", lambda g, out, _x, y: g * direction(y, out)),
     accepts="floats",
 )
 
 
 def _over_radius_squared(value: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    radius = _or_one_at_zero(hypot(x, y))
-    return value / radius / radius
+    radius = hypot(x, y)
+    return direction(direction(value, radius), radius)
 
 
 arctan2 = binary(

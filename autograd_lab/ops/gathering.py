@@ -88,14 +88,14 @@ def index_error(index: int, size: int) -> IndexError:
     return located(IndexError, f"index {index} is out of bounds for an axis of size {size}.")
 
 
-def _check_bounds(indices: Any, size: int) -> None:
+def check_bounds(indices: Any, size: int) -> None:
     if indices.size and not -size <= indices.min() <= indices.max() < size:
         outside = (indices < -size) | (indices >= size)
         raise index_error(int(np.extract(outside, indices)[0]), size)
 
 
 def _wrap_kernel(indices: Any, size: int) -> Any:
-    _check_bounds(indices, size)
+    check_bounds(indices, size)
     return np.where(indices < 0, indices + size, indices)
 
 
@@ -111,7 +111,7 @@ def _merge_examples(x: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _gather_kernel(x: Any, indices: Any) -> Any:
-    _check_bounds(indices, len(x))
+    check_bounds(indices, len(x))
     return x[indices]
 
 
@@ -168,7 +168,7 @@ def _scatter_result(x: Spec, rows: Spec, indices: Spec) -> Spec:
 
 
 def _scatter_add_kernel(x: Any, rows: Any, indices: Any) -> Any:
-    _check_bounds(indices, len(x))
+    check_bounds(indices, len(x))
     out = np.array(x, order="C")
     width = math.prod(x.shape[1:])
     # np.add.at is fast only on flat arrays.
@@ -178,7 +178,7 @@ def _scatter_add_kernel(x: Any, rows: Any, indices: Any) -> Any:
 
 
 def _scatter_set_kernel(x: Any, rows: Any, indices: Any) -> Any:
-    _check_bounds(indices, len(x))
+    check_bounds(indices, len(x))
     out = np.array(x, order="C")
     out[np.ravel(indices)] = np.reshape(rows, (indices.size, *x.shape[1:]))
     return out

@@ -26,7 +26,7 @@ def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
         raise located(
             ValueError,
             f"{name}: shapes {' and '.join(map(str, shapes))} cannot be broadcast together. "
-            "Counted from the right, the sizes must be equal or 1; reshape or transpose an operand.",
+            "Counted from the right, the sizes must be equal or 1; reshape or transpose one.",
         ) from None
 
 

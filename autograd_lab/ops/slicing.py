@@ -93,3 +93,8 @@ UNSLICE = Op(
     family="linear",
 )
 """Adds each part into its window of a tensor of zeros."""
+
+
+def along(x: Tensor, axis: int, index: Any) -> Tensor:
+    """`x` indexed along one axis, which is counted from the left."""
+    return x[(*[slice(None)] * axis, index)]

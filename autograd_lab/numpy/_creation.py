@@ -1,0 +1,219 @@
+"""Making tensors"""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.core.convert import as_operand, as_tensor, cast, constant, filled, with_dtype
+from autograd_lab.core.dtypes import FLOAT32, FLOAT64, Shape, Spec, as_dtype
+from autograd_lab.core.location import located
+from autograd_lab.core.tensor import Tensor, TensorLike
+from autograd_lab.numpy._shared import check_choice, flat, widened, with_axes
+from autograd_lab.ops.arithmetic import floor, sign, stop_gradient, where
+from autograd_lab.ops.elementary import log10, power
+from autograd_lab.ops.shapes import as_shape, broadcast_to, stack, with_axis_at, with_shape
+
+__all__ = [
+    "arange", "array", "asarray", "astype", "copy", "diag_indices", "empty", "empty_like", "eye",
+    "full", "full_like", "geomspace", "identity", "indices", "linspace", "logspace", "meshgrid",
+    "ones", "ones_like", "tri", "tril_indices", "triu_indices", "vander", "zeros", "zeros_like",
+]  # fmt: skip
+
+
+def array(object: Any, dtype: Any = None, *, ndmin: int = 0) -> Tensor:
+    """A Tensor from numbers, arrays or nested lists of Tensors. Gradients flow to the Tensors."""
+    x = constant(object, dtype)
+    return with_shape(x, (1,) * (ndmin - x.ndim) + x.shape)
+
+
+def asarray(a: Any, dtype: Any = None) -> Tensor:
+    """Like `array`, but a Tensor that already fits is returned itself."""
+    return as_tensor(a, dtype)
+
+
+def copy(a: Any) -> Tensor:
+    """The same values as a new tensor. Gradients pass through."""
+    return constant(a)
+
+
+def astype(x: Any, dtype: Any) -> Tensor:
+    """`x` rounded to `dtype`. No gradient flows through an integer."""
+    return cast(x, dtype)
+
+
+def _sizes(shape: Any) -> Shape:
+    sizes = as_shape(shape)
+    if min(sizes, default=0) < 0:
+        raise located(ValueError, f"A shape cannot have negative sizes, but got {sizes}.")
+    return sizes
+
+
+def _spec(shape: Any, dtype: Any) -> Spec:
+    return (FLOAT32 if dtype is None else as_dtype(dtype)).spec(_sizes(shape))
+
+
+def _spec_like(a: Any, dtype: Any, shape: Any) -> Spec:
+    model = (a if isinstance(a, TensorLike) else as_operand(a))._spec
+    return _spec(
+        model.shape if shape is None else shape, model.dtype.strong if dtype is None else dtype
+    )
+
+
+def zeros(shape: Any, dtype: Any = None) -> Tensor:
+    """Zeros, float32 by default."""
+    return filled(_spec(shape, dtype), 0)
+
+
+def ones(shape: Any, dtype: Any = None) -> Tensor:
+    """Ones, float32 by default."""
+    return filled(_spec(shape, dtype), 1)
+
+
+def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
+    """`fill_value` everywhere. Gradients flow to it."""
+    return broadcast_to(as_tensor(fill_value, dtype), _sizes(shape))
+
+
+def zeros_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Tensor:
+    """Zeros with the shape and dtype of `a`."""
+    return filled(_spec_like(a, dtype, shape), 0)
+
+
+def ones_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Tensor:
+    """Ones with the shape and dtype of `a`."""
+    return filled(_spec_like(a, dtype, shape), 1)
+
+
+def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Tensor:
+    """`fill_value` everywhere, with the shape and dtype of `a`."""
+    spec = _spec_like(a, dtype, shape)
+    return full(spec.shape, fill_value, spec.dtype)
+
+
+empty, empty_like = zeros, zeros_like  # A tensor cannot be filled in later.
+
+
+def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Tensor:
+    """A matrix with ones on diagonal `k`."""
+    return as_tensor(np.eye(N, M, k, dtype=bool), FLOAT32 if dtype is None else dtype)
+
+
+def identity(n: int, dtype: Any = None) -> Tensor:
+    """The identity matrix."""
+    return eye(n, dtype=dtype)
+
+
+def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Tensor:
+    """A matrix with ones on and below diagonal `k`."""
+    return as_tensor(np.tri(N, M, k, dtype=bool), FLOAT32 if dtype is None else dtype)
+
+
+def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
+    """Evenly spaced values below `stop`. For ends that need a gradient, use `linspace`."""
+    if stop is None:
+        start, stop = 0, start
+    values = np.arange(*[np.asarray(number).item() for number in (start, stop, step)])
+    return as_tensor(values, FLOAT32 if dtype is None and values.dtype.kind == "f" else dtype)
+
+
+def _ends(start: Any, stop: Any, dtype: Any) -> tuple[Tensor, Tensor, Any]:
+    """Both ends in float64, so that only the result is rounded, and the result's dtype."""
+    dtype = widened(start, stop)[1] if dtype is None else as_dtype(dtype)
+    return as_tensor(start, FLOAT64), as_tensor(stop, FLOAT64), dtype
+
+
+def linspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Any:
+    """`num` evenly spaced values from `start` to `stop`. Gradients flow to both."""
+    (num,), (start, stop, dtype) = _sizes(operator.index(num)), _ends(start, stop, dtype)
+    steps, span = num - bool(endpoint), stop - start
+    turns = np.arange(num).reshape(-1, *(1,) * span.ndim)
+    values = start + turns * (span / max(steps, 1))
+    if endpoint and num > 1:
+        values = where(turns == steps, stop, values)
+    values = with_dtype(with_axis_at(values if dtype.is_float else floor(values), 0, axis), dtype)
+    if not retstep:
+        return values
+    return values, with_dtype(
+        span / (steps if steps > 0 else np.nan), dtype if dtype.is_float else FLOAT32
+    )
+
+
+def logspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Tensor:
+    """`base ** linspace(start, stop, num)`, for one number `base`."""
+    start, stop, dtype = _ends(start, stop, dtype)
+    base = with_axes("The base of logspace", as_tensor(base, FLOAT64), 0, 0)
+    return with_dtype(power(base, linspace(start, stop, num, endpoint, axis=axis)), dtype)
+
+
+def geomspace(
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+) -> Tensor:
+    """`num` values from `start` to `stop`, each a fixed multiple of the one before."""
+    start, stop, dtype = _ends(start, stop, dtype)
+    side = stop_gradient(sign(start))
+    values = side * logspace(log10(start / side), log10(stop / side), num, endpoint)
+    turns = np.arange(num).reshape(-1, *(1,) * (values.ndim - 1))
+    values = where(turns == 0, start, where((turns == num - 1) & endpoint, stop, values))
+    return with_dtype(with_axis_at(values, 0, axis), dtype)
+
+
+def meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> tuple[Tensor, ...]:
+    """The coordinates of every point of a grid, from the coordinates along each axis."""
+    check_choice("indexing", indexing, ("xy", "ij"))
+    lines, places = [flat(x) for x in xi], list(range(len(xi)))
+    if indexing == "xy" and len(xi) > 1:
+        places[:2] = 1, 0
+    grids = [
+        with_shape(line, tuple(line.size if axis == place else 1 for axis in range(len(xi))))
+        for line, place in zip(lines, places, strict=True)
+    ]
+    shape = tuple(lines[place].size for place in places)
+    return tuple(grid if sparse else broadcast_to(grid, shape) for grid in grids)
+
+
+def vander(x: Any, N: int | None = None, increasing: bool = False) -> Tensor:
+    """A matrix whose columns are the first `N` powers of `x`."""
+    x = with_axes("vander", x, 1, 1)
+    (count,) = _sizes(x.size if N is None else N)
+    if not count:
+        return zeros((x.size, 0), x._spec.dtype)
+    return stack([x**n for n in range(count)][:: 1 if increasing else -1], 1)
+
+
+def indices(dimensions: Any, dtype: Any = int) -> Tensor:
+    """The index along each axis, for every element of a grid."""
+    return as_tensor(np.indices(_sizes(dimensions)), dtype)
+
+
+def diag_indices(n: int, ndim: int = 2) -> tuple[Tensor, ...]:
+    """The index of the main diagonal."""
+    return tuple(map(as_tensor, np.diag_indices(n, ndim)))
+
+
+def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Tensor, ...]:
+    """The index of the elements on and below diagonal `k`."""
+    return tuple(map(as_tensor, np.tril_indices(n, k, m)))
+
+
+def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Tensor, ...]:
+    """The index of the elements on and above diagonal `k`."""
+    return tuple(map(as_tensor, np.triu_indices(n, k, m)))

@@ -1,0 +1,250 @@
+"""Joining, splitting, padding and repeating"""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.core.convert import as_operand, as_tensor, promote
+from autograd_lab.core.location import located
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.numpy._reshaping import atleast_1d, atleast_2d, atleast_3d, ndim
+from autograd_lab.numpy._shared import check_choice, flat, flat_or_along, known_now, with_axes
+from autograd_lab.ops import shapes
+from autograd_lab.ops.gathering import take_along
+from autograd_lab.ops.shapes import as_axis, as_shape, reshape, spread_to, with_axis_at, with_shape
+from autograd_lab.ops.slicing import along
+
+__all__ = [
+    "append", "array_split", "block", "column_stack", "concat", "concatenate", "delete", "dsplit",
+    "dstack", "hsplit", "hstack", "insert", "pad", "repeat", "resize", "roll", "split", "stack",
+    "tile", "unstack", "vsplit", "vstack",
+]  # fmt: skip
+
+
+def _cast_all(arrays: Iterable[Any], dtype: Any) -> Iterable[Any]:
+    return arrays if dtype is None else [as_tensor(x, dtype) for x in arrays]
+
+
+def concatenate(arrays: Iterable[Any], axis: int | None = 0, *, dtype: Any = None) -> Tensor:
+    """Joins tensors along an existing axis, or flattened if `axis` is None."""
+    return shapes.concatenate(_cast_all(arrays, dtype), axis)
+
+
+def stack(arrays: Iterable[Any], axis: int = 0, *, dtype: Any = None) -> Tensor:
+    """Joins tensors of one shape along a new axis."""
+    return shapes.stack(_cast_all(arrays, dtype), axis)
+
+
+def _promoted(arrays: Iterable[Any]) -> list[Tensor]:
+    """Promotes before any reshaping, while plain numbers can still adapt to the tensors."""
+    arrays = list(arrays)
+    return promote(*arrays) if arrays else []
+
+
+def vstack(tup: Iterable[Any]) -> Tensor:
+    """Joins tensors one below the other. A vector counts as a row."""
+    return concatenate([atleast_2d(x) for x in _promoted(tup)])
+
+
+def hstack(tup: Iterable[Any]) -> Tensor:
+    """Joins tensors side by side, or vectors end to end."""
+    parts = [atleast_1d(x) for x in _promoted(tup)]
+    return concatenate(parts, 1 if parts and parts[0].ndim > 1 else 0)
+
+
+def dstack(tup: Iterable[Any]) -> Tensor:
+    """Joins tensors along their third axis."""
+    return concatenate([atleast_3d(x) for x in _promoted(tup)], 2)
+
+
+def column_stack(tup: Iterable[Any]) -> Tensor:
+    """Joins tensors side by side. A vector counts as a column."""
+    return concatenate([x if x.ndim > 1 else reshape(x, (x.size, 1)) for x in _promoted(tup)], 1)
+
+
+def block(arrays: Any) -> Tensor:
+    """Assembles nested lists of blocks. The innermost lists join along the last axis."""
+
+    def leaves(item: Any, depth: int) -> list[tuple[Any, int]]:
+        if not isinstance(item, list):
+            return [(item, depth)]
+        return [leaf for inner in item for leaf in leaves(inner, depth + 1)]
+
+    found = leaves(arrays, 0)
+    if len({depth for _, depth in found}) != 1 or any(isinstance(x, tuple) for x, _ in found):
+        raise located(ValueError, "block needs lists, not tuples, that are nested equally deep.")
+    rank = max(found[0][1], *(ndim(x) for x, _ in found))
+    blocks = iter(promote(*(x for x, _ in found)))
+
+    def assemble(item: Any, axis: int) -> Tensor:
+        if isinstance(item, list):
+            return concatenate([assemble(inner, axis + 1) for inner in item], axis)
+        x = next(blocks)
+        return with_shape(x, (1,) * (rank - x.ndim) + x.shape)
+
+    return assemble(arrays, -found[0][1])
+
+
+def append(arr: Any, values: Any, axis: int | None = None) -> Tensor:
+    """`arr` followed by `values`. Both are flattened unless `axis` is given."""
+    return concatenate([arr, values], axis)
+
+
+def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
+    """Cuts at the given indices, or into a number of parts whose sizes differ by at most 1."""
+    x = as_tensor(ary)
+    axis, cuts = as_axis(axis, x.ndim), known_now(indices_or_sections, "Where to split")
+    if not cuts.ndim:
+        if cuts < 1:
+            raise located(ValueError, f"Cannot split into {cuts} parts.")
+        size, extra = divmod(x.shape[axis], operator.index(cuts))
+        cuts = np.array([i * size + min(i, extra) for i in range(1, cuts)])
+    edges = itertools.pairwise([0, *cuts.tolist(), None])
+    return [along(x, axis, slice(start, stop)) for start, stop in edges]
+
+
+def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
+    """Cuts at the given indices, or into a number of equal parts."""
+    parts = array_split(ary, indices_or_sections, axis)
+    if not ndim(indices_or_sections) and parts[0].shape[axis] != parts[-1].shape[axis]:
+        length = sum(part.shape[axis] for part in parts)
+        raise located(
+            ValueError,
+            f"An axis of size {length} has no {len(parts)} equal parts. array_split allows that.",
+        )
+    return parts
+
+
+def vsplit(ary: Any, indices_or_sections: Any) -> list[Tensor]:
+    """`split` between rows."""
+    return split(with_axes("vsplit", ary, 2), indices_or_sections, 0)
+
+
+def hsplit(ary: Any, indices_or_sections: Any) -> list[Tensor]:
+    """`split` between columns, or along a vector."""
+    return split(ary, indices_or_sections, 1 if ndim(ary) > 1 else 0)
+
+
+def dsplit(ary: Any, indices_or_sections: Any) -> list[Tensor]:
+    """`split` along the third axis."""
+    return split(ary, indices_or_sections, 2)
+
+
+def unstack(x: Any, *, axis: int = 0) -> tuple[Tensor, ...]:
+    """The slices along `axis`, which `stack` would join again."""
+    return tuple(with_axis_at(as_tensor(x), axis, 0))
+
+
+def tile(A: Any, reps: Any) -> Tensor:
+    """Repeats the whole tensor, `reps[i]` times along axis i."""
+    x, counts = as_tensor(A), as_shape(reps)
+    sizes = (1,) * (len(counts) - x.ndim) + x.shape
+    pairs = list(zip((1,) * (x.ndim - len(counts)) + counts, sizes, strict=True))
+    spaced = with_shape(x, tuple(n for size in sizes for n in (1, size)))
+    copies = spread_to(spaced, tuple(n for pair in pairs for n in pair))
+    return reshape(copies, [count * size for count, size in pairs])
+
+
+def repeat(a: Any, repeats: Any, axis: int | None = None) -> Tensor:
+    """Repeats each element, by one count for all or by its own."""
+    (x, axis), counts = flat_or_along(a, axis), known_now(repeats, "How often to repeat")
+    if counts.size != 1 or counts.min() < 0:
+        return take_along(x, as_tensor(np.repeat(np.arange(x.shape[axis]), counts)), axis)
+    count, before, after = operator.index(counts.item()), x.shape[: axis + 1], x.shape[axis + 1 :]
+    copies = spread_to(with_shape(x, (*before, 1, *after)), (*before, count, *after))
+    return reshape(copies, (*before[:-1], before[-1] * count, *after))
+
+
+def resize(a: Any, new_shape: Any) -> Tensor:
+    """Fills a new shape with the elements in order, starting again when they run out."""
+    x = flat(a)
+    x = x if x.size else append(x, as_tensor(0, x._spec.dtype))
+    return x[np.resize(np.arange(x.size), as_shape(new_shape))]
+
+
+def roll(a: Any, shift: Any, axis: Any = None) -> Tensor:
+    """Shifts the elements along `axis`. Those that leave at one end come back at the other."""
+    x = as_tensor(a)
+    if axis is None:
+        return reshape(roll(flat(x), shift, 0), x.shape)
+    if isinstance(shift, Tensor) and not shift.ndim and not ndim(axis):  # It may be traced.
+        axis = as_axis(axis, x.ndim)
+        return take_along(x, (np.arange(x.shape[axis]) - shift) % max(x.shape[axis], 1), axis)
+    for steps, along_axis in np.broadcast(known_now(shift, "Several shifts of roll"), axis):
+        axis = as_axis(along_axis, x.ndim)
+        cut = -operator.index(steps) % max(x.shape[axis], 1)
+        x = concatenate([along(x, axis, slice(cut, None)), along(x, axis, slice(cut))], axis)
+    return x
+
+
+def pad(
+    array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = None
+) -> Tensor:
+    """Extends each axis. `mode` is "constant", "edge", "reflect", "symmetric" or "wrap"."""
+    check_choice("mode", mode, ("constant", "edge", "reflect", "symmetric", "wrap"))
+    x, widths = as_tensor(array), known_now(pad_width, "The width of a padding")
+    fits = widths.ndim <= 2 and all(
+        size in (1, wanted) for size, wanted in zip(widths.shape[::-1], (2, x.ndim), strict=False)
+    )
+    if widths.dtype.kind not in "iu" or not fits or (widths < 0).any():
+        raise located(
+            ValueError,
+            "`pad_width` must be a count, a pair (before, after) or a pair for each of the "
+            f"{x.ndim} axes, with nothing negative, but got {pad_width}.",
+        )
+    if mode != "constant" and constant_values is not None:
+        raise located(ValueError, f'`constant_values` needs mode="constant", not {mode!r}.')
+    fill = as_tensor(0 if constant_values is None else constant_values, x._spec.dtype)
+    fill = spread_to(fill, (x.ndim, 2)) if fill.ndim else fill
+    for axis, pair in enumerate(np.broadcast_to(widths, (x.ndim, 2)).tolist()):
+        if not any(pair):
+            continue
+        if mode != "constant":
+            sources = np.pad(np.arange(x.shape[axis]), pair, mode)  # type: ignore[call-overload]
+            x = take_along(x, as_tensor(sources), axis)
+            continue
+        before, after = (
+            spread_to(fill[axis, side] if fill.ndim else fill, _resized(x, axis, width))
+            for side, width in enumerate(pair)
+        )
+        x = concatenate([before, x, after], axis)
+    return x
+
+
+def _resized(x: Tensor, axis: int, size: int) -> tuple[int, ...]:
+    return (*x.shape[:axis], size, *x.shape[axis + 1 :])
+
+
+def _places(obj: Any, use: str) -> Any:
+    if isinstance(obj, slice):
+        return obj
+    places = known_now(obj, use)
+    return places if places.size else places.astype(int)
+
+
+def delete(arr: Any, obj: Any, axis: int | None = None) -> Tensor:
+    """A copy without the slices at the indices `obj`."""
+    x, axis = flat_or_along(arr, axis)
+    kept = np.delete(np.arange(x.shape[axis]), _places(obj, "What to delete"))
+    return take_along(x, as_tensor(kept), axis)
+
+
+def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Tensor:
+    """A copy with `values` put in before the indices `obj`."""
+    (x, axis), new = flat_or_along(arr, axis), as_operand(values)
+    # Let NumPy insert the elements' positions, and read the values from there.
+    sources = np.insert(
+        np.arange(x.size).reshape(x.shape),
+        _places(obj, "Where to insert"),
+        x.size + np.arange(new.size).reshape(new.shape),
+        axis,
+    )
+    return append(x, as_tensor(new, x._spec.dtype))[sources]
+
+
+concat = concatenate

@@ -1,0 +1,76 @@
+"""Gives Tensors and Variables the methods of NumPy's arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.core.convert import cast
+from autograd_lab.core.location import located
+from autograd_lab.core.tensor import Tensor, TensorLike
+from autograd_lab.numpy import _creation, _elementwise, _reshaping, _selecting
+
+_SAME_AS_FUNCTION = [
+    "all", "any", "argmax", "argmin", "argpartition", "argsort", "choose", "clip", "conj",
+    "conjugate", "copy", "cumprod", "cumsum", "diagonal", "dot", "max", "mean", "min", "nonzero",
+    "prod", "ravel", "repeat", "round", "searchsorted", "squeeze", "std", "sum", "swapaxes",
+    "take", "trace", "var",
+]  # fmt: skip
+
+
+def _reshape(self: Any, *shape: Any, order: str = "C") -> Tensor:
+    """The same elements in a new shape, given as one tuple or as separate sizes."""
+    return _reshaping.reshape(self, shape[0] if len(shape) == 1 else shape, order)
+
+
+def _transpose(self: Any, *axes: Any) -> Tensor:
+    """Reorders the axes, given as one tuple or one by one. By default it reverses them."""
+    return _reshaping.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+
+def _astype(self: Any, dtype: Any, *, copy: bool = True) -> Tensor:
+    """The values rounded to `dtype`. No gradient flows through an integer."""
+    return cast(self, dtype) if copy else _creation.asarray(self, dtype)
+
+
+def _round(self: Any, ndigits: int | None = None) -> Tensor:
+    rounded = _elementwise.round(self, ndigits or 0)
+    return cast(rounded, int) if ndigits is None else rounded
+
+
+def _to_numpy(self: Any) -> np.ndarray:
+    """`np.asarray`, under the name that matplotlib looks for."""
+    return np.asarray(self)
+
+
+def _in_place(name: str, instead: str) -> Callable[..., Any]:
+    def refuse(self: Any, *args: Any, **kwargs: Any) -> Any:
+        raise located(
+            TypeError, f".{name}() would change the tensor in place. Write `x = {instead}`."
+        )
+
+    return refuse
+
+
+def attach_methods(functions: dict[str, Any]) -> None:
+    members = {name: functions[name] for name in _SAME_AS_FUNCTION} | {
+        "astype": _astype,
+        "compress": lambda self, condition, axis=None: _selecting.compress(condition, self, axis),
+        "flatten": _reshaping.ravel,
+        "reshape": _reshape,
+        "transpose": _transpose,
+        "to_numpy": _to_numpy,
+        "real": property(_elementwise.real),
+        "imag": property(_elementwise.imag),
+        "itemsize": property(lambda self: self._spec.dtype.itemsize),
+        "__round__": _round,
+        "fill": _in_place("fill", "full_like(x, value)"),
+        "partition": _in_place("partition", "partition(x, kth)"),
+        "put": _in_place("put", "x.at[indices].set(values)"),
+        "resize": _in_place("resize", "resize(x, shape)"),
+        "sort": _in_place("sort", "sort(x)"),
+    }
+    for name, member in members.items():
+        setattr(TensorLike, name, member)

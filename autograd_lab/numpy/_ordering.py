@@ -1,0 +1,85 @@
+"""Sorting and searching"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.core.convert import as_tensor, filled, pointwise_operands, promote
+from autograd_lab.core.dtypes import BOOL
+from autograd_lab.core.levels import bind
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.numpy._selecting import take, take_along_axis
+from autograd_lab.numpy._shared import check_choice, flat, flat_or_along, known_now, with_axes
+from autograd_lab.ops.gathering import check_bounds
+from autograd_lab.ops.sorting import ARGSORT, SEARCHSORTED
+
+__all__ = ["argpartition", "argsort", "isin", "partition", "searchsorted", "sort", "unique"]
+
+_KINDS = (None, "stable", "quicksort", "mergesort", "heapsort")
+
+
+def argsort(
+    a: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+) -> Tensor:
+    """The indices that would sort along `axis`. It is stable, which suits every `kind`."""
+    check_choice("kind", kind, _KINDS)
+    x = as_tensor(a)
+    x, axis = flat_or_along(x, axis if x.ndim else None)
+    return bind(ARGSORT, x, axis=axis)
+
+
+def sort(
+    a: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+) -> Tensor:
+    """Sorts along `axis`, NaNs last. Each element's gradient goes back to where it came from."""
+    x, axis = flat_or_along(a, axis)
+    return take_along_axis(x, argsort(x, axis, kind, stable=stable), axis)
+
+
+def argpartition(a: Any, kth: Any, axis: int | None = -1) -> Tensor:
+    """The indices that would `partition` along `axis`."""
+    x, axis = flat_or_along(a, axis)
+    check_bounds(np.asarray(kth), x.shape[axis])
+    return argsort(x, axis)
+
+
+def partition(a: Any, kth: Any, axis: int | None = -1) -> Tensor:
+    """Puts element `kth` in its sorted place, with the smaller ones before it. It sorts fully."""
+    x, axis = flat_or_along(a, axis)
+    return take_along_axis(x, argpartition(x, kth, axis), axis)
+
+
+def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Tensor:
+    """Where to insert the values `v` into the sorted vector `a` to keep it sorted."""
+    check_choice("side", side, ("left", "right"))
+    table = with_axes("searchsorted", a, 1, 1)
+    table = table if sorter is None else table[sorter]
+    return bind(SEARCHSORTED, *pointwise_operands([table, v]), side=side)
+
+
+def isin(element: Any, test_elements: Any, *, invert: bool = False) -> Tensor:
+    """Whether each element is among `test_elements`."""
+    x, candidates = promote(element, test_elements)
+    if not candidates.size:
+        return filled(BOOL.spec(x.shape), invert)
+    table = sort(flat(candidates))
+    nearest = take(table, searchsorted(table, x), mode="clip")
+    return nearest != x if invert else nearest == x
+
+
+def unique(
+    ar: Any,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+) -> Any:
+    """The sorted distinct elements, each from its first occurrence. Not under `jit` or `vmap`."""
+    x = as_tensor(ar)
+    values = known_now(x, "Counting the distinct elements")
+    _, *extras = np.unique(values, True, True, True, axis)
+    wanted = zip(extras, (return_index, return_inverse, return_counts), strict=True)
+    results = take(x, extras[0], axis), *[as_tensor(extra) for extra, asked in wanted if asked]
+    return results if len(results) > 1 else results[0]

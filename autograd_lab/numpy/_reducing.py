@@ -1,0 +1,226 @@
+"""Sums, products and extremes"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from autograd_lab.core.convert import as_tensor, filled, widen, with_dtype
+from autograd_lab.core.dtypes import as_dtype
+from autograd_lab.core.levels import bind
+from autograd_lab.core.location import located
+from autograd_lab.core.op import Op
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.numpy._selecting import diagonal
+from autograd_lab.numpy._shared import flat_or_along
+from autograd_lab.ops import arithmetic, reductions
+from autograd_lab.ops.arithmetic import isnan
+from autograd_lab.ops.cumulative import CUMPROD, CUMSUM, PROD
+from autograd_lab.ops.reductions import SUM, as_summable, count, reduce
+from autograd_lab.ops.shapes import as_axes, concatenate, spread_to
+
+__all__ = [
+    "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "cumprod", "cumsum",
+    "cumulative_prod", "cumulative_sum", "max", "min", "nancumprod", "nancumsum", "nanmax",
+    "nanmin", "nanprod", "nansum", "prod", "ptp", "sum", "trace",
+]  # fmt: skip
+
+
+def masked(x: Tensor, mask: Any, neutral: Any) -> Tensor:
+    """`x`, with a value that changes no result in the places that a `where` argument leaves out."""
+    if mask is True:
+        return x
+    return arithmetic.where(
+        spread_to(as_tensor(mask), x.shape), x, as_tensor(neutral, x._spec.dtype)
+    )
+
+
+def _combine(
+    op: Op, a: Any, axis: Any, dtype: Any, keepdims: bool, initial: Any, mask: Any
+) -> Tensor:
+    x = as_tensor(a, dtype)
+    terms = as_summable(masked(x, mask, int(op is PROD)))
+    if initial is None:
+        out = reduce(op, terms, axis, keepdims)
+    else:
+        out = reduce(op, widen(terms), axis, keepdims)
+        initial = as_tensor(initial, out._spec.dtype)
+        out = out * initial if op is PROD else out + initial
+    return with_dtype(out, (terms if dtype is None else x)._spec.dtype)
+
+
+def sum(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Tensor:
+    """The sum over `axis`: one axis, several, or by default all."""
+    if dtype is None and initial is None and where is True:
+        return reduce(SUM, as_summable(a), axis, keepdims)
+    return _combine(SUM, a, axis, dtype, keepdims, initial, where)
+
+
+def prod(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Tensor:
+    """The product over `axis`. Its derivatives are right at zeros too."""
+    return _combine(PROD, a, axis, dtype, keepdims, initial, where)
+
+
+def _extreme(op: Op, a: Any, axis: Any, keepdims: bool, initial: Any, mask: Any) -> Tensor:
+    x = as_tensor(a)
+    if initial is None:
+        if mask is not True:
+            raise located(ValueError, f"{op.name} with `where` needs an `initial` value.")
+        return reduce(op, x, axis, keepdims)
+    initial, axes = as_tensor(initial, x._spec.dtype), as_axes(axis, x.ndim)
+    if not count(x.shape, axes):
+        return spread_to(initial, reductions.reduced_shape(x.shape, axes, keepdims))
+    out = reduce(op, masked(x, mask, initial), axis, keepdims)
+    return arithmetic.where(initial > out if op is reductions.MAX else initial < out, initial, out)
+
+
+def max(
+    a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Tensor:
+    """The largest element over `axis`. Ties share the gradient evenly."""
+    return _extreme(reductions.MAX, a, axis, keepdims, initial, where)
+
+
+def min(
+    a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Tensor:
+    """The smallest element over `axis`. Ties share the gradient evenly."""
+    return _extreme(reductions.MIN, a, axis, keepdims, initial, where)
+
+
+def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    """The largest element less the smallest."""
+    x = as_tensor(a)
+    return max(x, axis, keepdims=keepdims) - min(x, axis, keepdims=keepdims)
+
+
+def argmax(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """The index of the first largest element along `axis`, or in the flattened tensor."""
+    return reductions.argmax(a, axis, keepdims)
+
+
+def argmin(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """The index of the first smallest element along `axis`, or in the flattened tensor."""
+    return reductions.argmin(a, axis, keepdims)
+
+
+def all(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Tensor:
+    """Whether every element over `axis` is true."""
+    return reductions.all(masked(as_tensor(a), where, True), axis, keepdims)
+
+
+def any(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Tensor:
+    """Whether some element over `axis` is true."""
+    return reductions.any(masked(as_tensor(a), where, False), axis, keepdims)
+
+
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    """How many elements over `axis` are not zero."""
+    return sum(as_tensor(a, bool), axis, keepdims=keepdims)
+
+
+def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Tensor:
+    """The sum of a diagonal."""
+    return sum(diagonal(a, offset, axis1, axis2), -1, dtype)
+
+
+def _running(op: Op, a: Any, axis: int | None, dtype: Any, include_initial: bool = False) -> Tensor:
+    x, axis = flat_or_along(as_summable(as_tensor(a, dtype)), axis)
+    if include_initial:
+        first = x._spec.dtype.spec((*x.shape[:axis], 1, *x.shape[axis + 1 :]))
+        x = concatenate([filled(first, op is CUMPROD), x], axis)
+    out = bind(op, x, axis=axis)
+    return out if dtype is None else with_dtype(out, as_dtype(dtype))
+
+
+def cumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
+    """The running sum along `axis`, or through the flattened tensor."""
+    return _running(CUMSUM, a, axis, dtype)
+
+
+def cumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
+    """The running product along `axis`. Its derivatives are right at zeros too."""
+    return _running(CUMPROD, a, axis, dtype)
+
+
+def _only_axis(x: Tensor, axis: int | None) -> int | None:
+    if axis is None and x.ndim > 1:
+        raise located(ValueError, f"A tensor of shape {x.shape} needs an `axis` to run along.")
+    return axis
+
+
+def cumulative_sum(
+    x: Any, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> Tensor:
+    """`cumsum`, which can begin with the empty sum."""
+    return _running(CUMSUM, x, _only_axis(as_tensor(x), axis), dtype, include_initial)
+
+
+def cumulative_prod(
+    x: Any, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> Tensor:
+    """`cumprod`, which can begin with the empty product."""
+    return _running(CUMPROD, x, _only_axis(as_tensor(x), axis), dtype, include_initial)
+
+
+def _nan_as(a: Any, neutral: float) -> Tensor:
+    x = as_tensor(a)
+    return arithmetic.where(isnan(x), neutral, x) if x._spec.dtype.is_float else x
+
+
+def nansum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+    """`sum`, leaving out NaNs."""
+    return sum(_nan_as(a, 0), axis, dtype, keepdims=keepdims)
+
+
+def nanprod(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+    """`prod`, leaving out NaNs."""
+    return prod(_nan_as(a, 1), axis, dtype, keepdims=keepdims)
+
+
+def nancumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
+    """`cumsum`, leaving out NaNs."""
+    return cumsum(_nan_as(a, 0), axis, dtype)
+
+
+def nancumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
+    """`cumprod`, leaving out NaNs."""
+    return cumprod(_nan_as(a, 1), axis, dtype)
+
+
+def _nan_extreme(op: Op, a: Any, axis: Any, keepdims: bool, neutral: float) -> Tensor:
+    x = as_tensor(a)
+    if not x._spec.dtype.is_float:
+        return reduce(op, x, axis, keepdims)
+    out = reduce(op, _nan_as(widen(x), neutral), axis, keepdims)  # float8_e4m3fn has no inf.
+    out = arithmetic.where(all(isnan(x), axis, keepdims=keepdims), math.nan, out)
+    return with_dtype(out, x._spec.dtype)
+
+
+def nanmax(a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    """`max`, leaving out NaNs."""
+    return _nan_extreme(reductions.MAX, a, axis, keepdims, -math.inf)
+
+
+def nanmin(a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    """`min`, leaving out NaNs."""
+    return _nan_extreme(reductions.MIN, a, axis, keepdims, math.inf)
+
+
+amax, amin = max, min

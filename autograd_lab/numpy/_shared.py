@@ -1,0 +1,81 @@
+"""Argument handling that many of NumPy's functions have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.core.convert import as_operand, as_tensor, with_dtype
+from autograd_lab.core.dtypes import FLOAT32, DType, common_dtype
+from autograd_lab.core.location import located
+from autograd_lab.core.tensor import Tensor, TensorLike
+from autograd_lab.ops.shapes import as_axis, with_shape
+
+
+def widened(*values: Any) -> tuple[list[Tensor], DType]:
+    """The values as floats of at least 32 bits, and the dtype to round a result to."""
+    operands = [as_operand(value) for value in values]
+    dtype = common_dtype({x._spec.dtype for x in operands}).strong
+    dtype = dtype if dtype.is_float else FLOAT32
+    return [as_tensor(x, dtype.wide) for x in operands], dtype
+
+
+def rounded_once(steps: Callable[..., Tensor], *values: Any) -> Tensor:
+    """`steps(*values)`, made to act as one op: narrow floats are rounded only at the end."""
+    tensors, dtype = widened(*values)
+    return with_dtype(steps(*tensors), dtype)
+
+
+def known_now(value: Any, use: str) -> np.ndarray:
+    """Values that decide a result's shape. `use` words the error under `jit` and `vmap`."""
+    return np.asarray(value._stored(use) if isinstance(value, TensorLike) else value)
+
+
+def flat(value: Any) -> Tensor:
+    x = as_tensor(value)
+    return with_shape(x, (x.size,))
+
+
+def flat_or_along(value: Any, axis: int | None) -> tuple[Tensor, int]:
+    """NumPy's reading of `axis=None`: work on the flattened tensor."""
+    x = flat(value) if axis is None else as_tensor(value)
+    return x, as_axis(axis or 0, x.ndim)
+
+
+def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    if not isinstance(value, str | int | float | None) or value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise located(ValueError, f"{name}={value!r} is not supported. Use one of: {listed}.")
+
+
+def with_axes(name: str, value: Any, least: int, most: int | None = None) -> Tensor:
+    """`value` as a Tensor, if it has as many axes as the function `name` needs."""
+    x = as_tensor(value)
+    if x.ndim < least or (most is not None and x.ndim > most):
+        wanted = (
+            f"at least {least}" if most is None else " or ".join(map(str, range(least, most + 1)))
+        )
+        raise located(ValueError, f"{name} needs a tensor whose ndim is {wanted}, not {x._spec}.")
+    return x
+
+
+WAYS_AROUND = (
+    "Compose it from the functions in autograd_lab.numpy, give it a rule with custom_gradient, or "
+    "if no gradient is needed call NumPy's own on t.numpy()."
+)
+
+
+def lacking_attribute(module: str, numpy_module: Any) -> Callable[[str], Any]:
+    """A module's `__getattr__` that tells a name of NumPy's which we lack from a misspelling."""
+
+    def refuse(name: str) -> Any:
+        message = f"module {module!r} has no attribute {name!r}"
+        if name == "random":
+            message += ". Use autograd_lab.random."
+        elif name in numpy_module.__all__ and not name.startswith("_"):
+            message += f": that part of NumPy is not supported. {WAYS_AROUND}"
+        raise AttributeError(message)
+
+    return refuse

@@ -1,0 +1,49 @@
+"""Sliding one signal along another, without laying out all the windows in memory."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.core.dtypes import Spec
+from autograd_lab.core.levels import bind
+from autograd_lab.core.op import Op
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.ops.shapes import map_all
+from autograd_lab.ops.slicing import UNSLICE
+
+
+def _kernel(signal: Any, window: Any) -> Any:
+    """Any leading axes come from vmap, and are the same for both."""
+    out = np.empty((*signal.shape[:-1], signal.shape[-1] - window.shape[-1] + 1), signal.dtype)
+    for example in np.ndindex(signal.shape[:-1]):
+        out[example] = np.correlate(signal[example], window[example])
+    return out
+
+
+def _result(signal: Spec, window: Spec) -> Spec:
+    return signal.dtype.spec((*signal.shape[:-1], signal.shape[-1] - window.shape[-1] + 1))
+
+
+def with_zeros_around(x: Tensor, before: int, after: int) -> Tensor:
+    *stacks, length = x.shape
+    place = (*map(range, stacks), range(before, before + length))
+    return bind(UNSLICE, x, windows=(place,), shape=(*stacks, before + length + after))
+
+
+def _signal_rule(g: Tensor, _out: Any, _signal: Spec, window: Tensor) -> Tensor:
+    overhang = window.shape[-1] - 1
+    return bind(CORRELATE, with_zeros_around(g, overhang, overhang), window[..., ::-1])
+
+
+CORRELATE = Op(
+    "correlate",
+    _kernel,
+    _result,
+    backward=[_signal_rule, lambda g, _out, signal, _window: bind(CORRELATE, signal, g)],
+    formulas=["convolve(g, window)", "correlate(signal, g)"],
+    batch=lambda op, inputs, mapped: bind(op, *map_all(inputs, mapped)),
+    family="bilinear",
+)
+"""The dot product of `window` with each stretch of `signal` that it fits into."""

@@ -1,0 +1,82 @@
+"""Running sums, running products and the product. No rule divides, so zeros are no special case."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.core.convert import filled, widen
+from autograd_lab.core.levels import bind
+from autograd_lab.core.op import Op
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.ops.reductions import Axes, by_ufunc, count, reduction_op, restore_axes
+from autograd_lab.ops.shapes import batch_along_axis, concatenate, moveaxis, with_shape
+from autograd_lab.ops.slicing import along
+
+
+def _flip(x: Tensor, axis: int) -> Tensor:
+    return along(x, axis, slice(None, None, -1))
+
+
+def _shifted(x: Tensor, axis: int, steps: int, fill: float) -> Tensor:
+    """`x` moved `steps` places along `axis`, with `fill` in the places left empty."""
+    gap = list(x.shape)
+    gap[axis] = min(steps, x.shape[axis])
+    kept = along(x, axis, slice(x.shape[axis] - gap[axis]))
+    return concatenate([filled(x._spec.dtype.spec(tuple(gap)), fill), kept], axis)
+
+
+CUMSUM = Op(
+    "cumsum",
+    lambda x, axis: np.add.accumulate(x, axis),
+    lambda x, axis: x,
+    backward=[lambda g, _out, _x, axis: _flip(bind(CUMSUM, _flip(g, axis), axis=axis), axis)],
+    formulas=["the running sum of g, from the far end"],
+    batch=batch_along_axis,
+    family="linear",
+)
+
+
+def _product_before(x: Tensor, axis: int) -> Tensor:
+    return bind(CUMPROD, _shifted(x, axis, 1, 1), axis=axis)
+
+
+def _cumprod_rule(g: Tensor, _out: Any, x: Tensor, axis: int) -> Tensor:
+    # Element i gets the product before it, times total[i] = g[i] + x[i + 1] * total[i + 1].
+    # Each round doubles how far that recurrence has been unrolled.
+    x = widen(x)
+    total, factor, reach = _flip(widen(g), axis), _shifted(_flip(x, axis), axis, 1, 0), 1
+    while reach < x.shape[axis]:
+        total = total + factor * _shifted(total, axis, reach, 0)
+        factor = factor * _shifted(factor, axis, reach, 0)
+        reach *= 2
+    return _product_before(x, axis) * _flip(total, axis)
+
+
+CUMPROD = Op(
+    "cumprod",
+    lambda x, axis: np.multiply.accumulate(x, axis),
+    lambda x, axis: x,
+    backward=[_cumprod_rule],
+    formulas=["the sum of g * (each later product, with this factor left out)"],
+    batch=batch_along_axis,
+)
+
+
+def _prod_rule(g: Tensor, _out: Any, x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
+    front = tuple(range(len(axes)))
+    moved = widen(x) if axes == front else moveaxis(widen(x), axes, front)
+    factors = with_shape(moved, (count(x.shape, axes), *moved.shape[len(axes) :]))
+    others = _product_before(factors, 0) * _flip(_product_before(_flip(factors, 0), 0), 0)
+    others = with_shape(others, moved.shape)
+    others = others if axes == front else moveaxis(others, front, axes)
+    return widen(restore_axes(g, x.shape, axes)) * others
+
+
+PROD = reduction_op(
+    "prod",
+    by_ufunc(np.multiply),
+    backward=[_prod_rule],
+    formulas=["g * (the product of the other elements)"],
+)

@@ -1,0 +1,204 @@
+"""Solving, inverting and determinants, on stacks of float32 or float64 matrices."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.core.convert import as_tensor
+from autograd_lab.core.dtypes import Spec
+from autograd_lab.core.levels import bind
+from autograd_lab.core.location import located
+from autograd_lab.core.op import Op
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.ops import reductions
+from autograd_lab.ops.arithmetic import where
+from autograd_lab.ops.matmul import product
+from autograd_lab.ops.pointwise import batch_pointwise, broadcast_shapes
+from autograd_lab.ops.shapes import map_all, with_shape
+
+
+def lapack(name: str, routine: Callable[..., Any]) -> Callable[..., Any]:
+    """A kernel for which a matrix with inf or NaN gives NaN: an overflow is data, not an error."""
+
+    def kernel(a: Any, *others: Any, **params: Any) -> Any:
+        broken = ~np.isfinite(a).all((-2, -1))
+        if broken.any():
+            a = np.where(broken[..., None, None], np.eye(*a.shape[-2:], dtype=a.dtype), a)
+        try:
+            result = routine(a, *others, **params)
+        except np.linalg.LinAlgError as error:
+            raise located(np.linalg.LinAlgError, f"{name}: {error}.") from None
+        if not broken.any():
+            return result
+
+        def spoiled(part: Any) -> Any:
+            own_axes = 2 if others else part.ndim - broken.ndim
+            return np.where(broken.reshape(broken.shape + (1,) * own_axes), np.nan, part)
+
+        return [spoiled(part) for part in result] if isinstance(result, tuple) else spoiled(result)
+
+    return kernel
+
+
+def matrix_op(name: str, routine: Any, result: Any, **options: Any) -> Op:
+    """An op on the last two axes. To vmap, the examples are one more axis of the stack."""
+    options.setdefault("batch", batch_pointwise)
+    return Op(name, lapack(name, routine), result, **options)
+
+
+def chain(first: Tensor, *others: Tensor) -> Tensor:
+    """The product of several matrices."""
+    for other in others:
+        first = product(first, other)
+    return first
+
+
+def _per_matrix(g: Tensor) -> Tensor:
+    return with_shape(g, (*g.shape, 1, 1))
+
+
+def _solve_result(a: Spec, b: Spec) -> Spec:
+    if a.shape[-1] != b.shape[-2]:
+        raise located(
+            ValueError,
+            f"solve: a matrix of shape {a.shape} needs a right-hand side with {a.shape[-1]} rows, "
+            f"but it has {b.shape[-2]}.",
+        )
+    return a.dtype.spec((*broadcast_shapes("solve", a.shape[:-2], b.shape[:-2]), *b.shape[-2:]))
+
+
+def _solve_backward(g: Tensor, out: Tensor, inputs: Any, needed: Any) -> list[Any]:
+    for_b = bind(SOLVE, inputs[0].mT, g)
+    return [-product(for_b, out.mT) if needed[0] else None, for_b]
+
+
+SOLVE = matrix_op(
+    "solve",
+    np.linalg.solve,
+    _solve_result,
+    backward_all=_solve_backward,
+    formulas=["-solve(a.T, g) @ out.T", "solve(a.T, g)"],
+)
+INV = matrix_op(
+    "inv",
+    np.linalg.inv,
+    lambda a: a,
+    backward=[lambda g, out, _a: -chain(out.mT, g, out.mT)],
+    formulas=["-out.T @ g @ out.T"],
+)
+
+
+def _pinv_rule(g: Tensor, out: Tensor, a: Tensor) -> Tensor:
+    # Golub and Pereyra's formula, grouped so that a tall matrix makes no large square one.
+    outside_columns = g.mT - product(a, product(out, g.mT))
+    outside_rows = g.mT - product(g.mT, product(out, a))
+    return (
+        product(outside_columns, product(out, out.mT))
+        + product(out.mT, product(out, outside_rows))
+        - product(out.mT, product(g, out.mT))
+    )
+
+
+PINV = matrix_op(
+    "pinv",
+    lambda a: np.linalg.pinv(a, rtol=None),
+    lambda a: a.dtype.spec((*a.shape[:-2], a.shape[-1], a.shape[-2])),
+    backward=[_pinv_rule],
+    formulas=["-out.T @ g @ out.T, plus the parts of g outside the rows and columns of a"],
+)
+"""For a matrix that is square or tall."""
+
+
+def _one_per_matrix(a: Spec) -> Spec:
+    return a.dtype.spec(a.shape[:-2])
+
+
+def _slogdet_backward(g: Any, _out: Any, inputs: Any, needed: Any) -> list[Any]:
+    (a,) = inputs
+    return [where(False, a, 0) if g[1] is None else _per_matrix(g[1]) * bind(INV, a).mT]
+
+
+SLOGDET = matrix_op(
+    "slogdet",
+    np.linalg.slogdet,
+    lambda a: [_one_per_matrix(a)] * 2,
+    backward_all=_slogdet_backward,
+    formulas=["g * inv(a).T"],
+    multiple=True,
+)
+
+# The textbook rule for det is det(a) * inv(a).T, which fails on a singular matrix although det is
+# a polynomial. So its derivatives are ops of their own, computed from the singular values.
+
+DET = matrix_op(
+    "det",
+    np.linalg.det,
+    _one_per_matrix,
+    backward=[lambda g, _out, a: _per_matrix(g) * bind(COFACTORS, a)],
+    formulas=["g * cofactors(a)"],
+)
+
+
+def _products_of_others(values: Any) -> Any:
+    ones = np.ones_like(values[..., :1])
+    before = np.cumprod(np.concatenate([ones, values[..., :-1]], -1), -1)
+    after = np.cumprod(np.concatenate([ones, values[..., :0:-1]], -1), -1)
+    return before * after[..., ::-1]
+
+
+def _signed_svd(a: Any) -> tuple[Any, Any, Any, Any]:
+    u, s, vh = np.linalg.svd(a.astype(np.float64))
+    return np.sign(np.linalg.det(u) * np.linalg.det(vh))[..., None, None], u, s, vh
+
+
+def _cofactors(a: Any) -> Any:
+    wide = a.astype(np.float64)
+    determinant = np.linalg.det(wide)[..., None, None]
+    if np.all((np.abs(determinant) > 1e-150) & (np.abs(determinant) < 1e150)):
+        return (determinant * np.linalg.inv(wide).mT).astype(a.dtype)
+    sign, u, s, vh = _signed_svd(a)
+    return (sign * (u * _products_of_others(s)[..., None, :]) @ vh).astype(a.dtype)
+
+
+def _cofactor_change(a: Any, change: Any) -> Any:
+    sign, u, s, vh = _signed_svd(a)
+    turned, diagonal = u.mT @ change @ vh.mT, np.eye(a.shape[-1], dtype=bool)
+    without_two = np.where(diagonal, 0, _products_of_others(np.where(diagonal, 1, s[..., None, :])))
+    on_diagonal = without_two @ np.diagonal(turned, 0, -2, -1)[..., None]
+    return (sign * u @ np.where(diagonal, on_diagonal, -without_two * turned.mT) @ vh).astype(
+        a.dtype
+    )
+
+
+def _through_minors(g: Tensor, _out: Any, a: Tensor, change: Tensor) -> Tensor:
+    """A cofactor is a smaller determinant, so third derivatives are second ones of the minors."""
+    n = a.shape[-1]
+    if n < 3:
+        return where(False, g, 0)
+    # drop[i] @ a @ drop[j].T is `a` without row i and column j.
+    drop = as_tensor(np.stack([np.delete(np.eye(n), i, 0) for i in range(n)]), a._spec.dtype)
+    rows, columns = drop[:, None], drop[None]
+    minors = [chain(rows, x[..., None, None, :, :], columns.mT) for x in (a, change)]
+    signs = as_tensor((-1.0) ** np.indices((n, n)).sum(0), a._spec.dtype)
+    parts = _per_matrix(g * signs) * bind(COFACTOR_CHANGE, *minors)
+    return reductions.sum(chain(rows.mT, parts, columns), (-4, -3))
+
+
+COFACTORS = matrix_op(
+    "cofactors",
+    _cofactors,
+    lambda a: a,
+    backward=[lambda g, _out, a: bind(COFACTOR_CHANGE, a, g)],
+    formulas=["the Hessian of det, times g"],
+)
+COFACTOR_CHANGE = matrix_op(
+    "cofactor_change",
+    _cofactor_change,
+    lambda a, change: a,
+    backward=[_through_minors, lambda g, _out, a, _change: bind(COFACTOR_CHANGE, a, g)],
+    formulas=["the same for each minor of a, weighted by g", "the Hessian of det, times g"],
+    batch=lambda op, inputs, mapped: bind(op, *map_all(inputs, mapped)),
+)

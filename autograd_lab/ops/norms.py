@@ -1,0 +1,44 @@
+"""The length of a vector, whose gradient at the origin is taken to be zero."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.core.op import Op
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.ops import reductions
+from autograd_lab.ops.arithmetic import sign
+from autograd_lab.ops.elementary import direction, sqrt
+from autograd_lab.ops.reductions import Axes, reduced_shape, restore_axes
+from autograd_lab.ops.shapes import batch_along_axis
+
+
+def _kernel(x: Any, axes: Axes, keepdims: bool, order: float) -> Any:
+    if order == 2:
+        return np.sqrt(np.add.reduce(x * x, axes, None, None, keepdims))
+    return np.add.reduce(np.abs(x) ** order, axes, None, None, keepdims) ** (1 / order)
+
+
+def _by_ops(x: Tensor, axes: Axes, keepdims: bool, order: float) -> Tensor:
+    if order == 2:
+        return sqrt(reductions.sum(x * x, axes, keepdims))
+    return reductions.sum(abs(x) ** order, axes, keepdims) ** (1 / order)
+
+
+def _rule(g: Tensor, out: Tensor, x: Tensor, axes: Axes, keepdims: bool, order: float) -> Tensor:
+    unit = direction(x, restore_axes(out, x.shape, axes))
+    slope = unit if order == 2 else sign(unit) * abs(unit) ** (order - 1)
+    return restore_axes(g, x.shape, axes) * slope
+
+
+NORM = Op(
+    "norm",
+    _kernel,
+    lambda x, axes, keepdims, order: x.dtype.spec(reduced_shape(x.shape, axes, keepdims)),
+    backward=[_rule],
+    formulas=["g * (x / out)**(order - 1), and 0 at the origin"],
+    batch=batch_along_axis,
+    expand=_by_ops,
+)
