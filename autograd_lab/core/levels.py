@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import operator
 import threading
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
@@ -100,7 +101,7 @@ class EagerLevel(Level):
 
     def apply(self, op: Op, inputs: Sequence[Any], params: Params) -> Any:
         count = len(inputs)
-        if params or count > 2 or op.multiple:
+        if params or op.run is not None or op.multiple or not 0 < count < 3:
             return self._apply_any(op, inputs, params)
         # Nearly all ops take one or two tensors, and spelling those out halves their overhead.
         if count == 2:
@@ -172,6 +173,7 @@ class ThreadState(threading.local):
     def __init__(self) -> None:
         self.level: Level = EagerLevel()
         self.phase = "forward"
+        self.muted = False  # In a recomputation, callbacks and assignments are skipped.
         self.aggregation = (4, 2**27)
         self.observers: tuple[Observer, ...] = ()
         self.scopes: tuple[Scope, ...] = ()
@@ -185,9 +187,12 @@ class ThreadState(threading.local):
 
     def trace_key(self) -> tuple[Any, ...]:
         """The part of this state that changes what a function traces to."""
-        return self.policy, self.autocast, self.weight_dtype, self.replica, self.aggregation
+        return _TRACE_FIELDS(self.__dict__)
 
 
+_TRACE_FIELDS = operator.itemgetter(
+    "policy", "autocast", "weight_dtype", "strategy", "replica", "aggregation", "muted"
+)
 state = ThreadState()
 
 

@@ -40,7 +40,8 @@ class Op:
     family
         Gives the forward-mode rule. "pointwise": the backward rule serves. "linear" (in its
         float inputs together) and "bilinear": the op is applied again. Otherwise the backward
-        rule is transposed, unless there is a `forward(inputs, tangents, **params)`.
+        rule is transposed, unless there is a `forward(inputs, tangents, **params)`, which
+        returns the output and its tangent. A missing tangent is None.
     exact
         The result only rearranges its inputs' values, so it needs no rounding.
     keeps_sparse

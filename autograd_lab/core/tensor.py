@@ -21,7 +21,7 @@ next_serial = itertools.count().__next__
 class TensorLike:
     """What Tensors and Variables share.
 
-    Operators and NumPy's methods are ops, so `autograd_lab.numpy` attaches them to this class.
+    Operators and NumPy's methods are ops, so `ops` and `numpy` attach them to this class.
     """
 
     __slots__ = ("__weakref__", "_serial", "_spec")
@@ -208,6 +208,10 @@ class Tensor(TensorLike):
     def _stored(self, use: str) -> Any:
         return self._value
 
+    def _first_value(self) -> Any:
+        """The values with which a new Variable starts."""
+        return self._stored("A Variable's first value")
+
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy is a new tensor: sharing a serial number would mix up their gradients.
         self._refuse_if_tracked("Copying or pickling", "Use autograd_lab.identity() for a copy.")
@@ -223,10 +227,14 @@ class Literal(Tensor):
     __slots__ = ()
 
 
+class TracedValueError(TypeError):
+    """Python asked for the numbers of a tensor that, inside its transform, has none to give."""
+
+
 class TracedTensor(Tensor):
     """A tensor that belongs to a running transform, and has no meaning after it."""
 
-    __slots__ = ("level", "location")
+    __slots__ = ("level",)
 
     def __init__(self, level: Level, spec: Spec) -> None:
         self.level = level

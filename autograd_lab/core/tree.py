@@ -104,17 +104,18 @@ def _take_apart(tree: Any) -> tuple[Any, Any, Sequence[Any]]:
 _BRANCHES = (tuple, list, dict, Container, type(None))
 
 
-def flatten(tree: Any) -> tuple[list[Any], Structure]:
+def flatten(tree: Any, leaf_type: type | None = None) -> tuple[list[Any], Structure]:
+    """The leaves in order, and their structure. A `leaf_type` is not taken apart."""
     leaves: list[Any] = []
-    return leaves, _flatten(tree, leaves)
+    return leaves, _flatten(tree, leaves, leaf_type)
 
 
-def _flatten(tree: Any, leaves: list[Any]) -> Structure:
-    if not isinstance(tree, _BRANCHES):
+def _flatten(tree: Any, leaves: list[Any], leaf_type: type | None) -> Structure:
+    if not isinstance(tree, _BRANCHES) or (leaf_type and isinstance(tree, leaf_type)):
         leaves.append(tree)
         return LEAF
     kind, details, children = _take_apart(tree)
-    return Structure(kind, details, tuple([_flatten(child, leaves) for child in children]))
+    return Structure(kind, details, tuple([_flatten(child, leaves, leaf_type) for child in children]))
 
 
 def map_leaves(fn: Callable[[Any], Any], tree: Any) -> Any:

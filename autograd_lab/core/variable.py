@@ -24,7 +24,7 @@ class Variable(TensorLike):
         self, value: Any, dtype: Any = None, name: str | None = None, trainable: bool = True
     ) -> None:
         tensor = as_tensor(value, dtype)
-        self._value = tensor._stored("A Variable's first value")
+        self._value = tensor._first_value()
         self._spec = tensor._spec
         self._serial = next_serial()
         self.name = name
@@ -98,9 +98,9 @@ def describe(value: TensorLike) -> str:
 def assign_all(pairs: Iterable[tuple[Variable, Any]]) -> None:
     """Assigns to several Variables as one step: to all of them, or if one fails, to none."""
     assignments = [(variable, _fitted(variable, value)) for variable, value in pairs]
-    for variable, tensor in assignments:
-        note_exit(tensor, "an assignment", variable)
-    if assignments:
+    if assignments and not state.muted:
+        for variable, tensor in assignments:
+            note_exit(tensor, "an assignment", variable)
         state.level.assign(assignments)
 
 

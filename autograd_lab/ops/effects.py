@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autograd_lab.core.convert import as_tensor
-from autograd_lab.core.levels import bind, eagerly
+from autograd_lab.core.levels import bind, eagerly, state
 from autograd_lab.core.op import Op
 from autograd_lab.core.tensor import Tensor
 from autograd_lab.ops.shapes import batch_size
@@ -35,4 +35,5 @@ def callback(fn: Callable[..., object], *values: Any) -> None:
     Use it to print or assert in compiled code. It is not called again in a recomputation, and
     under `vmap` it is called for each example. Its result is ignored.
     """
-    bind(CALLBACK, *map(as_tensor, values), fn=fn)
+    if not state.muted:
+        bind(CALLBACK, *map(as_tensor, values), fn=fn)

@@ -1,0 +1,1 @@
+"""Differentiation and batching. Start with `log.py` and `backward.py`: they are reverse mode."""

@@ -1,0 +1,184 @@
+"""`vmap`: a level on which each tensor stands for one example, and each op runs on them all."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from autograd_lab.core.convert import as_tensor
+from autograd_lab.core.levels import Assignments, Level, Params, state, using
+from autograd_lab.core.location import located
+from autograd_lab.core.op import Op
+from autograd_lab.core.tensor import Tensor, TracedTensor, TracedValueError
+from autograd_lab.core.tree import Structure, flatten
+from autograd_lab.core.variable import describe
+from autograd_lab.ops.gathering import IndexedSlices
+from autograd_lab.ops.shapes import repeat_for_examples, stack, with_axis_at
+
+
+class BatchedTensor(TracedTensor):
+    """Has the shape of one example. `examples` has them all, along axis 0."""
+
+    __slots__ = ("examples",)
+
+    def __init__(self, level: Level, examples: Tensor) -> None:
+        super().__init__(level, examples._spec.dtype.spec(examples.shape[1:]))
+        self.examples = examples
+
+    def _stored(self, use: str) -> Any:
+        raise located(
+            TracedValueError,
+            f"{use} needs one value, but under vmap this tensor has one for each example. Use "
+            "where() or cond() to choose, and the functions of autograd_lab.numpy to compute.",
+        )
+
+    def __repr__(self) -> str:
+        return f"Tensor(<one example of {self.examples!r}>)"
+
+
+class BatchLevel(Level):
+    name = "vmap"
+    parent: Level
+
+    def owns(self, x: Any) -> bool:
+        return type(x) is BatchedTensor and x.level is self
+
+    def apply(self, op: Op, inputs: Sequence[Any], params: Params) -> Any:
+        mapped = [self.owns(x) for x in inputs]
+        with using(level=self.parent):
+            if True not in mapped:
+                return self.parent.bind(op, inputs, params)
+            # Shapes are checked for one example, so that an error speaks of what the user wrote.
+            spec = op.result_for([x._spec for x in inputs], params)
+            if op.batch is None:
+                raise located(NotImplementedError, f"{op.name} cannot run under vmap.")
+            whole = [x.examples if own else x for x, own in zip(inputs, mapped, strict=True)]
+            output = op.batch(op, whole, mapped, **params)
+        if op.multiple:
+            return [self._wrap(*pair) for pair in zip(output, spec, strict=True)]
+        return self._wrap(output, spec)
+
+    def _wrap(self, output: Tensor, spec: Any) -> Tensor:
+        return BatchedTensor(self, output) if output.ndim > spec.ndim else output
+
+    def assign(self, assignments: Assignments) -> None:
+        for variable, value in assignments:
+            if self.owns(value):
+                raise located(
+                    ValueError,
+                    f"Under vmap each example would assign its own value to {describe(variable)}. "
+                    "Return the values, and assign their sum or mean outside vmap.",
+                )
+        with using(level=self.parent):
+            self.parent.assign(assignments)
+
+
+def run_batched(
+    fn: Callable[..., Sequence[Any]], inputs: Sequence[Any], mapped: Sequence[bool]
+) -> tuple[list[Any], list[bool]]:
+    """Runs `fn` on all examples. Returns its outputs, and which of them differ by example."""
+    level = BatchLevel(state.level)
+    pairs = zip(inputs, mapped, strict=True)
+    with level.entered():
+        outputs = fn(*[BatchedTensor(level, x) if is_mapped else x for x, is_mapped in pairs])
+    differ = [level.owns(out) for out in outputs]
+    return [out.examples if d else out for out, d in zip(outputs, differ, strict=True)], differ
+
+
+def spread(values: Sequence[Any], mapped: Sequence[bool], size: int) -> list[Any]:
+    """Gives each value that is not mapped a row for every example. None stays None."""
+    pairs = zip(values, mapped, strict=True)
+    return [x if is_mapped or x is None else repeat_for_examples(x, size) for x, is_mapped in pairs]
+
+
+def map_rows(fn: Callable[[Tensor], Sequence[Any]], rows: Tensor) -> list[Any]:
+    """`fn` on each row, stacked: through vmap, or one by one if `fn` looks at the numbers."""
+    try:
+        return spread(*run_batched(fn, [rows], [True]), len(rows))
+    except TracedValueError:
+        columns = zip(*[fn(row) for row in rows], strict=True)
+        return [None if column[0] is None else stack(column) for column in columns]
+
+
+def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+    """Turns `f`, written for one example, into a function of many.
+
+    `in_axes` says along which axis each argument has its examples: an integer, None for an
+    argument that they share, or a structure of these. Keyword arguments use axis 0. `out_axes`
+    says where the examples go in the results.
+    """
+
+    @functools.wraps(f, updated=())
+    def mapped_function(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = flatten((args, kwargs))
+        axes = _axis_for_each_leaf((in_axes, 0), structure, "in_axes")
+        mapped = [axis is not None for axis in axes]
+        inputs = [
+            leaf if axis is None else _examples_first(leaf, axis)
+            for leaf, axis in zip(leaves, axes, strict=True)
+        ]
+        sizes = {len(x) for x, is_mapped in zip(inputs, mapped, strict=True) if is_mapped}
+        if len(sizes) != 1:
+            found = f"sizes {sorted(sizes)}" if sizes else "nothing to map over"
+            raise located(
+                ValueError,
+                f"vmap needs one number of examples, but its arguments have {found}. Check "
+                "`in_axes`: use None for an argument that all examples share.",
+            )
+        result_structure: Any = None
+
+        def flat(*leaves: Any) -> list[Tensor]:
+            nonlocal result_structure
+            args, kwargs = structure.build(leaves)
+            results, result_structure = flatten(f(*args, **kwargs), leaf_type=IndexedSlices)
+            return [as_tensor(result) for result in results]
+
+        outputs, differ = run_batched(flat, inputs, mapped)
+        places = _axis_for_each_leaf(out_axes, result_structure, "out_axes")
+        size = sizes.pop()
+        return result_structure.build(
+            _placed(*result, size) for result in zip(outputs, differ, places, strict=True)
+        )
+
+    return mapped_function
+
+
+def _examples_first(leaf: Any, axis: int) -> Tensor:
+    x = as_tensor(leaf)
+    if not -x.ndim <= axis < x.ndim:
+        raise located(
+            ValueError,
+            f"vmap cannot map over axis {axis} of an argument of shape {x.shape}. Use None in "
+            "`in_axes` for an argument that all examples share, and pass examples as an array: "
+            "a list counts as separate arguments.",
+        )
+    return with_axis_at(x, axis, 0)
+
+
+def _placed(output: Tensor, differs: bool, axis: int | None, size: int) -> Tensor:
+    if axis is not None:
+        return with_axis_at(output if differs else repeat_for_examples(output, size), 0, axis)
+    if differs:
+        raise located(ValueError, "`out_axes` is None for a result that differs between examples.")
+    return output
+
+
+def _axis_for_each_leaf(axes: Any, structure: Structure, what: str) -> list[int | None]:
+    """One axis, or None, stands for all the leaves below its place."""
+    if axes is None or isinstance(axes, int):
+        return [axes] * structure.leaf_count
+    children = None
+    if isinstance(axes, dict) and isinstance(structure.details, tuple):
+        if set(axes) == set(structure.details):
+            children = [axes[key] for key in structure.details]
+    elif isinstance(axes, tuple | list) and structure.kind is not None:
+        children = list(axes)
+    if children is None or len(children) != len(structure.children):
+        raise located(
+            ValueError,
+            f"`{what}` has {axes!r} where the values have the structure {structure}. Give one "
+            "integer or None for each.",
+        )
+    pairs = zip(children, structure.children, strict=True)
+    return [axis for pair in pairs for axis in _axis_for_each_leaf(*pair, what)]
