@@ -1,1 +1,95 @@
+"""Learn automatic differentiation and mixed-precision training by watching them run."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from autograd_lab import numpy, random
+from autograd_lab.core.convert import cast, constant, identity
+from autograd_lab.core.device import device
+from autograd_lab.core.observers import op_callback
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.core.variable import Variable
+from autograd_lab.ops.arithmetic import add_n, stop_gradient
+from autograd_lab.ops.effects import callback
+from autograd_lab.ops.gathering import IndexedSlices, gather
+from autograd_lab.transforms.batching import vmap
+from autograd_lab.transforms.functional import (
+    grad,
+    implicit_grad,
+    implicit_value_and_grad,
+    jvp,
+    value_and_grad,
+    vjp,
+)
+from autograd_lab.transforms.jacobians import hessian, jacobian
+from autograd_lab.transforms.pending import aggregation
+from autograd_lab.transforms.tape import GradientTape
+
+if TYPE_CHECKING:
+    from autograd_lab.diagnosis import diagnose
+    from autograd_lab.tracing import Trace, trace
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "GradientTape",
+    "IndexedSlices",
+    "Tensor",
+    "Trace",
+    "Variable",
+    "add_n",
+    "aggregation",
+    "callback",
+    "cast",
+    "cond",
+    "constant",
+    "custom_gradient",
+    "device",
+    "diagnose",
+    "gather",
+    "grad",
+    "hessian",
+    "identity",
+    "implicit_grad",
+    "implicit_value_and_grad",
+    "jacobian",
+    "jit",
+    "jvp",
+    "numpy",
+    "op_callback",
+    "random",
+    "remat",
+    "scan",
+    "stop_gradient",
+    "trace",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+    "while_loop",
+]
+
+# These load on first use, so that importing the engine stays quick.
+_LATE_NAMES = {"Trace": "tracing", "trace": "tracing", "diagnose": "diagnosis"}
+_LATE_PACKAGES = ("data", "distribute", "nn", "optimizers", "precision", "testing", "widgets")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _LATE_PACKAGES:
+        return importlib.import_module(f"{__name__}.{name}")
+    if name in _LATE_NAMES:
+        return getattr(importlib.import_module(f"{__name__}.{_LATE_NAMES[name]}"), name)
+    raise AttributeError(
+        f"module {__name__!r} has no attribute {name!r}"
+        + (f". Use autograd_lab.numpy.{name}." if name in numpy.__all__ else "")
+    )
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_LATE_PACKAGES, "__version__"]
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext autograd_lab` calls this, and gains `%autograd_trace`."""
+    importlib.import_module(f"{__name__}._magic").load_ipython_extension(shell)

@@ -28,6 +28,10 @@ Params = dict[str, Any]
 Assignments = Sequence[tuple["Variable", Tensor]]
 
 
+class CannotStage(Exception):
+    """Raised while a graph is built, by code that works only when run. `jit` then runs Python."""
+
+
 class Listener:
     """Is told of every op on one level."""
 
@@ -142,6 +146,9 @@ class EagerLevel(Level):
 def swap_buffers(assignments: Assignments) -> None:
     """Gives all the Variables their new values, even if Ctrl-C arrives half-way."""
     buffers = [(variable, tensor._value) for variable, tensor in assignments]
+    if state.journal is not None:
+        for variable, _ in buffers:
+            state.journal.setdefault(variable, variable._value)
     try:
         for variable, buffer in buffers:
             variable._value = buffer
@@ -183,6 +190,7 @@ class ThreadState(threading.local):
         self.weight_dtype: DType | None = None  # What self-casting weights read as.
         self.strategy: Any = None
         self.replica: Replica | None = None
+        self.journal: dict[Variable, Any] | None = None  # Old buffers, to undo assignments with.
         self.settings_read: dict[tuple[int, str], tuple[Any, str, Any]] | None = None
 
     def trace_key(self) -> tuple[Any, ...]:
