@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import as_tensor, promote, with_dtype
-from autograd_lab.core.dtypes import BOOL, Spec
+from autograd_lab.core.convert import as_operand, as_tensor, promote, with_dtype
+from autograd_lab.core.dtypes import BOOL, DType, Spec
 from autograd_lab.core.levels import bind
 from autograd_lab.core.location import located
 from autograd_lab.core.op import Op
@@ -131,9 +131,18 @@ bitwise_xor = binary("bitwise_xor", operator.xor, accepts="integers")
 left_shift = binary("left_shift", np.left_shift, accepts="integers")
 right_shift = binary("right_shift", np.right_shift, accepts="integers")
 
+
+def _where_kernel(condition: Any, x: Any, y: Any) -> Any:
+    # np.where branches on each element, and a mask such as ReLU's defeats branch prediction.
+    # Backward rules choose between a gradient and zero, which a product of the bits can do.
+    if condition.size > 512 and not y.ndim and y.tobytes() == bytes(y.itemsize):
+        return (x.view(f"u{x.itemsize}") * condition).view(x.dtype)
+    return np.where(condition, x, y)
+
+
 WHERE = pointwise_op(
     "where",
-    np.where,
+    _where_kernel,
     None,
     ("where(condition, g, 0)", lambda g, _out, condition, _x, _y: where(condition, g, 0)),
     ("where(condition, 0, g)", lambda g, _out, condition, _x, _y: where(condition, 0, g)),
@@ -143,7 +152,19 @@ WHERE = pointwise_op(
 
 def where(condition: Any, x: Any, y: Any) -> Tensor:
     """`x` where `condition` holds, and `y` elsewhere. Both are computed everywhere."""
-    return bind(WHERE, with_dtype(as_tensor(condition), BOOL), *promote(x, y))
+    condition = with_dtype(as_tensor(condition), BOOL)
+    if type(x) is Tensor and x._spec.dtype.is_float and not x._spec.dtype.weak:
+        # The two commonest cases need no promotion.
+        if type(y) is Tensor and y._spec.dtype is x._spec.dtype:
+            return bind(WHERE, condition, x, y)
+        if type(y) is int and y == 0:
+            return bind(WHERE, condition, x, _zero(x._spec.dtype))
+    return bind(WHERE, condition, *promote(x, y))
+
+
+@functools.cache
+def _zero(dtype: DType) -> Tensor:
+    return with_dtype(as_operand(0), dtype)
 
 
 STOP_GRADIENT = pointwise_op("stop_gradient", lambda x: x, exact=True)

@@ -53,7 +53,7 @@ arccosh = unary(
 
 
 def _sigmoid_kernel(x: Any) -> Any:
-    return np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x)))  # Neither exp can overflow.
+    return 1 / (1 + np.exp(-x))  # Where exp overflows, 1 / inf is the 0 that is wanted.
 
 
 sigmoid = unary(
@@ -63,7 +63,20 @@ sigmoid = unary(
     lambda g, out, x: g * (out * sigmoid(-x)),  # 1 - out would cancel to 0 for large x.
 )
 
-_tanh = unary("tanh", np.tanh, "g * (1 - out**2)", lambda g, out, _x: g * (1 - out * out))
+
+def _times_tanh_slope(x: Any, value: Any) -> Any:
+    return x * (1 - value * value)
+
+
+# One op instead of three, as in other frameworks: recurrent networks spend their time here.
+_tanh_backward = binary(
+    "tanh_backward",
+    _times_tanh_slope,
+    ("g * (1 - value**2)", lambda g, _out, _x, value: _tanh_backward(g, value)),
+    ("-2 * g * x * value", lambda g, _out, x, value: -2 * g * x * value),
+    expand=_times_tanh_slope,
+)
+_tanh = unary("tanh", np.tanh, "g * (1 - out**2)", lambda g, out, _x: _tanh_backward(g, out))
 _tanh_float64 = unary(
     "tanh",
     np.tanh,
@@ -101,9 +114,18 @@ def _fixed_power_rule(g: Tensor, _out: Any, x: Tensor, exponent: float) -> Tenso
     return g * (exponent * (x if exponent == 2 else power(x, exponent - 1)))
 
 
+def _fixed_power_kernel(x: Any, exponent: float) -> Any:
+    if exponent == 2:
+        return x * x
+    if exponent % 1 != 0:
+        return np.power(x, exponent)
+    size = np.power(np.abs(x), exponent)  # NumPy can be fifty times slower on a negative base.
+    return np.copysign(size, x) if exponent % 2 else size
+
+
 FIXED_POWER = pointwise_op(
     "power",
-    lambda x, exponent: x * x if exponent == 2 else np.power(x, exponent),
+    _fixed_power_kernel,
     ("g * exponent * x**(exponent - 1)", _fixed_power_rule),
     key="fixed_power",
 )

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from autograd_lab.core.convert import as_tensor, promote
 from autograd_lab.core.dtypes import Spec
@@ -35,6 +34,9 @@ def _result(x: Spec, y: Spec) -> Spec:
 
 
 def _kernel(x: Any, y: Any) -> Any:
+    # `dot` costs half as much to call as `@`, but given a single element it makes 0 * inf zero.
+    if x.ndim < 3 and y.ndim < 3 and x.size > 1 and y.size > 1:
+        return x.dot(y)
     if x.ndim > 2 and y.ndim == 2 and x.size:  # One large product is faster than a stack of them.
         return (x.reshape(-1, x.shape[-1]) @ y).reshape(*x.shape[:-1], y.shape[1])
     # NumPy cannot hand BLAS a broadcast view, such as the gradient of a sum, and crawls.
@@ -51,19 +53,41 @@ def _row(x: Tensor) -> Tensor:
 
 def _rows(x: Tensor) -> Tensor:
     """A stack of matrices as one tall matrix."""
-    return with_shape(x, (np.prod(x.shape[:-1]).item(), x.shape[-1]))
+    return with_shape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
+
+
+def _outer_by_ops(x: Tensor, y: Tensor) -> Tensor:
+    return _column(x) * _row(y)
+
+
+OUTER = Op(
+    "outer",
+    lambda x, y: _kernel(x[:, None], y[None]),  # BLAS is twice as fast as broadcasting.
+    lambda x, y: x.dtype.spec(x.shape + y.shape),
+    backward=[lambda g, _out, _x, y: product(g, y), lambda g, _out, x, _y: product(x, g)],
+    formulas=["g @ y", "x @ g"],
+    batch=lambda op, inputs, mapped: _outer_by_ops(*inputs),
+    family="bilinear",
+    expand=_outer_by_ops,
+)
+"""Of two vectors. It is the gradient of a matrix that was multiplied by a vector."""
 
 
 def _left_rule(g: Tensor, _out: Any, _x: Spec, y: Tensor) -> Tensor:
-    if y.ndim == 1:
+    ndim = y._spec.ndim
+    if ndim == 1:
+        if _x.ndim == 2:
+            return bind(OUTER, g, y)
         return g * y if _x.ndim == 1 else _column(g) * y
     if _x.ndim > 1:
         return product(g, matrix_transpose(y))
-    return product(y, g) if y.ndim == 2 else product(y, _column(g))[..., 0]
+    return product(y, g) if ndim == 2 else product(y, _column(g))[..., 0]
 
 
 def _right_rule(g: Tensor, _out: Any, x: Tensor, _y: Spec) -> Tensor:
-    if x.ndim == 1:
+    if x._spec.ndim == 1:
+        if _y.ndim == 2:
+            return bind(OUTER, x, g)
         return g * x if _y.ndim == 1 else _column(x) * _row(g)
     if _y.ndim == 1:
         return product(g, x) if x.ndim == 2 else product(with_shape(g, (g.size,)), _rows(x))

@@ -46,9 +46,14 @@ class SliceGradient(NamedTuple):
         return bind(UNSLICE, self.values, windows=(self.window,), shape=self.dense_shape)
 
 
+def _slice_kernel(x: Any, window: Window) -> Any:
+    is_row = len(window) == 1 and type(window[0]) is int
+    return x[window[0] if is_row else numpy_index(window)]
+
+
 SLICE = Op(
     "getitem",
-    lambda x, window: x[numpy_index(window)],
+    _slice_kernel,
     _slice_result,
     backward=[lambda g, _out, _x, window: SliceGradient(g, window, _x.shape)],
     formulas=["g, in the place that was read"],
