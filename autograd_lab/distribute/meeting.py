@@ -1,0 +1,88 @@
+"""Before replicas exchange anything, each says what it has come for.
+
+Returning and raising count too. So a replica that skips a collective is found out at once, and
+the others get an error in place of an endless wait.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from autograd_lab.core.location import user_location
+
+RETURNED = "returned from the function"
+RAISED = "raised"
+EXITED = "exited"
+
+
+class ReplicaError(RuntimeError):
+    """Another replica failed, or the replicas did not all reach the same collective."""
+
+
+class Request(NamedTuple):
+    """What one replica brings to a meeting. All must bring the same `action`."""
+
+    action: str
+    payload: Any = None
+    place: str = ""
+
+    @classmethod
+    def here(cls, action: str, payload: Any) -> Request:
+        return cls(action, payload, str(user_location() or ""))
+
+    @classmethod
+    def for_error(cls, error: BaseException) -> Request:
+        return cls(RAISED, f"{type(error).__name__}: {error}")
+
+
+def disagreement(requests: Sequence[Request]) -> str | None:
+    """Why these requests, one from each replica, cannot be served. None if they can."""
+    for replica_id, request in enumerate(requests):
+        if request.action == RAISED:
+            return f"Stopped, because replica {replica_id} raised {request.payload}"
+    actions = [request.action for request in requests]
+    if len(set(actions)) == 1:
+        return None
+    columns = zip(*actions, strict=False)
+    common = len(list(itertools.takewhile(lambda letters: len(set(letters)) == 1, columns)))
+    lines = ["The replicas did not all reach the same collective:"]
+    for action in dict.fromkeys(actions):
+        ids = [replica_id for replica_id, other in enumerate(actions) if other == action]
+        place = requests[ids[0]].place
+        lines.append(f"  {name_replicas(ids)} {_excerpt(action, common)}")
+        lines += [f"    at {place}"] if place else []
+    lines.append(
+        "Every replica must make the same all-reduces, assignments to shared Variables and random "
+        "draws, in the same order. Move them out of code that only some replicas run."
+    )
+    return "\n".join(lines)
+
+
+def _excerpt(action: str, common: int) -> str:
+    """A list of a hundred weights is cut down to its start and the first difference."""
+    if common > 120:
+        action = f"{action[:40]} ... {action[common - 40 :]}"
+    return action if len(action) <= 200 else f"{action[:200]} ..."
+
+
+def name_replicas(ids: Sequence[int]) -> str:
+    return " and ".join(f"replica {i}" for i in ids) if len(ids) < 3 else f"replicas {list(ids)}"
+
+
+def too_late(ids: Sequence[int], timeout: float | None) -> ReplicaError:
+    return ReplicaError(
+        f"Waited {timeout:g} s for {name_replicas(ids)} to reach a collective or to return. Look "
+        "there for an endless loop. If the work is just long, raise the strategy's `timeout`."
+    )
+
+
+def blame(error: BaseException, replica_id: int) -> None:
+    """Makes a replica's own exception say where it came from. It keeps its type and traceback."""
+    if isinstance(error, ReplicaError) or not isinstance(error, Exception):
+        return
+    if error.args == (str(error),):
+        error.args = (f"{error}\n  on replica {replica_id}",)
+    if f"replica {replica_id}" not in str(error):
+        error.add_note(f"  on replica {replica_id}")

@@ -1,0 +1,218 @@
+"""What code sees inside `strategy.run`: its replica's number, and the collectives."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.core.convert import as_float, as_tensor, widen, with_dtype
+from autograd_lab.core.levels import Assignments, bind, is_tracked, state, swap_buffers
+from autograd_lab.core.location import located
+from autograd_lab.core.op import Op
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.core.tree import map_leaves
+from autograd_lab.core.variable import describe
+from autograd_lab.distribute.meeting import Request
+from autograd_lab.distribute.values import flatten_whole, owner_of
+from autograd_lab.ops import reductions
+from autograd_lab.ops.arithmetic import where
+from autograd_lab.ops.gathering import IndexedSlices
+from autograd_lab.ops.shapes import map_all
+
+
+class ReplicaContext:
+    """One replica. `get_replica_context()` gives the one on which the calling code runs.
+
+    `replica_id_in_sync_group` counts from 0 up to `num_replicas_in_sync`. Every replica must
+    call the methods, in the same order and with the same shapes.
+    """
+
+    def __init__(self, replica_id: int, count: int) -> None:
+        self.replica_id_in_sync_group = replica_id
+        self.num_replicas_in_sync = count
+
+    def all_reduce(self, op: str, value: Any) -> Any:
+        """The "sum", "mean", "max" or "min" of every replica's `value`, on every replica.
+
+        `value` may be a nest of tensors, which travels as one message. Gradients flow through.
+        """
+        op = reduction_name(op)
+        if op in ("max", "min"):
+            extreme = getattr(reductions, op)
+            return map_leaves(lambda stacked: extreme(stacked, 0), self.all_gather(value))
+        leaves, structure = flatten_whole(value)
+        if op == "sum":
+            return structure.build(self._sums(leaves))
+        return structure.build(map(self._mean, leaves, self._sums(map_leaves(_wide_float, leaves))))
+
+    def all_gather(self, value: Any) -> Any:
+        """Every replica's `value`, stacked along a new first axis."""
+        is_mine = np.arange(self.num_replicas_in_sync) == self.replica_id_in_sync_group
+        leaves, structure = flatten_whole(value)
+        tensors = [None if leaf is None else as_tensor(leaf) for leaf in leaves]
+        rows = map_leaves(lambda x: where(is_mine.reshape(-1, *[1] * x.ndim), x, 0), tensors)
+        return structure.build(
+            None if x is None else with_dtype(stacked, x._spec.dtype)
+            for x, stacked in zip(tensors, self._sums(rows), strict=True)
+        )
+
+    def _mean(self, part: Any, total: Any) -> Any:
+        def divided(x: Tensor, like: Any) -> Tensor:
+            return with_dtype(x / self.num_replicas_in_sync, as_float(like)._spec.dtype)
+
+        if isinstance(total, IndexedSlices):
+            return IndexedSlices(divided(total.values, part.values), total.indices, total.shape)
+        return None if total is None else divided(total, getattr(part, "values", part))
+
+    def _sums(self, leaves: list[Any]) -> list[Any]:
+        """Sums each leaf that is not None over the replicas."""
+        sums, dense = list(leaves), {}
+        for place, leaf in enumerate(leaves):
+            # A graph needs its shapes in advance, and cannot know how many rows the others have.
+            if isinstance(leaf, IndexedSlices) and _is_plain(leaf.values):
+                sums[place] = self._join_rows(leaf, place)
+            elif leaf is not None:
+                dense[place] = reductions.as_summable(leaf)
+        if dense and self.num_replicas_in_sync > 1:
+            totals = bind(ALL_REDUCE, *dense.values(), places=tuple(dense))
+            dense = dict(zip(dense, totals, strict=True))
+        return [dense.get(place, leaf) for place, leaf in enumerate(sums)]
+
+    def _join_rows(self, sparse: IndexedSlices, place: int) -> IndexedSlices:
+        dtype = sparse.values._spec.dtype
+        action = f"all-reduces rows of {dtype.spec(sparse.shape)} (#{place})"
+        parts = self._meet(action, (sparse.values._value, sparse.indices._value), list)
+        values, indices = (np.concatenate(column) for column in zip(*parts, strict=True))
+        return IndexedSlices(Tensor(values, dtype.spec(values.shape)), indices, sparse.shape)
+
+    def assign(self, assignments: Assignments) -> None:
+        """The engine's hook for `Variable.assign`. For shared Variables it is a collective."""
+        shared, own = [], []
+        for variable, tensor in assignments:
+            owner = owner_of(variable)
+            if owner not in (None, self.replica_id_in_sync_group):
+                raise located(
+                    RuntimeError,
+                    f"Cannot assign to {describe(variable)}: replica {owner} made it inside `run`, "
+                    "so it is that replica's own. To share it, make it under strategy.scope().",
+                )
+            (shared if owner is None else own).append((variable, tensor))
+        if shared:
+            shared.sort(key=lambda pair: pair[0]._serial)
+            names = ", ".join(f"{v.name or 'a Variable'} ({v._spec})" for v, _ in shared)
+            difference = self._assign_if_equal(f"assigns to {names}", shared)
+            if difference is not None:
+                place, replica_id = difference
+                raise located(
+                    ValueError,
+                    f"The replicas share {describe(shared[place][0])}, but replica 0 and replica "
+                    f"{replica_id} assign different values to it. Nothing was assigned. Combine "
+                    "the values with all_reduce first, and make Variables under strategy.scope() "
+                    "so that they start equal.",
+                )
+        swap_buffers(own)
+
+    # How replicas reach each other. These bodies serve a replica that is alone.
+
+    def _attend(self, request: Request, serve: Callable[[list[Any]], Any]) -> Any:
+        """Waits for all the replicas' requests, and returns `serve(their payloads)`."""
+        return serve([request.payload])
+
+    def _meet(self, action: str, payload: Any, serve: Callable[[list[Any]], Any]) -> Any:
+        return self._attend(Request.here(action, payload), serve)
+
+    def _add_up(self, action: str, arrays: list[Any]) -> list[Any]:
+        return self._meet(action, arrays, _add_columns)
+
+    def _assign_if_equal(self, action: str, assignments: Assignments) -> tuple[int, int] | None:
+        """Assigns, or returns the place of a value that differs and a replica on which it does."""
+        return self._meet(action, assignments, _assign_once)
+
+    def __repr__(self) -> str:
+        return f"<replica {self.replica_id_in_sync_group} of {self.num_replicas_in_sync}>"
+
+
+def _add_columns(rows: list[list[Any]]) -> list[Any]:
+    with np.errstate(all="ignore"):
+        return [functools.reduce(np.add, column) for column in zip(*rows, strict=True)]
+
+
+def _assign_once(proposals: list[Assignments]) -> tuple[int, int] | None:
+    for replica_id, proposal in enumerate(proposals[1:], 1):
+        for place, ((_, first), (_, other)) in enumerate(zip(proposals[0], proposal, strict=True)):
+            x, y = first._value, other._value
+            if not (x is y or np.array_equal(x, y) or np.array_equal(x, y, equal_nan=True)):
+                return place, replica_id
+    swap_buffers([pair for proposal in proposals for pair in proposal])
+    return None
+
+
+def _is_plain(x: Tensor) -> bool:
+    return state.level.parent is None and not is_tracked(x)
+
+
+def _wide_float(value: Any) -> Tensor:
+    return widen(as_tensor(value))  # The sum of narrow floats may overflow where the mean does not.
+
+
+def reduction_name(op: Any) -> str:
+    if not isinstance(op, str) or op.lower() not in ("sum", "mean", "max", "min"):
+        raise located(ValueError, f'`op` must be "sum", "mean", "max" or "min", but got: {op!r}')
+    return op.lower()
+
+
+def _run_all_reduce(*tensors: Tensor, places: tuple[int, ...]) -> list[Tensor]:
+    replica = state.replica
+    if not isinstance(replica, ReplicaContext):
+        raise located(
+            RuntimeError,
+            "all_reduce, and its gradient, need every replica. Call it inside strategy.run().",
+        )
+    listed = ", ".join(f"{x._spec} (#{place})" for x, place in zip(tensors, places, strict=True))
+    totals = replica._add_up(f"all-reduces {listed}", [x._value for x in tensors])
+    with np.errstate(all="ignore"):
+        pairs = zip(tensors, totals, strict=True)
+        return [Tensor(x._spec.dtype.convert(total), x._spec) for x, total in pairs]
+
+
+def _all_reduce_backward(
+    gs: Sequence[Any], _out: Any, _inputs: Any, needed: Sequence[bool], places: Any
+) -> list[Any]:
+    """Each input went into every replica's result, so it gets the sum of all their gradients."""
+    wanted = {i: g for i, g in enumerate(gs) if g is not None and needed[i]}
+    sums = bind(ALL_REDUCE, *wanted.values(), places=tuple(wanted)) if wanted else []
+    found = dict(zip(wanted, sums, strict=True))
+    return [found.get(i) for i in range(len(needed))]
+
+
+ALL_REDUCE = Op(
+    "all_reduce",
+    None,
+    lambda *specs, places: list(specs),
+    backward_all=_all_reduce_backward,
+    formulas=["all_reduce(g)"],
+    batch=lambda op, inputs, mapped, places: bind(op, *map_all(inputs, mapped), places=places),
+    family="linear",
+    multiple=True,
+    effect=True,
+    run=_run_all_reduce,
+)
+"""Sums tensors over the replicas. `places` tell them apart where shapes alone would not."""
+
+ALONE = ReplicaContext(0, 1)
+
+
+def current_replica() -> ReplicaContext:
+    """The replica that this thread runs. Outside `run` there is only one."""
+    return state.replica if isinstance(state.replica, ReplicaContext) else ALONE
+
+
+def get_replica_context() -> ReplicaContext | None:
+    """The replica on which the calling code runs.
+
+    Without a strategy that is replica 0 of 1. In a strategy's scope but outside `run` it is None.
+    """
+    return None if state.replica is None and state.strategy is not None else current_replica()

@@ -1,0 +1,192 @@
+"""`Strategy`: how many replicas there are, and how work goes to them and comes back."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from autograd_lab.core import levels
+from autograd_lab.core.convert import as_tensor
+from autograd_lab.core.levels import state, using
+from autograd_lab.core.location import located
+from autograd_lab.core.tensor import TensorLike
+from autograd_lab.core.tree import flatten, map_leaves
+from autograd_lab.core.variable import Variable
+from autograd_lab.distribute.replica import current_replica, reduction_name
+from autograd_lab.distribute.values import PerReplica, regroup, select, set_owner
+from autograd_lab.ops import reductions
+from autograd_lab.ops.shapes import concatenate
+
+
+class Strategy:
+    """Runs a function on replicas. This base class has one, and is the default strategy.
+
+    `num_replicas_in_sync` counts all the replicas, and `local_replica_ids` are the ones in this
+    process.
+    """
+
+    num_replicas_in_sync = 1
+    local_replica_ids = range(1)
+
+    @property
+    def is_chief(self) -> bool:
+        """Whether this is the one process that should print and save."""
+        return 0 in self.local_replica_ids
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[Self]:
+        """Variables made in this block start equal on all replicas, and models train on all."""
+        if state.strategy not in (None, self):
+            raise located(RuntimeError, "Another strategy's scope is open. Leave that one first.")
+        with using(strategy=None if self is _DEFAULT else self):
+            yield self
+
+    def run(
+        self,
+        fn: Callable[..., Any],
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        """Calls `fn(*args, **kwargs)` on every replica, and returns `PerReplica` results.
+
+        Each replica gets its own part of an argument that is a `PerReplica`. To compile the work,
+        pass a jitted function.
+        """
+        if not isinstance(args, tuple | list):
+            raise located(
+                TypeError, f"`args` must be a tuple, not {type(args).__name__}. Write args=(x,)."
+            )
+        count = len(self.local_replica_ids)
+        calls = [
+            (
+                [select(arg, place, count) for arg in args],
+                {name: select(arg, place, count) for name, arg in (kwargs or {}).items()},
+            )
+            for place in range(count)
+        ]
+        return self._run(fn, calls)
+
+    def local_results(self, value: Any) -> tuple[Any, ...]:
+        """`value` as each replica in this process has it."""
+        count = len(self.local_replica_ids)
+        return tuple(select(value, place, count) for place in range(count))
+
+    def reduce(self, op: str, value: Any, axis: int | None = None) -> Any:
+        """The "sum", "mean", "max" or "min" of `value` over all replicas, and over `axis` if given.
+
+        A mean over `axis` counts every element once, so shards of different sizes are fine.
+        """
+        op = reduction_name(op)
+        if axis is not None:
+            return map_leaves(lambda x: getattr(reductions, op)(x, axis), self.gather(value, axis))
+        return self._agreed(lambda part: current_replica().all_reduce(op, part), value)
+
+    def gather(self, value: Any, axis: int = 0) -> Any:
+        """All the replicas' values, joined along `axis`. It undoes `split`."""
+
+        def join(part: Any) -> Any:
+            leaves, structure = flatten(map_leaves(as_tensor, part))
+            parts = current_replica()._meet(f"gathers {structure}", leaves, list)
+            return structure.build(concatenate(column, axis) for column in zip(*parts, strict=True))
+
+        return self._agreed(join, value)
+
+    def split(self, batch: Any) -> Any:
+        """Cuts each array in `batch` along axis 0 into one shard for each replica.
+
+        The first shards are one row longer where the rows do not divide evenly.
+        """
+
+        def cut(rows: Any) -> PerReplica:
+            rows = rows if isinstance(rows, TensorLike) else np.asarray(rows)
+            if not rows.ndim:
+                raise located(
+                    ValueError,
+                    "split() cuts arrays along axis 0, but got a single number. Wrap a list of "
+                    "numbers in np.array(), and pass what every replica needs straight to run().",
+                )
+            size, longer = divmod(len(rows), self.num_replicas_in_sync)
+            starts = [i * size + min(i, longer) for i in range(self.num_replicas_in_sync + 1)]
+            return PerReplica(rows[starts[i] : starts[i + 1]] for i in self.local_replica_ids)
+
+        return map_leaves(cut, batch)
+
+    def broadcast(self, value: Any) -> Any:
+        """Replica 0's `value`, in every process."""
+        return self.local_results(value)[0]
+
+    def update(self, variable: Variable, fn: Callable[..., Any], args: Sequence[Any] = ()) -> Any:
+        """Calls `fn(variable, *args)` once for each copy of `variable`, from outside `run`."""
+        if state.replica is not None:
+            raise located(RuntimeError, "Call update() outside run(). Inside, just assign.")
+        if any(isinstance(leaf, PerReplica) for leaf in flatten(tuple(args))[0]):
+            raise located(
+                ValueError,
+                "update() must do the same to every copy of the Variable, but an argument differs "
+                "between replicas. Combine it with strategy.reduce() first.",
+            )
+        return fn(variable, *args)
+
+    def _run(self, fn: Callable[..., Any], calls: list[tuple[Any, Any]]) -> Any:
+        ((args, kwargs),) = calls
+        return fn(*args, **kwargs)
+
+    def _agreed(self, fn: Callable[[Any], Any], value: Any) -> Any:
+        """The result of a function that gives the same on every replica."""
+        return self.local_results(self.run(fn, (value,)))[0]
+
+    def _adopt(self, variable: Variable) -> None:
+        """The engine calls this for each Variable that is made in the scope."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self  # A copy of a model runs on the same replicas.
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(num_replicas={self.num_replicas_in_sync})"
+
+
+class ReplicatedStrategy(Strategy):
+    """What threads and MPI have in common: the function runs apart from its caller."""
+
+    def __init__(self, timeout: float | None) -> None:
+        if timeout is not None and not (isinstance(timeout, int | float) and 0 < timeout < 1e9):
+            raise located(
+                ValueError, f"`timeout` must be a number of seconds or None, but got: {timeout!r}"
+            )
+        self.timeout = timeout
+
+    def _run(self, fn: Callable[..., Any], calls: list[tuple[Any, Any]]) -> Any:
+        if state.replica is not None:
+            raise located(
+                RuntimeError,
+                "This code already runs on a replica, so it cannot call the strategy's run(), "
+                "reduce() or gather(). Use get_replica_context().all_reduce() here.",
+            )
+        if state.level.parent is not None or set(state.level.listeners) - set(state.observers):
+            raise located(
+                getattr(levels, "CannotStage", RuntimeError)
+                if state.level.staged
+                else RuntimeError,
+                "A tape or a transform cannot follow values into the replicas. Move it inside the "
+                "function that strategy.run() calls.",
+            )
+        with self.scope():
+            return regroup(self._run_replicas(fn, calls))
+
+    def _run_replicas(self, fn: Callable[..., Any], calls: list[tuple[Any, Any]]) -> list[Any]:
+        raise NotImplementedError
+
+    def _adopt(self, variable: Variable) -> None:
+        if state.replica is not None:
+            set_owner(variable, state.replica.replica_id_in_sync_group)
+
+
+_DEFAULT = Strategy()
+
+
+def get_strategy() -> Strategy:
+    """The strategy whose scope is open, or the default one, which has a single replica."""
+    return state.strategy or _DEFAULT

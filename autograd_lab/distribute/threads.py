@@ -1,0 +1,151 @@
+"""`MirroredStrategy`: replicas as threads that take turns.
+
+Only one replica runs at a time, up to its next collective. When all have arrived, the calling
+thread serves them, and the next round begins. So output comes in a fixed order, and user code
+needs no locks.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import ctypes
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from autograd_lab.core.levels import EagerLevel, state, using
+from autograd_lab.core.location import located
+from autograd_lab.distribute.meeting import (
+    RETURNED,
+    ReplicaError,
+    Request,
+    blame,
+    disagreement,
+    too_late,
+)
+from autograd_lab.distribute.replica import ReplicaContext
+from autograd_lab.distribute.strategy import ReplicatedStrategy
+
+_GRACE_SECONDS = 2.0
+"""How long a replica that has been told to stop may take to unwind."""
+
+
+class MirroredStrategy(ReplicatedStrategy):
+    """Runs `num_replicas` replicas as threads of this process, on one copy of each Variable.
+
+    The threads take turns, so this shows and tests what a cluster does but is no faster than one
+    replica. With a `timeout`, a replica that works longer than that many seconds without a
+    collective is an error.
+    """
+
+    def __init__(self, num_replicas: int = 2, timeout: float | None = None) -> None:
+        super().__init__(timeout)
+        if not isinstance(num_replicas, int) or not 1 <= num_replicas <= 256:
+            raise located(
+                ValueError,
+                f"`num_replicas` must be an integer from 1 to 256, but got: {num_replicas!r}",
+            )
+        self.num_replicas_in_sync = num_replicas
+        self.local_replica_ids = range(num_replicas)
+        # They last from run to run, because `jit` keeps a trace for each of them.
+        self._replicas = [_ThreadReplica(i, num_replicas) for i in range(num_replicas)]
+
+    def _run_replicas(self, fn: Callable[..., Any], calls: list[tuple[Any, Any]]) -> list[Any]:
+        threads = [
+            _ReplicaThread(replica, functools.partial(fn, *args, **kwargs))
+            for replica, (args, kwargs) in zip(self._replicas, calls, strict=True)
+        ]
+        try:
+            while self._play_round(threads):
+                pass
+        finally:
+            for thread in threads:
+                thread.stop()
+        return [thread.result for thread in threads]
+
+    def _play_round(self, threads: list[_ReplicaThread]) -> bool:
+        """Lets each replica run to its next collective, and serves it. False once all return."""
+        for replica_id, thread in enumerate(threads):
+            if not thread.take_turn(self.timeout):
+                raise too_late([replica_id], self.timeout)
+            if thread.error is not None:
+                blame(thread.error, replica_id)
+                raise thread.error
+        requests = [thread.request for thread in threads]
+        if problem := disagreement(requests):
+            raise ReplicaError(problem)
+        if requests[0].action == RETURNED:
+            return False
+        answer = threads[0].serve([request.payload for request in requests])
+        for thread in threads:
+            thread.answer = answer
+        return True
+
+
+class _Stopped(BaseException):
+    """Unwinds a replica whose run is over. `except Exception` in user code lets it through."""
+
+
+class _ReplicaThread(threading.Thread):
+    def __init__(self, replica: ReplicaContext, work: Callable[[], Any]) -> None:
+        super().__init__(name=f"replica {replica.replica_id_in_sync_group}", daemon=True)
+        level = EagerLevel()
+        level.listeners = state.observers
+        self.inherited = vars(state) | {"level": level, "replica": replica}
+        self.work = functools.partial(contextvars.copy_context().run, work)
+        self.resumed, self.paused = threading.Semaphore(0), threading.Semaphore(0)
+        self.busy = self.stopping = False
+        self.request = Request(RETURNED)
+        self.serve: Callable[[list[Any]], Any] = list
+        self.answer = self.result = None
+        self.error: BaseException | None = None
+
+    def run(self) -> None:
+        try:
+            with using(**self.inherited):
+                self.result = self.work()
+        except BaseException as error:
+            self.error = error
+        self.request = Request(RETURNED)
+        self.busy = False
+        self.paused.release()
+
+    def attend(self, request: Request, serve: Callable[[list[Any]], Any]) -> Any:
+        if not self.stopping:
+            self.request, self.serve = request, serve
+            self.busy = False
+            self.paused.release()
+            self.resumed.acquire()
+        if self.stopping:
+            raise _Stopped
+        return self.answer
+
+    # The calling thread's side.
+
+    def take_turn(self, timeout: float | None) -> bool:
+        self.busy = True
+        if self.ident is None:
+            self.start()
+        else:
+            self.resumed.release()
+        return self.paused.acquire(timeout=timeout)
+
+    def stop(self) -> None:
+        """From now on this replica can assign to no shared Variable: nobody would serve it."""
+        if not self.is_alive():
+            return
+        self.stopping = True
+        if self.busy:  # Ctrl-C reaches only the main thread, so pass it on.
+            thread_id, exception = ctypes.c_ulong(self.ident or 0), ctypes.py_object(_Stopped)
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(thread_id, exception)
+        self.resumed.release()
+        self.join(_GRACE_SECONDS)
+
+
+class _ThreadReplica(ReplicaContext):
+    def _attend(self, request: Request, serve: Callable[[list[Any]], Any]) -> Any:
+        thread = threading.current_thread()
+        if not isinstance(thread, _ReplicaThread):
+            raise located(RuntimeError, "A collective needs every replica. Call it inside run().")
+        return thread.attend(request, serve)

@@ -1,0 +1,88 @@
+"""Values that differ between replicas, and who a Variable belongs to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from autograd_lab.core.levels import eagerly, using
+from autograd_lab.core.location import located
+from autograd_lab.core.tree import LEAF, Container, Structure, flatten, map_leaves
+from autograd_lab.core.variable import Variable
+
+
+class PerReplica:
+    """One value for each replica in this process. `run` hands each replica its own."""
+
+    def __init__(self, values: Iterable[Any]) -> None:
+        self.values = tuple(values)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        raise located(
+            TypeError,
+            "This value differs between replicas, so it is not one tensor. Combine it with "
+            "strategy.reduce() or strategy.gather(), or see each with strategy.local_results().",
+        )
+
+    def __repr__(self) -> str:
+        return f"PerReplica({list(self.values)})"
+
+
+def flatten_whole(tree: Any) -> tuple[list[Any], Structure]:
+    """Like `flatten`, but None and a sparse gradient are leaves."""
+    structure = _pruned(flatten(tree)[1])
+    return structure.leaves_of(tree, "The value"), structure
+
+
+def _pruned(structure: Structure) -> Structure:
+    if structure.kind is None or issubclass(structure.kind, Container | type(None)):
+        return LEAF
+    return structure._replace(children=tuple(map(_pruned, structure.children)))
+
+
+def select(tree: Any, place: int, count: int) -> Any:
+    """`tree` as the replica at `place`, among the `count` in this process, sees it."""
+    if not any(isinstance(leaf, PerReplica) for leaf in flatten(tree)[0]):
+        return tree  # The very object, so that a list or a dict can collect results.
+
+    def pick(leaf: Any) -> Any:
+        if not isinstance(leaf, PerReplica):
+            return leaf
+        if len(leaf.values) != count:
+            raise located(
+                ValueError,
+                f"A PerReplica needs one value for each of the {count} replicas in this process, "
+                f"but has {len(leaf.values)}. strategy.split() makes one that fits.",
+            )
+        return leaf.values[place]
+
+    return map_leaves(pick, tree)
+
+
+def regroup(results: Sequence[Any]) -> Any:
+    """The replicas' results as one nest with PerReplica leaves. A shared Variable stays one."""
+    columns, structures = zip(*map(flatten_whole, results), strict=True)
+    if any(structure != structures[0] for structure in structures):
+        return PerReplica(results)
+
+    def join(values: Sequence[Any]) -> Any:
+        first = values[0]
+        shared = first is None or (isinstance(first, Variable) and owner_of(first) is None)
+        return first if shared and all(value is first for value in values) else PerReplica(values)
+
+    return structures[0].build(map(join, zip(*columns, strict=True)))
+
+
+def owner_of(variable: Variable) -> int | None:
+    """The replica that made `variable` inside `run`, or None if all replicas share it."""
+    return vars(variable).get("_owner")
+
+
+def set_owner(variable: Variable, replica_id: int | None) -> None:
+    vars(variable)["_owner"] = replica_id
+
+
+def shared_state(value: Any, name: str, kind: type[Variable] = Variable) -> Variable:
+    """A Variable for bookkeeping. Every replica starts it alike, so nothing needs to be sent."""
+    with eagerly(), using(strategy=None, replica=None):
+        return kind(value, name=name, trainable=False)

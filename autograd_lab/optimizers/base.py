@@ -1,0 +1,342 @@
+"""`Optimizer`: everything around an update rule. Sum, accumulate, clip, update, round, assign."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from autograd_lab.core.convert import as_tensor, widen, with_dtype
+from autograd_lab.core.dtypes import FLOAT64, UINT64
+from autograd_lab.core.levels import bind, read_setting
+from autograd_lab.core.location import located
+from autograd_lab.core.observers import scope
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.core.variable import Variable, assign_all
+from autograd_lab.distribute.values import set_owner, shared_state
+from autograd_lab.ops.gathering import SCATTER_ADD, IndexedSlices
+from autograd_lab.ops.sampling import UNIFORM
+from autograd_lab.ops.shapes import stack
+from autograd_lab.optimizers import clipping, saving, schedules
+from autograd_lab.optimizers.changes import Changes, only_if, stored
+from autograd_lab.optimizers.pairs import (
+    Gradients,
+    checked_pairs,
+    checked_variables,
+    report_missing,
+    summed_over_replicas,
+)
+from autograd_lab.optimizers.settings import LearningRate, Setting, settings_of
+from autograd_lab.precision.config import (
+    Configurable,
+    checked_count,
+    checked_positive,
+    checked_size,
+)
+from autograd_lab.precision.gradients import on_values
+from autograd_lab.precision.rounding import checked_rounding, round_stochastically
+from autograd_lab.transforms.tape import GradientTape
+
+Slots = dict[str, Tensor]
+
+
+class Step(NamedTuple):
+    """What `fit` and its monitor learn of one step."""
+
+    loss: Any
+    gradients: list[Any]  # Unscaled and summed over the replicas, but not clipped.
+    scale: Tensor
+    finite: Tensor  # False if the step was skipped.
+
+
+class Optimizer(Configurable):
+    """The base class of optimizers. For a rule of your own, define `compute_update`.
+
+    learning_rate
+        A number, or a schedule: a function of `iterations`. It can be set at any time.
+    weight_decay
+        Each step also subtracts `learning_rate * weight_decay` times the weight.
+    clipnorm, clipvalue, global_clipnorm
+        A limit on each gradient's norm, on each element, or on the norm of all gradients together.
+    gradient_accumulation_steps
+        Applies the mean gradient of this many calls, on the last of them.
+    rounding, seed
+        How a weight narrower than float32 takes its new value: "nearest" or "stochastic".
+    """
+
+    weight_decay = Setting(checked_size, optional=True)
+    clipnorm = Setting(checked_positive, optional=True)
+    clipvalue = Setting(checked_positive, optional=True)
+    global_clipnorm = Setting(checked_positive, optional=True)
+    gradient_accumulation_steps = Setting(checked_count, optional=True)
+    rounding = Setting(checked_rounding)
+    seed = Setting(functools.partial(checked_count, least=0))
+    name = Setting(lambda value, _: str(value))
+
+    _edition = 0
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        *,
+        weight_decay: float | None = None,
+        clipnorm: float | None = None,
+        clipvalue: float | None = None,
+        global_clipnorm: float | None = None,
+        gradient_accumulation_steps: int | None = None,
+        rounding: str = "nearest",
+        seed: int = 0,
+        name: str | None = None,
+    ) -> None:
+        if sum(limit is not None for limit in (clipnorm, clipvalue, global_clipnorm)) > 1:
+            raise located(ValueError, "Give only one of clipnorm, clipvalue and global_clipnorm.")
+        self.weight_decay = weight_decay
+        self.clipnorm, self.clipvalue, self.global_clipnorm = clipnorm, clipvalue, global_clipnorm
+        self.gradient_accumulation_steps = gradient_accumulation_steps
+        self.rounding, self.seed = rounding, seed
+        self.name = name or type(self).__name__
+        self._rate = LearningRate(learning_rate)
+        self._iterations = shared_state(0, "iterations")
+        self._accumulated = shared_state(0, "accumulated_steps")
+        self._slots: dict[Variable, dict[str, Variable]] = {}
+        self._undecayed: set[Variable] = set()
+        self._undecayed_names: list[re.Pattern[str]] = []
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "lr":
+            raise located(AttributeError, "It is called `learning_rate`, not `lr`.")
+        super().__setattr__(name, value)
+        if not name.startswith("_") and name != "learning_rate":
+            self._edition += 1  # A compiled step has the old setting built in.
+
+    # What a rule defines.
+
+    def slot_names(self) -> list[str]:
+        """The names of what the rule remembers for each weight. Each starts as zeros."""
+        return []
+
+    def compute_update(self, g: Tensor, slots: Slots, rate: Tensor, step: Tensor) -> Tensor:
+        """What to add to the weight whose gradient is `g`. Put new values into the dict `slots`.
+
+        `step` is a float64 that counts from 1. The rest is float32, or float64 if the weight is.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define compute_update.")
+
+    def _is_linear(self) -> bool:
+        """Whether the rule is a plain multiple of the gradient, so sparse rows can stay apart."""
+        return False
+
+    # What users call.
+
+    @property
+    def learning_rate(self) -> Any:
+        """A Variable, or under a schedule the Tensor that the next step will use."""
+        return self._rate.current(self._iterations)
+
+    @learning_rate.setter
+    def learning_rate(self, value: Any) -> None:
+        self._rate.set(value)
+
+    @property
+    def iterations(self) -> Variable:
+        """How many updates have been applied. Skipped and accumulating steps do not count."""
+        return self._iterations
+
+    @property
+    def variables(self) -> list[Variable]:
+        """All the state: the counters, then each weight's slots in the order they were made."""
+        slots = [slot for named in self._slots.values() for slot in named.values()]
+        return [*self._counters().values(), *slots]
+
+    def build(self, var_list: Any) -> None:
+        """Makes the slots of these Variables now. Otherwise their first update does."""
+        names = self.slot_names() + ["accumulator"] * bool(self.gradient_accumulation_steps)
+        for variable in checked_variables(var_list):
+            slots = self._slots.setdefault(variable, {})
+            set_owner(variable, None)  # It gets the sum of all replicas' gradients.
+            for name in names:
+                if name not in slots:
+                    zeros = np.zeros(variable.shape, variable._spec.dtype.storage)
+                    slots[name] = shared_state(zeros, f"{variable.name or 'variable'}/{name}")
+
+    def get_slot(self, variable: Variable, name: str) -> Variable:
+        """What the rule remembers of `variable` under one of `slot_names()`."""
+        self.build(variable)
+        if name not in self._slots[variable]:
+            raise located(KeyError, f"{self.name} has the slots {self.slot_names()}, not {name!r}.")
+        return self._slots[variable][name]
+
+    def exclude_from_weight_decay(self, var_list: Any = (), var_names: Iterable[str] = ()) -> None:
+        """Spares these Variables, and those whose name contains one of these patterns."""
+        patterns = [var_names] if isinstance(var_names, str) else var_names or ()
+        self._undecayed_names += [re.compile(pattern) for pattern in patterns]
+        self._undecayed.update(checked_variables(var_list))
+        self._edition += 1
+
+    def get_gradients(self, loss_fn: Callable[[], Any], var_list: Any) -> list[Any]:
+        """The gradient of `loss_fn()` for each Variable, or None where it has no effect."""
+        _, gradients = self._loss_and_gradients(loss_fn, checked_variables(var_list))
+        return [
+            on_values(functools.partial(with_dtype, dtype=variable._spec.dtype), gradient)
+            for variable, gradient in gradients.items()
+        ]
+
+    def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Variable]]) -> None:
+        """Updates each Variable from its gradient. On replicas, the gradients are summed first."""
+        gradients = checked_pairs(grads_and_vars)
+        report_missing(gradients)
+        self._apply(gradients)
+
+    def minimize(self, loss_fn: Callable[[], Any], var_list: Any) -> Tensor:
+        """Takes one step down `loss_fn()`, and returns the loss from before the step."""
+        return self._minimize(loss_fn, var_list).loss
+
+    def get_config(self) -> dict[str, Any]:
+        return {"learning_rate": self._rate.config(), **settings_of(self)}
+
+    @classmethod
+    def from_config(
+        cls, config: dict[str, Any], custom_objects: dict[str, Any] | None = None
+    ) -> Self:
+        """A new optimizer, with no state, from what `get_config` returned."""
+        config = dict(config)
+        if "learning_rate" in config:
+            config["learning_rate"] = schedules.restored(config["learning_rate"], custom_objects)
+        return cls(**config)
+
+    def __repr__(self) -> str:
+        defaults = {"rounding": "nearest", "seed": 0, "name": type(self).__name__}
+        rate = self._rate.source if callable(self._rate.source) else self._rate.config()
+        settings = (self.get_config() | {"learning_rate": rate}).items()
+        shown = [f"{name}={value!r}" for name, value in settings if value != defaults.get(name)]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    # One step, in the order in which it happens.
+
+    def _minimize(self, loss_fn: Callable[[], Any], var_list: Any) -> Step:
+        loss, gradients = self._loss_and_gradients(loss_fn, checked_variables(var_list))
+        report_missing(gradients)
+        return self._apply(gradients, loss)
+
+    def _tape(self) -> GradientTape:
+        return GradientTape(watch_accessed_variables=False)
+
+    def _loss_and_gradients(
+        self, loss_fn: Callable[[], Any], variables: list[Variable]
+    ) -> tuple[Tensor, Gradients]:
+        if not callable(loss_fn):
+            raise located(
+                TypeError,
+                "The loss must be a function with no arguments, so that a tape can watch it being "
+                "computed. Write `lambda: ...` in front of it.",
+            )
+        with self._tape() as tape:
+            tape.watch(variables)
+            loss = loss_fn()
+            loss = loss.read_value() if isinstance(loss, Variable) else loss
+        if not isinstance(loss, Tensor):
+            raise located(
+                TypeError, f"The loss function must return a Tensor, not {type(loss).__name__}."
+            )
+        return loss, dict(zip(variables, tape.gradient(loss, variables), strict=True))
+
+    def _apply(self, gradients: Gradients, loss: Tensor | None = None) -> Step:
+        self.build([v for v, gradient in gradients.items() if gradient is not None])
+        with scope("optimizer", self.name):
+            summed = summed_over_replicas(gradients)
+            assign_all(self._changes(summed).items())
+        return Step(loss, list(map(summed.get, gradients)), as_tensor(1.0), as_tensor(True))
+
+    def _changes(self, gradients: Gradients) -> Changes:
+        """The new value of every weight, slot and counter. Nothing is assigned yet."""
+        read_setting(self, "_edition")
+        period = self.gradient_accumulation_steps
+        if not period:
+            return self._updated(gradients)
+        accumulators = {v: self._slots[v]["accumulator"] for v in gradients}
+        sums = {v: accumulators[v] + as_tensor(g) for v, g in gradients.items()}
+        count = self._accumulated + 1
+
+        def apply_mean() -> Changes:
+            emptied = [*accumulators.values(), self._accumulated]
+            changes = self._updated({v: total / count for v, total in sums.items()})
+            return changes | {v: as_tensor(np.zeros(v.shape, v.dtype)) for v in emptied}
+
+        waiting = {accumulators[v]: total for v, total in sums.items()} | {self._accumulated: count}
+        return only_if(count >= period, apply_mean, waiting)
+
+    def _updated(self, gradients: Gradients) -> Changes:
+        updates, changes = self._updates(gradients)
+        for place, (variable, update) in enumerate(updates.items()):
+            weight = widen(stored(variable))
+            if isinstance(update, IndexedSlices):
+                weight = bind(SCATTER_ADD, weight, update.values, update.indices)
+            else:
+                weight = weight + update
+            changes[variable] = self._rounded(weight, variable, place)
+        return changes | {self._iterations: self._iterations + 1}
+
+    def _updates(self, gradients: Gradients) -> tuple[Gradients, Changes]:
+        """What to add to each weight, and the slots' new values."""
+        limits = self.clipvalue, self.clipnorm, self.global_clipnorm
+        if any(limits) or self.weight_decay or not self._is_linear():
+            # Rows that share an index must be added up before anything that is not linear.
+            dense = [as_tensor(gradient) for gradient in gradients.values()]
+            gradients = dict(zip(gradients, clipping.clipped(dense, *limits), strict=True))
+        learning_rate = as_tensor(self.learning_rate)
+        rate_as = functools.cache(lambda dtype: with_dtype(learning_rate, dtype))
+        step = with_dtype(self._iterations + 1, FLOAT64)
+        updates, changes = {}, {}
+        for variable, gradient in gradients.items():
+            rate, own = rate_as(variable._spec.dtype.wide), self._slots.get(variable, {})
+            slots = {name: _slot_value(own.get(name), variable) for name in self.slot_names()}
+            update = on_values(lambda g: self.compute_update(g, slots, rate, step), gradient)  # noqa: B023
+            if self.weight_decay and self._decays(variable):
+                update = update - rate * self.weight_decay * widen(stored(variable))
+            updates[variable] = update
+            changes |= {own[name]: value for name, value in slots.items() if name in own}
+        return updates, changes
+
+    def _decays(self, variable: Variable) -> bool:
+        is_named = any(pattern.search(variable.name or "") for pattern in self._undecayed_names)
+        return not is_named and variable not in self._undecayed
+
+    def _rounded(self, weight: Tensor, variable: Variable, place: int) -> Tensor:
+        dtype = variable._spec.dtype
+        if self.rounding == "nearest" or not dtype.narrow:
+            return with_dtype(weight, dtype)
+        # The noise depends only on the seed, the step and the weight's place. So replicas round
+        # alike, and a run that is saved and loaded goes on as it would have.
+        key = stack([as_tensor(self.seed, UINT64), as_tensor(self._iterations, UINT64)])
+        noise = bind(UNIFORM, key, shape=weight.shape, dtype=dtype.wide, replica=-1 - place)
+        return round_stochastically(weight, dtype, noise)
+
+    # For `diagnose`, the monitor and saved models.
+
+    def _preview(self, pairs: Iterable[tuple[Any, Variable]]) -> list[Tensor | None]:
+        """What the next step would add to each weight, before rounding. It changes nothing."""
+        gradients = checked_pairs(pairs)
+        updates, _ = self._updates({v: g for v, g in gradients.items() if g is not None})
+        return [as_tensor(updates[v]) if v in updates else None for v in gradients]
+
+    def _counters(self) -> dict[str, Variable]:
+        return {
+            "iterations": self._iterations,
+            "learning_rate": self._rate.number,
+            "accumulated_steps": self._accumulated,
+        }
+
+    def _saved_state(self, weights: Mapping[str, Variable]) -> dict[str, np.ndarray]:
+        return saving.saved_state(self, weights)
+
+    def _load_state(self, weights: Mapping[str, Variable], saved: Mapping[str, Any]) -> None:
+        saving.load_state(self, weights, saved)
+
+
+def _slot_value(slot: Variable | None, weight: Variable) -> Tensor:
+    if slot is None:  # Only a preview comes before `build`.
+        return as_tensor(np.zeros(weight.shape, weight._spec.dtype.storage))
+    return slot.read_value()

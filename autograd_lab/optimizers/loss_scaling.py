@@ -1,0 +1,185 @@
+"""`LossScaleOptimizer`: scale, backward, unscale, check, and only then clip and apply."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+from autograd_lab.core.convert import as_float, as_tensor, widen
+from autograd_lab.core.dtypes import BOOL
+from autograd_lab.core.levels import read_setting, state
+from autograd_lab.core.location import located
+from autograd_lab.core.observers import scope
+from autograd_lab.core.tensor import Tensor, TracedTensor
+from autograd_lab.core.variable import Variable, assign_all
+from autograd_lab.distribute.replica import current_replica
+from autograd_lab.distribute.values import flatten_whole, shared_state
+from autograd_lab.optimizers.base import Optimizer, Step
+from autograd_lab.optimizers.changes import only_if
+from autograd_lab.optimizers.pairs import Gradients, summed_over_replicas
+from autograd_lab.precision.config import serialize
+from autograd_lab.precision.gradients import Narrow, narrow_dtypes, scale_in_use, unscaled
+from autograd_lab.precision.loss_scale import Attempt, LossScale, as_loss_scale, restored
+from autograd_lab.precision.staged import bookkeeping, warn
+from autograd_lab.precision.tape import ScaledTape
+
+
+class LossScaleOptimizer(Optimizer):
+    """Wraps an optimizer, scales its backward pass, and skips a step whose gradients overflow.
+
+    `loss_scale` is a number, "dynamic" or a `LossScale`. `minimize` and `fit` do everything. With
+    your own tape, differentiate `get_scaled_loss(loss)`, and give `apply_gradients` the result of
+    `get_unscaled_gradients`. A skipped step changes no weight, no slot and not `iterations`.
+    Settings such as `learning_rate` are those of the wrapped optimizer.
+    """
+
+    def __init__(self, optimizer: Optimizer, loss_scale: Any = "dynamic") -> None:
+        if isinstance(optimizer, LossScaleOptimizer):
+            raise located(
+                ValueError,
+                "This optimizer is already a LossScaleOptimizer. Wrapped twice, it would scale "
+                "the loss twice. For another scale, wrap its `inner_optimizer`.",
+            )
+        if not isinstance(optimizer, Optimizer):
+            raise located(
+                TypeError, f"Wrap an optimizer such as optimizers.Adam(), not {optimizer!r:.200}."
+            )
+        self._inner = optimizer
+        self._loss_scale = as_loss_scale(loss_scale)
+        self._skipped = shared_state(0, "skipped_steps")
+        # What `get_scaled_loss` leaves for the two calls that follow it.
+        self._narrow: Narrow = ()
+        self._losses: dict[int, Tensor] = {}
+        self._still_scaled: set[int] = set()
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_inner" or name.startswith("__"):  # A copy asks before it has any attributes.
+            raise AttributeError(name)
+        return getattr(self._inner, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("loss_scale", "skipped_steps", "inner_optimizer", "optimizer"):
+            raise located(AttributeError, f"`{name}` cannot be set. Make a new LossScaleOptimizer.")
+        if name.startswith("_"):
+            vars(self)[name] = value
+        else:
+            setattr(self._inner, name, value)
+
+    @property
+    def inner_optimizer(self) -> Optimizer:
+        """The optimizer that is wrapped."""
+        return self._inner
+
+    optimizer = inner_optimizer
+
+    @property
+    def loss_scale(self) -> LossScale:
+        """Call it for the current value. Its `history` has every step's scale and outcome."""
+        return self._loss_scale
+
+    @property
+    def skipped_steps(self) -> Tensor:
+        """How many steps have been skipped so far."""
+        return self._skipped.read_value()
+
+    def get_scaled_loss(self, loss: Any) -> Any:
+        """`loss` times the scale, in float32 or wider. Call it inside the tape."""
+        if callable(loss):
+            return lambda: self.get_scaled_loss(loss())
+        loss, replica_id = as_float(loss), current_replica().replica_id_in_sync_group
+        self._loss_scale._updated_by_tape = False
+        self._narrow = narrow_dtypes([loss])
+        self._losses[replica_id] = loss
+        self._still_scaled.add(replica_id)
+        return widen(loss) * self._scale_in_use(self._narrow)
+
+    def get_unscaled_gradients(self, grads: Any) -> Any:
+        """`grads` divided by the scale, in float32 or wider so that they cannot underflow now."""
+        self._still_scaled.discard(current_replica().replica_id_in_sync_group)
+        is_stream = isinstance(grads, Iterable) and not hasattr(grads, "shape")
+        leaves, structure = flatten_whole(
+            list(grads) if is_stream and not hasattr(grads, "__len__") else grads
+        )
+        scale = self._scale_in_use(read_setting(self, "_narrow"))
+        return structure.build(unscaled(gradient, scale, wide=True) for gradient in leaves)
+
+    def _scale_in_use(self, narrow: Narrow) -> Tensor:
+        with bookkeeping():
+            return scale_in_use(self._loss_scale(), narrow)
+
+    def _tape(self) -> ScaledTape:
+        self._loss_scale._updated_by_tape = False
+        return ScaledTape(self._loss_scale, watch_accessed_variables=False)
+
+    def _apply(self, gradients: Gradients, loss: Tensor | None = None) -> Step:
+        self._check_use(by_hand=loss is None)
+        narrow = read_setting(self, "_narrow") if loss is None else narrow_dtypes([loss])
+        scale = self._scale_in_use(narrow)
+        loss = self._remembered_loss() if loss is None else loss
+        self.build([v for v, gradient in gradients.items() if gradient is not None])
+        with scope("optimizer", self.name):
+            summed = summed_over_replicas(gradients)
+            attempt = Attempt(summed.values(), narrow, loss, before_sum=list(gradients.values()))
+            finite = as_tensor(self._loss_scale.update(attempt), BOOL)
+            skip = {self._skipped: self._skipped + 1}
+            assign_all(only_if(finite, lambda: self._inner._changes(summed), skip).items())
+        return Step(loss, list(map(summed.get, gradients)), scale, finite)
+
+    def _check_use(self, by_hand: bool) -> None:
+        replica_id = current_replica().replica_id_in_sync_group
+        forgot_to_unscale = by_hand and replica_id in self._still_scaled
+        self._still_scaled.discard(replica_id)
+        if self._loss_scale._updated_by_tape:
+            self._loss_scale._updated_by_tape = False
+            raise located(
+                RuntimeError,
+                "A LossScaleGradientTape has already updated this LossScale in this step, and "
+                "this LossScaleOptimizer would update it twice. Use one of them: the scaled tape "
+                "with a plain optimizer, or a plain tape with the LossScaleOptimizer.",
+            )
+        if forgot_to_unscale:
+            warn(
+                "get_scaled_loss was called, but get_unscaled_gradients was not. apply_gradients "
+                "takes unscaled gradients, so this step may be too large by the loss scale."
+            )
+
+    def _remembered_loss(self) -> Tensor | None:
+        """The loss for the history, unless a `jit` lies between it and this step."""
+        loss = self._losses.pop(current_replica().replica_id_in_sync_group, None)
+        if isinstance(loss, TracedTensor):
+            return loss if loss.level is state.level else None
+        return None if state.level.staged else loss
+
+    # The rest is the wrapped optimizer's.
+
+    def slot_names(self) -> list[str]:
+        return self._inner.slot_names()
+
+    def build(self, var_list: Any) -> None:
+        self._inner.build(var_list)
+
+    def exclude_from_weight_decay(self, var_list: Any = (), var_names: Iterable[str] = ()) -> None:
+        self._inner.exclude_from_weight_decay(var_list, var_names)
+
+    def _preview(self, pairs: Iterable[tuple[Any, Variable]]) -> list[Tensor | None]:
+        return self._inner._preview(pairs)
+
+    def _counters(self) -> dict[str, Variable]:
+        scale = {f"loss_scale/{name}": v for name, v in self._loss_scale._state().items()}
+        return self._inner._counters() | {"skipped_steps": self._skipped} | scale
+
+    def get_config(self) -> dict[str, Any]:
+        return {"optimizer": serialize(self._inner), "loss_scale": serialize(self._loss_scale)}
+
+    @classmethod
+    def from_config(
+        cls, config: dict[str, Any], custom_objects: dict[str, Any] | None = None
+    ) -> Self:
+        from autograd_lab.optimizers.names import deserialize  # It lists this class too.
+
+        inner = config["optimizer"]
+        inner = deserialize(inner, custom_objects) if isinstance(inner, dict) else inner
+        return cls(inner, restored(config["loss_scale"], custom_objects))
+
+    def __repr__(self) -> str:
+        return f"LossScaleOptimizer({self._inner!r}, {self._loss_scale!r})"

@@ -1,0 +1,104 @@
+"""What the user hands to an optimizer: checked, widened and summed over the replicas."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from autograd_lab.core.convert import as_tensor
+from autograd_lab.core.location import located
+from autograd_lab.core.tree import flatten
+from autograd_lab.core.variable import Variable, describe
+from autograd_lab.distribute.replica import current_replica
+from autograd_lab.distribute.values import PerReplica
+from autograd_lab.ops.gathering import IndexedSlices
+from autograd_lab.precision.staged import warn
+
+Gradients = dict[Variable, Any]
+"""Each is a Tensor or `IndexedSlices`, or None until `summed_over_replicas` leaves those out."""
+
+
+def checked_variables(var_list: Any) -> list[Variable]:
+    """A Variable, a nest or an iterable of them, as a list in which each comes once."""
+    is_stream = isinstance(var_list, Iterable) and not hasattr(var_list, "shape")
+    nest = list(var_list) if is_stream and not isinstance(var_list, dict | str) else var_list
+    return list(dict.fromkeys(map(_checked_variable, flatten(nest)[0])))
+
+
+def _checked_variable(variable: Any) -> Variable:
+    if not isinstance(variable, Variable):
+        raise located(
+            TypeError,
+            f"An optimizer changes Variables, but got a {type(variable).__name__}. Make weights "
+            "with al.Variable, and pair them in this order: zip(gradients, variables).",
+        )
+    if not variable._spec.dtype.is_float:
+        raise located(
+            TypeError,
+            f"Only floats can be trained, but {describe(variable)} holds {variable._spec.dtype}. "
+            "Make it from a float (1.0, not 1).",
+        )
+    return variable
+
+
+def checked_pairs(pairs: Iterable[Any]) -> Gradients:
+    checked: dict[Variable, Any] = {}
+    for pair in pairs:
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise located(
+                TypeError, "Expected (gradient, variable) pairs. Pass zip(gradients, variables)."
+            )
+        gradient, variable = pair[0], _checked_variable(pair[1])
+        if variable in checked:
+            raise located(
+                ValueError,
+                f"{describe(variable)} is listed twice. Its gradient already counts every use, "
+                "so list it once.",
+            )
+        checked[variable] = None if gradient is None else _checked_gradient(gradient, variable)
+    return checked
+
+
+def _checked_gradient(gradient: Any, variable: Variable) -> Any:
+    if isinstance(gradient, PerReplica):
+        raise located(
+            TypeError,
+            "These gradients differ between replicas. Apply them inside strategy.run(), or sum "
+            "them with strategy.reduce() first.",
+        )
+    gradient = _widened(gradient, variable)
+    if gradient.shape != variable.shape:
+        raise located(
+            ValueError,
+            f"A gradient of shape {gradient.shape} is paired with {describe(variable)}, whose "
+            f"shape is {variable.shape}. Are the two lists in the same order?",
+        )
+    return gradient
+
+
+def _widened(gradient: Any, variable: Variable) -> Any:
+    dtype = variable._spec.dtype.wide
+    if isinstance(gradient, IndexedSlices):
+        return IndexedSlices(as_tensor(gradient.values, dtype), gradient.indices, gradient.shape)
+    return as_tensor(gradient, dtype)
+
+
+def summed_over_replicas(gradients: Gradients) -> Gradients:
+    """The gradients that are not None, in float32 or wider, summed in one all-reduce."""
+    wide = [g if g is None else _widened(g, variable) for variable, g in gradients.items()]
+    replica = current_replica()
+    sums = replica.all_reduce("sum", wide) if replica.num_replicas_in_sync > 1 else wide
+    return {variable: g for variable, g in zip(gradients, sums, strict=True) if g is not None}
+
+
+def report_missing(gradients: Gradients) -> None:
+    """A weight with no gradient is nearly always a mistake, so it is not passed over in silence."""
+    missing = [describe(variable) for variable, g in gradients.items() if g is None]
+    advice = "The loss must be computed from it inside the tape; tape.explain(loss, v) says more."
+    if not gradients:
+        raise located(ValueError, "There are no Variables to train. Is the model built yet?")
+    names = ", ".join(missing[:5]) + (f" and {len(missing) - 5} more" if missing[5:] else "")
+    if len(missing) == len(gradients):
+        raise located(ValueError, f"No gradients at all: they are None for {names}. {advice}")
+    if missing:
+        warn(f"The gradient is None for {names}, which is left as it is. {advice}")

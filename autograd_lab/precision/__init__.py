@@ -1,0 +1,24 @@
+"""Training in narrow floats: loss scales, policies, autocast and emulated formats."""
+
+from autograd_lab.core.formats import Format
+from autograd_lab.precision.history import History
+from autograd_lab.precision.loss_scale import DynamicLossScale, FixedLossScale, LossScale
+from autograd_lab.precision.policy import Policy, global_policy, policy_scope, set_global_policy
+from autograd_lab.precision.products import autocast
+from autograd_lab.precision.rounding import quantize
+from autograd_lab.precision.tape import LossScaleGradientTape
+
+__all__ = [
+    "DynamicLossScale",
+    "FixedLossScale",
+    "Format",
+    "History",
+    "LossScale",
+    "LossScaleGradientTape",
+    "Policy",
+    "autocast",
+    "global_policy",
+    "policy_scope",
+    "quantize",
+    "set_global_policy",
+]

@@ -1,0 +1,85 @@
+"""The settings of loss scales, optimizers and schedules: checked on entry, saved as plain data."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from autograd_lab.core.location import located
+from autograd_lab.core.tensor import TensorLike
+
+
+class Configurable:
+    def get_config(self) -> dict[str, Any]:
+        """The arguments that make a new object like this one, as plain data."""
+        return {}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        """A new object from what `get_config` returned."""
+        return cls(**config)
+
+    def __repr__(self) -> str:
+        arguments = ", ".join(f"{name}={value!r}" for name, value in self.get_config().items())
+        return f"{type(self).__name__}({arguments})"
+
+
+def serialize(instance: Configurable) -> dict[str, Any]:
+    """The class name and the config of `instance`, as plain data."""
+    return {"class_name": type(instance).__name__, "config": instance.get_config()}
+
+
+def find_class(
+    saved: Any, base: type, known: Sequence[type], custom_objects: dict[str, Any] | None
+) -> Any:
+    """The class that `serialize` named: one of the user's, or one of ours."""
+    if not isinstance(saved, dict) or not isinstance(saved.get("config"), dict):
+        raise located(ValueError, f'Expected "class_name" and "config", but got: {saved!r:.200}')
+    name = str(saved.get("class_name"))
+    found = ({cls.__name__: cls for cls in known} | (custom_objects or {})).get(name)
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise located(
+            ValueError,
+            f"Unknown {base.__name__} {name!r}. Pass custom_objects={{{name!r}: your class}}.",
+        )
+    return found
+
+
+def checked_number(
+    value: Any, name: str, wanted: str, allows: Callable[[float], bool] = lambda x: True
+) -> float:
+    """`value` as a float, if it is a number that `allows` accepts. `wanted` words the error."""
+    is_scalar = isinstance(value, TensorLike | np.ndarray) and not value.ndim
+    number = value.item() if is_scalar else value
+    if isinstance(number, numbers.Real) and not isinstance(number, bool):
+        result = math.inf if isinstance(number, int) and abs(number) > 1e308 else float(number)
+        if allows(result):
+            return result
+    raise located(ValueError, f"`{name}` must be {wanted}, but got: {value!r:.200}")
+
+
+def checked_count(value: Any, name: str, least: int = 1) -> int:
+    wanted = f"a whole number of at least {least}"
+    return int(checked_number(value, name, wanted, lambda x: least <= x < 2**62 and x % 1 == 0))
+
+
+def checked_size(value: Any, name: str) -> float:
+    return checked_number(value, name, "a finite number of at least 0", lambda x: 0 <= x < math.inf)
+
+
+def checked_positive(value: Any, name: str) -> float:
+    return checked_number(value, name, "a finite number above 0", lambda x: 0 < x < math.inf)
+
+
+def checked_fraction(value: Any, name: str) -> float:
+    return checked_number(value, name, "at least 0 and below 1", lambda x: 0 <= x < 1)
+
+
+def checked_flag(value: Any, name: str) -> bool:
+    if not isinstance(value, int | np.bool_) or value not in (0, 1):
+        raise located(ValueError, f"`{name}` must be True or False, but got: {value!r:.200}")
+    return bool(value)

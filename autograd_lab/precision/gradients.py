@@ -1,0 +1,68 @@
+"""The three things that loss scaling does to gradients: scale, unscale and check."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from autograd_lab.core.convert import as_float, as_tensor, widen, with_dtype
+from autograd_lab.core.dtypes import DType
+from autograd_lab.core.levels import bind
+from autograd_lab.core.tensor import Tensor, TensorLike
+from autograd_lab.core.tree import flatten
+from autograd_lab.ops import reductions
+from autograd_lab.ops.arithmetic import isfinite, minimum
+from autograd_lab.ops.gathering import IndexedSlices
+from autograd_lab.precision.rounding import format_of
+
+Narrow = tuple[DType, ...]
+"""The narrow dtypes among a backward pass's targets. The scale must be a number that they have."""
+
+
+def narrow_dtypes(targets: Iterable[TensorLike]) -> Narrow:
+    return tuple(dict.fromkeys(x._spec.dtype for x in targets if x._spec.dtype.narrow))
+
+
+def ceiling(narrow: Narrow) -> float:
+    """The largest power of two that all the dtypes have: 2**15 for float16."""
+    return min([2.0 ** format_of(dtype).max_exponent for dtype in narrow], default=float("inf"))
+
+
+def scale_in_use(scale: Any, narrow: Narrow) -> Tensor:
+    """`scale` as the targets' dtypes can hold it. Unscaling must divide by just this number."""
+    scale = as_tensor(scale, "float32")
+    for dtype in narrow:
+        scale = as_tensor(with_dtype(minimum(scale, ceiling(narrow)), dtype), "float32")
+    return scale
+
+
+def on_values(fn: Callable[[Tensor], Tensor], gradient: Any) -> Any:
+    """Applies `fn` to a gradient's numbers. None stays None, and sparse stays sparse."""
+    if isinstance(gradient, IndexedSlices):
+        return IndexedSlices(fn(gradient.values), gradient.indices, gradient.dense_shape)
+    return None if gradient is None else fn(as_float(gradient))
+
+
+def scaled(seed: Tensor, scale: Tensor) -> Tensor:
+    return with_dtype(widen(seed) * scale, seed._spec.dtype)
+
+
+def unscaled(gradient: Any, scale: Tensor, wide: bool = False) -> Any:
+    """Divides, because the reciprocal of a scale such as 10 would add a rounding error.
+
+    With `wide`, a narrow gradient stays float32, so that it cannot underflow after all.
+    """
+
+    def divided(g: Tensor) -> Tensor:
+        quotient = widen(g) / scale
+        return quotient if wide else with_dtype(quotient, g._spec.dtype)
+
+    return on_values(divided, gradient)
+
+
+def all_finite(gradients: Sequence[Any]) -> Tensor:
+    """Whether no gradient holds inf or NaN, in any example of an enclosing `vmap`."""
+    flags = [reductions.all(isfinite(leaf)) for leaf in flatten(list(gradients))[0]]
+    return bind(reductions.ALL_EXAMPLES, functools.reduce(operator.and_, flags, as_tensor(True)))

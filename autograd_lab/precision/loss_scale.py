@@ -1,0 +1,248 @@
+"""Loss scales: the factor that lifts small gradients into a narrow float's range."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+
+from autograd_lab.core.convert import as_tensor
+from autograd_lab.core.levels import bind
+from autograd_lab.core.op import Op
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.core.variable import Variable, assign_all
+from autograd_lab.distribute.replica import current_replica
+from autograd_lab.distribute.values import shared_state
+from autograd_lab.ops import reductions
+from autograd_lab.ops.arithmetic import isfinite, maximum, stop_gradient, where
+from autograd_lab.precision.config import Configurable, checked_count, checked_number, find_class
+from autograd_lab.precision.gradients import Narrow, all_finite, ceiling, scale_in_use
+from autograd_lab.precision.history import History
+from autograd_lab.precision.staged import bookkeeping, call_if, warn
+
+PATIENCE = 30
+"""How many steps in a row are skipped, with no lower scale left to try, before a warning."""
+
+_LARGEST_SCALE = float(np.finfo(np.float32).max)
+
+
+class Attempt(list[Any]):
+    """The gradients of one backward pass, with what else a tape or an optimizer knows of it."""
+
+    def __init__(
+        self,
+        gradients: Iterable[Any],
+        narrow: Narrow = (),
+        loss: Any = None,
+        before_sum: list[Any] | None = None,
+        will_retry: bool = False,
+    ) -> None:
+        super().__init__(gradients)
+        self.narrow = narrow
+        self.loss = loss
+        self.before_sum = before_sum  # This replica's own, if the gradients are all replicas' sum.
+        self.will_retry = will_retry
+
+
+class LossScale(Configurable):
+    """The base class of loss scales. Calling one gives its value as a float32 Tensor.
+
+    For a rule of your own, override `__call__` and `update`, and keep the value in a Variable.
+    `super().update(grads)` checks the gradients on all replicas and writes the history.
+    """
+
+    _updated_by_tape = False  # Lets an optimizer refuse to count the same step again.
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)  # Here, so that a subclass need not call __init__.
+        self._history = History()
+        self._dead_ends = shared_state(0, "dead_ends")
+        return self
+
+    _history: History
+    _dead_ends: Variable  # Passes in a row that overflowed with no lower scale left to try.
+
+    def __call__(self) -> Tensor:
+        raise NotImplementedError("Use FixedLossScale or DynamicLossScale, or define __call__.")
+
+    @property
+    def history(self) -> History:
+        """Each update's scale and outcome."""
+        return self._history
+
+    def update(self, grads: Any) -> Tensor:
+        """Adjusts the scale after a backward pass, and returns whether `grads` were all finite.
+
+        On replicas every one gets the same answer: an overflow on one is an overflow on all.
+        """
+        attempt = grads if isinstance(grads, Attempt) else Attempt([_listed(grads)])
+        with bookkeeping():
+            overflows, loss = _ask_all_replicas(attempt)
+            finite = ~reductions.any(overflows)
+            if attempt.before_sum is not None and overflows.size > 1:
+                finite &= all_finite(attempt)  # Finite gradients can still have an infinite sum.
+            tried = scale_in_use(self(), attempt.narrow)
+            following, changes = self._adjusted(finite, tried, ceiling(attempt.narrow))
+            following = scale_in_use(following, attempt.narrow)
+            lowered = following < tried
+            dead_ends = where(finite | lowered, 0, self._dead_ends + 1)
+            retry = lowered & attempt.will_retry
+            changes += self._history._write((tried, following), finite, retry, overflows, loss)
+            assign_all([*changes, (self._dead_ends, dead_ends)])
+            if not attempt.will_retry:
+                call_if(dead_ends == PATIENCE, _warn_of_skips, tried)
+            else:
+                call_if((dead_ends == 1) & (tried == 1), _warn_of_retries)
+        return finite
+
+    def _adjusted(self, finite: Tensor, tried: Tensor, limit: float) -> tuple[Tensor, list[Any]]:
+        """The next scale, and the assignments that bring it about."""
+        return tried, []
+
+    def _state(self) -> dict[str, Variable]:
+        """The Variables that a saved model must hold, by name."""
+        found = {name.lstrip("_"): v for name, v in vars(self).items() if isinstance(v, Variable)}
+        return dict(sorted(found.items()))
+
+
+class FixedLossScale(LossScale):
+    """A scale that never changes. It must be finite and at least 1."""
+
+    def __init__(self, value: float) -> None:
+        self._value = _checked_scale(value, "value")
+
+    def __call__(self) -> Tensor:
+        return as_tensor(self._value)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"value": self._value}
+
+
+class DynamicLossScale(LossScale):
+    """A scale that stays as high as the gradients allow.
+
+    An overflow divides it by `multiplier`, down to 1. After `increment_period` finite steps in a
+    row it is multiplied again.
+    """
+
+    def __init__(
+        self,
+        initial_loss_scale: float = 2**15,
+        increment_period: int = 2000,
+        multiplier: float = 2.0,
+    ) -> None:
+        self._initial = _checked_scale(initial_loss_scale, "initial_loss_scale")
+        self._period = checked_count(increment_period, "increment_period")
+        self._multiplier = checked_number(
+            multiplier, "multiplier", "a finite number above 1", lambda x: 1 < x <= _LARGEST_SCALE
+        )
+        self._scale = shared_state(self._initial, "loss_scale")
+        self._good_steps = shared_state(0, "good_steps")
+
+    @property
+    def initial_loss_scale(self) -> float:
+        return self._initial
+
+    @property
+    def increment_period(self) -> int:
+        return self._period
+
+    @property
+    def multiplier(self) -> float:
+        return self._multiplier
+
+    def __call__(self) -> Tensor:
+        return self._scale.read_value()
+
+    def _adjusted(self, finite: Tensor, tried: Tensor, limit: float) -> tuple[Tensor, list[Any]]:
+        scale, good_steps = self._scale.read_value(), self._good_steps + 1
+        due = good_steps >= self._period
+        grown = scale * self._multiplier
+        if_finite = where(due & isfinite(grown) & (grown <= limit), grown, scale)
+        scale = where(finite, if_finite, maximum(tried / self._multiplier, 1))
+        good_steps = where(finite & ~due, good_steps, 0)
+        return scale, [(self._scale, scale), (self._good_steps, good_steps)]
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "initial_loss_scale": self._initial,
+            "increment_period": self._period,
+            "multiplier": self._multiplier,
+        }
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]}, current={float(self._scale._value)})"
+
+
+_MEAN_OF_EXAMPLES = Op(
+    "mean_of_examples",
+    lambda x: x,
+    lambda x: x,
+    batch=lambda op, inputs, mapped: bind(op, reductions.mean(inputs[0], 0)),
+    expand=lambda x: x,
+)
+"""One number for all the examples of every enclosing `vmap`: the history has room for one loss."""
+
+
+def _ask_all_replicas(attempt: Attempt) -> tuple[Tensor, Tensor]:
+    """Which replicas overflowed, and the sum of their losses."""
+    replica = current_replica()
+    overflowed = ~all_finite(attempt if attempt.before_sum is None else attempt.before_sum)
+    loss = as_tensor(math.nan)
+    if attempt.loss is not None:
+        total = reductions.sum(as_tensor(stop_gradient(attempt.loss), "float32"))
+        loss = bind(_MEAN_OF_EXAMPLES, total)
+    is_mine = np.arange(replica.num_replicas_in_sync) == replica.replica_id_in_sync_group
+    overflows, loss = replica.all_reduce("sum", (where(overflowed & is_mine, 1.0, 0.0), loss))
+    return overflows > 0, loss
+
+
+def _listed(grads: Any) -> Any:
+    is_stream = isinstance(grads, Iterable) and not hasattr(grads, "__len__")
+    return list(grads) if is_stream else grads
+
+
+_FIND_THE_CAUSE = "al.diagnose(loss_fn) names the op and the line where it first goes wrong."
+
+
+def _warn_of_retries() -> None:
+    warn(
+        "The gradients hold inf or NaN even at a loss scale of 1, so no scale can help. They are "
+        f"returned as they are: do not apply them. {_FIND_THE_CAUSE}"
+    )
+
+
+def _warn_of_skips(scale: Tensor) -> None:
+    if scale == 1:
+        cause = "even at a loss scale of 1, so scaling cannot help"
+    else:
+        cause = f'at the fixed loss scale {scale:g}. Lower it, or use loss_scale="dynamic"'
+    warn(
+        f"{PATIENCE} steps in a row were skipped, because their gradients hold inf or NaN {cause}. "
+        f"Those steps changed no weight. {_FIND_THE_CAUSE}"
+    )
+
+
+def _checked_scale(value: Any, name: str) -> float:
+    wanted = "a number of at least 1 that is finite in float32"
+    return checked_number(value, name, wanted, lambda x: 1 <= x <= _LARGEST_SCALE)
+
+
+def as_loss_scale(value: Any) -> LossScale:
+    """The scale for a number, for "dynamic", or a LossScale itself."""
+    if isinstance(value, LossScale):
+        return value
+    if isinstance(value, str) and value == "dynamic":
+        return DynamicLossScale()
+    checked_number(value, "loss_scale", 'a number, "dynamic" or a LossScale')
+    return FixedLossScale(_checked_scale(value, "loss_scale"))
+
+
+def restored(saved: Any, custom_objects: dict[str, Any] | None = None) -> Any:
+    """The scale that `serialize` described. Anything else is returned as it is."""
+    if not isinstance(saved, dict):
+        return saved
+    found = find_class(saved, LossScale, [FixedLossScale, DynamicLossScale], custom_objects)
+    return found.from_config(saved["config"])

@@ -1,0 +1,156 @@
+"""`Policy`: the dtype that layers compute in, the dtype of their weights, and the loss scale."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, Self
+
+from autograd_lab.core.convert import as_tensor
+from autograd_lab.core.dtypes import FLOAT32, DType, as_dtype
+from autograd_lab.core.formats import STANDARD_FORMATS, Format
+from autograd_lab.core.levels import read_setting, state, using
+from autograd_lab.core.location import located
+from autograd_lab.core.tensor import TensorLike
+from autograd_lab.core.tree import flatten
+from autograd_lab.precision.config import serialize
+from autograd_lab.precision.loss_scale import LossScale, as_loss_scale, restored
+from autograd_lab.precision.products import FLOAT8_PRODUCTS
+
+
+class Policy:
+    """How layers use precision.
+
+    | `name` | Computes in | Weights |
+    |---|---|---|
+    | a float dtype | that dtype | that dtype |
+    | "mixed_float16", "mixed_bfloat16" | float16, bfloat16 | float32 |
+    | a `Format` | that format | float32 |
+    | "mixed_float8" | bfloat16, with matmul operands in float8 | float32 |
+    | "infer_float32_vars" | the first float input's dtype | float32 |
+
+    `loss_scale` is a number, "dynamic", a `LossScale` or None. "auto" means a dynamic scale under
+    "mixed_float16", and none otherwise.
+    """
+
+    def __init__(self, name: Any, loss_scale: Any = "auto") -> None:
+        self._name, self._compute, self._variable = _parse(name)
+        if isinstance(loss_scale, str) and loss_scale == "auto":
+            loss_scale = "dynamic" if self._name == "mixed_float16" else None
+        self._loss_scale = None if loss_scale is None else as_loss_scale(loss_scale)
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def compute_dtype(self) -> Any:
+        """A NumPy dtype, or a `Format` that NumPy lacks. None where the inputs decide."""
+        return None if self._compute is None else _as_shown(self._compute)
+
+    @property
+    def variable_dtype(self) -> Any:
+        """The dtype in which weights are stored."""
+        return _as_shown(self._variable)
+
+    @property
+    def loss_scale(self) -> LossScale | None:
+        """The scale that `compile` gives to an optimizer that has none."""
+        return self._loss_scale
+
+    def get_config(self) -> dict[str, Any]:
+        """The name and the loss scale's settings, as plain data."""
+        scale = self._loss_scale
+        return {"name": self._name, "loss_scale": None if scale is None else serialize(scale)}
+
+    @classmethod
+    def from_config(
+        cls, config: dict[str, Any], custom_objects: dict[str, Any] | None = None
+    ) -> Self:
+        """A new policy, with a new loss scale, from what `get_config` returned."""
+        scale = config.get("loss_scale", "auto")
+        return cls(config["name"], None if scale is None else restored(scale, custom_objects))
+
+    def _enter(self, inputs: Any, cast: bool = True) -> tuple[Any, using]:
+        """A layer's first argument, cast, and the state in which its `call` must run."""
+        leaves, structure = flatten(inputs)
+        dtype = self._compute
+        if dtype is None:
+            dtype = next((x._spec.dtype.strong for x in leaves if _is_float(x)), None)
+        elif cast:
+            inputs = structure.build([as_tensor(x, dtype) if _is_float(x) else x for x in leaves])
+        # An outer layer's float8 is its own affair, but the user's `autocast` holds throughout.
+        products = None if state.autocast is FLOAT8_PRODUCTS else state.autocast
+        if self._name == "mixed_float8":
+            products = FLOAT8_PRODUCTS
+        return inputs, using(weight_dtype=dtype, autocast=products)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Policy):
+            return NotImplemented
+        return self._name == other._name and self._loss_scale is other._loss_scale
+
+    def __hash__(self) -> int:
+        return hash(self._name)
+
+    def __repr__(self) -> str:
+        return f"Policy({self._name!r}, loss_scale={self._loss_scale!r})"
+
+
+def _parse(name: Any) -> tuple[str, DType | None, DType]:
+    """A policy's proper name, its compute dtype and its variable dtype."""
+    if isinstance(name, Format):
+        name = f"mixed_{name.name}" if as_dtype(name).narrow else name.name
+    text = name if isinstance(name, str) else ""
+    if text == "infer_float32_vars":
+        return text, None, FLOAT32
+    if text == "mixed_float8":
+        return text, as_dtype("bfloat16"), FLOAT32
+    mixed = text.startswith("mixed_")
+    with contextlib.suppress(TypeError):
+        dtype = as_dtype(text.removeprefix("mixed_") or name)
+        if mixed and dtype.narrow:
+            return f"mixed_{dtype.name}", dtype, dtype.wide
+        if not mixed and dtype.is_float:
+            return dtype.name, dtype, dtype
+    raise located(
+        ValueError,
+        f'There is no policy {name!r}. Use a float dtype such as "float32", "mixed_float16", '
+        '"mixed_bfloat16", "mixed_float8", "infer_float32_vars" or a Format.',
+    )
+
+
+def _as_shown(dtype: DType) -> Any:
+    return dtype.numpy if dtype.name in STANDARD_FORMATS else dtype.format
+
+
+def _is_float(value: Any) -> bool:
+    return isinstance(value, TensorLike) and value._spec.dtype.is_float
+
+
+class _Defaults:
+    policy = Policy("float32")
+
+
+def as_policy(value: Any) -> Policy:
+    """The policy for a name or a dtype. None means the current one."""
+    if value is None:
+        return global_policy()
+    return value if isinstance(value, Policy) else Policy(value)
+
+
+def global_policy() -> Policy:
+    """The policy that new layers get: that of the innermost `policy_scope`, or the global one."""
+    return state.policy or read_setting(_Defaults, "policy")
+
+
+def set_global_policy(policy: Any) -> None:
+    """Gives layers made from now on this `Policy`, or the one of this name. None means float32."""
+    _Defaults.policy = as_policy("float32" if policy is None else policy)
+
+
+@contextlib.contextmanager
+def policy_scope(policy: Any) -> Iterator[Policy]:
+    """Gives layers made in this block, on this thread, the policy. They keep it afterwards."""
+    with using(policy=as_policy("float32" if policy is None else policy)):
+        yield state.policy

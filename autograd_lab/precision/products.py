@@ -1,0 +1,73 @@
+"""Matrix products in low precision. They are where 16-bit and 8-bit hardware gains its speed."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from autograd_lab.core.convert import promote, with_dtype
+from autograd_lab.core.dtypes import FLOAT32, FLOAT64, DType, as_dtype
+from autograd_lab.core.levels import bind, using
+from autograd_lab.core.op import Op
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.ops.matmul import product
+from autograd_lab.ops.pointwise import batch_pointwise
+from autograd_lab.precision.rounding import float_dtype, round_scaled
+
+E4M3, E5M2 = as_dtype("float8_e4m3fn"), as_dtype("float8_e5m2")
+
+
+@contextlib.contextmanager
+def autocast(dtype: Any) -> Iterator[None]:
+    """Inside this block, matmul and convolution cast their operands to `dtype`.
+
+    Softmax, norms and losses compute in float32, and other ops follow their inputs. float64 and
+    integer products are left alone. `autocast(None)` turns it off for a block.
+    """
+    with using(autocast=None if dtype is None else CastProducts(float_dtype(dtype, "dtype"))):
+        yield
+
+
+@dataclass(frozen=True)
+class CastProducts:
+    dtype: DType
+    widens_reductions = True
+
+    def matmul(self, x: Tensor, y: Tensor) -> Tensor:
+        if _left_alone(x, y):
+            return product(x, y)
+        # Each use casts again. A cached cast would go stale when its weight is assigned.
+        return product(with_dtype(x, self.dtype), with_dtype(y, self.dtype))
+
+
+class Float8Products:
+    """Operands get e4m3's extra digit, and gradients e5m2's extra range. Sums are float32."""
+
+    def matmul(self, x: Tensor, y: Tensor) -> Tensor:
+        if _left_alone(x, y):
+            return product(x, y)
+        x, y = promote(x, y)
+        result = product(*[round_scaled(with_dtype(z, FLOAT32), E4M3) for z in (x, y)])
+        return with_dtype(bind(ROUND_GRADIENT, result), x._spec.dtype)
+
+
+FLOAT8_PRODUCTS = Float8Products()
+
+ROUND_GRADIENT = Op(
+    "round_gradient",
+    lambda x: x,
+    lambda x: x,
+    backward=[lambda g, _out, _x: round_scaled(g, E5M2)],
+    formulas=["g, scaled and rounded to float8_e5m2"],
+    batch=batch_pointwise,
+    family="linear",
+    exact=True,
+    expand=lambda x: x,
+)
+
+
+def _left_alone(x: Tensor, y: Tensor) -> bool:
+    dtypes = x._spec.dtype, y._spec.dtype
+    return FLOAT64 in dtypes or not any(dtype.is_float for dtype in dtypes)

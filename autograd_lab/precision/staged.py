@@ -1,0 +1,41 @@
+"""Small tools for bookkeeping that must work alike on real values and under `jit`."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import warnings
+from collections.abc import Callable
+from types import FrameType
+
+from autograd_lab.core.levels import eagerly, state
+from autograd_lab.core.location import is_user_file
+from autograd_lab.core.observers import scope
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.ops.effects import callback
+
+
+def call_if(flag: Tensor, fn: Callable[..., object], *values: Tensor) -> None:
+    """Calls `fn(*values)` if `flag` holds. Compiled code leaves for Python only then."""
+    if state.level.staged:
+        from autograd_lab.staging import cond
+
+        cond(flag, lambda: callback(fn, *values), lambda: None)
+    elif flag:
+        callback(fn, *values)
+
+
+def bookkeeping() -> contextlib.AbstractContextManager[None]:
+    """Keeps a loss scale's own arithmetic off tapes and out of pictures, where it can."""
+    return eagerly() if state.level.parent is None else scope("bookkeeping", "loss scale")
+
+
+def warn(message: str) -> None:
+    """Warns at the user's line, and on the first replica only."""
+    if state.replica is not None and state.replica.replica_id_in_sync_group != 0:
+        return
+    frame: FrameType | None = sys._getframe()
+    depth = 1
+    while frame is not None and frame.f_back and not is_user_file(frame.f_code.co_filename):
+        frame, depth = frame.f_back, depth + 1
+    warnings.warn(message, stacklevel=depth)
