@@ -28,7 +28,7 @@ Params = dict[str, Any]
 Assignments = Sequence[tuple["Variable", Tensor]]
 
 
-class CannotStage(Exception):
+class CannotStage(TypeError):
     """Raised while a graph is built, by code that works only when run. `jit` then runs Python."""
 
 
@@ -188,6 +188,8 @@ class ThreadState(threading.local):
         self.policy: Any = None
         self.autocast: Autocast | None = None
         self.weight_dtype: DType | None = None  # What self-casting weights read as.
+        self.training = False  # What a layer that is not told inherits.
+        self.share = 1.0  # This replica's part of the batch.
         self.strategy: Any = None
         self.replica: Replica | None = None
         self.journal: dict[Variable, Any] | None = None  # Old buffers, to undo assignments with.
@@ -199,7 +201,15 @@ class ThreadState(threading.local):
 
 
 _TRACE_FIELDS = operator.itemgetter(
-    "policy", "autocast", "weight_dtype", "strategy", "replica", "aggregation", "muted"
+    "policy",
+    "autocast",
+    "weight_dtype",
+    "training",
+    "share",
+    "strategy",
+    "replica",
+    "aggregation",
+    "muted",
 )
 state = ThreadState()
 

@@ -1,0 +1,52 @@
+"""Back ends: each turns an optimised graph into a function from arrays to a sequence of arrays.
+
+Arrays come and go in their storage dtypes. A back end never writes to its inputs, nor to an output
+that it has handed out.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+import os
+from typing import Any
+
+from autograd_lab.backends.numpy_source import NumpyProgram
+from autograd_lab.core.location import located
+from autograd_lab.ir.graph import Graph
+from autograd_lab.ir.optimise import optimised
+
+
+@functools.cache
+def native_is_installed() -> bool:
+    return all(importlib.util.find_spec(name) for name in ("llvmlite", f"{__name__}.native"))
+
+
+def choose(backend: str) -> str:
+    """ "native" or "numpy". The variable AUTOGRAD_LAB_BACKEND overrides what "auto" means."""
+    if backend == "auto":
+        backend = os.environ.get("AUTOGRAD_LAB_BACKEND") or "auto"
+    if backend == "auto":
+        return "native" if native_is_installed() else "numpy"
+    if backend not in ("native", "numpy"):
+        raise located(
+            ValueError, f'The back end must be "native", "numpy" or "auto", but got: {backend!r}'
+        )
+    if backend == "native" and not native_is_installed():
+        raise located(
+            RuntimeError,
+            'The native back end needs llvmlite. Run `pip install llvmlite`, or use backend="numpy".',
+        )
+    return backend
+
+
+def compiled(graph: Graph, backend: str) -> Any:
+    """The program for a raw graph, made once."""
+
+    def make() -> Any:
+        if backend == "numpy":
+            return NumpyProgram(optimised(graph))
+        return importlib.import_module(f"{__name__}.native").NativeProgram(optimised(graph))
+
+    return graph.derived(backend, make)

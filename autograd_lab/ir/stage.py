@@ -1,0 +1,207 @@
+"""Staging: running a function on stand-ins that have shapes but no values, to get its graph."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from autograd_lab.core.convert import IDENTITY
+from autograd_lab.core.dtypes import Spec
+from autograd_lab.core.levels import (
+    Assignments,
+    Level,
+    Params,
+    bind,
+    eagerly,
+    is_tracked,
+    state,
+    using,
+)
+from autograd_lab.core.location import located, user_location
+from autograd_lab.core.op import Op
+from autograd_lab.core.tensor import Literal, Tensor, TracedTensor, TracedValueError, next_serial
+from autograd_lab.core.tree import Structure, flatten
+from autograd_lab.core.variable import READ, Variable, assign_all
+from autograd_lab.ir.graph import Atom, Const, Graph, Node, Var
+from autograd_lab.ir.interpret import interpret
+from autograd_lab.ops.arithmetic import STAND_IN
+
+
+class StagedTensor(TracedTensor):
+    """Stands for one value of the graph that is being built."""
+
+    __slots__ = ("var",)
+    level: StageLevel
+
+    def __init__(self, level: StageLevel, var: Var) -> None:
+        super().__init__(level, var.spec)
+        self.var = var
+
+    def _stored(self, use: str) -> Any:
+        return self.level.evaluate(self.var, use) if self.level.running else self._value
+
+    def _first_value(self) -> Any:
+        if not self.level.running:
+            return self._value
+        return self.level.evaluate(self.var, "A Variable's first value", once=True)
+
+
+class StageLevel(Level):
+    """Writes each op down instead of computing it."""
+
+    staged = True
+    parent: Level
+
+    def __init__(self, parent: Level, name: str) -> None:
+        super().__init__(parent)
+        self.name = name
+        self.first_serial = next_serial()
+        self.nodes: list[Node] = []
+        self.captured: dict[Tensor, Var] = {}  # Tensors from outside become inputs.
+        self.read: dict[Variable, Var] = {}  # So does each Variable, as it was on entry.
+        self.assigned: dict[Variable, Atom] = {}
+
+    def atom(self, x: Tensor) -> Atom:
+        if isinstance(x, StagedTensor) and x.level is self:
+            return x.var
+        if isinstance(x, TracedTensor):
+            if x.level not in self.chain():
+                return x._value  # Raises: it has escaped from its transform.
+        elif type(x) is Literal or x._serial > self.first_serial:  # No outer tape has seen it.
+            return Const(x._value, x._spec)
+        if x not in self.captured:
+            self.captured[x] = Var(x._spec)
+        return self.captured[x]
+
+    def apply(self, op: Op, inputs: Sequence[Any], params: Params) -> Any:
+        if op is READ:
+            op, atoms = IDENTITY, [self.current(inputs[0])]
+        else:
+            atoms = [self.atom(x) for x in inputs]
+        outputs = [StagedTensor(self, var) for var in self._append(op, atoms, params)]
+        return outputs if op.multiple else outputs[0]
+
+    def _append(self, op: Op, atoms: Sequence[Atom], params: Params) -> tuple[Var, ...]:
+        specs = op.result_for([atom.spec for atom in atoms], params)
+        outputs = tuple(map(Var, specs)) if op.multiple else (Var(specs),)
+        location = state.location or user_location()
+        self.nodes.append(Node(op, tuple(atoms), params, outputs, location, state.phase))
+        return outputs
+
+    def current(self, variable: Variable) -> Atom:
+        if variable in self.assigned and not variable._spec.dtype.is_float:
+            return self.assigned[variable]
+        if variable not in self.read:
+            self.read[variable] = Var(variable._spec)
+        if variable not in self.assigned:
+            return self.read[variable]
+        # As in eager code, the gradient of any read goes to the Variable, not to what was assigned.
+        return self._append(STAND_IN, [self.assigned[variable], self.read[variable]], {})[0]
+
+    def assign(self, assignments: Assignments) -> None:
+        self.assigned.update([(variable, self.atom(x)) for variable, x in assignments])
+
+    def evaluate(self, wanted: Var, use: str, once: bool = False) -> Any:
+        """Computes a value now, if it will be the same on every run, or is wanted only `once`."""
+        needed: set[Atom] = {wanted}
+        nodes = []
+        for node in reversed(self.nodes):
+            if not needed.isdisjoint(node.outputs):
+                needed = needed.difference(node.outputs).union(node.inputs)
+                nodes.append(node)
+        known: dict[Var, Tensor] = {}
+        with using(level=self.parent):
+            for x, var in self.captured.items():
+                constant = isinstance(x, StagedTensor) and not is_tracked(x)
+                if var in needed and (once or constant or not x._spec.dtype.is_float):
+                    known[var] = Tensor(x._first_value() if once else x._stored(use), x._spec)
+            for variable, var in self.read.items():
+                if var in needed and once:
+                    known[var] = Tensor(bind(READ, variable)._first_value(), var.spec)
+        unknown = any(isinstance(x, Var) and x not in known for x in needed)
+        if unknown or any(node.op.effect for node in nodes):
+            raise located(
+                TracedValueError,
+                f"{use} needs a value, but {self.name} runs this code once on shapes alone, to "
+                "record it. Use cond() or where() to choose, scan() or while_loop() to repeat, "
+                "callback() to look at values, or list the argument in jit's `static_argnums`.",
+            )
+        with eagerly(), using(muted=True):
+            return interpret(Graph(known, nodes[::-1], [wanted]), list(known.values()))[0]._value
+
+
+class Staged:
+    """A staged function: its graph, and how that connects to the world outside.
+
+    The graph takes the arguments, the captured tensors and the Variables that were read. It gives
+    the results, and then the last value of each Variable that was assigned.
+    """
+
+    def __init__(self, level: StageLevel, arguments: list[Var], returned: Any) -> None:
+        leaves, self._structure = flatten(returned)
+        self._leaves = [x._spec if isinstance(x, Tensor) else x for x in leaves]
+        self.arguments = arguments
+        self.results = [level.atom(x) for x in leaves if isinstance(x, Tensor)]
+        self.assigned = {
+            variable: level.current(variable) if variable in level.read else atom
+            for variable, atom in level.assigned.items()
+        }
+        self.captured, self.read, self.nodes = level.captured, level.read, level.nodes
+        touched = (*self.read, *self.assigned)
+        self.made_variables = any(variable._serial > level.first_serial for variable in touched)
+
+    @functools.cached_property
+    def graph(self) -> Graph:
+        inputs = [*self.arguments, *self.captured.values(), *self.read.values()]
+        return Graph(inputs, self.nodes, [*self.results, *self.assigned.values()])
+
+    @property
+    def returns(self) -> Any:
+        """What the function returned, with a Spec for each tensor."""
+        return self._structure.build(self._leaves)
+
+    def operands(self) -> list[Tensor]:
+        """The graph's inputs after the arguments. Tapes see ordinary reads of the Variables."""
+        return [*self.captured, *read_all(self.read)]
+
+    def rebuild(self, results: Sequence[Tensor]) -> Any:
+        """What the function returns, given the graph's results."""
+        values = iter(results)
+        return self._structure.build([next(values) if type(x) is Spec else x for x in self._leaves])
+
+    def finish(self, outputs: Sequence[Tensor]) -> Any:
+        """Makes the assignments, now that the graph has run without an error."""
+        if self.assigned:
+            assign_all(zip(self.assigned, outputs[len(self.results) :], strict=True))
+        return self.rebuild(outputs)
+
+    def inline(self, *arguments: Any) -> Any:
+        """Does what the function did, on the current level, without running its Python again."""
+        return self.finish(interpret(self.graph, [*tensors_in(arguments), *self.operands()]))
+
+
+def stage(fn: Callable[..., Any], arguments: Sequence[Any], name: str) -> Staged:
+    """Stages `fn(*arguments)`. Their Tensors and Specs become inputs; other leaves stay as is."""
+    level = StageLevel(state.level, name)
+    leaves, structure = flatten(tuple(arguments))
+    inputs = {i: Var(x._spec) for i, x in enumerate(leaves) if isinstance(x, Tensor | Spec)}
+    for i, var in inputs.items():
+        leaves[i] = StagedTensor(level, var)
+    with level.entered():
+        return Staged(level, list(inputs.values()), fn(*structure.build(leaves)))
+
+
+def tensors_in(tree: Any) -> list[Tensor]:
+    return [x for x in flatten(tree)[0] if isinstance(x, Tensor)]
+
+
+def read_all(variables: Any) -> list[Tensor]:
+    return [bind(READ, variable) for variable in variables]
+
+
+def signature(tree: Any) -> tuple[Structure, tuple[Any, ...]]:
+    """Equal for two trees if one graph serves both."""
+    leaves, structure = flatten(tree)
+    specs = [x._spec if isinstance(x, Tensor) else x for x in leaves]
+    return structure, tuple([(x.dtype, x.shape) if type(x) is Spec else x for x in specs])
