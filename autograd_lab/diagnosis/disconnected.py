@@ -1,0 +1,79 @@
+"""Finds where the path from a Variable or an argument to the loss was cut."""
+
+from __future__ import annotations
+
+from autograd_lab.core.location import Location, user_location
+from autograd_lab.core.variable import Variable
+from autograd_lab.diagnosis.findings import Finding, listed, where_in_code
+from autograd_lab.diagnosis.recording import Recording, Source
+
+_Cut = tuple[str, Location | None]  # The op's name, and where it ran.
+
+
+def disconnected(recording: Recording) -> list[Finding]:
+    """One finding for each cut, however many sources lie behind it."""
+    behind: dict[tuple[_Cut, str, str], list[str]] = {}
+    feeds_loss = _ancestors(recording)
+    for source in recording.sources:
+        if source.gradient is None and (found := _cut(recording, source, feeds_loss)):
+            behind.setdefault(found, []).append(source.name)
+    findings = []
+    for ((op, location), cause, fix), names in behind.items():
+        message = f"{listed(names)} {'gets' if len(names) == 1 else 'get'} no gradient: {cause}."
+        place = where_in_code(location)
+        findings.append(Finding("disconnected", "forward", op, *place, None, message, fix))
+    return findings
+
+
+def _ancestors(recording: Recording) -> set[int]:
+    found = {recording.loss}
+    for entry in reversed(recording.forward):
+        if not found.isdisjoint(entry.outputs):
+            found.update(entry.inputs)
+    return found
+
+
+def _cut(
+    recording: Recording, source: Source, feeds_loss: set[int]
+) -> tuple[_Cut, str, str] | None:
+    alive, last, blocker = {source.serial}, None, None
+    for entry in recording.forward:
+        taken = [i for i, serial in enumerate(entry.inputs) if serial in alive]
+        if not taken or not entry.outputs:
+            continue
+        is_float = recording.dtypes[entry.outputs[0]].is_float
+        if is_float and any(map(entry.op.carries_gradient, taken)):
+            alive.update(entry.outputs)
+            last = entry
+        elif blocker is None and not feeds_loss.isdisjoint(entry.outputs):
+            blocker = entry
+
+    if blocker is not None:
+        if not isinstance(source.value, Variable) and recording.connected:
+            return None  # Labels and masks are often floats, and nobody wants their gradient.
+        name = blocker.op.name
+        if name == "stop_gradient":
+            fix = "Remove the `stop_gradient`. If the cut is meant, pass `trainable=False`."
+            return (name, blocker.location), "`stop_gradient` cuts the only path to the loss", fix
+        dtype = recording.dtypes[blocker.outputs[0]]
+        cause = (
+            f"the only path to the loss is through `{name}`, and its {dtype} result has no slope"
+        )
+        fix = "Stay in floats: use a smooth stand-in, such as `softmax` or `sigmoid`."
+        return (name, blocker.location), cause, fix
+
+    for serial, way, location in recording.exits:
+        if serial not in alive:
+            continue
+        if "assign" in way:
+            fix = (
+                "Compute the loss from the value itself, not from the Variable that it was put in."
+            )
+            return ("assign", location), "the path to the loss ends in an assignment", fix
+        fix = "Keep it a Tensor, and use the functions of `autograd_lab.numpy` on it."
+        return (way.strip(".()"), location), f"`{way}` takes the value off the tape", fix
+
+    fix = "Use it in the loss. A result that is never used often means a misspelt name."
+    if last is None:
+        return ("unused", user_location()), "the function never reads it", fix
+    return (last.op.name, last.location), "the loss never uses what this line computes", fix

@@ -1,0 +1,110 @@
+"""`diagnose`: records a step, looks for symptoms, and only then for their causes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.core.variable import Variable
+from autograd_lab.diagnosis import remedies
+from autograd_lab.diagnosis.disconnected import disconnected
+from autograd_lab.diagnosis.findings import Finding, listed, percent, scale_text
+from autograd_lab.diagnosis.not_finite import not_finite
+from autograd_lab.diagnosis.out_of_range import out_of_range
+from autograd_lab.diagnosis.recording import record
+from autograd_lab.diagnosis.replay import Arithmetic
+from autograd_lab.diagnosis.report import Report
+from autograd_lab.diagnosis.scales import ScaleSearch
+from autograd_lab.diagnosis.subject import OWN_SCALE, subject_of
+from autograd_lab.diagnosis.twin import Twin, relative_error
+from autograd_lab.diagnosis.updates import lost_update, stalled_sum
+
+_LOST_DIGITS = 0.25  # Healthy bfloat16 and float8 steps stay well below this error.
+
+
+def diagnose(
+    f: Callable[..., Any], *args: Any, loss_scale: Any = OWN_SCALE, optimizer: Any = None
+) -> Report:
+    """Says what is numerically wrong with the step that computes the scalar loss `f(*args)`.
+
+    `f` runs once, and is differentiated for its float arguments and the trainable Variables that
+    it reads. The step is then replayed beside a float64 twin and at other loss scales. No
+    Variable and no random state changes.
+
+    `loss_scale` is a number or a `LossScale`. With an `optimizer`, the report also checks that
+    its updates survive rounding; a `LossScaleOptimizer` supplies its scale unless you give another.
+    """
+    subject = subject_of(f, args, loss_scale, optimizer)
+    scale, optimizer = subject.scale, subject.optimizer
+    twin = Twin(record(subject.f, subject.args, scale))
+    recording = twin.recording
+    scales = ScaleSearch(twin)
+    findings: list[Finding | None] = []
+    notes = []
+    if scale > recording.largest_scale:
+        notes.append(
+            f"A {recording.dtypes[recording.loss]} loss holds a scale of at most "
+            f"{scale_text(recording.scale)}, so that was used, as it would be in training."
+        )
+
+    is_finite = np.isfinite(twin.errors).all()
+    if not is_finite and not _only_narrow_range_fails(twin):
+        findings.append(not_finite(twin, scales))
+    elif twin.harmed(twin.errors):
+        findings.append(out_of_range(twin, scales))
+    elif (error := _overall_error(twin)) > _LOST_DIGITS and (remedy := _for_digits(twin)):
+        findings.append(stalled_sum(twin, remedy))
+        if findings[-1] is None:
+            notes.append(
+                f"No value leaves its dtype's range, but rounding puts the results off by "
+                f"{percent(error)}. That is natural at a minimum; elsewhere, look for a "
+                f"difference of nearly equal numbers. {remedy.fix}"
+            )
+    findings += disconnected(recording)
+    if optimizer is not None and is_finite:
+        findings.append(lost_update(twin, optimizer))
+    elif optimizer is None and (narrow := _narrow_weights(twin)):
+        notes.append(f"Pass `optimizer=` to check that updates of {listed(narrow)} are not lost.")
+
+    found = [finding for finding in findings if finding is not None]
+    about_scale = bool(found) and found[0].phase == "backward" and found[0].kind != "nan"
+    return Report(
+        findings=found,
+        safe_scales=(2.0 ** scales.safe[0], 2.0 ** scales.safe[-1]) if scales.safe else None,
+        loss=float(np.ravel(recording.values[recording.loss])[0]),
+        loss_scale=recording.scale,
+        errors={
+            s.name: float(e) for s, e in zip(recording.connected, twin.errors[1:], strict=True)
+        },
+        errors_by_scale=scales.curve() if about_scale else {},
+        notes=notes,
+    )
+
+
+def _only_narrow_range_fails(twin: Twin) -> bool:
+    """Whether only the range of a narrow dtype made the inf or NaN, so float32 does not have it."""
+    if not twin.recording.narrow_dtypes or np.isinf(twin.noise).any():
+        return False
+    return bool(np.isfinite(twin.errors_after(0, Arithmetic.FLOAT32)).all())
+
+
+def _overall_error(twin: Twin) -> float:
+    """The loss's error, or that of all the gradients as one vector if that is larger."""
+    if twin.errors.max() <= _LOST_DIGITS or not twin.results[1:]:
+        return float(twin.errors[0])
+    got, right = (
+        np.concatenate([np.ravel(values[serial]) for serial in twin.results[1:]], dtype=np.float64)
+        for values in (twin.recording.values, twin.values)
+    )
+    return max(float(twin.errors[0]), relative_error(got / twin.recording.scale, right))
+
+
+def _for_digits(twin: Twin) -> remedies.Remedy | None:
+    return remedies.by_dtype(twin, allowed=np.maximum(twin.errors / 10, 0.01))
+
+
+def _narrow_weights(twin: Twin) -> list[str]:
+    weights = [s for s in twin.recording.connected if isinstance(s.value, Variable)]
+    return [source.name for source in weights if source.value._spec.dtype.narrow]

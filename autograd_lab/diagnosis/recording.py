@@ -1,0 +1,278 @@
+"""Runs a step once and writes down every op of both passes, so that it can be replayed.
+
+The user's function is called exactly once. Its casts, random draws and custom gradients all end
+up as ordinary entries of one flat list, and whatever it assigned is put back.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autograd_lab.core.convert import as_tensor, filled, identity
+from autograd_lab.core.dtypes import DType
+from autograd_lab.core.levels import Params, state, using
+from autograd_lab.core.location import Location, located, user_location
+from autograd_lab.core.observers import Observer, observing
+from autograd_lab.core.op import Op
+from autograd_lab.core.tensor import Tensor, TensorLike
+from autograd_lab.core.tree import flatten
+from autograd_lab.core.variable import READ, Variable
+from autograd_lab.diagnosis.sandbox import nothing_changed
+from autograd_lab.transforms.tape import GradientTape
+
+
+@dataclass(eq=False)
+class Entry:
+    """One op that ran. Tensors are named by their serial numbers."""
+
+    index: int
+    op: Op
+    inputs: tuple[int, ...]
+    params: Params
+    outputs: tuple[int, ...]
+    phase: str
+    location: Location | None
+    layer: str | None
+    rule_of: Entry | None = None  # For a backward op, the forward op whose rule it is part of.
+
+    @property
+    def owner(self) -> Entry:
+        """The op that the user wrote."""
+        return self if self.rule_of is None else self.rule_of.owner
+
+
+@dataclass(eq=False)
+class Source:
+    """Something that the loss is differentiated for."""
+
+    name: str
+    value: TensorLike
+    gradient: int | None = None
+
+    @property
+    def serial(self) -> int:
+        return self.value._serial
+
+
+class Exit(NamedTuple):
+    """A value that left the tape, through `.numpy()` or an assignment for example."""
+
+    serial: int
+    way: str
+    location: Location | None
+
+
+@dataclass(eq=False)
+class Recording:
+    """A forward pass, then the backward pass whose seed is `scale`."""
+
+    entries: list[Entry] = field(default_factory=list)
+    values: dict[int, Any] = field(default_factory=dict)
+    dtypes: dict[int, DType] = field(default_factory=dict)
+    made_by: dict[int, Entry] = field(default_factory=dict)
+    gradient_of: dict[int, int] = field(default_factory=dict)
+    sources: list[Source] = field(default_factory=list)
+    exits: list[Exit] = field(default_factory=list)
+    forward_count: int = 0
+    loss: int = -1
+    seed: int = -1
+    scale: float = 1.0
+
+    @property
+    def forward(self) -> list[Entry]:
+        return self.entries[: self.forward_count]
+
+    @property
+    def connected(self) -> list[Source]:
+        return [source for source in self.sources if source.gradient is not None]
+
+    @property
+    def narrow_dtypes(self) -> set[DType]:
+        return {dtype for dtype in self.dtypes.values() if dtype.narrow}
+
+    @property
+    def largest_scale(self) -> float:
+        """The largest power of two that the seed can hold: 2**15 for a float16 loss."""
+        format = self.dtypes[self.loss].format
+        assert format is not None
+        return 2.0 ** min(format.max_exponent, 127)
+
+    def downstream(self, serial: int) -> Iterator[Entry]:
+        """The forward ops that depend on a tensor, in order."""
+        reached = {serial}
+        for entry in self.forward:
+            if not reached.isdisjoint(entry.inputs):
+                reached.update(entry.outputs)
+                yield entry
+
+
+class _Recorder(Observer):
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self.variables: dict[int, Variable] = {}
+        self._assigned: dict[int, int] = {}
+        self._rules: list[Entry | None] = []
+        self._sums: list[Entry] = []  # Backward ops outside any rule, waiting for an owner.
+
+    def keep(self, tensor: Any) -> int:
+        serial = tensor._serial
+        if isinstance(tensor, Variable):
+            self.variables.setdefault(serial, tensor)
+            serial = self._assigned.get(serial, serial)
+        if serial not in self.recording.values:
+            self.recording.values[serial] = tensor._value
+            self.recording.dtypes[serial] = tensor._spec.dtype
+        return serial
+
+    def record(self, op: Op, inputs: Sequence[Any], params: Params, output: Any) -> None:
+        entries = self.recording.entries
+        if op is READ:  # In a replay of an earlier step, the Variable itself holds a newer value.
+            self.recording.values.setdefault(inputs[0]._serial, output._value)
+            self.recording.dtypes[inputs[0]._serial] = output._spec.dtype
+        rule_of = self._rules[-1] if self._rules else None
+        entry = Entry(
+            len(entries),
+            op,
+            tuple([self.keep(x) for x in inputs]),
+            params,
+            tuple([self.keep(y) for y in (output if op.multiple else [output])]),
+            state.phase,
+            state.location or user_location(),
+            next((s.name for s in reversed(state.scopes) if s.kind == "layer"), None),
+            rule_of,
+        )
+        entries.append(entry)
+        self.recording.made_by.update(dict.fromkeys(entry.outputs, entry))
+        if state.phase == "backward" and rule_of is None:
+            self._sums.append(entry)
+
+    def note_exit(self, value: TensorLike, way: str, variable: Variable | None = None) -> None:
+        serial = self.keep(value)
+        self.recording.exits.append(Exit(serial, way, user_location()))
+        if variable is not None:
+            self._assigned[variable._serial] = serial
+
+    def rule_started(self, op: Op, outputs: Sequence[int]) -> None:
+        self._rules.append(self.recording.made_by.get(outputs[0]))
+
+    def rule_finished(self, op: Op, outputs: Sequence[int], sent: dict[int, Any]) -> None:
+        self._rules.pop()
+
+    def gradient_summed(self, serial: int, parts: Sequence[Any], total: Any) -> None:
+        if isinstance(total, Tensor):
+            self.recording.gradient_of[serial] = self.keep(total)
+        self.adopt_sums(serial)
+
+    def adopt_sums(self, serial: int) -> None:
+        """The sum at a fan-out is charged to the op that made the tensor, or that first used it."""
+        if not self._sums:
+            return
+        owner = self.recording.made_by.get(serial)
+        owner = owner or next((e for e in self.recording.entries if serial in e.inputs), None)
+        for entry in self._sums:
+            entry.rule_of = owner if owner is not entry else None
+        self._sums.clear()
+
+
+def record(f: Callable[..., Any], args: Sequence[Any], scale: float) -> Recording:
+    """Differentiates `f(*args)` for its float arguments and the trainable Variables it reads."""
+    recording = Recording()
+    recorder = _Recorder(recording)
+    with nothing_changed():
+        args, recording.sources = _differentiable(f, args)
+        with observing(recorder):
+            with GradientTape(persistent=True) as tape:
+                for source in recording.sources:
+                    tape.watch(source.value)
+                loss = _as_loss(f(*args))
+            recording.loss = recorder.keep(loss)
+            recording.forward_count = len(recording.entries)
+            recording.sources += _variable_sources(recorder.variables, recording.sources)
+            _number_namesakes(recording.sources)
+            recording.gradient_of.clear()  # Those of tapes inside `f` are not this loss's.
+            recording.scale = min(scale, recording.largest_scale)
+            seed = filled(loss._spec, recording.scale)
+            recording.seed = recorder.keep(seed)
+            recording.scale = float(np.ravel(seed._value)[0])
+            values = [source.value for source in recording.sources]
+            gradients = tape.gradient(loss, values, output_gradients=seed) if values else []
+            for source, gradient in zip(recording.sources, gradients, strict=True):
+                if gradient is None:
+                    continue
+                with using(phase="backward"):
+                    source.gradient = recorder.keep(as_tensor(gradient))
+                recorder.adopt_sums(source.serial)
+    return recording
+
+
+def _as_loss(result: Any) -> Tensor:
+    if not isinstance(result, TensorLike | float | np.floating | np.ndarray):
+        raise located(
+            ValueError,
+            f"The function must return the loss, a float scalar, but returned "
+            f"{'None' if result is None else f'a {type(result).__name__}'}.",
+        )
+    loss = as_tensor(result)
+    if loss.size != 1 or not loss._spec.dtype.is_float:
+        raise located(
+            ValueError,
+            f"The function must return the loss, a float scalar, but returned {loss._spec}. "
+            "Reduce it with .mean() or .sum().",
+        )
+    return loss
+
+
+def _is_float_array(leaf: Any) -> bool:
+    if isinstance(leaf, np.ndarray | np.generic):
+        return "float" in leaf.dtype.name
+    return isinstance(leaf, TensorLike) and leaf._spec.dtype.is_float
+
+
+def _differentiable(f: Any, args: Sequence[Any]) -> tuple[list[Any], list[Source]]:
+    """The arguments with a fresh Tensor for each float, and those as sources."""
+    every_leaf = flatten(args)[0]
+    # A Python float would become a float32 Tensor, and so widen a narrow step and hide its fault.
+    narrow = any(_is_float_array(leaf) and leaf.dtype.itemsize < 4 for leaf in every_leaf)
+    code = getattr(f, "__code__", None)
+    names = code.co_varnames[hasattr(f, "__self__") : code.co_argcount] if code else ()
+    prepared, sources = [], {}
+    for position, arg in enumerate(args):
+        leaves, structure = flatten(arg)
+        name = names[position] if position < len(names) else f"argument {position}"
+        for i, (leaf, path) in enumerate(zip(leaves, _paths(structure, name), strict=True)):
+            if isinstance(leaf, Variable):
+                if leaf.trainable:
+                    sources[leaf._serial] = Source(leaf.name or path, leaf)
+            elif _is_float_array(leaf) or (type(leaf) is float and not narrow):
+                leaves[i] = identity(leaf)
+                sources[leaves[i]._serial] = Source(path, leaves[i])
+        prepared.append(structure.build(leaves))
+    return prepared, list(sources.values())
+
+
+def _paths(structure: Any, name: str) -> Iterator[str]:
+    if structure.kind is None:
+        yield name
+        return
+    for i, child in enumerate(structure.children):
+        key = structure.details[i] if issubclass(structure.kind, dict) else i
+        yield from _paths(child, f"{name}[{key!r}]")
+
+
+def _variable_sources(variables: dict[int, Variable], known: list[Source]) -> list[Source]:
+    seen = {source.serial for source in known}
+    new = [v for serial, v in variables.items() if v.trainable and serial not in seen]
+    return [Source(v.name or f"Variable {i + 1}", v) for i, v in enumerate(new)]
+
+
+def _number_namesakes(sources: list[Source]) -> None:
+    counts: collections.Counter[str] = collections.Counter()
+    for source in sources:
+        counts[source.name] += 1
+        if counts[source.name] > 1:
+            source.name = f"{source.name} ({counts[source.name]})"

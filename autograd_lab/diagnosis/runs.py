@@ -1,0 +1,131 @@
+"""What `GradientFlow` remembers of one training run, in bounded memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.core.convert import as_tensor, with_dtype
+from autograd_lab.core.dtypes import FLOAT64
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.core.variable import Variable
+from autograd_lab.diagnosis.snapshot import layer_of
+from autograd_lab.ops import reductions
+from autograd_lab.ops.shapes import stack
+
+MOST_SNAPSHOTS = 32
+MOST_POINTS = 256
+_CHUNK = 4096
+
+Snapshot = dict[str, Any]
+
+
+def sums_of_squares(gradients: Sequence[Any]) -> Tensor:
+    """Runs inside the compiled step. In float64, since a vanishing gradient's square is tiny."""
+    wide = [with_dtype(as_tensor(0.0 if g is None else g), FLOAT64) for g in gradients]
+    return stack([reductions.sum(g * g) for g in wide])
+
+
+class Run:
+    """Snapshots of evenly spread steps and, from `fit`, a summary of every step."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.stride = 1
+        self.summaries: Summaries | None = None
+        self.validation: list[tuple[int, float]] = []
+        self._kept: list[tuple[int, Snapshot | Callable[[], Snapshot]]] = []
+
+    def is_due(self) -> bool:
+        """Whether the step about to be counted is one of those to keep."""
+        if self.count % self.stride:
+            return False
+        if len(self._kept) >= MOST_SNAPSHOTS:
+            self._kept, self.stride = self._kept[::2], 2 * self.stride
+        return not self.count % self.stride
+
+    def keep(self, step: int, snapshot: Snapshot | Callable[[], Snapshot]) -> None:
+        """A function in place of a snapshot is called only when somebody looks."""
+        self._kept.append((step, snapshot))
+
+    def add_validation(self, loss: float) -> None:
+        if len(self.validation) >= MOST_POINTS:
+            del self.validation[1::2]
+        self.validation.append((self.count - 1, loss))
+
+    def snapshots(self, hurried: bool = False) -> list[Snapshot]:
+        """If `hurried`, only the newest and those that have been worked out already."""
+        kept = self._kept
+        for place, (step, snapshot) in enumerate(list(kept)):
+            if callable(snapshot) and (not hurried or place == len(kept) - 1):
+                kept[place] = step, snapshot()
+        return [{"step": step, **found} for step, found in kept if not callable(found)]
+
+    def curves(self) -> dict[str, Any]:
+        """`layers`, and by point: `steps`, `loss` and `sizes`."""
+        if self.summaries is not None:
+            return self.summaries.curves()
+        snapshots = self.snapshots()
+        sizes = [{x["name"]: x["size"] for x in snapshot["layers"]} for snapshot in snapshots]
+        layers = list(dict.fromkeys(name for row in sizes for name in row))
+        return {
+            "layers": layers,
+            "steps": np.array([snapshot["step"] for snapshot in snapshots], int),
+            "loss": np.array([snapshot["loss"] for snapshot in snapshots]),
+            "sizes": np.array([[row.get(name, 0.0) for name in layers] for row in sizes]),
+        }
+
+
+class Summaries:
+    """The results of `sums_of_squares`, averaged over stretches that double as the run grows."""
+
+    def __init__(self, variables: Sequence[Variable]) -> None:
+        names = [layer_of(v.name or "") or v.name or "unnamed" for v in variables]
+        self._layers = list(dict.fromkeys(names))
+        self._columns = np.array([self._layers.index(name) for name in names], int)
+        self._elements = np.bincount(self._columns, [v.size for v in variables])
+        self._new: list[tuple[float, Any]] = []
+        self._unknown = np.zeros(len(variables))
+        self._steps = 0
+        self._width = 1
+        self._sums = np.zeros((MOST_POINTS, 1 + len(self._layers)))
+        self._counts = np.zeros_like(self._sums)
+
+    def add(self, loss: float, squares: Tensor | None) -> None:
+        self._new.append((loss, self._unknown if squares is None else squares._value))
+        if len(self._new) >= _CHUNK:
+            self._take_in()
+
+    def _take_in(self) -> None:
+        new, self._new = self._new, []
+        if not new:
+            return
+        losses, rows = map(np.array, zip(*new, strict=True))
+        squares = np.zeros((len(self._layers), len(rows)))
+        with np.errstate(all="ignore"):
+            np.add.at(squares, self._columns, rows.T)
+            values = np.column_stack([losses, np.sqrt(squares.T / self._elements)])
+        steps = self._steps + np.arange(len(rows))
+        self._steps += len(rows)
+        while self._steps > MOST_POINTS * self._width:
+            self._sums, self._counts = _halved(self._sums), _halved(self._counts)
+            self._width *= 2
+        finite = np.isfinite(values)
+        np.add.at(self._sums, steps // self._width, np.where(finite, values, 0))
+        np.add.at(self._counts, steps // self._width, finite)
+
+    def curves(self) -> dict[str, Any]:
+        """A stretch is inf only if none of its steps was finite."""
+        self._take_in()
+        used = math.ceil(self._steps / self._width)
+        sums, counts = self._sums[:used], self._counts[:used]
+        means = np.where(counts > 0, sums / np.maximum(counts, 1), np.inf)
+        steps = np.arange(used) * self._width
+        return {"layers": self._layers, "steps": steps, "loss": means[:, 0], "sizes": means[:, 1:]}
+
+
+def _halved(bins: np.ndarray) -> np.ndarray:
+    return np.concatenate([bins[::2] + bins[1::2], np.zeros_like(bins[::2])])

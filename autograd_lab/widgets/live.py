@@ -1,0 +1,88 @@
+"""What the widgets that fill up during training share."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+from IPython.core.getipython import get_ipython
+
+from autograd_lab.widgets.base import LabWidget
+
+_SECONDS_BETWEEN_UPDATES = 0.3
+_SHARE_OF_TIME = 0.05
+
+
+class LiveWidget(LabWidget):
+    """A subclass writes `_payload` and `_is_empty`, and calls `_changed` after each new record.
+
+    A training loop records far more often than anyone can look, so the browser hears of changes
+    a few times a second, and once more when the cell ends.
+    """
+
+    _stale = True
+    _flush_is_due = False
+    _next_update = math.inf  # Never, until somebody is watching.
+
+    def _payload(self, hurried: bool) -> Any:
+        """What the script draws. If `hurried`, training is waiting, and slow parts can be left."""
+        raise NotImplementedError
+
+    def _is_empty(self) -> bool:
+        raise NotImplementedError
+
+    def _changed(self) -> None:
+        self._stale = True
+        if self._next_update == math.inf:
+            return
+        if not self._flush_is_due:
+            self._flush_is_due = True
+            after_this_cell(self._flush_at_last)
+        if (start := time.monotonic()) >= self._next_update:
+            self._flush(hurried=True)
+            now = time.monotonic()
+            self._next_update = now + max(_SECONDS_BETWEEN_UPDATES, (now - start) / _SHARE_OF_TIME)
+
+    def _flush(self, hurried: bool = False) -> None:
+        if self._stale:
+            self._show(self._payload(hurried))
+            self._stale = hurried
+
+    def _flush_at_last(self) -> None:
+        self._flush_is_due = False
+        self._flush()
+
+    def _plain_state(self) -> dict[str, Any]:
+        self._flush()
+        return super()._plain_state()
+
+    def _watched(self) -> None:
+        self._flush()
+        self._next_update = time.monotonic() + _SECONDS_BETWEEN_UPDATES
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        self._watched()
+        return super()._repr_mimebundle_(**options)
+
+    def _ipython_display_(self) -> None:
+        self._watched()
+        self._display_live()
+        # Shown ahead of its training loop, it has nothing for a still until the cell ends.
+        if not (self._is_empty() and after_this_cell(self._display_still)):
+            self._display_still()
+
+
+def after_this_cell(action: Callable[[], None]) -> bool:
+    """Runs `action` once when the current cell ends. False if there are no cells."""
+    shell = get_ipython()
+    if shell is None:
+        return False
+
+    def once() -> None:
+        shell.events.unregister("post_execute", once)
+        action()
+
+    shell.events.register("post_execute", once)
+    return True

@@ -1,0 +1,236 @@
+"""`LossScaleTimeline`: what a loss scale did at each step, and the tape of a step that overflowed."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import traitlets
+
+from autograd_lab.core.location import located
+from autograd_lab.core.variable import Variable
+from autograd_lab.diagnosis.findings import scale_text
+from autograd_lab.diagnosis.overflows import RecentOverflows
+from autograd_lab.diagnosis.saved_step import SavedStep, copied, variables_read
+from autograd_lab.diagnosis.subject import ModelLoss, subject_of
+from autograd_lab.precision.history import OUTCOMES, Span, Update
+from autograd_lab.precision.loss_scale import LossScale
+from autograd_lab.tracing import Trace, export, view
+from autograd_lab.widgets import stills, timeline_still
+from autograd_lab.widgets.live import LiveWidget
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_CLOSE_UP = 60
+_SAVED_TAPES = 3
+
+
+class LossScaleTimeline(LiveWidget):
+    """Shows the scale and the loss by step, with growth, retries and skips marked.
+
+    `source` is a `LossScale`, a `LossScaleOptimizer` or a compiled model. Its history is read, so
+    the timeline can be made before or after training. With replicas, each has a lane that shows
+    when it overflowed. `window` is "all", "first" or "last": the latter two show 60 steps.
+    """
+
+    _script = "loss_scale_timeline.js"
+    _styles = ("charts.css", *view.STYLES)
+
+    window = traitlets.Enum(["all", "first", "last"], "all").tag(sync=True)
+    _opened = traitlets.Int(None, allow_none=True).tag(sync=True)
+    _tapes = traitlets.Unicode("{}").tag(sync=True)
+
+    _with_loss = True
+
+    def __init__(self, source: Any, window: str = "all") -> None:
+        super().__init__(window=window)
+        self._follow(None if source is NOT_YET else _loss_scale_of(source))
+        self._flush()
+
+    def _follow(self, loss_scale: LossScale | None, name: str = "") -> None:
+        self._loss_scale, self._name = loss_scale, name
+        self._overflows = RecentOverflows()
+        self._running: tuple[SavedStep, int] | None = None
+        self._variables: tuple[Any, list[Variable]] = None, []
+        self._opened, self._tapes, self._stale = None, "{}", True
+
+    def record(self, f: Any, *args: Any) -> None:
+        """Remembers the step that is about to compute the loss `f(*args)`, in case it overflows.
+
+        Call it before every step. Pass the batch as arguments: `f` is called again later, when a
+        name that it takes from outside may stand for another batch.
+        """
+        assert self._loss_scale is not None
+        self._finish_step()
+        f, args = subject_of(f, args)[:2]
+        kind = f.model if isinstance(f, ModelLoss) else getattr(f, "__code__", f)
+        if self._variables[0] is not kind:
+            self._variables = kind, variables_read(f, args)
+        saved = SavedStep(f, copied(args), {v: v._value for v in self._variables[1]})
+        self._running = saved, self._loss_scale.history.total
+        self._changed()
+
+    def _finish_step(self) -> None:
+        if self._running is not None and self._loss_scale is not None:
+            saved, total = self._running
+            if updates := self._loss_scale.history.since(total):
+                self._overflows.keep(saved, [u for u in updates if u.step == updates[0].step])
+                self._running = None
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """How many backward passes were "fine", "grown", "retried" and "skipped"."""
+        return self._loss_scale.history.counts if self._loss_scale else dict.fromkeys(OUTCOMES, 0)
+
+    @property
+    def spans(self) -> list[Span]:
+        """What is drawn: one span for each step, or for many once the run is long."""
+        windows = self._windows()
+        return windows.get(self.window, windows["all"])
+
+    @property
+    def overflows(self) -> list[int]:
+        """The steps whose tape can be opened: the last 16 recorded ones that overflowed."""
+        self._finish_step()
+        return list(self._overflows)
+
+    def trace(self, step: int) -> Trace:
+        """Runs one of `overflows` again, from its own batch and weights, and returns its trace."""
+        self._check_kept(step)
+        return self._overflows[step].replay()[0]
+
+    def open(self, step: int | None) -> None:
+        """Shows the tape of one of `overflows`, as a click on it does. None closes it."""
+        if step is not None:
+            self._check_kept(step)
+        self._opened = None if step is None else operator.index(step)
+
+    def _check_kept(self, step: int) -> None:
+        if step not in self.overflows:
+            advice = "Call record(loss_fn, *batch) before each step, or use a TrainingMonitor."
+            advice = f"These are: {self.overflows}." if self.overflows else advice
+            raise located(ValueError, f"Step {step} is not an overflow that was kept. {advice}")
+
+    @traitlets.observe("_opened")
+    def _send_tape(self, change: Any) -> None:
+        self._tapes = self._tapes_of([change.new])
+
+    def _tapes_of(self, steps: Iterable[int | None]) -> str:
+        kept = [step for step in steps if step is not None and step in self._overflows]
+        return export.to_json({step: self._tape(step) for step in dict.fromkeys(kept)})
+
+    def _tape(self, step: int) -> dict[str, Any]:
+        try:
+            traced, overflows_again = self._overflows[step].replay()
+        except Exception as error:  # It came from a click, so a traceback would go unseen.
+            return {"note": f"The step could not be run again. {type(error).__name__}: {error}"}
+        traits = view.View.of(traced, step="trouble").traits()
+        note = (
+            "Run again, this step does not overflow. It may depend on something other than its "
+            "arguments and Variables, or overflow only in the sum over the replicas."
+        )
+        return {"traits": traits, "note": "" if overflows_again else note}
+
+    def _plain_state(self) -> dict[str, Any]:
+        self._stale = True
+        tapes = self._tapes_of([*self.overflows[-_SAVED_TAPES:], self._opened])
+        return super()._plain_state() | {"_tapes": tapes}
+
+    def _watched(self) -> None:
+        self._stale = True  # The history grows whether or not `record` is called.
+        super()._watched()
+        self._changed()
+
+    def _is_empty(self) -> bool:
+        return not any(self.counts.values())
+
+    def _windows(self) -> dict[str, list[Span]]:
+        if self._loss_scale is None:
+            return {"all": []}
+        history = self._loss_scale.history
+        windows = {"all": history.overview()}
+        if windows["all"] and (last := windows["all"][-1].last_step) >= 2 * _CLOSE_UP:
+            if history[0].step == 0:
+                first = itertools.takewhile(lambda update: update.step < _CLOSE_UP, history)
+                windows["first"] = _by_step(first)
+            recent = history.since(history.total - 20 * _CLOSE_UP)
+            windows["last"] = _by_step(u for u in recent if u.step > last - _CLOSE_UP)
+        return windows
+
+    def _payload(self, hurried: bool) -> Any:
+        if self._loss_scale is None:
+            return None
+        history = self._loss_scale.history
+        return {
+            "name": self._name,
+            "withLoss": self._with_loss,
+            "counts": self.counts,
+            "scale": history[-1].next_scale if len(history) else None,
+            "replicas": history.num_replicas,
+            "fields": Span._fields,
+            "windows": {
+                name: [(*span[:-1], float(f"{span.loss:.4g}")) for span in spans]
+                for name, spans in self._windows().items()
+            },
+            "overflows": [self._overflows[step].update._asdict() for step in self.overflows],
+        }
+
+    def _summary(self) -> str:
+        if self._loss_scale is None or self._is_empty():
+            return "empty"
+        history, counts = self._loss_scale.history, self.counts
+        steps = history.steps
+        parts = [f"{steps:,} step{'s' * (steps != 1)}"]
+        parts += [f"{counts[name]:,} {name}" for name in OUTCOMES[1:] if counts[name]]
+        parts.append(f"scale now {scale_text(history[-1].next_scale)}")
+        return ", ".join(parts + [f"{history.num_replicas} replicas"] * (history.num_replicas > 1))
+
+    def figure(self) -> Figure:
+        figure = stills.new_figure(self._height())
+        self._draw(figure)
+        return figure
+
+    def _height(self) -> float:
+        return timeline_still.height(self._drawn(), self._replicas())
+
+    def _drawn(self) -> list[Span]:
+        return self.spans if self._with_loss else [x._replace(loss=math.nan) for x in self.spans]
+
+    def _replicas(self) -> int:
+        return self._loss_scale.history.num_replicas if self._loss_scale else 1
+
+    def _draw(self, figure: Any) -> None:
+        timeline_still.draw(figure, self._drawn(), self._replicas(), self._name)
+
+
+NOT_YET = object()
+"""The source of a `TrainingMonitor`'s timeline until training starts."""
+
+
+def _loss_scale_of(source: Any) -> LossScale:
+    owner = getattr(source, "optimizer", source) if hasattr(source, "fit") else source
+    found = getattr(owner, "loss_scale", owner)
+    if not isinstance(found, LossScale):
+        raise located(
+            TypeError,
+            "LossScaleTimeline needs a LossScale, a LossScaleOptimizer, or a model that was "
+            f'compiled with one or under "mixed_float16", but got: {source!r}',
+        )
+    return found
+
+
+def _by_step(updates: Iterable[Update]) -> list[Span]:
+    spans = []
+    for step, group in itertools.groupby(updates, operator.attrgetter("step")):
+        passes = list(group)
+        scales, outcomes = [x.scale for x in passes], [x.outcome for x in passes]
+        fine, grown, retried, skipped = map(outcomes.count, OUTCOMES)
+        replicas = tuple(sorted({replica for x in passes for replica in x.replicas}))
+        loss = passes[-1].loss if math.isfinite(passes[-1].loss) else math.nan
+        low, high = min(scales), max(scales)
+        spans.append(Span(step, step, low, high, fine, grown, retried, skipped, replicas, loss))
+    return spans

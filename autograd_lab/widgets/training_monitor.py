@@ -1,0 +1,182 @@
+"""`TrainingMonitor`: the loss, the gradient flow and the loss scale of a run, live."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import traitlets
+from IPython.core.getipython import get_ipython
+
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.core.variable import Variable
+from autograd_lab.diagnosis import runs
+from autograd_lab.diagnosis.saved_step import MOST_BYTES, SavedStep
+from autograd_lab.diagnosis.snapshot import snapshot
+from autograd_lab.diagnosis.subject import OWN_SCALE, subject_of
+from autograd_lab.nn.callbacks import Callback
+from autograd_lab.precision.loss_scale import LossScale
+from autograd_lab.widgets import stills
+from autograd_lab.widgets.gradient_flow import GradientFlow
+from autograd_lab.widgets.live import LiveWidget
+from autograd_lab.widgets.loss_scale_timeline import NOT_YET, LossScaleTimeline
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class TrainingMonitor(LiveWidget, Callback):
+    """A `fit` callback that shows the loss, the gradient flow and the loss scale as they change.
+
+    In a notebook it appears when training starts, unless `show` is false. `flow` and `timeline`
+    are its two parts, with all their numbers. Another `fit` of the same model continues the run.
+    Another model starts a new one, called `name` if that is set and otherwise after its policy.
+    """
+
+    _script = "training_monitor.js"
+    _styles = LossScaleTimeline._styles
+
+    def __init__(self, name: str | None = None, show: bool = True) -> None:
+        super().__init__()
+        self.name = name
+        self.flow = GradientFlow()
+        self.timeline = LossScaleTimeline(NOT_YET)
+        self.timeline._with_loss = False  # The flow has it.
+        self._appears = show
+        self._run = runs.Run()
+        self._run_of: tuple[Any, ...] = ()
+        self._status: dict[str, Any] = {}
+        for prefix, part in ("_flow_", self.flow), ("_timeline_", self.timeline):
+            self._adopt(prefix, part)
+        self._flush()
+
+    def _adopt(self, prefix: str, part: LiveWidget) -> None:
+        """Mirrors a part's traits, so that one script and one offline page can hold both parts."""
+        state = part._plain_state()
+        mirrors = {name: traitlets.Any(value).tag(sync=True) for name, value in state.items()}
+        self.add_traits(**{prefix + name: trait for name, trait in mirrors.items()})
+        for name in mirrors:
+            traitlets.link((part, name), (self, prefix + name))
+
+    def record(
+        self,
+        f: Any,
+        *args: Any,
+        loss_scale: Any = OWN_SCALE,
+        optimizer: Any = None,
+        run: str | None = None,
+    ) -> None:
+        """For a loop of your own: call it before every step, as `GradientFlow.record`."""
+        self._appear()
+        name = self.flow._name_for(self.name if run is None else run)
+        self.flow.record(f, *args, loss_scale=loss_scale, optimizer=optimizer, run=name)
+        self._run = self.flow._runs[name]
+        scale = subject_of(f, args, loss_scale, optimizer).loss_scale
+        if isinstance(scale, LossScale):
+            self._follow(scale, name)
+            self.timeline.record(f, *args)
+        self._changed()
+
+    def _follow(self, loss_scale: LossScale, name: str) -> None:
+        if self.timeline._loss_scale is not loss_scale:
+            self.timeline._follow(loss_scale, name)
+
+    def _appear(self) -> None:
+        if self._appears and hasattr(get_ipython(), "kernel"):
+            self._ipython_display_()
+
+    def _watched(self) -> None:
+        self._appears = False
+        super()._watched()
+
+    # What `fit` calls.
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        model = self.model
+        if model.distribute_strategy.is_chief:
+            self._appear()
+        self._status = {"epoch": 0, "epochs": self.params.get("epochs")}
+        run_of = (model, self.name, *model.trainable_variables)
+        if list(map(id, run_of)) != list(map(id, self._run_of)):
+            self._run_of, self._run = run_of, runs.Run()
+            self._run.summaries = runs.Summaries(model.trainable_variables)
+            self._run_name = self.flow._add_run(self.name or _policy_of(model), self._run)
+        self._loss_scale = getattr(model.optimizer, "loss_scale", None)
+        if self._loss_scale is not None:
+            self._follow(self._loss_scale, self._run_name)
+
+    @staticmethod
+    def summarize_gradients(pairs: Sequence[tuple[Any, Variable]]) -> Tensor:
+        return runs.sums_of_squares([gradient for gradient, _ in pairs])
+
+    def on_train_step(self, step: Any) -> None:
+        run = self._run
+        assert run.summaries is not None
+        run.summaries.add(step.loss, step.summary)
+        if run.is_due() and step.summary is not None:
+            run.keep(run.count, self._snapshot_of(step))
+        run.count += 1
+        if step.skipped and self._loss_scale is not None:
+            self.timeline._overflows.keep(_saved(step), [self._loss_scale.history[-1]])
+        self._changed()
+
+    def _snapshot_of(self, step: Any) -> Any:
+        """A snapshot costs as much as fifty compiled steps, so it waits until somebody looks."""
+        saved, scale, optimizer = _saved(step), step.scale, self.model.optimizer
+
+        def work_out() -> runs.Snapshot:
+            with saved.revisited():
+                return snapshot(saved.f, saved.args, scale, optimizer)
+
+        return work_out if saved.nbytes * runs.MOST_SNAPSHOTS <= MOST_BYTES else work_out()
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        logs = {name: value for name, value in (logs or {}).items() if isinstance(value, float)}
+        self._status |= {"epoch": epoch + 1, "logs": logs}
+        if "val_loss" in logs:
+            self._run.add_validation(logs["val_loss"])
+        self._changed()
+
+    # What is shown.
+
+    def _payload(self, hurried: bool) -> Any:
+        for part in self.flow, self.timeline:
+            part._stale = True
+            part._flush(hurried)
+        return {"steps": self._run.count, **self._status}
+
+    def _changed(self) -> None:
+        self.flow._stale = True
+        super()._changed()
+
+    def _plain_state(self) -> dict[str, Any]:
+        self._stale = True
+        return super()._plain_state() | {"_timeline__tapes": self.timeline._plain_state()["_tapes"]}
+
+    def _is_empty(self) -> bool:
+        return not self._run.count
+
+    def _summary(self) -> str:
+        if self._is_empty():
+            return "empty"
+        names = ", ".join(map(repr, self.flow._runs))
+        return f"{names}: {self._run.count:,} step{'s' * (self._run.count != 1)}"
+
+    def figure(self) -> Figure:
+        parts = [self.flow, *[self.timeline] * (not self.timeline._is_empty())]
+        heights = [part._height() for part in parts]
+        figure = stills.new_figure(sum(heights))
+        panels = figure.subfigures(len(parts), squeeze=False, height_ratios=heights)[:, 0]
+        for part, panel in zip(parts, panels, strict=True):
+            part._draw(panel)
+        return figure
+
+
+def _saved(step: Any) -> SavedStep:
+    return SavedStep(step.loss_fn, (), step.buffers(), getattr(step, "data", ()))
+
+
+def _policy_of(model: Any) -> str:
+    """The name of the policy that most of the model's layers have."""
+    names = [layer.dtype_policy.name for layer in model.layers] or [model.dtype_policy.name]
+    return max(names, key=names.count)
