@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from autograd_lab.core.location import Location, user_location
+from autograd_lab.core.op import Op
 from autograd_lab.core.variable import Variable
 from autograd_lab.diagnosis.findings import Finding, listed, where_in_code
 from autograd_lab.diagnosis.recording import Recording, Source
@@ -15,7 +18,8 @@ def disconnected(recording: Recording) -> list[Finding]:
     behind: dict[tuple[_Cut, str, str], list[str]] = {}
     feeds_loss = _ancestors(recording)
     for source in recording.sources:
-        if source.gradient is None and (found := _cut(recording, source, feeds_loss)):
+        is_idle = source.gradient is None or not np.any(recording.values[source.gradient])
+        if is_idle and (found := _cut(recording, source, feeds_loss)):
             behind.setdefault(found, []).append(source.name)
     findings = []
     for ((op, location), cause, fix), names in behind.items():
@@ -23,6 +27,10 @@ def disconnected(recording: Recording) -> list[Finding]:
         place = where_in_code(location)
         findings.append(Finding("disconnected", "forward", op, *place, None, message, fix))
     return findings
+
+
+def _is_staircase(op: Op) -> bool:
+    return op.formulas == ("0",)
 
 
 def _ancestors(recording: Recording) -> set[int]:
@@ -42,19 +50,26 @@ def _cut(
         if not taken or not entry.outputs:
             continue
         is_float = recording.dtypes[entry.outputs[0]].is_float
-        if is_float and any(map(entry.op.carries_gradient, taken)):
+        if is_float and not _is_staircase(entry.op) and any(map(entry.op.carries_gradient, taken)):
             alive.update(entry.outputs)
             last = entry
         elif blocker is None and not feeds_loss.isdisjoint(entry.outputs):
             blocker = entry
 
+    if recording.loss in alive and source.gradient is not None:
+        return None  # Its gradient just happens to be zero.
     if blocker is not None:
-        if not isinstance(source.value, Variable) and recording.connected:
+        others = [other for other in recording.connected if other is not source]
+        if not isinstance(source.value, Variable) and others:
             return None  # Labels and masks are often floats, and nobody wants their gradient.
         name = blocker.op.name
         if name == "stop_gradient":
             fix = "Remove the `stop_gradient`. If the cut is meant, pass `trainable=False`."
             return (name, blocker.location), "`stop_gradient` cuts the only path to the loss", fix
+        if _is_staircase(blocker.op):
+            cause = f"the only path to the loss is through `{name}`, whose slope is 0 everywhere"
+            fix = f"Pass the gradient straight through: `x + stop_gradient({name}(x) - x)`."
+            return (name, blocker.location), cause, fix
         dtype = recording.dtypes[blocker.outputs[0]]
         cause = (
             f"the only path to the loss is through `{name}`, and its {dtype} result has no slope"

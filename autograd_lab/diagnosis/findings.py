@@ -25,7 +25,8 @@ class Trial(NamedTuple):
     measure: str = "the worst error"
 
     def __str__(self) -> str:
-        return f"{self.what}: {self.measure} goes from {percent(self.before)} to {percent(self.after)}."
+        before, after = percent(self.before), percent(self.after)
+        return f"{self.what}: {self.measure} goes from {before} to {after}."
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from autograd_lab.diagnosis.twin import HARMFUL_ERROR, Twin, allowance
 
 _STABLE_FORMS = {
     "exp": "`nn.softmax`, `nn.logsumexp`, `nn.softplus` and `nn.sigmoid` never form a large `exp`.",
+    "cast": "Or rescale the values before the cast.",
     "prod": "A sum of logarithms stays in range where a long product does not.",
 }
 
@@ -61,7 +62,7 @@ def overflow(twin: Twin, scales: ScaleSearch, entry: Entry, hint: str = "") -> F
     if entry.phase == "forward" and (sink := _where_it_vanishes(recording, entry)):
         message += f" The inf then vanishes in {named(sink)}, which gives a finite value."
     remedy = _remedy(twin, scales, entry)
-    fix = " ".join(filter(None, [hint, remedy.fix, _STABLE_FORMS.get(entry.owner.op.name)]))
+    fix = " ".join(filter(None, [hint, remedy.fix, _stable_form(entry)]))
     return finding_at("overflow", entry, f"{message} {consequences(twin)}", fix, remedy.trial)
 
 
@@ -81,8 +82,12 @@ def underflow(twin: Twin, scales: ScaleSearch, entry: Entry) -> Finding:
     else:
         message += ", so only a bit or two are left."
     remedy = _remedy(twin, scales, entry)
-    fix = " ".join(filter(None, [remedy.fix, _STABLE_FORMS.get(entry.owner.op.name)]))
+    fix = " ".join(filter(None, [remedy.fix, _stable_form(entry)]))
     return finding_at("underflow", entry, f"{message} {consequences(twin)}", fix, remedy.trial)
+
+
+def _stable_form(entry: Entry) -> str | None:
+    return _STABLE_FORMS.get(entry.op.name) if entry.phase == "forward" else None
 
 
 def _remedy(twin: Twin, scales: ScaleSearch, entry: Entry) -> remedies.Remedy:

@@ -116,6 +116,7 @@ class _Recorder(Observer):
         self.recording = recording
         self.variables: dict[int, Variable] = {}
         self._assigned: dict[int, int] = {}
+        self._first_use: dict[int, Entry] = {}
         self._rules: list[Entry | None] = []
         self._sums: list[Entry] = []  # Backward ops outside any rule, waiting for an owner.
 
@@ -147,6 +148,8 @@ class _Recorder(Observer):
             rule_of,
         )
         entries.append(entry)
+        for serial in entry.inputs:
+            self._first_use.setdefault(serial, entry)
         self.recording.made_by.update(dict.fromkeys(entry.outputs, entry))
         if state.phase == "backward" and rule_of is None:
             self._sums.append(entry)
@@ -172,8 +175,7 @@ class _Recorder(Observer):
         """The sum at a fan-out is charged to the op that made the tensor, or that first used it."""
         if not self._sums:
             return
-        owner = self.recording.made_by.get(serial)
-        owner = owner or next((e for e in self.recording.entries if serial in e.inputs), None)
+        owner = self.recording.made_by.get(serial) or self._first_use.get(serial)
         for entry in self._sums:
             entry.rule_of = owner if owner is not entry else None
         self._sums.clear()

@@ -80,8 +80,9 @@ def by_dtype(twin: Twin, allowed: np.ndarray | None = None) -> Remedy | None:
                 f'Compute {part} in {wide.value}: cast what goes in with `.astype("{wide.value}")`'
             )
             fix += "." if last == count - 1 else ", and the result back."
-        after = twin.worst(errors(first, last))
-        return Remedy(fix, Trial(f"{wide.value} for {part}", twin.worst(twin.errors), after))
+        worst = twin.worst if allowed is None else max  # Lost digits are themselves noise.
+        before, after = float(worst(twin.errors)), float(worst(errors(first, last)))
+        return Remedy(fix, Trial(f"{wide.value} for {part}", before, after))
     return None
 
 
@@ -100,6 +101,6 @@ def _described(firsts: list[Entry], count: int) -> str:
         layers = list(dict.fromkeys(str(entry.layer) for entry in firsts))
         return f"layer{'s' * (len(layers) > 1)} {listed(layers)}"
     lines = sorted({entry.location.lineno for entry in firsts if entry.location})
-    if not lines or len(firsts) == count > 1:
+    if not lines or len(firsts) == count > 4:
         return "the whole step"
     return f"line{'s' * (len(lines) > 1)} {listed([str(line) for line in lines], most=4)}"

@@ -38,19 +38,25 @@ def relative_error(value: Any, right: Any) -> float:
 
 
 class Twin:
-    """The step in float64 without scaling. Arrays of errors hold the loss's, then each gradient's."""
+    """The step in float64, unscaled. An array of errors has the loss's, then each gradient's."""
 
     def __init__(self, recording: Recording, swapped: Swaps | None = None) -> None:
         self.recording = recording
         self.values = replay(recording, Arithmetic.FLOAT64, scale=1.0, swapped=swapped)
         gradients = [source.gradient for source in recording.sources]
         self.results = [recording.loss, *[serial for serial in gradients if serial is not None]]
+        formats = [dtype.format for dtype in recording.narrow_dtypes if dtype.format]
+        smallest = max([format.smallest_normal for format in formats], default=0)
+        # A loss this close to 0 is only misprinted. What matters then is the gradient.
+        self._negligible = min(smallest, 2.0**-14)
         self.errors = self.errors_of(recording.values)
 
     def errors_of(self, values: Values, scale: float | None = None) -> np.ndarray:
         scale = self.recording.scale if scale is None else scale
         loss, *gradients = self.results
         errors = [relative_error(values[loss], self.values[loss])]
+        if max(np.abs(x[loss]).max() for x in (values, self.values)) < self._negligible:
+            errors[0] = 0.0 if math.isfinite(errors[0]) else math.inf
         for serial in gradients:
             unscaled = np.asarray(values[serial], np.float64) / scale
             errors.append(relative_error(unscaled, self.values[serial]))

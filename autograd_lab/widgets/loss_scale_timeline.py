@@ -1,4 +1,4 @@
-"""`LossScaleTimeline`: what a loss scale did at each step, and the tape of a step that overflowed."""
+"""`LossScaleTimeline`: what a loss scale did at each step, and the tape of an overflow."""
 
 from __future__ import annotations
 
@@ -103,7 +103,7 @@ class LossScaleTimeline(LiveWidget):
         self._check_kept(step)
         return self._overflows[step].replay()[0]
 
-    def open(self, step: int | None) -> None:
+    def show_tape(self, step: int | None) -> None:
         """Shows the tape of one of `overflows`, as a click on it does. None closes it."""
         if step is not None:
             self._check_kept(step)
