@@ -38,7 +38,8 @@ def report_html(report: Report) -> str:
     parts += [_div("margin-top:6px", "<b>Note.</b> " + _prose(note)) for note in report.notes]
     style = (
         "max-width:760px;padding:10px 14px;font-size:13px;line-height:1.5;border-radius:8px;"
-        "border:1px solid rgba(128,140,160,0.45)"
+        "border:1px solid rgba(128,140,160,0.45);font-family:system-ui,sans-serif;"
+        "overflow-wrap:anywhere"
     )
     # Those classes keep MathJax away from a name with a $ in it.
     classes = "al-report tex2jax_ignore mathjax_ignore"

@@ -13,6 +13,7 @@ from autograd_lab.core.dtypes import as_dtype
 from autograd_lab.core.formats import STANDARD_FORMATS, Format
 from autograd_lab.core.location import located
 from autograd_lab.core.tensor import TensorLike
+from autograd_lab.diagnosis.findings import number
 from autograd_lab.tracing import export, palette
 from autograd_lab.widgets import stills
 from autograd_lab.widgets.base import LabWidget
@@ -97,7 +98,7 @@ class FloatExplorer(LabWidget):
         return f"{self.value!r} in {self.format.name} is {self.stored!r}, bits {self.bits}"
 
     def figure(self) -> Figure:
-        figure = stills.new_figure(3.7)
+        figure = stills.new_figure(4.1)
         bits, line, ranges = figure.subplots(3, height_ratios=[1, 1, 1.8])
         self._draw_bits(bits)
         self._draw_neighbours(line)
@@ -144,14 +145,21 @@ class FloatExplorer(LabWidget):
         formats = [known for name, known in STANDARD_FORMATS.items() if name != "float64"]
         formats += [self.format] * (self.format not in formats)
         for row, format in enumerate(formats):
-            hue = palette.BLUE if format == self.format else palette.MUTED
+            hue, strength = (palette.BLUE, 0.8) if format == self.format else (palette.MUTED, 0.35)
             low, high = format.min_exponent, math.log2(format.max)
-            axes.barh(row, high - low, 0.7, left=low, color=palette.tint(hue, 0.75))
-            axes.barh(row, -format.mantissa_bits, 0.7, left=low, color=palette.tint(hue, 0.3))
-        if self.value and math.isfinite(self.value):
-            axes.axvline(math.log2(abs(self.value)), color=palette.ORANGE)
-        stills.tidy(axes).set_yticks(range(len(formats)), [format.name for format in formats])
-        axes.xaxis.set_major_formatter(lambda exponent, _: stills.power_of_two(exponent))
+            axes.barh(row, high - low, 0.7, left=low, color=palette.tint(hue, strength))
+            axes.barh(
+                row, -format.mantissa_bits, 0.7, left=low, color=palette.tint(hue, strength / 2.5)
+            )
+        here = math.log2(abs(self.value)) if self.value and math.isfinite(self.value) else 0
+        axes.axvline(here, color=palette.ORANGE, visible=0 < abs(self.value) < math.inf)
+        # Zoomed to the chosen format: beside float32's range, the others would be slivers.
+        left = min(1.1 * math.log2(self.format.smallest_subnormal), -36, here - 4)
+        right = max(1.1 * math.log2(self.format.max), 28, here + 4)
+        stills.power_axis(stills.tidy(axes, "What each format can hold"), left, right)
+        axes.set_yticks(range(len(formats)), [format.name for format in formats])
+        ranges = [f"{number(x.smallest_subnormal, 1)} to {number(x.max, 2)}" for x in formats]
+        stills.notes_beside(axes, range(len(formats)), ranges)
         axes.invert_yaxis()
 
 

@@ -14,7 +14,7 @@ from autograd_lab.diagnosis.snapshot import Histogram, fates, walls
 from autograd_lab.tracing import palette
 from autograd_lab.widgets import stills
 
-LOSS_HEIGHT = 1.7
+LOSS_HEIGHT = 1.9
 _MOST_LABELS = 24
 
 
@@ -26,13 +26,13 @@ def losses(figure: Any, runs: dict[str, Any], validation: dict[str, Any]) -> Non
     axes = stills.tidy(figure.subplots(), "Loss by step")
     lines = []
     for place, (name, run) in enumerate(runs.items()):
-        colour = palette.SERIES[place % len(palette.SERIES)]
+        colour = stills.SERIES[place % len(stills.SERIES)]
         lines += axes.plot(run["steps"], stills.gaps(run["loss"]), color=colour, linewidth=1.4)
         if validation[name]:
             axes.plot(*zip(*validation[name], strict=True), color=colour, linestyle=":")
-    stills.loss_axis(axes, np.concatenate([run["loss"] for run in runs.values()]))
+    stills.loss_axis(axes, [run["loss"] for run in runs.values()])
     if len(runs) > 1:
-        stills.legend(axes, lines, list(map(stills.short, runs)), loc="upper right", ncols=3)
+        stills.legend(axes, lines, list(map(stills.short, runs)), **stills.ABOVE)
 
 
 def sizes(figure: Any, curves: dict[str, Any], snapshot: dict[str, Any], when: str) -> None:
@@ -147,19 +147,13 @@ def _merged(layer: dict[str, Any], parts: Sequence[str], which: str, shift: int)
 def _ridge(axes: Any, row: int, counts: Histogram, peak: int, **style: Any) -> Any:
     edges = range(min(counts, default=0), max(counts, default=0) + 2)
     tops = [row + 0.45 - 0.85 * counts.get(k, 0) / peak for k in edges[:-1]]
-    return axes.stairs(tops, edges, baseline=row + 0.45, visible=True, **style)
+    return axes.stairs(tops, edges, baseline=row + 0.45, **style)
 
 
 def _finish_ridges(axes: Any, layers: list[Any], notes: list[str], left: int, right: int) -> None:
     _rows(axes, [layer["name"] for layer in layers])
-    axes.set_xlim(left, right)
-    stride = 2 ** max(math.ceil(math.log2((right - left) / 12)), 0)
-    ticks = range(-(-left // stride) * stride, right + 1, stride)
-    axes.set_xticks(ticks, map(stills.power_of_two, ticks))
-    beside = axes.secondary_yaxis("right")
-    beside.set_yticks(*_thinned(notes), **stills.TEXT)
-    beside.tick_params(length=0)
-    beside.spines["right"].set_visible(False)
+    stills.power_axis(axes, left, right)
+    stills.notes_beside(axes, *_thinned(notes))
 
 
 def _rows(axes: Any, names: Sequence[str]) -> None:

@@ -48,7 +48,7 @@ def draw(figure: Any, spans: list[Span], replicas: int, name: str) -> None:
     if "loss" in axes:
         losses = np.array([span.loss for span in spans])
         stills.tidy(axes["loss"], "Loss").plot(steps, losses, color=palette.MUTED, linewidth=1.2)
-        stills.loss_axis(axes["loss"], losses)
+        stills.loss_axis(axes["loss"], [losses])
     column[-1].set_xlim(spans[0].first_step - 0.5, spans[-1].last_step + 0.5)
     column[-1].locator_params(axis="x", integer=True)
     column[-1].xaxis.set_major_formatter(lambda step, _: f"{step:,.0f}")
@@ -75,8 +75,7 @@ def _scale(axes: Any, spans: list[Span], steps: np.ndarray) -> None:
     axes.set_yticks(ticks, map(stills.power_of_two, ticks))
     axes.set_ylim(low - 1, high + 1)
     if handles:
-        place = {"loc": "lower right", "bbox_to_anchor": (1, 0.97), "ncols": 3}
-        stills.legend(axes, handles, names, **place)
+        stills.legend(axes, handles, names, **stills.ABOVE)
 
 
 def _lanes(axes: Any, spans: list[Span], steps: np.ndarray, replicas: int) -> None:

@@ -2,7 +2,7 @@
 
 import { formatNumber, h, s } from "./shared.js";
 
-export const SERIES = ["blue", "orange", "green", "purple", "sky", "red"].map((hue) => `var(--al-${hue})`);
+export const SERIES = ["blue", "orange", "purple", "green", "sky", "red"].map((hue) => `var(--al-${hue})`);
 
 /** Maps [low, high] onto [from, to]. `.back` goes the other way. */
 export function linear(low, high, from, to) {
@@ -56,6 +56,12 @@ export function label(x, y, text, style = "") {
   return s("text", { x, y, dy: "0.35em", "text-anchor": anchor, class: style.match(/al-\w+/)?.[0] }, text);
 }
 
+/** For an axis, 2⁻²⁴ with real small digits: at this size the font's own are too faint to read. */
+export function typeset(text) {
+  const [base, power] = text.split(/([⁻⁰¹²³⁴-⁹]+)/);
+  return power ? [base, s("tspan", { dy: -4, "font-size": 9.5 }, power.normalize("NFKC"))] : text;
+}
+
 /** A user's name, cut to fit `room` pixels, with all of it as the tooltip. */
 export function nameLabel(x, y, name, room, style) {
   const most = Math.max(4, Math.floor(room / 7));
@@ -73,7 +79,7 @@ export function box(x, y, width, height, fill, attributes) {
 }
 
 export function bottomAxis(x, values, y, text = formatNumber) {
-  return values.map((value) => [line(x(value), y, x(value), y + 4), label(x(value), y + 12, text(value), "middle")]);
+  return values.map((value) => [line(x(value), y, x(value), y + 4), label(x(value), y + 14, typeset(text(value)), "middle")]);
 }
 
 export function stepLabel(step) {

@@ -193,7 +193,7 @@ function rangeChart(layouts, chosen, value, width) {
       end > to ? label(at(end) - 4, y + 7, `${formatNumber(format.max, 1)} →`, "end al-strong") : at(end) < width - 50 && label(at(end) + 4, y + 7, formatNumber(format.max, 2)),
     ];
   });
-  return picture(width, bottom + 20, "The range of each format", rows, line(x(from), bottom, x(to), bottom),
+  return picture(width, bottom + 22, "The range of each format", rows, line(x(from), bottom, x(to), bottom),
     bottomAxis(x, exponentTicks(from, to, width / 60), bottom, powerOfTwo),
     Number.isFinite(here) && line(x(here), 0, x(here), bottom, { style: "stroke: var(--al-orange); stroke-width: 2.5" }));
 }

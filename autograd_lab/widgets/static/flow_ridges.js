@@ -77,7 +77,8 @@ export function exponentsView({ snapshot, width, walls, format, exponent, part }
 
 function judge(layers, lead) {
   const [count, flushed, overflowed] = ["count", "flushed", "overflowed"].map((name) => sum(layers, (layer) => layer[name]));
-  const numbers = `${lead}: of ${count.toLocaleString("en")} gradient values, ${flushed.toLocaleString("en")} (${percent(flushed, count)}) are flushed to 0 and ${overflowed.toLocaleString("en")} overflow.`;
+  const some = (part) => (part ? `${part.toLocaleString("en")} (${percent(Math.min(part, count), count)})` : "none");
+  const numbers = `${lead}. Of ${count.toLocaleString("en")} gradient values, flushed to 0: ${some(flushed)}; overflowed: ${some(overflowed)}.`;
   if (overflowed) return ["overflow", `${numbers} One inf is enough to spoil the step.`];
   const worst = layers.reduce((a, b) => (b.flushed / (b.count || 1) > a.flushed / (a.count || 1) ? b : a));
   return worst.flushed > 0.1 * worst.count ? ["underflow", `${numbers} ${worst.name} loses ${percent(worst.flushed, worst.count)}.`] : ["green", numbers];

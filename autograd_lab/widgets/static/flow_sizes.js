@@ -48,17 +48,18 @@ export function sizesView({ run, snapshot, width, choose, tell }) {
 
   const marks = [];
   const svg = picture(width, rows.bottom + 22, "Gradient size by layer", rows.labels, bars,
-    label(barsFrom, 9, overTime ? `At step ${snapshot.step.toLocaleString("en")}` : "Root mean square of each layer's gradient, unscaled", "al-strong"),
+    label(barsFrom, 7, overTime ? `At step ${snapshot.step.toLocaleString("en")}` : "Root mean square of each layer's gradient, unscaled", "al-strong"),
     line(barsFrom, rows.bottom, size(high), rows.bottom), bottomAxis(size, ticks(low, high, (size(high) - barsFrom) / 44, 1), rows.bottom, powerOfTen));
   if (overTime) {
     const edges = [...run.steps, Math.max(2 * run.steps.at(-1) - run.steps.at(-2), run.steps[0] + 1)];
     const x = linear(edges[0], edges.at(-1), rows.left, barsFrom - 22);
     const at = x(snapshot.step) + Math.min(x(edges[1]) - x(edges[0]), 24) / 2;
     svg.append(s("g", {},
-      label(rows.left, 9, "Gradient size by layer and step", "al-strong"),
+      label(rows.left, 7, "Gradient size by layer and step", "al-strong"),
       heatMap(run, edges.map((edge) => Math.round(x(edge))), rows, colour),
       bottomAxis(x, ticks(edges[0], edges.at(-1), (barsFrom - rows.left) / 70, 1), rows.bottom, stepLabel),
-      line(at, rows.top(0) - 3, at, rows.bottom, { class: "al-cursor" })));
+      line(at, rows.top(0) - 3, at, rows.bottom, { class: "al-cursor" }),
+      s("path", { d: `M${at - 4},${rows.top(0) - 5}h8l-4,5z`, style: "fill: var(--al-ink)" })));
     svg.classList.add("al-pickable");
     svg.onpointermove = (event) => {
       const [px, py] = pointer(event);

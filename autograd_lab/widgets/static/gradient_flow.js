@@ -29,8 +29,8 @@ export function render({ model, el }) {
   const [legend, readout, verdict] = [h("span", { class: "al-bar al-legend" }), h("span", { class: "al-caption al-readout" }), verdictBox()];
   const lossSection = h("div", { class: "al-section" }, losses);
   const empty = h("div", { class: "al-section al-muted" }, "No step has been recorded yet.");
-  const body = h("div", { class: "al-section" }, h("div", { class: "al-bar" }, viewTabs, stepSlider), whatIf, verdict, chart,
-    h("div", { class: "al-bar al-spread" }, legend, readout));
+  const body = h("div", { class: "al-section" }, h("div", { class: "al-bar" }, viewTabs, stepSlider), whatIf, chart,
+    h("div", { class: "al-bar al-spread" }, legend, readout), verdict);
   const root = mount(el, "al-flow", "Gradient flow");
   replace(root, h("div", { class: "al-bar al-top" }, h("span", { class: "al-title" }, "Gradient flow"), runTabs), lossSection, body, empty);
 
@@ -78,19 +78,19 @@ export function render({ model, el }) {
 }
 
 function lossChart(runs, chosen, snapshot, width, choose) {
-  const [left, top, bottom] = [52, 20, 128];
+  const [left, top, bottom] = [52, 20, 138];
   const last = Math.max(...runs.flatMap((run) => [run.steps.at(-1), ...run.validation.map(([step]) => step)]));
   const first = Math.min(...runs.map((run) => run.steps[0]));
   const x = linear(first, last, left, width - 10);
-  const y = lossAxis(runs.flatMap((run) => [...run.loss, ...run.validation.map(([, loss]) => loss)]).map(Number), top, bottom);
+  const y = lossAxis(runs.flatMap((run) => [run.loss, run.validation.map(([, loss]) => loss)]), top, bottom);
   const lines = runs.map((run, i) => {
     const style = `stroke: ${SERIES[i % SERIES.length]}; stroke-width: ${run === chosen ? 2.2 : 1.4};`;
     return [
-      curve(run.steps.map((step, point) => [x(step), y(Number(run.loss[point]))]), style),
-      curve(run.validation.map(([step, loss]) => [x(step), y(Number(loss))]), `${style} stroke-dasharray: 1 5`),
+      curve(run.steps.map((step, point) => [x(step), y(Number(run.loss[point]))]), top, style),
+      curve(run.validation.map(([step, loss]) => [x(step), y(Number(loss))]), top, `${style} stroke-dasharray: 1 5`),
     ];
   });
-  const svg = picture(width, bottom + 20, "Loss by step",
+  const svg = picture(width, bottom + 22, "Loss by step",
     label(0, 7, runs.some((run) => run.validation.length) ? "Loss by step (dotted: validation)" : "Loss by step", "al-strong"),
     label(width, 7, `${formatNumber(snapshot.loss)} at step ${snapshot.step.toLocaleString("en")}`, "end"),
     grid(y, y.values, left, x(last)), line(left, bottom, x(last), bottom), bottomAxis(x, ticks(first, last, width / 80, 1), bottom, stepLabel),

@@ -128,7 +128,7 @@ function describe(span, replicas) {
 function timeline(spans, { replicas, withLoss }, width) {
   const [left, right, top, floor] = [replicas > 1 ? 66 : 52, width - 8, 6, 150];
   const [first, last] = [spans[0].first_step, spans.at(-1).last_step];
-  const x = linear(first - 0.5, last + 0.5, left, right);
+  const x = linear(first - 0.5, last + 0.5, left + 6, right - 2);
   const middle = (span) => x((span.first_step + span.last_step) / 2);
   const low = Math.floor(Math.log2(Math.min(...spans.map((span) => span.lowest))));
   const high = Math.ceil(Math.log2(Math.max(...spans.map((span) => span.highest))));
@@ -137,7 +137,7 @@ function timeline(spans, { replicas, withLoss }, width) {
   const events = spans.filter(isEvent);
   const size = events.length > width / 8 ? 0.55 : 1;
 
-  const stairs = spans.map((span, i) => `${i ? "V" : `M${left},`}${y(span.lowest).toFixed(1)}H${x(span.last_step + 0.5).toFixed(1)}`).join("");
+  const stairs = spans.map((span, i) => `${i ? "V" : `M${x(first - 0.5)},`}${y(span.lowest).toFixed(1)}H${x(span.last_step + 0.5).toFixed(1)}`).join("");
   const parts = [
     grid(level, exponentTicks(Math.max(low - 1, 0), high + 1, 7), left, right, powerOfTwo),
     spans.filter((span) => span.highest > span.lowest).map((span) => {
@@ -153,7 +153,7 @@ function timeline(spans, { replicas, withLoss }, width) {
     const pitch = replicas > 8 ? Math.max(144 / replicas, 4) : 18;
     const lane = (replica) => floor + 26 + pitch * (replica + 0.5);
     bottom = lane(replicas - 0.5);
-    parts.push(label(left, floor + 16, "Which replica overflowed. All of them wait for it.", "al-strong"),
+    parts.push(label(0, floor + 14, "Which replica overflowed. All of them skip or retry with it.", "al-strong"),
       Array.from({ length: replicas }, (_, replica) => [
         box(left, lane(replica) - 0.4 * pitch, right - left, 0.8 * pitch, "var(--al-panel)", { rx: 3 }),
         replica % Math.ceil(13 / pitch) === 0 && label(left - 6, lane(replica), `replica ${replica}`, "end"),
@@ -165,14 +165,14 @@ function timeline(spans, { replicas, withLoss }, width) {
   }
   const losses = spans.map((span) => Number(span.loss));
   if (withLoss && losses.some(Number.isFinite)) {
-    const lossY = lossAxis(losses, bottom + 24, bottom + 104);
-    parts.push(label(left, bottom + 16, "Loss", "al-strong"), grid(lossY, lossY.values, left, right),
-      curve(spans.map((span, i) => [middle(span), lossY(losses[i])]), "stroke: var(--al-muted); stroke-width: 1.5"));
+    const lossY = lossAxis([losses], bottom + 24, bottom + 104);
+    parts.push(label(0, bottom + 14, "Loss", "al-strong"), grid(lossY, lossY.values, left, right),
+      curve(spans.map((span, i) => [middle(span), lossY(losses[i])]), bottom + 24, "stroke: var(--al-muted); stroke-width: 1.5"));
     bottom += 104;
   }
   const cursor = line(0, top, 0, bottom, { class: "al-cursor", visibility: "hidden" });
   const svg = picture(width, bottom + 22, "Loss scale by step", parts, cursor, line(left, bottom, right, bottom),
-    label(0, bottom + 12, "step"), bottomAxis(x, ticks(first, last, width / 80, 1), bottom, stepLabel));
+    label(0, bottom + 14, "step"), bottomAxis(x, ticks(first, last, width / 80, 1), bottom, stepLabel));
   return {
     svg,
     /** The span under the pointer. An event within a few pixels wins, or it could not be hit. */
