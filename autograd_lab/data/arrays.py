@@ -9,6 +9,7 @@ import numpy as np
 
 from autograd_lab.core.convert import as_tensor
 from autograd_lab.core.location import located
+from autograd_lab.core.tensor import TensorLike
 from autograd_lab.core.tree import Structure, flatten
 
 
@@ -95,3 +96,25 @@ class Table:
     def rows(self, index: Any) -> Any:
         """The same nesting, with a Tensor of each array's rows at `index`."""
         return self.structure.build([as_tensor(np.asarray(a[index])) for a in self.arrays])
+
+
+def as_inputs(tree: Any) -> Any:
+    """A layer's first argument, with a Tensor for each array, table and list of numbers in it."""
+    if isinstance(tree, TensorLike):
+        return tree
+    if is_pandas(tree):
+        return as_tensor(as_array(tree, "The input"))
+    if isinstance(tree, dict):
+        return {key: as_inputs(part) for key, part in tree.items()}
+    if isinstance(tree, np.ndarray) or _only_numbers(tree):
+        return as_tensor(tree)
+    if not isinstance(tree, tuple | list):
+        return tree
+    parts = [part if isinstance(part, int | float) else as_inputs(part) for part in tree]
+    return type(tree)(*parts) if hasattr(tree, "_fields") else type(tree)(parts)
+
+
+def _only_numbers(tree: Any) -> bool:
+    if isinstance(tree, list):
+        return bool(tree) and all(map(_only_numbers, tree))
+    return isinstance(tree, int | float | np.number | np.bool_)

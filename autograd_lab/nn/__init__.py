@@ -1,0 +1,95 @@
+"""Layers and models in the manner of Keras. To read the source, start with `layer.py`."""
+
+from autograd_lab.nn import (
+    activations,
+    callbacks,
+    initializers,
+    layers,
+    losses,
+    metrics,
+    regularizers,
+)
+from autograd_lab.nn.graph import Input
+from autograd_lab.nn.history import History
+from autograd_lab.nn.layer import Layer
+from autograd_lab.nn.layers import (
+    GRU,
+    LSTM,
+    Activation,
+    Add,
+    BatchNormalization,
+    Concatenate,
+    Conv2D,
+    Dense,
+    Dropout,
+    Embedding,
+    Flatten,
+    GlobalAveragePooling1D,
+    GlobalAveragePooling2D,
+    Lambda,
+    LayerNormalization,
+    MaxPooling2D,
+    MultiHeadAttention,
+    Multiply,
+    Reshape,
+    SimpleRNN,
+)
+from autograd_lab.nn.model import Model
+from autograd_lab.nn.saving.loading import load_model
+from autograd_lab.nn.sequential import Sequential
+from autograd_lab.ops.activations import (
+    log_sigmoid,
+    log_softmax,
+    logsumexp,
+    relu,
+    softmax,
+    softplus,
+)
+from autograd_lab.ops.cross_entropy import one_hot
+from autograd_lab.ops.elementary import sigmoid
+from autograd_lab.ops.gaussian import gelu
+
+__all__ = [
+    "GRU",
+    "LSTM",
+    "Activation",
+    "Add",
+    "BatchNormalization",
+    "Concatenate",
+    "Conv2D",
+    "Dense",
+    "Dropout",
+    "Embedding",
+    "Flatten",
+    "GlobalAveragePooling1D",
+    "GlobalAveragePooling2D",
+    "History",
+    "Input",
+    "Lambda",
+    "Layer",
+    "LayerNormalization",
+    "MaxPooling2D",
+    "Model",
+    "MultiHeadAttention",
+    "Multiply",
+    "Reshape",
+    "Sequential",
+    "SimpleRNN",
+    "activations",
+    "callbacks",
+    "gelu",
+    "initializers",
+    "layers",
+    "load_model",
+    "log_sigmoid",
+    "log_softmax",
+    "logsumexp",
+    "losses",
+    "metrics",
+    "one_hot",
+    "regularizers",
+    "relu",
+    "sigmoid",
+    "softmax",
+    "softplus",
+]

@@ -1,0 +1,82 @@
+"""Activations by name, and the memory of which logits a layer's probabilities came from."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from autograd_lab.core.convert import as_float, as_tensor
+from autograd_lab.core.levels import is_tracked, note_exit
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.nn.config import by_name, register
+from autograd_lab.ops.activations import log_sigmoid, log_softmax, relu, softmax, softplus
+from autograd_lab.ops.arithmetic import where
+from autograd_lab.ops.elementary import exp, expm1, sigmoid, tanh
+from autograd_lab.ops.gaussian import gelu
+
+Activation = Callable[[Any], Tensor]
+
+
+def linear(x: Any) -> Tensor:
+    return as_tensor(x)
+
+
+def silu(x: Any) -> Tensor:
+    x = as_float(x)
+    return x * sigmoid(x)
+
+
+def leaky_relu(x: Any) -> Tensor:
+    x = as_float(x)
+    return where(x > 0, x, 0.2 * x)
+
+
+def elu(x: Any) -> Tensor:
+    x = as_float(x)
+    # The inner `where` keeps an overflow in the unused branch from making the gradient NaN.
+    return where(x > 0, x, expm1(where(x > 0, 0, x)))
+
+
+register("activations", linear, relu, leaky_relu, elu, gelu, silu, softplus, tanh, exp)
+register("activations", sigmoid, log_sigmoid, softmax, log_softmax)
+
+
+def get(identifier: Any) -> Activation:
+    if identifier is None:
+        return linear
+    return by_name(identifier, "activations", {"swish": silu, "exponential": exp})
+
+
+_logits: dict[int, tuple[Activation, Tensor, Any]] = {}
+
+
+def activate(activation: Activation, x: Tensor) -> Tensor:
+    """`activation(x)`. Probabilities remember their logits for as long as they live.
+
+    In float16 a probability below 6e-8 is zero, and the gradient of its logarithm overflows long
+    before that. Cross-entropy from the logits has neither problem.
+    """
+    y = activation(x)
+    if activation is softmax or activation is sigmoid:
+        serial, forget = y._serial, _logits.pop
+        _logits[serial] = activation, x, weakref.ref(y, lambda _: forget(serial))
+    return y
+
+
+def pass_logits_on(probabilities: Tensor, cast: Tensor) -> None:
+    """A cast of probabilities has the same logits."""
+    if known := _logits.get(probabilities._serial):
+        serial, forget = cast._serial, _logits.pop
+        _logits[serial] = *known[:2], weakref.ref(cast, lambda _: forget(serial))
+
+
+def logits_of(probabilities: Tensor, activation: Activation) -> Tensor | None:
+    """The input of the layer's `activation` that gave `probabilities`, if that is their origin."""
+    made_by, logits, _ = _logits.get(probabilities._serial, (None, None, None))
+    if made_by is not activation or logits is None:
+        return None
+    if is_tracked(probabilities) and not is_tracked(logits):
+        return None  # A tape watches the probabilities themselves, so the loss must use them.
+    note_exit(probabilities, "a cross-entropy that was computed from its logits")
+    return logits

@@ -1,0 +1,105 @@
+"""`Callback`, the base of what `fit` calls as it goes, and the list that does the calling."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
+
+from autograd_lab.core.location import located
+from autograd_lab.nn.config import by_name
+
+if TYPE_CHECKING:
+    from autograd_lab.nn.training.running import Step
+
+Logs = dict[str, Any]
+
+
+class Callback:
+    """Override the hooks that you need. `fit` sets `model` and `params`.
+
+    `logs` holds the epoch's figures so far. To end training, set `self.model.stop_training`.
+    Under MPI every process runs the callbacks.
+    """
+
+    model: Any = None
+    params: Any = None
+
+    def set_model(self, model: Any) -> None:
+        self.model = model
+
+    def set_params(self, params: dict[str, Any]) -> None:
+        self.params = params
+
+    def on_train_begin(self, logs: Logs) -> None: ...
+    def on_train_end(self, logs: Logs) -> None: ...
+    def on_epoch_begin(self, epoch: int, logs: Logs) -> None: ...
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None: ...
+    def on_train_batch_begin(self, batch: int, logs: Logs) -> None: ...
+    def on_train_batch_end(self, batch: int, logs: Logs) -> None: ...
+    def on_test_begin(self, logs: Logs) -> None: ...
+    def on_test_end(self, logs: Logs) -> None: ...
+
+    def on_train_step(self, step: Step) -> None:
+        """Gets each step's loss, scale and summary, and the means to replay it."""
+
+    @staticmethod
+    def summarize_gradients(pairs: list[tuple[Any, Any]]) -> Any:
+        """Runs inside the compiled step. The Tensors that it returns become `step.summary`.
+
+        `pairs` are `(gradient or None, variable)`: unscaled, summed over replicas, not clipped.
+        """
+
+    def _close(self) -> None:
+        """Runs last, after an error or an interrupt too."""
+
+
+class CallbackList:
+    def __init__(self, given: Any, history: Callback) -> None:
+        listed = given if isinstance(given, list | tuple) else [] if given is None else [given]
+        self.callbacks = [*map(_as_callback, listed), history]  # The others may add to the logs.
+
+    def begin(self, model: Any, params: dict[str, Any]) -> None:
+        for callback in self.callbacks:
+            callback.set_model(model)
+            callback.set_params(params)
+
+    def overriding(self, name: str) -> list[Callback]:
+        """A hook that nobody overrides must cost nothing: there are thousands of steps a second."""
+        default = getattr(Callback, name)
+        return [
+            c for c in self.callbacks if getattr(getattr(c, name), "__func__", 0) is not default
+        ]
+
+    def hooks(self, name: str) -> list[Callable[..., None]]:
+        older_name = name.replace("_train_", "_")  # Keras also calls on_batch_end.
+        older = [getattr(c, older_name) for c in self.callbacks if hasattr(c, older_name)]
+        return [getattr(callback, name) for callback in self.overriding(name)] + older
+
+    def tell(self, name: str, *args: Any) -> None:
+        for callback in self.callbacks:
+            getattr(callback, name)(*args)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.tell("_close")
+
+
+def _as_callback(given: Any) -> Callback:
+    found = given if isinstance(given, Callback) else by_name(given, "callbacks")
+    if isinstance(found, Callback):
+        return found
+    if not callable(found):
+        raise located(TypeError, f"{given!r} is not a subclass of nn.callbacks.Callback.")
+    callback = Callback()
+    vars(callback)["on_epoch_end"] = found
+    return callback
+
+
+def as_numbers(logs: Logs) -> Logs:
+    """Python floats for the scalar Tensors, and arrays for the others."""
+    return {
+        name: x if not hasattr(x, "numpy") else x.numpy() if x.ndim else float(x._value)
+        for name, x in logs.items()
+    }

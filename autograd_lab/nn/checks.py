@@ -1,0 +1,53 @@
+"""Checks on arguments, and checks on values that still run in compiled code."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.core.convert import is_eager
+from autograd_lab.core.levels import state
+from autograd_lab.core.location import located
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.ops import reductions
+from autograd_lab.ops.arithmetic import stop_gradient
+from autograd_lab.ops.effects import callback
+from autograd_lab.staging import cond
+
+
+def refuse_values(x: Tensor | np.ndarray, is_bad: Callable[[Any], Any], message: str) -> None:
+    """Raises if `is_bad(x)` holds anywhere. `{}` in the message stands for the first such value."""
+
+    def check(values: Any) -> None:
+        values = np.asarray(values._value if isinstance(values, Tensor) else values)
+        with np.errstate(all="ignore"):
+            bad = is_bad(values)
+        if bad.any():
+            raise located(ValueError, message.replace("{}", f"{values[bad].flat[0]:.7g}"))
+
+    if isinstance(x, np.ndarray) or is_eager():
+        check(x)
+    elif state.level.staged:  # Compiled code comes back to Python only if something is wrong.
+        x = stop_gradient(x)
+        cond(reductions.any(is_bad(x)), lambda x: callback(check, x), lambda x: None, x)
+    else:
+        callback(check, x)
+
+
+def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+    is_number = isinstance(value, int | float | np.number) and not isinstance(value, bool)
+    if not (is_number and math.isfinite(value) and low <= value <= high):
+        limits = f" from {low} to {high}" if high < math.inf else f", {low} or more"
+        wanted = "a finite number" + (limits if low > -math.inf else "")
+        raise located(ValueError, f"`{name}` must be {wanted}, but got: {value!r}")
+    return float(value)
+
+
+def one_of(name: str, value: Any, *choices: Any) -> Any:
+    if value not in choices:
+        listed = " or ".join(map(repr, choices))
+        raise located(ValueError, f"`{name}` must be {listed}, but got: {value!r}")
+    return value

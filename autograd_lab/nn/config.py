@@ -1,0 +1,211 @@
+"""Configs: objects described by plain data, from which they can be made again.
+
+A config names classes and never imports them. A name is looked up among our own classes, or in
+the `custom_objects` that the caller gives.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+import inspect
+import re
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar, Self
+
+from autograd_lab.core.location import located
+from autograd_lab.core.tensor import TensorLike
+
+Config = dict[str, Any]
+
+BUILT_IN: dict[tuple[str, str], Any] = {}
+"""Our classes and functions, by family (such as "losses") and name."""
+
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+
+
+def register(family: str, *things: Any) -> None:
+    BUILT_IN.update({(family, thing.__name__): thing for thing in things})
+
+
+def family_of(thing: Any) -> str | None:
+    """None for a user's class or function, even one that is named like ours."""
+    return next((family for (family, _), known in BUILT_IN.items() if known is thing), None)
+
+
+def snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
+
+
+class Configurable:
+    """Has `get_config` and `from_config` without writing them.
+
+    Our classes keep each constructor argument in an attribute of the same name. A user's class
+    need not, so it is described by the arguments that it was given.
+    """
+
+    _family: ClassVar[str]
+    _given: inspect.BoundArguments | None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.__module__.startswith("autograd_lab.nn.") and not cls.__name__.startswith("_"):
+            register(cls._family, cls)
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        self._given = None
+        if not family_of(cls):
+            with contextlib.suppress(TypeError):  # `__init__` is about to say what is wrong.
+                self._given = inspect.signature(cls.__init__).bind(None, *args, **kwargs)
+        return self
+
+    def get_config(self) -> Config:
+        """The constructor's arguments, as data that `from_config` takes."""
+        return encode(self._arguments())
+
+    @classmethod
+    def from_config(cls, config: Config, custom_objects: Mapping[str, Any] | None = None) -> Self:
+        """A new object like the one that gave `config`."""
+        with session(custom_objects):
+            return cls(**decode(config))
+
+    def _was_given(self, name: str) -> bool:
+        return self._given is not None and name in self._given.arguments
+
+    def _arguments(self) -> Config:
+        ours = [cls for cls in type(self).__mro__ if family_of(cls)]
+        if self._given is None or type(self).get_config is not ours[0].get_config:  # type: ignore[attr-defined]
+            return {name: _plain(getattr(self, name)) for name in _parameter_names(ours)}
+        arguments: Config = {}
+        for name, value in list(self._given.arguments.items())[1:]:
+            kind = self._given.signature.parameters[name].kind
+            if kind is inspect.Parameter.VAR_POSITIONAL:
+                raise located(
+                    TypeError,
+                    f"{type(self).__name__} took `*{name}`, which a config cannot name. Pass those "
+                    "arguments by keyword, or define `get_config` and `from_config`.",
+                )
+            arguments |= value if kind is inspect.Parameter.VAR_KEYWORD else {name: value}
+        return arguments
+
+
+def _plain(value: Any) -> Any:
+    """A config shows our activations by name, as Keras does."""
+    return value.__name__ if callable(value) and family_of(value) == "activations" else value
+
+
+def _parameter_names(classes: list[Any]) -> Iterator[str]:
+    """The named parameters of the first `__init__`, and of those that its `**kwargs` go to."""
+    for cls in classes:
+        if "__init__" in vars(cls):
+            parameters = list(inspect.signature(cls.__init__).parameters.values())[1:]
+            yield from (p.name for p in parameters if p.kind not in _VARIADIC)
+            if not any(p.kind is inspect.Parameter.VAR_KEYWORD for p in parameters):
+                return
+
+
+class _Session(threading.local):
+    """One outermost `get_config` or `from_config`. Within it, a shared object stays shared."""
+
+    def __init__(self) -> None:
+        self.custom_objects: Mapping[str, Any] = {}
+        self.seen: dict[Any, Any] | None = None
+
+
+_session = _Session()
+
+
+@contextlib.contextmanager
+def session(custom_objects: Mapping[str, Any] | None = None) -> Iterator[dict[Any, Any]]:
+    if not isinstance(custom_objects, Mapping | None):
+        raise located(TypeError, "`custom_objects` must be a dict, such as {'MyLayer': MyLayer}.")
+    before = _session.custom_objects, _session.seen
+    seen = {} if _session.seen is None else _session.seen
+    try:
+        _session.custom_objects, _session.seen = {**before[0], **(custom_objects or {})}, seen
+        yield seen
+    finally:
+        _session.custom_objects, _session.seen = before
+
+
+def encode(value: Any) -> Any:
+    """`value` with each object that has a config replaced by a description. Functions stay."""
+    with session() as seen:
+        if type(value) in (list, tuple):
+            return type(value)(map(encode, value))
+        if isinstance(value, dict):
+            return {key: encode(item) for key, item in value.items()}
+        if isinstance(value, type | TensorLike) or not hasattr(value, "get_config"):
+            return value
+        number, _ = seen.setdefault(id(value), (len(seen), value))
+        return {
+            "family": family_of(type(value)),
+            "class_name": type(value).__name__,
+            "config": encode(value.get_config()),
+            "id": number,
+        }
+
+
+def is_description(value: Any) -> bool:
+    return isinstance(value, dict) and "class_name" in value and "config" in value
+
+
+def decode(value: Any) -> Any:
+    """Undoes `encode`."""
+    with session() as seen:
+        if type(value) in (list, tuple):
+            return type(value)(map(decode, value))
+        if not isinstance(value, dict):
+            return value
+        if not is_description(value):
+            return {key: decode(item) for key, item in value.items()}
+        key = value.get("id", object()), value["class_name"], repr(value["config"])
+        if key not in seen:
+            cls = look_up(value.get("family"), value["class_name"])
+            # Our `from_config` decodes for itself. Any other expects its arguments ready made.
+            ready = family_of(cls) is not None and issubclass(cls, Configurable)
+            seen[key] = cls.from_config(value["config"] if ready else decode(value["config"]))
+        return seen[key]
+
+
+def look_up(family: str | None, name: str, alias: str | None = None) -> Any:
+    if family is not None:
+        if (family, name) not in BUILT_IN:
+            raise located(ValueError, f"autograd_lab has no {name!r} among its {family}.")
+        return BUILT_IN[family, name]
+    for key in alias, name:
+        if key in _session.custom_objects:
+            return _session.custom_objects[key]
+    is_own_name = name.isidentifier() and name != alias
+    raise located(
+        ValueError,
+        f"{name!r} is your own code, which a config only names. Pass it in, as in "
+        f"custom_objects={{{name!r}: {name if is_own_name else 'the_function'}}}.",
+    )
+
+
+def by_name(
+    identifier: Any, family: str, aliases: Mapping[str, Callable[..., Any]] | None = None
+) -> Any:
+    """Resolves a string, class or config to an object of `family`. A function stays as it is."""
+    if is_description(identifier):
+        return decode({"family": family} | identifier)
+    if isinstance(identifier, str):
+        known = {name: thing for (kind, name), thing in BUILT_IN.items() if kind == family}
+        known = {snake_case(name): thing for name, thing in known.items()} | dict(aliases or {})
+        known |= {name: thing for (kind, name), thing in BUILT_IN.items() if kind == family}
+        if identifier not in known:
+            choices = sorted(name for name in known if name == name.lower())
+            close = difflib.get_close_matches(identifier.lower(), choices, 1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"Use one of {', '.join(choices)}."
+            raise located(ValueError, f"{identifier!r} is not one of the {family}. {hint}")
+        identifier = known[identifier]
+    if isinstance(identifier, type):
+        return identifier()
+    if not callable(identifier):
+        raise located(
+            TypeError, f"Expected a name, a function or one of the {family}, not {identifier!r}."
+        )
+    return identifier

@@ -1,0 +1,270 @@
+"""The functional API: calling layers on symbols records a graph, which a Model then runs."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from autograd_lab.core.convert import as_tensor, with_dtype
+from autograd_lab.core.dtypes import FLOAT32, FLOAT64, DType, as_dtype
+from autograd_lab.core.location import located
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.core.tree import flatten, map_leaves
+from autograd_lab.data.dataset import whole_number
+from autograd_lab.nn.checks import refuse_values
+from autograd_lab.nn.config import Config, decode, encode
+from autograd_lab.nn.rehearsal import placeholder, rehearse
+from autograd_lab.ops.shapes import with_shape
+from autograd_lab.precision.policy import global_policy
+
+if TYPE_CHECKING:
+    from autograd_lab.nn.layer import Layer
+
+OpenShape = tuple[int | None, ...]
+
+_input_numbers = itertools.count()
+
+
+class Symbol:
+    """Stands for a tensor in a model that is being put together. None is a size not yet known."""
+
+    __array_ufunc__ = None  # So that `array * symbol` comes to our own operators.
+    __hash__ = object.__hash__
+
+    if TYPE_CHECKING:  # `nn.layers.operators` attaches the operators.
+        __getitem__: ClassVar[Callable[..., Symbol]]
+
+    def __init__(self, shape: OpenShape, dtype: DType, name: str, node: Node | None = None) -> None:
+        self.shape, self._dtype, self.name, self._node = shape, dtype, name, node
+
+    @classmethod
+    def like(cls, x: Any) -> Symbol:
+        """For any number of examples like those in `x`."""
+        dtype = x._dtype if isinstance(x, Symbol) else x._spec.dtype
+        return cls((None, *x.shape[1:]) if x.ndim else (), dtype, "input")
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._dtype.numpy
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> Any:
+        raise located(
+            TypeError,
+            "A symbol from nn.Input has no values: only layers, arithmetic and slicing accept "
+            "it. Put other code in a layer, as in nn.Lambda(lambda x: anp.sin(x))(x).",
+        )
+
+    __array__ = __bool__ = __float__ = __iter__ = __eq__ = _refuse
+
+    def __repr__(self) -> str:
+        return f"Symbol(shape={self.shape}, dtype={self._dtype}, name={self.name!r})"
+
+
+def Input(
+    shape: Sequence[int | None],
+    batch_size: int | None = None,
+    dtype: Any = None,
+    *,
+    name: str | None = None,
+) -> Symbol:
+    """The start of a model. `shape` is that of one example, with None for a size that varies.
+
+    Data are cast to `dtype`: float32 by default, and float64 under the float64 policy.
+    """
+    sizes = (batch_size, *(shape if isinstance(shape, tuple | list) else (shape,)))
+    sizes = tuple(None if size is None else whole_number("shape", size, 1) for size in sizes)
+    if dtype is None:
+        dtype = FLOAT64 if global_policy().name == "float64" else FLOAT32
+    if name is None:
+        name = f"input_{number}" if (number := next(_input_numbers)) else "input"
+    return Symbol(sizes, as_dtype(dtype), name)
+
+
+def conform(x: Any, wanted: Symbol) -> Tensor:
+    """`x` as the model's input `wanted`: in its dtype, and with a last axis of 1 put right."""
+    x = given = as_tensor(x)
+    if x.ndim == wanted.ndim - 1 and wanted.shape[-1] == 1:
+        x = with_shape(x, (*x.shape, 1))
+    elif x.ndim == wanted.ndim + 1 and x.shape[-1] == 1:
+        x = with_shape(x, x.shape[:-1])
+    sizes = zip(wanted.shape[1:], x.shape[1:], strict=False)
+    if x.ndim != wanted.ndim or any(size not in (None, actual) for size, actual in sizes):
+        raise located(
+            ValueError,
+            f"The model's input {wanted.name!r} has shape {wanted.shape}, but the data have shape "
+            f"{given.shape}. The first axis counts examples: pass a single one as x[None].",
+        )
+    if x._spec.dtype.is_float and wanted._dtype.is_integer:
+        refuse_values(x, lambda x: x % 1 != 0, "The model takes integers, but the data hold {}.")
+    return with_dtype(x, wanted._dtype)
+
+
+def symbols_in(tree: Any) -> list[Symbol]:
+    return [leaf for leaf in flatten(tree)[0] if isinstance(leaf, Symbol)]
+
+
+def _substitute(tree: Any, value_of: Callable[[Symbol], Any]) -> Any:
+    return map_leaves(lambda leaf: value_of(leaf) if isinstance(leaf, Symbol) else leaf, tree)
+
+
+# Unknown sizes are tried twice. Whatever differs between the two results is unknown too.
+_TRIALS = (83, 128), (89, 192)
+
+
+def trial_values(tree: Any, trial: int = 0) -> Any:
+    """`tree` with a placeholder for each symbol."""
+    batch, other = _TRIALS[trial]
+
+    def stand_in(symbol: Symbol) -> Tensor:
+        shape = (size or (other if axis else batch) for axis, size in enumerate(symbol.shape))
+        return placeholder(symbol._dtype.spec(tuple(shape)))
+
+    return _substitute(tree, stand_in)
+
+
+def symbols_for(first: Any, second: Any, name: str, node: Node | None = None) -> Any:
+    """Symbols for the results of the two trials."""
+    leaves, structure = flatten(map_leaves(as_tensor, first))
+    symbols = []
+    for x, y in zip(leaves, flatten(map_leaves(as_tensor, second))[0], strict=True):
+        shape = tuple(a if a == b else None for a, b in zip(x.shape, y.shape, strict=True))
+        symbols.append(Symbol(shape, x._spec.dtype, name, node))
+    return structure.build(symbols)
+
+
+@dataclass(eq=False)
+class Node:
+    """One call of a layer on symbols."""
+
+    layer: Layer
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    outputs: Any = None
+    order: int = field(default_factory=itertools.count().__next__)
+
+
+def record_call(layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Node:
+    node = Node(layer, *map_leaves(lambda leaf: leaf, (args, kwargs)))  # Copies the user's lists.
+    try:
+        trials = [trial_values((args, kwargs), trial) for trial in (0, 1)]
+        first, second = (rehearse(layer, *args, **kwargs) for args, kwargs in trials)
+    except Exception as error:
+        shapes = ", ".join(str(symbol.shape) for symbol in symbols_in((args, kwargs)))
+        error.add_note(
+            f"This came from calling the layer {layer.name!r} on {shapes}. The sizes 83, 89, 128 "
+            "and 192 stand in for None."
+        )
+        raise
+    node.outputs = symbols_for(first, second, layer.name, node)
+    return node
+
+
+class Graph:
+    """The calls that lead from `inputs` to `outputs`, in the order in which they were made."""
+
+    def __init__(self, inputs: Any, outputs: Any) -> None:
+        for what, tree in ("inputs", inputs), ("outputs", outputs):
+            if not symbols_in(tree) or len(symbols_in(tree)) != len(flatten(tree)[0]):
+                raise located(
+                    TypeError,
+                    f"`{what}` must come from nn.Input and the layers called on it, but got "
+                    f"{tree!r}.",
+                )
+        self.inputs, self.outputs = (map_leaves(lambda leaf: leaf, x) for x in (inputs, outputs))
+        self.sources = symbols_in(inputs)
+        known, nodes, waiting = set(map(id, self.sources)), set(), symbols_in(outputs)
+        if len(known) != len(self.sources):
+            raise located(ValueError, "`inputs` lists one input twice.")
+        while waiting:
+            symbol = waiting.pop()
+            if id(symbol) in known or symbol._node in nodes:
+                continue
+            if symbol._node is None:
+                raise located(
+                    ValueError, f"The outputs depend on {symbol.name!r}, which is not in `inputs`."
+                )
+            nodes.add(symbol._node)
+            waiting += symbols_in((symbol._node.args, symbol._node.kwargs))
+        self.nodes = sorted(nodes, key=lambda node: node.order)
+
+    def run(self, inputs: Any) -> Any:
+        pairs = zip(self.sources, self._one_for_each_source(inputs), strict=True)
+        values = {id(source): conform(x, source) for source, x in pairs}
+        for node in self.nodes:
+            args, kwargs = _substitute((node.args, node.kwargs), lambda symbol: values[id(symbol)])
+            results = flatten(node.layer(*args, **kwargs))[0]
+            for symbol, result in zip(symbols_in(node.outputs), results, strict=True):
+                values.setdefault(id(symbol), result)
+        return _substitute(self.outputs, lambda symbol: values[id(symbol)])
+
+    def _one_for_each_source(self, inputs: Any) -> list[Any]:
+        names = [source.name for source in self.sources]
+        if isinstance(inputs, dict):
+            if isinstance(self.inputs, dict):
+                return flatten(self.inputs)[1].leaves_of(inputs, "The model's inputs")
+            if set(inputs) != set(names):
+                raise located(
+                    ValueError, f"The model's inputs are {names}, but the data has {list(inputs)}."
+                )
+            return [inputs[name] for name in names]
+        leaves = flatten(inputs)[0]
+        if len(leaves) != len(names):
+            raise located(
+                ValueError, f"The model's inputs are {names}, but it got {len(leaves)} arrays."
+            )
+        return leaves
+
+    def get_config(self) -> Config:
+        """Symbols are numbered as they appear: the inputs, then each call's outputs."""
+        symbols = self.sources + symbols_in([node.outputs for node in self.nodes])
+        numbers = {id(symbol): number for number, symbol in reversed(list(enumerate(symbols)))}
+        layers = list(dict.fromkeys(node.layer for node in self.nodes))
+
+        def refer(tree: Any) -> Any:
+            return encode(_substitute(tree, lambda symbol: {"__symbol__": numbers[id(symbol)]}))
+
+        return {
+            "sources": [input_config(source) for source in self.sources],
+            "layers": encode(layers),
+            "calls": [
+                {"layer": layers.index(n.layer), "args": refer(n.args), "kwargs": refer(n.kwargs)}
+                for n in self.nodes
+            ],
+            "inputs": refer(self.inputs),
+            "outputs": refer(self.outputs),
+        }
+
+
+def replay(config: Config) -> dict[str, Any]:
+    """The `inputs` and `outputs` of a new graph, from `Graph.get_config`."""
+    symbols = [input_from_config(source) for source in config["sources"]]
+    layers = decode(config["layers"])
+
+    def resolve(tree: Any) -> Any:
+        if isinstance(tree, dict) and "__symbol__" in tree:
+            return symbols[tree["__symbol__"]]
+        if isinstance(tree, dict):
+            return {key: resolve(item) for key, item in tree.items()}
+        return type(tree)(map(resolve, tree)) if type(tree) in (list, tuple) else tree
+
+    for call in config["calls"]:
+        args, kwargs = resolve(decode((call["args"], call["kwargs"])))
+        symbols += symbols_in(layers[call["layer"]](*args, **kwargs))
+    return {"inputs": resolve(config["inputs"]), "outputs": resolve(config["outputs"])}
+
+
+def input_config(symbol: Symbol) -> Config:
+    return {"batch_shape": list(symbol.shape), "dtype": symbol._dtype.name, "name": symbol.name}
+
+
+def input_from_config(config: Config) -> Symbol:
+    sizes = [None if n is None else whole_number("shape", n, 1) for n in config["batch_shape"]]
+    return Symbol(tuple(sizes), as_dtype(config["dtype"]), config["name"])

@@ -1,0 +1,316 @@
+"""`Layer`: weights, and a `call` that runs in the precision of the layer's policy."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import inspect
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from autograd_lab.core.convert import as_float, as_tensor, widen
+from autograd_lab.core.dtypes import as_dtype
+from autograd_lab.core.levels import read_setting, state, using
+from autograd_lab.core.location import located, user_location
+from autograd_lab.core.observers import scope
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.core.tree import flatten
+from autograd_lab.core.variable import Variable, assign_all
+from autograd_lab.data.arrays import as_inputs
+from autograd_lab.data.dataset import whole_number
+from autograd_lab.nn import initializers, regularizers
+from autograd_lab.nn.building import as_build_method, first_value, making_weights, shapes_for_build
+from autograd_lab.nn.config import Config, Configurable, session, snake_case
+from autograd_lab.nn.context import context
+from autograd_lab.nn.graph import Node, record_call, symbols_in
+from autograd_lab.nn.layer_config import layer_config, policy_from_config, restore_layer
+from autograd_lab.nn.tracking import Holder, all_parts, unused_name
+from autograd_lab.ops import reductions
+from autograd_lab.precision.policy import global_policy
+from autograd_lab.precision.weights import AutoCastVariable
+
+_name_counters: dict[str, Any] = collections.defaultdict(itertools.count)
+
+
+class Layer(Configurable, Holder):
+    """The base class. A subclass makes its weights in `build` and uses them in `call`.
+
+    `dtype` is a `precision.Policy` or its name. By default a layer keeps the global policy under
+    which it was made. With `autocast=False`, its first argument is not cast. `input_shape` lets
+    the first layer of a `Sequential` stand in for an `Input`.
+    """
+
+    _family = "layers"
+    _only_connects = False  # True of a model that only passes values from layer to layer.
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "build" in vars(cls):
+            cls.build = as_build_method(cls.build)  # type: ignore[method-assign]
+
+    def __init__(
+        self,
+        *,
+        name: str | None = None,
+        dtype: Any = None,
+        trainable: bool = True,
+        activity_regularizer: Any = None,
+        autocast: bool = True,
+        input_shape: Sequence[int | None] | None = None,
+    ) -> None:
+        # `from_config` leaves these three here, so that a subclass need not pass them on.
+        name, dtype, trainable = vars(self).pop("_restored", (name, dtype, trainable))
+        self.name = fresh_name(type(self).__name__) if name is None else str(name)
+        self.dtype_policy = policy_from_config(dtype)
+        self.activity_regularizer = regularizers.get(activity_regularizer)
+        self.autocast = autocast
+        self.input_shape = input_shape
+        self.built = self._building = False
+        self._made_under = global_policy()  # Which the layers that a subclass makes will get.
+        self._made_at = user_location()  # `diagnose` points here.
+        self._trainable = bool(trainable)
+        self._built_for: tuple[Any, Any] | None = None  # The arguments of `build`.
+        self._weights: dict[str, Variable] = {}
+        self._regularized: list[tuple[Any, Variable]] = []
+        self._nodes: list[Node] = []
+
+    def build(self, input_shape: Any) -> None:
+        """Makes the weights. It runs once, before the first call."""
+
+    def call(self, *args: Any, **kwargs: Any) -> Any:
+        """The layer's computation. With a `training` parameter, it is told whether it trains."""
+        raise located(NotImplementedError, f"{type(self).__name__} must define `call`.")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Builds if need be, casts the first argument, and runs `call` under the policy."""
+        args = self._positional(args, kwargs)
+        if not self.built:
+            self._build_for(args, kwargs)
+        if symbols_in((args, kwargs)):  # The functional API: note the call, to run it later.
+            self._nodes.append(record_call(self, args, kwargs))
+            return self._nodes[-1].outputs
+        if context.losses and not context.in_layer:  # A new pass has new penalties.
+            for layer in self._all_layers():
+                context.losses.pop(layer, None)
+
+        training = self._pass_training(args, kwargs)
+        with scope("layer", self.name), context.having(in_layer=True), using(training=training):
+            inputs, under_policy = self.dtype_policy._enter(args[:1], cast=self.autocast)
+            with under_policy:  # Here the weights read in the compute dtype.
+                outputs = self.call(*inputs, *args[1:], **kwargs)
+            if self.activity_regularizer is not None:
+                for y in flatten(outputs)[0]:
+                    batch_size = y.shape[0] if y.ndim else 1
+                    self.add_loss(self.activity_regularizer(widen(as_float(y))) / batch_size)
+        if context.outputs is not None:
+            context.outputs.setdefault(self, outputs)
+        return outputs
+
+    def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        """The positional arguments. The first is always among them, and is made of Tensors."""
+        if "_weights" not in vars(self):
+            raise located(
+                RuntimeError, f"{type(self).__name__}.__init__ must call super().__init__()."
+            )
+        names = _parameters(type(self).call)
+        if not args and names and names[0] in kwargs:
+            args = (kwargs.pop(names[0]),)
+        return (as_inputs(args[0]), *args[1:]) if args else args
+
+    def _pass_training(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        """Whether this call trains. A layer that is not told does as the layer around it."""
+        names = _parameters(type(self).call)
+        by_position = "training" in names[: len(args)]
+        told = args[names.index("training")] if by_position else kwargs.pop("training", None)
+        training = state.training if told is None else bool(told)
+        if "training" in names and not by_position:
+            kwargs["training"] = training
+        return training
+
+    def _build_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if hasattr(self.build, "__wrapped__"):
+            self.build(*shapes_for_build(self, args, kwargs))
+        self.built = True
+        if not self._trainable:  # The layers inside it may not have existed when it was frozen.
+            self.trainable = False
+
+    # Weights
+
+    def add_weight(
+        self,
+        name: str | None = None,
+        shape: Any = (),
+        initializer: Any = None,
+        regularizer: Any = None,
+        dtype: Any = None,
+        trainable: bool = True,
+        autocast: bool = True,
+    ) -> Variable:
+        """A new weight in the policy's variable dtype, by default Glorot-uniform.
+
+        Inside `call` it reads in the compute dtype, unless `autocast` is false.
+        """
+        if not isinstance(name, str | None):
+            raise located(TypeError, f"The name comes first: add_weight(shape={name!r}).")
+        dtype = as_dtype(self.dtype if dtype is None else dtype)
+        sizes = shape if isinstance(shape, tuple | list) else () if shape is None else (shape,)
+        if None in sizes:
+            raise located(
+                ValueError,
+                f"{self.name!r} cannot make a weight of shape {tuple(sizes)}. Give its input a "
+                "fixed size on the axes that the weight depends on.",
+            )
+        spec = dtype.spec(tuple(whole_number("shape", size) for size in sizes))
+        if initializer is None:
+            initializer = "glorot_uniform" if dtype.is_float else "zeros"
+        key = unused_name(name or "weight", self._weights)
+        with making_weights():
+            value = first_value(initializers.get(initializer), spec, f"{self.name}/{key}")
+            kind = AutoCastVariable if autocast else Variable
+            weight = kind(value, name=f"{self.name}/{key}", trainable=trainable)
+        if not self._trainable:
+            _set_frozen(weight, True)
+        if regularizer is not None:
+            self._regularized.append((regularizers.get(regularizer), weight))
+        self._weights[key] = weight
+        return weight
+
+    @property
+    def weights(self) -> list[Variable]:
+        """This layer's Variables, then those of the layers that it holds."""
+        return [part for part in all_parts(self).values() if isinstance(part, Variable)]
+
+    @property
+    def trainable_variables(self) -> list[Variable]:
+        return [weight for weight in self.weights if weight.trainable]
+
+    @property
+    def non_trainable_variables(self) -> list[Variable]:
+        return [weight for weight in self.weights if not weight.trainable]
+
+    variables = weights
+    trainable_weights = trainable_variables
+    non_trainable_weights = non_trainable_variables
+
+    @property
+    def trainable(self) -> bool:
+        """Setting it freezes or thaws everything inside the layer, with no need to compile again."""
+        return read_setting(self, "_trainable")
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        for layer in self._all_layers():
+            layer._trainable = bool(value)
+        for weight in self.weights:
+            _set_frozen(weight, not value)
+
+    def get_weights(self) -> list[np.ndarray]:
+        """Copies of the weights, as NumPy arrays."""
+        return [np.array(weight.numpy()) for weight in self.weights]
+
+    def set_weights(self, weights: Sequence[Any]) -> None:
+        """Assigns arrays in the order of `weights`: all of them, or if one does not fit, none."""
+        own = self.weights
+        if len(weights) != len(own):
+            hint = "" if self.built else " It is not built yet: call it on some data first."
+            raise located(
+                ValueError, f"{self.name!r} has {len(own)} weights, but got {len(weights)}.{hint}"
+            )
+        assign_all(zip(own, weights, strict=True))
+
+    def count_params(self) -> int:
+        """The number of elements in all the weights."""
+        return sum(weight.size for weight in self.weights)
+
+    # Penalties
+
+    def add_loss(self, loss: Any) -> None:
+        """From inside `call`: adds a term to this pass's `losses`, and so to the loss of `fit`."""
+        if not context.in_layer:
+            raise located(RuntimeError, "Call add_loss from inside a layer's `call`.")
+        context.losses.setdefault(self, []).append(_penalty(loss))
+
+    @property
+    def losses(self) -> list[Tensor]:
+        """The last pass's activity penalties and added losses, then the weights' penalties."""
+        layers = self._all_layers()
+        found = [loss for layer in layers for loss in context.losses.get(layer, ())]
+        with using(weight_dtype=None):
+            for layer in layers:
+                for regularizer, weight in layer._regularized:
+                    if weight.trainable:
+                        found.append(_penalty(regularizer(widen(weight.read_value()))))
+        return found
+
+    # Everything else
+
+    @property
+    def dtype(self) -> Any:
+        """The dtype of the weights."""
+        return self.dtype_policy.variable_dtype
+
+    @property
+    def compute_dtype(self) -> Any:
+        """The dtype in which `call` computes."""
+        return self.dtype_policy.compute_dtype
+
+    variable_dtype = dtype
+
+    @property
+    def input(self) -> Any:
+        """The symbols on which the layer was first called."""
+        return self._first_node().args[0]
+
+    @property
+    def output(self) -> Any:
+        """The symbols that its first call on symbols gave, from which to make another Model."""
+        return self._first_node().outputs
+
+    def _first_node(self) -> Node:
+        if not self._nodes:
+            raise located(AttributeError, f"{self.name!r} has not been called on an nn.Input.")
+        return self._nodes[0]
+
+    def _all_layers(self) -> list[Layer]:
+        return [self, *(part for part in all_parts(self).values() if isinstance(part, Layer))]
+
+    def get_config(self) -> Config:
+        """The constructor's arguments, with the name and the policy. Weights are not included."""
+        with session():
+            return layer_config(self, self._arguments())
+
+    @classmethod
+    def from_config(cls, config: Config, custom_objects: Mapping[str, Any] | None = None) -> Self:
+        """A new layer, with new weights, from `get_config`'s result."""
+        with session(custom_objects):
+            return restore_layer(cls, config)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}, {self.dtype_policy.name}>"
+
+
+def fresh_name(kind: str) -> str:
+    """ "dense", then "dense_1" and so on."""
+    name = snake_case(kind).lstrip("_")
+    return f"{name}_{number}" if (number := next(_name_counters[name])) else name
+
+
+@functools.cache
+def _parameters(call: Any) -> tuple[str, ...]:
+    return tuple(inspect.signature(call).parameters)[1:]
+
+
+def _penalty(value: Any) -> Tensor:
+    value = widen(as_float(as_tensor(value)))
+    return reductions.sum(value) if value.ndim else value
+
+
+def _set_frozen(weight: Variable, frozen: bool) -> None:
+    """Thawing gives back only what freezing took: a moving mean never becomes trainable."""
+    if frozen and weight._trainable:
+        weight.trainable, vars(weight)["_frozen"] = False, True
+    elif not frozen and vars(weight).pop("_frozen", False):
+        weight.trainable = True

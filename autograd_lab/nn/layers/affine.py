@@ -1,0 +1,64 @@
+"""What the layers with a kernel and a bias share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from autograd_lab.core.location import located
+from autograd_lab.core.variable import Variable
+from autograd_lab.nn import initializers, regularizers
+from autograd_lab.nn.layer import Layer
+
+
+class _Affine(Layer):
+    def __init__(
+        self,
+        *,
+        use_bias: bool = True,
+        kernel_initializer: Any = "glorot_uniform",
+        bias_initializer: Any = "zeros",
+        kernel_regularizer: Any = None,
+        bias_regularizer: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.use_bias = bool(use_bias)
+        self.kernel_initializer = initializers.get(kernel_initializer)
+        self.bias_initializer = initializers.get(bias_initializer)
+        self.kernel_regularizer = regularizers.get(kernel_regularizer)
+        self.bias_regularizer = regularizers.get(bias_regularizer)
+
+    def _add_kernel(self, shape: Any, name: str = "kernel") -> Variable:
+        return self.add_weight(name, shape, self.kernel_initializer, self.kernel_regularizer)
+
+    def _add_bias(self, shape: Any, name: str = "bias") -> Variable | None:
+        if not self.use_bias:
+            return None
+        return self.add_weight(name, shape, self.bias_initializer, self.bias_regularizer)
+
+
+def with_bias(x: Any, bias: Any) -> Any:
+    return x if bias is None else x + bias
+
+
+def expect_shape(layer: Layer, shape: Any, *axes: str, last: int | None = None) -> None:
+    """Refuses an input that does not have these axes, of which "..." stands for any number."""
+    if not isinstance(shape, tuple) or not all(isinstance(n, int | None) for n in shape):
+        raise located(
+            TypeError,
+            f"The layer {layer.name!r} takes one tensor. To make one of several, use "
+            "nn.Concatenate() or anp.stack().",
+        )
+    fits = len(shape) >= len(axes) - 1 if "..." in axes else len(shape) == len(axes)
+    if not fits:
+        raise located(
+            ValueError,
+            f"The layer {layer.name!r} takes inputs of shape ({', '.join(axes)}), but got {shape}. "
+            "Reshape the data, or put an nn.Reshape or nn.Flatten before the layer.",
+        )
+    if last is not None and shape[-1] != last:
+        raise located(
+            ValueError,
+            f"The layer {layer.name!r} was built for {last} {axes[-1]}, but got an input of shape "
+            f"{shape}. The first axis counts examples, and the last one {axes[-1]}.",
+        )

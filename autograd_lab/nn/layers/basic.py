@@ -1,0 +1,157 @@
+"""The layers that most models are made of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from autograd_lab import random
+from autograd_lab.core.convert import as_float, with_dtype
+from autograd_lab.core.dtypes import INT64
+from autograd_lab.core.levels import read_setting, state
+from autograd_lab.core.location import located
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.data.dataset import whole_number
+from autograd_lab.nn import activations, initializers, regularizers
+from autograd_lab.nn.checks import number, refuse_values
+from autograd_lab.nn.layer import Layer
+from autograd_lab.nn.layers.affine import _Affine, expect_shape, with_bias
+from autograd_lab.ops.arithmetic import where
+from autograd_lab.ops.gathering import gather
+from autograd_lab.ops.shapes import spread_to
+
+
+class Dense(_Affine):
+    """`activation(x @ kernel + bias)`, along the last axis of `x`.
+
+    It also takes `kernel_initializer`, `bias_initializer`, `kernel_regularizer` and
+    `bias_regularizer`, as do the other layers that have a kernel.
+    """
+
+    def __init__(
+        self, units: int, activation: Any = None, use_bias: bool = True, **kwargs: Any
+    ) -> None:
+        super().__init__(use_bias=use_bias, **kwargs)
+        self.units = whole_number("units", units, least=1)
+        self.activation = activations.get(activation)
+
+    def build(self, input_shape: Any) -> None:
+        expect_shape(self, input_shape, "...", "features")
+        self.kernel = self._add_kernel((input_shape[-1], self.units))
+        self.bias = self._add_bias((self.units,))
+
+    def call(self, x: Tensor) -> Tensor:
+        expect_shape(self, getattr(x, "shape", None), "...", "features", last=self.kernel.shape[0])
+        return activations.activate(self.activation, with_bias(x @ self.kernel, self.bias))
+
+
+class Activation(Layer):
+    """Applies a function, or the one with a name such as "relu"."""
+
+    def __init__(self, activation: Any, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.activation = activations.get(activation)
+
+    def call(self, x: Tensor) -> Tensor:
+        return activations.activate(self.activation, x)
+
+
+class Lambda(Layer):
+    """`function(x, **arguments)` as a layer. For weights, subclass `Layer` instead."""
+
+    def __init__(
+        self, function: Callable[..., Any], arguments: dict[str, Any] | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.function = activations.get(function)
+        self.arguments = dict(arguments or {})
+
+    def call(self, x: Any) -> Any:
+        if self.arguments:
+            return self.function(x, **self.arguments)
+        return activations.activate(self.function, x)
+
+
+class Dropout(Layer):
+    """In training, zeroes each element with probability `rate`, and scales the rest up to match.
+
+    Along an axis where `noise_shape` has 1, elements are dropped together. None in it stands for
+    the input's size. Without a `seed`, the draws follow `autograd_lab.random.seed`.
+    """
+
+    def __init__(
+        self,
+        rate: float,
+        noise_shape: Sequence[int | None] | None = None,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.rate, self.noise_shape, self.seed = drop_rate("rate", rate), noise_shape, seed
+        self._generator = None if seed is None else random.Generator(seed)
+
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
+        rate = read_setting(self, "rate")
+        return drop(x, rate, self._generator, self.noise_shape) if training else x
+
+
+def drop_rate(name: str, rate: Any) -> float:
+    if number(name, rate, 0, 1) == 1:
+        raise located(ValueError, f"`{name}` is the part that is dropped, and must be below 1.")
+    return float(rate)
+
+
+def drop(x: Tensor, rate: float, generator: Any, noise_shape: Any = None) -> Tensor:
+    if not rate:
+        return x
+    x, shape = as_float(x), x.shape
+    if noise_shape is not None:
+        shape = tuple(x.shape[-i] if n is None else n for i, n in enumerate(noise_shape[::-1], 1))
+        shape = shape[::-1]
+    kept = (generator or random).bernoulli(1 - rate, shape)
+    return where(spread_to(kept, x.shape), x / (1 - rate), 0)
+
+
+class Embedding(Layer):
+    """Looks up a vector of `output_dim` numbers for each integer below `input_dim`.
+
+    The gradient is sparse: `IndexedSlices` of the rows that were read.
+    """
+
+    def __init__(
+        self,
+        input_dim: int,
+        output_dim: int,
+        embeddings_initializer: Any = "uniform",
+        embeddings_regularizer: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        # float16 cannot tell the indices 2048 and 2049 apart.
+        super().__init__(**{"autocast": False} | kwargs)
+        self.input_dim = whole_number("input_dim", input_dim, least=1)
+        self.output_dim = whole_number("output_dim", output_dim, least=1)
+        self.embeddings_initializer = initializers.get(embeddings_initializer)
+        self.embeddings_regularizer = regularizers.get(embeddings_regularizer)
+
+    def build(self, input_shape: Any = None) -> None:
+        self.embeddings = self.add_weight(
+            "embeddings",
+            (self.input_dim, self.output_dim),
+            self.embeddings_initializer,
+            self.embeddings_regularizer,
+            autocast=False,  # Casting the rows that were read is less work than casting them all.
+        )
+
+    def call(self, indices: Tensor) -> Tensor:
+        expect_shape(self, getattr(indices, "shape", None), "...")
+        if indices._spec.dtype.is_float:
+            refuse_values(indices, lambda i: i % 1 != 0, "An Embedding takes integers, not {}.")
+        indices = with_dtype(indices, INT64)
+        refuse_values(
+            indices,
+            lambda i: (i < 0) | (i >= self.input_dim),
+            f"The index {{}} is out of range for an Embedding of the indices 0 to "
+            f"{self.input_dim - 1}. Make `input_dim` one more than the largest index.",
+        )
+        rows = gather(self.embeddings, indices)
+        return with_dtype(rows, state.weight_dtype or rows._spec.dtype)

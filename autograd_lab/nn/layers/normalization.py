@@ -1,0 +1,150 @@
+"""Layers that standardize. They compute in float32, because 256 squared overflows float16."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from autograd_lab.core.convert import as_float, as_tensor, widen, with_dtype
+from autograd_lab.core.dtypes import DType, as_dtype
+from autograd_lab.core.levels import state
+from autograd_lab.core.location import located
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.core.variable import Variable, assign_all
+from autograd_lab.nn import initializers, regularizers
+from autograd_lab.nn.checks import number
+from autograd_lab.nn.layer import Layer
+from autograd_lab.nn.layers.affine import expect_shape
+from autograd_lab.ops import reductions
+from autograd_lab.ops.arithmetic import isfinite, square, stop_gradient, where
+from autograd_lab.ops.elementary import sqrt
+from autograd_lab.ops.normalization import normalize
+from autograd_lab.ops.shapes import as_axes, with_shape
+
+
+class _Normalization(Layer):
+    """Standardizes, then multiplies by `gamma` and adds `beta`, which lie along `axis`."""
+
+    def __init__(
+        self,
+        axis: Any = -1,
+        *,
+        epsilon: float = 1e-3,
+        center: bool = True,
+        scale: bool = True,
+        beta_initializer: Any = "zeros",
+        gamma_initializer: Any = "ones",
+        beta_regularizer: Any = None,
+        gamma_regularizer: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**{"autocast": False} | kwargs)
+        self.axis, self.epsilon = axis, number("epsilon", epsilon, low=0)
+        self.center, self.scale = bool(center), bool(scale)
+        self.beta_initializer = initializers.get(beta_initializer)
+        self.gamma_initializer = initializers.get(gamma_initializer)
+        self.beta_regularizer = regularizers.get(beta_regularizer)
+        self.gamma_regularizer = regularizers.get(gamma_regularizer)
+
+    def build(self, input_shape: Any) -> None:
+        expect_shape(self, input_shape, "...", "features")
+        self._shape = tuple(input_shape[axis] for axis in self._axes(len(input_shape)))
+        self.gamma = self.beta = None
+        if self.scale:
+            self.gamma = self._add("gamma", self.gamma_initializer, self.gamma_regularizer)
+        if self.center:
+            self.beta = self._add("beta", self.beta_initializer, self.beta_regularizer)
+
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
+        expect_shape(self, getattr(x, "shape", None), "...", "features")
+        if tuple(x.shape[axis] for axis in self._axes(x.ndim)) != self._shape:
+            raise located(
+                ValueError,
+                f"The layer {self.name!r} was built for the sizes {self._shape} along axis "
+                f"{self.axis}, but got an input of shape {x.shape}.",
+            )
+        x = as_float(x)
+        compute: DType = state.weight_dtype or x._spec.dtype
+        y = self._standardize(with_dtype(x, compute.wide), training)
+        if self.gamma is not None:
+            y = y * self._aligned(self.gamma, y)
+        if self.beta is not None:
+            y = y + self._aligned(self.beta, y)
+        return with_dtype(y, compute)
+
+    def _standardize(self, x: Tensor, training: bool) -> Tensor:
+        raise NotImplementedError
+
+    def _add(self, name: str, *settings: Any, **options: Any) -> Variable:
+        return self.add_weight(name, self._shape, *settings, autocast=False, **options)
+
+    def _axes(self, ndim: int) -> tuple[int, ...]:
+        return tuple(sorted(as_axes(self.axis, ndim)))
+
+    def _aligned(self, weight: Any, x: Tensor) -> Tensor:
+        axes, value = self._axes(x.ndim), with_dtype(as_tensor(weight), x._spec.dtype)
+        return with_shape(
+            value, tuple(x.shape[i] if i in axes else 1 for i in range(axes[0], x.ndim))
+        )
+
+
+class LayerNormalization(_Normalization):
+    """Gives each example the mean 0 and variance 1 along `axis`, then scales and shifts it.
+
+    It takes `epsilon`, `center`, `scale`, and an initializer and regularizer for `gamma` and `beta`.
+    """
+
+    def _standardize(self, x: Tensor, training: bool) -> Tensor:
+        return normalize(x, self._axes(x.ndim), self.epsilon)
+
+
+class BatchNormalization(_Normalization):
+    """Gives each feature along `axis` the mean 0 and variance 1, then scales and shifts it.
+
+    Training uses the statistics of the whole batch, across all replicas, and keeps their moving
+    averages. Those serve otherwise, and while the layer is frozen. The other arguments are those
+    of `LayerNormalization`.
+    """
+
+    def __init__(
+        self, axis: int = -1, momentum: float = 0.99, epsilon: float = 1e-3, **kwargs: Any
+    ) -> None:
+        super().__init__(axis, epsilon=epsilon, **kwargs)
+        self.momentum = number("momentum", momentum, 0, 1)
+
+    def build(self, input_shape: Any) -> None:
+        expect_shape(self, input_shape, "batch", "...", "features")
+        super().build(input_shape)
+        wide = as_dtype(self.dtype).wide
+        self.moving_mean = self._add("moving_mean", "zeros", dtype=wide, trainable=False)
+        self.moving_variance = self._add("moving_variance", "ones", dtype=wide, trainable=False)
+
+    def _standardize(self, x: Tensor, training: bool) -> Tensor:
+        if not (training and self.trainable):
+            variance = self._aligned(self.moving_variance, x)
+            return (x - self._aligned(self.moving_mean, x)) / sqrt(variance + self.epsilon)
+        others = tuple(axis for axis in range(x.ndim) if axis not in self._axes(x.ndim))
+        mean = _mean_of_all_replicas(x, others)
+        centered = x - mean
+        variance = _mean_of_all_replicas(square(centered), others)
+        # One batch that overflows would otherwise spoil the averages for good.
+        usable = reductions.all(isfinite(variance))
+        assign_all(
+            (average, where(usable, self._moved(average, latest), average))
+            for average, latest in [(self.moving_mean, mean), (self.moving_variance, variance)]
+        )
+        return centered / sqrt(variance + self.epsilon)
+
+    def _moved(self, average: Variable, latest: Tensor) -> Tensor:
+        latest = widen(with_shape(stop_gradient(latest), average.shape))
+        return self.momentum * average + (1 - self.momentum) * latest
+
+
+def _mean_of_all_replicas(x: Tensor, axes: tuple[int, ...]) -> Tensor:
+    if state.replica is None:
+        return reductions.mean(x, axes, keepdims=True)
+    counts = float(state.share > 0)  # A replica with no rows of its own runs on a borrowed one.
+    count = as_tensor(counts * math.prod(x.shape[axis] for axis in axes), x._spec.dtype)
+    total = counts * reductions.sum(x, axes, keepdims=True)
+    total, count = state.replica.all_reduce("sum", (total, count))
+    return total / count

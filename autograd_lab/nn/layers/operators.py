@@ -1,0 +1,43 @@
+"""Arithmetic and slicing on symbols, as in `x + block(x)`. Each becomes a small layer."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from autograd_lab.nn.checks import one_of
+from autograd_lab.nn.graph import Symbol
+from autograd_lab.nn.layer import Layer, fresh_name
+
+_BINARY = "add", "sub", "mul", "truediv", "pow", "matmul"
+_OTHERS = "neg", "abs", "getitem"
+
+
+class Operation(Layer):
+    """One of Python's operators. It keeps its operands' dtypes, so it has no policy to speak of."""
+
+    def __init__(self, operation: str, **kwargs: Any) -> None:
+        self.operation = one_of("operation", operation, *_BINARY, *_OTHERS)
+        super().__init__(**{"dtype": "float32", "autocast": False} | kwargs)
+
+    def call(self, operands: list[Any], index: Any = None) -> Any:
+        if self.operation == "getitem":
+            return operands[0][index]
+        return getattr(operator, self.operation)(*operands)
+
+
+def _method(name: str, reflected: bool = False) -> Callable[..., Symbol]:
+    def method(*operands: Any) -> Symbol:
+        layer = Operation(name, name=fresh_name(name))
+        if name == "getitem":
+            return layer([operands[0]], index=operands[1])
+        return layer(list(operands[::-1] if reflected else operands))
+
+    return method
+
+
+for _name in (*_BINARY, *_OTHERS):
+    setattr(Symbol, f"__{_name}__", _method(_name))
+for _name in _BINARY:
+    setattr(Symbol, f"__r{_name}__", _method(_name, reflected=True))

@@ -1,0 +1,196 @@
+"""Recurrent layers. Each defines one step, and `scan` repeats it along the sequence."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from autograd_lab.core.convert import as_tensor, filled
+from autograd_lab.core.location import located
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.core.variable import Variable
+from autograd_lab.data.dataset import whole_number
+from autograd_lab.nn import activations, initializers, regularizers
+from autograd_lab.nn.context import context
+from autograd_lab.nn.layers.affine import _Affine, expect_shape, with_bias
+from autograd_lab.ops.arithmetic import where
+from autograd_lab.ops.shapes import moveaxis
+from autograd_lab.staging import scan
+
+States = tuple[Tensor, ...]
+_AXES = "batch", "steps", "features"
+
+
+class _Recurrent(_Affine):
+    _gates: ClassVar[int] = 1
+    _states: ClassVar[int] = 1
+
+    def __init__(
+        self,
+        units: int,
+        activation: Any = "tanh",
+        *,
+        recurrent_initializer: Any = "orthogonal",
+        recurrent_regularizer: Any = None,
+        return_sequences: bool = False,
+        return_state: bool = False,
+        go_backwards: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.units = whole_number("units", units, least=1)
+        self.activation = activations.get(activation)
+        self.recurrent_initializer = initializers.get(recurrent_initializer)
+        self.recurrent_regularizer = regularizers.get(recurrent_regularizer)
+        self.return_sequences, self.return_state = bool(return_sequences), bool(return_state)
+        self.go_backwards = bool(go_backwards)
+
+    def build(self, input_shape: Any) -> None:
+        expect_shape(self, input_shape, *_AXES)
+        width = self._gates * self.units
+        self.kernel = self._add_kernel((input_shape[-1], width))
+        self.recurrent_kernel = self.add_weight(
+            "recurrent_kernel",
+            (self.units, width),
+            self.recurrent_initializer,
+            self.recurrent_regularizer,
+        )
+        self.bias = self._make_bias(width)
+
+    def call(self, sequences: Tensor, initial_state: Any = None, mask: Any = None) -> Any:
+        expect_shape(self, getattr(sequences, "shape", None), *_AXES, last=self.kernel.shape[0])
+        input_bias, recurrent_bias = self._biases()
+        # The inputs' part of every step is one large product, outside the loop.
+        driven = moveaxis(with_bias(sequences @ self.kernel, input_bias), 1, 0)
+        recurrent_kernel = as_tensor(self.recurrent_kernel)
+
+        def step(states: States, now: tuple[Tensor, Any]) -> tuple[States, Tensor | None]:
+            x, is_real = now
+            new = self._step(x, with_bias(states[0] @ recurrent_kernel, recurrent_bias), states)
+            if is_real is not None:
+                new = tuple(where(is_real, a, b) for a, b in zip(new, states, strict=True))
+            return new, new[0] if self.return_sequences else None
+
+        first = self._first_states(initial_state, driven)
+        steps = driven, _steps_of(mask, sequences)
+        states, outputs = scan(step, first, steps, reverse=self.go_backwards)
+        output = states[0]
+        if self.return_sequences:  # In the order in which they were computed, as in Keras.
+            output = moveaxis(outputs[::-1] if self.go_backwards else outputs, 0, 1)
+        return (output, *states) if self.return_state else output
+
+    def _step(self, x: Tensor, h: Tensor, states: States) -> States:
+        """The next states. `x` and `h` are the input and the last output times their kernels."""
+        raise NotImplementedError
+
+    def _make_bias(self, width: int) -> Variable | None:
+        return self._add_bias((width,))
+
+    def _biases(self) -> tuple[Any, Any]:
+        """What is added to the input's product, and to the last output's."""
+        return self.bias, None
+
+    def _split(self, x: Tensor) -> list[Tensor]:
+        return [x[:, i * self.units : (i + 1) * self.units] for i in range(self._gates)]
+
+    def _first_states(self, given: Any, driven: Tensor) -> States:
+        spec = driven._spec.dtype.spec((driven.shape[1], self.units))
+        if given is None:
+            return tuple(filled(spec, 0) for _ in range(self._states))
+        listed = given if isinstance(given, list | tuple) else [given]
+        states = tuple(as_tensor(x, spec.dtype) for x in listed)
+        if [x.shape for x in states] != [spec.shape] * self._states:
+            raise located(
+                ValueError,
+                f"The `initial_state` of {self.name!r} must have the shapes "
+                f"{[spec.shape] * self._states}, but has {[x.shape for x in states]}.",
+            )
+        return states
+
+
+def _steps_of(mask: Any, sequences: Tensor) -> Tensor | None:
+    if mask is None:
+        return None
+    mask = as_tensor(mask, bool)
+    if mask.shape != sequences.shape[:2]:
+        raise located(
+            ValueError,
+            f"`mask` needs one value for each step of each example, {sequences.shape[:2]}, but "
+            f"has shape {mask.shape}.",
+        )
+    return moveaxis(mask, 1, 0)[:, :, None]
+
+
+class SimpleRNN(_Recurrent):
+    """`h = activation(x @ kernel + h @ recurrent_kernel + bias)` for each step `x`.
+
+    Inputs have shape (batch, steps, features). The result is the last `h`, or with
+    `return_sequences` every one. `return_state` adds the last states, and `go_backwards` starts
+    from the end. A call takes `initial_state`, and a `mask` that is false at steps to pass over.
+    """
+
+    def _step(self, x: Tensor, h: Tensor, states: States) -> States:
+        return (self.activation(x + h),)
+
+
+class _Gated(_Recurrent):
+    def __init__(
+        self,
+        units: int,
+        activation: Any = "tanh",
+        recurrent_activation: Any = "sigmoid",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(units, activation, **kwargs)
+        self.recurrent_activation = activations.get(recurrent_activation)
+
+
+class GRU(_Gated):
+    """A gated recurrent unit, used as `SimpleRNN` is.
+
+    Its kernels hold the update gate, the reset gate and the candidate side by side. The bias has a
+    row for the input and one for the state, as under Keras's `reset_after=True`.
+    """
+
+    _gates = 3
+
+    def _step(self, x: Tensor, h: Tensor, states: States) -> States:
+        x_update, x_reset, x_candidate = self._split(x)
+        h_update, h_reset, h_candidate = self._split(h)
+        update = self.recurrent_activation(x_update + h_update)
+        reset = self.recurrent_activation(x_reset + h_reset)
+        candidate = self.activation(x_candidate + reset * h_candidate)
+        return (update * states[0] + (1 - update) * candidate,)
+
+    def _make_bias(self, width: int) -> Variable | None:
+        return self._add_bias((2, width))
+
+    def _biases(self) -> tuple[Any, Any]:
+        return (None, None) if self.bias is None else (self.bias[0], self.bias[1])
+
+
+class LSTM(_Gated):
+    """A long short-term memory, used as `SimpleRNN` is. Its states are the output and the cell.
+
+    Its kernels hold the input gate, the forget gate, the candidate and the output gate side by
+    side. With `unit_forget_bias` the forget gate's bias starts at 1, so it begins by remembering.
+    """
+
+    _gates, _states = 4, 2
+
+    def __init__(self, *args: Any, unit_forget_bias: bool = True, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.unit_forget_bias = bool(unit_forget_bias)
+
+    def _step(self, x: Tensor, h: Tensor, states: States) -> States:
+        admit, forget, candidate, emit = self._split(x + h)
+        gate = self.recurrent_activation
+        cell = gate(forget) * states[1] + gate(admit) * self.activation(candidate)
+        return gate(emit) * self.activation(cell), cell
+
+    def _make_bias(self, width: int) -> Variable | None:
+        bias = self._add_bias((width,))
+        if bias is not None and self.unit_forget_bias and not context.loading:
+            bias.assign(where(np.arange(width) // self.units == 1, 1, bias))
+        return bias

@@ -1,0 +1,53 @@
+"""Running a layer on shapes alone: to build it, and to learn the shapes that it returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from autograd_lab.core.convert import filled
+from autograd_lab.core.dtypes import Spec
+from autograd_lab.core.levels import Assignments, EagerLevel, Level, Params, using
+from autograd_lab.core.location import located
+from autograd_lab.core.op import Op
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.nn.context import context
+
+
+class Placeholder(Tensor):
+    """Zeros that take no memory, so a layer that looks at its values can be rehearsed too."""
+
+    __slots__ = ()
+
+    def _stored(self, use: str) -> Any:
+        if "Variable" in use:
+            raise located(
+                RuntimeError,
+                "A layer cannot compute a Variable's first value in `call`. Make the Variable in "
+                "`build` or `__init__`, with `add_weight`.",
+            )
+        return self._value
+
+
+def placeholder(spec: Spec) -> Tensor:
+    return Placeholder(filled(spec, 0)._value, spec)
+
+
+class _ShapesOnly(Level):
+    """Checks each op's shapes and computes nothing. Assignments are dropped."""
+
+    name = "shape inference"
+    staged = True  # So that a loop's body is visited once.
+
+    def apply(self, op: Op, inputs: Sequence[Any], params: Params) -> Any:
+        spec = op.result_for([x._spec for x in inputs], params)
+        return [placeholder(each) for each in spec] if op.multiple else placeholder(spec)
+
+    def assign(self, assignments: Assignments) -> None:
+        pass
+
+
+def rehearse(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Calls `fn` without computing, changing a Variable, or telling any tape or observer."""
+    with using(level=_ShapesOnly(EagerLevel()), observers=(), replica=None), context.apart():
+        return fn(*args, **kwargs)

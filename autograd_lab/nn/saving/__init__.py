@@ -1,0 +1,1 @@
+"""A model as one safetensors file. docs/saved-format.md describes the file."""

@@ -1,0 +1,94 @@
+"""The file itself: named arrays and a JSON description, written atomically."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+from typing import Any
+
+import numpy as np
+
+FORMAT_VERSION = 1
+VERSION_KEY, DESCRIPTION_KEY = "autograd_lab_format", "description"
+
+Arrays = dict[str, np.ndarray]
+
+_OTHER_FORMATS = {
+    b"PK\x03\x04": "it is a zip archive, such as Keras, PyTorch and numpy.savez write",
+    b"\x89HDF": "it is an HDF5 file, such as older Keras writes",
+    b"\x93NUMPY": "it is a NumPy array",
+    b"version https://git-lfs": "it is a Git LFS pointer. Run `git lfs pull`",
+}
+
+
+def write(path: str, description: Any, arrays: Arrays) -> None:
+    import safetensors.numpy
+
+    # safetensors writes an array's memory as it lies, so a transposed one must be copied first.
+    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    text = json.dumps(description, allow_nan=False)
+    content = safetensors.numpy.save(
+        arrays, {VERSION_KEY: str(FORMAT_VERSION), DESCRIPTION_KEY: text}
+    )
+    target = os.path.realpath(path)  # Replace what a link points to, and not the link.
+    folder = os.path.dirname(target)
+    if not os.path.isdir(folder):
+        raise FileNotFoundError(f"Cannot save {path}: the folder {folder} does not exist.")
+    if os.path.exists(target) and not os.path.isfile(target):
+        raise IsADirectoryError(f"Cannot save to {path}: name a file, such as model.safetensors.")
+    temporary = os.path.join(folder, f".saving-{os.urandom(8).hex()}.tmp")
+    try:
+        with open(temporary, "xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        if os.path.exists(target):
+            shutil.copymode(target, temporary)
+        os.replace(temporary, target)
+    finally:
+        with contextlib.suppress(OSError):
+            os.remove(temporary)
+
+
+def read(path: str) -> tuple[Any, Arrays]:
+    """The description and the arrays. A ValueError says what is wrong with the file."""
+    import safetensors
+
+    with open(path, "rb") as file:
+        _check_start(file.read(32), os.fstat(file.fileno()).st_size)
+    try:
+        with safetensors.safe_open(path, "numpy") as opened:
+            metadata = opened.metadata() or {}
+            _check_version(metadata.get(VERSION_KEY))
+            arrays = {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118
+    except (safetensors.SafetensorError, TypeError, AttributeError) as error:
+        raise ValueError(f"it is cut short or damaged ({error})") from None
+    try:
+        return json.loads(metadata[DESCRIPTION_KEY]), arrays
+    except (KeyError, ValueError, RecursionError):
+        raise ValueError("its description of the model is missing or damaged") from None
+
+
+def _check_start(start: bytes, size: int) -> None:
+    if not size:
+        raise ValueError("it is empty")
+    if size > 8 and start[8:9] != b"{":
+        kinds = [kind for magic, kind in _OTHER_FORMATS.items() if start.startswith(magic)]
+        reason = kinds[0] if kinds else "it is not a safetensors file, or was changed as text"
+        raise ValueError(f"`Model.save` did not write it: {reason}")
+    if size < 8 + int.from_bytes(start[:8], "little"):
+        raise ValueError(f"it is cut short, after {size} bytes")
+
+
+def _check_version(version: str | None) -> None:
+    if version is None:
+        raise ValueError("it is a safetensors file, but `Model.save` did not write it")
+    if not (version.isascii() and version.isdigit() and len(version) < 10 and int(version)):
+        raise ValueError(f"its format version {version!r:.40} is not a version number")
+    if int(version) > FORMAT_VERSION:
+        raise ValueError(
+            f"it has format version {version}, and this autograd_lab reads up to version "
+            f"{FORMAT_VERSION}. Upgrade to a newer autograd_lab"
+        )

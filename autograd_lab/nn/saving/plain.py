@@ -1,0 +1,116 @@
+"""Configs as JSON. What JSON lacks becomes `{"$": kind, "value": ...}`. Code is only ever named."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.core.convert import as_tensor
+from autograd_lab.core.dtypes import as_dtype
+from autograd_lab.core.formats import Format
+from autograd_lab.core.location import located
+from autograd_lab.core.tensor import Tensor, TensorLike
+from autograd_lab.nn.config import family_of, look_up
+from autograd_lab.nn.saving.file import Arrays
+from autograd_lab.nn.tracking import unused_name
+
+
+def _tagged(kind: str, value: Any = None, **more: Any) -> dict[str, Any]:
+    return {"$": kind, "value": value, **more}
+
+
+class Writer:
+    """Turns values into JSON. Arrays go into `arrays`, and the JSON names them."""
+
+    def __init__(self, arrays: Arrays) -> None:
+        self.arrays = arrays
+        self.functions: dict[str, Any] = {}  # By the key that `custom_objects` will need.
+
+    def plain(self, value: Any, place: str = "", layer: str | None = None) -> Any:
+        """`place` is where the value stands, such as "dense.activation"."""
+        if isinstance(value, np.generic) and value.dtype.kind in "biufU":
+            value = value.item()
+        if value is None or isinstance(value, str | int):
+            return value
+        if isinstance(value, float):
+            return value if math.isfinite(value) else _tagged("float", str(value))
+        if isinstance(value, dict):
+            return self._dict(value, place, layer)
+        if isinstance(value, list | tuple):
+            items = [self.plain(item, place, layer) for item in value]
+            return items if isinstance(value, list) else _tagged("tuple", items)
+        if isinstance(value, slice):
+            return _tagged("slice", self.plain([value.start, value.stop, value.step], place))
+        if value is ...:
+            return _tagged("ellipsis")
+        if isinstance(value, np.dtype | Format) or _is_scalar_type(value):
+            return _tagged("dtype", as_dtype(value).name)
+        if isinstance(value, Tensor) or (
+            isinstance(value, np.ndarray) and value.dtype.kind not in "OUS"
+        ):
+            tensor, key = as_tensor(value), unused_name("constants/array", self.arrays)
+            self.arrays[key] = np.asarray(tensor._value)
+            kind = "tensor" if isinstance(value, Tensor) else "array"
+            return _tagged(kind, key, dtype=tensor._spec.dtype.name)
+        if callable(value) and not isinstance(value, TensorLike):
+            return self._function(value, place)
+        raise located(
+            TypeError,
+            f"Cannot save {place!r}: it is a {type(value).__name__}, and a file holds only numbers, "
+            "strings, arrays and objects that have `get_config`. Give the class that takes it a "
+            "`get_config` and a `from_config` that use those.",
+        )
+
+    def _dict(self, value: dict[Any, Any], place: str, layer: str | None) -> Any:
+        if isinstance(value.get("name"), str) and "trainable" in value:
+            layer = value["name"]
+
+        def item(key: Any) -> Any:
+            inner = str(key) if layer is None else layer if key == "function" else f"{layer}.{key}"
+            return self.plain(value[key], inner, layer)
+
+        if all(isinstance(key, str) for key in value) and "$" not in value:
+            return {key: item(key) for key in value}
+        return _tagged("dict", [[self.plain(key, place), item(key)] for key in value])
+
+    def _function(self, function: Any, place: str) -> Any:
+        """A lambda has no name, and two closures may share one. Those are named by their place."""
+        name = getattr(function, "__name__", "")
+        if family := family_of(function):
+            return _tagged("function", name, family=family)
+        key = next((key for key, known in self.functions.items() if known == function), None)
+        if key is None:
+            is_free = name.isidentifier() and name not in self.functions
+            key = name if is_free else unused_name(place, self.functions)
+            self.functions[key] = function
+        return _tagged("function", key, place=place)
+
+
+def _is_scalar_type(value: Any) -> bool:
+    return isinstance(value, type) and issubclass(value, np.generic)
+
+
+def revived(value: Any, arrays: Arrays) -> Any:
+    """Undoes `Writer.plain`. Functions come from the current `custom_objects`."""
+    if isinstance(value, list):
+        return [revived(item, arrays) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "$" not in value:
+        return {key: revived(item, arrays) for key, item in value.items()}
+    kind, content = value["$"], revived(value["value"], arrays)
+    if kind == "function":
+        return look_up(value.get("family"), content, value.get("place"))
+    if kind in ("tensor", "array"):
+        tensor = as_tensor(arrays[content], value["dtype"])
+        return tensor if kind == "tensor" else np.array(tensor)
+    return {
+        "float": float,
+        "dict": dict,
+        "tuple": tuple,
+        "slice": lambda parts: slice(*parts),
+        "ellipsis": lambda _: ...,
+        "dtype": lambda name: as_dtype(name).numpy,
+    }[kind](content)

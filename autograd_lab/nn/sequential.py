@@ -1,0 +1,74 @@
+"""`Sequential`: a model whose layers form a chain."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+from autograd_lab.core.levels import read_setting
+from autograd_lab.core.location import located
+from autograd_lab.nn.config import Config
+from autograd_lab.nn.graph import Input, Symbol, conform, input_config, input_from_config
+from autograd_lab.nn.layer import Layer
+from autograd_lab.nn.model import Model
+
+
+class Sequential(Model):
+    """Each layer takes the output of the one before.
+
+    If the first item is an `nn.Input`, the weights are made at once. Otherwise the first call
+    makes them.
+    """
+
+    def __init__(self, layers: Iterable[Any] | None = None, **kwargs: Any) -> None:
+        super().__init__(**{"autocast": False} | kwargs)
+        self._layers, self._only_connects = (), True
+        if isinstance(layers, Layer):
+            raise located(TypeError, "Give Sequential a list: nn.Sequential([first, second]).")
+        for layer in layers or ():
+            self.add(layer)
+
+    def add(self, layer: Any) -> None:
+        """Puts a layer at the end."""
+        is_first = not self._layers and self._output_symbols is None
+        if isinstance(layer, Symbol) and is_first and layer._node is None:
+            self._input_symbols = self._output_symbols = layer
+            self.built = True
+            return
+        if not isinstance(layer, Layer):
+            raise located(
+                TypeError,
+                f"A Sequential holds layers, after at most one nn.Input, but got {layer!r}. Make "
+                "a layer of a class by calling it, and of a function with nn.Lambda(function).",
+            )
+        if is_first and layer.input_shape is not None:
+            self.add(
+                Input(layer.input_shape, dtype="float64" if layer.dtype == "float64" else None)
+            )
+        if self._output_symbols is not None:
+            self._output_symbols = layer(self._output_symbols)
+        self._layers += (layer,)
+        if not self._trainable:
+            layer.trainable = False
+
+    def call(self, inputs: Any) -> Any:
+        if self._output_symbols is not None:
+            is_wrapped = isinstance(inputs, list | tuple) and len(inputs) == 1
+            inputs = conform(inputs[0] if is_wrapped else inputs, self._input_symbols)
+        for layer in read_setting(self, "_layers"):
+            inputs = layer(inputs)
+        return inputs
+
+    def _arguments(self) -> Config:
+        arguments = super()._arguments()
+        if "layers" in arguments or type(self).__init__ is Sequential.__init__:
+            start = [] if self._output_symbols is None else [input_config(self._input_symbols)]
+            arguments["layers"] = [*start, *self._layers]
+        return arguments
+
+    @classmethod
+    def from_config(cls, config: Config, custom_objects: Mapping[str, Any] | None = None) -> Self:
+        first, *rest = config.get("layers") or [None]
+        if isinstance(first, dict) and "batch_shape" in first:
+            config = config | {"layers": [input_from_config(first), *rest]}
+        return super().from_config(config, custom_objects)

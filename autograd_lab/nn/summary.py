@@ -1,0 +1,58 @@
+"""The table that `Model.summary` prints."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from autograd_lab.core.tree import flatten
+from autograd_lab.nn.context import context
+from autograd_lab.nn.graph import symbols_for, trial_values
+from autograd_lab.nn.rehearsal import rehearse
+
+if TYPE_CHECKING:
+    from autograd_lab.nn.model import Model
+
+
+def summary_lines(model: Model) -> list[str]:
+    outputs = _output_symbols(model)
+    rows = [("Layer", "Type", "Output shape", "Output dtype", "Weights")]
+    for layer in model.layers:
+        symbols = flatten(outputs.get(layer))[0]
+        shapes = ", ".join(str(symbol.shape) for symbol in symbols) or "?"
+        dtypes = ", ".join(dict.fromkeys(symbol._dtype.name for symbol in symbols)) or "?"
+        count = f"{layer.count_params():,}" if layer.built else "?"
+        rows.append((layer.name, type(layer).__name__, shapes, dtypes, count))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    table = [
+        "  ".join([*map(str.ljust, row[:-1], widths), row[-1].rjust(widths[-1])]) for row in rows
+    ]
+    rule = "─" * len(table[0])
+    return [f"Model {model.name!r}", table[0], rule, *table[1:], rule, _totals(model)]
+
+
+def _totals(model: Model) -> str:
+    if not model.built:
+        return "The weights are not made yet. Start the model with nn.Input, or call it on data."
+    trainable = sum(weight.size for weight in model.trainable_variables)
+    dtypes = " and ".join(dict.fromkeys(weight._spec.dtype.name for weight in model.weights))
+    size = sum(weight.nbytes for weight in model.weights) / 1024
+    shown = f"{size:.1f} KiB" if size < 1024 else f"{size / 1024:.1f} MiB"
+    counts = f"{model.count_params():,} weights, {trainable:,} of them trainable"
+    return f"{counts}: {shown} in {dtypes}" if dtypes else "No weights"
+
+
+def _output_symbols(model: Model) -> dict[Any, Any]:
+    """What each layer returns, found by running the model on shapes alone."""
+    if model._input_symbols is None:
+        return {}
+    trials: list[dict[Any, Any]] = [{}, {}]
+    try:
+        for trial, outputs in enumerate(trials):
+            with context.having(outputs=outputs):
+                rehearse(model, trial_values(model._input_symbols, trial))
+        return {
+            layer: symbols_for(first, trials[1][layer], layer.name)
+            for layer, first in trials[0].items()
+        }
+    except Exception:  # A `call` that needs real values, or more arguments. The table shows "?".
+        return {}

@@ -1,0 +1,114 @@
+"""Lines targets up with predictions. NumPy's broadcasting would make a wrong loss of a mismatch."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from autograd_lab.core.convert import as_float, as_tensor, widen, with_dtype
+from autograd_lab.core.dtypes import INT64, Shape
+from autograd_lab.core.location import located
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.data.arrays import as_array, is_pandas
+from autograd_lab.nn.activations import pass_logits_on
+from autograd_lab.nn.checks import refuse_values
+from autograd_lab.ops.shapes import spread_to, with_shape
+
+
+def _tensor(value: Any, what: str) -> Tensor:
+    return as_tensor(as_array(value, what) if is_pandas(value) else value)
+
+
+def prepare(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:
+    """Predictions and float targets in float32 or wider, with (n,) and (n, 1) reconciled."""
+    given = as_float(_tensor(y_pred, "y_pred"))
+    y_true, y_pred = _tensor(y_true, "y_true"), widen(given)
+    if y_pred is not given:
+        pass_logits_on(given, y_pred)
+    if y_true._spec.dtype.is_float:
+        y_true = with_dtype(y_true, y_pred._spec.dtype)
+    if y_pred.shape == (*y_true.shape, 1) or y_true.shape == (*y_pred.shape, 1):
+        y_true = with_shape(y_true, y_pred.shape)
+    return y_true, y_pred
+
+
+def paired(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:
+    """One float target for each prediction."""
+    y_true, y_pred = prepare(y_true, y_pred)
+    if y_true.shape != y_pred.shape:
+        hint = "Give the last layer one unit for each column of the targets."
+        if y_pred.shape[:-1] in (y_true.shape, y_true.shape[:-1]):
+            hint += " For class numbers, use the sparse_categorical loss and metrics."
+        raise located(
+            ValueError,
+            f"The targets have shape {y_true.shape}, but the predictions have shape "
+            f"{y_pred.shape}. {hint}",
+        )
+    return with_dtype(y_true, y_pred._spec.dtype), y_pred
+
+
+def labelled(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:
+    """One integer class number for each row of predictions."""
+    labels, y_pred = _tensor(y_true, "y_true"), prepare(0, y_pred)[1]
+    rows = y_pred.shape[:-1]
+    if not y_pred.ndim or labels.shape not in (rows, (*rows, 1)):
+        raise located(
+            ValueError,
+            f"Predictions of shape {y_pred.shape} need class numbers of shape {rows}, but the "
+            f"labels have shape {labels.shape}. For one-hot labels, use the categorical loss and "
+            "metrics, without `sparse_`.",
+        )
+    check_labels(labels, y_pred.shape[-1])
+    return with_shape(with_dtype(labels, INT64), rows), y_pred
+
+
+def check_labels(labels: Any, classes: int) -> None:
+    if labels.dtype.kind not in "biu":
+        refuse_values(labels, lambda y: y % 1 != 0, "The label {} is not a whole class number.")
+    refuse_values(
+        labels,
+        lambda y: (y < 0) | (y >= classes),
+        f"The label {{}} is out of range: the model has {classes} outputs, for the classes 0 to "
+        f"{classes - 1}. Number the classes from 0, and give the last layer one unit for each.",
+    )
+
+
+def check_probabilities(targets: Any) -> None:
+    refuse_values(
+        targets,
+        lambda y: (y < 0) | (y > 1) | (y != y),
+        "The label {} is out of range: these labels must be from 0 to 1. For class numbers, use "
+        "sparse_categorical_crossentropy.",
+    )
+
+
+def probabilities(y_pred: Tensor) -> Tensor:
+    refuse_values(
+        y_pred,
+        lambda p: (p < -0.01) | (p > 1.01),  # A narrow float may round a little past the ends.
+        "Probabilities were expected, but the model predicted {}. End the model in a softmax or "
+        "sigmoid, or give the loss or metric `from_logits=True`.",
+    )
+    return y_pred
+
+
+def per_example(values: Tensor, y_pred: Tensor) -> Tensor:
+    """A function's mean over a batch must count as many times as the batch has examples."""
+    return values if values.ndim else spread_to(values, y_pred.shape[:1])
+
+
+def spread_weights(sample_weight: Any, values: Tensor) -> Tensor:
+    """One weight for each of `values`, from one for each example or for each of its steps."""
+    weights = with_dtype(_tensor(sample_weight, "sample_weight"), values._spec.dtype)
+    shape: Shape = weights.shape
+    if len(shape) == values.ndim + 1 and shape[-1] == 1:
+        shape = shape[:-1]
+    shape += (1,) * (values.ndim - len(shape))  # Weights go with the leading axes.
+    if len(shape) != values.ndim or any(
+        size not in (1, wanted) for size, wanted in zip(shape, values.shape, strict=True)
+    ):
+        raise located(
+            ValueError,
+            f"`sample_weight` has shape {weights.shape}, but the values to weight have shape "
+            f"{values.shape}. A loss or metric function must return one value for each example.",
+        )
+    return spread_to(with_shape(weights, shape), values.shape)

@@ -1,0 +1,72 @@
+"""Finds what a layer holds, in its attributes and in the lists, tuples and dicts among them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from autograd_lab.core.location import located
+from autograd_lab.core.variable import Variable
+from autograd_lab.nn.metrics import Metric
+from autograd_lab.random import Generator
+
+
+class Holder:
+    """The base of `Layer`: something to look inside."""
+
+
+_HELD = (Variable, Holder, Generator, Metric)
+_WORTH_A_LOOK = (*_HELD, list, tuple, dict, set, frozenset)
+
+
+def own_parts(holder: Holder) -> Iterator[tuple[str, Any]]:
+    """Its Variables, layers, generators and metrics, each with a path such as "blocks/0"."""
+    yield from vars(holder).get("_weights", {}).items()
+    for name, value in list(vars(holder).items()):
+        if isinstance(value, _WORTH_A_LOOK) and name != "_weights":
+            yield from _inside(name.lstrip("_"), value, ())
+
+
+def _inside(path: str, value: Any, around: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, _HELD):
+        yield path, value
+    elif isinstance(value, set | frozenset):
+        if any(isinstance(item, _HELD) for item in value):
+            raise located(TypeError, f"`{path}` is a set, which has no order. Use a list.")
+    elif id(value) not in around:
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if isinstance(item, _WORTH_A_LOOK):
+                yield from _inside(f"{path}/{key}", item, (*around, id(value)))
+
+
+def all_parts(holder: Holder) -> dict[str, Any]:
+    """Everything at any depth, once each, by path. A layer's own parts come before its layers'."""
+    found: dict[str, Any] = {}
+    seen = {id(holder)}
+
+    def visit(prefix: str, holder: Holder) -> None:
+        parts = sorted(own_parts(holder), key=lambda pair: isinstance(pair[1], Holder))
+        for path, part in parts:
+            if id(part) not in seen:
+                seen.add(id(part))
+                path = unused_name(prefix + path, found)
+                found[path] = part
+                if isinstance(part, Holder):
+                    visit(f"{path}/", part)
+
+    visit("", holder)
+    return found
+
+
+def unused_name(name: str, taken: Any) -> str:
+    candidate, count = name, 0
+    while candidate in taken:
+        count += 1
+        candidate = f"{name}_{count}"
+    return candidate
+
+
+def all_variables(holder: Holder) -> list[Variable]:
+    """Its weights, and the states of its random generators."""
+    parts = [part for part in all_parts(holder).values() if isinstance(part, Variable | Generator)]
+    return [part._state if isinstance(part, Generator) else part for part in parts]

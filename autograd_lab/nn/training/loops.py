@@ -1,0 +1,150 @@
+"""The loops of `fit`, `evaluate` and `predict`."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from autograd_lab.core.convert import as_tensor
+from autograd_lab.core.location import located
+from autograd_lab.core.tree import flatten
+from autograd_lab.data.dataset import whole_number
+from autograd_lab.nn.callback import Callback, CallbackList, as_numbers
+from autograd_lab.nn.history import History
+from autograd_lab.nn.training.feeding import Feed, count_rows
+from autograd_lab.nn.training.progress import progress_for
+from autograd_lab.nn.training.running import Step, replayed_variables
+
+if TYPE_CHECKING:
+    from autograd_lab.nn.model import Model
+
+Logs = dict[str, Any]
+
+
+def fit(
+    model: Model,
+    feed: Feed,
+    validation: Feed | None,
+    validation_freq: int,
+    initial_epoch: int,
+    epochs: int,
+    given: Any,
+    verbose: Any,
+) -> History:
+    numbers = range(whole_number("initial_epoch", initial_epoch), whole_number("epochs", epochs))
+    whole_number("validation_freq", validation_freq, least=1)
+    history = History()
+    params = {"epochs": epochs, "steps": feed.steps, "verbose": verbose}
+    params["validates"] = validation is not None
+    callbacks = CallbackList(given, history)
+    progress = progress_for(model, "fit", verbose, feed.steps, numbers)
+    model._runner.prepare(feed)
+    model.history, model.stop_training, logs = history, False, {}
+
+    with model._randomness.in_use(model.distribute_strategy), callbacks, progress:
+        callbacks.begin(model, params)
+        train = _train_function(model, callbacks.overriding("on_train_step"))
+        before_batch = callbacks.hooks("on_train_batch_begin")
+        after_batch = callbacks.hooks("on_train_batch_end")
+        callbacks.tell("on_train_begin", {})
+        for epoch in numbers:
+            _reset_metrics(model)
+            callbacks.tell("on_epoch_begin", epoch, {})
+            for batch, data in enumerate(feed.epoch()):
+                for hook in before_batch:
+                    hook(batch, {})
+                logs = train(data)
+                for hook in after_batch:
+                    hook(batch, as_numbers(logs))
+                progress.step(logs)
+                if model.stop_training:
+                    break
+            logs = as_numbers(logs)
+            if validation is not None and (epoch + 1) % validation_freq == 0:
+                callbacks.tell("on_test_begin", {})
+                results = evaluate(model, validation, verbose=0)
+                callbacks.tell("on_test_end", results)
+                logs |= {f"val_{name}": value for name, value in results.items()}
+            callbacks.tell("on_epoch_end", epoch, logs)
+            progress.end_epoch(logs)
+            if model.stop_training:
+                break
+        callbacks.tell("on_train_end", logs)
+    return history
+
+
+def _train_function(model: Model, watchers: list[Callback]) -> Callable[[Any], Logs]:
+    """Takes a step, and shows it to the callbacks that want to see each one."""
+    runner = model._runner
+    if not watchers:
+        return lambda data: runner.train(data)[0]
+    summarizers = tuple(watcher.summarize_gradients for watcher in watchers)
+    variables = replayed_variables(model)
+
+    def train(data: Any) -> Logs:
+        before = {variable: variable._value for variable in variables}
+        logs, extras = runner.train(data, summarizers)
+        if extras is None:  # The user's own `train_step` does not show its gradients.
+            figures = map(as_tensor, (logs.get("loss", math.nan), 1.0, True))
+            extras = *figures, [None] * len(watchers)
+        for watcher, summary in zip(watchers, extras[3], strict=True):
+            watcher.on_train_step(Step(model, data, before, extras, summary))
+        return logs
+
+    return train
+
+
+def train_once(model: Model, feed: Feed) -> Logs:
+    model._runner.prepare(feed)
+    _reset_metrics(model)
+    with model._randomness.in_use(model.distribute_strategy):
+        return as_numbers(model._runner.train(feed.sample())[0])
+
+
+def evaluate(model: Model, feed: Feed, verbose: Any) -> Logs:
+    with progress_for(model, "evaluate", verbose, feed.steps) as progress, _fresh_metrics(model):
+        for data in feed.epoch():
+            logs = model._runner.test(data)
+            progress.step(logs)
+        logs = as_numbers(logs)
+        progress.end_epoch(logs)
+    return logs
+
+
+def predict(model: Model, feed: Feed, verbose: Any) -> Any:
+    batches = []
+    with progress_for(model, "predict", verbose, feed.steps) as progress:
+        for data in feed.epoch():
+            outputs, structure = flatten(model._runner.predict(data))
+            for output in outputs:
+                if output.shape[:1] != (count_rows(data),):
+                    raise located(
+                        ValueError,
+                        f"`predict` joins outputs that have a row for each example, but a batch "
+                        f"of {count_rows(data)} gave shape {output.shape}. Call model(x) instead.",
+                    )
+            batches.append([output.numpy() for output in outputs])
+            progress.step({})
+    return structure.build(np.concatenate(column) for column in zip(*batches, strict=True))
+
+
+def _reset_metrics(model: Model) -> None:
+    for metric in model.metrics:
+        metric.reset_state()
+
+
+@contextlib.contextmanager
+def _fresh_metrics(model: Model) -> Any:
+    """A callback may evaluate in the middle of an epoch, whose own sums must then go on."""
+    training = model._randomness._in_use
+    sums = {v: v._value for metric in model.metrics for v in metric.variables} if training else {}
+    _reset_metrics(model)
+    try:
+        yield
+    finally:
+        for variable, buffer in sums.items():
+            variable._value = buffer

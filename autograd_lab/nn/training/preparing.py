@@ -1,0 +1,78 @@
+"""Before the first step: make the weights, choose the loss scale, and warn of known traps."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from autograd_lab.core.dtypes import FLOAT16
+from autograd_lab.core.levels import eagerly, using
+from autograd_lab.core.location import located
+from autograd_lab.core.tensor import TensorLike
+from autograd_lab.core.tree import flatten
+from autograd_lab.core.variable import describe
+from autograd_lab.nn.context import context
+from autograd_lab.nn.training.feeding import unpack
+from autograd_lab.optimizers import LossScaleOptimizer, Optimizer
+from autograd_lab.precision.staged import warn
+from autograd_lab.transforms.tape import GradientTape
+
+if TYPE_CHECKING:
+    from autograd_lab.nn.layer import Layer
+    from autograd_lab.nn.model import Model
+
+
+def with_loss_scale(optimizer: Optimizer, model: Model) -> Optimizer:
+    """A bare optimizer, wrapped with the scale of the model's layers if they have one."""
+    policies = [layer.dtype_policy for layer in _computing_layers(model)]
+    scales = [policy.loss_scale for policy in policies if policy.loss_scale is not None]
+    if isinstance(optimizer, LossScaleOptimizer) or not scales:
+        return optimizer
+    first = scales[0]
+    for scale in scales:
+        if type(scale) is not type(first) or scale.get_config() != first.get_config():
+            raise located(
+                ValueError,
+                f"A model has one loss, but its layers ask for two scales: {first!r} and "
+                f"{scale!r}. Choose one with optimizers.LossScaleOptimizer(optimizer, scale).",
+            )
+    return LossScaleOptimizer(optimizer, first)
+
+
+def _computing_layers(model: Model) -> list[Layer]:
+    """A Sequential or a graph only passes values on, so its own policy has no say."""
+    return [layer for layer in model._all_layers() if not layer._only_connects]
+
+
+def try_forward_pass(model: Model, data: Any) -> bool:
+    """Runs the model once, only to make its weights and metrics. True if it used float16."""
+    outputs: dict[Any, Any] = {}
+    with eagerly(), using(muted=True), context.apart(outputs=outputs), GradientTape() as tape:
+        x, y, sample_weight = unpack(data)
+        y_pred = model(x, training=True)
+        model.compute_loss(x, y, y_pred, sample_weight)
+        model.compute_metrics(x, y, y_pred, sample_weight)
+    own = set(model.weights)
+    if strays := [describe(v) for v in tape.watched_variables() if v not in own]:
+        warn(
+            f"The model reads {', '.join(strays[:5])}, but no layer holds it, so `fit` will not "
+            "train it and `save` will not keep it. Make it with `add_weight` in a subclass of "
+            "nn.Layer, or if it is a setting, with trainable=False."
+        )
+    values = flatten(list(outputs.values()))[0]
+    return any(isinstance(x, TensorLike) and x._spec.dtype is FLOAT16 for x in values)
+
+
+def settle_loss_scale(model: Model, saw_float16: bool) -> None:
+    """Layers that were made after `compile` may have brought a scale with them."""
+    if model.optimizer is None:
+        return
+    model.optimizer = with_loss_scale(model.optimizer, model)
+    policies = [layer.dtype_policy for layer in _computing_layers(model)]
+    uses_float16 = saw_float16 or any(policy._compute is FLOAT16 for policy in policies)
+    is_unscaled = not isinstance(model.optimizer, LossScaleOptimizer)
+    if uses_float16 and is_unscaled and model.distribute_strategy.is_chief:
+        warn(
+            "This model trains in float16 with no loss scale, so gradients below 3e-8 become zero "
+            'and training may stall. Use the policy "mixed_float16" with its own scale, or '
+            "optimizers.LossScaleOptimizer(optimizer)."
+        )

@@ -1,0 +1,147 @@
+"""Shows how far a loop has come: as a bar in terminals and notebooks, and as lines in a log."""
+
+from __future__ import annotations
+
+import sys
+import time
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from autograd_lab.nn.callback import as_numbers
+from autograd_lab.nn.checks import one_of
+
+if TYPE_CHECKING:
+    from autograd_lab.nn.model import Model
+
+_SECONDS_BETWEEN_UPDATES = 0.1
+_PATIENCE = 1.0
+"""By default `evaluate` and `predict` show a bar only after this many seconds."""
+
+
+def progress_for(
+    model: Model, task: str, verbose: Any, steps: int | None, epochs: range | None = None
+) -> Progress:
+    one_of("verbose", verbose, "auto", 0, 1, 2)
+    is_watched = _in_notebook() or (sys.stderr is not None and sys.stderr.isatty())
+    delay = _PATIENCE if verbose == "auto" and epochs is None else 0
+    if verbose == "auto":
+        verbose = 1 if is_watched else 0 if epochs is None else 2
+    if not verbose or not model.distribute_strategy.is_chief:
+        return Progress(model, task, steps, epochs)
+    return (
+        _Bar(model, task, steps, epochs, delay)
+        if verbose == 1
+        else _Lines(model, task, steps, epochs)
+    )
+
+
+def _in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+
+class Progress:
+    """This base class shows nothing."""
+
+    def __init__(self, model: Model, task: str, steps: int | None, epochs: range | None) -> None:
+        self.model, self.task, self.steps, self.epochs = model, task, steps, epochs
+        self.epochs_done = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+    def step(self, logs: dict[str, Any]) -> None:
+        pass
+
+    def end_epoch(self, logs: dict[str, Any]) -> None:
+        pass
+
+    def _title(self) -> str:
+        if self.epochs is None:
+            return self.task
+        return f"Epoch {self.epochs.start + self.epochs_done + 1}/{self.epochs.stop}"
+
+    def _figures(self, logs: dict[str, Any]) -> str:
+        figures = [f"{name} {value:.4g}" for name, value in logs.items() if not np.ndim(value)]
+        optimizer = self.model.optimizer
+        if self.epochs is not None and hasattr(optimizer, "loss_scale"):
+            figures.append(f"loss scale {optimizer.loss_scale():.10g}")
+            if skipped := int(optimizer.skipped_steps):
+                figures.append(f"{skipped} skipped")
+        return ", ".join(figures)
+
+
+class _Lines(Progress):
+    def end_epoch(self, logs: dict[str, Any]) -> None:
+        print(f"{self._title()}: {self._figures(logs)}", flush=True)
+        self.epochs_done += 1
+
+
+class _Bar(Progress):
+    """One bar for all the epochs. A step costs one look at the clock."""
+
+    def __init__(
+        self, model: Model, task: str, steps: int | None, epochs: range | None, delay: float
+    ) -> None:
+        super().__init__(model, task, steps, epochs)
+        self.bar: Any = None
+        self.is_delayed, self.due = bool(delay), time.monotonic() + delay
+        self.steps_done, self.title, self.logs = 0, self._title(), {}
+
+    def __enter__(self) -> Self:
+        if not self.is_delayed:
+            self._show()
+        return self
+
+    def step(self, logs: dict[str, Any]) -> None:
+        self.steps_done += 1
+        if time.monotonic() >= self.due:
+            # The last epoch's validation figures stay until there are new ones.
+            self.title, self.logs = self._title(), as_numbers(logs) | self._validation(logs)
+            self._show()
+
+    def end_epoch(self, logs: dict[str, Any]) -> None:
+        self.title, self.logs = self._title(), logs
+        self.epochs_done += 1
+
+    def __exit__(self, *exception: object) -> None:
+        if self.bar is not None:
+            if exception[0] is None:
+                self.bar.total = self.steps_done  # Stopping early is no failure.
+            self._show()
+            self.bar.close()
+
+    def _validation(self, latest: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in self.logs.items() if name not in latest}
+
+    def _show(self) -> None:
+        if self.bar is None:
+            self.bar = self._open()
+        self.bar.n = self.steps_done
+        self.bar.set_description_str(self.title, refresh=False)
+        self.bar.set_postfix_str(self._figures(self.logs))
+        self.due = time.monotonic() + _SECONDS_BETWEEN_UPDATES
+
+    def _open(self) -> Any:
+        total = self.steps and self.steps * (1 if self.epochs is None else len(self.epochs))
+        options = {"total": total, "desc": self.title, "unit": "step"}
+        if total:
+            options["bar_format"] = "{desc} {bar} {elapsed}<{remaining}{postfix}"
+        if not _in_notebook():
+            from tqdm import tqdm
+
+            return tqdm(dynamic_ncols=True, **options)
+        from IPython.display import display
+        from tqdm.notebook import tqdm as notebook_tqdm
+
+        bar = notebook_tqdm(display=False, **options)
+        bar.displayed = True
+        # The widget's own text holds times, which would make a checked notebook fail.
+        view = {"version_major": 2, "version_minor": 0, "model_id": bar.container.model_id}
+        text = f"<progress of {self.task}>"
+        display({"text/plain": text, "application/vnd.jupyter.widget-view+json": view}, raw=True)
+        return bar

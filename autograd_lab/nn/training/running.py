@@ -1,0 +1,196 @@
+"""Runs a model's step: compiled, on every replica, and either whole or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from autograd_lab import random
+from autograd_lab.core.convert import as_tensor
+from autograd_lab.core.levels import state, using
+from autograd_lab.core.location import located
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.core.tree import map_leaves
+from autograd_lab.core.variable import Variable
+from autograd_lab.distribute.replica import current_replica
+from autograd_lab.distribute.values import PerReplica
+from autograd_lab.nn.context import context
+from autograd_lab.nn.tracking import all_variables
+from autograd_lab.nn.training.feeding import Feed, count_rows, unpack
+from autograd_lab.nn.training.preparing import settle_loss_scale, try_forward_pass
+from autograd_lab.nn.training.undoing import put_back, undone
+from autograd_lab.staging import jit
+
+if TYPE_CHECKING:
+    from autograd_lab.nn.model import Model
+
+Summarizers = tuple[Callable[..., Any], ...]
+
+
+class Runner:
+    """Keeps a model's compiled steps, from one `compile` to the next."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self._compiled: dict[Any, Callable[..., Any]] = {}
+        self._prepared_for: Any = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Runner, (self.model,)  # A copy of a model compiles for itself.
+
+    def prepare(self, feed: Feed) -> None:
+        """Makes every Variable first, so that the first step is the same code as all the others."""
+        model = self.model
+        if self._prepared_for == (model.optimizer, model._all_layers()):
+            return
+        self._compiled.clear()
+        if type(model).train_step.__module__.startswith("autograd_lab."):
+            if model.optimizer is None:
+                raise located(ValueError, "There is no optimizer. Give one to `compile`.")
+            trial = functools.partial(try_forward_pass, model)
+            settle_loss_scale(model, self._on_replicas(trial, feed.sample()))
+            model.optimizer.build(model.trainable_variables)
+        else:
+            if not model.run_eagerly:  # Tracing makes the Variables, and computes nothing.
+                step: Any = self._step(_train, ())
+                self._on_replicas(lambda data: bool(step.inspect(data)), feed.sample())
+            settle_loss_scale(model, saw_float16=False)
+            self._compiled.clear()
+        self._prepared_for = model.optimizer, model._all_layers()
+
+    def train(self, data: Any, summarizers: Summarizers = ()) -> Any:
+        """Returns the logs, and what `Step` needs if there are `summarizers`."""
+        step = self._step(_train, summarizers)
+        journal: dict[Variable, Any] = {}
+        try:
+            with using(journal=journal):
+                result = self._on_replicas(step, data)
+        except BaseException:  # Ctrl-C too: weights, slots and scale stay at one whole step.
+            put_back(journal)
+            raise
+        if state.journal is not None:
+            state.journal.update(journal | state.journal)
+        return result
+
+    def test(self, data: Any) -> Any:
+        return self._on_replicas(self._step(_test), data)
+
+    def predict(self, data: Any) -> Any:
+        """Every process predicts for itself, so one of them may do so alone."""
+        with self.model.distribute_strategy.scope():
+            return self._step(_predict)(data)
+
+    def _step(self, function: Callable[..., Any], *options: Any) -> Callable[..., Any]:
+        if self.model.run_eagerly:
+            return functools.partial(function, self.model, *options)
+        key = function, options
+        if key not in self._compiled:
+            if len(self._compiled) > 8:  # Each new summarizer would keep its callback alive.
+                self._compiled.clear()
+            self._compiled[key] = jit(functools.partial(function, self.model, *options))
+        return self._compiled[key]
+
+    def _on_replicas(self, step: Callable[[Any], Any], data: Any) -> Any:
+        """Gives each replica its shard. They all return the same, because the logs are global."""
+        if self.model._strategy is None and state.strategy is None:
+            return step(data)
+
+        def on_replica(shard: Any, share: float) -> Any:
+            with using(share=share):
+                return step(shard)
+
+        strategy, rows = self.model.distribute_strategy, count_rows(data)
+        size, longer = divmod(rows, strategy.num_replicas_in_sync)
+        shards, shares = [], []
+        for replica_id in strategy.local_replica_ids:
+            start, count = replica_id * size + min(replica_id, longer), size + (replica_id < longer)
+            # A replica that gets no rows must still join the collectives. It borrows the first
+            # row, and with a share of 0 adds nothing to any sum.
+            shards.append(_cut(data, slice(start, start + count) if count else slice(1)))
+            shares.append(count / rows)
+        results = strategy.run(on_replica, (PerReplica(shards), PerReplica(shares)))
+        return strategy.local_results(results)[0]
+
+
+def _cut(data: Any, rows: slice) -> Any:
+    def cut(x: Tensor) -> Tensor:
+        values = x._value[rows]
+        return Tensor(values, x._spec.dtype.spec(values.shape))
+
+    return map_leaves(cut, data)
+
+
+def _train(model: Model, summarizers: Summarizers, data: Any) -> Any:
+    with context.apart(outcome=None, share_was_read=False):
+        logs = _checked_logs(model.train_step(data), "train_step")
+        outcome, replica = context.outcome, current_replica()
+        if replica.num_replicas_in_sync > 1 and not context.share_was_read:
+            raise located(
+                RuntimeError,
+                "The optimizer sums the replicas' gradients, so your `train_step` must take the "
+                "gradient of `loss * self.batch_share`. Otherwise the step is too large.",
+            )
+    if not summarizers or outcome is None:
+        return logs, None
+    pairs = list(zip(outcome.gradients, model.trainable_variables, strict=True))
+    summaries = [summarize(pairs) for summarize in summarizers]
+    return logs, (replica.all_reduce("sum", outcome.loss), outcome.scale, outcome.finite, summaries)
+
+
+def _test(model: Model, data: Any) -> Any:
+    with context.apart():
+        return _checked_logs(model.test_step(data), "test_step")
+
+
+def _predict(model: Model, data: Any) -> Any:
+    with context.apart():
+        return map_leaves(as_tensor, model.predict_step(data))
+
+
+def _checked_logs(logs: Any, method: str) -> dict[str, Tensor]:
+    if not isinstance(logs, dict):
+        raise located(TypeError, f"`{method}` must return a dict, such as {{'loss': loss}}.")
+    return {name: as_tensor(value) for name, value in logs.items()}
+
+
+class Step:
+    """One training step that has been taken, as `Callback.on_train_step` gets it.
+
+    `loss` is that of the whole batch, `scale` the loss scale that was used, and `skipped` whether
+    the gradients overflowed. `summary` is what the callback's `summarize_gradients` returned, and
+    `data` is `(x, y, sample_weight)`.
+    """
+
+    def __init__(
+        self, model: Model, data: Any, before: dict[Variable, Any], figures: Any, summary: Any
+    ) -> None:
+        self._model, self._before = model, before
+        self.data, self.summary = unpack(data), summary
+        self.loss, self.scale = float(figures[0]._value), float(figures[1]._value)
+        self.skipped = not figures[2]._value
+
+    def loss_fn(self) -> Tensor:
+        """Computes the training loss of this step's batch, without replicas."""
+        return self._model._training_loss(*self.data)
+
+    def buffers(self) -> dict[Variable, Any]:
+        """The values from before this step of the weights, random states and optimizer."""
+        return self._before
+
+    def rewound(self) -> contextlib.AbstractContextManager[None]:
+        """A block in which the weights and the random state are as they were before this step.
+
+        Whatever it assigns is undone. In it, `al.diagnose(step.loss_fn)` examines the step.
+        """
+        return undone(self._before)
+
+
+def replayed_variables(model: Model) -> list[Variable]:
+    """All that a step depends on."""
+    variables = [*all_variables(model), random._default._state]
+    if model.optimizer is None:
+        return variables
+    model.optimizer.build(model.trainable_variables)
+    return variables + model.optimizer.variables
