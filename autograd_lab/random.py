@@ -45,6 +45,9 @@ class Generator:
     ) -> Tensor:
         """Normally distributed numbers. Gradients flow to `mean` and `stddev`."""
         dtype = _float_dtype(dtype)
+        _refuse_numpys_order("normal", shape, stddev)
+        if isinstance(stddev, int | float) and stddev < 0:
+            raise located(ValueError, f"`stddev` cannot be negative, but got {stddev}.")
         if _is_number(mean, 0) and _is_number(stddev, 1):
             return self._draw(NORMAL, shape, dtype)
         noise = self._draw(NORMAL, shape, dtype.wide)
@@ -55,6 +58,7 @@ class Generator:
     ) -> Tensor:
         """Numbers spread evenly from `minval` up to `maxval`. Gradients flow to both."""
         dtype = _float_dtype(dtype)
+        _refuse_numpys_order("uniform", shape, maxval)
         if _is_number(minval, 0) and _is_number(maxval, 1):
             return self._draw(UNIFORM, shape, dtype)
         noise = self._draw(UNIFORM, shape, dtype.wide)
@@ -90,7 +94,9 @@ class Generator:
     def _draw(self, op: Op, shape: Any, dtype: DType) -> Tensor:
         shape = as_shape(shape)
         if min(shape, default=0) < 0:
-            raise located(ValueError, f"A shape cannot have negative sizes, but got {shape}.")
+            raise located(
+                ValueError, f"The shape comes first, and cannot be negative, but got {shape}."
+            )
         # Replicas share the state and all move it on alike. Their number sets their draws apart.
         replica = state.replica.replica_id_in_sync_group if state.replica is not None else 0
         current = self._state.read_value()
@@ -112,6 +118,16 @@ def _float_dtype(value: Any) -> DType:
     if not dtype.is_float:
         raise located(TypeError, f"This draws floats, not {dtype}. For integers, use randint.")
     return dtype
+
+
+def _refuse_numpys_order(name: str, shape: Any, third: Any) -> None:
+    """`normal(0, 1, 5)` means five numbers to NumPy, and here it would quietly give none."""
+    is_size = type(third) is int or isinstance(third, tuple)
+    if isinstance(shape, float) or (_is_number(shape, 0) and is_size):
+        raise located(
+            TypeError,
+            f"The shape comes first here, unlike in np.random: write {name}((rows, columns), ...).",
+        )
 
 
 def _is_number(value: Any, number: float) -> bool:

@@ -23,9 +23,9 @@ __all__ = [
 ]  # fmt: skip
 
 
-def array(object: Any, dtype: Any = None, *, ndmin: int = 0) -> Tensor:
+def array(object: Any, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0) -> Tensor:
     """A Tensor from numbers, arrays or nested lists of Tensors. Gradients flow to the Tensors."""
-    x = constant(object, dtype)
+    x = constant(object, dtype) if copy else as_tensor(object, dtype)
     return with_shape(x, (1,) * (ndmin - x.ndim) + x.shape)
 
 
@@ -39,9 +39,9 @@ def copy(a: Any) -> Tensor:
     return constant(a)
 
 
-def astype(x: Any, dtype: Any) -> Tensor:
+def astype(x: Any, dtype: Any, *, copy: bool = True) -> Tensor:
     """`x` rounded to `dtype`. No gradient flows through an integer."""
-    return cast(x, dtype)
+    return cast(x, dtype) if copy else as_tensor(x, dtype)
 
 
 def _sizes(shape: Any) -> Shape:

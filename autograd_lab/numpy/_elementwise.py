@@ -10,6 +10,7 @@ import numpy as np
 
 from autograd_lab.core.convert import (
     as_float,
+    as_operand,
     as_tensor,
     cast,
     filled,
@@ -95,7 +96,7 @@ def clip(
             TypeError, "clip got one bound twice: `min` is `a_min`, and `max` is `a_max`."
         )
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
-    x = as_tensor(a)
+    x = as_operand(a)
     dtype = x._spec.dtype
     if not dtype.is_float and (low is None or high is None):
         x = x if low is None else where(x < low, low, x)

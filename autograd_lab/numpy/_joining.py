@@ -46,14 +46,14 @@ def _promoted(arrays: Iterable[Any]) -> list[Tensor]:
     return promote(*arrays) if arrays else []
 
 
-def vstack(tup: Iterable[Any]) -> Tensor:
+def vstack(tup: Iterable[Any], *, dtype: Any = None) -> Tensor:
     """Joins tensors one below the other. A vector counts as a row."""
-    return concatenate([atleast_2d(x) for x in _promoted(tup)])
+    return concatenate([atleast_2d(x) for x in _promoted(_cast_all(tup, dtype))])
 
 
-def hstack(tup: Iterable[Any]) -> Tensor:
+def hstack(tup: Iterable[Any], *, dtype: Any = None) -> Tensor:
     """Joins tensors side by side, or vectors end to end."""
-    parts = [atleast_1d(x) for x in _promoted(tup)]
+    parts = [atleast_1d(x) for x in _promoted(_cast_all(tup, dtype))]
     return concatenate(parts, 1 if parts and parts[0].ndim > 1 else 0)
 
 

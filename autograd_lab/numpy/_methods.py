@@ -30,11 +30,6 @@ def _transpose(self: Any, *axes: Any) -> Tensor:
     return _reshaping.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
 
-def _astype(self: Any, dtype: Any, *, copy: bool = True) -> Tensor:
-    """The values rounded to `dtype`. No gradient flows through an integer."""
-    return cast(self, dtype) if copy else _creation.asarray(self, dtype)
-
-
 def _round(self: Any, ndigits: int | None = None) -> Tensor:
     rounded = _elementwise.round(self, ndigits or 0)
     return cast(rounded, int) if ndigits is None else rounded
@@ -56,7 +51,7 @@ def _in_place(name: str, instead: str) -> Callable[..., Any]:
 
 def attach_methods(functions: dict[str, Any]) -> None:
     members = {name: functions[name] for name in _SAME_AS_FUNCTION} | {
-        "astype": _astype,
+        "astype": _creation.astype,
         "compress": lambda self, condition, axis=None: _selecting.compress(condition, self, axis),
         "flatten": _reshaping.ravel,
         "reshape": _reshape,

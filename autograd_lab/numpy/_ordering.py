@@ -26,7 +26,7 @@ def argsort(
     """The indices that would sort along `axis`. It is stable, which suits every `kind`."""
     check_choice("kind", kind, _KINDS)
     x = as_tensor(a)
-    x, axis = flat_or_along(x, axis if x.ndim else None)
+    x, axis = flat_or_along(x if x.ndim else flat(x), axis)
     return bind(ARGSORT, x, axis=axis)
 
 
@@ -54,9 +54,9 @@ def partition(a: Any, kth: Any, axis: int | None = -1) -> Tensor:
 def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Tensor:
     """Where to insert the values `v` into the sorted vector `a` to keep it sorted."""
     check_choice("side", side, ("left", "right"))
-    table = with_axes("searchsorted", a, 1, 1)
-    table = table if sorter is None else table[sorter]
-    return bind(SEARCHSORTED, *pointwise_operands([table, v]), side=side)
+    table, values = pointwise_operands([a, v])
+    with_axes("searchsorted", table, 1, 1)
+    return bind(SEARCHSORTED, table if sorter is None else table[sorter], values, side=side)
 
 
 def isin(element: Any, test_elements: Any, *, invert: bool = False) -> Tensor:

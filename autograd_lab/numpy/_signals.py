@@ -29,7 +29,7 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     axis = as_axis(axis, x.ndim)
     if n and (prepend is not None or append is not None):
         edge = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
-        parts = promote(*[part for part in (prepend, x, append) if part is not None])
+        parts = promote(*[part for part in (prepend, a, append) if part is not None])
         x = concatenate([part if part.ndim else spread_to(part, edge) for part in parts], axis)
     dtype = x._spec.dtype
     x = widen(x) if n > 1 else x
@@ -53,6 +53,8 @@ def _slopes(f: Tensor, spacing: Tensor, edge_order: int) -> Tensor:
     # The parabola through three neighbours, whose slope changes by `bend` over half a step.
     bend = diff(chords) / (steps[1:] + steps[:-1])
     first, middle, last = chords[..., :1], chords[..., :-1] + bend * steps[:-1], chords[..., -1:]
+    if not spacing.ndim:  # The middle point has no say, even if it is NaN.
+        middle = (f[..., 2:] - f[..., :-2]) / (2 * spacing)
     if edge_order == 2:
         first, last = first - bend[..., :1] * steps[0], last + bend[..., -1:] * steps[-1]
     return concatenate([first, middle, last], -1)

@@ -65,6 +65,12 @@ def _deviations(x: Tensor, axis: Any, mask: Any) -> Tensor:
     return masked(x - mean(x, axis, keepdims=True, where=mask), mask, 0)
 
 
+def _ddof(ddof: float, correction: float | None) -> float:
+    if ddof and correction is not None:
+        raise located(ValueError, "`correction` is another name for `ddof`. Give only one.")
+    return ddof if correction is None else correction
+
+
 def _freedom(x: Tensor, axis: Any, keepdims: bool, mask: Any, ddof: float) -> Any:
     left = _counted(x, axis, keepdims, mask) - ddof
     return max(left, 0) if mask is True else arithmetic.maximum(left, 0)
@@ -78,8 +84,10 @@ def var(
     ddof: float = 0,
     keepdims: bool = False,
     where: Any = True,
+    correction: float | None = None,
 ) -> Tensor:
     """The variance over `axis`: the sum of squared deviations, divided by `n - ddof`."""
+    ddof = _ddof(ddof, correction)
 
     def steps(x: Tensor) -> Tensor:
         total = reductions.sum(square(_deviations(x, axis, where)), axis, keepdims)
@@ -96,13 +104,17 @@ def std(
     ddof: float = 0,
     keepdims: bool = False,
     where: Any = True,
+    correction: float | None = None,
 ) -> Tensor:
     """The square root of `var`. Its gradient is 0 where all elements are equal."""
+    ddof = _ddof(ddof, correction)
 
     def steps(x: Tensor) -> Tensor:
+        axes = tuple(sorted(as_axes(axis, x.ndim)))
+        if count(x.shape, axes) == 1:  # Always 0, so there is no kink to spoil its derivatives.
+            return var(x, axis, ddof=ddof, keepdims=keepdims, where=where)
         # The mean of equal numbers can be off by a rounding. A second pass leaves exact zeros.
         deviations = _deviations(_deviations(x, axis, where), axis, where)
-        axes = tuple(sorted(as_axes(axis, x.ndim)))
         length = bind(NORM, deviations, axes=axes, keepdims=bool(keepdims), order=2)
         return length / _freedom(x, axis, keepdims, where, ddof) ** 0.5
 

@@ -105,21 +105,28 @@ def inv(a: Any) -> Tensor:
     return with_dtype(bind(matrices.INV, x), dtype)
 
 
-def pinv(a: Any) -> Tensor:
-    """The pseudo-inverse. Its derivative holds for changes that keep the rank."""
+def pinv(a: Any, rcond: float | None = None, *, rtol: float | None = None) -> Tensor:
+    """The pseudo-inverse. Its derivative holds for changes that keep the rank.
+
+    Singular values below `rtol` times the largest count as zero, by default their rounding error.
+    """
+    if rcond is not None and rtol is not None:
+        raise located(ValueError, "`rcond` is another name for `rtol`. Give only one.")
+    rtol = rtol if rcond is None else rcond
     x, dtype = _matrix("pinv", a, square=False)
     tall = x.shape[-2] >= x.shape[-1]
-    return with_dtype(bind(matrices.PINV, x) if tall else bind(matrices.PINV, x.mT).mT, dtype)
+    out = bind(matrices.PINV, x if tall else x.mT, rtol=None if rtol is None else float(rtol))
+    return with_dtype(out if tall else out.mT, dtype)
 
 
-def lstsq(a: Any, b: Any, rcond: None = None) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The least-squares solution, its squared residuals (never empty), the rank and `svdvals`."""
-    check_choice("rcond", rcond, (None,))
+    rcond = None if rcond is None or rcond < 0 else rcond  # -1 is NumPy's old "machine precision".
     (x, y), dtype = widened(a, b)
-    solution = product(pinv(with_axes("lstsq", x, 2, 2)), with_axes("lstsq", y, 1, 2))
+    solution = product(pinv(with_axes("lstsq", x, 2, 2), rcond), with_axes("lstsq", y, 1, 2))
     residuals = reductions.sum(square(y - product(x, solution)), 0, keepdims=y.ndim == 1)
     solution, residuals, values = _rounded([solution, residuals, svdvals(x)], dtype)
-    return solution, residuals, matrix_rank(x), values
+    return solution, residuals, matrix_rank(x, rtol=rcond), values
 
 
 def det(a: Any) -> Tensor:
@@ -239,14 +246,17 @@ def cond(x: Any, p: Any = None) -> Tensor:
     return with_dtype(s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1], dtype)
 
 
-def matrix_rank(A: Any, tol: Any = None) -> Tensor:
-    """How many singular values exceed `tol`, which by default is their rounding error."""
+def matrix_rank(A: Any, tol: Any = None, *, rtol: float | None = None) -> Tensor:
+    """How many singular values exceed `tol`, or `rtol` times the largest, or their rounding."""
+    if tol is not None and rtol is not None:
+        raise located(ValueError, "matrix_rank takes `tol` or `rtol`, but got both.")
     (x,), _ = widened(A)
     if x.ndim < 2:
         return as_tensor(reductions.any(x), int)
     s = svdvals(x)
     if tol is None:
-        tol = _reducing.max(s, -1, initial=0) * (max(x.shape[-2:]) * np.finfo(x.dtype).eps)
+        rtol = max(x.shape[-2:]) * float(np.finfo(x.dtype).eps) if rtol is None else rtol
+        tol = _reducing.max(s, -1, initial=0) * rtol
     return reductions.sum(s > as_tensor(tol, s._spec.dtype)[..., None], -1)
 
 

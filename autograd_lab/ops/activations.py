@@ -48,7 +48,7 @@ def full_precision(x: Any) -> Tensor:
 
 def _peak(x: Any, axes: Axes) -> Any:
     """What to subtract so that no exp overflows. A row that is all -inf has nothing to take."""
-    peak = np.maximum.reduce(x, axes, None, None, True, -np.inf)
+    peak = np.maximum.reduce(x, axes, keepdims=True, initial=-np.inf)
     return np.where(np.isfinite(peak), peak, 0)
 
 
@@ -61,7 +61,7 @@ def _peak_by_ops(x: Tensor, axes: Axes) -> Tensor:
 
 def _softmax_kernel(x: Any, axes: Axes) -> Any:
     weights = np.exp(x - _peak(x, axes))
-    return weights / np.add.reduce(weights, axes, None, None, True)
+    return weights / np.add.reduce(weights, axes, keepdims=True)
 
 
 def _softmax_by_ops(x: Tensor, axes: Axes) -> Tensor:
@@ -93,7 +93,7 @@ def softmax(x: Any, axis: Any = -1) -> Tensor:
 
 def _log_softmax_kernel(x: Any, axes: Axes) -> Any:
     shifted = x - _peak(x, axes)
-    return shifted - np.log(np.add.reduce(np.exp(shifted), axes, None, None, True))
+    return shifted - np.log(np.add.reduce(np.exp(shifted), axes, keepdims=True))
 
 
 def _log_softmax_by_ops(x: Tensor, axes: Axes) -> Tensor:
@@ -125,7 +125,7 @@ def log_softmax(x: Any, axis: Any = -1) -> Tensor:
 
 def _logsumexp_kernel(x: Any, axes: Axes, keepdims: bool) -> Any:
     peak = _peak(x, axes)
-    total = peak + np.log(np.add.reduce(np.exp(x - peak), axes, None, None, True))
+    total = peak + np.log(np.add.reduce(np.exp(x - peak), axes, keepdims=True))
     return total if keepdims else np.squeeze(total, axes)
 
 

@@ -15,7 +15,7 @@ from autograd_lab.core.levels import bind
 from autograd_lab.core.location import located
 from autograd_lab.core.op import Op
 from autograd_lab.core.tensor import Tensor
-from autograd_lab.ops.pointwise import binary, pointwise_op, unary
+from autograd_lab.ops.pointwise import Unary, binary, pointwise_op, unary
 from autograd_lab.ops.shapes import map_all
 
 # Python's operators are the kernels: on NumPy scalars they are ten times faster than ufuncs.
@@ -46,7 +46,13 @@ divide = binary(
     ("-g * (out / y)", lambda g, out, _x, y: -g * (out / y)),  # y * y could overflow.
     accepts="floats",
 )
-floor_divide = binary("floor_divide", np.floor_divide, accepts="numbers")
+floor_divide = binary(
+    "floor_divide",
+    np.floor_divide,
+    ("0", lambda g, _out, _x, _y: where(False, g, 0)),
+    ("0", lambda g, _out, _x, _y: where(False, g, 0)),
+    accepts="numbers",
+)
 remainder = binary(
     "remainder",
     np.remainder,
@@ -68,7 +74,7 @@ absolute = unary(
 square = unary("square", np.square, "g * (2 * x)", lambda g, _out, x: g * (2 * x), "numbers")
 
 
-def _flat(name: str, kernel: Any) -> Any:
+def _flat(name: str, kernel: Any) -> Unary:
     """A staircase. Its gradient is zero, not None: the input is connected, it just has no say."""
     return unary(name, kernel, "0", lambda g, _out, _x: where(False, g, 0), "numbers")
 
@@ -77,11 +83,11 @@ def _whole_numbers_pass(kernel: Any) -> Any:
     return lambda x: kernel(x) if x.dtype.kind == "f" else x
 
 
-sign = _flat("sign", np.sign)
+sign: Unary = _flat("sign", np.sign)
 floor = _flat("floor", _whole_numbers_pass(np.floor))
 ceil = _flat("ceil", _whole_numbers_pass(np.ceil))
 trunc = _flat("trunc", _whole_numbers_pass(np.trunc))
-rint = _flat("rint", _whole_numbers_pass(np.rint))
+rint: Unary = _flat("rint", _whole_numbers_pass(np.rint))
 
 
 def _share(g: Tensor, wins: Tensor, ties: Tensor) -> Tensor:

@@ -33,11 +33,13 @@ def with_zeros_around(x: Tensor, before: int, after: int) -> Tensor:
 
 
 def _signal_rule(g: Tensor, _out: Any, _signal: Spec, window: Tensor) -> Tensor:
-    overhang = window.shape[-1] - 1
-    return bind(CORRELATE, with_zeros_around(g, overhang, overhang), window[..., ::-1])
+    # A convolution is the same either way round, and cheaper with the shorter one sliding.
+    short, long = sorted((window, g), key=lambda x: x.shape[-1])
+    overhang = short.shape[-1] - 1
+    return bind(CORRELATE, with_zeros_around(long, overhang, overhang), short[..., ::-1])
 
 
-CORRELATE = Op(
+CORRELATE: Op = Op(
     "correlate",
     _kernel,
     _result,

@@ -27,7 +27,7 @@ def _shifted(x: Tensor, axis: int, steps: int, fill: float) -> Tensor:
     return concatenate([filled(x._spec.dtype.spec(tuple(gap)), fill), kept], axis)
 
 
-CUMSUM = Op(
+CUMSUM: Op = Op(
     "cumsum",
     lambda x, axis: np.add.accumulate(x, axis),
     lambda x, axis: x,

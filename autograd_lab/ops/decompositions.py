@@ -13,6 +13,7 @@ import numpy as np
 from autograd_lab.core.convert import as_tensor, filled
 from autograd_lab.core.dtypes import Spec
 from autograd_lab.core.levels import bind
+from autograd_lab.core.op import Op
 from autograd_lab.core.tensor import Tensor
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import add_n, where
@@ -44,7 +45,7 @@ CHOLESKY = matrix_op(
     formulas=["inv(out).T @ mirror_lower(out.T @ g) @ inv(out) / 2"],
 )
 
-NO_DERIVATIVE = pointwise_op(
+NO_DERIVATIVE: Op = pointwise_op(
     "no_derivative",
     lambda undefined, x: np.where(undefined & (x != 0), np.nan, x),
     None,

@@ -11,7 +11,7 @@ from autograd_lab.core.convert import as_float, as_operand, as_tensor, widen
 from autograd_lab.core.levels import bind
 from autograd_lab.core.tensor import Tensor
 from autograd_lab.ops.arithmetic import isinf, square, where
-from autograd_lab.ops.pointwise import binary, pointwise_op, unary
+from autograd_lab.ops.pointwise import Binary, Unary, binary, pointwise_op, unary
 
 LN2, LN10 = math.log(2), math.log(10)
 
@@ -26,10 +26,10 @@ log10 = unary("log10", np.log10, "g / x / ln(10)", lambda g, _out, x: g / x / LN
 log1p = unary("log1p", np.log1p, "g / (1 + x)", lambda g, _out, x: g / (1 + x))
 
 sin = unary("sin", np.sin, "g * cos(x)", lambda g, _out, x: g * cos(x))
-cos = unary("cos", np.cos, "-g * sin(x)", lambda g, _out, x: -g * sin(x))
+cos: Unary = unary("cos", np.cos, "-g * sin(x)", lambda g, _out, x: -g * sin(x))
 tan = unary("tan", np.tan, "g * (1 + out**2)", lambda g, out, _x: g * (1 + square(out)))
 sinh = unary("sinh", np.sinh, "g * cosh(x)", lambda g, _out, x: g * cosh(x))
-cosh = unary("cosh", np.cosh, "g * sinh(x)", lambda g, _out, x: g * sinh(x))
+cosh: Unary = unary("cosh", np.cosh, "g * sinh(x)", lambda g, _out, x: g * sinh(x))
 
 
 def _one_minus_square(x: Tensor) -> Tensor:
@@ -56,7 +56,7 @@ def _sigmoid_kernel(x: Any) -> Any:
     return 1 / (1 + np.exp(-x))  # Where exp overflows, 1 / inf is the 0 that is wanted.
 
 
-sigmoid = unary(
+sigmoid: Unary = unary(
     "sigmoid",
     _sigmoid_kernel,
     "g * (out * sigmoid(-x))",
@@ -69,7 +69,7 @@ def _times_tanh_slope(x: Any, value: Any) -> Any:
 
 
 # One op instead of three, as in other frameworks: recurrent networks spend their time here.
-_tanh_backward = binary(
+_tanh_backward: Binary = binary(
     "tanh_backward",
     _times_tanh_slope,
     ("g * (1 - value**2)", lambda g, _out, _x, value: _tanh_backward(g, value)),
@@ -151,7 +151,7 @@ direction = binary(
 """`x / length`, but 0 at the origin. Its own derivative there is NaN: a cone has no curvature to
 report at its tip, and a made-up 0 would give `norm(x)**2` a wrong Hessian without a word."""
 
-hypot = binary(
+hypot: Binary = binary(
     "hypot",
     np.hypot,
     ("g * x / out", lambda g, out, x, _y: g * direction(x, out)),

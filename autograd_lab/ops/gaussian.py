@@ -1,4 +1,4 @@
-"""The error function and GELU. NumPy has no erf, so it is built here from a polynomial.
+"""GELU and the error function beneath it. NumPy has no erfc, so a polynomial stands in.
 
 The helpers take `xp`, the functions to compute with, so one text serves as the NumPy kernel and
 as the expansion that the compiler reads.
@@ -66,13 +66,6 @@ def _erfc(xp: Any, x: Any) -> Any:
     return xp.where(x < 0, 2 - tail, tail)
 
 
-def _erf(xp: Any, x: Any) -> Any:
-    terms = range(13 if x.dtype.itemsize > 4 else 6)
-    series = [2 / _ROOT_PI * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in terms]
-    far = 1 - _upper_tail(xp, x)  # This cancels near 0, where Taylor's series takes over.
-    return xp.where(xp.abs(x) < 0.5, x * _polynomial(series, x * x), xp.where(x < 0, -far, far))
-
-
 def _gelu(xp: Any, x: Any) -> Any:
     return x * (0.5 * _erfc(xp, x * -_ROOT_HALF))
 
@@ -90,7 +83,6 @@ def _gelu_rule(g: Tensor, _out: Any, x: Tensor) -> Tensor:
     return g * (0.5 * (erfc(-z) + z * _bell(z)))
 
 
-erf = _define("erf", _erf, "g * 2 / sqrt(π) * exp(-x**2)", lambda g, _out, x: g * _bell(x))
 erfc = _define("erfc", _erfc, "-g * 2 / sqrt(π) * exp(-x**2)", lambda g, _out, x: -g * _bell(x))
 _exact_gelu = _define("gelu", _gelu, "g * (cdf(x) + x * pdf(x))", _gelu_rule)
 

@@ -14,6 +14,7 @@ from autograd_lab.core.levels import bind
 from autograd_lab.core.location import located
 from autograd_lab.core.op import Op
 from autograd_lab.core.tensor import Tensor
+from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.gathering import (
     SCATTER_ADD,
     SCATTER_SET,
@@ -157,8 +158,14 @@ class At:
             raise located(
                 TypeError, f"Floats put into a tensor of {x.dtype} would be truncated. Cast one."
             )
-        first = None if isinstance(self._index, tuple) or not x.ndim else _entry(self._index)
-        if isinstance(first, int) or (isinstance(first, Tensor) and not first._spec.dtype.is_bool):
+        first: Any = None if isinstance(self._index, tuple) or not x.ndim else _entry(self._index)
+        is_mask = isinstance(first, Tensor) and first._spec.dtype.is_bool
+        if is_mask and not values.ndim and first.shape == x.shape[: first.ndim]:
+            # One value fits however many places the mask picks, so this works under jit too.
+            mask = with_shape(first, first.shape + (1,) * (x.ndim - first.ndim))
+            values = with_dtype(values, x._spec.dtype)
+            return where(mask, x + values if op is SCATTER_ADD else values, x)
+        if isinstance(first, int | Tensor) and not is_mask:
             rows, places = x, as_indices(first)
         else:  # Index the elements' own positions, and so learn which ones are meant.
             rows = with_shape(x, (x.size,))

@@ -91,7 +91,7 @@ INV = matrix_op(
 )
 
 
-def _pinv_rule(g: Tensor, out: Tensor, a: Tensor) -> Tensor:
+def _pinv_rule(g: Tensor, out: Tensor, a: Tensor, rtol: float | None) -> Tensor:
     # Golub and Pereyra's formula, grouped so that a tall matrix makes no large square one.
     outside_columns = g.mT - product(a, product(out, g.mT))
     outside_rows = g.mT - product(g.mT, product(out, a))
@@ -104,8 +104,8 @@ def _pinv_rule(g: Tensor, out: Tensor, a: Tensor) -> Tensor:
 
 PINV = matrix_op(
     "pinv",
-    lambda a: np.linalg.pinv(a, rtol=None),
-    lambda a: a.dtype.spec((*a.shape[:-2], a.shape[-1], a.shape[-2])),
+    np.linalg.pinv,
+    lambda a, rtol: a.dtype.spec((*a.shape[:-2], a.shape[-1], a.shape[-2])),
     backward=[_pinv_rule],
     formulas=["-out.T @ g @ out.T, plus the parts of g outside the rows and columns of a"],
 )

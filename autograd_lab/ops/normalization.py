@@ -19,8 +19,8 @@ from autograd_lab.ops.shapes import as_axes, batch_along_axis
 
 def _kernel(x: Any, axes: Axes, epsilon: float) -> Any:
     n = count(x.shape, axes)
-    centered = x - np.add.reduce(x, axes, None, None, True) / n
-    variance = np.add.reduce(centered * centered, axes, None, None, True) / n
+    centered = x - np.add.reduce(x, axes, keepdims=True) / n
+    variance = np.add.reduce(centered * centered, axes, keepdims=True) / n
     return centered / np.sqrt(variance + epsilon)
 
 

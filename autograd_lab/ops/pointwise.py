@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from inspect import Parameter, Signature
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +15,9 @@ from autograd_lab.core.location import located
 from autograd_lab.core.op import Op, Rule
 from autograd_lab.core.tensor import Tensor
 from autograd_lab.ops.shapes import align_examples
+
+Unary = Callable[[Any], Tensor]
+Binary = Callable[[Any, Any], Tensor]
 
 Accepts = Literal["floats", "numbers", "anything", "integers"]
 """Under "floats" other inputs become float32, and under "numbers" bools become integers."""
@@ -73,18 +77,18 @@ def unary(
     rule: Rule | None = None,
     accepts: Accepts = "floats",
     **options: Any,
-) -> Callable[[Any], Tensor]:
+) -> Unary:
     """Defines an op on one tensor, and returns its function."""
     op = pointwise_op(name, kernel, (formula, rule) if formula and rule else None, **options)
     takes_floats = accepts != "integers"
 
-    def function(x: Any) -> Tensor:
+    def function(x: Any, /) -> Tensor:
         x = as_tensor(x)
         if not (takes_floats and x._spec.dtype.is_float):
             x = _accepted(name, x, accepts)
         return bind(op, x)
 
-    return _named(function, name, "x")
+    return _documented(function, op, ["x"])
 
 
 def binary(
@@ -93,12 +97,12 @@ def binary(
     *rules: tuple[str, Rule] | None,
     accepts: Accepts = "anything",
     **options: Any,
-) -> Callable[[Any, Any], Tensor]:
+) -> Binary:
     """Defines an op on two tensors that broadcast, and returns its function."""
     op = pointwise_op(name, kernel, *rules, **options)
     takes_floats = accepts != "integers"
 
-    def function(x: Any, y: Any) -> Tensor:
+    def function(x: Any, y: Any, /) -> Tensor:
         # The three commonest cases need no promotion.
         if type(x) is Tensor:
             dtype = x._spec.dtype
@@ -115,10 +119,16 @@ def binary(
         x, y = pointwise_operands((x, y), floats=accepts == "floats")
         return bind(op, _accepted(name, x, accepts), _accepted(name, y, accepts))
 
-    return _named(function, name, "x, y")
+    return _documented(function, op, ["x", "y"])
 
 
-def _named(function: Any, name: str, arguments: str) -> Any:
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"`{name}({arguments})`, element by element."
+def _documented(function: Any, op: Op, names: list[str]) -> Any:
+    """Makes `help(function)` show the backward rules, and the inputs as those rules name them."""
+    function.__name__ = function.__qualname__ = op.name
+    function.__doc__ = "Element by element."
+    if op.backward and (rule := op.backward[0]):
+        names = [name.lstrip("_") for name in rule.__code__.co_varnames[2 : 2 + len(names)]]
+        rules = [f"`{name}` gets `{text}`" for name, text in zip(names, op.formulas, strict=True)]
+        function.__doc__ += f" Backward, {' and '.join(rules)}."
+    function.__signature__ = Signature([Parameter(n, Parameter.POSITIONAL_ONLY) for n in names])
     return function

@@ -51,8 +51,8 @@ def reduce(op: Op, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
     return bind(op, x, axes=tuple(sorted(as_axes(axis, x.ndim))), keepdims=bool(keepdims))
 
 
-def by_ufunc(ufunc: np.ufunc) -> Callable[..., Any]:
-    return lambda x, axes, keepdims: ufunc.reduce(x, axes, None, None, keepdims)
+def by_ufunc(ufunc: Any) -> Callable[..., Any]:
+    return lambda x, axes, keepdims: ufunc.reduce(x, axes, keepdims=keepdims)
 
 
 def as_summable(value: Any) -> Tensor:
@@ -86,7 +86,7 @@ def _mean_rule(g: Tensor, _out: Any, _x: Spec, axes: Axes, keepdims: bool) -> Te
 
 MEAN = reduction_op(
     "mean",
-    lambda x, axes, keepdims: np.add.reduce(x, axes, None, None, keepdims) / count(x.shape, axes),
+    lambda x, axes, keepdims: np.add.reduce(x, axes, keepdims=keepdims) / count(x.shape, axes),
     backward=[_mean_rule],
     formulas=["g / n, to each element"],
     family="linear",

@@ -19,8 +19,8 @@ from autograd_lab.core.tensor import Tensor
 
 
 def as_shape(shape: Any) -> Shape:
-    sizes = shape if isinstance(shape, tuple | list) or getattr(shape, "ndim", 0) else (shape,)
-    return tuple([operator.index(size) for size in sizes])
+    several = isinstance(shape, tuple | list | range) or getattr(shape, "ndim", 0) > 0
+    return tuple([operator.index(size) for size in (shape if several else (shape,))])
 
 
 def as_axis(axis: Any, ndim: int) -> int:
@@ -91,7 +91,7 @@ def _reshape_result(x: Spec, shape: Shape) -> Spec:
     return x.dtype.spec(shape)
 
 
-RESHAPE = Op(
+RESHAPE: Op = Op(
     "reshape",
     lambda x, shape: x.reshape(shape),
     _reshape_result,
@@ -118,9 +118,9 @@ def with_shape(x: Tensor, shape: Shape) -> Tensor:
     return x if x.shape == shape else bind(RESHAPE, x, shape=shape)
 
 
-def expand_dims(x: Any, axis: Any) -> Tensor:
+def expand_dims(a: Any, axis: Any) -> Tensor:
     """Inserts an axis of size 1 at each position in `axis`."""
-    x = as_tensor(x)
+    x = as_tensor(a)
     ndim = x.ndim + len(as_shape(axis))
     new, sizes = as_axes(axis, ndim), iter(x.shape)
     return bind(RESHAPE, x, shape=tuple(1 if i in new else next(sizes) for i in range(ndim)))
@@ -130,7 +130,7 @@ def _inverse(axes: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(map(axes.index, range(len(axes))))
 
 
-TRANSPOSE = Op(
+TRANSPOSE: Op = Op(
     "transpose",
     lambda x, axes: x.transpose(axes),
     lambda x, axes: x.dtype.spec(tuple(x.shape[axis] for axis in axes)),
@@ -142,18 +142,18 @@ TRANSPOSE = Op(
 )
 
 
-def transpose(x: Any, axes: Any = None) -> Tensor:
+def transpose(a: Any, axes: Any = None) -> Tensor:
     """Reorders the axes. By default it reverses them."""
-    x = as_tensor(x)
+    x = as_tensor(a)
     order = tuple(reversed(range(x.ndim))) if axes is None else as_axes(axes, x.ndim)
     if len(order) != x.ndim:
         raise located(ValueError, f"transpose needs all {x.ndim} axes, but got {axes}.")
     return bind(TRANSPOSE, x, axes=order)
 
 
-def moveaxis(x: Any, source: Any, destination: Any) -> Tensor:
+def moveaxis(a: Any, source: Any, destination: Any) -> Tensor:
     """Moves axes to new positions, and keeps the others in order."""
-    x = as_tensor(x)
+    x = as_tensor(a)
     sources, destinations = as_axes(source, x.ndim), as_axes(destination, x.ndim)
     if len(sources) != len(destinations):
         raise located(ValueError, "moveaxis needs one destination for each source.")
@@ -202,9 +202,9 @@ BROADCAST_TO = Op(
 )
 
 
-def broadcast_to(x: Any, shape: Any) -> Tensor:
-    """Repeats `x` along new axes and along axes of size 1."""
-    return bind(BROADCAST_TO, as_tensor(x), shape=as_shape(shape))
+def broadcast_to(array: Any, shape: Any) -> Tensor:
+    """Repeats `array` along new axes and along axes of size 1."""
+    return bind(BROADCAST_TO, as_tensor(array), shape=as_shape(shape))
 
 
 def spread_to(x: Tensor, shape: Shape) -> Tensor:

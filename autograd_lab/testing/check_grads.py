@@ -170,7 +170,7 @@ class _Checker:
         """Each result's slope along `direction`, and how far a right answer may be from it.
 
         A long step meets curvature and kinks, and a short one meets rounding. So the step
-        shrinks until halving it no longer changes the answer, or rounding takes over.
+        shrinks until that no longer changes the answer, or rounding takes over.
         """
         start = _joined(problem.point)
 
@@ -184,8 +184,8 @@ class _Checker:
         step, best = self.eps**0.3, None
         with np.errstate(all="ignore"):
             while step > self.eps**0.8:
-                (long, _), (short, rounding) = chord(step), chord(step / 2)
-                slope = short + (short - long) / 3  # Richardson: their leading errors cancel.
+                (long, _), (short, rounding) = chord(step), chord(step / 5**0.5)
+                slope = short + (short - long) / 4  # Richardson: their leading errors cancel.
                 doubt = np.nan_to_num(abs(short - long) + rounding, nan=np.inf, posinf=np.inf)
                 if best is None:
                     best, least, unavoidable = slope, doubt, np.nan_to_num(rounding, posinf=0)
@@ -196,7 +196,9 @@ class _Checker:
         assert best is not None
         # Doubt excuses a small mismatch, never a large one: at a jump the check must fail.
         excused = np.minimum(2 * least, 0.02 * abs(best) + 2 * unavoidable)
-        return best, self.atol + self.rtol * abs(best) + excused
+        # The default `atol` is for zeros and noise. A tiny slope that was measured well needs none.
+        is_sharp = (least < 1e-6 * abs(best)) & (self.given_atol is None)
+        return best, np.where(is_sharp, 0, self.atol) + self.rtol * abs(best) + excused
 
     def _mismatch(
         self,

@@ -1,0 +1,95 @@
+"""What every op owes the engine, found through the registry so that a new op cannot be missed."""
+
+import inspect
+
+import pytest
+
+import autograd_lab as al
+from autograd_lab.core.levels import Listener, bind, state
+from autograd_lab.core.op import REGISTRY
+from tests.functions.references import FUNCTIONS
+from tests.functions.table import TABLE
+from tests.functions.test_table import NOT_TENSORS, assert_close, tensors, with_gradients
+
+for package in "nn", "optimizers", "precision", "distribute", "testing":
+    getattr(al, package)  # Loading a package registers its ops.
+
+OPS = dict(REGISTRY)
+every_op = pytest.mark.parametrize("op", OPS.values(), ids=list(OPS))
+
+
+@every_op
+def test_it_has_a_batching_rule(op):
+    assert callable(op.batch)
+
+
+@every_op
+def test_each_backward_rule_has_a_formula(op):
+    if op.backward_all is not None:
+        assert not op.backward
+        assert op.formulas and all(op.formulas)
+    else:
+        assert [bool(text) for text in op.formulas] == [bool(rule) for rule in op.backward]
+
+
+@every_op
+def test_its_rules_name_their_inputs_one_by_one(op):
+    """The tape reads those names to learn which values to keep."""
+    for rule in filter(None, op.backward):
+        kinds = [parameter.kind for parameter in inspect.signature(rule).parameters.values()]
+        assert kinds[: 2 + len(op.backward)].count(inspect.Parameter.POSITIONAL_OR_KEYWORD) == (
+            2 + len(op.backward)
+        )
+
+
+class _Calls(Listener):
+    def __init__(self):
+        self.by_op = {}
+
+    def record(self, op, inputs, params, output):
+        self.by_op.setdefault(op, []).append((inputs, params))
+
+
+@pytest.fixture(scope="module")
+def calls_in_the_table():
+    """Each op's calls while the table's functions are differentiated twice."""
+    calls = _Calls()
+    state.level.listen(calls)
+    try:
+        for name in TABLE.keys() - NOT_TENSORS:
+            for case in TABLE[name]:
+                f = with_gradients(lambda *x, name=name, c=case: c.call(FUNCTIONS[name][0], x))
+                with_gradients(f)(*tensors(case.draw()))
+    finally:
+        state.level.unlisten(calls)
+    return calls.by_op
+
+
+TESTED_ELSEWHERE = {
+    *("normal", "uniform"),  # In test_random.py.
+    "spare_vectors",  # In test_linalg.py.
+    *("read_value", "stand_in", "all_examples", "callback"),  # With the transforms that use them.
+}
+
+
+def test_the_table_reaches_every_op(calls_in_the_table):
+    """Other packages test their own ops. Ours are those whose code is all in `ops` and `core`."""
+
+    def is_ours(op):
+        parts = [op.kernel, op.result, op.backward_all, *op.backward]
+        homes = {getattr(part, "__module__", None) or "" for part in parts}
+        homes = {home for home in homes if home.startswith("autograd_lab.")}
+        return homes and all(
+            home.startswith(("autograd_lab.ops", "autograd_lab.core")) for home in homes
+        )
+
+    missed = {key for key, op in OPS.items() if is_ours(op) and op not in calls_in_the_table}
+    assert not missed - TESTED_ELSEWHERE
+
+
+def test_an_expansion_computes_what_its_kernel_does(calls_in_the_table):
+    expanded = [op for op in calls_in_the_table if op.expand is not None]
+    assert expanded
+    for op in expanded:
+        for inputs, params in calls_in_the_table[op][:40]:
+            assert_close([op.expand(*inputs, **params)], [bind(op, *inputs, **params)])
