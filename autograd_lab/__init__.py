@@ -14,7 +14,9 @@ from autograd_lab.core.variable import Variable
 from autograd_lab.ops.arithmetic import add_n, stop_gradient
 from autograd_lab.ops.effects import callback
 from autograd_lab.ops.gathering import IndexedSlices, gather
+from autograd_lab.staging import cond, jit, remat, scan, while_loop
 from autograd_lab.transforms.batching import vmap
+from autograd_lab.transforms.custom import custom_gradient
 from autograd_lab.transforms.functional import (
     grad,
     implicit_grad,

@@ -168,7 +168,9 @@ def _numeric_copy(value: Any) -> np.ndarray:
             "Pad the rows to one length, or make one tensor for each row.",
         ) from None
     if array.dtype.kind == "c":
-        raise located(TypeError, "Complex numbers are not supported. Use the .real and .imag parts.")
+        raise located(
+            TypeError, "Complex numbers are not supported. Use the .real and .imag parts."
+        )
     if array.dtype.kind not in "OUSMm":
         return array
     numbers = int | float | np.integer | np.floating | np.bool_

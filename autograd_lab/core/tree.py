@@ -115,7 +115,9 @@ def _flatten(tree: Any, leaves: list[Any], leaf_type: type | None) -> Structure:
         leaves.append(tree)
         return LEAF
     kind, details, children = _take_apart(tree)
-    return Structure(kind, details, tuple([_flatten(child, leaves, leaf_type) for child in children]))
+    return Structure(
+        kind, details, tuple([_flatten(child, leaves, leaf_type) for child in children])
+    )
 
 
 def map_leaves(fn: Callable[[Any], Any], tree: Any) -> Any:

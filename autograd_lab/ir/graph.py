@@ -61,7 +61,9 @@ class Node(NamedTuple):
 class Graph:
     """A function of `inputs`. It uses nothing from outside, and never changes once it is made."""
 
-    def __init__(self, inputs: Iterable[Var], nodes: Iterable[Node], outputs: Iterable[Atom]) -> None:
+    def __init__(
+        self, inputs: Iterable[Var], nodes: Iterable[Node], outputs: Iterable[Atom]
+    ) -> None:
         self.inputs = tuple(inputs)
         self.nodes = tuple(nodes)
         self.outputs = tuple(outputs)

@@ -10,4 +10,6 @@ from autograd_lab.ir.simplify import simplify
 
 def optimised(graph: Graph) -> Graph:
     # Calls are opened only after `simplify`, which would merge what `remat` means to compute twice.
-    return graph.derived("optimised", lambda: prune(hoist_from_scans(inline_calls(simplify(graph)))))
+    return graph.derived(
+        "optimised", lambda: prune(hoist_from_scans(inline_calls(simplify(graph))))
+    )

@@ -170,10 +170,9 @@ class Staged:
         values = iter(results)
         return self._structure.build([next(values) if type(x) is Spec else x for x in self._leaves])
 
-    def finish(self, outputs: Sequence[Tensor]) -> Any:
+    def finish(self, outputs: Sequence[Tensor], assigned: Any = None) -> Any:
         """Makes the assignments, now that the graph has run without an error."""
-        if self.assigned:
-            assign_all(zip(self.assigned, outputs[len(self.results) :], strict=True))
+        assign_all(zip(assigned or self.assigned, outputs[len(self.results) :], strict=True))
         return self.rebuild(outputs)
 
     def inline(self, *arguments: Any) -> Any:

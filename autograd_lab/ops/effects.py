@@ -26,7 +26,9 @@ def _batch(op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool], fn: Any) ->
     return bind(op, *inputs, fn=for_each_example)
 
 
-CALLBACK = Op("callback", None, lambda *specs, fn: [], batch=_batch, run=_run, multiple=True, effect=True)
+CALLBACK = Op(
+    "callback", None, lambda *specs, fn: [], batch=_batch, run=_run, multiple=True, effect=True
+)
 
 
 def callback(fn: Callable[..., object], *values: Any) -> None:

@@ -64,7 +64,9 @@ def of_chosen_arguments(
 
     def partial(chosen: Any) -> Any:
         full = list(args)
-        for number, x in zip(numbers, [chosen] if isinstance(argnums, int) else chosen, strict=True):
+        for number, x in zip(
+            numbers, [chosen] if isinstance(argnums, int) else chosen, strict=True
+        ):
             full[number] = x
         return f(*full, **kwargs)
 
@@ -168,7 +170,9 @@ def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     def pullback(cotangent: Any) -> tuple[Any, ...]:
         given = result_structure.leaves_of(cotangent, "The cotangent")
         seeds = [
-            seed_for(out, g, "The cotangent") if g is not None and out._spec.dtype.is_float else None
+            seed_for(out, g, "The cotangent")
+            if g is not None and out._spec.dtype.is_float
+            else None
             for out, g in zip(outputs, given, strict=True)
         ]
         found = backpropagate(log, outputs, seeds, inputs, keep=True)
@@ -195,7 +199,10 @@ def jvp(
 
     def flat(*duals: Tensor) -> list[Any]:
         result, aux = _split_aux(f, f(*structure.build(duals)), has_aux)
-        (outputs, result_structure), (extras, aux_structure) = tensor_results(f, result), flatten(aux)
+        (outputs, result_structure), (extras, aux_structure) = (
+            tensor_results(f, result),
+            flatten(aux),
+        )
         structures.extend([result_structure, aux_structure])
         return outputs + extras
 

@@ -102,7 +102,9 @@ class GradientTape:
         with self._answering(unconnected_gradients):
             found = self._backpropagate([t for t, _ in pairs], seeds, leaves, self._persistent)
         if unconnected_gradients == "zero":
-            found = [dense(g, x._spec) if g is None else g for g, x in zip(found, leaves, strict=True)]
+            found = [
+                dense(g, x._spec) if g is None else g for g, x in zip(found, leaves, strict=True)
+            ]
         return structure.build(found)
 
     def jacobian(self, target: Any, sources: Any, unconnected_gradients: str = "none") -> Any:
@@ -158,7 +160,9 @@ class GradientTape:
         def one_row(seed: Tensor) -> list[Any]:
             found = [None] * len(sources)
             if target._spec.dtype.is_float:
-                found = self._backpropagate([target], [spread_to(seed, target.shape)], sources, True)
+                found = self._backpropagate(
+                    [target], [spread_to(seed, target.shape)], sources, True
+                )
             return [
                 None if g is None and unconnected == "none" else dense(g, x._spec)
                 for g, x in zip(found, sources, strict=True)
@@ -201,7 +205,9 @@ class GradientTape:
     def _single(self, value: Any, role: str) -> TensorLike:
         leaves, structure = self._leaves(value, role)
         if structure is not LEAF:
-            raise located(TypeError, f"{role} must be one Tensor, but got a structure: {structure}.")
+            raise located(
+                TypeError, f"{role} must be one Tensor, but got a structure: {structure}."
+            )
         return leaves[0]
 
     def _leaves(self, tree: Any, role: str) -> tuple[list[Any], Any]:

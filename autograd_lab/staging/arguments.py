@@ -1,0 +1,77 @@
+"""What crosses the border of a staged function: which values are traced, and which are static."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.core.convert import as_operand, as_tensor, with_dtype
+from autograd_lab.core.dtypes import BOOL
+from autograd_lab.core.levels import state
+from autograd_lab.core.location import located
+from autograd_lab.core.tensor import Literal, Tensor, TensorLike, TracedValueError
+from autograd_lab.core.variable import Variable
+from autograd_lab.ops.shapes import with_shape
+
+
+def is_numeric(leaf: Any) -> bool:
+    """Whether a leaf is a value. A Variable is not: it is the same object on every call."""
+    if type(leaf) in (bool, int, float):
+        return True
+    return hasattr(type(leaf), "__array__") and not isinstance(leaf, Variable | str)
+
+
+def traceable(value: Any) -> Tensor:
+    """`value` as a Tensor. A plain number keeps its weak dtype, so it widens nothing."""
+    x = as_operand(value)
+    return Tensor(x._value, x._spec) if type(x) is Literal else x
+
+
+def as_argument(leaf: Any) -> Any:
+    return leaf if type(leaf) is Tensor or not is_numeric(leaf) else traceable(leaf)
+
+
+def static_key(value: Any) -> Any:
+    """Equal for two values only if they are alike in type and bits: 1, 1.0 and True all differ."""
+    if isinstance(value, TensorLike):
+        return Variable, value._serial
+    if isinstance(value, float | np.floating):
+        return type(value), float(value).hex()
+    if isinstance(value, tuple):
+        return type(value), *map(static_key, value)
+    try:
+        hash(value)
+    except TypeError:
+        raise located(
+            TypeError,
+            f"jit must recognise a static argument when it comes again, but a "
+            f"{type(value).__name__} is not hashable. Pass a tuple or a frozen dataclass, or "
+            "tensors in lists and dicts, or let the function use it through a closure.",
+        ) from None
+    if dataclasses.is_dataclass(value) and type(value).__eq__ is not object.__eq__:
+        compared = [field for field in dataclasses.fields(value) if field.compare]
+        return type(value), *[static_key(getattr(value, field.name)) for field in compared]
+    return type(value), value
+
+
+def as_flag(value: Any, role: str) -> Tensor:
+    x = as_tensor(value)
+    if x.size != 1:
+        raise located(
+            ValueError,
+            f"{role} must be one value, but it has shape {x.shape}. Reduce it with .any() or "
+            ".all(), or use where() to choose element by element.",
+        )
+    return with_dtype(with_shape(x, ()), BOOL)
+
+
+def known_truth(flag: Tensor) -> bool | None:
+    """The flag's value, or None if it has none yet, or one for each example."""
+    if state.level.staged:
+        return None
+    try:
+        return bool(flag)
+    except TracedValueError:
+        return None

@@ -1,0 +1,243 @@
+"""`jit`: trace a function once for each kind of input, compile the graph, and reuse it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from autograd_lab import backends
+from autograd_lab.core.convert import as_tensor
+from autograd_lab.core.levels import CannotStage, is_tracked, state, using
+from autograd_lab.core.location import located
+from autograd_lab.core.observers import scope
+from autograd_lab.core.tensor import Tensor, TracedTensor
+from autograd_lab.core.tree import flatten, map_leaves
+from autograd_lab.core.variable import Variable
+from autograd_lab.ir.stage import Staged, stage
+from autograd_lab.staging.arguments import as_argument, is_numeric, static_key
+from autograd_lab.staging.call import call
+from autograd_lab.staging.guards import Guards
+from autograd_lab.staging.inspection import Inspection
+from autograd_lab.transforms.functional import function_name
+
+_MOST_SIGNATURES = 64
+_MOST_VERSIONS = 4  # Of one signature, so that a setting can go back and forth without a retrace.
+_MISSES_BEFORE_WARNING = 20
+
+
+def jit(
+    f: Callable[..., Any] | None = None,
+    static_argnums: int | Sequence[int] = (),
+    backend: str = "auto",
+    *,
+    static_argnames: str | Sequence[str] = (),
+) -> Any:
+    """Compiles `f`. Its Python runs once, on shapes alone; later calls run only the recorded ops.
+
+    It is traced again for a new shape, dtype or static argument, and when a global, closure
+    variable or attribute that your code names has changed. Arguments in `static_argnums` or
+    `static_argnames` stay Python values. `backend` is "native", "numpy" or "auto".
+    `jitted.inspect(*args)` shows what was compiled, and `jitted.trace_count` counts the traces.
+    """
+    if f is None:
+        return lambda f: jit(f, static_argnums, backend, static_argnames=static_argnames)
+    if not callable(f):
+        raise located(
+            TypeError,
+            f"jit takes a function, but got a {type(f).__name__}. Write jit(f)(x), not jit(f(x)).",
+        )
+    backends.choose(backend)
+    return Jitted(f, _static_places(f, static_argnums, static_argnames), backend)
+
+
+def _static_places(f: Any, numbers: Any, names: Any) -> frozenset[int | str]:
+    """Each static argument's position and name, since a caller may use either."""
+    places: set[Any] = {*([numbers] if isinstance(numbers, int) else numbers)}
+    places |= {*([names] if isinstance(names, str) else names)}
+    try:
+        parameters = list(inspect.signature(f).parameters.values()) if places else []
+    except ValueError:
+        return frozenset(places)
+    positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    kinds = {p.kind for p in parameters}
+    for place in list(places):
+        if isinstance(place, int):
+            known = -len(positional) <= place < len(positional)
+            open_ended = inspect.Parameter.VAR_POSITIONAL in kinds
+            if known and not (open_ended and place < 0):
+                places = places - {place} | {place % len(positional), positional[place]}
+        else:
+            known = any(p.name == place for p in parameters)
+            open_ended = inspect.Parameter.VAR_KEYWORD in kinds
+            places |= {positional.index(place)} if place in positional else set()
+        if not known and not open_ended:
+            raise located(
+                ValueError, f"{function_name(f)} has no argument {place!r} to make static."
+            )
+    return frozenset(places)
+
+
+class _Arguments(NamedTuple):
+    args: Sequence[Any]  # With None in place of each static one, as in `kwargs`.
+    kwargs: dict[str, Any]
+    static: dict[int | str, Any]
+    tensors: Sequence[Tensor]
+    key: Any
+
+
+class _Trace:
+    def __init__(self, staged: Staged | None, guards: Guards, backend: str) -> None:
+        self.staged, self.guards, self.backend = staged, guards, backend
+
+    @functools.cached_property
+    def run_unwatched(self) -> Callable[[Sequence[Tensor]], Any]:
+        """`call` for when no tape or transform is there to be told. It is several times quicker."""
+        staged = self.staged
+        assert staged is not None
+        program = backends.compiled(staged.graph, self.backend)
+        others = [*staged.captured, *staged.read]
+        specs = [x.spec for x in staged.graph.outputs]
+        assigned, count = list(staged.assigned), len(staged.results)
+
+        def run(tensors: Sequence[Tensor]) -> Any:
+            outputs = list(map(Tensor, program(*[x._value for x in (*tensors, *others)]), specs))
+            if assigned:
+                state.level.assign(list(zip(assigned, outputs[count:], strict=True)))
+            return staged.rebuild(outputs)
+
+        return run
+
+
+class Jitted:
+    """A function that compiles itself. Make one with `jit`."""
+
+    def __init__(self, f: Callable[..., Any], static: frozenset[int | str], backend: str) -> None:
+        functools.update_wrapper(self, f, updated=())
+        self.trace_count = 0
+        self._function, self._static, self._backend = f, static, backend
+        self._name = f"jit({function_name(f)})"
+        self._traces: dict[Any, list[_Trace]] = {}
+        self._misses = 0
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        arguments, level = self._split(args, kwargs), state.level
+        # Inside another trace it joins that graph, and an observer wants to see every op.
+        trace = None if level.staged or state.observers else self._trace_for(arguments)
+        if trace is None or trace.staged is None:
+            with scope("call", self._name):
+                return self._run_python(arguments.static, arguments.args, arguments.kwargs)
+        if level.parent is None and not level.listeners:
+            return trace.run_unwatched(arguments.tensors)
+        return call(trace.staged, arguments.tensors, self._name, trace.backend)
+
+    def inspect(self, *args: Any, **kwargs: Any) -> Inspection:
+        """What a call with these arguments would run. Nothing is computed or assigned."""
+        arguments = self._split(args, kwargs)
+        return Inspection((self._trace_for(arguments).staged or self._stage(arguments)).graph)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else _JittedMethod(self, instance)
+
+    def __repr__(self) -> str:
+        return self._name
+
+    def _split(self, args: Sequence[Any], kwargs: dict[str, Any]) -> _Arguments:
+        if not kwargs and not self._static:
+            specs = [x._spec for x in args if type(x) is Tensor]
+            if len(specs) == len(args):
+                return _Arguments(args, kwargs, {}, args, (*specs, state.trace_key()))
+        given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
+        static = {}
+        for place, value in given.items():
+            if place in self._static or (type(place) is int and place - len(args) in self._static):
+                static[place], given[place] = value, None
+            elif isinstance(value, Iterator):  # Such as zip(gradients, variables).
+                given[place] = list(value)
+        leaves, structure = flatten(given)
+        leaves = [as_argument(leaf) for leaf in leaves]
+        key = (
+            structure,
+            *[x._spec if isinstance(x, Tensor) else static_key(x) for x in leaves],
+            *[(place, static_key(value)) for place, value in static.items()],
+            state.trace_key(),
+        )
+        given = structure.build(leaves)
+        positional = [given.pop(i) for i in range(len(args))]
+        tensors = [x for x in leaves if isinstance(x, Tensor)]
+        return _Arguments(positional, given, static, tensors, key)
+
+    def _run_python(self, static: dict[Any, Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        args = [static.get(i, value) for i, value in enumerate(args)]
+        kwargs = {name: static.get(name, value) for name, value in kwargs.items()}
+        return map_leaves(self._as_result, self._function(*args, **kwargs))
+
+    def _as_result(self, leaf: Any) -> Any:
+        if not (is_numeric(leaf) or isinstance(leaf, Variable)):
+            raise located(
+                TypeError,
+                f"{self._name} must return zero or more Tensors, alone or in tuples, lists and "
+                f"dicts, but it returned a {type(leaf).__name__}. Build that object outside.",
+            )
+        return leaf if isinstance(leaf, Variable) else as_tensor(leaf)
+
+    def _stage(self, arguments: _Arguments) -> Staged:
+        run = functools.partial(self._run_python, arguments.static)
+        return stage(run, (arguments.args, arguments.kwargs), "jit")
+
+    def _trace_for(self, arguments: _Arguments) -> _Trace:
+        versions = self._traces.get(arguments.key, ())
+        for trace in versions:
+            if trace.guards.hold():
+                self._misses = 0
+                return trace
+        settings: dict[Any, Any] = {}
+        staged = None
+        try:
+            with using(settings_read=settings):
+                staged = self._stage(arguments)
+        except CannotStage as reason:
+            warnings.warn(f"{self._name} runs as plain Python. {reason}", stacklevel=3)
+        self._count_trace()
+        # Strings and other objects among the arguments are static too.
+        roots = [self._function, *arguments.static.values(), *flatten(arguments[:2])[0]]
+        trace = _Trace(staged, Guards(roots, settings.values()), backends.choose(self._backend))
+        if staged is None or _is_reusable(staged):
+            self._traces.pop(arguments.key, None)
+            self._traces[arguments.key] = [trace, *versions][:_MOST_VERSIONS]
+            for oldest in list(self._traces)[:-_MOST_SIGNATURES]:
+                self._traces.pop(oldest, None)
+        elif self._backend == "auto":
+            trace.backend = "numpy"  # For a single run, compiling costs more than it saves.
+        return trace
+
+    def _count_trace(self) -> None:
+        self.trace_count += 1
+        self._misses += 1
+        if self._misses == _MISSES_BEFORE_WARNING:
+            warnings.warn(
+                f"{self._name} was traced again on each of its last {self._misses} calls, which is "
+                "slower than no jit at all. Keep shapes fixed, and pass what changes as an "
+                "argument or keep it in a Variable, instead of a global or a static argument.",
+                stacklevel=4,
+            )
+
+
+def _is_reusable(staged: Staged) -> bool:
+    """A first call that makes Variables is unlike the next, and a taped tensor is soon replaced."""
+    fleeting = any(isinstance(x, TracedTensor) or is_tracked(x) for x in staged.captured)
+    return not staged.made_variables and not fleeting
+
+
+class _JittedMethod(functools.partial[Any]):
+    """A jitted function bound to its object, which counts as a static argument."""
+
+    func: Jitted
+
+    def inspect(self, *args: Any, **kwargs: Any) -> Inspection:
+        return self.func.inspect(*self.args, *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.func, name)

@@ -1,0 +1,33 @@
+"""`remat`: trading time for memory."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from autograd_lab.core.levels import CannotStage
+from autograd_lab.core.observers import scope
+from autograd_lab.ir.stage import stage
+from autograd_lab.staging.call import call
+from autograd_lab.transforms.functional import function_name
+
+
+def remat(f: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes tapes keep only the inputs of `f`, and compute its insides again when going backward.
+
+    The recomputation draws the same random numbers, and repeats no assignment and no callback.
+    As under `jit`, Python cannot branch on the values computed inside `f`.
+    """
+    name = f"remat({function_name(f)})"
+
+    @functools.wraps(f, updated=())
+    def rematerialised(*args: Any, **kwargs: Any) -> Any:
+        try:
+            staged = stage(lambda: f(*args, **kwargs), (), "remat")
+        except CannotStage:
+            return f(*args, **kwargs)
+        with scope("call", name):
+            return call(staged, (), name, backend=None)
+
+    return rematerialised

@@ -1,0 +1,109 @@
+"""`scan`: a Python loop on real values, and a single op in a graph, however long it is."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from autograd_lab.core.convert import as_tensor, with_dtype
+from autograd_lab.core.dtypes import Spec
+from autograd_lab.core.levels import bind, state
+from autograd_lab.core.location import located
+from autograd_lab.core.observers import scope
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.core.tree import flatten, map_leaves
+from autograd_lab.ir.control import SCAN, split
+from autograd_lab.ir.graph import Graph
+from autograd_lab.ir.stage import Staged, tensors_in
+from autograd_lab.ops.shapes import stack
+from autograd_lab.staging.arguments import traceable
+from autograd_lab.staging.carry import final_carry, next_carry, stage_round, wire
+from autograd_lab.transforms.functional import function_name
+
+Step = Callable[[Any, Any], tuple[Any, Any]]
+
+
+def scan(
+    f: Step, init: Any, xs: Any = None, length: int | None = None, reverse: bool = False
+) -> tuple[Any, Any]:
+    """Runs `carry, y = f(carry, x)` for each `x` along axis 0 of `xs`, starting from `init`.
+
+    Returns the last carry and the stacked `y`s. All three may be nested structures, and the carry
+    must keep its shapes and dtypes. With `reverse` it starts at the end, but `ys[i]` still belongs
+    to `xs[i]`. Without `xs`, give `length`.
+    """
+    if isinstance(xs, list) and xs and all(type(x) in (bool, int, float) for x in flatten(xs)[0]):
+        xs = as_tensor(xs)  # Plain numbers have no axis of their own, so the list is the axis.
+    xs = map_leaves(as_tensor, xs)
+    sequences, xs_structure = flatten(xs)
+    count = _length(sequences, length)
+    leaves, structure = flatten(init)
+    carry = [traceable(leaf) for leaf in leaves]
+
+    def step(carry: list[Tensor], x: Any) -> tuple[list[Tensor], Any]:
+        result = f(structure.build(carry), x)
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise located(
+                TypeError,
+                "The body of scan must return a pair (carry, y). With nothing to emit, return "
+                "(carry, None).",
+            )
+        return next_carry(structure, carry, result[0], "scan"), map_leaves(as_tensor, result[1])
+
+    if state.level.staged or not count:
+        body, carry = stage_round(step, carry, row_specs(xs), "scan")
+        carry, ys = bind_scan(body, carry, xs, count, bool(reverse))
+        return final_carry(structure, carry), ys
+
+    emitted: list[Any] = []
+    with scope("loop", f"scan({function_name(f)})"):
+        for i in reversed(range(count)) if reverse else range(count):
+            with scope("step", f"step {i}"):
+                carry, y = step(carry, xs_structure.build([x[i] for x in sequences]))
+            emitted.append(y)
+        return final_carry(structure, carry), _stacked(emitted, reverse)
+
+
+def _length(sequences: Sequence[Tensor], length: int | None) -> int:
+    sizes = [x.shape[0] if x.ndim else "a scalar" for x in sequences]
+    sizes += [] if length is None else [operator.index(length)]
+    if len(set(sizes)) != 1 or not isinstance(sizes[0], int) or sizes[0] < 0:
+        raise located(
+            ValueError,
+            f"scan needs one number of steps from axis 0 of `xs` and from `length`, but got "
+            f"{sizes or 'neither'}. A list of tensors counts as several sequences: stack it.",
+        )
+    return sizes[0]
+
+
+def _stacked(emitted: list[Any], reverse: bool) -> Any:
+    last, structure = flatten(emitted[-1])
+    rows = [structure.leaves_of(y, "Each `y` of scan") for y in emitted[:: -1 if reverse else 1]]
+    # The first steps may have computed from a plain number, and so in another dtype.
+    return structure.build(
+        stack([with_dtype(y, like._spec.dtype) for y in column])
+        for like, column in zip(last, zip(*rows, strict=True), strict=True)
+    )
+
+
+def row_specs(xs: Any) -> Any:
+    def row(x: Tensor) -> Spec:
+        return x._spec.dtype.spec(x.shape[1:])
+
+    return map_leaves(row, xs)
+
+
+def bind_scan(body: Staged, carry: Any, xs: Any, length: int, reverse: bool) -> Any:
+    """One op for a `body` staged from `(carry, x)`. Returns `(carry, ys)`."""
+    first = tensors_in(carry)
+    values, inputs, consts = wire(body, first)
+    carried, ys = split(body.results, len(first))
+    # The op also emits each step's carry, for the backward rule. If unused, that is pruned away.
+    history = inputs[consts:]
+    outputs = [*carried, *body.assigned.values(), *ys, *history]
+    graph = Graph([*inputs, *body.arguments[len(first) :]], body.nodes, outputs)
+    params = {"consts": consts, "carries": len(history), "length": length, "reverse": reverse}
+    found = bind(SCAN, *values, *tensors_in(xs), body=graph, **params)
+    last, assigned, stacked, _ = split(found, len(first), len(body.assigned), len(ys))
+    return body.finish([*last, *stacked, *assigned])

@@ -1,0 +1,72 @@
+"""Makes a custom backward rule outlive the transform under which its closure was made.
+
+The closure holds traced tensors, which mean nothing once their transform has ended. So it is
+staged at once, and what it captured, its *residuals*, travel with the op as ordinary inputs.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from autograd_lab.core.levels import using
+from autograd_lab.core.location import located
+from autograd_lab.core.tensor import Tensor
+from autograd_lab.ir.interpret import interpret
+from autograd_lab.ir.stage import read_all, stage, tensors_in
+
+if TYPE_CHECKING:
+    from autograd_lab.transforms.custom import _Run
+
+Pullback = Callable[[Sequence[Any], Sequence[Tensor], Sequence[Tensor]], list[Any]]
+"""From the results' gradients, the inputs and the residuals, to the inputs' gradients."""
+
+
+class _BeingStaged(threading.local):
+    rules: tuple[Any, ...] = ()
+
+
+_being_staged = _BeingStaged()
+
+
+def portable(run: _Run) -> tuple[list[Tensor], Pullback]:
+    """The residuals, and a pullback that works on any level."""
+    code, outer = getattr(run.backward, "__code__", run.function), _being_staged.rules
+    if code in outer:  # The rule calls its own function. Staging that rule too would never end.
+        return [], _by_running_again(run)
+    specs = [x._spec if x._spec.dtype.is_float else None for x in run.values]
+    _being_staged.rules = (*outer, code)
+    try:
+        with using(muted=False, phase="backward", autocast=None):
+            staged = stage(run.pullback, [specs], f"the transform around {run.name}")
+    except Exception as error:  # No gradient may ever be asked for, so the error waits.
+        return [], _raising(error)
+    finally:
+        _being_staged.rules = outer
+
+    def pullback(g: Any, inputs: Any, residuals: Any) -> list[Any]:
+        operands = [*tensors_in(list(g)), *residuals, *read_all(staged.read)]
+        return staged.finish(interpret(staged.graph, operands))
+
+    return list(staged.captured), pullback
+
+
+def _by_running_again(run: _Run) -> Pullback:
+    if run.assigns:
+        problem = f"{run.name} assigns to a Variable or draws random numbers, and calls itself."
+        return _raising(located(TypeError, f"{problem} Do that outside, and pass the result in."))
+
+    def pullback(g: Any, inputs: Any, residuals: Any) -> list[Any]:
+        with using(muted=True):
+            again = run.again(inputs[: len(run.inputs)])
+        return again.pullback(g)
+
+    return pullback
+
+
+def _raising(error: Exception) -> Pullback:
+    def pullback(*_: Any) -> list[Any]:
+        raise error
+
+    return pullback
