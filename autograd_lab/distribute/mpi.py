@@ -11,10 +11,11 @@ import numpy as np
 
 from autograd_lab import random
 from autograd_lab.core.levels import Assignments, state, swap_buffers, using
+from autograd_lab.core.tensor import Tensor
 from autograd_lab.core.variable import Variable
 from autograd_lab.distribute.channel import open_channel
 from autograd_lab.distribute.meeting import RETURNED, ReplicaError, Request, blame, disagreement
-from autograd_lab.distribute.replica import ReplicaContext
+from autograd_lab.distribute.replica import ReplicaContext, first_to_differ
 from autograd_lab.distribute.strategy import ReplicatedStrategy
 
 
@@ -52,7 +53,6 @@ class MPIStrategy(ReplicatedStrategy):
 
     def _run_replicas(self, fn: Callable[..., Any], calls: list[tuple[Any, Any]]) -> list[Any]:
         replica, ((args, kwargs),) = self._replica, calls
-        replica.running = True
         try:
             with using(replica=replica):
                 result = fn(*args, **kwargs)
@@ -66,14 +66,13 @@ class MPIStrategy(ReplicatedStrategy):
             replica._attend(Request(RETURNED), list)
             return [result]
         finally:
-            replica.running, replica.failure = False, None
+            replica.failure = None
 
 
 class _ProcessReplica(ReplicaContext):
     def __init__(self, strategy: MPIStrategy) -> None:
         self.strategy = strategy
         self.channel = open_channel()
-        self.running = False
         self.failure: str | None = None
         super().__init__(self.channel.rank, self.channel.size)
 
@@ -83,7 +82,7 @@ class _ProcessReplica(ReplicaContext):
             raise ReplicaError(self.failure)
         requests = self.channel.exchange(request, self.strategy.timeout)
         if problem := disagreement(requests):
-            self.failure = problem if self.running else None
+            self.failure = problem if self.strategy._running else None
             raise ReplicaError(problem)
         return serve([request.payload for request in requests])
 
@@ -92,11 +91,15 @@ class _ProcessReplica(ReplicaContext):
 
     def _assign_if_equal(self, action: str, assignments: Assignments) -> tuple[int, int] | None:
         prints = self._meet(action, [fingerprint(x._value) for _, x in assignments], list)
-        for replica_id, theirs in enumerate(prints):
-            for place, (first, other) in enumerate(zip(prints[0], theirs, strict=True)):
-                if first != other:
+        agreed = list(assignments)
+        for place, column in enumerate(zip(*prints, strict=True)):
+            if len(set(column)) > 1:  # They may differ only in the bits of a NaN or a zero.
+                variable, tensor = agreed[place]
+                values = self._meet("compares values", tensor._value, list)
+                if (replica_id := first_to_differ(values)) is not None:
                     return place, replica_id
-        swap_buffers(assignments)
+                agreed[place] = variable, Tensor(values[0], tensor._spec)
+        swap_buffers(agreed)
         return None
 
 

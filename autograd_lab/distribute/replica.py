@@ -16,7 +16,7 @@ from autograd_lab.core.tensor import Tensor
 from autograd_lab.core.tree import map_leaves
 from autograd_lab.core.variable import describe
 from autograd_lab.distribute.meeting import Request
-from autograd_lab.distribute.values import flatten_whole, owner_of
+from autograd_lab.distribute.values import flatten_whole, label_of, owner_of
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.gathering import IndexedSlices
@@ -102,7 +102,10 @@ class ReplicaContext:
             (shared if owner is None else own).append((variable, tensor))
         if shared:
             shared.sort(key=lambda pair: pair[0]._serial)
-            names = ", ".join(f"{v.name or 'a Variable'} ({v._spec})" for v, _ in shared)
+            if state.journal is not None:  # The thread that assigns for us cannot see it.
+                for variable, _ in shared:
+                    state.journal.setdefault(variable, variable._value)
+            names = ", ".join([label_of(variable) for variable, _ in shared])
             difference = self._assign_if_equal(f"assigns to {names}", shared)
             if difference is not None:
                 place, replica_id = difference
@@ -141,12 +144,21 @@ def _add_columns(rows: list[list[Any]]) -> list[Any]:
 
 
 def _assign_once(proposals: list[Assignments]) -> tuple[int, int] | None:
-    for replica_id, proposal in enumerate(proposals[1:], 1):
-        for place, ((_, first), (_, other)) in enumerate(zip(proposals[0], proposal, strict=True)):
-            x, y = first._value, other._value
-            if not (x is y or np.array_equal(x, y) or np.array_equal(x, y, equal_nan=True)):
-                return place, replica_id
-    swap_buffers([pair for proposal in proposals for pair in proposal])
+    columns = list(zip(*proposals, strict=True))
+    for place, column in enumerate(columns):
+        if (replica_id := first_to_differ([tensor._value for _, tensor in column])) is not None:
+            return place, replica_id
+    # Replicas that each made their own model name different Variables in one column.
+    swap_buffers([(variable, column[0][1]) for column in columns for variable, _ in column])
+    return None
+
+
+def first_to_differ(values: Sequence[Any]) -> int | None:
+    """The first replica whose numbers are not replica 0's. NaN counts as equal to NaN."""
+    x = values[0]
+    for replica_id, y in enumerate(values):
+        if not (x is y or np.array_equal(x, y) or np.array_equal(x, y, equal_nan=True)):
+            return replica_id
     return None
 
 

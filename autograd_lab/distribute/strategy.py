@@ -8,15 +8,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from autograd_lab.core import levels
 from autograd_lab.core.convert import as_tensor
-from autograd_lab.core.levels import state, using
+from autograd_lab.core.levels import CannotStage, state, using
 from autograd_lab.core.location import located
 from autograd_lab.core.tensor import TensorLike
 from autograd_lab.core.tree import flatten, map_leaves
 from autograd_lab.core.variable import Variable
 from autograd_lab.distribute.replica import current_replica, reduction_name
-from autograd_lab.distribute.values import PerReplica, regroup, select, set_owner
+from autograd_lab.distribute.values import PerReplica, regroup, select, set_label, set_owner
 from autograd_lab.ops import reductions
 from autograd_lab.ops.shapes import concatenate
 
@@ -157,6 +156,8 @@ class ReplicatedStrategy(Strategy):
                 ValueError, f"`timeout` must be a number of seconds or None, but got: {timeout!r}"
             )
         self.timeout = timeout
+        self._running = False
+        self._adopted = 0
 
     def _run(self, fn: Callable[..., Any], calls: list[tuple[Any, Any]]) -> Any:
         if state.replica is not None:
@@ -167,14 +168,16 @@ class ReplicatedStrategy(Strategy):
             )
         if state.level.parent is not None or set(state.level.listeners) - set(state.observers):
             raise located(
-                getattr(levels, "CannotStage", RuntimeError)
-                if state.level.staged
-                else RuntimeError,
+                CannotStage if state.level.staged else RuntimeError,
                 "A tape or a transform cannot follow values into the replicas. Move it inside the "
                 "function that strategy.run() calls.",
             )
         with self.scope():
-            return regroup(self._run_replicas(fn, calls))
+            try:
+                self._running = True
+                return regroup(self._run_replicas(fn, calls))
+            finally:
+                self._running = False
 
     def _run_replicas(self, fn: Callable[..., Any], calls: list[tuple[Any, Any]]) -> list[Any]:
         raise NotImplementedError
@@ -182,6 +185,9 @@ class ReplicatedStrategy(Strategy):
     def _adopt(self, variable: Variable) -> None:
         if state.replica is not None:
             set_owner(variable, state.replica.replica_id_in_sync_group)
+        elif not self._running:  # Every process makes them in the same order.
+            self._adopted += 1
+            set_label(variable, self._adopted)
 
 
 _DEFAULT = Strategy()

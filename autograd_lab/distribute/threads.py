@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextvars
 import ctypes
 import functools
+import numbers
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -41,12 +42,12 @@ class MirroredStrategy(ReplicatedStrategy):
 
     def __init__(self, num_replicas: int = 2, timeout: float | None = None) -> None:
         super().__init__(timeout)
-        if not isinstance(num_replicas, int) or not 1 <= num_replicas <= 256:
+        if not isinstance(num_replicas, numbers.Integral) or not 1 <= num_replicas <= 256:
             raise located(
                 ValueError,
                 f"`num_replicas` must be an integer from 1 to 256, but got: {num_replicas!r}",
             )
-        self.num_replicas_in_sync = num_replicas
+        self.num_replicas_in_sync = num_replicas = int(num_replicas)
         self.local_replica_ids = range(num_replicas)
         # They last from run to run, because `jit` keeps a trace for each of them.
         self._replicas = [_ThreadReplica(i, num_replicas) for i in range(num_replicas)]

@@ -82,7 +82,20 @@ def set_owner(variable: Variable, replica_id: int | None) -> None:
     vars(variable)["_owner"] = replica_id
 
 
-def shared_state(value: Any, name: str, kind: type[Variable] = Variable) -> Variable:
+def label_of(variable: Variable) -> str:
+    """How replicas tell each other which Variable they mean."""
+    fields = vars(variable)
+    if "_label" not in fields:
+        set_label(variable, None)
+    return fields["_label"]
+
+
+def set_label(variable: Variable, number: int | None) -> None:
+    name = variable.name or "a Variable"
+    vars(variable)["_label"] = f"{name} ({variable._spec}{f', #{number}' if number else ''})"
+
+
+def shared_state(value: Any, name: str) -> Variable:
     """A Variable for bookkeeping. Every replica starts it alike, so nothing needs to be sent."""
     with eagerly(), using(strategy=None, replica=None):
-        return kind(value, name=name, trainable=False)
+        return Variable(value, name=name, trainable=False)

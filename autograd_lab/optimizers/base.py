@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from autograd_lab.core.convert import as_tensor, widen, with_dtype
+from autograd_lab.core.convert import as_tensor, filled, widen, with_dtype
 from autograd_lab.core.dtypes import FLOAT64, UINT64
 from autograd_lab.core.levels import bind, read_setting
 from autograd_lab.core.location import located
@@ -26,10 +26,11 @@ from autograd_lab.optimizers.pairs import (
     Gradients,
     checked_pairs,
     checked_variables,
+    present,
     report_missing,
     summed_over_replicas,
 )
-from autograd_lab.optimizers.settings import LearningRate, Setting, settings_of
+from autograd_lab.optimizers.settings import LearningRate, Setting, setting_names
 from autograd_lab.precision.config import (
     Configurable,
     checked_count,
@@ -38,6 +39,7 @@ from autograd_lab.precision.config import (
 )
 from autograd_lab.precision.gradients import on_values
 from autograd_lab.precision.rounding import checked_rounding, round_stochastically
+from autograd_lab.transforms.pending import dense
 from autograd_lab.transforms.tape import GradientTape
 
 Slots = dict[str, Tensor]
@@ -90,7 +92,14 @@ class Optimizer(Configurable):
         rounding: str = "nearest",
         seed: int = 0,
         name: str | None = None,
+        **unknown: Any,
     ) -> None:
+        if unknown:
+            raise located(
+                TypeError,
+                f"{type(self).__name__} has no argument `{next(iter(unknown))}`. It takes "
+                f"learning_rate, {', '.join(setting_names(type(self)))}.",
+            )
         if sum(limit is not None for limit in (clipnorm, clipvalue, global_clipnorm)) > 1:
             raise located(ValueError, "Give only one of clipnorm, clipvalue and global_clipnorm.")
         self.weight_decay = weight_decay
@@ -195,7 +204,8 @@ class Optimizer(Configurable):
         return self._minimize(loss_fn, var_list).loss
 
     def get_config(self) -> dict[str, Any]:
-        return {"learning_rate": self._rate.config(), **settings_of(self)}
+        settings = {name: getattr(self, name) for name in setting_names(type(self))}
+        return {"learning_rate": self._rate.config()} | settings
 
     @classmethod
     def from_config(
@@ -244,26 +254,28 @@ class Optimizer(Configurable):
         return loss, dict(zip(variables, tape.gradient(loss, variables), strict=True))
 
     def _apply(self, gradients: Gradients, loss: Tensor | None = None) -> Step:
-        self.build([v for v, gradient in gradients.items() if gradient is not None])
+        self.build(list(present(gradients)))
         with scope("optimizer", self.name):
             summed = summed_over_replicas(gradients)
             assign_all(self._changes(summed).items())
-        return Step(loss, list(map(summed.get, gradients)), as_tensor(1.0), as_tensor(True))
+        return Step(loss, list(summed.values()), as_tensor(1.0), as_tensor(True))
 
     def _changes(self, gradients: Gradients) -> Changes:
         """The new value of every weight, slot and counter. Nothing is assigned yet."""
         read_setting(self, "_edition")
         period = self.gradient_accumulation_steps
         if not period:
-            return self._updated(gradients)
-        accumulators = {v: self._slots[v]["accumulator"] for v in gradients}
-        sums = {v: accumulators[v] + as_tensor(g) for v, g in gradients.items()}
+            return self._updated(present(gradients))
+        # A weight with no gradient this time may have some waiting from an earlier call.
+        slots = {v: self._slots.get(v, {}) for v in gradients}
+        accumulators = {v: own["accumulator"] for v, own in slots.items() if "accumulator" in own}
+        sums = {v: total + dense(gradients[v], total._spec) for v, total in accumulators.items()}
         count = self._accumulated + 1
 
         def apply_mean() -> Changes:
             emptied = [*accumulators.values(), self._accumulated]
             changes = self._updated({v: total / count for v, total in sums.items()})
-            return changes | {v: as_tensor(np.zeros(v.shape, v.dtype)) for v in emptied}
+            return changes | {v: filled(v._spec, 0) for v in emptied}
 
         waiting = {accumulators[v]: total for v, total in sums.items()} | {self._accumulated: count}
         return only_if(count >= period, apply_mean, waiting)
@@ -284,8 +296,8 @@ class Optimizer(Configurable):
         limits = self.clipvalue, self.clipnorm, self.global_clipnorm
         if any(limits) or self.weight_decay or not self._is_linear():
             # Rows that share an index must be added up before anything that is not linear.
-            dense = [as_tensor(gradient) for gradient in gradients.values()]
-            gradients = dict(zip(gradients, clipping.clipped(dense, *limits), strict=True))
+            tensors = [as_tensor(gradient) for gradient in gradients.values()]
+            gradients = dict(zip(gradients, clipping.clipped(tensors, *limits), strict=True))
         learning_rate = as_tensor(self.learning_rate)
         rate_as = functools.cache(lambda dtype: with_dtype(learning_rate, dtype))
         step = with_dtype(self._iterations + 1, FLOAT64)
@@ -319,7 +331,7 @@ class Optimizer(Configurable):
     def _preview(self, pairs: Iterable[tuple[Any, Variable]]) -> list[Tensor | None]:
         """What the next step would add to each weight, before rounding. It changes nothing."""
         gradients = checked_pairs(pairs)
-        updates, _ = self._updates({v: g for v, g in gradients.items() if g is not None})
+        updates, _ = self._updates(present(gradients))
         return [as_tensor(updates[v]) if v in updates else None for v in gradients]
 
     def _counters(self) -> dict[str, Variable]:
@@ -338,5 +350,5 @@ class Optimizer(Configurable):
 
 def _slot_value(slot: Variable | None, weight: Variable) -> Tensor:
     if slot is None:  # Only a preview comes before `build`.
-        return as_tensor(np.zeros(weight.shape, weight._spec.dtype.storage))
+        return filled(weight._spec.dtype.wide.spec(weight.shape), 0)
     return slot.read_value()

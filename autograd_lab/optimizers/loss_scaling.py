@@ -16,7 +16,7 @@ from autograd_lab.distribute.replica import current_replica
 from autograd_lab.distribute.values import flatten_whole, shared_state
 from autograd_lab.optimizers.base import Optimizer, Step
 from autograd_lab.optimizers.changes import only_if
-from autograd_lab.optimizers.pairs import Gradients, summed_over_replicas
+from autograd_lab.optimizers.pairs import Gradients, present, summed_over_replicas
 from autograd_lab.precision.config import serialize
 from autograd_lab.precision.gradients import Narrow, narrow_dtypes, scale_in_use, unscaled
 from autograd_lab.precision.loss_scale import Attempt, LossScale, as_loss_scale, restored
@@ -116,14 +116,14 @@ class LossScaleOptimizer(Optimizer):
         narrow = read_setting(self, "_narrow") if loss is None else narrow_dtypes([loss])
         scale = self._scale_in_use(narrow)
         loss = self._remembered_loss() if loss is None else loss
-        self.build([v for v, gradient in gradients.items() if gradient is not None])
+        self.build(list(present(gradients)))
         with scope("optimizer", self.name):
             summed = summed_over_replicas(gradients)
             attempt = Attempt(summed.values(), narrow, loss, before_sum=list(gradients.values()))
             finite = as_tensor(self._loss_scale.update(attempt), BOOL)
             skip = {self._skipped: self._skipped + 1}
             assign_all(only_if(finite, lambda: self._inner._changes(summed), skip).items())
-        return Step(loss, list(map(summed.get, gradients)), scale, finite)
+        return Step(loss, list(summed.values()), scale, finite)
 
     def _check_use(self, by_hand: bool) -> None:
         replica_id = current_replica().replica_id_in_sync_group

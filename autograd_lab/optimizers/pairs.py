@@ -15,7 +15,7 @@ from autograd_lab.ops.gathering import IndexedSlices
 from autograd_lab.precision.staged import warn
 
 Gradients = dict[Variable, Any]
-"""Each is a Tensor or `IndexedSlices`, or None until `summed_over_replicas` leaves those out."""
+"""Each is a Tensor, `IndexedSlices` or None."""
 
 
 def checked_variables(var_list: Any) -> list[Variable]:
@@ -84,11 +84,15 @@ def _widened(gradient: Any, variable: Variable) -> Any:
 
 
 def summed_over_replicas(gradients: Gradients) -> Gradients:
-    """The gradients that are not None, in float32 or wider, summed in one all-reduce."""
+    """The gradients in float32 or wider, summed in one all-reduce."""
     wide = [g if g is None else _widened(g, variable) for variable, g in gradients.items()]
     replica = current_replica()
     sums = replica.all_reduce("sum", wide) if replica.num_replicas_in_sync > 1 else wide
-    return {variable: g for variable, g in zip(gradients, sums, strict=True) if g is not None}
+    return dict(zip(gradients, sums, strict=True))
+
+
+def present(gradients: Gradients) -> Gradients:
+    return {variable: g for variable, g in gradients.items() if g is not None}
 
 
 def report_missing(gradients: Gradients) -> None:

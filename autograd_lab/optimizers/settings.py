@@ -12,7 +12,7 @@ from autograd_lab.core.convert import as_tensor
 from autograd_lab.core.dtypes import FLOAT64
 from autograd_lab.core.levels import read_setting
 from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.core.tensor import TracedTensor
 from autograd_lab.core.variable import Variable
 from autograd_lab.distribute.values import shared_state
 from autograd_lab.optimizers.schedules import LearningRateSchedule
@@ -40,29 +40,21 @@ class Setting:
         vars(instance)[self.name] = None if is_off else self.check(value, self.name)
 
 
-def settings_of(instance: Any) -> dict[str, Any]:
-    declared = [item for cls in reversed(type(instance).__mro__) for item in vars(cls).items()]
-    return {name: getattr(instance, name) for name, kind in declared if isinstance(kind, Setting)}
+def setting_names(kind: type) -> list[str]:
+    declared = [item for cls in kind.__mro__ for item in vars(cls).items()]
+    return [name for name, value in declared if isinstance(value, Setting)]
 
 
 class LearningRate:
     """A number, kept in a Variable so that changing it compiles nothing again, or a schedule."""
 
     def __init__(self, value: Any) -> None:
-        self.number = shared_state(np.float64(0), "learning_rate")
-        self.source: Any = self.number
-        self.set(value, lambda number: setattr(self.number, "_value", number))
+        first = np.float64(0) if _is_source(value) else _checked_rate(value)
+        self.number = shared_state(first, "learning_rate")
+        self.source: Any = value if _is_source(value) else self.number
 
-    def set(self, value: Any, store: Callable[[Any], object] | None = None) -> None:
-        if isinstance(value, type):
-            raise located(TypeError, f"`learning_rate` got a class. Call it: {value.__name__}(...)")
-        if callable(value) or (isinstance(value, Variable) and not value.ndim):
-            self.source = value
-            return
-        if not (isinstance(value, Tensor) and not value.ndim and hasattr(value, "level")):
-            value = np.float64(checked_size(value, "learning_rate"))  # A traced one has no number.
-        (store or self.number.assign)(value)
-        self.source = self.number
+    def set(self, value: Any) -> None:
+        self.source = value if _is_source(value) else self.number.assign(_checked_rate(value))
 
     def current(self, iterations: Variable) -> Any:
         source = read_setting(self, "source")
@@ -80,6 +72,24 @@ class LearningRate:
             return float(self.source._value)
         is_described = isinstance(self.source, LearningRateSchedule)
         return serialize(self.source) if is_described else self.source
+
+
+def _is_source(value: Any) -> bool:
+    """Whether `value` is asked for the rate at every step."""
+    is_function = callable(value) and not isinstance(value, type)
+    return is_function or (isinstance(value, Variable) and not value.ndim)
+
+
+def _checked_rate(value: Any) -> Any:
+    if isinstance(value, TracedTensor) and not value.ndim:  # It has no number to check yet.
+        return value
+    if isinstance(value, list | tuple) and any(isinstance(item, Variable) for item in value):
+        raise located(
+            TypeError,
+            "An optimizer is made without its Variables: the first argument is `learning_rate`. "
+            "Give the Variables to apply_gradients or minimize.",
+        )
+    return np.float64(checked_size(value, "learning_rate"))
 
 
 def _takes_step(schedule: Callable[..., Any]) -> bool:

@@ -16,7 +16,7 @@ from autograd_lab.core.variable import Variable, assign_all
 from autograd_lab.distribute.replica import current_replica
 from autograd_lab.distribute.values import shared_state
 from autograd_lab.ops import reductions
-from autograd_lab.ops.arithmetic import isfinite, maximum, stop_gradient, where
+from autograd_lab.ops.arithmetic import isfinite, maximum, minimum, stop_gradient, where
 from autograd_lab.precision.config import Configurable, checked_count, checked_number, find_class
 from autograd_lab.precision.gradients import Narrow, all_finite, ceiling, scale_in_use
 from autograd_lab.precision.history import History
@@ -49,8 +49,7 @@ class Attempt(list[Any]):
 class LossScale(Configurable):
     """The base class of loss scales. Calling one gives its value as a float32 Tensor.
 
-    For a rule of your own, override `__call__` and `update`, and keep the value in a Variable.
-    `super().update(grads)` checks the gradients on all replicas and writes the history.
+    For a rule of your own, keep the value in a Variable, and define `__call__` and `adjust`.
     """
 
     _updated_by_tape = False  # Lets an optimizer refuse to count the same step again.
@@ -84,7 +83,7 @@ class LossScale(Configurable):
             if attempt.before_sum is not None and overflows.size > 1:
                 finite &= all_finite(attempt)  # Finite gradients can still have an infinite sum.
             tried = scale_in_use(self(), attempt.narrow)
-            following, changes = self._adjusted(finite, tried, ceiling(attempt.narrow))
+            following, changes = self._adjusted(finite, ceiling(attempt.narrow))
             following = scale_in_use(following, attempt.narrow)
             lowered = following < tried
             dead_ends = where(finite | lowered, 0, self._dead_ends + 1)
@@ -97,9 +96,13 @@ class LossScale(Configurable):
                 call_if((dead_ends == 1) & (tried == 1), _warn_of_retries)
         return finite
 
-    def _adjusted(self, finite: Tensor, tried: Tensor, limit: float) -> tuple[Tensor, list[Any]]:
-        """The next scale, and the assignments that bring it about."""
-        return tried, []
+    def adjust(self, finite: Tensor) -> None:
+        """A subclass assigns its next value here. To work under `jit`, use `where`, not `if`."""
+
+    def _adjusted(self, finite: Tensor, limit: float) -> tuple[Tensor, list[Any]]:
+        """The next scale, and any assignments that are still needed to bring it about."""
+        self.adjust(finite)
+        return self(), []
 
     def _state(self) -> dict[str, Variable]:
         """The Variables that a saved model must hold, by name."""
@@ -156,12 +159,12 @@ class DynamicLossScale(LossScale):
     def __call__(self) -> Tensor:
         return self._scale.read_value()
 
-    def _adjusted(self, finite: Tensor, tried: Tensor, limit: float) -> tuple[Tensor, list[Any]]:
+    def _adjusted(self, finite: Tensor, limit: float) -> tuple[Tensor, list[Any]]:
         scale, good_steps = self._scale.read_value(), self._good_steps + 1
         due = good_steps >= self._period
         grown = scale * self._multiplier
         if_finite = where(due & isfinite(grown) & (grown <= limit), grown, scale)
-        scale = where(finite, if_finite, maximum(tried / self._multiplier, 1))
+        scale = where(finite, if_finite, maximum(minimum(scale, limit) / self._multiplier, 1))
         good_steps = where(finite & ~due, good_steps, 0)
         return scale, [(self._scale, scale), (self._good_steps, good_steps)]
 

@@ -35,15 +35,21 @@ class CastProducts:
     dtype: DType
     widens_reductions = True
 
-    def matmul(self, x: Tensor, y: Tensor) -> Tensor:
+    def operands(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         if _left_alone(x, y):
-            return product(x, y)
+            return x, y
         # Each use casts again. A cached cast would go stale when its weight is assigned.
-        return product(with_dtype(x, self.dtype), with_dtype(y, self.dtype))
+        return with_dtype(x, self.dtype), with_dtype(y, self.dtype)
+
+    def matmul(self, x: Tensor, y: Tensor) -> Tensor:
+        return product(*self.operands(x, y))
 
 
 class Float8Products:
     """Operands get e4m3's extra digit, and gradients e5m2's extra range. Sums are float32."""
+
+    def operands(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        return x, y  # A product that is no matmul stays in bfloat16.
 
     def matmul(self, x: Tensor, y: Tensor) -> Tensor:
         if _left_alone(x, y):

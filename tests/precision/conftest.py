@@ -1,0 +1,1 @@
+from tests.replicas.conftest import mode  # noqa: F401
