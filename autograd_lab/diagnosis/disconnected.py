@@ -6,9 +6,10 @@ import numpy as np
 
 from autograd_lab.core.location import Location, user_location
 from autograd_lab.core.op import Op
-from autograd_lab.core.variable import Variable
+from autograd_lab.core.variable import READ, Variable
 from autograd_lab.diagnosis.findings import Finding, listed, where_in_code
 from autograd_lab.diagnosis.recording import Recording, Source
+from autograd_lab.ir.control import CUSTOM
 
 _Cut = tuple[str, Location | None]  # The op's name, and where it ran.
 
@@ -44,20 +45,26 @@ def _ancestors(recording: Recording) -> set[int]:
 def _cut(
     recording: Recording, source: Source, feeds_loss: set[int]
 ) -> tuple[_Cut, str, str] | None:
-    alive, last, blocker = {source.serial}, None, None
+    alive, last, blocker, custom = {source.serial}, None, None, None
     for entry in recording.forward:
         taken = [i for i, serial in enumerate(entry.inputs) if serial in alive]
-        if not taken or not entry.outputs:
+        reads_back = entry.op is READ and entry.inputs[0] != source.serial  # After an assignment.
+        if not taken or not entry.outputs or reads_back:
             continue
         is_float = recording.dtypes[entry.outputs[0]].is_float
         if is_float and not _is_staircase(entry.op) and any(map(entry.op.carries_gradient, taken)):
             alive.update(entry.outputs)
             last = entry
+            custom = custom or (entry if entry.op is CUSTOM else None)
         elif blocker is None and not feeds_loss.isdisjoint(entry.outputs):
             blocker = entry
 
-    if recording.loss in alive and source.gradient is not None:
+    on_stairs = blocker is not None and _is_staircase(blocker.op) and recording.loss not in alive
+    if source.gradient is not None and not on_stairs:
         return None  # Its gradient just happens to be zero.
+    if recording.loss in alive and custom is not None:
+        cause = f"the backward rule of `{custom.name}` returns None for it"
+        return (custom.name, custom.location), cause, "Return a gradient for that argument."
     if blocker is not None:
         others = [other for other in recording.connected if other is not source]
         if not isinstance(source.value, Variable) and others:

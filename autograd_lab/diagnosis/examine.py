@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.variable import Variable
 from autograd_lab.diagnosis import remedies
 from autograd_lab.diagnosis.disconnected import disconnected
-from autograd_lab.diagnosis.findings import Finding, listed, percent, scale_text
+from autograd_lab.diagnosis.findings import Finding, percent
 from autograd_lab.diagnosis.not_finite import not_finite
+from autograd_lab.diagnosis.notes import notes
 from autograd_lab.diagnosis.out_of_range import out_of_range
 from autograd_lab.diagnosis.recording import record
 from autograd_lab.diagnosis.replay import Arithmetic
@@ -37,18 +37,11 @@ def diagnose(
     its updates survive rounding; a `LossScaleOptimizer` supplies its scale unless you give another.
     """
     subject = subject_of(f, args, loss_scale, optimizer)
-    scale, optimizer = subject.scale, subject.optimizer
-    twin = Twin(record(subject.f, subject.args, scale))
+    twin = Twin(record(subject.f, subject.args, subject.scale))
     recording = twin.recording
     scales = ScaleSearch(twin)
     findings: list[Finding | None] = []
-    notes = []
-    if scale > recording.largest_scale:
-        notes.append(
-            f"A {recording.dtypes[recording.loss]} loss holds a scale of at most "
-            f"{scale_text(recording.scale)}, so that was used, as it would be in training."
-        )
-
+    remarks = []
     is_finite = np.isfinite(twin.errors).all()
     if not is_finite and not _only_narrow_range_fails(twin):
         findings.append(not_finite(twin, scales))
@@ -57,16 +50,14 @@ def diagnose(
     elif (error := _overall_error(twin)) > _LOST_DIGITS and (remedy := _for_digits(twin)):
         findings.append(stalled_sum(twin, remedy))
         if findings[-1] is None:
-            notes.append(
+            remarks.append(
                 f"No value leaves its dtype's range, but rounding puts the results off by "
                 f"{percent(error)}. That is natural at a minimum; elsewhere, look for a "
                 f"difference of nearly equal numbers. {remedy.fix}"
             )
     findings += disconnected(recording)
-    if optimizer is not None and is_finite:
-        findings.append(lost_update(twin, optimizer))
-    elif optimizer is None and (narrow := _narrow_weights(twin)):
-        notes.append(f"Pass `optimizer=` to check that updates of {listed(narrow)} are not lost.")
+    if subject.optimizer is not None and is_finite:
+        findings.append(lost_update(twin, subject.optimizer))
 
     found = [finding for finding in findings if finding is not None]
     about_scale = bool(found) and found[0].phase == "backward" and found[0].kind != "nan"
@@ -79,7 +70,8 @@ def diagnose(
             s.name: float(e) for s, e in zip(recording.connected, twin.errors[1:], strict=True)
         },
         errors_by_scale=scales.curve() if about_scale else {},
-        notes=notes,
+        notes=[*remarks, *notes(subject, twin, scales, found)],
+        _names=[source.name for source in recording.sources] + recording.layers,
     )
 
 
@@ -103,8 +95,3 @@ def _overall_error(twin: Twin) -> float:
 
 def _for_digits(twin: Twin) -> remedies.Remedy | None:
     return remedies.by_dtype(twin, allowed=np.maximum(twin.errors / 10, 0.01))
-
-
-def _narrow_weights(twin: Twin) -> list[str]:
-    weights = [s for s in twin.recording.connected if isinstance(s.value, Variable)]
-    return [source.name for source in weights if source.value._spec.dtype.narrow]

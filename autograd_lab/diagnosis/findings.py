@@ -68,10 +68,9 @@ class Finding:
 def finding_at(
     kind: Kind, entry: Entry, message: str, fix: str, trial: Trial | None = None, phase: str = ""
 ) -> Finding:
-    owner = entry.owner
-    place = where_in_code(owner.location)
+    place = where_in_code(entry.place)
     return Finding(
-        kind, phase or entry.phase, owner.op.name, *place, owner.layer, message, fix, trial
+        kind, phase or entry.phase, entry.name, *place, entry.owner.layer, message, fix, trial
     )
 
 
@@ -81,15 +80,14 @@ def where_in_code(location: Location | None) -> tuple[int | None, str, str]:
 
 def named(entry: Entry) -> str:
     """Such as "`exp` on line 3", or "the backward rule of `exp` on line 3"."""
-    owner = entry.owner
     rule = "the backward rule of " if entry.phase == "backward" else ""
-    line = f" on line {owner.location.lineno}" if owner.location else ""
-    return f"{rule}`{owner.op.name}`{line}"
+    line = f" on line {entry.place.lineno}" if entry.place else ""
+    return f"{rule}`{entry.name}`{line}"
 
 
 def actor(entry: Entry) -> str:
     """The subject of a sentence about the op at which a finding stands."""
-    name = f"`{entry.owner.op.name}`"
+    name = f"`{entry.name}`"
     return f"The backward rule of {name}" if entry.phase == "backward" else name
 
 

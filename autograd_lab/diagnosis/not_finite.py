@@ -124,6 +124,9 @@ def _bad_input(twin: Twin, origin: Origin) -> Finding:
     at = f" at {np.argwhere(origin.bad)[0].tolist()}" if value.ndim else ""
     message = f"{name or 'An input'} holds {number(first)}{at} before any op has touched it."
     entry = next((e for e in origin.path if e.op.name != "read_value"), None)
+    if entry is not None and entry.phase == "backward" and name is None:
+        message = f"{actor(entry)} brings in {number(first)} of its own. {consequences(twin)}"
+        return finding_at("nan", entry, message, "Check that rule with `testing.check_grads`.")
     fix = "Clean the data. If it is a weight, diagnose an earlier step, before it went bad."
     kind: Kind = "nan"
     if np.isinf(first):
@@ -161,7 +164,8 @@ def _undefined(twin: Twin, origin: Origin, entry: Entry) -> Finding:
             "which gives NaN."
         )
         return finding_at("nan", entry, f"{message} {consequences(twin)}", *trap, phase=phase)
-    fix = _ADVICE.get(entry.owner.op.name, "Keep the inputs of this op inside its domain.")
+    advice = _ADVICE.get(entry.op.name, "Keep the inputs of this op inside its domain.")
+    fix = _ADVICE.get(entry.name, advice)
     remedy = None if np.isinf(twin.errors_of(twin.values, 1.0)).any() else remedies.by_dtype(twin)
     if remedy is None:
         message += " No dtype or loss scale changes that."

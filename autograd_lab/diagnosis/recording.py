@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autograd_lab.core.convert import as_tensor, filled, identity
+from autograd_lab.core.convert import IDENTITY, as_tensor, filled, identity
 from autograd_lab.core.dtypes import DType
 from autograd_lab.core.levels import Params, state, using
 from autograd_lab.core.location import Location, located, user_location
@@ -23,6 +23,8 @@ from autograd_lab.core.tensor import Tensor, TensorLike
 from autograd_lab.core.tree import flatten
 from autograd_lab.core.variable import READ, Variable
 from autograd_lab.diagnosis.sandbox import nothing_changed
+from autograd_lab.diagnosis.subject import ModelLoss
+from autograd_lab.ir.control import CUSTOM
 from autograd_lab.transforms.tape import GradientTape
 
 
@@ -32,6 +34,7 @@ class Entry:
 
     index: int
     op: Op
+    function: str  # The op's name, or that of a function with a custom gradient.
     inputs: tuple[int, ...]
     params: Params
     outputs: tuple[int, ...]
@@ -44,6 +47,16 @@ class Entry:
     def owner(self) -> Entry:
         """The op that the user wrote."""
         return self if self.rule_of is None else self.rule_of.owner
+
+    @property
+    def name(self) -> str:
+        """The function that the user called."""
+        return self.owner.function
+
+    @property
+    def place(self) -> Location | None:
+        """A backward op stands at its forward op's line, unless the user wrote the rule too."""
+        return self.location or (self.rule_of.place if self.rule_of else None)
 
 
 @dataclass(eq=False)
@@ -92,6 +105,10 @@ class Recording:
         return [source for source in self.sources if source.gradient is not None]
 
     @property
+    def layers(self) -> list[str]:
+        return list(dict.fromkeys(entry.layer for entry in self.entries if entry.layer))
+
+    @property
     def narrow_dtypes(self) -> set[DType]:
         return {dtype for dtype in self.dtypes.values() if dtype.narrow}
 
@@ -112,10 +129,15 @@ class Recording:
 
 
 class _Recorder(Observer):
-    def __init__(self, recording: Recording) -> None:
+    inlines_calls = True
+
+    def __init__(self, recording: Recording, layers: Sequence[Any]) -> None:
         self.recording = recording
+        self._layer_lines = {layer.name: layer._made_at for layer in layers}
+        self._caller = user_location()
         self.variables: dict[int, Variable] = {}
         self._assigned: dict[int, int] = {}
+        self._by_buffer: dict[int, int] = {}
         self._first_use: dict[int, Entry] = {}
         self._rules: list[Entry | None] = []
         self._sums: list[Entry] = []  # Backward ops outside any rule, waiting for an owner.
@@ -128,31 +150,44 @@ class _Recorder(Observer):
         if serial not in self.recording.values:
             self.recording.values[serial] = tensor._value
             self.recording.dtypes[serial] = tensor._spec.dtype
+            self._by_buffer[id(tensor._value)] = serial  # The recording keeps that id in use.
         return serial
 
     def record(self, op: Op, inputs: Sequence[Any], params: Params, output: Any) -> None:
-        entries = self.recording.entries
+        outputs = output if op.multiple else [output]
         if op is READ:  # In a replay of an earlier step, the Variable itself holds a newer value.
             self.recording.values.setdefault(inputs[0]._serial, output._value)
             self.recording.dtypes[inputs[0]._serial] = output._spec.dtype
+        name = params["name"] if op is CUSTOM else op.name
+        if op.run is None or op is CUSTOM or op.effect:
+            return self._add(op, name, list(map(self.keep, inputs)), params, outputs)
+        # A staged loop or call. Its insides were heard already, and it hands on their results.
+        for result in outputs:
+            inner = self._by_buffer.get(id(result._value))
+            self._add(IDENTITY, name, [self.keep(result) if inner is None else inner], {}, [result])
+
+    def _add(self, op: Op, name: str, inputs: list[int], params: Params, outputs: Any) -> None:
+        entries = self.recording.entries
         rule_of = self._rules[-1] if self._rules else None
-        entry = Entry(
-            len(entries),
-            op,
-            tuple([self.keep(x) for x in inputs]),
-            params,
-            tuple([self.keep(y) for y in (output if op.multiple else [output])]),
-            state.phase,
-            state.location or user_location(),
-            next((s.name for s in reversed(state.scopes) if s.kind == "layer"), None),
-            rule_of,
-        )
+        layer = next((s.name for s in reversed(state.scopes) if s.kind == "layer"), None)
+        made = tuple(map(self.keep, outputs))
+        place = state.phase, self._location(rule_of, layer), layer, rule_of
+        entry = Entry(len(entries), op, name, tuple(inputs), params, made, *place)
         entries.append(entry)
-        for serial in entry.inputs:
+        for serial in inputs:
             self._first_use.setdefault(serial, entry)
-        self.recording.made_by.update(dict.fromkeys(entry.outputs, entry))
+        self.recording.made_by.update(dict.fromkeys(made, entry))
         if state.phase == "backward" and rule_of is None:
             self._sums.append(entry)
+
+    def _location(self, rule_of: Entry | None, layer: str | None) -> Location | None:
+        if rule_of is not None and rule_of.op is not CUSTOM:
+            return None
+        location = state.location or user_location()
+        if location != self._caller:
+            return location
+        # The caller's own line says little. That of the forward op or of the layer says more.
+        return None if state.phase == "backward" else self._layer_lines.get(layer, location)
 
     def note_exit(self, value: TensorLike, way: str, variable: Variable | None = None) -> None:
         serial = self.keep(value)
@@ -177,14 +212,15 @@ class _Recorder(Observer):
             return
         owner = self.recording.made_by.get(serial) or self._first_use.get(serial)
         for entry in self._sums:
-            entry.rule_of = owner if owner is not entry else None
+            if owner is not None and owner is not entry:
+                entry.rule_of, entry.location = owner, None
         self._sums.clear()
 
 
 def record(f: Callable[..., Any], args: Sequence[Any], scale: float) -> Recording:
     """Differentiates `f(*args)` for its float arguments and the trainable Variables it reads."""
     recording = Recording()
-    recorder = _Recorder(recording)
+    recorder = _Recorder(recording, f.model._all_layers() if isinstance(f, ModelLoss) else ())
     with nothing_changed():
         args, recording.sources = _differentiable(f, args)
         with observing(recorder):
@@ -194,6 +230,8 @@ def record(f: Callable[..., Any], args: Sequence[Any], scale: float) -> Recordin
                 loss = _as_loss(f(*args))
             recording.loss = recorder.keep(loss)
             recording.forward_count = len(recording.entries)
+            for weight in f.model.trainable_variables if isinstance(f, ModelLoss) else ():
+                recorder.keep(weight)  # One that is never read is disconnected too.
             recording.sources += _variable_sources(recorder.variables, recording.sources)
             _number_namesakes(recording.sources)
             recording.gradient_of.clear()  # Those of tapes inside `f` are not this loss's.

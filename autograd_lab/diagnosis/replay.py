@@ -10,6 +10,7 @@ import numpy as np
 
 from autograd_lab.core.convert import CAST
 from autograd_lab.diagnosis.recording import Entry, Recording
+from autograd_lab.ir.control import CUSTOM
 from autograd_lab.ops.arithmetic import STAND_IN
 
 Values = dict[int, Any]
@@ -66,7 +67,7 @@ def compute(recording: Recording, entry: Entry, inputs: list[Any], how: Arithmet
     op = entry.op
     recorded = [recording.values[serial] for serial in entry.outputs]
     dtypes = [recording.dtypes[serial] for serial in entry.outputs]
-    if op.run is not None or op.effect:
+    if (op.run is not None and op is not CUSTOM) or op.effect:
         return recorded
     if how in (Arithmetic.FLOAT64, Arithmetic.UNBOUNDED):
         inputs = [_as_float64(x) for x in inputs]

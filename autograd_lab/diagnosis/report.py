@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from autograd_lab.diagnosis.findings import Finding, scale_text
@@ -28,6 +29,7 @@ class Report:
     errors: dict[str, float]
     errors_by_scale: dict[float, float]
     notes: list[str]
+    _names: Sequence[str] = ()  # The user's own words in the prose, which are not markup.
 
     @property
     def _headline(self) -> str:
@@ -76,5 +78,6 @@ class Report:
 
 
 def _wrapped(text: str, indent: str = "") -> str:
-    options = {"break_long_words": False, "break_on_hyphens": False}
-    return textwrap.fill(text, _WIDTH, initial_indent=indent, subsequent_indent=indent, **options)  # type: ignore[arg-type]
+    wrapper = textwrap.TextWrapper(_WIDTH, indent, indent, replace_whitespace=False)
+    wrapper.break_long_words = wrapper.break_on_hyphens = False
+    return wrapper.fill(text)

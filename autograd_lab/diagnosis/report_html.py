@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 from html import escape
 from typing import TYPE_CHECKING
 
@@ -31,15 +32,16 @@ _MONO = "font-family:Menlo,Consolas,monospace;font-size:12px"
 def report_html(report: Report) -> str:
     mark = "" if report.findings else f'<span style="color:{palette.GREEN}">✓ </span>'
     parts = [_div("font-weight:600;font-size:14px", mark + escape(report._headline))]
-    parts += map(_finding, report.findings)
+    parts += [_finding(finding, report._names) for finding in report.findings]
     parts.append(_div("margin-top:8px", _prose(report._about_scales)))
     if report.errors_by_scale:
         parts.append(_scale_chart(report))
-    parts += [_div("margin-top:6px", "<b>Note.</b> " + _prose(note)) for note in report.notes]
+    notes = [_prose(note, report._names) for note in report.notes]
+    parts += [_div("margin-top:6px", f"<b>Note.</b> {note}") for note in notes]
     style = (
         "max-width:760px;padding:10px 14px;font-size:13px;line-height:1.5;border-radius:8px;"
         "border:1px solid rgba(128,140,160,0.45);font-family:system-ui,sans-serif;"
-        "overflow-wrap:anywhere"
+        "overflow-wrap:anywhere;white-space:pre-line"
     )
     # Those classes keep MathJax away from a name with a $ in it.
     classes = "al-report tex2jax_ignore mathjax_ignore"
@@ -56,12 +58,17 @@ def _text(text: str) -> str:
     return escape(text).replace("$", "<span>$</span>")
 
 
-def _prose(text: str) -> str:
+def _prose(text: str, names: Sequence[str] = ()) -> str:
+    """Sets `code` and 2**15 in type, except inside the user's `names`."""
+    risky = sorted((name for name in names if "`" in name or "**" in name), key=len, reverse=True)
+    if risky:
+        pieces = re.split(f"({'|'.join(map(re.escape, risky))})", text)
+        return "".join(_text(x) if i % 2 else _prose(x) for i, x in enumerate(pieces))
     text = re.sub(r"`([^`]+)`", rf'<code style="{_MONO};{_SHADE}">\1</code>', _text(text))
     return re.sub(r"\b2\*\*(\d+)", r"2<sup>\1</sup>", text)
 
 
-def _finding(finding: Finding) -> str:
+def _finding(finding: Finding, names: Sequence[str]) -> str:
     colour = _COLOURS[finding.kind]
     parts = [_div("font-weight:600", _text(finding.title))]
     if finding.source:
@@ -69,10 +76,10 @@ def _finding(finding: Finding) -> str:
         code = f'{_text(before)}<b style="border-bottom:2px solid {colour}">{_text(running)}</b>'
         code = f'<span style="opacity:0.6">{finding.lineno}&nbsp;&nbsp;</span>{code}{_text(after)}'
         parts.append(_div(f"margin:4px 0;padding:5px 8px;{_MONO};{_SHADE}", code))
-    parts.append(_div("", _prose(finding.message)))
-    parts.append(_div("margin-top:4px", f"<b>Fix.</b> {_prose(finding.fix)}"))
+    parts.append(_div("", _prose(finding.message, names)))
+    parts.append(_div("margin-top:4px", f"<b>Fix.</b> {_prose(finding.fix, names)}"))
     if finding.trial:
-        parts.append(_div("margin-top:4px", f"<b>Tried</b> {_prose(str(finding.trial))}"))
+        parts.append(_div("margin-top:4px", f"<b>Tried</b> {_prose(str(finding.trial), names)}"))
     return _div(f"margin-top:8px;padding-left:10px;border-left:4px solid {colour}", "".join(parts))
 
 

@@ -81,7 +81,8 @@ def lost_update(twin: Twin, optimizer: Any) -> Finding | None:
     )
     after = _lost_share(weights, update, wide)
     trial = Trial(f"{wide} weights", shares[worst], after, "the share that is lost")
-    first_use = next(recording.downstream(worst.serial))
+    uses = list(recording.downstream(worst.serial))
+    first_use = next((entry for entry in uses if not entry.op.exact), uses[0])
     return finding_at("lost_update", first_use, message, fix, trial, phase="update")
 
 

@@ -6,9 +6,10 @@ import numpy as np
 
 import autograd_lab as al
 import autograd_lab.numpy as anp
-from autograd_lab import data, nn, optimizers, precision
+from autograd_lab import data, nn, optimizers, precision, testing
 
 BROKEN, HEALTHY = [], []
+HOSTILE = ["<img src=x onerror=alert(1)>", "say \"hi\" & 'bye'", "two\nlines", "$a$ `b` 2**3 $"]
 (X, Y), _ = data.load_digits()
 
 
@@ -278,6 +279,76 @@ def nan_in_the_data():
     return call(f, x)
 
 
+@broken("nan", "backward", "cube_root")
+def custom_rule_that_divides_by_zero():
+    @al.custom_gradient
+    def cube_root(x):
+        def backward(g):
+            return g * y / (3 * x)  # !
+
+        y = anp.sign(x) * abs(x) ** (1 / 3)
+        return y, backward
+
+    return call(lambda x: cube_root(x).sum(), np.array([0.0, 8.0]))
+
+
+@broken("nan", "backward", "nan_gradients")
+def probe_that_spoils_the_gradient():
+    def f(x):
+        spoilt = testing.nan_gradients(True)(x)  # !
+        return (spoilt * 2).sum()
+
+    return call(f, normal(2))
+
+
+@broken("overflow", "forward", "multiply")
+def state_that_explodes_in_a_jitted_scan():
+    def step(h, _):
+        return h * 3, None  # !
+
+    return call(al.jit(lambda h: al.scan(step, h, None, 12)[0]), al.constant(1.0, "float16"))
+
+
+@broken("underflow", "backward", "multiply")
+def gradient_that_vanishes_under_remat():
+    @al.remat
+    def block(h):
+        return h * 0.01 + 1  # !
+
+    def f(h):
+        for _ in range(5):
+            h = block(h)
+        return h.astype("float32")
+
+    return call(f, al.constant(1.0, "float16"))
+
+
+@broken("overflow", "forward", "multiply")
+def state_that_explodes_in_a_scan_under_vmap():
+    def step(h, _):
+        return h * 3, None  # !
+
+    def f(starts):
+        return al.vmap(lambda h: al.scan(step, h, None, 12)[0])(starts).astype("float32").sum()
+
+    return call(f, al.constant([1.0, 1e-3], "float16"))
+
+
+@broken("disconnected", "forward", "blind")
+def custom_rule_that_returns_none():
+    w = al.Variable(1.0, name="w")
+
+    @al.custom_gradient
+    def blind(x):
+        return x * 2, lambda g: None
+
+    def f():
+        y = blind(w)  # !
+        return y * y
+
+    return call(f)
+
+
 @broken("lost_update", "update", "multiply")
 def small_steps_on_float16_weights():
     w = al.Variable([1.0, 2.0], "float16", "w")
@@ -477,6 +548,15 @@ def target_network_behind_stop_gradient():
 def quantized_weights():
     w = al.Variable(normal(64, 10) / 8, name="w")
     return call(lambda: cross_entropy(X[:32] @ precision.quantize(w, "float8_e4m3fn"), Y[:32]))
+
+
+@healthy
+def stable_softplus_with_a_custom_rule():
+    @al.custom_gradient
+    def softplus(x):
+        return anp.where(x > 8, x, anp.log1p(anp.exp(x))), lambda g: g * nn.sigmoid(x)
+
+    return call(lambda x: softplus(x).sum(), np.array([-3, 1, 50], "float16"))
 
 
 @healthy

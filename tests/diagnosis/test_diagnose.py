@@ -1,0 +1,240 @@
+"""What `diagnose` promises beyond the kind and the line: its numbers, its fixes, its manners."""
+
+import random
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+
+import autograd_lab as al
+import autograd_lab.numpy as anp
+from autograd_lab import nn, optimizers, precision
+from tests.diagnosis.programs import HOSTILE, X, Y, autoencoder, classifier, normal
+
+
+def real_error(loss, weights, right, scale):
+    """The worst relative error of a real scaled tape, against a float64 network's gradients."""
+    with al.GradientTape() as tape:
+        scaled = loss(X[:256]) * scale
+    pairs = zip(tape.gradient(scaled, weights), right, strict=True)
+    with np.errstate(all="ignore"):
+        errors = [np.linalg.norm(g.numpy() / scale - r) / np.linalg.norm(r) for g, r in pairs]
+    return np.nan_to_num(errors, nan=np.inf).max()
+
+
+@pytest.fixture(scope="module")
+def stalling():
+    loss, weights = autoencoder()
+    wide, wide_weights = autoencoder("float64")
+    with al.GradientTape() as tape:
+        target = wide(X[:256])
+    right = [g.numpy() for g in tape.gradient(target, wide_weights)]
+    report = al.diagnose(lambda: loss(X[:256]))
+    return report, lambda scale: real_error(loss, weights, right, scale)
+
+
+def test_the_safe_scales_are_exactly_those_at_which_a_real_tape_is_accurate(stalling):
+    report, error_at = stalling
+    lowest, highest = report.safe_scales
+    assert error_at(lowest) <= 0.01 < error_at(lowest / 2)
+    assert error_at(highest) <= 0.01
+    assert error_at(highest * 2) > 1e30
+
+
+def test_the_trial_reports_the_errors_that_a_real_tape_has(stalling):
+    report, error_at = stalling
+    (finding,) = report.findings
+    suggested = 2.0 ** int(finding.fix.split("2**")[1].split(".")[0])
+    assert finding.trial.before == pytest.approx(error_at(1), rel=0.01)
+    assert finding.trial.after == pytest.approx(error_at(suggested), rel=0.05)
+
+
+def test_no_scale_is_safe_when_the_gradients_span_more_than_the_format():
+    w = al.Variable([1.0, 1.0], name="w")
+    v = al.Variable(1.0, name="v")
+
+    def f():
+        large = (w.astype("float16") * 2).astype("float32").sum()
+        return 1e4 * large + 1e-10 * v.astype("float16").astype("float32")
+
+    report = al.diagnose(f)
+    assert report.safe_scales is None
+    assert report.findings[0].kind == "underflow"
+    assert "No loss scale is safe" in report.findings[0].fix
+    assert "float32" in report.findings[0].trial.what
+
+
+def test_a_loss_that_is_flushed_does_not_hide_that_a_scale_saves_its_gradient():
+    w = al.Variable(1.0)
+
+    def f():
+        return (w.astype("float16") * 2.0**-13 * 2.0**-13).astype("float32")
+
+    assert al.diagnose(f).safe_scales == (4, 2**15)
+    scaled = al.diagnose(f, loss_scale=2**15)
+    assert not scaled.findings
+    assert "1.49e-8" in scaled.notes[0]
+
+
+def test_where_and_sqrt_are_explained_and_the_shown_fix_works():
+    x = np.array([-1.0, 0.0, 4.0])
+    (finding,) = al.diagnose(lambda x: anp.where(x > 0, anp.sqrt(x), 0).sum(), x).findings
+    assert (finding.kind, finding.op, finding.expression) == ("nan", "sqrt", "anp.sqrt(x)")
+    assert "both branches" in finding.message
+    assert "where(condition, x, 1.0)" in finding.fix
+    fixed = al.grad(lambda x: anp.where(x > 0, anp.sqrt(anp.where(x > 0, x, 1.0)), 0).sum())
+    assert fixed(x).tolist() == [0, 0, 0.25]
+
+
+def test_an_inf_that_vanishes_is_followed_to_where_it_does():
+    report = al.diagnose(lambda x: (x / anp.sqrt(anp.mean(x * x))).sum(), np.float16([300, 1]))
+    assert report.loss == 0
+    assert "vanishes in `divide`" in report.findings[0].message
+    assert "should be 1.42" in report.findings[0].message
+
+
+def test_findings_come_worst_first():
+    w, cut = al.Variable([1.0], "float16", "w"), al.Variable(1.0, name="cut")
+    tiny = al.Variable(1.0, name="tiny")
+
+    def f():
+        small = 1e-9 * tiny.astype("float16").astype("float32")
+        return (w * w).sum().astype("float32") + al.stop_gradient(cut) + small
+
+    report = al.diagnose(f, optimizer=optimizers.SGD(1e-6))
+    assert [x.kind for x in report.findings] == ["underflow", "disconnected", "lost_update"]
+
+
+def test_nested_arguments_are_named_by_their_path():
+    params = {"w": normal(2), "extra": [normal(2)]}
+    report = al.diagnose(lambda params, n: (params["w"] ** n).sum(), params, 2)
+    assert list(report.errors) == ["params['w']"]
+    assert report.findings[0].message.startswith("params['extra'][0] gets no gradient")
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_nothing_is_changed(fails):
+    loss, weights = classifier()
+    steps, generator = al.Variable(0), al.random.Generator(3)
+    optimizer = optimizers.LossScaleOptimizer(optimizers.Adam())
+    optimizer.minimize(lambda: loss(X[:8], Y[:8]), weights)
+    calls = []
+
+    def f():
+        calls.append(1)
+        steps.assign_add(1)
+        weights[0].assign(weights[0] * 2)
+        noise = al.random.normal((8, 64)) + generator.normal((8, 64))
+        value = loss(X[:8] + noise + np.random.rand() + random.random(), Y[:8])
+        return value.sum(axis=5) if fails else value
+
+    def everything():
+        variables = [*weights, steps, *optimizer.variables]
+        return [v.numpy().tobytes() for v in variables], optimizer.loss_scale.history.total
+
+    def draws():
+        return al.random.normal(()).item(), np.random.rand(), random.random()
+
+    def seed():
+        al.random.seed(1), np.random.seed(1), random.seed(1)
+
+    seed()
+    before, expected = everything(), draws()
+    seed()
+    if fails:
+        with pytest.raises(ValueError, match="axis"):
+            al.diagnose(f, optimizer=optimizer)
+    else:
+        al.diagnose(f, optimizer=optimizer)
+    assert (everything(), draws(), len(calls)) == (before, expected, 1)
+    assert generator.normal(()).item() == al.random.Generator(3).normal(()).item()
+
+
+def test_an_open_tape_does_not_see_a_diagnosis():
+    w, other = al.Variable(3.0), al.Variable(1.0)
+    with al.GradientTape() as tape:
+        y = w * w
+        al.diagnose(lambda: w * other)
+    assert tape.watched_variables() == (w,)
+    assert tape.gradient(y, w).item() == 6
+
+
+def test_an_optimizer_supplies_its_scale_unless_another_is_given():
+    optimizer = optimizers.LossScaleOptimizer(optimizers.SGD(), 64)
+    used = [
+        al.diagnose(lambda x: x * x, 3.0, optimizer=optimizer, **given).loss_scale
+        for given in ({}, {"loss_scale": 1.0}, {"loss_scale": precision.FixedLossScale(8)})
+    ]
+    assert used == [64, 1, 8]
+
+
+def test_a_float16_loss_caps_the_scale_as_training_does():
+    report = al.diagnose(lambda x: x / 16, al.constant(1.0, "float16"), loss_scale=2**16)
+    assert (report.findings, report.loss_scale) == ([], 2**15)
+    assert "at most 2**15" in report.notes[0]
+
+
+def test_a_dynamic_scale_that_is_too_high_is_said_to_mend_itself():
+    loss, _ = classifier()
+    scale = precision.DynamicLossScale(2**24)
+    report = al.diagnose(loss, X[:32], Y[:32], loss_scale=scale)
+    skips = round(np.log2(2**24 / report.safe_scales[1]))
+    assert f"after {skips} overflows" in report.notes[0]
+
+
+def test_a_dead_layer_gets_a_note():
+    w = al.Variable(-np.ones(3, "float32"), name="w")
+    report = al.diagnose(lambda: nn.relu(w).sum())
+    assert not report.findings
+    assert "exactly 0 for w" in report.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "error", "words"),
+    [
+        ((al.constant(1.0),), {}, TypeError, "lambda"),
+        ((lambda x: x, np.ones(3)), {}, ValueError, r"scalar.*\.mean\(\)"),
+        ((lambda: None,), {}, ValueError, "returned None"),
+        ((lambda x: (x, x), 1.0), {}, ValueError, "a tuple"),
+        ((lambda: al.constant(1),), {}, ValueError, "float scalar"),
+        ((lambda x: x, 1.0), {"loss_scale": 0}, ValueError, "1 or more"),
+        ((lambda x: x, 1.0), {"loss_scale": np.nan}, ValueError, "1 or more"),
+        ((lambda x: x, 1.0), {"loss_scale": "dynamic"}, ValueError, "LossScale"),
+        ((lambda x: x, 1.0), {"optimizer": "adam"}, TypeError, "optimizers"),
+    ],
+)
+def test_bad_input_names_the_cause(arguments, options, error, words):
+    with pytest.raises(error, match=words):
+        al.diagnose(*arguments, **options)
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text = set(), ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.mark.parametrize("name", HOSTILE)
+def test_a_name_stays_text(name):
+    w = al.Variable(1.0, name=name)
+    report = al.diagnose(lambda: al.stop_gradient(w) * ("<script>" != "</script>"))
+    page = Page(report.to_html())
+    assert name in page.text
+    assert name in str(report)
+    assert '"<script>" != "</script>"' in page.text
+    assert page.tags <= {"div", "span", "b", "code", "sup"}
+
+
+def test_the_text_points_at_the_expression():
+    lines = str(al.diagnose(lambda x: 1 + anp.log(x - 2), 1.0)).splitlines()
+    assert lines[0] == "1 problem found."
+    assert lines[2].startswith("1. NaN in the forward pass, at log, line")
+    start, end = lines[4].index("^"), len(lines[4])
+    assert lines[3][start:end] == "anp.log(x - 2)"
