@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autograd_lab.core.convert import IDENTITY, as_tensor, filled, identity
+from autograd_lab.core.convert import CAST, IDENTITY, as_tensor, filled, identity
 from autograd_lab.core.dtypes import DType
 from autograd_lab.core.levels import Params, state, using
 from autograd_lab.core.location import Location, located, user_location
@@ -170,6 +170,10 @@ class _Recorder(Observer):
         entries = self.recording.entries
         rule_of = self._rules[-1] if self._rules else None
         layer = next((s.name for s in reversed(state.scopes) if s.kind == "layer"), None)
+        if op is CAST and layer is None and inputs[0] in self.recording.made_by:
+            layer = self.recording.made_by[
+                inputs[0]
+            ].layer  # A loss widens the last layer's result.
         made = tuple(map(self.keep, outputs))
         place = state.phase, self._location(rule_of, layer), layer, rule_of
         entry = Entry(len(entries), op, name, tuple(inputs), params, made, *place)

@@ -54,7 +54,8 @@ class ScaleSearch:
     @property
     def best(self) -> int:
         """An exponent with room on both sides, since gradients change as training goes on."""
-        return self.safe[min(len(self.safe) // 2, 15)]
+        usual = 15
+        return usual if usual in self.safe[3:-3] else self.safe[min(len(self.safe) // 2, 15)]
 
     def curve(self) -> dict[float, float]:
         """The worst error at each scale, from 1 to a little past the first that overflows."""

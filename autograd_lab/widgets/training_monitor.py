@@ -173,7 +173,7 @@ class TrainingMonitor(LiveWidget, Callback):
 
 
 def _saved(step: Any) -> SavedStep:
-    return SavedStep(step.loss_fn, (), step.buffers(), getattr(step, "data", ()))
+    return SavedStep(step.loss_fn, (), step.buffers(), step.data)
 
 
 def _policy_of(model: Any) -> str:

@@ -9,7 +9,9 @@ import { exponentsView, updatesView } from "./flow_ridges.js";
 const VIEWS = { sizes: sizesView, exponents: exponentsView, updates: updatesView };
 const capital = (word) => word[0].toUpperCase() + word.slice(1);
 
-export function render({ model, el }) {
+export const render = ({ model, el }) => drawFlow(model, el);
+
+export function drawFlow(model, el) {
   let data = dataOf(model);
   let width = 0;
   let run;

@@ -16,7 +16,9 @@ const mark = (outcome, x, y, size = 1) => s("path", { d: MARKS[outcome][0], styl
 const icon = (outcome) => s("svg", { width: 13, height: 13, "aria-hidden": "true" }, mark(outcome, 6.5, 6.5));
 const whoOverflowed = (replicas) => `${replicas.length > 1 ? "replicas" : "replica"} ${replicas.join(", ")} overflowed`;
 
-export function render({ model, el }) {
+export const render = ({ model, el }) => drawTimeline(model, el);
+
+export function drawTimeline(model, el) {
   let data, spans, view, stopTape;
   let width = 0;
   let current = null; // The step that the pointer or the arrow keys are on.

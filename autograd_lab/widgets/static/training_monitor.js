@@ -2,8 +2,8 @@
 
 import { dataOf, formatNumber, h, mount, replace } from "./shared.js";
 import { onTraits } from "./charts.js";
-import { render as renderFlow } from "./gradient_flow.js";
-import { render as renderTimeline } from "./loss_scale_timeline.js";
+import { drawFlow } from "./gradient_flow.js";
+import { drawTimeline } from "./loss_scale_timeline.js";
 
 /** The model of one part, whose traits are the monitor's with a prefix. */
 function part(model, prefix) {
@@ -33,8 +33,8 @@ export function render({ model, el }) {
   draw();
   const stops = [
     onTraits(model, ["_data"], draw),
-    renderFlow({ model: part(model, "_flow_"), el: root }),
-    renderTimeline({ model: part(model, "_timeline_"), el: root }),
+    drawFlow(part(model, "_flow_"), root),
+    drawTimeline(part(model, "_timeline_"), root),
   ];
   return () => stops.forEach((stop) => stop());
 }
