@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from autograd_lab.core.convert import as_operand, as_tensor, promote, widen, with_dtype
-from autograd_lab.core.levels import bind
+from autograd_lab.core.levels import bind, state
 from autograd_lab.core.location import located
 from autograd_lab.core.tensor import Tensor
 from autograd_lab.numpy._ordering import searchsorted
@@ -148,6 +148,8 @@ def _slide(signal: Tensor, window: Tensor, mode: str) -> Tensor:
         signal = with_zeros_around(
             signal, before, overhang if mode == "full" else overhang - before
         )
+    if state.autocast is not None:
+        signal, window = state.autocast.operands(signal, window)
     return bind(CORRELATE, signal, window)
 
 

@@ -127,6 +127,8 @@ def _batch_gather(op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool]) -> T
 def _gather_op(name: str, key: str, gradient: type[IndexedSlices]) -> Op:
     def rule(g: Tensor, _out: Any, _x: Spec, indices: Tensor) -> IndexedSlices:
         rows = with_shape(g, (indices.size, *_x.shape[1:]))
+        if gradient is IndexedSlices:  # Its reader must not take -1 and n - 1 for two rows.
+            indices = bind(WRAP_INDEX, indices, size=_x.shape[0])
         return gradient(rows, with_shape(indices, (indices.size,)), _x.shape)
 
     return Op(

@@ -187,14 +187,14 @@ def _through_minors(g: Tensor, _out: Any, a: Tensor, change: Tensor) -> Tensor:
     return reductions.sum(chain(rows.mT, parts, columns), (-4, -3))
 
 
-COFACTORS = matrix_op(
+COFACTORS: Op = matrix_op(
     "cofactors",
     _cofactors,
     lambda a: a,
     backward=[lambda g, _out, a: bind(COFACTOR_CHANGE, a, g)],
     formulas=["the Hessian of det, times g"],
 )
-COFACTOR_CHANGE = matrix_op(
+COFACTOR_CHANGE: Op = matrix_op(
     "cofactor_change",
     _cofactor_change,
     lambda a, change: a,

@@ -17,8 +17,8 @@ from autograd_lab.ops.shapes import batch_along_axis
 
 def _kernel(x: Any, axes: Axes, keepdims: bool, order: float) -> Any:
     if order == 2:
-        return np.sqrt(np.add.reduce(x * x, axes, keepdims=keepdims))
-    return np.add.reduce(np.abs(x) ** order, axes, keepdims=keepdims) ** (1 / order)
+        return np.sqrt((x * x).sum(axes, keepdims=keepdims))
+    return (np.abs(x) ** order).sum(axes, keepdims=keepdims) ** (1 / order)
 
 
 def _by_ops(x: Tensor, axes: Axes, keepdims: bool, order: float) -> Tensor:

@@ -8,7 +8,7 @@ import numpy as np
 import autograd_lab as al
 import autograd_lab.numpy as anp
 from autograd_lab import nn
-from autograd_lab.ops import cross_entropy, gaussian, normalization
+from autograd_lab.ops import cross_entropy, elementary, gaussian, normalization
 
 
 def _erf(function):
@@ -109,6 +109,7 @@ FUNCTIONS = {
     "nn.softplus": (nn.softplus, lambda x: np.log1p(np.exp(x))),
     # Not public, but the layers and losses stand on them.
     "ops.erfc": (gaussian.erfc, _erf(math.erfc)),
+    "ops.tanh_backward": (elementary._tanh_backward, lambda g, out: g * (1 - out**2)),
     "ops.normalize": (normalization.normalize, _normalize),
     "ops.softmax_cross_entropy": (cross_entropy.softmax_cross_entropy, _cross_entropy),
     "ops.sparse_softmax_cross_entropy": (

@@ -130,6 +130,7 @@ rows(
 )
 rows("choose", Case(below_3(3, 3), [real(3), real(3, 1), 2.0]), Case(below_3(0), real(3, 1)))
 rows("ops.sigmoid_cross_entropy", *pairs(real, probability))
+rows("ops.tanh_backward", *pairs(real, unit))
 rows("astype al.cast", *each(real, "float64"), Case(real(3), "float32"), Case(real(3), int))
 
 # Making tensors.

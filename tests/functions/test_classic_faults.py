@@ -208,3 +208,10 @@ def test_a_narrow_row_that_a_loop_reads_many_times_gets_the_whole_sum():
         anp.ones(1, "float16")
     )
     assert gradient == 5000
+
+
+def test_a_sparse_gradient_names_each_row_in_one_way():
+    table = al.Variable(np.ones((3, 2)))
+    with al.GradientTape() as tape:
+        rows = al.gather(table, [2, -1])
+    assert tape.gradient(rows, table).indices.tolist() == [2, 2]

@@ -165,3 +165,37 @@ def test_zero_times_inf_is_nan_in_a_matrix_product_and_its_gradient(left, right)
     out, pullback = al.vjp(anp.matmul, np.zeros(left), np.full(right, np.inf))
     assert np.isnan(out).all()
     assert np.isnan(pullback(np.full(out.shape, np.inf))[1]).all()
+
+
+@pytest.mark.parametrize(
+    "f", [anp.convolve, anp.correlate, anp.dot, anp.inner, anp.vecdot, anp.vdot]
+)
+def test_products_follow_autocast(f):
+    x = anp.ones(3)
+    with al.precision.autocast("bfloat16"):
+        assert f(x, x).dtype == anp.einsum("i,i", x, x).dtype == anp.bfloat16
+
+
+def test_an_integer_tensor_indexes_an_array():
+    assert_array_equal(np.eye(3)[anp.array([2, 0])], [[0, 0, 1], [1, 0, 0]])
+    assert [5, 6, 7][anp.argmax(X[0])] == 7
+
+
+def test_matplotlib_draws_tensors():
+    from matplotlib.figure import Figure
+
+    axes, x = Figure().subplots(), anp.linspace(1, 2, 5)
+    u, v = anp.meshgrid(x, x)
+    (line,) = axes.plot(x, anp.sin(x).astype("float16"))
+    axes.scatter(x, x, x, x)
+    axes.bar(x, x)
+    axes.fill_between(x, x, 2 * x)
+    axes.errorbar(x, x, x)
+    axes.contourf(u, v, u * v)
+    axes.quiver(u, v, u, v)
+    axes.pcolormesh(u, v, u * v)
+    axes.axhline(x[0])
+    assert axes.hist(x, 2)[0].tolist() == [2, 3]
+    assert_array_equal(axes.imshow(u).get_array(), u)
+    assert_allclose(line.get_xydata()[:, 1], np.sin(x), rtol=1e-3)
+    axes.figure.draw_without_rendering()

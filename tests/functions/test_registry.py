@@ -59,7 +59,8 @@ def calls_in_the_table():
         for name in TABLE.keys() - NOT_TENSORS:
             for case in TABLE[name]:
                 f = with_gradients(lambda *x, name=name, c=case: c.call(FUNCTIONS[name][0], x))
-                with_gradients(f)(*tensors(case.draw()))
+                for dtype in "float64", "float32":
+                    with_gradients(f)(*tensors(case.draw(), dtype))
     finally:
         state.level.unlisten(calls)
     return calls.by_op
@@ -84,7 +85,7 @@ def test_the_table_reaches_every_op(calls_in_the_table):
         )
 
     missed = {key for key, op in OPS.items() if is_ours(op) and op not in calls_in_the_table}
-    assert not missed - TESTED_ELSEWHERE
+    assert missed - TESTED_ELSEWHERE == set()
 
 
 def test_an_expansion_computes_what_its_kernel_does(calls_in_the_table):

@@ -22,6 +22,7 @@ from tests.functions.table import TABLE
 SHAPE_DEPENDS_ON_VALUES = {"nonzero", "flatnonzero", "argwhere", "unique"}
 NOT_TENSORS = {"shape", "ndim", "size", "result_type", "broadcast_shapes"}
 NOT_DISPATCHED = {"array", "asarray", "full"}  # NumPy converts their arguments without asking.
+LISTS_MEAN_SOMETHING_ELSE = ("x", "block", "ops.")
 NAMES = sorted(TABLE)
 TENSOR_NAMES = sorted(TABLE.keys() - NOT_TENSORS)
 
@@ -149,6 +150,47 @@ def test_arrays_and_variables_stand_for_tensors(name):
 
 
 @every_function
+def test_plain_numbers_and_lists_give_what_float32_tensors_give(name):
+    def check(f, inputs, case):
+        if all(x.size for x in inputs):  # An empty list has lost its shape.
+            actual = f(*[x.tolist() for x in inputs])
+            assert_close(actual, f(*tensors(inputs, "float32")), 2e-5)
+            assert not any(y._spec.dtype.weak for y in actual)
+
+    if not name.startswith(LISTS_MEAN_SOMETHING_ELSE):
+        for_each_case(name, check)
+
+
+@every_function
+@pytest.mark.parametrize("dtype", ["float16", "int32"])
+def test_an_input_of_another_dtype_is_promoted(name, dtype):
+    def check(f, inputs, case):
+        floats = [i for i, x in enumerate(inputs) if is_float(x)]
+        # Rounding would make a matrix singular, or put two points of a grid in one place.
+        for i in [i for i in floats if len(floats) > 1 and str(case.inputs[i]).startswith("real")]:
+
+            def with_other(*xs, i=i, back=None):
+                return f(*xs[:i], xs[i].astype(dtype).astype(back or dtype), *xs[i + 1 :])
+
+            actual = with_gradients(with_other)(*tensors(inputs))
+            desired = with_gradients(functools.partial(with_other, back=float))(*tensors(inputs))
+            if actual[0].dtype == desired[0].dtype:  # Else it is the input that sets the dtype.
+                assert_close(actual, desired, 2e-3, same_dtype=False)
+
+    if not (name.startswith("x.at") and dtype == "int32"):  # It refuses to truncate the values.
+        for_each_case(name, check)
+
+
+@every_function
+def test_float32_matches_float64_to_second_order(name):
+    def check(f, inputs, case):
+        single, twice = tensors(inputs, "float32"), with_gradients(with_gradients(f))
+        assert_close(twice(*single), twice(*tensors(single, "float64")), 2e-4, same_dtype=False)
+
+    for_each_case(name, check)
+
+
+@every_function
 def test_python_floats_keep_their_digits_beside_float64(name):
     def check(f, inputs, case):
         floats = [i for i, x in enumerate(inputs) if is_float(x) and x.size]
@@ -158,7 +200,7 @@ def test_python_floats_keep_their_digits_beside_float64(name):
             if all(y.dtype != np.float32 for y in f(*mixed)):
                 assert_close(f(*mixed), f(*tensors(inputs)))
 
-    if not name.startswith(("x", "block", "ops.")):  # To these, a list means something else.
+    if not name.startswith(LISTS_MEAN_SOMETHING_ELSE):
         for_each_case(name, check)
 
 
