@@ -1,0 +1,48 @@
+"""Answers an exercise as a student would: by running code, then calling its checker."""
+
+import importlib
+import linecache
+import pkgutil
+import sys
+from pathlib import Path
+
+from autograd_lab import course
+from autograd_lab.course.exercise import Exercise
+
+FOLDER = Path(__file__).parents[2] / "notebooks"
+LESSONS = sorted(FOLDER.glob("[0-9][0-9]_*.ipynb"))
+SPECS = sorted(FOLDER.glob("specs/*.ipynb"))
+
+IMPORTS = """
+import numpy as np
+import autograd_lab as al
+import autograd_lab.numpy as anp
+from autograd_lab import data, distribute, nn, optimizers, precision, testing
+"""
+
+
+def all_exercises():
+    """Every exercise in the package, by "module.name"."""
+    found = {}
+    for _, name, _ in pkgutil.iter_modules(course.__path__):
+        module = importlib.import_module(f"{course.__name__}.{name}")
+        found |= {f"{name}.{k}": v for k, v in vars(module).items() if isinstance(v, Exercise)}
+    return found
+
+
+def attempt(exercise, source):
+    """The verdict on `source`, which sees the usual imports, and its module as `lesson`."""
+    filename = f"cell-{abs(hash(source))}"
+    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
+    names = {"__name__": "__main__", "lesson": sys.modules[exercise._judge.__module__]}
+    exec(IMPORTS, names)
+    exec(compile(source, filename, "exec"), names)
+    return exercise.check(*(names[name] for name in exercise.answers))
+
+
+def assert_names_the_mistake(exercise, old, new, words):
+    """The solution with `old` replaced by `new` fails, with `words` in the checker's message."""
+    assert old in exercise.solution
+    verdict = attempt(exercise, exercise.solution.replace(old, new))
+    assert verdict.outcome == "wrong", verdict
+    assert words in verdict.message
