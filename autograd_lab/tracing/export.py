@@ -9,6 +9,7 @@ import io
 import json
 import math
 import os
+import posixpath
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 STATIC = Path(__file__).parent.parent / "widgets" / "static"
 
-_IMPORT = re.compile(r'^import\s+(\{[^}]*\})\s+from\s+"\./([\w./-]+)";', re.MULTILINE)
+_IMPORT = re.compile(r'^import\s+(\{[^}]*\})\s+from\s+"(\.[\w./-]+)";', re.MULTILINE)
 _EXPORT = re.compile(r"^export ((?:async )?function|const|class) (\w+)", re.MULTILINE)
 
 
@@ -38,7 +39,12 @@ def script(entry: str) -> str:
     def include(name: str) -> str:
         if name not in modules:
             text = (STATIC / name).read_text(encoding="utf-8")
-            text = _IMPORT.sub(lambda found: f"const {found[1]} = {include(found[2])};", text)
+
+            def imported(found: re.Match[str]) -> str:
+                path = posixpath.normpath(posixpath.join(posixpath.dirname(name), found[2]))
+                return f"const {found[1]} = {include(path)};"
+
+            text = _IMPORT.sub(imported, text)
             exported = ", ".join(found[2] for found in _EXPORT.finditer(text))
             body = _EXPORT.sub(r"\1 \2", text)
             modules[name] = (

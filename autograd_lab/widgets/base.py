@@ -78,8 +78,12 @@ class LabWidget(anywidget.AnyWidget):
         self._display_still()
 
     def _display_live(self) -> None:
+        self._display_as(repr(self))
+
+    def _display_as(self, text: str) -> None:
+        """`text` is what a terminal shows in the widget's place, and what nbval checks."""
         view = {"version_major": 2, "version_minor": 1, "model_id": self.model_id}
-        bundle = {"text/plain": repr(self), "application/vnd.jupyter.widget-view+json": view}
+        bundle = {"text/plain": text, "application/vnd.jupyter.widget-view+json": view}
         display(bundle, raw=True)
 
     def _display_still(self) -> None:

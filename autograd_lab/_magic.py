@@ -1,0 +1,135 @@
+"""`%autograd_trace` and `%%autograd_trace`."""
+
+from __future__ import annotations
+
+import ast
+import keyword
+import re
+from typing import Any
+
+from IPython.core.error import UsageError
+from IPython.core.magic import (
+    Magics,
+    line_cell_magic,
+    magics_class,
+    needs_local_scope,
+    no_var_expand,
+)
+from IPython.display import display
+
+from autograd_lab.tracing import Trace, view
+
+# Only these are taken for options, so that `-x * w` stays code.
+_OPTION = re.compile(
+    r"""\s*(?: (?P<flag>--predict)
+             | (?P<name>--(?:color-by|direction|max-bytes|max-ops|step|unfold)) [\s=]+ (?P<value>\S+)
+             | -o \s+ (?P<output>[^\W\d]\w*) )
+        (?:\s+|$)""",
+    re.VERBOSE,
+)
+_USAGE = (
+    "Write `%autograd_trace EXPRESSION`, or `%%autograd_trace [-o NAME]` as the first line of a "
+    "cell. `%autograd_trace?` lists the options."
+)
+
+
+@magics_class
+class TraceMagics(Magics):
+    @no_var_expand  # Or IPython would substitute `{k}` and `$k` in the code.
+    @needs_local_scope
+    @line_cell_magic
+    def autograd_trace(
+        self, line: str, cell: str | None = None, local_ns: dict[str, Any] | None = None
+    ) -> Trace | None:
+        """Runs code, and shows its ops and its backward pass as a graph to step through.
+
+            %autograd_trace [options] EXPRESSION
+
+            %%autograd_trace [options]
+            CODE
+
+        The line form returns the Trace. If the code takes no gradient and ends in a scalar, that
+        scalar is differentiated.
+
+            -o NAME          keep the Trace in a variable
+            --step STEP      open at: a number, start, forward, end or trouble
+            --predict        hide each result until it is asked for
+            --color-by WHAT  none, dtype, gradient or trouble
+            --unfold LEVELS  how many levels of layers, calls and loops start open
+            --direction WAY  right or down
+            --max-ops N, --max-bytes N   the limits of the trace
+        """
+        shell: Any = self.shell
+        options, rest = _split_options(line)
+        if cell is not None and rest and not rest.startswith("#"):
+            raise UsageError(f"Cannot read {rest!r} as an option. {_USAGE}")
+        if cell is None and not rest:
+            raise UsageError(f"There is no code to trace. {_USAGE}")
+        output = options.pop("output", None)
+        limits = {name: options.pop(name) for name in ("max_ops", "max_bytes") if name in options}
+        trace = Trace(**limits)
+        trace._looks = options
+        # The magic's own line is put back as a blank one, so that line numbers match the cell's.
+        body, last, ending = _compiled(shell, rest if cell is None else "\n" + cell)
+        scope = shell.user_global_ns, shell.user_ns if local_ns is None else local_ns
+        __tracebackhide__ = True  # IPython then shows the user's frames and not this one.
+        try:
+            with trace:
+                exec(body, *scope)
+                value = eval(last, *scope) if last else None
+                trace._result = scope[1].get(ending) if ending else value
+        finally:
+            if output:  # After an error too: the ops that led to it are worth a look.
+                shell.user_ns[output] = trace
+        if cell is None:
+            return trace
+        display(trace)
+        return None
+
+
+def _split_options(line: str) -> tuple[dict[str, Any], str]:
+    options: dict[str, Any] = {}
+    while (found := _OPTION.match(line)) and not keyword.iskeyword(found["output"] or ""):
+        line = line[found.end() :]
+        if found["name"]:
+            name = found["name"][2:].replace("-", "_")
+            options[name] = _option_value(found["name"], found["value"])
+        else:
+            options |= {"predict": True} if found["flag"] else {"output": found["output"]}
+    return options, line.strip()
+
+
+def _option_value(option: str, text: str) -> int | str:
+    words = {
+        "--color-by": view.COLOURINGS,
+        "--direction": view.DIRECTIONS,
+        "--step": view.NAMED_STEPS,
+    }.get(option, ())
+    takes_number = option == "--step" or not words
+    if text in words:
+        return text
+    if takes_number and re.fullmatch(r"-?\d+(_\d+)*", text):
+        return int(text)
+    expected = ", ".join([*["a whole number"] * takes_number, *words])
+    raise UsageError(f"{option} takes {expected}, but got {text!r}.")
+
+
+def _compiled(shell: Any, source: str) -> tuple[Any, Any, Any]:
+    """The statements, then a last expression, or the name that the last statement assigns."""
+    blank = source[: len(source) - len(source.lstrip("\n"))]  # IPython strips leading blank lines.
+    code = blank + shell.transform_cell(source)
+    # Through IPython's cache, so that tracebacks and the trace can find the source lines.
+    filename = shell.compile.cache(code, shell.execution_count, raw_code=code)
+    __tracebackhide__ = True
+    tree = shell.transform_ast(shell.compile.ast_parse(code, filename))
+    final = tree.body[-1] if tree.body else None
+    last = ending = None
+    if isinstance(final, ast.Expr):
+        last = shell.compile(ast.Expression(tree.body.pop().value), filename, "eval")
+    elif isinstance(final, ast.Assign) and isinstance(final.targets[0], ast.Name):
+        ending = final.targets[0].id
+    return shell.compile(tree, filename, "exec"), last, ending
+
+
+def load_ipython_extension(shell: Any) -> None:
+    shell.register_magics(TraceMagics)

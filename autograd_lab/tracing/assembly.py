@@ -1,0 +1,211 @@
+"""Reads a recorder's log into nodes and backward passes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from autograd_lab.core.convert import IDENTITY
+from autograd_lab.core.levels import Params, eagerly
+from autograd_lab.core.observers import Scope
+from autograd_lab.core.op import Op
+from autograd_lab.core.tensor import Literal, Tensor
+from autograd_lab.ops.arithmetic import add_n
+from autograd_lab.tracing.record import Applied, BackwardPass, Node, Rule, Sum
+from autograd_lab.tracing.recorder import Recorder
+from autograd_lab.tracing.sites import Site
+from autograd_lab.tracing.syntax import Reader
+from autograd_lab.tracing.values import Kept, dense
+
+HIDDEN_SCOPES = ("bookkeeping", "loss_scale")
+"""Ops in these are the library's own accounts, and show only if a gradient flows through them."""
+
+Replica = int | None
+
+
+class _OpenPass:
+    """A backward pass while it is being read."""
+
+    def __init__(self, whole: BackwardPass) -> None:
+        self.whole = whole
+        self.rule: Rule | None = None
+        self.latest: Node | None = None  # The op whose rule ran last.
+        self.parts: dict[Node, list[tuple[Node | None, Any]]] = {}
+        self.differentiated: list[Node] = []
+
+
+class Assembly:
+    """Each kind of log entry has a method of its name, with a leading underscore."""
+
+    def __init__(self, recorder: Recorder, reader: Reader) -> None:
+        self.timeline: list[Node | BackwardPass] = []
+        self.reader = reader
+        self.names = dict(recorder.names)
+        self.made: dict[int, Node] = {}
+        self.leaves: dict[tuple[Replica, int], Node] = {}  # Each lane draws its own copy.
+        self.versions: dict[tuple[Replica, int], list[Node]] = {}  # By the Variable's serial.
+        self.aliases: set[int] = set()
+        self.hidden: set[int] = set()
+        self.open: dict[Replica, _OpenPass] = {}
+        self.last_pass: dict[Replica, BackwardPass] = {}
+        self.differentiated: set[int] = set()
+        self.uses: Counter[int] = Counter()
+        self._survey(recorder.log)
+        for kind, *entry in recorder.log:
+            getattr(self, f"_{kind}")(*entry)
+        for replica in list(self.open):  # The log was full, or the run was interrupted.
+            self._end(replica)
+
+    def _survey(self, log: Sequence[tuple[Any, ...]]) -> None:
+        first_reads = {}
+        for entry in log:
+            if entry[0] == "rule":
+                self.differentiated.update(entry[2])
+            elif entry[0] == "pass":
+                self.differentiated.update(serial for serial, _ in entry[2])
+            elif entry[0] == "read":
+                first_reads[entry[4]._serial] = entry[3]
+            elif entry[0] == "op" and entry[-1] == "forward":
+                for x in entry[3]:
+                    self.uses[first_reads.get(x._serial, x._serial)] += 1
+
+    def _find(self, replica: Replica, serial: int) -> Node | None:
+        return self.made.get(serial) or self.leaves.get((replica, serial))
+
+    def _input(self, replica: Replica, x: Kept) -> Node:
+        if type(x) is Literal:
+            return Node("number", x, replica)
+        node = self._find(replica, x._serial)
+        if node is None:
+            node = Node("constant", x, replica, self.names.get(x._serial))
+            self.leaves[replica, x._serial] = node
+            if x._serial in self.hidden:
+                node._text = "gradient"
+        return node
+
+    def _read(
+        self, replica: Replica, variable: int, first: int, kept: Kept, name: str | None, _: bool
+    ) -> None:
+        node = self.leaves.get((replica, first))
+        if node is None:
+            node = Node("variable", kept, replica, None if name is None else str(name))
+            self.leaves[replica, first] = node
+            self.versions.setdefault((replica, variable), []).append(node)
+        self._alias(kept._serial, node)
+
+    def _alias(self, serial: int, node: Node) -> None:
+        self.made[serial] = node
+        self.aliases.add(serial)
+
+    def _op(
+        self,
+        replica: Replica,
+        op: Op,
+        inputs: Sequence[Kept],
+        params: Params,
+        outputs: Sequence[Kept],
+        site: Site | None,
+        scopes: tuple[Scope, ...],
+        phase: str,
+    ) -> None:
+        applied, current = Applied(op, inputs, params, outputs), self.open.get(replica)
+        if current and current.rule:
+            current.rule.ops.append(applied)
+        if phase == "backward" or any(scope.kind in HIDDEN_SCOPES for scope in scopes):
+            serials = [y._serial for y in outputs]
+            if self.differentiated.isdisjoint(serials):
+                self.hidden.update(serials if phase == "backward" else ())
+                return
+        operands = tuple([self._input(replica, x) for x in inputs])
+        expression = site and self.reader(site)
+        is_asked_for = expression and expression.op in ("identity", "constant")
+        if op is IDENTITY and not is_asked_for and self.uses[operands[0]._kept._serial] == 1:
+            # `grad` gave its argument a fresh identity, and nothing else uses the old one.
+            operands[0].name = self.names.get(outputs[0]._serial, operands[0].name)
+            return self._alias(outputs[0]._serial, operands[0])
+        for y in outputs:
+            node = self.made[y._serial] = Node(op.name, y, replica, self.names.get(y._serial))
+            node.inputs, node._applied = operands, applied
+            if current:
+                node._made_by = current.whole
+                node._expression = current.latest and current.latest._expression
+                current.differentiated.append(node)
+            else:
+                node._site, node._expression, node._scopes = site, expression, scopes
+                self.timeline.append(node)
+
+    def _pass(
+        self, replica: Replica, seeds: list[tuple[int, Kept]], scale: Tensor | None, site: Site
+    ) -> None:
+        known = [(self._find(replica, serial), seed) for serial, seed in seeds]
+        whole = BackwardPass(
+            [(node, seed) for node, seed in known if node],
+            None if scale is None else float(scale._value),
+            replica,
+            site,
+        )
+        current = self.open[replica] = _OpenPass(whole)
+        for node, seed in whole.seeds:
+            current.parts.setdefault(node, []).append((None, seed))
+            self.names.setdefault(seed._serial, "seed")
+
+    def _rule(self, replica: Replica, serials: Sequence[int]) -> None:
+        current = self.open[replica]
+        if serials[0] in self.made and serials[0] not in self.aliases:
+            current.rule = Rule([self.made[serial] for serial in serials])
+            current.latest = current.rule.outputs[0]
+
+    def _sent(self, replica: Replica, sent: dict[int, Any]) -> None:
+        current = self.open[replica]
+        rule, current.rule = current.rule, None
+        if rule is not None:
+            rule.sent = sent
+            current.whole.steps.append(rule)
+            sender = rule.outputs[0]
+            for position, gradient in sent.items():
+                current.parts.setdefault(sender.inputs[position], []).append((sender, gradient))
+
+    def _sum(self, replica: Replica, serial: int, total: Any) -> None:
+        node = self._find(replica, serial)
+        if node is None:
+            # A Variable that was assigned under the tape has several nodes, and one gradient.
+            self._complete(self.open[replica], self.versions.get((replica, serial), []), total)
+        elif serial not in self.aliases or node._applied:
+            self._complete(self.open[replica], [node], total)
+
+    def _complete(self, current: _OpenPass, nodes: Sequence[Node], total: Any) -> None:
+        reached = [node for node in nodes if node in current.parts]
+        parts = [part for node in reached for part in current.parts.pop(node)]
+        if len(parts) > 1:
+            current.whole.steps.append(Sum(reached[0], parts, total))
+        for node in reached:
+            current.whole.gradients[node] = node._gradient = total
+            node._scale = current.whole.scale or 1.0
+        if reached and reached[0].name and isinstance(total, Tensor):
+            self.names.setdefault(total._serial, f"gradient of {reached[0].name}")
+
+    def _end(self, replica: Replica) -> None:
+        current = self.open.pop(replica, None)
+        if current is None:
+            return
+        # Where the tape watched a Variable's reads, the engine never summed them.
+        for node, parts in list(current.parts.items()):
+            terms = [dense(gradient) for _, gradient in parts]
+            if len(terms) == 1 or all(isinstance(term, Tensor) for term in terms):
+                with eagerly():
+                    self._complete(current, [node], add_n(terms) if terms[1:] else terms[0])
+        whole = current.whole
+        if whole.seeds or whole.steps:
+            self.timeline += [whole, *current.differentiated]
+            before = self.last_pass.get(replica)
+            if before and _is_retry(before, whole):
+                before.retry, whole.attempt = whole, before.attempt + 1
+            self.last_pass[replica] = whole
+
+
+def _is_retry(before: BackwardPass, after: BackwardPass) -> bool:
+    if before.scale is None or after.scale is None or after.scale >= before.scale:
+        return False
+    same_targets = [node for node, _ in before.seeds] == [node for node, _ in after.seeds]
+    return same_targets and before.site is after.site

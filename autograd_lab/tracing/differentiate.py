@@ -1,0 +1,53 @@
+"""The backward pass of code that took none: a tape is told of the recorded ops afterwards.
+
+No tape is open while the code runs, so tracing never makes `float(t)` an error.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from autograd_lab.core.levels import eagerly, using
+from autograd_lab.core.observers import observing
+from autograd_lab.core.tensor import Literal, Tensor
+from autograd_lab.tracing.assembly import HIDDEN_SCOPES
+from autograd_lab.tracing.recorder import Recorder
+from autograd_lab.transforms.backward import backpropagate
+from autograd_lab.transforms.log import Log
+from autograd_lab.transforms.tape import seed_for
+
+
+def last_result(recorder: Recorder) -> Any:
+    for kind, _, *details in reversed(recorder.log):
+        if kind == "op" and details[3]:
+            return None if any(x.kind in HIDDEN_SCOPES for x in details[5]) else details[3][-1]
+    return None
+
+
+def differentiate(recorder: Recorder, target: Tensor) -> None:
+    """Adds to the log a pass from `target` to every float constant and trainable Variable."""
+    log, made, sources = Log(), set(), []
+
+    def watch(leaf: Tensor) -> None:
+        log.watch(leaf)
+        sources.append(leaf)
+
+    for kind, _, *details in recorder.log:
+        if kind == "read":
+            _, _, value, _, trainable = details
+            made.add(value._serial)
+            if trainable:
+                watch(value)
+        elif kind == "op":
+            op, inputs, params, outputs = details[:4]
+            for x in inputs:
+                if x._serial not in made and type(x) is not Literal:
+                    made.add(x._serial)
+                    watch(x)
+            made.update(y._serial for y in outputs)
+            log.record(op, inputs, params, list(outputs) if op.multiple else outputs[0])
+    try:
+        with eagerly(), using(scopes=(), replica=None), observing(recorder):
+            backpropagate(log, [target], [seed_for(target, None, "The seed")], sources)
+    finally:
+        recorder.release()

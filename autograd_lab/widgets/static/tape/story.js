@@ -1,0 +1,112 @@
+// The panel that explains the present step, with its rule and its numbers.
+
+import { h } from "../shared.js";
+import { sizedHeatMap } from "./heat.js";
+
+const MOST_ROWS = 8;
+
+const code = (text, className = "") => h("code", { class: className }, text);
+const remark = (...children) => h("p", { class: "al-muted" }, children);
+
+/** `∂loss/∂h`, with brackets around a name that is an expression. */
+export function derivative(pass, node) {
+  const fitted = (name) => (/^[\p{L}\p{N}_.]+$/u.test(name) ? name : `(${name})`);
+  return `∂${fitted(pass.target)}/∂${fitted(node.name)}`;
+}
+
+/** What the slider's segment for a pass is called. */
+export function passName(pass) {
+  const kind = pass.attempt > 1 ? `attempt ${pass.attempt}` : pass.higher ? "backward, higher order" : "backward";
+  return pass.replica === null ? kind : `${kind} on replica ${pass.replica}`;
+}
+
+/** `tools` has `heat(id)`, `reveal()`, `select(node)`, and `inside`: the folded box's label and button. */
+export function story(scene, index, hidden, tools) {
+  const step = scene.steps[index];
+  const node = scene.nodes[step.node];
+  const pass = scene.passes[step.pass];
+  const text = (id) => scene.values[id].text;
+
+  /** `a = b = result`, without a side that says the same as another. */
+  function equation(sides, id, className) {
+    const result = hidden ? h("button", { class: "al-ask", title: "Show the result", onclick: tools.reveal }, "?") : h("b", { class: className }, text(id));
+    const steps = [...new Set(sides)].filter((side) => side !== text(id));
+    return h("code", { class: "al-equation" }, steps.map((side) => [h("span", {}, side), " = "]), result);
+  }
+
+  function arrays(entries) {
+    const shown = entries.filter(([, id]) => scene.values[id].brief && tools.heat(id)).slice(0, 5);
+    const figure = ([name, id]) => h("figure", {}, sizedHeatMap(scene.values[id], 84, 52), h("figcaption", { title: name }, name));
+    return shown.length > 0 && h("div", { class: "al-arrays" }, shown.map(figure));
+  }
+
+  const named = (id) => [scene.nodes[id].name, scene.nodes[id].value];
+  const row = (label, ...content) => [h("dt", {}, label), h("dd", {}, content)];
+  const more = (count) => count > MOST_ROWS && row("", remark(`and ${(count - MOST_ROWS).toLocaleString("en")} more`));
+  const ask = (...words) => hidden && remark(words, " Press ? or → to check.");
+  const scaled = () => pass.scale && pass.scale !== "1" && `${pass.scale} · `;
+
+  const tellers = {
+    start: () => [
+      ["Nothing has run yet"],
+      remark(scene.steps.length > 1 ? "The rounded boxes are the inputs. Press → or the play button to run one op at a time." : "There is nothing to step through."),
+    ],
+    forward: () => [
+      [code(node.title)],
+      h("dl", {}, row("value", equation([step.numbers], node.value, "al-value"))),
+      ask("What is the result?"),
+      arrays([...node.inputs.slice(0, 3).map(named), ...(hidden ? [] : [["result", node.value]])]),
+    ],
+    seed: () => [
+      ["Start from ", code(node.title)],
+      h("dl", {}, row("seed", equation([`${scaled() || ""}${derivative(pass, node)}`], step.g, "al-gradient"))),
+      remark(scaled() ? "The pass starts from the loss scale instead of 1, so every gradient in it is that many times larger."
+        : text(step.g) === "1" ? "A value's derivative by itself is 1. From here the ops are undone in reverse order."
+        : "The seed weights the elements of the result. From here the ops are undone in reverse order."),
+      pass.automatic && remark("The code took no gradient, so the trace differentiates its result."),
+    ],
+    rule: () => [
+      ["Back through ", code(node.title)],
+      h("dl", {},
+        row("arrives", code([`${step.called} = ${scaled() || ""}${derivative(pass, node)} = `, h("b", { class: "al-gradient" }, text(step.g))])),
+        step.sends.slice(0, MOST_ROWS).map((send) => row(["to ", code(scene.nodes[send.to].name)],
+          equation([send.rule, send.numbers], send.value, "al-gradient"), send.note && remark(send.note))),
+        more(step.sends.length)),
+      ask("What does the rule send on?"),
+      arrays([[step.called, step.g], ...[...new Set(step.sends.flatMap((send) => send.reads))].slice(0, 2).map(named),
+        ...(hidden ? [] : step.sends.map((send) => [`to ${scene.nodes[send.to].name}`, send.value]))]),
+    ],
+    sum: () => [
+      [code(node.name), ` was used ${step.count.toLocaleString("en")} times, so its gradients add`],
+      h("dl", {},
+        step.terms.map(([sender, id]) => row(sender === null ? "the seed" : ["from ", code(scene.nodes[sender].name)], code(text(id)))),
+        more(step.count),
+        row("sum", equation([`${scaled() || ""}${derivative(pass, node)}`, [...step.terms.map(([, id]) => text(id)), ...(step.count > step.terms.length ? ["…"] : [])].join(" + ")], step.value, "al-gradient"))),
+      ask("What is the sum?"),
+      arrays([...step.terms.slice(0, 4).map(([, id], place) => [`part ${place + 1}`, id]), ...(hidden ? [] : [["sum", step.value]])]),
+    ],
+    end: () => [
+      [outcome(pass)],
+      !pass.retry && h("div", { class: "al-results" }, step.results.slice(0, 24).map(([id, said]) =>
+        h("button", { onclick: () => tools.select(id) }, code([`${derivative(pass, scene.nodes[id])} `, said.startsWith("≤") ? "" : "= ", h("b", { class: "al-gradient" }, said)]))),
+      step.count > 24 && h("span", { class: "al-muted" }, `and ${(step.count - 24).toLocaleString("en")} more`)),
+      pass.retry ? remark(`The tape drops these gradients and repeats only the backward pass, at a scale of ${pass.retry}.`)
+        : scaled() && remark(`These are divided by the loss scale, ${pass.scale}. The gradients in the boxes still hold it.`),
+      index === scene.steps.length - 1 && remark("Press play, or step with ← and →, to see where each number comes from. Click a box to look inside."),
+    ],
+  };
+  const [title, ...body] = tellers[step.kind]();
+  const phase = step.kind === "start" ? "start" : pass ? passName(pass) : "forward";
+  const trouble = step.trouble && !hidden && h("p", { class: `al-warning al-${step.trouble.kind}` }, step.trouble.text);
+  const source = node && scene.sources[node.source];
+  return [
+    h("header", {}, h("span", { class: `al-phase ${pass ? "al-backward" : ""}` }, phase), h("span", { class: "al-title" }, title)),
+    trouble, body,
+    (source || tools.inside) && h("footer", { class: "al-muted" }, source && h("span", {}, `line ${source.lineno}`), tools.inside),
+  ];
+}
+
+function outcome(pass) {
+  if (pass.retry) return pass.finite ? "A gradient overflowed elsewhere, so this attempt is dropped too" : `The scale ${pass.scale} is too large`;
+  return pass.finite ? "The gradients" : "The gradients, after an inf or NaN on the way";
+}
