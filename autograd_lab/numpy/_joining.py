@@ -137,7 +137,7 @@ def dsplit(ary: Any, indices_or_sections: Any) -> list[Tensor]:
 
 def unstack(x: Any, *, axis: int = 0) -> tuple[Tensor, ...]:
     """The slices along `axis`, which `stack` would join again."""
-    return tuple(with_axis_at(as_tensor(x), axis, 0))
+    return tuple(shapes.unstack(with_axis_at(as_tensor(x), axis, 0)))
 
 
 def tile(A: Any, reps: Any) -> Tensor:

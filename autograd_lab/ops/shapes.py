@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import as_tensor, hooks, promote
+from autograd_lab.core.convert import as_tensor, filled, hooks, promote
 from autograd_lab.core.dtypes import Shape, Spec
-from autograd_lab.core.levels import bind
+from autograd_lab.core.levels import bind, state
 from autograd_lab.core.location import located
 from autograd_lab.core.op import Op
 from autograd_lab.core.tensor import Tensor
@@ -272,8 +272,7 @@ def _stack_result(*parts: Spec, axis: int) -> Spec:
 
 
 def _stack_backward(g: Tensor, _out: Any, _parts: Any, needed: Any, axis: int) -> list[Any]:
-    before = (slice(None),) * axis
-    return [g[(*before, i) if axis else i] if wanted else None for i, wanted in enumerate(needed)]
+    return unstack(with_axis_at(g, axis, 0))
 
 
 STACK = Op(
@@ -295,3 +294,25 @@ def stack(tensors: Iterable[Any], axis: int = 0) -> Tensor:
 
 
 hooks.stack = stack
+
+UNSTACK = Op(
+    "unstack",
+    list,
+    lambda x: [x.dtype.spec(x.shape[1:])] * x.shape[0],
+    backward_all=lambda g, _out, _inputs, needed: [
+        stack([filled(_out[0]._spec, 0) if row is None else row for row in g])
+    ],
+    formulas=["the rows' gradients, stacked"],
+    batch=lambda op, inputs, mapped: unstack(moveaxis(inputs[0], 0, 1)),
+    family="linear",
+    exact=True,
+    multiple=True,
+)
+
+
+def unstack(x: Tensor) -> list[Tensor]:
+    """The rows of `x`. One op for them all costs a tenth of one for each."""
+    # In a graph or a picture each row is a node, which can be removed or shown by itself.
+    if state.level.staged or state.observers or not len(x):
+        return list(x)
+    return bind(UNSTACK, x)

@@ -299,7 +299,7 @@ rows("split array_split", Case(real(3, 3), 3, -1), Case(real(5), [1, 1, -1]), Ca
 rows("array_split", Case(real(5, 2), 3))
 rows("vsplit hsplit dsplit", Case(real(2, 2, 2), 2), Case(real(3, 0, 3), [1]))
 rows("hsplit", Case(real(4), 2))
-rows("unstack", Case(real(3, 3), axis=-1), Case(real(2)), Case(real(2, 0)))
+rows("unstack", Case(real(3, 3), axis=-1), Case(real(2)), Case(real(2, 0)), Case(real(0)))
 rows("tile", *each(real, (2, 3)), Case(real(2, 2), 2), Case(real(2), 0))
 rows("repeat", Case(real(3, 3), [2, 0, 1], -1), *along_axis(real, 2), Case(real(), 3))
 rows("resize", *each(real, (2, 5)))

@@ -215,3 +215,7 @@ def test_a_sparse_gradient_names_each_row_in_one_way():
     with al.GradientTape() as tape:
         rows = al.gather(table, [2, -1])
     assert tape.gradient(rows, table).indices.tolist() == [2, 2]
+
+
+def test_rows_that_nobody_uses_get_zeros(derivative):
+    assert_array_equal(derivative(lambda x: anp.unstack(x)[1] * 3)([1, 2, 3]), [0, 3, 0])
