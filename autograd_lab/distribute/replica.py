@@ -14,7 +14,7 @@ from autograd_lab.core.location import located
 from autograd_lab.core.op import Op
 from autograd_lab.core.tensor import Tensor
 from autograd_lab.core.tree import map_leaves
-from autograd_lab.core.variable import describe
+from autograd_lab.core.variable import Variable, describe
 from autograd_lab.distribute.meeting import Request
 from autograd_lab.distribute.values import flatten_whole, label_of, owner_of
 from autograd_lab.ops import reductions
@@ -90,7 +90,8 @@ class ReplicaContext:
 
     def assign(self, assignments: Assignments) -> None:
         """The engine's hook for `Variable.assign`. For shared Variables it is a collective."""
-        shared, own = [], []
+        shared: list[tuple[Variable, Tensor]] = []
+        own: list[tuple[Variable, Tensor]] = []
         for variable, tensor in assignments:
             owner = owner_of(variable)
             if owner not in (None, self.replica_id_in_sync_group):

@@ -50,7 +50,9 @@ class MirroredStrategy(ReplicatedStrategy):
         self.num_replicas_in_sync = num_replicas = int(num_replicas)
         self.local_replica_ids = range(num_replicas)
         # They last from run to run, because `jit` keeps a trace for each of them.
-        self._replicas = [_ThreadReplica(i, num_replicas) for i in range(num_replicas)]
+        self._replicas: list[ReplicaContext] = [
+            _ThreadReplica(i, num_replicas) for i in range(num_replicas)
+        ]
 
     def _run_replicas(self, fn: Callable[..., Any], calls: list[tuple[Any, Any]]) -> list[Any]:
         threads = [
@@ -94,7 +96,7 @@ class _ReplicaThread(threading.Thread):
         level = EagerLevel()
         level.listeners = state.observers
         self.inherited = vars(state) | {"level": level, "replica": replica}
-        self.work = functools.partial(contextvars.copy_context().run, work)
+        self.context, self.work = contextvars.copy_context(), work
         self.resumed, self.paused = threading.Semaphore(0), threading.Semaphore(0)
         self.busy = self.stopping = False
         self.request = Request(RETURNED)
@@ -105,7 +107,7 @@ class _ReplicaThread(threading.Thread):
     def run(self) -> None:
         try:
             with using(**self.inherited):
-                self.result = self.work()
+                self.result = self.context.run(self.work)
         except BaseException as error:
             self.error = error
         self.request = Request(RETURNED)

@@ -301,7 +301,8 @@ class Optimizer(Configurable):
         learning_rate = as_tensor(self.learning_rate)
         rate_as = functools.cache(lambda dtype: with_dtype(learning_rate, dtype))
         step = with_dtype(self._iterations + 1, FLOAT64)
-        updates, changes = {}, {}
+        updates: Gradients = {}
+        changes: Changes = {}
         for variable, gradient in gradients.items():
             rate, own = rate_as(variable._spec.dtype.wide), self._slots.get(variable, {})
             slots = {name: _slot_value(own.get(name), variable) for name in self.slot_names()}

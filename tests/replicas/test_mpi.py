@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from autograd_lab import nn
 from autograd_lab.distribute.mpi import fingerprint
 from tests.replicas.support import UNDER_MPI
 
@@ -62,8 +63,9 @@ def run_script(folder, script, processes=2):
     "path",
     [
         "tests/replicas/test_collectives.py",
+        "tests/replicas/test_fit.py",
         "tests/precision/test_scaled_tape.py",
-        "tests/optimizers/test_loss_scale_optimizer.py",
+        pytest.param("tests/optimizers/test_loss_scale_optimizer.py", marks=pytest.mark.slow),
         pytest.param("tests/optimizers/test_rules.py", marks=pytest.mark.slow),
         pytest.param("tests/optimizers/test_steps.py", marks=pytest.mark.slow),
         pytest.param("tests/precision/test_loss_scale.py", marks=pytest.mark.slow),
@@ -114,8 +116,50 @@ def test_three_processes_all_learn_who_raised(tmp_path):
     assert run_script(tmp_path, script, processes=3) == (0, "")
 
 
+@needs_mpi
+def test_digits_train_alike_in_three_processes(tmp_path):
+    script = """
+        from tests.replicas import digits
+        for rows in digits.UNEVEN_LAST_BATCH, digits.TINY_LAST_BATCH:
+            digits.assert_same(digits.train(strategy, rows), digits.train(None, rows))
+    """
+    assert run_script(tmp_path, script, processes=3) == (0, "")
+
+
+@needs_mpi
+@pytest.mark.parametrize("victim", [0, 1])
+def test_a_killed_process_ends_the_job_and_the_last_file_loads(tmp_path, victim):
+    script = f"""
+        class Kill(nn.callbacks.Callback):
+            def on_train_batch_end(self, batch, logs=None):
+                if rank == {victim} and model.optimizer.iterations == 10:
+                    os.kill(os.getpid(), signal.SIGKILL)
+        with strategy.scope():
+            model = nn.Sequential([nn.Dense(10, "softmax")])
+            model.compile("adam", "sparse_categorical_crossentropy")
+        (x, y), _ = data.load_digits()
+        callbacks = [nn.callbacks.ModelCheckpoint("model.safetensors"), Kill()]
+        model.fit(x[:128], y[:128], epochs=10**6, callbacks=callbacks, verbose=0)
+    """
+    status, _ = run_script(tmp_path, script)
+    assert status != 0
+    assert nn.load_model(tmp_path / "model.safetensors").optimizer.iterations == 8
+
+
+@needs_mpi
+def test_the_cluster_script_in_the_docs_trains_and_resumes(tmp_path):
+    page = (ROOT / "docs" / "replicas.md").read_text(encoding="utf-8")
+    script = page[page.index("# train.py") :].partition("```")[0]
+    (tmp_path / "train.py").write_text(script)
+    for epochs in 1, 3:
+        status, output = mpiexec("train.py", str(epochs), cwd=tmp_path)
+        assert (status, output.count("Test accuracy")) == (0, 1), output
+        optimizer = nn.load_model(tmp_path / "digits.safetensors").optimizer
+        assert optimizer.iterations + optimizer.skipped_steps == 12 * epochs
+
+
 def test_without_mpi4py_the_error_says_what_to_install():
-    script = "import sys; sys.modules['mpi4py'] = None; import autograd_lab as al; al.distribute.MPIStrategy()"
+    script = f"import sys; sys.modules['mpi4py'] = None{PREAMBLE}"
     result = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, cwd=ROOT
     )

@@ -8,6 +8,7 @@ import pytest
 import autograd_lab as al
 from autograd_lab import distribute
 from autograd_lab.distribute import MirroredStrategy, PerReplica, ReplicaError
+from tests.replicas import digits
 from tests.replicas.support import replica_id
 
 
@@ -32,6 +33,12 @@ def test_replicas_take_turns_in_order():
     MirroredStrategy(3).run(step, (PerReplica("abc"),))
     assert "".join(order) == "abcABC"
     assert not replica_threads()
+
+
+@pytest.mark.parametrize("rows", [digits.UNEVEN_LAST_BATCH, digits.TINY_LAST_BATCH])
+@pytest.mark.parametrize("count", [1, 3])
+def test_digits_train_alike_on_any_number_of_replicas(count, rows):
+    digits.assert_same(digits.train(MirroredStrategy(count), rows), digits.train(None, rows))
 
 
 def test_a_replica_in_an_endless_loop_is_named_and_stopped():
