@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import keyword
 import re
 from typing import Any
@@ -17,12 +18,14 @@ from IPython.core.magic import (
 )
 from IPython.display import display
 
+from autograd_lab.core.location import is_user_file, user_location
 from autograd_lab.tracing import Trace, view
 
 # Only these are taken for options, so that `-x * w` stays code.
 _OPTION = re.compile(
     r"""\s*(?: (?P<flag>--predict)
-             | (?P<name>--(?:color-by|direction|max-bytes|max-ops|step|unfold)) [\s=]+ (?P<value>\S+)
+             | (?P<name>--(?:color-by|direction|max-bytes|max-ops|step|unfold))
+               [\s=]+ (?P<value>\S+)
              | -o \s+ (?P<output>[^\W\d]\w*) )
         (?:\s+|$)""",
     re.VERBOSE,
@@ -69,15 +72,23 @@ class TraceMagics(Magics):
         limits = {name: options.pop(name) for name in ("max_ops", "max_bytes") if name in options}
         trace = Trace(**limits)
         trace._looks = options
-        # The magic's own line is put back as a blank one, so that line numbers match the cell's.
-        body, last, ending = _compiled(shell, rest if cell is None else "\n" + cell)
-        scope = shell.user_global_ns, shell.user_ns if local_ns is None else local_ns
+        caller = user_location()
+        first_line = 2 if cell is not None else caller.lineno if caller else 1
+        names = shell.user_global_ns
+        if local_ns is not None and local_ns is not shell.user_ns:
+            names = names | local_ns  # In one dict, or a comprehension would not see the locals.
         __tracebackhide__ = True  # IPython then shows the user's frames and not this one.
         try:
+            body, last, assigned = _compiled(shell, rest if cell is None else cell, first_line)
+        except SyntaxError as error:
+            raise error.with_traceback(None) from None
+        try:
             with trace:
-                exec(body, *scope)
-                value = eval(last, *scope) if last else None
-                trace._result = scope[1].get(ending) if ending else value
+                exec(body, names)
+                trace._result = eval(last, names) if last else names.get(assigned)
+        except Exception as error:
+            _end_at_users_line(error)
+            raise
         finally:
             if output:  # After an error too: the ops that led to it are worth a look.
                 shell.user_ns[output] = trace
@@ -114,21 +125,32 @@ def _option_value(option: str, text: str) -> int | str:
     raise UsageError(f"{option} takes {expected}, but got {text!r}.")
 
 
-def _compiled(shell: Any, source: str) -> tuple[Any, Any, Any]:
+def _end_at_users_line(error: Exception) -> None:
+    """An error of ours that names the user's line needs none of the engine's frames below it."""
+    frames, deepest = error.__traceback__, None
+    while frames is not None:
+        if is_user_file(frames.tb_frame.f_code.co_filename):
+            deepest = frames
+        frames = frames.tb_next
+    if deepest is not None and "\n  at " in str(error):
+        deepest.tb_next = None
+
+
+def _compiled(shell: Any, source: str, first_line: int) -> tuple[Any, Any, Any]:
     """The statements, then a last expression, or the name that the last statement assigns."""
-    blank = source[: len(source) - len(source.lstrip("\n"))]  # IPython strips leading blank lines.
-    code = blank + shell.transform_cell(source)
+    # Blank lines, which IPython strips, make the line numbers those of the cell.
+    blank = sum(1 for _ in itertools.takewhile(str.isspace, source.splitlines(keepends=True)))
+    code = "\n" * (first_line - 1 + blank) + shell.transform_cell(source)
     # Through IPython's cache, so that tracebacks and the trace can find the source lines.
-    filename = shell.compile.cache(code, shell.execution_count, raw_code=code)
-    __tracebackhide__ = True
+    filename = shell.compile.cache(code, shell.displayhook.prompt_count, raw_code=code)
     tree = shell.transform_ast(shell.compile.ast_parse(code, filename))
     final = tree.body[-1] if tree.body else None
-    last = ending = None
+    last = assigned = None
     if isinstance(final, ast.Expr):
         last = shell.compile(ast.Expression(tree.body.pop().value), filename, "eval")
     elif isinstance(final, ast.Assign) and isinstance(final.targets[0], ast.Name):
-        ending = final.targets[0].id
-    return shell.compile(tree, filename, "exec"), last, ending
+        assigned = final.targets[0].id
+    return shell.compile(tree, filename, "exec"), last, assigned
 
 
 def load_ipython_extension(shell: Any) -> None:

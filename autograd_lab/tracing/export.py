@@ -32,7 +32,7 @@ _EXPORT = re.compile(r"^export ((?:async )?function|const|class) (\w+)", re.MULT
 def script(entry: str) -> str:
     """The ES module `entry` and those that it imports, as the one module that anywidget wants.
 
-    It understands `import { a, b } from "./file.js";` and `export function`, `const` and `class`.
+    It understands `import { a, b as c } from "./x.js";`, `export function`, `const` and `class`.
     """
     modules: dict[str, str] = {}
 
@@ -42,7 +42,7 @@ def script(entry: str) -> str:
 
             def imported(found: re.Match[str]) -> str:
                 path = posixpath.normpath(posixpath.join(posixpath.dirname(name), found[2]))
-                return f"const {found[1]} = {include(path)};"
+                return f"const {found[1].replace(' as ', ': ')} = {include(path)};"
 
             text = _IMPORT.sub(imported, text)
             exported = ", ".join(found[2] for found in _EXPORT.finditer(text))

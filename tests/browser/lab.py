@@ -63,8 +63,9 @@ def watched_page(browser, problems, **options):
             problems.append(f"console error: {text}")
 
     def on_error(error):
-        if is_ours(f"{error.message} {error.stack}"):
-            problems.append(f"uncaught error: {error.stack}")
+        text = f"{error.name}: {error.message} {error.stack}"
+        if is_ours(text) or error.name == "SyntaxError" or page.url.startswith("file:"):
+            problems.append(f"uncaught error: {text}")
 
     context = browser.new_context(**{"viewport": {"width": 1150, "height": 1000}, **options})
     context.set_default_timeout(30_000)
@@ -184,7 +185,8 @@ class Lab:
     def python(self, code):
         """Runs `code` in the notebook's kernel, and returns what it printed."""
         printed, reply = self._on_notebook(
-            """const future = panel.sessionContext.session.kernel.requestExecute({ code: argument });
+            """const { kernel } = panel.sessionContext.session;
+            const future = kernel.requestExecute({ code: argument });
             let printed = "";
             future.onIOPub = (message) => { printed += message.content.text ?? "" };
             const reply = await future.done;
