@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import math
-from typing import NamedTuple
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 from autograd_lab.core.convert import as_tensor
 from autograd_lab.core.tensor import Tensor
 from autograd_lab.core.tree import flatten
-from autograd_lab.diagnosis.saved_step import MOST_BYTES, SavedStep, on_replica
+from autograd_lab.diagnosis.saved_step import MOST_BYTES, SavedStep, on_each_replica
+from autograd_lab.diagnosis.subject import ModelLoss
+from autograd_lab.precision.gradients import all_finite
 from autograd_lab.precision.history import Update
 from autograd_lab.precision.loss_scale import FixedLossScale
 from autograd_lab.precision.tape import ScaledTape
@@ -23,19 +25,27 @@ class Overflow(NamedTuple):
     saved: SavedStep
     update: Update
 
-    def replay(self) -> tuple[Trace, bool]:
+    def replay(self, replicas: int) -> tuple[Trace, bool]:
         """The step's trace at the scale that it tried, and whether it overflows this time too."""
-        replica_id = min(self.update.replicas, default=0)
-        tape = ScaledTape(FixedLossScale(self.update.scale))
-        with self.saved.revisited(), on_replica(self.saved.args, replica_id) as args:
-            with trace() as traced:
-                with tape:
-                    watched = [x for x in flatten(tuple(args))[0] if isinstance(x, Tensor)]
-                    tape.watch(watched)
-                    loss = as_tensor(self.saved.f(*args))
-                gradients = tape.gradient(loss, list(tape.watched_variables()) or watched)
-            peaks = [abs(g).max().item() for g in flatten(gradients)[0] if g.size]
-        return traced, not all(map(math.isfinite, peaks))
+        # On a thread of its own, or the trace would charge ops to the line that asked for it.
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(self.saved.revisit, lambda: self._traced(replicas)).result()
+
+    def _traced(self, replicas: int) -> tuple[Trace, bool]:
+        f, args = self.saved.f, self.saved.args
+        if isinstance(f, ModelLoss) and replicas > 1:
+            f, args = f.on_share, f.shares(replicas)
+
+        def step(*args: Any) -> Any:
+            tensors = [x for x in flatten(args)[0] if isinstance(x, Tensor)]
+            with ScaledTape(FixedLossScale(self.update.scale)) as tape:
+                tape.watch(tensors)
+                loss = as_tensor(f(*args))
+            return tape.gradient(loss, list(tape.watched_variables()) or tensors)
+
+        with trace() as traced:
+            gradients = on_each_replica(step, args)
+        return traced, not all_finite(gradients)
 
 
 class RecentOverflows(dict[int, Overflow]):

@@ -224,19 +224,19 @@ class _Recorder(Observer):
 def record(f: Callable[..., Any], args: Sequence[Any], scale: float) -> Recording:
     """Differentiates `f(*args)` for its float arguments and the trainable Variables it reads."""
     recording = Recording()
-    recorder = _Recorder(recording, f.model._all_layers() if isinstance(f, ModelLoss) else ())
+    layers, weights = (f.model._all_layers(), f.weights) if isinstance(f, ModelLoss) else ((), ())
+    recorder = _Recorder(recording, layers)
     with nothing_changed():
         args, recording.sources = _differentiable(f, args)
+        recording.sources += [Source(weight.name or "weight", weight) for weight in weights]
         with observing(recorder):
             with GradientTape(persistent=True) as tape:
-                for source in recording.sources:
-                    tape.watch(source.value)
+                tape.watch([source.value for source in recording.sources])
                 loss = _as_loss(f(*args))
             recording.loss = recorder.keep(loss)
             recording.forward_count = len(recording.entries)
-            for weight in f.model.trainable_variables if isinstance(f, ModelLoss) else ():
-                recorder.keep(weight)  # One that is never read is disconnected too.
-            recording.sources += _variable_sources(recorder.variables, recording.sources)
+            if not weights:
+                recording.sources += _variable_sources(recorder.variables, recording.sources)
             _number_namesakes(recording.sources)
             recording.gradient_of.clear()  # Those of tapes inside `f` are not this loss's.
             recording.scale = min(scale, recording.largest_scale)

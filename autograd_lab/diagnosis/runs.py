@@ -37,6 +37,7 @@ class Run:
         self.stride = 1
         self.summaries: Summaries | None = None
         self.validation: list[tuple[int, float]] = []
+        self.newest: tuple[int, Snapshot | Callable[[], Snapshot]] | None = None
         self._kept: list[tuple[int, Snapshot | Callable[[], Snapshot]]] = []
 
     def is_due(self) -> bool:
@@ -57,12 +58,17 @@ class Run:
         self.validation.append((self.count - 1, loss))
 
     def snapshots(self, hurried: bool = False) -> list[Snapshot]:
-        """If `hurried`, only the newest and those that have been worked out already."""
+        """The kept ones and the `newest`. If `hurried`, no other is worked out for this call."""
         kept = self._kept
-        for place, (step, snapshot) in enumerate(list(kept)):
-            if callable(snapshot) and (not hurried or place == len(kept) - 1):
+        for place, (step, snapshot) in enumerate([] if hurried else list(kept)):
+            if callable(snapshot):
                 kept[place] = step, snapshot()
-        return [{"step": step, **found} for step, found in kept if not callable(found)]
+        found = dict(kept)
+        if self.newest is not None:
+            step, snapshot = self.newest
+            self.newest = step, snapshot() if callable(snapshot) else snapshot
+            found[step] = self.newest[1]
+        return [{"step": step, **x} for step, x in sorted(found.items()) if not callable(x)]
 
     def curves(self) -> dict[str, Any]:
         """`layers`, and by point: `steps`, `loss` and `sizes`."""

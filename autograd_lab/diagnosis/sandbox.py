@@ -23,9 +23,9 @@ def nothing_changed(past: Mapping[Variable, Any] | None = None) -> Iterator[None
     """
     level = state.level
     if past is not None:
-        level = _Past({variable._serial: buffer for variable, buffer in past.items()})
+        level = Past({variable._serial: buffer for variable, buffer in past.items()})
     else:
-        level = _Past(dict(level.buffers)) if isinstance(level, _Past) else EagerLevel()
+        level = Past(dict(level.buffers)) if isinstance(level, Past) else EagerLevel()
     journal: dict[Variable, Any] = {}
     python_state, numpy_state = random.getstate(), np.random.get_state()
     alone = {"observers": (), "scopes": (), "replica": None, "strategy": None}
@@ -39,7 +39,7 @@ def nothing_changed(past: Mapping[Variable, Any] | None = None) -> Iterator[None
         np.random.set_state(numpy_state)
 
 
-class _Past(EagerLevel):
+class Past(EagerLevel):
     """Never touches the real Variables: a click can arrive on one thread while another trains."""
 
     def __init__(self, buffers: dict[int, Any]) -> None:

@@ -5,43 +5,77 @@ Keeping one copies no weights, because an assignment swaps a buffer and never wr
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from autograd_lab.core.levels import Listener, Params, state, using
+from autograd_lab.core.levels import Params, state, using
+from autograd_lab.core.observers import Observer, observing
 from autograd_lab.core.op import Op
 from autograd_lab.core.tree import flatten, map_leaves
 from autograd_lab.core.variable import READ, Variable
-from autograd_lab.diagnosis.sandbox import nothing_changed
-from autograd_lab.distribute.replica import ReplicaContext
+from autograd_lab.diagnosis.sandbox import Past, nothing_changed
+from autograd_lab.diagnosis.subject import ModelLoss
+from autograd_lab.distribute import MirroredStrategy
 from autograd_lab.distribute.values import PerReplica, select
+
+T = TypeVar("T")
 
 MOST_BYTES = 2**27
 """What one widget may hold on to in saved steps."""
 
 
 class SavedStep(NamedTuple):
-    """`f(*args)`, with the Variables' `buffers` of that moment. `f` may hold a `batch` itself."""
+    """`f(*args)`, with the Variables' `buffers` and the `autocast` of that moment."""
 
     f: Callable[..., Any]
     args: Sequence[Any]
     buffers: Mapping[Variable, Any]
-    batch: Any = ()
+    autocast: Any = None
 
     @property
     def nbytes(self) -> int:
-        arrays = [*self.buffers.values(), *flatten((*self.args, self.batch))[0]]
+        batch = self.f.batch if isinstance(self.f, ModelLoss) else self.args
+        arrays = [*self.buffers.values(), *flatten(_shards(batch))[0]]
         return sum(getattr(array, "nbytes", 0) for array in arrays)
 
-    def revisited(self) -> contextlib.AbstractContextManager[None]:
-        """Inside this block, and on this thread only, the Variables read as they were."""
-        return nothing_changed(self.buffers)
+    def revisit(self, work: Callable[[], T]) -> T:
+        """Calls `work` with the Variables reading as they were, on this thread only."""
+        with nothing_changed(self.buffers), using(autocast=self.autocast):
+            return work()
 
 
-class _Reads(Listener):
+def on_each_replica(fn: Callable[..., T], args: Sequence[Any]) -> list[T]:
+    """Inside `revisit`: calls `fn(*args)`, on replicas if the `args` differ between them."""
+    shards, past = _shards(args), state.level
+    assert isinstance(past, Past)
+    if len(shards) == 1:
+        return [fn(*shards[0])]
+    results: list[Any] = [None] * len(shards)
+
+    def on_replica(place: int) -> None:
+        level = Past(dict(past.buffers))
+        level.listeners = state.observers
+        with using(level=level):
+            results[place] = fn(*shards[place])
+
+    MirroredStrategy(len(shards)).run(on_replica, (PerReplica(range(len(shards))),))
+    return results
+
+
+def _shards(args: Sequence[Any]) -> list[Sequence[Any]]:
+    """The arguments as each replica gets them."""
+    split = [leaf for leaf in flatten(tuple(args))[0] if isinstance(leaf, PerReplica)]
+    count = len(split[0].values) if split else 1
+    return [select(tuple(args), place, count) for place in range(count)]
+
+
+def first_shard(args: Sequence[Any]) -> Sequence[Any]:
+    return _shards(args)[0]
+
+
+class _Reads(Observer):
     def __init__(self) -> None:
         self.variables: dict[int, Variable] = {}
 
@@ -53,25 +87,17 @@ class _Reads(Listener):
 def variables_read(f: Callable[..., Any], args: Sequence[Any]) -> list[Variable]:
     """Every Variable that `f(*args)` reads, the counters of its random numbers included."""
     reads = _Reads()
-    with nothing_changed(), on_replica(args, 0) as shard:
-        state.level.listen(reads)
-        f(*shard)
+    with nothing_changed({}), observing(reads):
+        on_each_replica(f, args)
     return list(reads.variables.values())
-
-
-@contextlib.contextmanager
-def on_replica(args: Sequence[Any], replica_id: int) -> Iterator[Sequence[Any]]:
-    """If `args` differ between replicas, runs the block as one of them, and yields its part."""
-    split = [leaf for leaf in flatten(tuple(args))[0] if isinstance(leaf, PerReplica)]
-    if not split:
-        yield args
-        return
-    count = len(split[0].values)
-    place = min(replica_id, count - 1)  # Under MPI, a process has only its own part.
-    with using(replica=ReplicaContext(place, count)):
-        yield select(tuple(args), place, count)
 
 
 def copied(args: Sequence[Any]) -> Sequence[Any]:
     """A loop may fill the same NumPy array again for its next batch."""
-    return map_leaves(lambda x: x.copy() if isinstance(x, np.ndarray) else x, tuple(args))
+
+    def copy(leaf: Any) -> Any:
+        if isinstance(leaf, PerReplica):
+            return PerReplica(copied(leaf.values))
+        return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+
+    return map_leaves(copy, tuple(args))

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import math
 import numbers
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from autograd_lab.core.levels import eagerly
+from autograd_lab.core.levels import eagerly, state, using
 from autograd_lab.core.location import located
 from autograd_lab.core.tensor import TensorLike
+from autograd_lab.core.tree import flatten, map_leaves
+from autograd_lab.core.variable import Variable
+from autograd_lab.distribute.values import PerReplica
+from autograd_lab.nn.training.feeding import Feed, unpack
 from autograd_lab.precision.loss_scale import LossScale
 
 
@@ -60,19 +65,45 @@ def subject_of(
             TypeError,
             f"`optimizer` must be one of autograd_lab.optimizers, but got: {optimizer!r}",
         )
-    if getattr(f, "optimizer", None) is not None and hasattr(f, "_training_loss"):
+    if state.level.staged or state.replica is not None:
+        raise located(
+            RuntimeError,
+            "A step cannot be examined from inside jit or strategy.run. Do it in the loop around "
+            "them, before the step.",
+        )
+    if getattr(f, "_objective", None) is not None:  # A compiled model.
         optimizer = f.optimizer if optimizer is None else optimizer
-        f, args = ModelLoss(f, args), ()
+        f, args = _model_loss(f, *args), ()
     if loss_scale is OWN_SCALE or loss_scale is None:
         loss_scale = getattr(optimizer, "loss_scale", None) or 1.0
     return Subject(f, args, loss_scale, optimizer)
 
 
+def _model_loss(model: Any, x: Any = None, y: Any = None, sample_weight: Any = None) -> ModelLoss:
+    feed = Feed.of(model, x, y, sample_weight, batch_size=None, check_finite=False)
+    if feed.batch_size is not None:  # Arrays are one batch, and a Dataset gives its first.
+        feed = Feed.of(model, x, y, sample_weight, batch_size=2**62, check_finite=False)
+    return ModelLoss(model, unpack(feed.sample()), model.trainable_variables)
+
+
 class ModelLoss(NamedTuple):
-    """A model's training loss on one batch, as a function of nothing."""
+    """A model's training loss on one batch, as a function of nothing, and the weights it trains."""
 
     model: Any
     batch: Any
+    weights: Sequence[Variable]
 
     def __call__(self) -> Any:
         return self.model._training_loss(*self.batch)
+
+    def shares(self, replicas: int) -> tuple[PerReplica, PerReplica]:
+        """Each replica's rows and their part of the batch, as `fit` deals them out."""
+        count = len(flatten(self.batch)[0][0])
+        rows = np.array_split(np.arange(count), replicas)
+        picks = [mine if mine.size else [0] for mine in rows]  # An idle replica still joins in.
+        shards = [map_leaves(operator.itemgetter(pick), self.batch) for pick in picks]
+        return PerReplica(shards), PerReplica(mine.size / count for mine in rows)
+
+    def on_share(self, shard: Any, share: float) -> Any:
+        with using(share=share):
+            return self.model._training_loss(*shard) * share

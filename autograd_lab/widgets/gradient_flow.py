@@ -13,6 +13,7 @@ from autograd_lab.core.formats import Format
 from autograd_lab.core.location import located
 from autograd_lab.diagnosis.findings import number, percent, scale_text
 from autograd_lab.diagnosis.runs import Run, Snapshot
+from autograd_lab.diagnosis.saved_step import first_shard
 from autograd_lab.diagnosis.snapshot import fates, snapshot, walls
 from autograd_lab.diagnosis.subject import OWN_SCALE, subject_of
 from autograd_lab.widgets import flow_stills, stills
@@ -110,7 +111,8 @@ class GradientFlow(LiveWidget):
         found = self._runs.get(name) or Run()
         if found.is_due():
             step = found.count if step is None else operator.index(step)
-            found.keep(step, snapshot(subject.f, subject.args, subject.scale, subject.optimizer))
+            shard = first_shard(subject.args)
+            found.keep(step, snapshot(subject.f, shard, subject.scale, subject.optimizer))
             self._runs[name] = found
             self._changed()
         found.count += 1
@@ -184,13 +186,13 @@ class GradientFlow(LiveWidget):
         names = [*_COMPARED_FORMATS, *[x["format"] for run in runs for x in run["snapshots"]]]
         formats = [as_format(name) for name in (*names, self.format) if name]
         return {
-            "runs": [run for run in runs if run["snapshots"]],
+            "runs": [run for run in runs if len(run["steps"])],
             "walls": {f.name: [*walls(f), f.min_exponent] for f in formats},
         }
 
     def _summary(self) -> str:
         if not self.snapshots:
-            return "empty"
+            return "only the loss" if self._has_curves() else "empty"
         snapshot, counts = self._snapshot, self.counts()
         parts = [repr(self._run_shown)] if len(self._runs) > 1 else []
         parts += [f"step {snapshot['step']}"] if len(self.snapshots) > 1 else []
@@ -213,21 +215,24 @@ class GradientFlow(LiveWidget):
 
     def _height(self) -> float:
         if not self.snapshots:
-            return 0.8
+            return flow_stills.LOSS_HEIGHT if self._has_curves() else 0.8
         return flow_stills.height(len(self._snapshot["layers"]), self._has_curves())
 
     def _has_curves(self) -> bool:
         return any(len(curves["steps"]) > 1 for curves in self.runs.values())
 
     def _draw(self, figure: Any) -> None:
+        validation = {name: run.validation for name, run in self._runs.items()}
         if not self.snapshots:
+            if self._has_curves():
+                return flow_stills.losses(figure, self.runs, validation)
             return stills.nothing_yet(figure, "No step has been recorded yet.")
         snapshot, runs, name = self._snapshot, self.runs, self._run_shown
         title = f"{name}, " * (len(runs) > 1) + f"step {snapshot['step']}" * self._has_curves()
         if self._has_curves():
             heights = [flow_stills.LOSS_HEIGHT, self._height() - flow_stills.LOSS_HEIGHT]
             top, figure = figure.subfigures(2, height_ratios=heights)
-            flow_stills.losses(top, runs, {key: run.validation for key, run in self._runs.items()})
+            flow_stills.losses(top, runs, validation)
         if self.view == "sizes":
             flow_stills.sizes(figure, runs[name], snapshot, title)
         elif self.view == "exponents":

@@ -24,7 +24,7 @@ class LiveWidget(LabWidget):
 
     _stale = True
     _flush_is_due = False
-    _next_update = math.inf  # Never, until somebody is watching.
+    _next_update = math.inf  # Not in the middle of a cell, until somebody is watching.
 
     def _payload(self, hurried: bool) -> Any:
         """What the script draws. If `hurried`, training is waiting, and slow parts can be left."""
@@ -35,8 +35,6 @@ class LiveWidget(LabWidget):
 
     def _changed(self) -> None:
         self._stale = True
-        if self._next_update == math.inf:
-            return
         if not self._flush_is_due:
             self._flush_is_due = True
             after_this_cell(self._flush_at_last)
@@ -80,9 +78,9 @@ def after_this_cell(action: Callable[[], None]) -> bool:
     if shell is None:
         return False
 
-    def once() -> None:
-        shell.events.unregister("post_execute", once)
+    def once(_result: Any) -> None:
+        shell.events.unregister("post_run_cell", once)
         action()
 
-    shell.events.register("post_execute", once)
+    shell.events.register("post_run_cell", once)
     return True

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import traitlets
 
+from autograd_lab.core.levels import state
 from autograd_lab.core.location import located
 from autograd_lab.core.variable import Variable
 from autograd_lab.diagnosis.findings import scale_text
@@ -20,7 +21,7 @@ from autograd_lab.precision.history import OUTCOMES, Span, Update
 from autograd_lab.precision.loss_scale import LossScale
 from autograd_lab.tracing import Trace, export, view
 from autograd_lab.widgets import stills, timeline_still
-from autograd_lab.widgets.live import LiveWidget
+from autograd_lab.widgets.live import LiveWidget, after_this_cell
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -45,11 +46,21 @@ class LossScaleTimeline(LiveWidget):
     _tapes = traitlets.Unicode("{}").tag(sync=True)
 
     _with_loss = True
+    _total_shown = 0
 
     def __init__(self, source: Any, window: str = "all") -> None:
         super().__init__(window=window)
         self._follow(None if source is NOT_YET else _loss_scale_of(source))
         self._flush()
+        if source is not NOT_YET:
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        """Looks at the history after every cell, since it grows whether or not we are told."""
+        if self.comm is not None and self._loss_scale is not None:
+            self._stale |= self._loss_scale.history.total != self._total_shown
+            self._flush()
+            after_this_cell(self._catch_up)
 
     def _follow(self, loss_scale: LossScale | None, name: str = "") -> None:
         self._loss_scale, self._name = loss_scale, name
@@ -70,7 +81,9 @@ class LossScaleTimeline(LiveWidget):
         kind = f.model if isinstance(f, ModelLoss) else getattr(f, "__code__", f)
         if self._variables[0] is not kind:
             self._variables = kind, variables_read(f, args)
-        saved = SavedStep(f, copied(args), {v: v._value for v in self._variables[1]})
+        saved = SavedStep(
+            f, copied(args), {v: v._value for v in self._variables[1]}, state.autocast
+        )
         self._running = saved, self._loss_scale.history.total
         self._changed()
 
@@ -101,7 +114,7 @@ class LossScaleTimeline(LiveWidget):
     def trace(self, step: int) -> Trace:
         """Runs one of `overflows` again, from its own batch and weights, and returns its trace."""
         self._check_kept(step)
-        return self._overflows[step].replay()[0]
+        return self._overflows[step].replay(self._replicas())[0]
 
     def show_tape(self, step: int | None) -> None:
         """Shows the tape of one of `overflows`, as a click on it does. None closes it."""
@@ -125,7 +138,7 @@ class LossScaleTimeline(LiveWidget):
 
     def _tape(self, step: int) -> dict[str, Any]:
         try:
-            traced, overflows_again = self._overflows[step].replay()
+            traced, overflows_again = self._overflows[step].replay(self._replicas())
         except Exception as error:  # It came from a click, so a traceback would go unseen.
             return {"note": f"The step could not be run again. {type(error).__name__}: {error}"}
         traits = view.View.of(traced, step="trouble").traits()
@@ -143,7 +156,6 @@ class LossScaleTimeline(LiveWidget):
     def _watched(self) -> None:
         self._stale = True  # The history grows whether or not `record` is called.
         super()._watched()
-        self._changed()
 
     def _is_empty(self) -> bool:
         return not any(self.counts.values())
@@ -165,6 +177,7 @@ class LossScaleTimeline(LiveWidget):
         if self._loss_scale is None:
             return None
         history = self._loss_scale.history
+        self._total_shown = history.total
         return {
             "name": self._name,
             "withLoss": self._with_loss,

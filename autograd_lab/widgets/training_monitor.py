@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import traitlets
 from IPython.core.getipython import get_ipython
 
+from autograd_lab.core.levels import state
 from autograd_lab.core.tensor import Tensor
 from autograd_lab.core.variable import Variable
 from autograd_lab.diagnosis import runs
 from autograd_lab.diagnosis.saved_step import MOST_BYTES, SavedStep
 from autograd_lab.diagnosis.snapshot import snapshot
-from autograd_lab.diagnosis.subject import OWN_SCALE, subject_of
+from autograd_lab.diagnosis.subject import OWN_SCALE, ModelLoss, subject_of
 from autograd_lab.nn.callbacks import Callback
 from autograd_lab.precision.loss_scale import LossScale
 from autograd_lab.widgets import stills
@@ -23,6 +25,8 @@ from autograd_lab.widgets.loss_scale_timeline import NOT_YET, LossScaleTimeline
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from autograd_lab.nn.training.running import Step
 
 
 class TrainingMonitor(LiveWidget, Callback):
@@ -45,6 +49,7 @@ class TrainingMonitor(LiveWidget, Callback):
         self._appears = show
         self._run = runs.Run()
         self._run_of: tuple[Any, ...] = ()
+        self._last_step: tuple[int, Step] | None = None
         self._status: dict[str, Any] = {}
         for prefix, part in ("_flow_", self.flow), ("_timeline_", self.timeline):
             self._adopt(prefix, part)
@@ -52,8 +57,8 @@ class TrainingMonitor(LiveWidget, Callback):
 
     def _adopt(self, prefix: str, part: LiveWidget) -> None:
         """Mirrors a part's traits, so that one script and one offline page can hold both parts."""
-        state = part._plain_state()
-        mirrors = {name: traitlets.Any(value).tag(sync=True) for name, value in state.items()}
+        values = part._plain_state()
+        mirrors = {name: traitlets.Any(value).tag(sync=True) for name, value in values.items()}
         self.add_traits(**{prefix + name: trait for name, trait in mirrors.items()})
         for name in mirrors:
             traitlets.link((part, name), (self, prefix + name))
@@ -70,7 +75,7 @@ class TrainingMonitor(LiveWidget, Callback):
         self._appear()
         name = self.flow._name_for(self.name if run is None else run)
         self.flow.record(f, *args, loss_scale=loss_scale, optimizer=optimizer, run=name)
-        self._run = self.flow._runs[name]
+        self._run, self._run_of, self._status = self.flow._runs[name], (), {}
         scale = subject_of(f, args, loss_scale, optimizer).loss_scale
         if isinstance(scale, LossScale):
             self._follow(scale, name)
@@ -101,6 +106,9 @@ class TrainingMonitor(LiveWidget, Callback):
             self._run_of, self._run = run_of, runs.Run()
             self._run.summaries = runs.Summaries(model.trainable_variables)
             self._run_name = self.flow._add_run(self.name or _policy_of(model), self._run)
+        # A copy, because a step may be replayed after the model has been compiled again.
+        self._model_loss = ModelLoss(copy.copy(model), (), model.trainable_variables)
+        self._step_bytes = 0
         self._loss_scale = getattr(model.optimizer, "loss_scale", None)
         if self._loss_scale is not None:
             self._follow(self._loss_scale, self._run_name)
@@ -109,26 +117,38 @@ class TrainingMonitor(LiveWidget, Callback):
     def summarize_gradients(pairs: Sequence[tuple[Any, Variable]]) -> Tensor:
         return runs.sums_of_squares([gradient for gradient, _ in pairs])
 
-    def on_train_step(self, step: Any) -> None:
+    def on_train_step(self, step: Step) -> None:
         run = self._run
         assert run.summaries is not None
         run.summaries.add(step.loss, step.summary)
-        if run.is_due() and step.summary is not None:
-            run.keep(run.count, self._snapshot_of(step))
+        if step.summary is not None:  # A `train_step` of the user's own shows only its loss.
+            self._last_step = run.count, step
+            if run.is_due():
+                run.keep(run.count, self._snapshot_of(step))
         run.count += 1
         if step.skipped and self._loss_scale is not None:
-            self.timeline._overflows.keep(_saved(step), [self._loss_scale.history[-1]])
+            self.timeline._overflows.keep(self._saved(step), [self._loss_scale.history[-1]])
         self._changed()
 
-    def _snapshot_of(self, step: Any) -> Any:
-        """A snapshot costs as much as fifty compiled steps, so it waits until somebody looks."""
-        saved, scale, optimizer = _saved(step), step.scale, self.model.optimizer
+    def _saved(self, step: Step) -> SavedStep:
+        loss = self._model_loss._replace(batch=step.data)
+        return SavedStep(loss, (), step.buffers(), state.autocast)
+
+    def _snapshot_of(self, step: Step) -> Any:
+        """A snapshot costs as much as many compiled steps, so it waits until somebody looks."""
+        saved, scale, optimizer = self._saved(step), step.scale, self._model_loss.model.optimizer
 
         def work_out() -> runs.Snapshot:
-            with saved.revisited():
-                return snapshot(saved.f, saved.args, scale, optimizer)
+            return saved.revisit(lambda: snapshot(saved.f, (), scale, optimizer))
 
-        return work_out if saved.nbytes * runs.MOST_SNAPSHOTS <= MOST_BYTES else work_out()
+        self._step_bytes = self._step_bytes or saved.nbytes
+        return work_out if self._step_bytes * runs.MOST_SNAPSHOTS <= MOST_BYTES else work_out()
+
+    def _close(self) -> None:
+        """Also while training goes on, so that the newest step is the one on show."""
+        if self._last_step is not None:
+            (number, step), self._last_step = self._last_step, None
+            self._run.newest = number, self._snapshot_of(step)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         logs = {name: value for name, value in (logs or {}).items() if isinstance(value, float)}
@@ -140,18 +160,26 @@ class TrainingMonitor(LiveWidget, Callback):
     # What is shown.
 
     def _payload(self, hurried: bool) -> Any:
+        self._close()
         for part in self.flow, self.timeline:
             part._stale = True
             part._flush(hurried)
         return {"steps": self._run.count, **self._status}
 
     def _changed(self) -> None:
-        self.flow._stale = True
+        for part in self.flow, self.timeline:  # One of them may be on show by itself.
+            part._changed()
         super()._changed()
 
     def _plain_state(self) -> dict[str, Any]:
         self._stale = True
         return super()._plain_state() | {"_timeline__tapes": self.timeline._plain_state()["_tapes"]}
+
+    def close(self) -> None:
+        """Removes the widget from the browser with its parts."""
+        for part in vars(self).get("flow"), vars(self).get("timeline"), super():
+            if part is not None:
+                part.close()
 
     def _is_empty(self) -> bool:
         return not self._run.count
@@ -170,10 +198,6 @@ class TrainingMonitor(LiveWidget, Callback):
         for part, panel in zip(parts, panels, strict=True):
             part._draw(panel)
         return figure
-
-
-def _saved(step: Any) -> SavedStep:
-    return SavedStep(step.loss_fn, (), step.buffers(), step.data)
 
 
 def _policy_of(model: Any) -> str:

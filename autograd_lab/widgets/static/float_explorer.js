@@ -67,7 +67,7 @@ export function render({ model, el }) {
         h("span", { class: "al-caption" }, "Click a bit to flip it.")),
       fields, formula, verdict, neighbours),
     h("div", { class: "al-section" },
-      h("div", { class: "al-bar al-legend" }, h("span", { class: "al-title", style: "color: var(--al-ink)" }, "What each format can hold"),
+      h("div", { class: "al-bar al-keys" }, h("span", { class: "al-title", style: "color: var(--al-ink)" }, "What each format can hold"),
         key(tint("var(--al-blue)", 0.8), "full precision"), key(tint("var(--al-blue)", 0.3), "subnormal: fewer bits"),
         key("var(--al-orange)", "your number")),
       ranges));

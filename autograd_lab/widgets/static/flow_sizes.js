@@ -52,7 +52,7 @@ export function sizesView({ run, snapshot, width, choose, tell }) {
     line(barsFrom, rows.bottom, size(high), rows.bottom), bottomAxis(size, ticks(low, high, (size(high) - barsFrom) / 44, 1), rows.bottom, powerOfTen));
   if (overTime) {
     const edges = [...run.steps, Math.max(2 * run.steps.at(-1) - run.steps.at(-2), run.steps[0] + 1)];
-    const x = linear(edges[0], edges.at(-1), rows.left, barsFrom - 22);
+    const x = linear(edges[0], edges.at(-1), rows.left, barsFrom - 36);
     const at = x(snapshot.step) + Math.min(x(edges[1]) - x(edges[0]), 24) / 2;
     svg.append(s("g", {},
       label(rows.left, 7, "Gradient size by layer and step", "al-strong"),
@@ -64,11 +64,11 @@ export function sizesView({ run, snapshot, width, choose, tell }) {
     svg.onpointermove = (event) => {
       const [px, py] = pointer(event);
       const [column, row] = [nearest(run.steps, x.back(px) - (edges[1] - edges[0]) / 2), Math.floor((py - rows.top(0)) / rows.height)];
-      const inside = px >= rows.left && px < barsFrom - 22 && row in names;
+      const inside = px >= rows.left && px < barsFrom - 36 && row in names;
       tell(inside ? `${names[row]}, step ${run.steps[column].toLocaleString("en")}: ${formatNumber(run.sizes[column][row], 2)}` : "");
     };
     svg.onpointerleave = () => tell("");
-    svg.onclick = (event) => pointer(event)[0] < barsFrom - 22 && choose(x.back(pointer(event)[0]));
+    svg.onclick = (event) => pointer(event)[0] < barsFrom - 36 && choose(x.back(pointer(event)[0]));
     const all = run.sizes.flat().map(Number);
     marks.push(key(`linear-gradient(to right, ${RAMP}); width: 70px`, `${powerOfTen(low)} to ${powerOfTen(high)}`),
       all.includes(0) && key(colour(0), "exactly 0"), !all.every(Number.isFinite) && key(colour(NaN), "inf or NaN"));

@@ -28,27 +28,30 @@ export function drawFlow(model, el) {
   const parts = choice("Gradients of", { all: "both", weights: "weights", outputs: "outputs" }, "all", (name) => setTrait(model, "part", name));
   const whatIf = h("div", { class: "al-bar" }, scaleSlider, formats, parts, reset);
   const [losses, chart] = [h("div", { class: "al-chart" }), h("div", { class: "al-chart" })];
-  const [legend, readout, verdict] = [h("span", { class: "al-bar al-legend" }), h("span", { class: "al-caption al-readout" }), verdictBox()];
+  const [legend, readout, verdict] = [h("span", { class: "al-bar al-keys" }), h("span", { class: "al-caption al-readout" }), verdictBox()];
   const lossSection = h("div", { class: "al-section" }, losses);
-  const empty = h("div", { class: "al-section al-muted" }, "No step has been recorded yet.");
+  const empty = h("div", { class: "al-section al-muted" });
   const body = h("div", { class: "al-section" }, h("div", { class: "al-bar" }, viewTabs, stepSlider), whatIf, chart,
     h("div", { class: "al-bar al-spread" }, legend, readout), verdict);
-  const root = mount(el, "al-flow", "Gradient flow");
+  const root = mount(el, "al-gradient-flow", "Gradient flow");
   replace(root, h("div", { class: "al-bar al-top" }, h("span", { class: "al-title" }, "Gradient flow"), runTabs), lossSection, body, empty);
 
   function draw() {
     const runs = data?.runs ?? [];
     run = runs.find(({ name }) => name === model.get("run")) ?? runs.at(-1);
-    [body.hidden, empty.hidden, runTabs.hidden] = [!run, Boolean(run), runs.length < 2];
+    const hasGradients = run?.snapshots.length > 0;
+    [body.hidden, empty.hidden, runTabs.hidden] = [!hasGradients, hasGradients, runs.length < 2];
+    empty.textContent = run ? "This model has a train_step of its own, which shows only its loss." : "No step has been recorded yet.";
     lossSection.hidden = !runs.some(({ steps }) => steps.length > 1);
     if (!run || !width) return;
+    runTabs.show(runs.map(({ name }) => name), run.name, SERIES);
+    if (!hasGradients) return replace(losses, lossChart(runs, run, null, width, () => {}));
     const place = nearest(run.snapshots, model.get("step") ?? run.snapshots.at(-1).step, ({ step }) => step);
     const [snapshot, view] = [run.snapshots[place], model.get("view")];
     const own = Math.round(Math.log2(snapshot.scale));
     const exponent = Math.round(Math.log2(model.get("scale") ?? snapshot.scale));
     const format = model.get("format") in data.walls ? model.get("format") : snapshot.format;
 
-    runTabs.show(runs.map(({ name }) => name), run.name, SERIES);
     viewTabs.show(Object.keys(VIEWS).map(capital), capital(view));
     stepSlider.hidden = run.snapshots.length < 2;
     stepSlider.show(0, run.snapshots.length - 1, place, snapshot.step.toLocaleString("en"));
@@ -94,9 +97,9 @@ function lossChart(runs, chosen, snapshot, width, choose) {
   });
   const svg = picture(width, bottom + 22, "Loss by step",
     label(0, 7, runs.some((run) => run.validation.length) ? "Loss by step (dotted: validation)" : "Loss by step", "al-strong"),
-    label(width, 7, `${formatNumber(snapshot.loss)} at step ${snapshot.step.toLocaleString("en")}`, "end"),
+    snapshot && label(width, 7, `${formatNumber(snapshot.loss)} at step ${snapshot.step.toLocaleString("en")}`, "end"),
     grid(y, y.values, left, x(last)), line(left, bottom, x(last), bottom), bottomAxis(x, ticks(first, last, width / 80, 1), bottom, stepLabel),
-    s("g", {}, lines), line(x(snapshot.step), top, x(snapshot.step), bottom, { class: "al-cursor" }));
+    s("g", {}, lines), snapshot && line(x(snapshot.step), top, x(snapshot.step), bottom, { class: "al-cursor" }));
   svg.classList.add("al-pickable");
   svg.onclick = (event) => choose(x.back(pointer(event)[0]));
   return svg;

@@ -27,7 +27,7 @@ export function drawTimeline(model, el) {
   const kept = (span) => data.overflows.find(({ step }) => step >= span.first_step && step <= span.last_step);
   const windowTabs = tabs("Steps shown", (text) => setTrait(model, "window", Object.keys(WINDOWS).find((name) => WINDOWS[name] === text)));
   const overflowTabs = tabs("Open the tape of a step", (text) => open(Number(text) === model.get("_opened") ? null : Number(text)));
-  const [title, legend] = [h("span", { class: "al-title al-wrap" }), h("span", { class: "al-bar al-legend al-grow" })];
+  const [title, legend] = [h("span", { class: "al-title al-wrap" }), h("span", { class: "al-bar al-keys al-grow" })];
   const readout = h("div", { class: "al-readout", role: "status" });
   const chart = h("div", { class: "al-chart", tabindex: 0, role: "application", "aria-label": "Loss scale by step. Arrow keys move between events, and Enter opens a tape.", onkeydown });
   const openers = h("div", { class: "al-bar" });
@@ -153,9 +153,9 @@ function timeline(spans, { replicas, withLoss }, width) {
   let bottom = floor;
   if (replicas > 1) {
     const pitch = replicas > 8 ? Math.max(144 / replicas, 4) : 18;
-    const lane = (replica) => floor + 26 + pitch * (replica + 0.5);
+    const lane = (replica) => floor + 32 + pitch * (replica + 0.5);
     bottom = lane(replicas - 0.5);
-    parts.push(label(0, floor + 14, "Which replica overflowed. All of them skip or retry with it.", "al-strong"),
+    parts.push(label(0, floor + 20, "Which replica overflowed. All of them skip or retry with it.", "al-strong"),
       Array.from({ length: replicas }, (_, replica) => [
         box(left, lane(replica) - 0.4 * pitch, right - left, 0.8 * pitch, "var(--al-panel)", { rx: 3 }),
         replica % Math.ceil(13 / pitch) === 0 && label(left - 6, lane(replica), `replica ${replica}`, "end"),
@@ -167,10 +167,10 @@ function timeline(spans, { replicas, withLoss }, width) {
   }
   const losses = spans.map((span) => Number(span.loss));
   if (withLoss && losses.some(Number.isFinite)) {
-    const lossY = lossAxis([losses], bottom + 24, bottom + 104);
-    parts.push(label(0, bottom + 14, "Loss", "al-strong"), grid(lossY, lossY.values, left, right),
-      curve(spans.map((span, i) => [middle(span), lossY(losses[i])]), bottom + 24, "stroke: var(--al-muted); stroke-width: 1.5"));
-    bottom += 104;
+    const lossY = lossAxis([losses], bottom + 30, bottom + 110);
+    parts.push(label(0, bottom + 20, "Loss", "al-strong"), grid(lossY, lossY.values, left, right),
+      curve(spans.map((span, i) => [middle(span), lossY(losses[i])]), bottom + 30, "stroke: var(--al-muted); stroke-width: 1.5"));
+    bottom += 110;
   }
   const cursor = line(0, top, 0, bottom, { class: "al-cursor", visibility: "hidden" });
   const svg = picture(width, bottom + 22, "Loss scale by step", parts, cursor, line(left, bottom, right, bottom),

@@ -1,0 +1,161 @@
+"""GradientFlow's numbers, against closed forms and real tapes."""
+
+import json
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+import autograd_lab as al
+from autograd_lab import optimizers, precision, widgets
+from tests.diagnosis.programs import HOSTILE, X, autoencoder
+
+POWERS = np.float32([2.0**-30, 2.0**-26, 2.0**-20, 2.0**-3, 0])
+
+
+def known_gradients(name="w"):
+    """A loss whose gradient is POWERS, sent through float16."""
+    w = al.Variable(np.ones(5, "float32"), name=name)
+    return lambda: (w.astype("float16").astype("float32") * POWERS).sum()
+
+
+def test_the_histograms_hold_the_exponents_of_the_step_and_of_its_twin():
+    (layer,) = widgets.GradientFlow(known_gradients()).snapshots[0]["layers"]
+    assert layer["weights"] == {
+        "count": 4,
+        "flushed": 2,
+        "overflowed": 0,
+        "actual": {-20: 1, -3: 1},
+        "twin": {-30: 1, -26: 1, -20: 1, -3: 1},
+    }
+
+
+@pytest.mark.parametrize("exponent", [0, 3, 8, 18, 19, 30])
+def test_the_slider_predicts_what_a_real_step_at_that_scale_measures(exponent):
+    predicted = widgets.GradientFlow(known_gradients(), part="weights", scale=2**exponent)
+    measured = widgets.GradientFlow(known_gradients(), part="weights", loss_scale=2**exponent)
+    with np.errstate(over="ignore"):
+        rounded = (POWERS[:4] * 2.0**exponent).astype("float16")
+    counts = {"count": 4, "flushed": (rounded == 0).sum(), "overflowed": np.isinf(rounded).sum()}
+    assert predicted.counts() == measured.counts() == counts
+
+
+def test_another_format_moves_the_walls():
+    flow = widgets.GradientFlow(known_gradients(), part="weights")
+    flushed = []
+    for flow.format in "bfloat16", precision.Format(4, 3), None:
+        flushed.append(flow.counts()["flushed"])
+    assert flushed == [0, 3, 2]
+
+
+def test_sizes_are_the_root_mean_square_of_a_real_tapes_unscaled_gradients():
+    loss, weights = autoencoder()
+    flow = widgets.GradientFlow(loss, X[:64], loss_scale=1024)
+    with precision.LossScaleGradientTape(precision.FixedLossScale(1024)) as tape:
+        value = loss(X[:64])
+    gradients = [g.numpy().astype(float).ravel() for g in tape.gradient(value, weights)]
+    sizes = [np.sqrt(np.mean(np.concatenate(gradients[i : i + 2]) ** 2)) for i in range(0, 12, 2)]
+    run = flow.runs["run"]
+    assert run["layers"] == [f"layer{i}" for i in range(6)]
+    np.testing.assert_allclose(run["sizes"], [sizes], rtol=1e-6)
+    assert run["loss"] == [value.item()]
+
+
+def test_unnamed_weights_are_grouped_by_the_op_that_uses_them():
+    w1, b1, w2, b2 = (al.Variable(np.ones(shape, "f")) for shape in [(2, 3), 3, (3, 1), 1])
+    flow = widgets.GradientFlow(lambda x: (np.tanh(x @ w1 + b1) @ w2 + b2).sum(), X[:4, 2:4])
+    layers = flow.snapshots[0]["layers"]
+    assert [(x["name"], len(x["variables"])) for x in layers] == [("layer 1", 2), ("layer 2", 2)]
+
+
+def test_the_updates_that_are_called_lost_are_those_that_a_real_step_loses():
+    w = al.Variable(np.linspace(0.01, 2, 200), "bfloat16", name="w")
+    optimizer, before = optimizers.SGD(1e-3), w.numpy()
+    flow = widgets.GradientFlow(w.sum, optimizer=optimizer)
+    optimizer.minimize(w.sum, [w])
+    updates = flow.snapshots[0]["layers"][0]["updates"]
+    assert 0 < updates["lost"] == (w.numpy() == before).sum() < updates["count"] == 200
+    assert updates["lost"] == pytest.approx(
+        sum(n for k, n in updates["ratio"].items() if k < -1), 0.05
+    )
+
+
+def test_a_long_loop_is_thinned_evenly_and_pays_only_for_what_it_keeps():
+    flow, calls = widgets.GradientFlow(), []
+    for step in range(20_000):
+        flow.record(lambda x: calls.append(1) or x * x, float(step))
+    steps = flow.runs["run"]["steps"]
+    assert list(steps) == list(range(0, 20_000, 1024))
+    np.testing.assert_allclose(flow.runs["run"]["sizes"][:, 0], 2 * steps)
+    assert len(calls) < 200
+
+
+def test_recording_does_not_change_the_training():
+    def train(flow):
+        al.random.seed(0)
+        (loss, weights), optimizer = autoencoder(), optimizers.Adam()
+        for _ in range(3):
+            noisy = lambda: loss(X[:16] + al.random.normal((16, 64)))  # noqa: E731
+            if flow is not None:
+                flow.record(noisy, optimizer=optimizer)
+            optimizer.minimize(noisy, weights)
+        return [w.numpy().tobytes() for w in weights]
+
+    assert train(widgets.GradientFlow()) == train(None)
+
+
+def test_run_and_step_choose_what_is_counted():
+    flow = widgets.GradientFlow(part="weights")
+    for run, scale in ("unscaled", 1), ("scaled", 2**10):
+        flow.record(known_gradients(), loss_scale=scale, run=run, step=0)
+    flow.record(known_gradients(), loss_scale=2**20, step=50)
+    assert flow.counts() == {"count": 4, "flushed": 0, "overflowed": 1}
+    flow.step = 10
+    assert flow.counts() == {"count": 4, "flushed": 0, "overflowed": 0}
+    flow.run = "unscaled"
+    assert repr(flow) == (
+        "GradientFlow('unscaled', 1 layer, loss 0.13, float16 at scale 1, about 50% flushed)"
+    )
+
+
+@pytest.mark.parametrize("view", ["sizes", "exponents", "updates"])
+def test_names_stay_text_in_stills_and_pages(view):
+    flow = widgets.GradientFlow(view=view)
+    for name in HOSTILE:
+        for _ in range(2):
+            flow.record(known_gradients(name), optimizer=optimizers.SGD(), run=name)
+    flow.run = HOSTILE[3]
+    texts = [x.text for x in ElementTree.fromstring(flow.to_svg()).iter() if x.tag.endswith("text")]
+    assert {" ".join(name.split()) for name in HOSTILE} <= set(texts)
+    assert texts.count(HOSTILE[3]) == 2  # The run and its layer.
+    assert "<img" not in flow.to_html()
+
+
+@pytest.mark.parametrize("view", ["sizes", "exponents", "updates"])
+@pytest.mark.parametrize("factor", [0, np.nan, np.inf, None])
+def test_stills_cope_with_steps_that_have_no_usable_gradient(view, factor, tmp_path):
+    w, flow = al.Variable(1.0, "float16"), widgets.GradientFlow(view=view)
+    for _ in range(2):
+        f = (lambda: al.constant(1.0)) if factor is None else (lambda: w * factor)
+        flow.record(f, optimizer=optimizers.SGD())
+    flow.save(tmp_path / "flow.png")
+    assert (tmp_path / "flow.png").read_bytes().startswith(b"\x89PNG")
+    assert json.loads(flow._plain_state()["_data"])["runs"][0]["steps"] == [0, 1]
+
+
+def test_bad_input_names_the_cause():
+    flow = widgets.GradientFlow()
+    with pytest.raises(RuntimeError, match="record"):
+        flow.counts()
+    with pytest.raises(TypeError, match="lambda"):
+        flow.record(al.constant(1.0))
+    with pytest.raises(RuntimeError, match="inside jit"):
+        al.jit(lambda x: flow.record(lambda: x))(1.0)
+    with pytest.raises(TypeError, match="no argument 'veiw'"):
+        widgets.GradientFlow(veiw="sizes")
+    assert repr(flow) == "GradientFlow(empty)"
+    flow.record(known_gradients())
+    with pytest.raises(ValueError, match="no run 'other', only 'run'"):
+        flow.run = "other"
+    with pytest.raises(ValueError, match="1 or more"):
+        flow.scale = 0

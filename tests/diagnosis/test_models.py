@@ -1,0 +1,132 @@
+"""`diagnose` on whole models: the course's failing experiments, and healthy ones of every kind."""
+
+import numpy as np
+import pytest
+
+import autograd_lab as al
+from autograd_lab import data, nn, optimizers, precision
+from tests.diagnosis import models
+from tests.diagnosis.programs import X, Y
+
+
+def kinds(report):
+    return [(finding.kind, finding.phase) for finding in report.findings]
+
+
+def test_the_unscaled_autoencoder_underflows_and_the_scaled_one_does_not():
+    report = al.diagnose(models.autoencoder(), X, X)
+    assert kinds(report) == [("underflow", "backward")]
+    finding = report.findings[0]
+    assert finding.layer.startswith("hidden_")
+    assert 'nn.Dense(32, activation="sigmoid"' in finding.source
+    assert report.safe_scales[0] < 2**15 < report.safe_scales[1]
+    assert not al.diagnose(models.autoencoder(loss_scale="dynamic"), X, X).findings
+
+
+def test_the_deep_sigmoid_classifier_underflows_and_scales_from_2_12_to_2_20_are_safe():
+    report = al.diagnose(models.deep_classifier(), X, Y)
+    assert kinds(report) == [("underflow", "backward")]
+    assert report.safe_scales[0] <= 2**12
+    assert report.safe_scales[1] >= 2**20
+
+
+def test_a_fixed_scale_of_2_24_overflows_and_the_highest_safe_one_skips_nothing():
+    report = al.diagnose(models.classifier(loss_scale=2**24), X[:32], Y[:32])
+    assert kinds(report) == [("overflow", "backward")]
+    assert report.findings[0].layer == "logits"
+    for factor, skipped in (1, 0), (2, 1):
+        model = models.classifier(loss_scale=factor * report.safe_scales[1], run_eagerly=True)
+        model.train_on_batch(X[:32], Y[:32])
+        assert model.optimizer.skipped_steps == skipped
+
+
+def test_bfloat16_weights_lose_their_updates_and_master_weights_do_not():
+    report = al.diagnose(models.classifier("bfloat16", rate=1e-4), X[:32], Y[:32])
+    assert kinds(report) == [("lost_update", "update")]
+    assert "nn.Dense(" in report.findings[0].source
+    assert not al.diagnose(models.classifier("mixed_bfloat16", rate=1e-4), X[:32], Y[:32]).findings
+
+
+def test_in_a_function_of_ones_own_the_line_is_the_one_that_calls_the_model():
+    model = models.autoencoder()
+
+    def loss(x):
+        output = model(x)
+        return nn.losses.MeanSquaredError()(x, output)
+
+    (finding,) = al.diagnose(loss, X).findings
+    assert (finding.kind, finding.source) == ("underflow", "output = model(x)")
+
+
+POLICIES = ["float32", "mixed_float16", "mixed_bfloat16", "mixed_float8"]
+ARCHITECTURES = {
+    "dropout": lambda: [nn.Dense(64, activation="relu"), nn.Dropout(0.3)],
+    "batch norm": lambda: [nn.Dense(32), nn.BatchNormalization(), nn.Activation("relu")],
+    "layer norm": lambda: [nn.Dense(32, activation="gelu"), nn.LayerNormalization()],
+    "convolution": lambda: [
+        nn.Reshape((8, 8, 1)),
+        nn.Conv2D(4, 3, activation="relu"),
+        nn.MaxPooling2D(),
+        nn.Flatten(),
+    ],
+    "gru": lambda: [nn.Reshape((8, 8)), nn.GRU(16)],
+    "lstm": lambda: [nn.Reshape((8, 8)), nn.LSTM(16)],
+    "attention": lambda: [nn.Reshape((8, 8)), CausalAttention(), nn.Flatten()],
+}
+
+
+class CausalAttention(nn.Layer):
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.attention = nn.MultiHeadAttention(2, 4)
+
+    def call(self, x):
+        return x + self.attention(x, x, use_causal_mask=True)
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_a_healthy_model_gets_no_finding(name, policy):
+    def layers():
+        return [*ARCHITECTURES[name](), nn.Dense(10)]
+
+    model = models.compiled(layers, policy, optimizers.Adam(), loss_scale="auto")
+    before = model.get_weights()
+    report = al.diagnose(model, X[:32], Y[:32])
+    assert not report.findings, report
+    assert report.safe_scales
+    assert all(map(np.array_equal, before, model.get_weights()))
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_a_model_stays_healthy_as_it_learns(policy):
+    model = models.classifier(policy, loss_scale="auto", rate=3e-3)
+    for start in range(0, 160, 32):
+        model.fit(X, Y, epochs=3, verbose=0)
+        report = al.diagnose(model, X[start : start + 32], Y[start : start + 32])
+        assert not report.findings, report
+
+
+def test_a_layer_that_the_model_never_calls_is_disconnected():
+    class Forgetful(nn.Model):
+        def __init__(self):
+            super().__init__()
+            self.used, self.spare = nn.Dense(10), nn.Dense(10, name="spare")
+            self.spare(X[:1])
+
+        def call(self, x):
+            return self.used(x)
+
+    model = Forgetful()
+    model(X[:1])
+    model.compile("sgd", models.CROSS_ENTROPY)
+    (finding,) = al.diagnose(model, X[:8], Y[:8]).findings
+    assert finding.message.startswith("spare/kernel and spare/bias get no gradient")
+
+
+def test_a_model_that_is_not_built_yet_takes_a_dataset():
+    with precision.policy_scope("mixed_float16"):
+        model = nn.Sequential([nn.Dense(10, name="only")])
+    model.compile("adam", models.CROSS_ENTROPY)
+    report = al.diagnose(model, data.Dataset.from_tensor_slices((X, Y)).batch(16))
+    assert (report.findings, list(report.errors)) == ([], ["only/kernel", "only/bias"])

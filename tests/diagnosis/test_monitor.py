@@ -1,0 +1,145 @@
+"""TrainingMonitor under `fit`, and in a loop of one's own."""
+
+import numpy as np
+import pytest
+
+import autograd_lab as al
+from autograd_lab import distribute, nn, optimizers, precision, widgets
+from autograd_lab.diagnosis import runs
+from autograd_lab.widgets import training_monitor
+from tests.diagnosis import models, programs
+from tests.diagnosis.programs import X, Y
+
+
+def fitted(model, monitor, rows=320, **options):
+    callbacks = [] if monitor is None else [monitor]
+    return model.fit(X[:rows], Y[:rows], callbacks=callbacks, verbose=0, **options)
+
+
+def overflowing(**options):
+    return models.classifier(loss_scale=precision.DynamicLossScale(2**22), dropout=True, **options)
+
+
+def test_watching_and_looking_do_not_change_the_training():
+    weights = []
+    for monitor in widgets.TrainingMonitor(), None:
+        model = overflowing()
+        for _ in range(2):
+            fitted(model, monitor)
+            assert monitor is None or "TrainingMonitor" in monitor.to_html()
+        weights.append([w.tobytes() for w in model.get_weights()])
+    assert weights[0] == weights[1]
+
+
+@pytest.mark.parametrize("room", [2**27, 0], ids=["deferred", "at once"])
+@pytest.mark.parametrize("run_eagerly", [False, True])
+def test_replayed_steps_agree_with_the_summaries_of_the_real_ones(run_eagerly, room, monkeypatch):
+    monkeypatch.setattr(training_monitor, "MOST_BYTES", room)
+    monitor, model = widgets.TrainingMonitor(), overflowing(run_eagerly=run_eagerly)
+    history = fitted(model, monitor, epochs=4)
+    model.compile("sgd", "mse")  # What was recorded must not depend on what happens later.
+    model.layers[0].trainable = False
+    run, snapshots = monitor.flow.runs["mixed_float16"], monitor.flow.snapshots
+    assert run["layers"] == ["hidden", "logits"]
+    np.testing.assert_allclose(run["loss"].reshape(4, 10).mean(1), history["loss"], rtol=1e-5)
+    assert [x["step"] for x in snapshots] == [*range(0, 40, 2), 39]
+    for snapshot in snapshots:
+        sizes = np.nan_to_num([x["size"] for x in snapshot["layers"]], nan=np.inf, posinf=np.inf)
+        np.testing.assert_allclose(sizes, run["sizes"][snapshot["step"]], rtol=2e-3)
+        assert snapshot["loss"] == pytest.approx(run["loss"][snapshot["step"]], rel=1e-3)
+
+
+@pytest.mark.parametrize("replicas", [1, 3])
+def test_every_skipped_step_opens_and_overflows_again_where_it_did(replicas):
+    strategy = distribute.MirroredStrategy(replicas) if replicas > 1 else distribute.get_strategy()
+    with strategy.scope():
+        model = overflowing()
+    monitor = widgets.TrainingMonitor()
+    fitted(model, monitor)
+    skips = [u for u in model.optimizer.loss_scale.history if u.outcome == "skipped"]
+    assert monitor.timeline.overflows == [u.step for u in skips] != []
+    for update in skips:
+        nodes = monitor.timeline.trace(update.step).nodes
+        bad = {
+            x.replica or 0 for x in nodes if x.grad is not None and not np.isfinite(x.grad).all()
+        }
+        assert bad == set(update.replicas)
+
+
+def test_a_second_fit_continues_the_run_and_another_model_starts_one():
+    monitor, model = widgets.TrainingMonitor(), models.classifier("float32")
+    fitted(model, monitor)
+    fitted(model, monitor, validation_split=0.5)
+    assert repr(monitor) == "TrainingMonitor('float32': 15 steps)"
+    fitted(models.classifier("float32"), monitor)
+    monitor.name = "mine"
+    fitted(model, monitor)
+    lengths = {name: len(run["steps"]) for name, run in monitor.flow.runs.items()}
+    assert lengths == {"float32": 15, "float32 (2)": 10, "mine": 10}
+    assert "float32 (2)" in monitor.to_svg()
+
+
+def test_a_new_monitor_reuses_the_compiled_step():
+    traces = []
+
+    def layers():
+        return [nn.Lambda(lambda x: traces.append(1) or x), nn.Dense(10)]
+
+    model = models.compiled(layers, "float32", optimizers.SGD())
+    fitted(model, widgets.TrainingMonitor())
+    count = len(traces)
+    fitted(model, widgets.TrainingMonitor())
+    assert len(traces) == count
+
+
+def test_sparse_and_missing_gradients_are_summarized():
+    table, unused = al.Variable(np.ones((4, 2), "f")), al.Variable(1.0)
+    with al.GradientTape() as tape:
+        total = al.gather(table, [1, 1, 3]).sum()
+    assert runs.sums_of_squares(tape.gradient(total, [table, unused])).tolist() == [10, 0]
+
+
+def test_an_interrupted_fit_can_be_looked_at():
+    class Interrupt(nn.callbacks.Callback):
+        def on_train_batch_end(self, batch, logs):
+            if batch == 4:
+                raise KeyboardInterrupt
+
+    monitor = widgets.TrainingMonitor()
+    with pytest.raises(KeyboardInterrupt):
+        models.classifier().fit(X, Y, callbacks=[monitor, Interrupt()], verbose=0)
+    assert monitor.flow.snapshots[-1]["step"] == 4
+
+
+def test_a_train_step_of_ones_own_still_gives_the_loss():
+    class Own(nn.Sequential):
+        def train_step(self, data):
+            return {"loss": data[0].sum()}
+
+    model, monitor = Own([nn.Input((64,)), nn.Dense(1)]), widgets.TrainingMonitor()
+    model.compile("sgd")
+    fitted(model, monitor, rows=64, shuffle=False)
+    assert list(monitor.flow.runs["float32"]["loss"]) == [X[:32].sum(), X[32:64].sum()]
+    assert "Loss by step" in monitor.to_svg()
+
+
+def test_a_loop_of_ones_own_fills_both_parts():
+    monitor, (loss, weights) = widgets.TrainingMonitor(), programs.classifier()
+    optimizer = optimizers.LossScaleOptimizer(optimizers.Adam(), precision.DynamicLossScale(2**22))
+    losses = []
+    for _ in range(8):
+        monitor.record(loss, X[:32], Y[:32], optimizer=optimizer, run="by hand")
+        losses.append(optimizer.minimize(lambda: loss(X[:32], Y[:32]), weights).item())
+    assert list(monitor.flow.runs["by hand"]["loss"]) == losses
+    assert monitor.timeline.overflows == list(range(optimizer.skipped_steps.item())) != []
+
+
+def test_a_million_summaries_stay_small_and_keep_their_means():
+    summaries = runs.Summaries([al.Variable(np.zeros(4), name="layer/w")])
+    squares, spoilt = al.constant([16.0], "float64"), al.constant([np.inf], "float64")
+    for step in range(1_000_000):
+        summaries.add(step, spoilt if step % 1000 == 0 else squares)
+    curves = summaries.curves()
+    assert list(curves["steps"]) == list(range(0, 1_000_000, 4096))
+    np.testing.assert_allclose(curves["loss"][:-1], curves["steps"][:-1] + 2047.5)
+    assert (curves["sizes"] == 2).all()
