@@ -111,7 +111,7 @@ def as_inputs(tree: Any) -> Any:
     if not isinstance(tree, tuple | list):
         return tree
     parts = [part if isinstance(part, int | float) else as_inputs(part) for part in tree]
-    return type(tree)(*parts) if hasattr(tree, "_fields") else type(tree)(parts)
+    return getattr(type(tree), "_make", type(tree))(parts)
 
 
 def _only_numbers(tree: Any) -> bool:

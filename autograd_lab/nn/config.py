@@ -34,6 +34,11 @@ def family_of(thing: Any) -> str | None:
     return next((family for (family, _), known in BUILT_IN.items() if known is thing), None)
 
 
+def is_ours(code: Any) -> bool:
+    """Whether a class or function is part of `nn`, and not a user's."""
+    return str(code.__module__).startswith(("autograd_lab.nn.", "autograd_lab.testing."))
+
+
 def snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
 
@@ -50,13 +55,13 @@ class Configurable:
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if cls.__module__.startswith("autograd_lab.nn.") and not cls.__name__.startswith("_"):
+        if is_ours(cls) and not cls.__name__.startswith("_"):
             register(cls._family, cls)
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
         self._given = None
-        if not family_of(cls):
+        if not is_ours(cls):
             with contextlib.suppress(TypeError):  # `__init__` is about to say what is wrong.
                 self._given = inspect.signature(cls.__init__).bind(None, *args, **kwargs)
         return self
@@ -72,10 +77,11 @@ class Configurable:
             return cls(**decode(config))
 
     def _was_given(self, name: str) -> bool:
-        return self._given is not None and name in self._given.arguments
+        given = self._given
+        return given is not None and (name in given.arguments or name in given.kwargs)
 
     def _arguments(self) -> Config:
-        ours = [cls for cls in type(self).__mro__ if family_of(cls)]
+        ours = [cls for cls in type(self).__mro__ if is_ours(cls)]
         if self._given is None or type(self).get_config is not ours[0].get_config:  # type: ignore[attr-defined]
             return {name: _plain(getattr(self, name)) for name in _parameter_names(ours)}
         arguments: Config = {}
@@ -176,7 +182,7 @@ def look_up(family: str | None, name: str, alias: str | None = None) -> Any:
             raise located(ValueError, f"autograd_lab has no {name!r} among its {family}.")
         return BUILT_IN[family, name]
     for key in alias, name:
-        if key in _session.custom_objects:
+        if key is not None and key in _session.custom_objects:
             return _session.custom_objects[key]
     is_own_name = name.isidentifier() and name != alias
     raise located(

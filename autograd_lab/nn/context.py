@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
 import weakref
-from collections.abc import Iterator
 from typing import Any
 
 from autograd_lab.core.tensor import Tensor
@@ -20,18 +18,24 @@ class Context(threading.local):
         self.outputs: dict[Any, Any] | None = None  # By layer, for `summary`.
         self.loading = False
 
-    @contextlib.contextmanager
-    def having(self, **changes: Any) -> Iterator[None]:
-        before = {name: getattr(self, name) for name in changes}
-        try:
-            vars(self).update(changes)
-            yield
-        finally:
-            vars(self).update(before)
+    def having(self, **changes: Any) -> _Changed:
+        return _Changed(vars(self), changes)
 
-    def apart(self, **changes: Any) -> contextlib.AbstractContextManager[None]:
+    def apart(self, **changes: Any) -> _Changed:
         """For a pass whose penalties must not turn up in `layer.losses` afterwards."""
         return self.having(losses=weakref.WeakKeyDictionary(), **changes)
+
+
+class _Changed:
+    def __init__(self, fields: dict[str, Any], changes: dict[str, Any]) -> None:
+        self.fields, self.changes = fields, changes
+
+    def __enter__(self) -> None:
+        self.before = {name: self.fields[name] for name in self.changes}
+        self.fields.update(self.changes)
+
+    def __exit__(self, *exception: object) -> None:
+        self.fields.update(self.before)
 
 
 context = Context()

@@ -197,7 +197,7 @@ class Layer(Configurable, Holder):
 
     @property
     def trainable(self) -> bool:
-        """Setting it freezes or thaws everything inside the layer, with no need to compile again."""
+        """Setting it freezes or thaws all that the layer holds. No new `compile` is needed."""
         return read_setting(self, "_trainable")
 
     @trainable.setter

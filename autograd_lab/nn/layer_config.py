@@ -6,7 +6,7 @@ import inspect
 from typing import TYPE_CHECKING, Any
 
 from autograd_lab.core.levels import using
-from autograd_lab.nn.config import Config, decode, encode, family_of, register
+from autograd_lab.nn.config import Config, decode, encode, is_ours, register
 from autograd_lab.precision.loss_scale import DynamicLossScale, FixedLossScale
 from autograd_lab.precision.policy import Policy, as_policy
 
@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 register("loss_scales", FixedLossScale, DynamicLossScale)
 
-# Left out of a config, so that a subclass whose `__init__` has no `**kwargs` can be made from it.
-_DEFAULTS = {"activity_regularizer": None, "input_shape": None, "autocast": True}
+_SELDOM_GIVEN = "activity_regularizer", "input_shape", "autocast"
+"""Left out of a subclass's config unless it was given them: its `__init__` may not take them."""
 
 
 def policy_config(policy: Policy) -> Config:
@@ -31,7 +31,7 @@ def policy_from_config(value: Any) -> Policy:
 
 def layer_config(layer: Layer, arguments: Config) -> Config:
     policy = policy_config(layer.dtype_policy)
-    is_users = not family_of(type(layer))
+    is_users = not is_ours(type(layer))
     if is_users and layer._made_under != layer.dtype_policy:
         policy["made_under"] = policy_config(layer._made_under)
     # A subclass may have a `dtype` argument that means something else.
@@ -39,7 +39,7 @@ def layer_config(layer: Layer, arguments: Config) -> Config:
     config = {
         name: value
         for name, value in arguments.items()
-        if name not in _DEFAULTS or value is not _DEFAULTS[name] or layer._was_given(name)
+        if name not in _SELDOM_GIVEN or not is_users or layer._was_given(name)
     }
     if has_own_dtype and isinstance(config["dtype"], Policy):
         config["dtype"] = policy_config(config["dtype"])
@@ -69,6 +69,6 @@ def restore_layer(cls: Any, config: Config) -> Any:
 
 def _named_parameters(cls: Any) -> list[str]:
     """Those of a constructor that the user wrote."""
-    if cls.__init__.__module__.startswith("autograd_lab."):
+    if is_ours(cls.__init__):
         return []
     return list(inspect.signature(cls.__init__).parameters)

@@ -45,9 +45,11 @@ class Model(Layer):
     def __init__(self, inputs: Any = None, outputs: Any = None, **kwargs: Any) -> None:
         graph = None if inputs is None and outputs is None else Graph(inputs, outputs)
         # A graph leaves the casting to its layers, whose policies may differ.
-        super().__init__(**{"autocast": graph is None} | kwargs)
+        kwargs.setdefault("autocast", graph is None)
+        super().__init__(**kwargs)
         self._graph, self._only_connects = graph, graph is not None
-        self._input_symbols = self._output_symbols = None
+        self._input_symbols: Any = None
+        self._output_symbols: Any = None
         if graph is not None:
             self._layers = tuple(dict.fromkeys(node.layer for node in graph.nodes))
             self._input_symbols, self._output_symbols = graph.inputs, graph.outputs
@@ -209,7 +211,7 @@ class Model(Layer):
         *,
         check_finite: bool = True,
     ) -> Any:
-        """The outputs as NumPy arrays, computed a batch at a time. For gradients, call the model."""
+        """The outputs as NumPy arrays, a batch at a time. For gradients, call the model."""
         feed = Feed.of(self, x, None, None, batch_size, steps, check_finite)
         return loops.predict(self, feed, verbose)
 
@@ -307,16 +309,13 @@ class Model(Layer):
 
     def get_config(self) -> Config:
         with session():
-            arguments = self._arguments()
-            if self._graph is not None and symbols_in(arguments):
-                kept = {name: value for name, value in arguments.items() if not symbols_in(value)}
-                arguments = kept | {"graph": self._graph.get_config()}
-            elif self._graph is None:  # A subclass's `super().get_config()`.
-                arguments = {
-                    name: value
-                    for name, value in arguments.items()
-                    if name not in ("inputs", "outputs") or self._was_given(name)
-                }
+            arguments, given = self._arguments(), self._given
+            if self._graph is not None and (given is None or symbols_in(dict(given.arguments))):
+                arguments = {name: x for name, x in arguments.items() if not symbols_in(x)}
+                arguments["graph"] = self._graph.get_config()
+            for name in "inputs", "outputs":  # A subclass's `super().get_config()` lists these.
+                if not self._was_given(name):
+                    arguments.pop(name, None)
             return layer_config(self, arguments)
 
     @classmethod
@@ -329,7 +328,7 @@ class Model(Layer):
 
 
 # Set afterwards, so that `__call__` does not take it for a subclass's own `build`.
-Model.build = Model._build_by_rehearsal  # type: ignore[method-assign]
+Model.build = Model._build_by_rehearsal  # type: ignore[method-assign, assignment]
 
 
 def _as_asked(logs: Logs, return_dict: bool) -> Any:

@@ -21,7 +21,8 @@ class Sequential(Model):
     """
 
     def __init__(self, layers: Iterable[Any] | None = None, **kwargs: Any) -> None:
-        super().__init__(**{"autocast": False} | kwargs)
+        kwargs.setdefault("autocast", False)
+        super().__init__(**kwargs)
         self._layers, self._only_connects = (), True
         if isinstance(layers, Layer):
             raise located(TypeError, "Give Sequential a list: nn.Sequential([first, second]).")

@@ -8,7 +8,6 @@ from autograd_lab.core.convert import cast
 from autograd_lab.core.dtypes import as_dtype
 from autograd_lab.core.tensor import Tensor
 from autograd_lab.nn import regularizers
-from autograd_lab.nn.config import register
 from autograd_lab.nn.layer import Layer
 from autograd_lab.ops.arithmetic import add, multiply
 
@@ -59,6 +58,3 @@ class MultiplyLayer(_OneWeight):
     def call(self, x: Tensor) -> Tensor:
         v = self._weight_for(x)
         return x * v if self.use_operator else multiply(x, v)
-
-
-register("layers", AddLayer, MultiplyLayer)

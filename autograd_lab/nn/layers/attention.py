@@ -51,7 +51,7 @@ class MultiHeadAttention(_Affine):
         self.output_shape = output_shape and whole_number("output_shape", output_shape, least=1)
         self._generator = None if seed is None else random.Generator(seed)
 
-    def build(self, query_shape: Any, value_shape: Any, key_shape: Any = None) -> None:
+    def build(self, query_shape: Any, value_shape: Any, key_shape: Any = None) -> None:  # type: ignore[override]
         key_shape = key_shape or value_shape
         for shape in query_shape, value_shape, key_shape:
             expect_shape(self, shape, *_AXES)

@@ -127,7 +127,8 @@ class Embedding(Layer):
         **kwargs: Any,
     ) -> None:
         # float16 cannot tell the indices 2048 and 2049 apart.
-        super().__init__(**{"autocast": False} | kwargs)
+        kwargs.setdefault("autocast", False)
+        super().__init__(**kwargs)
         self.input_dim = whole_number("input_dim", input_dim, least=1)
         self.output_dim = whole_number("output_dim", output_dim, least=1)
         self.embeddings_initializer = initializers.get(embeddings_initializer)

@@ -38,7 +38,8 @@ class _Normalization(Layer):
         gamma_regularizer: Any = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**{"autocast": False} | kwargs)
+        kwargs.setdefault("autocast", False)
+        super().__init__(**kwargs)
         self.axis, self.epsilon = axis, number("epsilon", epsilon, low=0)
         self.center, self.scale = bool(center), bool(scale)
         self.beta_initializer = initializers.get(beta_initializer)
@@ -75,8 +76,8 @@ class _Normalization(Layer):
     def _standardize(self, x: Tensor, training: bool) -> Tensor:
         raise NotImplementedError
 
-    def _add(self, name: str, *settings: Any, **options: Any) -> Variable:
-        return self.add_weight(name, self._shape, *settings, autocast=False, **options)
+    def _add(self, name: str, start: Any, penalty: Any = None, **options: Any) -> Variable:
+        return self.add_weight(name, self._shape, start, penalty, autocast=False, **options)
 
     def _axes(self, ndim: int) -> tuple[int, ...]:
         return tuple(sorted(as_axes(self.axis, ndim)))
@@ -91,7 +92,8 @@ class _Normalization(Layer):
 class LayerNormalization(_Normalization):
     """Gives each example the mean 0 and variance 1 along `axis`, then scales and shifts it.
 
-    It takes `epsilon`, `center`, `scale`, and an initializer and regularizer for `gamma` and `beta`.
+    It takes `epsilon`, `center` and `scale`, and an initializer and a regularizer each for
+    `gamma` and `beta`.
     """
 
     def _standardize(self, x: Tensor, training: bool) -> Tensor:

@@ -19,7 +19,8 @@ class Operation(Layer):
 
     def __init__(self, operation: str, **kwargs: Any) -> None:
         self.operation = one_of("operation", operation, *_BINARY, *_OTHERS)
-        super().__init__(**{"dtype": "float32", "autocast": False} | kwargs)
+        super().__init__(**kwargs)
+        self.autocast, self._only_connects = False, True
 
     def call(self, operands: list[Any], index: Any = None) -> Any:
         if self.operation == "getitem":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -58,9 +59,9 @@ class Writer:
             return self._function(value, place)
         raise located(
             TypeError,
-            f"Cannot save {place!r}: it is a {type(value).__name__}, and a file holds only numbers, "
-            "strings, arrays and objects that have `get_config`. Give the class that takes it a "
-            "`get_config` and a `from_config` that use those.",
+            f"Cannot save {place!r}: it is a {type(value).__name__}, and a file holds only "
+            "numbers, strings, arrays and objects that have `get_config`. Give the class that "
+            "takes it a `get_config` and a `from_config` that use those.",
         )
 
     def _dict(self, value: dict[Any, Any], place: str, layer: str | None) -> Any:
@@ -106,11 +107,14 @@ def revived(value: Any, arrays: Arrays) -> Any:
     if kind in ("tensor", "array"):
         tensor = as_tensor(arrays[content], value["dtype"])
         return tensor if kind == "tensor" else np.array(tensor)
-    return {
-        "float": float,
-        "dict": dict,
-        "tuple": tuple,
-        "slice": lambda parts: slice(*parts),
-        "ellipsis": lambda _: ...,
-        "dtype": lambda name: as_dtype(name).numpy,
-    }[kind](content)
+    return _MAKERS[kind](content)
+
+
+_MAKERS: dict[str, Callable[[Any], Any]] = {
+    "float": float,
+    "dict": dict,
+    "tuple": tuple,
+    "slice": lambda parts: slice(*parts),
+    "ellipsis": lambda _: ...,
+    "dtype": lambda name: as_dtype(name).numpy,
+}

@@ -87,7 +87,7 @@ def _compile_config(model: Model) -> Config | None:
         return None
     optimizer, scale = model.optimizer, None
     if isinstance(optimizer, LossScaleOptimizer):
-        optimizer, scale = optimizer.inner_optimizer, optimizer.loss_scale
+        scale, optimizer = optimizer.loss_scale, optimizer.inner_optimizer
     return encode(model._objective.arguments) | {
         "optimizer": optimizer and serialize(optimizer),
         "loss_scale": encode(scale),

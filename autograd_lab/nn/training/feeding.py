@@ -36,7 +36,8 @@ def unpack(data: Any) -> tuple[Any, Any, Any]:
             f"A batch is x, (x, y) or (x, y, sample_weight), but this one has {len(data)} parts. "
             "Group several inputs in a tuple of their own: ((x1, x2), y).",
         )
-    return (*data, None, None)[:3]
+    x, y, sample_weight, *_ = *data, None, None
+    return x, y, sample_weight
 
 
 def pack(x: Any, y: Any, sample_weight: Any) -> Any:

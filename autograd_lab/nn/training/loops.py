@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from autograd_lab.nn.history import History
 from autograd_lab.nn.training.feeding import Feed, count_rows
 from autograd_lab.nn.training.progress import progress_for
 from autograd_lab.nn.training.running import Step, replayed_variables
+from autograd_lab.nn.training.undoing import interruptible, put_back
 
 if TYPE_CHECKING:
     from autograd_lab.nn.model import Model
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 Logs = dict[str, Any]
 
 
+@interruptible
 def fit(
     model: Model,
     feed: Feed,
@@ -98,6 +100,7 @@ def _train_function(model: Model, watchers: list[Callback]) -> Callable[[Any], L
     return train
 
 
+@interruptible
 def train_once(model: Model, feed: Feed) -> Logs:
     model._runner.prepare(feed)
     _reset_metrics(model)
@@ -105,6 +108,7 @@ def train_once(model: Model, feed: Feed) -> Logs:
         return as_numbers(model._runner.train(feed.sample())[0])
 
 
+@interruptible
 def evaluate(model: Model, feed: Feed, verbose: Any) -> Logs:
     with progress_for(model, "evaluate", verbose, feed.steps) as progress, _fresh_metrics(model):
         for data in feed.epoch():
@@ -115,6 +119,7 @@ def evaluate(model: Model, feed: Feed, verbose: Any) -> Logs:
     return logs
 
 
+@interruptible
 def predict(model: Model, feed: Feed, verbose: Any) -> Any:
     batches = []
     with progress_for(model, "predict", verbose, feed.steps) as progress:
@@ -138,7 +143,7 @@ def _reset_metrics(model: Model) -> None:
 
 
 @contextlib.contextmanager
-def _fresh_metrics(model: Model) -> Any:
+def _fresh_metrics(model: Model) -> Iterator[None]:
     """A callback may evaluate in the middle of an epoch, whose own sums must then go on."""
     training = model._randomness._in_use
     sums = {v: v._value for metric in model.metrics for v in metric.variables} if training else {}
@@ -146,5 +151,4 @@ def _fresh_metrics(model: Model) -> Any:
     try:
         yield
     finally:
-        for variable, buffer in sums.items():
-            variable._value = buffer
+        put_back(sums)

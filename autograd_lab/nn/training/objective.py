@@ -168,7 +168,7 @@ def _for_each(names: list[str], value: Any, what: str, shared: bool = True) -> l
     if len(items) != len(names):
         raise located(
             ValueError,
-            f"{what} must have one item for each of the model's outputs, {names}, not {len(items)}.",
+            f"{what} must have one item for each of the outputs {names}, not {len(items)}.",
         )
     return items
 

@@ -90,7 +90,8 @@ class _Bar(Progress):
         super().__init__(model, task, steps, epochs)
         self.bar: Any = None
         self.is_delayed, self.due = bool(delay), time.monotonic() + delay
-        self.steps_done, self.title, self.logs = 0, self._title(), {}
+        self.steps_done, self.title = 0, self._title()
+        self.logs: dict[str, Any] = {}
 
     def __enter__(self) -> Self:
         if not self.is_delayed:

@@ -16,6 +16,7 @@ from autograd_lab.core.tree import map_leaves
 from autograd_lab.core.variable import Variable
 from autograd_lab.distribute.replica import current_replica
 from autograd_lab.distribute.values import PerReplica
+from autograd_lab.nn.config import is_ours
 from autograd_lab.nn.context import context
 from autograd_lab.nn.tracking import all_variables
 from autograd_lab.nn.training.feeding import Feed, count_rows, unpack
@@ -46,7 +47,7 @@ class Runner:
         if self._prepared_for == (model.optimizer, model._all_layers()):
             return
         self._compiled.clear()
-        if type(model).train_step.__module__.startswith("autograd_lab."):
+        if is_ours(model.train_step):
             if model.optimizer is None:
                 raise located(ValueError, "There is no optimizer. Give one to `compile`.")
             trial = functools.partial(try_forward_pass, model)

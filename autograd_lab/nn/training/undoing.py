@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
-from typing import Any
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ParamSpec, TypeVar
 
-from autograd_lab.core.levels import using
+from autograd_lab.core.levels import state, using
 from autograd_lab.core.variable import Variable
+from autograd_lab.nn.context import context
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 def put_back(buffers: Mapping[Variable, Any]) -> None:
@@ -29,3 +34,19 @@ def undone(starting_from: Mapping[Variable, Any] | None = None) -> Iterator[None
             yield
     finally:
         put_back(journal)
+
+
+def interruptible(loop: Callable[P, R]) -> Callable[P, R]:
+    """Ctrl-C can land inside the exit of a `with` block, and leave float16 reads on for good."""
+
+    @functools.wraps(loop)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> R:
+        before = [(fields, dict(fields)) for fields in map(vars, (state, state.level, context))]
+        try:
+            return loop(*args, **kwargs)
+        except KeyboardInterrupt:
+            for fields, values in before:
+                fields.update(values)
+            raise
+
+    return guarded
