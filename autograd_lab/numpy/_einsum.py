@@ -10,10 +10,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from autograd_lab.core.convert import as_tensor, identity, promote, widen, with_dtype
+from autograd_lab.core.convert import as_tensor, promote, widen, with_dtype
 from autograd_lab.core.location import located
 from autograd_lab.core.tensor import Tensor
 from autograd_lab.numpy._selecting import diagonal
+from autograd_lab.numpy._shared import fresh
 from autograd_lab.ops import reductions
 from autograd_lab.ops.matmul import matmul
 from autograd_lab.ops.shapes import transpose, with_shape
@@ -57,7 +58,7 @@ def einsum(subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = T
         terms = _contract_cheapest_pair(terms, output, sizes)
     out = terms[0].arranged(*[[label] for label in output])
     out = with_dtype(out, common) if widens or not common.is_float else out
-    return identity(out) if out is tensors[0] else out
+    return fresh(out, tensors[0])
 
 
 def _error(subscripts: str, problem: str) -> ValueError:

@@ -13,7 +13,14 @@ from autograd_lab.core.convert import as_operand, as_tensor, promote
 from autograd_lab.core.location import located
 from autograd_lab.core.tensor import Tensor
 from autograd_lab.numpy._reshaping import atleast_1d, atleast_2d, atleast_3d, ndim
-from autograd_lab.numpy._shared import check_choice, flat, flat_or_along, known_now, with_axes
+from autograd_lab.numpy._shared import (
+    check_choice,
+    flat,
+    flat_or_along,
+    fresh,
+    known_now,
+    with_axes,
+)
 from autograd_lab.ops import shapes
 from autograd_lab.ops.gathering import take_along
 from autograd_lab.ops.shapes import as_axis, as_shape, reshape, spread_to, with_axis_at, with_shape
@@ -87,7 +94,7 @@ def block(arrays: Any) -> Tensor:
         x = next(blocks)
         return with_shape(x, (1,) * (rank - x.ndim) + x.shape)
 
-    return assemble(arrays, -found[0][1])
+    return fresh(assemble(arrays, -found[0][1]), arrays)
 
 
 def append(arr: Any, values: Any, axis: int | None = None) -> Tensor:
@@ -179,7 +186,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Tensor:
         axis = as_axis(along_axis, x.ndim)
         cut = -operator.index(steps) % max(x.shape[axis], 1)
         x = concatenate([along(x, axis, slice(cut, None)), along(x, axis, slice(cut))], axis)
-    return x
+    return fresh(x, a)
 
 
 def pad(
@@ -213,7 +220,7 @@ def pad(
             for side, width in enumerate(pair)
         )
         x = concatenate([before, x, after], axis)
-    return x
+    return fresh(x, array)
 
 
 def _resized(x: Tensor, axis: int, size: int) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import as_operand, as_tensor, with_dtype
+from autograd_lab.core.convert import as_operand, as_tensor, identity, with_dtype
 from autograd_lab.core.dtypes import FLOAT32, DType, common_dtype
 from autograd_lab.core.location import located
 from autograd_lab.core.tensor import Tensor, TensorLike
@@ -26,6 +26,11 @@ def rounded_once(steps: Callable[..., Tensor], *values: Any) -> Tensor:
     """`steps(*values)`, made to act as one op: narrow floats are rounded only at the end."""
     tensors, dtype = widened(*values)
     return with_dtype(steps(*tensors), dtype)
+
+
+def fresh(result: Tensor, given: Any) -> Tensor:
+    """A result is never the input itself, or a tape would mix up the gradients of the two."""
+    return identity(result) if result is given else result
 
 
 def known_now(value: Any, use: str) -> np.ndarray:

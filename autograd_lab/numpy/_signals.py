@@ -11,7 +11,7 @@ from autograd_lab.core.levels import bind, state
 from autograd_lab.core.location import located
 from autograd_lab.core.tensor import Tensor
 from autograd_lab.numpy._ordering import searchsorted
-from autograd_lab.numpy._shared import check_choice, flat, rounded_once, widened, with_axes
+from autograd_lab.numpy._shared import check_choice, flat, fresh, rounded_once, widened, with_axes
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import maximum, minimum, where
 from autograd_lab.ops.correlation import CORRELATE, with_zeros_around
@@ -36,7 +36,7 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     for _ in range(n):
         later, earlier = along(x, axis, slice(1, None)), along(x, axis, slice(-1))
         x = later != earlier if dtype.is_bool else later - earlier
-    return with_dtype(x, dtype)
+    return fresh(with_dtype(x, dtype), a)
 
 
 def _slopes(f: Tensor, spacing: Tensor, edge_order: int) -> Tensor:

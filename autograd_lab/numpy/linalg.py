@@ -24,6 +24,7 @@ from autograd_lab.numpy._einsum import einsum
 from autograd_lab.numpy._products import matmul, vecdot
 from autograd_lab.numpy._shared import (
     check_choice,
+    fresh,
     lacking_attribute,
     rounded_once,
     widened,
@@ -95,8 +96,8 @@ def solve(a: Any, b: Any) -> Tensor:
     (x, y), dtype = widened(a, b)
     _check("solve", x, square=True)
     if with_axes("solve", y, 1).ndim == 1:
-        return with_dtype(bind(matrices.SOLVE, x, y[:, None])[..., 0], dtype)
-    return with_dtype(bind(matrices.SOLVE, x, y), dtype)
+        return with_dtype(matrices.solve(x, y[:, None])[..., 0], dtype)
+    return with_dtype(matrices.solve(x, y), dtype)
 
 
 def inv(a: Any) -> Tensor:
@@ -273,7 +274,7 @@ def matrix_power(a: Any, n: int) -> Tensor:
             out = matmul(matmul(out, out), base) if digit == "1" else matmul(out, out)
         return out
 
-    return rounded_once(steps, x) if x._spec.dtype.narrow else steps(x)
+    return fresh(rounded_once(steps, x) if x._spec.dtype.narrow else steps(x), a)
 
 
 def multi_dot(arrays: Iterable[Any]) -> Tensor:

@@ -10,7 +10,7 @@ import numpy as np
 
 from autograd_lab.core.convert import as_operand, as_tensor, with_dtype
 from autograd_lab.core.dtypes import Shape
-from autograd_lab.core.levels import bind
+from autograd_lab.core.levels import bind, state
 from autograd_lab.core.location import located
 from autograd_lab.core.op import Op
 from autograd_lab.core.tensor import Tensor
@@ -34,6 +34,9 @@ def getitem(x: Any, index: Any) -> Tensor:
     if type(index) is int and x._spec.ndim:
         return bind(SLICE, x, window=(_position(index, x._spec.shape[0]),))
     entries = [_entry(entry) for entry in (index if isinstance(index, tuple) else (index,))]
+    if len(entries) > 1 and not state.level.staged:
+        # As a number, `label` in `x[i, label]` makes a slice, and a loop of those is linear.
+        entries = [int(entry) if _is_one_index(entry) else entry for entry in entries]
     has_arrays = any(isinstance(entry, Tensor) for entry in entries)
     # NumPy's rule: beside an index array, a plain integer counts as one too.
     arrays_at = [i for i, entry in enumerate(entries) if isinstance(entry, Tensor | int)]
@@ -64,6 +67,10 @@ def getitem(x: Any, index: Any) -> Tensor:
         x = bind(SLICE, x, window=tuple(window))
     x = with_shape(x, tuple(shape))
     return _take(x, arrays, min(arrays) if adjacent else 0) if arrays else x
+
+
+def _is_one_index(entry: Any) -> bool:
+    return type(entry) is Tensor and not entry.ndim and entry._spec.dtype.is_integer
 
 
 def _position(index: int, size: int) -> int:

@@ -79,6 +79,8 @@ def _left_rule(g: Tensor, _out: Any, _x: Spec, y: Tensor) -> Tensor:
         if _x.ndim == 2:
             return bind(OUTER, g, y)
         return g * y if _x.ndim == 1 else _column(g) * y
+    if _x.ndim == 2 and ndim > 2:  # Shared weights: sum over the stack inside one product.
+        g, y = (matrix_transpose(_rows(matrix_transpose(z))) for z in (g, y))
     if _x.ndim > 1:
         return product(g, matrix_transpose(y))
     return product(y, g) if ndim == 2 else product(y, _column(g))[..., 0]
@@ -91,7 +93,7 @@ def _right_rule(g: Tensor, _out: Any, x: Tensor, _y: Spec) -> Tensor:
         return g * x if _y.ndim == 1 else _column(x) * _row(g)
     if _y.ndim == 1:
         return product(g, x) if x.ndim == 2 else product(with_shape(g, (g.size,)), _rows(x))
-    if _y.ndim == 2 and x.ndim > 2:  # Shared weights: sum over the stack inside one product.
+    if _y.ndim == 2 and x.ndim > 2:  # Shared weights again.
         x, g = _rows(x), _rows(g)
     return product(matrix_transpose(x), g)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +18,7 @@ from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.matmul import product
 from autograd_lab.ops.pointwise import batch_pointwise, broadcast_shapes
-from autograd_lab.ops.shapes import map_all, with_shape
+from autograd_lab.ops.shapes import align_examples, map_all, moveaxis, with_shape
 
 
 def lapack(name: str, routine: Callable[..., Any]) -> Callable[..., Any]:
@@ -75,12 +76,22 @@ def _solve_backward(g: Tensor, out: Tensor, inputs: Any, needed: Any) -> list[An
     return [-product(for_b, out.mT) if needed[0] else None, for_b]
 
 
-SOLVE = matrix_op(
+def solve(a: Tensor, b: Tensor) -> Tensor:
+    if a.ndim > 2 or b.ndim == 2:
+        return bind(SOLVE, a, b)
+    # One matrix for a whole stack: factor it once, with all the right-hand sides as columns.
+    columns = moveaxis(b, -2, 0)
+    found = bind(SOLVE, a, with_shape(columns, (len(columns), math.prod(columns.shape[1:]))))
+    return moveaxis(with_shape(found, columns.shape), 0, -2)
+
+
+SOLVE: Op = matrix_op(
     "solve",
     np.linalg.solve,
     _solve_result,
     backward_all=_solve_backward,
     formulas=["-solve(a.T, g) @ out.T", "solve(a.T, g)"],
+    batch=lambda op, inputs, mapped: solve(*align_examples(inputs, mapped)),
 )
 INV = matrix_op(
     "inv",

@@ -111,7 +111,7 @@ rows(
     Case(real(3, 3), unit(3), positive(3, 1)),
     *each(real, -1, 1),
     Case(real(5), None, 0.5),
-    Case(real(5), min=real()),
+    Case(real(5), a_min=real(), a_max=None),
     Case(real(5), 1, -1),
 )
 rows(
@@ -309,11 +309,13 @@ rows(
     *each(real, 4),
     Case(real(3, 3), ints(), 1),
     Case(real(3, 3), (1, 1), 0),
+    Case(real(2), 1, ()),
 )
 rows(
     "pad",
     Case(real(3, 3), ((1, 2), (0, 1)), constant_values=real(2, 2)),
     Case(real(2, 2), 1),
+    Case(real(2), 0),
     Case(real(0), (1, 2), constant_values=(3, 4)),
     *[Case(real(3, 3), (4, 1), mode) for mode in ("edge", "reflect", "symmetric", "wrap")],
 )
@@ -343,6 +345,8 @@ INDICES = [
     s_[()],
     s_[[0, 0, 1]],
     s_[index_3()],
+    s_[index_3(), :, index_3()],
+    s_[index_3(), :, index_3(3)],
     s_[index_3(0)],
     s_[:, index_3(2, 2)],
     s_[0, :, index_3(3)],

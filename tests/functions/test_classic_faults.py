@@ -219,3 +219,27 @@ def test_a_sparse_gradient_names_each_row_in_one_way():
 
 def test_rows_that_nobody_uses_get_zeros(derivative):
     assert_array_equal(derivative(lambda x: anp.unstack(x)[1] * 3)([1, 2, 3]), [0, 3, 0])
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda w, stack: w @ stack,
+        lambda w, stack: stack.mT @ w,
+        lambda w, stack: anp.linalg.solve(w, stack),
+        lambda w, stack: al.vmap(lambda b: anp.linalg.solve(w, b))(stack),
+    ],
+)
+def test_a_shared_matrix_gets_no_gradient_for_each_member_of_a_stack(f):
+    sizes, stack = [], np.ones((50, 20, 1))
+    with al.op_callback(lambda event: sizes.extend(out.size for out in event.outputs)):
+        al.grad(lambda w: f(w, stack).sum())(np.eye(20))
+    assert max(sizes) == stack.size
+
+
+def test_a_loop_over_labelled_elements_makes_one_whole_gradient():
+    shapes, labels = [], anp.array([2, 0, 1, 1])
+    with al.op_callback(lambda event: shapes.extend(out.shape for out in event.outputs)):
+        gradient = al.grad(lambda x: sum(x[i, labels[i]] for i in range(4)))(np.ones((4, 3)))
+    assert_array_equal(gradient, np.eye(3)[labels])
+    assert shapes.count((4, 3)) == 1

@@ -148,7 +148,7 @@ def test_python_floats_and_the_creation_functions_give_float32():
 def test_a_python_exponent_keeps_every_special_case_of_numpys_power(exponent):
     x = np.array([-np.inf, -2, -1, -0.5, -0.0, 0, 0.5, 1, 2, np.inf, np.nan])
     with np.errstate(all="ignore"):
-        assert_allclose(al.constant(x) ** exponent, x**exponent, rtol=1e-15)
+        assert_allclose(al.constant(x) ** exponent, np.power(x, exponent), rtol=1e-15)
 
 
 @pytest.mark.parametrize("zero", [0, 0.0, -0.0])

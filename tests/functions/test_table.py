@@ -108,13 +108,16 @@ def test_every_public_function_has_an_entry():
 @pytest.mark.parametrize("name", NAMES)
 def test_values_shapes_and_dtypes_are_numpys(name):
     def check(f, inputs, case):
-        actual, desired = f(*tensors(inputs)), expected(name, case, inputs)
+        given = tensors(inputs)
+        actual, desired = f(*given), expected(name, case, inputs)
         if name in NOT_TENSORS:
             assert actual == case.call(FUNCTIONS[name][1], inputs)
             return
         assert_close(actual, desired, same_dtype=False)
         for got, wanted in zip(actual, desired, strict=True):
             assert type(got) is al.Tensor
+            # Were it an input itself, a tape would give it the gradient of that input's other uses.
+            assert name == "asarray" or not any(got is x for x in given if is_float(x))
             # The declared type is all that jit and vmap know, so the kernel must keep to it.
             assert np.asarray(got._value).shape == got.shape
             assert np.asarray(got._value).dtype == got.dtype
