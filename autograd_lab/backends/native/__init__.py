@@ -1,0 +1,17 @@
+"""The second back end: compiles a graph to machine code through LLVM.
+
+Read the passes in this order:
+
+    views, steps     what the passes work on: windows on memory, and loops over them
+    lower            each op of the graph becomes a small loop, or merely a new view
+    fuse             loops over the same elements become one, and their temporaries vanish
+    memory           buffers that are never needed at the same time share a place
+    loop_kernel      a loop as vector instructions (see also product_kernel, transpose_kernel)
+    driver           the function that calls the kernels, and holds the control flow
+    machine          LLVM turns the text into machine code, which programs share
+    program          runs the passes, and then the code
+"""
+
+from autograd_lab.backends.native.program import NativeProgram
+
+__all__ = ["NativeProgram"]

@@ -1,0 +1,148 @@
+"""The last pass: writes `main`, which calls the kernels and holds the control flow.
+
+`main` never calls Python. When it needs Python it returns the number of a pause, and is then called
+again with that number to go on from there. All that it must remember is in the workspace. So a
+callback's exception, or Ctrl-C, is an ordinary exception in the loop that calls `main`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from autograd_lab.backends.native import threads
+from autograd_lab.backends.native.assembly import BOOL, INT64, UINT8, Code, Kernel
+from autograd_lab.backends.native.loop_kernel import loop_kernel, with_fewest_axes
+from autograd_lab.backends.native.processor import Processor
+from autograd_lab.backends.native.product_kernel import product_kernel
+from autograd_lab.backends.native.steps import (
+    Branch,
+    Loop,
+    Pause,
+    Product,
+    Repeat,
+    Step,
+    walk,
+    work,
+)
+from autograd_lab.backends.native.transpose_kernel import is_transpose, transpose_kernel
+from autograd_lab.backends.native.views import View
+
+RESERVED = 64
+"""Bytes of the workspace before the temporaries. They count the work left until the next breath."""
+
+_BREATH = 2**28  # So much work takes some hundredths of a second.
+_ROUND = 256  # The work that any round of a repeat counts as, at least.
+
+# `main` gets a Python tuple of NumPy arrays, and reads their addresses as C code would.
+_FIRST_ITEM, _DATA = tuple.__basicsize__, object.__basicsize__
+
+
+class SharedLoop(NamedTuple):
+    """A pause in which several threads each run a part of a kernel."""
+
+    kernel: Kernel
+    views: list[View]
+    length: int
+
+
+class Driver:
+    def __init__(self, steps: Sequence[Step], processor: Processor) -> None:
+        self.code = code = Code(processor)
+        self.kernels: dict[Kernel, str] = {}
+        self.names: dict[Step, str] = {}
+        self.pauses: dict[int, Pause | SharedLoop] = {}
+        code.label("start")
+        self.refill()
+        self.block(steps)
+        cases = "".join([f"\n    i32 {n}, label %resume{n}" for n in self.pauses])
+        code.lines.insert(1, f"  switch i32 %pause, label %start [{cases}]")
+        head = "define i32 @main(ptr %arrays, ptr %workspace, i32 %pause) nounwind {"
+        self.main = "\n".join([head, *code.lines, "  ret i32 0", "}"])
+
+    def block(self, steps: Sequence[Step]) -> None:
+        for step in steps:
+            if isinstance(step, Pause):
+                self.pause(step)
+            elif isinstance(step, Branch):
+                self.branch(step)
+            elif isinstance(step, Repeat):
+                self.repeat(step)
+            else:
+                self.call(step)
+
+    def call(self, step: Loop | Product) -> None:
+        processor, shared = self.code.processor, False
+        if isinstance(step, Product):
+            stem, (kernel, views) = "matmul", product_kernel(step, processor)
+        elif is_transpose(loop := with_fewest_axes(step)):
+            stem, (kernel, views) = "transpose", transpose_kernel(loop, processor)
+        else:
+            shared = threads.worth_sharing(loop)
+            stem, (kernel, views) = "loop", loop_kernel(loop, processor, shared)
+        name = self.names[step] = self.kernels.setdefault(kernel, f"{stem}_{len(self.kernels)}")
+        if shared:
+            self.code.do(f"; threads share @{name}")
+            self.pause(SharedLoop(kernel, views, loop.shape[0]))
+        else:
+            addresses = ", ".join([f"ptr {self.address(view)}" for view in views])
+            self.code.do(f"call void @{name}({addresses})")
+
+    def address(self, view: View) -> str:
+        code, buffer = self.code, view.buffer
+        offset = view.offset * view.dtype.itemsize
+        if buffer.kind == "temporary":
+            pointer = code.address("%workspace", UINT8, RESERVED + buffer.place + offset)
+        else:
+            item = code.address("%arrays", UINT8, _FIRST_ITEM + tuple.__itemsize__ * buffer.place)
+            array = code.named(f"load ptr, ptr {item}", "%array")
+            data = code.named(f"load ptr, ptr {code.address(array, UINT8, _DATA)}", "%data")
+            pointer = code.address(data, UINT8, offset)
+        for counter, stride in view.moves:
+            turn = code.load(self.address(View(counter, (), ())), INT64)
+            pointer = code.address(pointer, view.dtype, turn * stride)
+        return pointer
+
+    def pause(self, pause: Pause | SharedLoop) -> None:
+        number = len(self.pauses) + 1
+        self.pauses[number] = pause
+        self.code.do(f"ret i32 {number}")
+        self.code.label(f"resume{number}")
+
+    def branch(self, step: Branch) -> None:
+        code = self.code
+        if_true, if_false, after = code.fresh("true"), code.fresh("false"), code.fresh("after")
+        flag = code.load(self.address(step.flag), BOOL)
+        code.do(f"br {flag}, label %{if_true}, label %{if_false}")
+        for label, steps in (if_true, step.if_true), (if_false, step.if_false):
+            code.label(label)
+            self.block(steps)
+            code.do(f"br label %{after}")
+        code.label(after)
+
+    def repeat(self, step: Repeat) -> None:
+        code, counts = self.code, step.length is not None
+        test, body, breath, after = map(code.fresh, ("test", "body", "breath", "after"))
+        if counts:
+            code.store(self.address(step.control), code.constant(0, INT64))
+        code.do(f"br label %{test}")
+        code.label(test)
+        control = code.load(self.address(step.control), step.control.dtype)
+        code.do(f"br {control < step.length if counts else control}, label %{body}, label %{after}")
+        code.label(body)
+        self.block(step.body)
+        if counts:
+            counter = self.address(step.control)
+            code.store(counter, code.load(counter, INT64) + 1)
+        # Now and then Python gets a turn, if only to notice Ctrl-C.
+        left = code.load("%workspace", INT64) - sum([_ROUND + work(s) for s in walk([step])])
+        code.store("%workspace", left)
+        code.do(f"br {left > 0}, label %{test}, label %{breath}")
+        code.label(breath)
+        self.pause(Pause("breathe", lambda: None, ()))
+        self.refill()
+        code.do(f"br label %{test}")
+        code.label(after)
+
+    def refill(self) -> None:
+        self.code.store("%workspace", self.code.constant(_BREATH, INT64))

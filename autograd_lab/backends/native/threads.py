@@ -1,0 +1,70 @@
+"""Splits a long loop among threads. Machine code runs without the GIL, so they run at once."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from autograd_lab.backends.native import elements
+from autograd_lab.backends.native.machine import Function
+from autograd_lab.backends.native.steps import Loop
+
+SHARED_FROM = 2**24
+"""Additions, or their worth. For less, waking a thread takes about as long as it saves."""
+
+_MOST_THREADS = 8
+_GRAIN = 64  # A part of a loop with one axis starts on a whole vector.
+
+
+def count() -> int:
+    """The cores that this process may use, unless OMP_NUM_THREADS asks for fewer."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    wanted = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, min(cores, _MOST_THREADS, int(wanted) if wanted.isdecimal() else cores))
+
+
+def worth_sharing(loop: Loop) -> bool:
+    if loop.size * sum([elements.cost(s.op) for s in loop.statements]) < SHARED_FROM:
+        return False
+    # Each result must come from one thread, which also makes it the same for any number of them.
+    return not loop.alone and all(x.strides and x.strides[0] for x in loop.writes()) and count() > 1
+
+
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """By process, because a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(_MOST_THREADS - 1, "autograd_lab")
+
+
+def shared(function: Function, pointers: int, length: int) -> Callable[..., None]:
+    """A kernel as a function of arrays, whose first axis the threads divide."""
+    types = [ctypes.c_void_p] * pointers + [ctypes.c_int64] * 2
+    kernel = ctypes.CFUNCTYPE(None, *types)(function.address)
+    threads = count()
+    grain = _GRAIN if length >= _GRAIN * threads else 1
+    edges = sorted({length * i // threads // grain * grain for i in range(threads)} | {length})
+
+    def run(*arrays: np.ndarray) -> None:
+        addresses = [x.ctypes.data for x in arrays]
+        first, *others = [(*addresses, *span) for span in itertools.pairwise(edges)]
+        needed = function, arrays  # Even if Ctrl-C ends this call before the threads.
+        futures = [_pool(os.getpid()).submit(_part, kernel, part, needed) for part in others]
+        kernel(*first)
+        for part, future in zip(others, futures, strict=True):
+            if future.cancel():  # No thread has got to it yet: the cores are busy.
+                kernel(*part)
+            else:
+                future.result()
+
+    return run
+
+
+def _part(kernel: Callable[..., None], arguments: tuple[int, ...], keep_alive: object) -> None:
+    kernel(*arguments)
