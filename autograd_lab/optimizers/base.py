@@ -187,10 +187,13 @@ class Optimizer(Configurable):
 
     def get_gradients(self, loss_fn: Callable[[], Any], var_list: Any) -> list[Any]:
         """The gradient of `loss_fn()` for each Variable, or None where it has no effect."""
-        _, gradients = self._loss_and_gradients(loss_fn, checked_variables(var_list))
+        variables = checked_variables(var_list)
+        _, gradients = self._loss_and_gradients(loss_fn, variables)
         return [
-            on_values(functools.partial(with_dtype, dtype=variable._spec.dtype), gradient)
-            for variable, gradient in gradients.items()
+            on_values(
+                functools.partial(with_dtype, dtype=variable._spec.dtype), gradients[variable]
+            )
+            for variable in variables
         ]
 
     def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Variable]]) -> None:

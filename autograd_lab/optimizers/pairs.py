@@ -19,10 +19,10 @@ Gradients = dict[Variable, Any]
 
 
 def checked_variables(var_list: Any) -> list[Variable]:
-    """A Variable, a nest or an iterable of them, as a list in which each comes once."""
+    """A Variable, a nest or an iterable of them, as a list."""
     is_stream = isinstance(var_list, Iterable) and not hasattr(var_list, "shape")
     nest = list(var_list) if is_stream and not isinstance(var_list, dict | str) else var_list
-    return list(dict.fromkeys(map(_checked_variable, flatten(nest)[0])))
+    return list(map(_checked_variable, flatten(nest)[0]))
 
 
 def _checked_variable(variable: Any) -> Variable:

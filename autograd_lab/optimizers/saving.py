@@ -18,6 +18,8 @@ _UNDECAYED = "excluded_from_weight_decay"
 def saved_state(optimizer: Optimizer, weights: Mapping[str, Variable]) -> dict[str, np.ndarray]:
     """The counters, and the slots of `weights` as "slots/<weight's name>/<slot's name>"."""
     found = {name: np.array(v._value) for name, v in optimizer._counters().items()}
+    if isinstance(rate := optimizer._rate.source, Variable):  # It may be the user's own.
+        found["learning_rate"] = np.array(rate._value, np.float64)
     for name, weight in weights.items():
         for slot_name, slot in optimizer._slots.get(weight, {}).items():
             found[f"slots/{name}/{slot_name}"] = np.array(slot._value, order="C")

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -15,6 +13,7 @@ from autograd_lab.core.tree import flatten
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import isfinite, minimum
 from autograd_lab.ops.gathering import IndexedSlices
+from autograd_lab.ops.shapes import stack
 from autograd_lab.precision.rounding import format_of
 
 Narrow = tuple[DType, ...]
@@ -65,4 +64,4 @@ def unscaled(gradient: Any, scale: Tensor, wide: bool = False) -> Any:
 def all_finite(gradients: Sequence[Any]) -> Tensor:
     """Whether no gradient holds inf or NaN, in any example of an enclosing `vmap`."""
     flags = [reductions.all(isfinite(leaf)) for leaf in flatten(list(gradients))[0]]
-    return bind(reductions.ALL_EXAMPLES, functools.reduce(operator.and_, flags, as_tensor(True)))
+    return bind(reductions.ALL_EXAMPLES, reductions.all(stack(flags)) if flags else as_tensor(True))

@@ -24,7 +24,7 @@ from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.gathering import SCATTER_SET
 from autograd_lab.ops.shapes import stack
-from autograd_lab.precision.staged import call_if
+from autograd_lab.precision.staged import call_if, precompiled
 
 OUTCOMES = ("fine", "grown", "retried", "skipped")
 RECENT_UPDATES = 10_000
@@ -128,19 +128,13 @@ class History(Sequence[Update]):
         counts = "".join(f", {count} {name}" for name, count in self.counts.items() if count)
         return f"History({self.total} updates{counts})"
 
-    def _write(
-        self, scales: Sequence[Tensor], finite: Tensor, retry: Any, overflows: Tensor, loss: Tensor
-    ) -> list[tuple[Variable, Tensor]]:
-        """The assignments that add an update. `scales` are the one tried and the next."""
+    def _write(self, overflows: Tensor, *facts: Tensor) -> list[tuple[Variable, Tensor]]:
+        """The assignments that add an update. The arguments are those of `_with_row`."""
         self.num_replicas = overflows.size
-        bits = [2.0**i if i < NAMED_REPLICAS else 0.0 for i in range(overflows.size)]
-        mask = reductions.sum(where(overflows, np.array(bits), 0))
-        outcome = where(finite, where(scales[1] > scales[0], 1, 0), where(retry, 2, 3))
-        row = stack([with_dtype(x, FLOAT64) for x in (*scales, outcome, mask, loss)])
-        written = self._written.read_value()
-        rows = bind(SCATTER_SET, self._rows.read_value(), row, written % _ROWS)
-        call_if(written % _ROWS == _ROWS - 1, self._collect, rows, written + 1)
-        return [(self._rows, rows), (self._written, written + 1)]
+        before = self._rows.read_value(), self._written.read_value()
+        rows, written, is_full = _with_row(*before, overflows, *facts)
+        call_if(is_full, self._collect, rows, written)
+        return [(self._rows, rows), (self._written, written)]
 
     def _catch_up(self) -> None:
         self._collect(self._rows, self._written)
@@ -163,6 +157,26 @@ class History(Sequence[Update]):
         if update.step == len(self._tallies) * self._steps_per_tally:
             self._tallies.append(_Tally(update.step))
         self._tallies[-1].add(update)
+
+
+@precompiled
+def _with_row(
+    rows: Tensor,
+    written: Tensor,
+    overflows: Tensor,
+    scale: Tensor,
+    next_scale: Tensor,
+    finite: Tensor,
+    retried: Tensor,
+    loss: Tensor,
+) -> tuple[Tensor, ...]:
+    """`rows` and `written` after one more update, and whether the rows are now full."""
+    bits = [2.0**i if i < NAMED_REPLICAS else 0.0 for i in range(overflows.size)]
+    mask = reductions.sum(where(overflows, np.array(bits), 0))
+    outcome = where(finite, where(next_scale > scale, 1, 0), where(retried, 2, 3))
+    row = stack([with_dtype(x, FLOAT64) for x in (scale, next_scale, outcome, mask, loss)])
+    place = written % _ROWS
+    return bind(SCATTER_SET, rows, row, place), written + 1, place == _ROWS - 1
 
 
 class _Tally:

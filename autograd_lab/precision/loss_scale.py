@@ -9,18 +9,21 @@ from typing import Any, Self
 import numpy as np
 
 from autograd_lab.core.convert import as_tensor
-from autograd_lab.core.levels import bind
+from autograd_lab.core.dtypes import FLOAT32
+from autograd_lab.core.levels import bind, state
 from autograd_lab.core.op import Op
 from autograd_lab.core.tensor import Tensor
 from autograd_lab.core.variable import Variable, assign_all
 from autograd_lab.distribute.replica import current_replica
 from autograd_lab.distribute.values import shared_state
+from autograd_lab.ir.stage import StageLevel
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import isfinite, maximum, minimum, stop_gradient, where
+from autograd_lab.ops.shapes import with_shape
 from autograd_lab.precision.config import Configurable, checked_count, checked_number, find_class
 from autograd_lab.precision.gradients import Narrow, all_finite, ceiling, scale_in_use
 from autograd_lab.precision.history import History
-from autograd_lab.precision.staged import bookkeeping, call_if, warn
+from autograd_lab.precision.staged import bookkeeping, call_if, precompiled, warn
 
 PATIENCE = 30
 """How many steps in a row are skipped, with no lower scale left to try, before a warning."""
@@ -82,18 +85,17 @@ class LossScale(Configurable):
             finite = ~reductions.any(overflows)
             if attempt.before_sum is not None and overflows.size > 1:
                 finite &= all_finite(attempt)  # Finite gradients can still have an infinite sum.
+            if self._is_throwaway():
+                return finite
             tried = scale_in_use(self(), attempt.narrow)
             following, changes = self._adjusted(finite, ceiling(attempt.narrow))
             following = scale_in_use(following, attempt.narrow)
-            lowered = following < tried
-            dead_ends = where(finite | lowered, 0, self._dead_ends + 1)
-            retry = lowered & attempt.will_retry
-            changes += self._history._write((tried, following), finite, retry, overflows, loss)
+            retried, dead_ends, hopeless = _judged(
+                finite, tried, following, self._dead_ends.read_value(), retries=attempt.will_retry
+            )
+            changes += self._history._write(overflows, tried, following, finite, retried, loss)
             assign_all([*changes, (self._dead_ends, dead_ends)])
-            if not attempt.will_retry:
-                call_if(dead_ends == PATIENCE, _warn_of_skips, tried)
-            else:
-                call_if((dead_ends == 1) & (tried == 1), _warn_of_retries)
+            call_if(hopeless, _warn_of_retries if attempt.will_retry else _warn_of_skips, tried)
         return finite
 
     def adjust(self, finite: Tensor) -> None:
@@ -103,6 +105,9 @@ class LossScale(Configurable):
         """The next scale, and any assignments that are still needed to bring it about."""
         self.adjust(finite)
         return self(), []
+
+    def _is_throwaway(self) -> bool:
+        return False
 
     def _state(self) -> dict[str, Variable]:
         """The Variables that a saved model must hold, by name."""
@@ -117,7 +122,12 @@ class FixedLossScale(LossScale):
         self._value = _checked_scale(value, "value")
 
     def __call__(self) -> Tensor:
-        return as_tensor(self._value)
+        return Tensor(np.float32(self._value), FLOAT32.spec(()))
+
+    def _is_throwaway(self) -> bool:
+        """Made inside a jitted function. A new history on every call would mean a new trace."""
+        stages = [level for level in state.level.chain() if isinstance(level, StageLevel)]
+        return any(level.first_serial < self._dead_ends._serial for level in stages)
 
     def get_config(self) -> dict[str, Any]:
         return {"value": self._value}
@@ -160,12 +170,10 @@ class DynamicLossScale(LossScale):
         return self._scale.read_value()
 
     def _adjusted(self, finite: Tensor, limit: float) -> tuple[Tensor, list[Any]]:
-        scale, good_steps = self._scale.read_value(), self._good_steps + 1
-        due = good_steps >= self._period
-        grown = scale * self._multiplier
-        if_finite = where(due & isfinite(grown) & (grown <= limit), grown, scale)
-        scale = where(finite, if_finite, maximum(minimum(scale, limit) / self._multiplier, 1))
-        good_steps = where(finite & ~due, good_steps, 0)
+        before = self._scale.read_value(), self._good_steps.read_value()
+        scale, good_steps = _dynamic_rule(
+            finite, *before, period=self._period, multiplier=self._multiplier, limit=limit
+        )
         return scale, [(self._scale, scale), (self._good_steps, good_steps)]
 
     def get_config(self) -> dict[str, Any]:
@@ -177,6 +185,28 @@ class DynamicLossScale(LossScale):
 
     def __repr__(self) -> str:
         return f"{super().__repr__()[:-1]}, current={float(self._scale._value)})"
+
+
+@precompiled
+def _dynamic_rule(
+    finite: Tensor, scale: Tensor, good_steps: Tensor, period: int, multiplier: float, limit: float
+) -> tuple[Tensor, ...]:
+    """The next scale and count. It has no `if`, so that it can be part of a compiled step."""
+    due = good_steps + 1 >= period
+    grown, shrunk = scale * multiplier, maximum(minimum(scale, limit) / multiplier, 1)
+    if_finite = where(due & isfinite(grown) & (grown <= limit), grown, scale)
+    return where(finite, if_finite, shrunk), where(finite & ~due, good_steps + 1, 0)
+
+
+@precompiled
+def _judged(
+    finite: Tensor, tried: Tensor, following: Tensor, dead_ends: Tensor, retries: bool
+) -> tuple[Tensor, ...]:
+    """Whether the pass is repeated, the new count of dead ends, and whether to warn now."""
+    lowered = following < tried
+    dead_ends = where(finite | lowered, 0, dead_ends + 1)
+    hopeless = (dead_ends == 1) & (tried == 1) if retries else dead_ends == PATIENCE
+    return lowered & retries, dead_ends, hopeless
 
 
 _MEAN_OF_EXAMPLES = Op(
@@ -197,6 +227,8 @@ def _ask_all_replicas(attempt: Attempt) -> tuple[Tensor, Tensor]:
     if attempt.loss is not None:
         total = reductions.sum(as_tensor(stop_gradient(attempt.loss), "float32"))
         loss = bind(_MEAN_OF_EXAMPLES, total)
+    if replica.num_replicas_in_sync == 1:
+        return with_shape(overflowed, (1,)), loss
     is_mine = np.arange(replica.num_replicas_in_sync) == replica.replica_id_in_sync_group
     overflows, loss = replica.all_reduce("sum", (where(overflowed & is_mine, 1.0, 0.0), loss))
     return overflows > 0, loss
@@ -210,7 +242,7 @@ def _listed(grads: Any) -> Any:
 _FIND_THE_CAUSE = "al.diagnose(loss_fn) names the op and the line where it first goes wrong."
 
 
-def _warn_of_retries() -> None:
+def _warn_of_retries(_scale: Tensor) -> None:
     warn(
         "The gradients hold inf or NaN even at a loss scale of 1, so no scale can help. They are "
         f"returned as they are: do not apply them. {_FIND_THE_CAUSE}"

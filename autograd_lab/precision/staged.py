@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 import warnings
 from collections.abc import Callable
 from types import FrameType
+from typing import Any
 
+from autograd_lab import backends
 from autograd_lab.core.levels import eagerly, state
 from autograd_lab.core.location import is_user_file
 from autograd_lab.core.observers import scope
 from autograd_lab.core.tensor import Tensor
+from autograd_lab.ir.stage import stage
 from autograd_lab.ops.effects import callback
+from autograd_lab.staging import cond
 
 
 def call_if(flag: Tensor, fn: Callable[..., object], *values: Tensor) -> None:
     """Calls `fn(*values)` if `flag` holds. Compiled code leaves for Python only then."""
     if state.level.staged:
-        from autograd_lab.staging import cond
-
         cond(flag, lambda: callback(fn, *values), lambda: None)
     elif flag:
         callback(fn, *values)
@@ -28,6 +31,28 @@ def call_if(flag: Tensor, fn: Callable[..., object], *values: Tensor) -> None:
 def bookkeeping() -> contextlib.AbstractContextManager[None]:
     """Keeps a loss scale's own arithmetic off tapes and out of pictures, where it can."""
     return eagerly() if state.level.parent is None else scope("bookkeeping", "loss scale")
+
+
+def precompiled(fn: Callable[..., tuple[Tensor, ...]]) -> Callable[..., tuple[Tensor, ...]]:
+    """Speeds up `bookkeeping`: on scalars, an eager op costs ten times what its kernel does.
+
+    `fn` takes Tensors by position and constants by keyword, and must read nothing else. That
+    spares it the checks of `jit`, and lets all loss scales share one program.
+    """
+
+    @functools.lru_cache(maxsize=64)
+    def program_for(*specs: Any, **constants: Any) -> Any:
+        graph = stage(functools.partial(fn, **constants), specs, "jit").graph
+        return backends.compiled(graph, "numpy"), [x.spec for x in graph.outputs]
+
+    @functools.wraps(fn)
+    def run(*tensors: Tensor, **constants: Any) -> tuple[Tensor, ...]:
+        if state.level.parent is not None or state.level.staged:
+            return fn(*tensors, **constants)
+        program, specs = program_for(*[x._spec for x in tensors], **constants)
+        return tuple(map(Tensor, program(*[x._value for x in tensors]), specs))
+
+    return run
 
 
 def warn(message: str) -> None:

@@ -14,6 +14,7 @@ from autograd_lab.ops.arithmetic import STAND_IN, stop_gradient
 from autograd_lab.precision.gradients import narrow_dtypes, scale_in_use, scaled, unscaled
 from autograd_lab.precision.loss_scale import Attempt, FixedLossScale, LossScale
 from autograd_lab.precision.staged import bookkeeping
+from autograd_lab.staging import while_loop
 from autograd_lab.transforms.tape import GradientTape
 
 
@@ -84,7 +85,7 @@ class LossScaleGradientTape(ScaledTape):
             gradients = pass_at(scale)
             finite = loss_scale.update(Attempt(gradients, narrow, loss, will_retry=True))
             with bookkeeping():
-                again = ~as_tensor(finite, BOOL) & (self._current_scale(targets) < scale)
+                again = ~as_tensor(finite, BOOL) & (scale_in_use(loss_scale(), narrow) < scale)
             return _Outcome(gradients, scale, again)
 
         if state.level.staged and may_retry:
@@ -109,7 +110,6 @@ def _retry_in_graph(
     So the gradients take their values from the loop, and their own derivatives from one more
     pass at the final scale. `jit` removes that pass unless something differentiates it.
     """
-    from autograd_lab.staging import while_loop
 
     def constant_attempt(_previous: Any = None) -> _Outcome:
         return map_leaves(stop_gradient, attempt())

@@ -109,6 +109,20 @@ def test_a_variable_or_a_function_of_nothing_can_be_the_rate():
         assert w == -11
 
 
+def test_a_users_variable_as_the_rate_is_saved_by_its_value():
+    optimizer = SGD(al.Variable(0.5))
+    loaded = optimizers.deserialize(optimizers.serialize(optimizer))
+    loaded._load_state({}, optimizer._saved_state({}))
+    assert loaded.learning_rate == 0.5
+
+
+def test_a_variable_that_is_listed_twice_takes_one_step():
+    optimizer, a, b = SGD(1), al.Variable(2.0), al.Variable(3.0)
+    assert optimizer.get_gradients(lambda: a * b, [a, a, b]) == [3, 3, 2]
+    optimizer.minimize(lambda: a * b, [a, a, b])
+    assert (a.item(), b.item()) == (-1, 1)
+
+
 def test_steps_run_in_a_compiled_loop():
     optimizer, w = SGD(schedules.PiecewiseConstantDecay([1], [0.25, 0.125])), al.Variable(1.0)
 

@@ -7,7 +7,7 @@ import pytest
 
 import autograd_lab as al
 import autograd_lab.numpy as anp
-from autograd_lab.precision import DynamicLossScale, LossScaleGradientTape
+from autograd_lab.precision import DynamicLossScale, FixedLossScale, LossScaleGradientTape
 
 
 def cube(x):
@@ -114,6 +114,12 @@ def test_a_compiled_retry_follows_its_data_without_tracing_again():
     found = [(gradient(al.constant(x)).item(), scale().item()) for x in (0.5, 2.0, 8.0)]
     assert found == [(0.75, 32768), (12, 4096), (192, 256)]
     assert len(traces) == 1
+
+
+def test_a_fixed_scale_made_inside_jit_does_not_trace_again():
+    gradient = al.jit(lambda x: scaled_grad(cube, FixedLossScale(8))(x))
+    assert [gradient(al.constant(x)).item() for x in (1.0, 2.0, 3.0)] == [3, 12, 27]
+    assert gradient.trace_count == 1
 
 
 def test_one_examples_overflow_repeats_the_pass_for_all():
