@@ -82,6 +82,8 @@ def compute(recording: Recording, entry: Entry, inputs: list[Any], how: Arithmet
             # A kernel may refuse values that only this replay made, such as a singular matrix.
             return [x * np.nan if x.dtype.kind == "f" else x for x in recorded]
     results = list(result) if op.multiple else [result]
+    if how is Arithmetic.UNBOUNDED and (op.expand or not (op.family or op.exact or op.multiple)):
+        results = [_with_inner_rounding(recording, entry, inputs, results[0]), *results[1:]]
     for i, dtype in enumerate(dtypes):
         if dtype.format is None:
             continue
@@ -90,6 +92,18 @@ def compute(recording: Recording, entry: Entry, inputs: list[Any], how: Arithmet
         elif how is Arithmetic.UNBOUNDED and (op is CAST or not op.exact):
             results[i] = _round_mantissa(results[i], dtype.format.mantissa_bits)
     return results
+
+
+def _with_inner_rounding(recording: Recording, entry: Entry, inputs: list[Any], wide: Any) -> Any:
+    """A kernel of several steps, such as cross-entropy, also rounds inside. That is noise too."""
+    if entry.op.multiple or recording.dtypes[entry.outputs[0]].storage != np.float32:
+        return wide
+    narrow = [x.astype(np.float32) if x.dtype.kind == "f" else x for x in inputs]
+    if not all(np.array_equal(x, y) for x, y in zip(inputs, narrow, strict=True)):
+        return wide
+    rounded = compute(recording, entry, narrow, Arithmetic.FLOAT32)[0]
+    in_range = np.isfinite(rounded) & (np.abs(wide) >= np.finfo(np.float32).smallest_normal)
+    return np.where(in_range, rounded, wide)
 
 
 def _as_float64(x: Any) -> Any:

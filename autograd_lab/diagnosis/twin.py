@@ -92,8 +92,11 @@ class Twin:
             )
         ]
 
-    def is_noise(self, result: int) -> bool:
-        return bool(self.errors[result] > SAFE_ERROR and self.noise[result] >= _ALL_NOISE)
+    def is_sound(self, result: int) -> bool:
+        """Whether a result is more than rounding noise, and unharmed by its dtype's range."""
+        if self.errors[result] <= HARMFUL_ERROR:
+            return True
+        return bool(self.errors[result] <= 2 * self.noise[result] < 2 * _ALL_NOISE)
 
     def worst(self, errors: np.ndarray) -> float:
         """The largest error, leaving out results that are nothing but rounding noise."""

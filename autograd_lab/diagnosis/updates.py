@@ -52,9 +52,10 @@ def lost_update(twin: Twin, optimizer: Any) -> Finding | None:
     shares = {}
     for source, update in updates.items():
         dtype = source.value._spec.dtype
-        is_noise = twin.is_noise(twin.results.index(source.gradient or -1))
+        # The update of a gradient that is itself wrong is not the fault.
+        is_sound = twin.is_sound(twin.results.index(source.gradient or -1))
         # Rounded stochastically, a step that is too small is still right on average.
-        if not (stochastic and dtype.narrow) and not is_noise:
+        if not (stochastic and dtype.narrow) and is_sound:
             shares[source] = _lost_share(recording.values[source.serial], update, dtype)
     harmed = sorted((s for s in shares if shares[s] > _HARMFUL_SHARE), key=lambda s: -shares[s])
     if not harmed:

@@ -38,7 +38,7 @@ def losses(figure: Any, runs: dict[str, Any], validation: dict[str, Any]) -> Non
 def sizes(figure: Any, curves: dict[str, Any], snapshot: dict[str, Any], when: str) -> None:
     layers = snapshot["layers"]
     title = "Gradient size by layer"
-    if len(curves["steps"]) > 1:
+    if len(curves["steps"]) > 1 and layers:
         heat, axes = figure.subplots(1, 2, width_ratios=[2, 1])
         _heat_map(stills.tidy(heat, f"{title} and step"), curves)
         _rows(stills.tidy(axes, stills.short(when)), [""] * len(layers))

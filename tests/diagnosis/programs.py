@@ -499,6 +499,12 @@ def softmax_whose_tail_is_flushed():
 
 
 @healthy
+def example_that_is_classified_perfectly():
+    loss = nn.losses.SparseCategoricalCrossentropy(from_logits=True)
+    return call(lambda logits: loss([0], logits), np.float32([[25, 0, 1]]))
+
+
+@healthy
 def exactly_at_a_minimum():
     w = al.Variable([1.0, 2.0], name="w")
     return call(lambda t: ((w - t) ** 2).sum(), np.array([1, 2], "f"), optimizer=optimizers.Adam())

@@ -23,6 +23,13 @@ def test_the_unscaled_autoencoder_underflows_and_the_scaled_one_does_not():
     assert not al.diagnose(models.autoencoder(loss_scale="dynamic"), X, X).findings
 
 
+@pytest.mark.filterwarnings("ignore:.*no loss scale")
+def test_the_updates_that_die_away_in_a_stalled_run_are_no_second_finding():
+    model = models.autoencoder()
+    model.fit(X, X, batch_size=len(X), epochs=130, verbose=0)
+    assert kinds(al.diagnose(model, X, X)) == [("underflow", "backward")]
+
+
 def test_the_deep_sigmoid_classifier_underflows_and_scales_from_2_12_to_2_20_are_safe():
     report = al.diagnose(models.deep_classifier(), X, Y)
     assert kinds(report) == [("underflow", "backward")]

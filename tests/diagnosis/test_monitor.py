@@ -107,7 +107,7 @@ def test_an_interrupted_fit_can_be_looked_at():
 
     monitor = widgets.TrainingMonitor()
     with pytest.raises(KeyboardInterrupt):
-        models.classifier().fit(X, Y, callbacks=[monitor, Interrupt()], verbose=0)
+        models.classifier("float32").fit(X, Y, callbacks=[monitor, Interrupt()], verbose=0)
     assert monitor.flow.snapshots[-1]["step"] == 4
 
 
