@@ -177,7 +177,8 @@ class _Walk:
         for base in filter(_is_users, kind.__mro__):
             self.namespaces.append((vars(base), set()))
             if _is_ours(kind):  # Our code calls its methods, by names that the walk never reads.
-                self.attributes |= {"call", "train_step", "test_step", "update_state", "result"}
+                methods = [k for k, v in vars(base).items() if isinstance(v, FunctionType)]
+                self.attributes |= set(methods) - {"__init__", "build"}
 
     def visit_object(self, value: Any) -> None:
         kind = type(value)
