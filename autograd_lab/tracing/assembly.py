@@ -15,7 +15,7 @@ from autograd_lab.ops.arithmetic import add_n
 from autograd_lab.tracing.record import Applied, BackwardPass, Node, Rule, Sum
 from autograd_lab.tracing.recorder import Recorder
 from autograd_lab.tracing.sites import Site
-from autograd_lab.tracing.syntax import Reader
+from autograd_lab.tracing.syntax import Expression, Reader
 from autograd_lab.tracing.values import Kept, dense
 
 HIDDEN_SCOPES = ("bookkeeping", "loss_scale")
@@ -38,7 +38,8 @@ class _OpenPass:
 class Assembly:
     """Each kind of log entry has a method of its name, with a leading underscore."""
 
-    def __init__(self, recorder: Recorder, reader: Reader) -> None:
+    def __init__(self, recorder: Recorder, reader: Reader, automatic: bool) -> None:
+        self.automatic = automatic
         self.timeline: list[Node | BackwardPass] = []
         self.reader = reader
         self.names = dict(recorder.names)
@@ -119,10 +120,9 @@ class Assembly:
                 return
         operands = tuple([self._input(replica, x) for x in inputs])
         expression = site and self.reader(site)
-        is_asked_for = expression and expression.op in ("identity", "constant")
-        if op is IDENTITY and not is_asked_for and self.uses[operands[0]._kept._serial] == 1:
-            # `grad` gave its argument a fresh identity, and nothing else uses the old one.
-            operands[0].name = self.names.get(outputs[0]._serial, operands[0].name)
+        if op is IDENTITY and self._is_handover(operands[0], outputs[0], expression):
+            if operands[0]._applied is None:  # A leaf goes by the name that the formulas use.
+                operands[0].name = self.names.get(outputs[0]._serial, operands[0].name)
             return self._alias(outputs[0]._serial, operands[0])
         for y in outputs:
             node = self.made[y._serial] = Node(op.name, y, replica, self.names.get(y._serial))
@@ -133,7 +133,28 @@ class Assembly:
                 current.differentiated.append(node)
             else:
                 node._site, node._expression, node._scopes = site, expression, scopes
+                if "graph" in params:
+                    node._follows = self._made_inside(node)
                 self.timeline.append(node)
+
+    def _is_handover(self, source: Node, copy: Kept, expression: Expression | None) -> bool:
+        """`grad` gives its argument a fresh identity. That is no node, if both have one gradient."""
+        if expression and expression.op in ("identity", "constant"):
+            return False
+        return self.uses[source._kept._serial] == 1 or copy._serial not in self.differentiated
+
+    def _made_inside(self, call: Node) -> tuple[Node, ...]:
+        """A remat's ops are heard first, and then the op that stands for them on the tape."""
+        buffer = getattr(call._kept, "_value", call)
+        for node in reversed(self.timeline):
+            if (
+                not isinstance(node, Node)
+                or call._scopes[-1:] != node._scopes[: len(call._scopes)][-1:]
+            ):
+                break
+            if getattr(node._kept, "_value", None) is buffer:
+                return (node,)
+        return ()
 
     def _pass(
         self, replica: Replica, seeds: list[tuple[int, Kept]], scale: Tensor | None, site: Site
@@ -143,7 +164,8 @@ class Assembly:
             [(node, seed) for node, seed in known if node],
             None if scale is None else float(scale._value),
             replica,
-            site,
+            None if self.automatic else site,
+            self.automatic,
         )
         current = self.open[replica] = _OpenPass(whole)
         for node, seed in whole.seeds:
@@ -171,7 +193,7 @@ class Assembly:
         if node is None:
             # A Variable that was assigned under the tape has several nodes, and one gradient.
             self._complete(self.open[replica], self.versions.get((replica, serial), []), total)
-        elif serial not in self.aliases or node._applied:
+        elif serial not in self.aliases or node._applied or self.automatic:
             self._complete(self.open[replica], [node], total)
 
     def _complete(self, current: _OpenPass, nodes: Sequence[Node], total: Any) -> None:
@@ -182,8 +204,12 @@ class Assembly:
         for node in reached:
             current.whole.gradients[node] = node._gradient = total
             node._scale = current.whole.scale or 1.0
-        if reached and reached[0].name and isinstance(total, Tensor):
-            self.names.setdefault(total._serial, f"gradient of {reached[0].name}")
+        if reached and isinstance(total, Tensor):
+            made = self.made.get(total._serial)
+            if made is not None and made._made_by is current.whole:
+                current.whole.made[reached[0]] = made
+            elif reached[0].name:
+                self.names.setdefault(total._serial, f"gradient of {reached[0].name}")
 
     def _end(self, replica: Replica) -> None:
         current = self.open.pop(replica, None)

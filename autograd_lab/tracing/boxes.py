@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from autograd_lab.tracing import palette
 from autograd_lab.tracing.narration import narrate
-from autograd_lab.tracing.scene import Data, Scene
+from autograd_lab.tracing.scene import Data, Scene, held
 
 _DTYPE_COLOURS = {
     "float64": palette.YELLOW,
@@ -47,18 +47,20 @@ class Picture:
     caption: list[str] = field(default_factory=list)
 
 
-def picture(scene: Scene, step: int, unfolded: Sequence[int], by: str, predict: bool) -> Picture:
-    shown, homes = Picture(), {0: (0, "")}  # A group's frame, and the box that hides it if any.
-    opened = set(unfolded)
+def box_keys(scene: Scene, unfolded: Collection[int]) -> list[str]:
+    """For each node the box that shows it: its own, `n7`, or that of a folded group, `g2`."""
+    hiders = [""]
     for index, group in enumerate(scene.groups[1:], 1):  # Parents come first.
-        frame, hider = homes[group["parent"]]
-        if not hider and index in opened:
-            shown.frames[index] = frame, group["label"]
-            homes[index] = index, ""
-        else:
-            homes[index] = frame, hider or f"g{index}"
+        hiders.append(hiders[group["parent"]] or ("" if index in unfolded else f"g{index}"))
+    return [hiders[node["group"]] or f"n{index}" for index, node in enumerate(scene.nodes)]
 
-    keys = [homes[node["group"]][1] or f"n{index}" for index, node in enumerate(scene.nodes)]
+
+def picture(scene: Scene, step: int, unfolded: Collection[int], by: str, predict: bool) -> Picture:
+    shown, keys = Picture(), box_keys(scene, set(unfolded))
+    for index in sorted(set(unfolded)):
+        group = scene.groups[index]
+        if group["parent"] == 0 or group["parent"] in shown.frames:
+            shown.frames[index] = group["parent"], _label(group, step)
     members: dict[str, list[Data]] = {}
     for key, node in zip(keys, scene.nodes, strict=True):
         members.setdefault(key, []).append(node)
@@ -68,16 +70,18 @@ def picture(scene: Scene, step: int, unfolded: Sequence[int], by: str, predict: 
     current = scene.steps[step]
     known = step - 1 if predict and current["kind"] in ("forward", "rule", "sum") else step
     for past in scene.steps[: known + 1]:
-        for send in past.get("sends", ()):
+        is_wiped = "pass" in past and scene.passes[past["pass"]].get("until", math.inf) <= known
+        for send in () if is_wiped else past.get("sends", ()):
             if (arrow := (keys[send["to"]], keys[past["node"]])) in shown.arrows:
                 shown.arrows[arrow] = True
 
     for key, nodes in members.items():
         face = nodes[0]
-        box = Box("leaf" if face["born"] < 0 else "op", face["title"], homes[face["group"]][0])
+        box = Box("leaf" if face["born"] < 0 else "op", face["title"], face["group"])
         if key[0] == "g":
             group = scene.groups[int(key[1:])]
-            box.kind, box.title, face = "folded", group["label"], scene.nodes[group["face"]]
+            box = Box("folded", _label(group, step), group["parent"])
+            face = scene.nodes[group["face"]]
         _fill_in(box, scene, face, nodes, known, by, shown.legend)
         box.active = "node" in current and keys[current["node"]] == key
         shown.boxes[key] = box
@@ -87,17 +91,24 @@ def picture(scene: Scene, step: int, unfolded: Sequence[int], by: str, predict: 
     return shown
 
 
+def _label(group: Data, step: int) -> str:
+    blame = group.get("blame")
+    return (
+        f"{group['label']} {blame['text']}" if blame and blame["from"] <= step else group["label"]
+    )
+
+
 def _fill_in(
     box: Box, scene: Scene, face: Data, nodes: list[Data], step: int, by: str, legend: Data
 ) -> None:
     """A folded box shows the value that comes out of it, and the worst trouble inside it."""
     value = scene.values.entries[face["value"]]
     box.value = value["text"] if face["born"] <= step else "…"
-    complete = [x for x in _held(face["grads"], step) if not x.get("partial")]
+    complete = [x for x in held(face["grads"], step) if not x.get("partial")]
     gradient = scene.values.entries[complete[-1]["value"]] if complete else None
     if gradient:
         box.gradient = "∇ " + gradient.get("brief", gradient["text"])
-    marks = {x["kind"]: x["badge"] for node in nodes for x in _held(node["marks"], step)}
+    marks = {x["kind"]: x["badge"] for node in nodes for x in held(node["marks"], step)}
     worst = next((kind for kind in _TROUBLE if kind in marks), None)
     if worst:
         box.badge = marks[worst]
@@ -118,7 +129,3 @@ def _fill_in(
 
 def _shade(share: float) -> str:
     return palette.tint(palette.ORANGE, 0.05 + 0.55 * share)
-
-
-def _held(entries: list[Data], step: int) -> list[Data]:
-    return [entry for entry in entries if entry["from"] <= step < entry["until"]]

@@ -27,6 +27,7 @@ def last_result(recorder: Recorder) -> Any:
 def differentiate(recorder: Recorder, target: Tensor) -> None:
     """Adds to the log a pass from `target` to every float constant and trainable Variable."""
     log, made, sources = Log(), set(), []
+    reads: dict[int, Tensor] = {}  # All reads of one value count as the first.
 
     def watch(leaf: Tensor) -> None:
         log.watch(leaf)
@@ -34,12 +35,14 @@ def differentiate(recorder: Recorder, target: Tensor) -> None:
 
     for kind, _, *details in recorder.log:
         if kind == "read":
-            _, _, value, _, trainable = details
+            _, first, value, _, trainable = details
+            reads[value._serial] = reads.get(first, value)
             made.add(value._serial)
-            if trainable:
+            if trainable and first == value._serial:
                 watch(value)
         elif kind == "op":
             op, inputs, params, outputs = details[:4]
+            inputs = [reads.get(x._serial, x) for x in inputs]
             for x in inputs:
                 if x._serial not in made and type(x) is not Literal:
                     made.add(x._serial)
@@ -47,7 +50,13 @@ def differentiate(recorder: Recorder, target: Tensor) -> None:
             made.update(y._serial for y in outputs)
             log.record(op, inputs, params, list(outputs) if op.multiple else outputs[0])
     try:
-        with eagerly(), using(scopes=(), replica=None), observing(recorder):
-            backpropagate(log, [target], [seed_for(target, None, "The seed")], sources)
+        # Muted, so that a custom rule assigns nothing in a pass that nobody asked for.
+        with eagerly(), using(scopes=(), replica=None, muted=True), observing(recorder):
+            backpropagate(
+                log,
+                [reads.get(target._serial, target)],
+                [seed_for(target, None, "The seed")],
+                sources,
+            )
     finally:
         recorder.release()

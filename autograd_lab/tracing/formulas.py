@@ -29,17 +29,19 @@ _SIGNS = {
 }
 _WORD = re.compile(r"((?<![\w.])[A-Za-z_]\w*)")
 _BRACKETS = re.compile(r"\([^()]*\)|\[[^\[\]]*\]")
+_OPERATOR = re.compile(r"[ +*/@%<>=]|(?<!\de)-")
 _MOST_ARGUMENTS = 6
 
 Spell = Callable[[Node], str]
 
 
+@functools.lru_cache(maxsize=1024)
 def enclosed(text: str) -> str:
     """`text` in parentheses, if it would need them inside a product."""
-    outer, found = text, " " in text
+    outer, found = text, 1
     while found:
-        outer, found = _BRACKETS.subn("", outer)  # type: ignore[assignment]
-    return f"({text})" if " " in outer or text.startswith("-") else text
+        outer, found = _BRACKETS.subn("", outer)
+    return f"({text})" if _OPERATOR.search(outer) else text
 
 
 def forward_formula(node: Node, spell: Spell) -> str:
@@ -47,12 +49,16 @@ def forward_formula(node: Node, spell: Spell) -> str:
     arguments = [spell(x) for x in node.inputs[:_MOST_ARGUMENTS]]
     if node.op in _SIGNS and len(arguments) == 2:
         return f"{enclosed(arguments[0])} {_SIGNS[node.op]} {enclosed(arguments[1])}"
+    if node._applied is not None and node._applied.op.run is not None:
+        return ""  # Its inputs are the engine's own affair.
     return f"{node.op}({', '.join(arguments)}{', …' * (len(node.inputs) > _MOST_ARGUMENTS)})"
 
 
 @functools.cache
 def _template(op: Op, position: int) -> tuple[list[str], dict[str, int]]:
     """The formula with its words at the odd places, and the rule's arguments by position."""
+    if op.name == "call":
+        return ["its ops again, then their rules, given ", "g", ""], {}
     if not op.formulas or not (formula := op.formulas[min(position, len(op.formulas) - 1)]):
         return [f"{op.name}'s own rule, given ", "g", ""], {}
     rule = op.backward[position] if position < len(op.backward) else None
@@ -85,12 +91,12 @@ def rule_formula(node: Node, position: int, g: str, spell: Spell) -> tuple[str, 
             numbers[index] = fit(str(params[word]))
         elif word == "n" and node.op == "mean" and node._kept._spec.size:
             numbers[index] = str(node.inputs[0]._kept._spec.size // node._kept._spec.size)
-    return "".join(names), "".join(numbers), list(dict.fromkeys(read))
+    return "".join(names), "".join(numbers), read
 
 
 def upstream_name(node: Node) -> str:
     """The gradient that arrives is called `g`, unless one of the user's values is."""
-    return "ḡ" if any(x.name == "g" for x in (node, *node.inputs)) else "g"
+    return "ḡ" if "g" in [node.name, *[x.name for x in node.inputs]] else "g"
 
 
 def engine_note(node: Node, position: int) -> str:

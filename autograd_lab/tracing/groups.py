@@ -6,7 +6,6 @@ Each of these covers a run of consecutive ops. So they nest, and folding one nev
 from __future__ import annotations
 
 import itertools
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -41,10 +40,6 @@ class Group:
             if isinstance(child, Group):
                 yield child
                 yield from child.descendants()
-
-    def lineage(self) -> list[Group]:
-        """The root first, and this group last."""
-        return [*self.parent.lineage(), self] if self.parent else [self]
 
 
 @dataclass(eq=False)
@@ -169,12 +164,13 @@ def _worth_folding(groups: list[Group], ops: Sequence[Node]) -> Iterator[Group]:
             continue
         whole = stop - start == len(ops)
         work = stop - start if stop - start > 3 else sum(x.op != "cast" for x in ops[start:stop])
-        kinds = Counter(found.kind for found in same)
-        if kinds["loop"] > kinds["round"] and work > 1:  # Otherwise it went round only once.
+        kinds = [found.kind for found in same]
+        loops, rounds = kinds.count("loop"), kinds.count("round")
+        if loops > rounds and work > 1:  # Otherwise it went round only once.
             yield same[0]
         elif work > 1 and not whole:
             rest = [found for found in same if found.kind != "loop"]
-            yield rest[0] if kinds["round"] > kinds["loop"] else rest[-1]
+            yield rest[0] if rounds > loops else rest[-1]
 
 
 def _number_rounds(loop: Group) -> None:
@@ -183,13 +179,17 @@ def _number_rounds(loop: Group) -> None:
         found.label = f"round {number}"
 
 
+def _part_size(count: int) -> int:
+    """A round number that cuts `count` things into at most ten parts."""
+    sizes = (digit * 10**power for power in itertools.count(1) for digit in (1, 2, 5))
+    return next(size for size in sizes if count <= 10 * size)
+
+
 def _cut(whole: Group) -> None:
-    """Cuts a long list of children into about ten parts, of a size that reads well."""
     children = whole.children
     if len(children) <= MOST_CHILDREN:
         return
-    sizes = (digit * 10**power for power in itertools.count(1) for digit in (1, 2, 5))
-    size = next(size for size in sizes if len(children) <= 10 * size)
+    size = _part_size(len(children))
     whole.children, start = [], whole.start
     for first in range(0, len(children), size):
         members = children[first : first + size]
@@ -208,21 +208,42 @@ def _cut(whole: Group) -> None:
 
 def _place_leaves(root: Group, ops: Sequence[Node]) -> None:
     """A leaf goes in the smallest group that holds its uses, but the user's own stay in sight."""
-    lineages: dict[Node, list[Group]] = {}
+    lineages: dict[Any, tuple[Group, ...]] = {root: (root,)}
     for found in [root, *root.descendants()]:
-        lineages.update(dict.fromkeys(found.children, found.lineage()))
-    homes: dict[Node, list[Group]] = {}
+        lineage = lineages[found]
+        for child in found.children:
+            lineages[child] = (*lineage, child) if isinstance(child, Group) else lineage
+    homes: dict[Node, tuple[Group, ...]] = {}
     for node in ops:
         for leaf in node.inputs:
-            if leaf._applied is None and leaf.op != "number":
-                here = lineages[node]
-                pairs = zip(homes.get(leaf, here), here, strict=False)
-                homes[leaf] = [mine for mine, other in pairs if mine is other]
-    lifted: Counter[Group] = Counter()
+            if leaf._applied is not None or leaf.op == "number":
+                continue
+            here = lineages[node]
+            home = homes.setdefault(leaf, here)
+            # A weight stays in its layer, though the optimizer reads it too.
+            if here[: len(home)] != home and not any(x.kind == "optimizer" for x in here):
+                homes[leaf] = tuple([a for a, b in zip(home, here, strict=False) if a is b])
+    has_gradients = any(leaf._gradient is not None for leaf in homes)
+    placed: dict[Group, list[Node]] = {}
     for leaf, lineage in homes.items():
         owners = {"root", "lane", "optimizer", "backward", *["layer"] * (leaf.op == "variable")}
         outer = [found for found in lineage if found.kind in owners][-1]
-        is_wanted = leaf.name or leaf._gradient is not None
-        home = outer if is_wanted and lifted[outer] < MOST_OUTER_LEAVES else lineage[-1]
-        lifted[home] += 1
-        home.children.append(leaf)
+        is_state = leaf.op == "variable" and has_gradients  # Such as a counter or a metric.
+        is_wanted = leaf._gradient is not None or (leaf.name and not is_state)
+        has_room = len(placed.get(outer, ())) < MOST_OUTER_LEAVES
+        placed.setdefault(outer if is_wanted and has_room else lineage[-1], []).append(leaf)
+    for found, leaves in placed.items():
+        _add_leaves(found, leaves, 0)
+
+
+def _add_leaves(home: Group, leaves: list[Node], first: int) -> None:
+    """Too many to draw, as when one op stacks a thousand constants, go into groups of their own."""
+    if len(leaves) <= MOST_CHILDREN:
+        home.children += leaves
+        return
+    size = _part_size(len(leaves))
+    for start in range(0, len(leaves), size):
+        members = leaves[start : start + size]
+        label = f"inputs {first + start + 1}–{first + start + len(members)}"
+        home.children.append(Group("part", label, parent=home))
+        _add_leaves(home.children[-1], members, first + start)

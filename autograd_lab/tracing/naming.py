@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from autograd_lab.tracing.record import Node, Record
+from autograd_lab.tracing.record import BackwardPass, Node, Record
 from autograd_lab.tracing.sites import Site
+from autograd_lab.tracing.syntax import Expression, Operand
 
 _SPELLINGS = {"abs": "absolute", "astype": "cast", "T": "transpose", "pow": "power"}
 
@@ -14,10 +15,13 @@ def name_nodes(record: Record) -> None:
     by_site: dict[Site, list[Node]] = {}
     for node in record.ops:
         assert node._applied is not None
+        op, _, params, outputs = node._applied
         if node.op == "cast":
             node._text = f"cast to {node._kept._spec.dtype}"
-        elif len(outputs := node._applied.outputs) > 1:
-            node._text = f"{node.op}[{[y._serial for y in outputs].index(node._kept._serial)}]"
+        elif op.run is not None and "name" in params:  # A custom gradient, or a remat.
+            node._text = str(params["name"])
+        if len(outputs) > 1:
+            node._text += f"[{_position(node, outputs)}]"
         if node._site is not None:
             by_site.setdefault(node._site, []).append(node)
     # The value of `g = grad(f)(x)` is not the last op that it ran.
@@ -25,6 +29,14 @@ def name_nodes(record: Record) -> None:
     for site, nodes in by_site.items():
         if site not in differentiating:
             _name_result(nodes)
+    for node in record.ops:
+        _fold_in_numbers(node)
+    for backward in record.passes:
+        _name_gradients(backward)
+
+
+def _position(node: Node, outputs: Sequence[object]) -> int:
+    return next(place for place, output in enumerate(outputs) if output is node._kept)
 
 
 def _name_result(nodes: Sequence[Node]) -> None:
@@ -33,20 +45,67 @@ def _name_result(nodes: Sequence[Node]) -> None:
     assert expression is not None
     spelled = _SPELLINGS.get(expression.op or "", expression.op)
     matches = [node for node in nodes if node.op == spelled]
-    work = [node for node in nodes if node.op != "cast"]
     # Under jvp the op itself comes first, and the ops of its tangent follow.
     result = matches[0] if matches and spelled != "cast" else nodes[-1]
     if result._applied is None or len(result._applied.outputs) > 1:
         return
     result.name = expression.target or result.name
-    if expression.short and (matches or len(work) <= 1) and result._text == result.op:
+    is_whole = matches or sum(node.op != "cast" for node in nodes) <= 1
+    if expression.short and is_whole and result._text == result.op:
         result._text = expression.short
-    if matches:
-        for operand, name in zip(result.inputs, expression.operands, strict=False):
-            while operand.op == "cast" and operand in nodes:
-                operand = operand.inputs[0]
-            if name and not operand.name and operand._text != name and "(" not in name:
-                operand.name = name
+    if matches and _has_operands_in_order(result, expression):
+        for node, operand in zip(result.inputs, expression.operands, strict=False):
+            while node.op == "cast" and node._site is result._site:
+                node = node.inputs[0]
+            _name_operand(node, operand)
+
+
+def _has_operands_in_order(result: Node, expression: Expression) -> bool:
+    """`stack([a, b])` has two inputs and one operand, and `2 < x` runs as `x > 2`."""
+    return len(result.inputs) <= len(expression.operands) and result.op not in _TAKE_A_LIST
+
+
+_TAKE_A_LIST = ("stack", "concatenate", "add_n", "einsum")
+
+
+def _name_operand(node: Node, operand: Operand) -> None:
+    if node.name or node._text == operand.text:
+        return
+    if operand.kind == "name":
+        node.name = operand.text
+    elif node._text == "constant":
+        node._text = operand.text
+        if operand.kind == "number":
+            node.op = "number"
+
+
+def _fold_in_numbers(node: Node) -> None:
+    """A scalar that a layer or an optimizer made for itself is no input of the user's."""
+    for x in node.inputs if node._scopes else ():
+        is_ours = node._scopes[-1].kind in ("layer", "loss", "optimizer")
+        if is_ours and x._text == "constant" and not x.name and not x.shape:
+            x.op = "number"
+
+
+def _name_gradients(backward: BackwardPass) -> None:
+    """A gradient that is differentiated again is a node, and is called `∂y/∂x`."""
+    for source, made in backward.made.items():
+        made.name = made.name or derivative(target_name(backward), mention(source))
+
+
+def target_name(backward: BackwardPass) -> str:
+    """What a pass differentiates. In `h = tanh(h)` the name alone would give `∂h/∂h`."""
+    name = backward.seeds[0][0].name if len(backward.seeds) == 1 else None
+    is_taken = any(x.name == name and x._applied is None for x in backward.gradients)
+    return "result" if name is None or is_taken else name
+
+
+def derivative(target: str, source: str) -> str:
+    """As `derivative` in tape/story.js."""
+    target, source = (
+        x if x.replace(".", "_").isidentifier() else f"({x})" for x in (target, source)
+    )
+    return f"∂{target}/∂{source}"
 
 
 def title(node: Node) -> str:

@@ -12,7 +12,9 @@ def narrate(scene: Scene, index: int, hide_result: bool = False) -> list[str]:
         return scene.values.entries[value]["text"]
 
     def equation(*sides: str) -> str:
-        return " = ".join(dict.fromkeys([*sides[:-1], "?" if hide_result else sides[-1]]))
+        return " = ".join(
+            dict.fromkeys([*filter(None, sides[:-1]), "?" if hide_result else sides[-1]])
+        )
 
     if step["kind"] == "start":
         return ["Nothing has run yet."]

@@ -14,14 +14,12 @@ from autograd_lab.tracing.syntax import Reader
 
 
 def read(recorder: Recorder, result: Any, failed: bool) -> Record:
-    """`result` is what the code ended in, or None to go by its last op."""
+    """`result` is what the code ended in. If that is no Tensor, its last op counts."""
     reader, notes = Reader(), []
     automatic = not recorder.took_gradient and not failed
     if automatic:
         notes += _try_to_differentiate(recorder, result)
-    record = Record(Assembly(recorder, reader).timeline, reader, notes)
-    for backward in record.passes if automatic else ():
-        backward.automatic, backward.site = True, None
+    record = Record(Assembly(recorder, reader, automatic).timeline, reader, notes)
     name_nodes(record)
     if failed:
         notes.append("The code raised an error. These are the ops that ran before it.")
@@ -40,7 +38,7 @@ def read(recorder: Recorder, result: Any, failed: bool) -> Record:
 
 
 def _try_to_differentiate(recorder: Recorder, result: Any) -> list[str]:
-    target = last_result(recorder) if result is None else result
+    target = result if isinstance(result, Tensor) else last_result(recorder)
     if not isinstance(target, Tensor) or not target._spec.dtype.is_float:
         return []
     if target.ndim:

@@ -47,6 +47,7 @@ class Node:
         self._scopes: tuple[Scope, ...] = ()
         self._made_by: BackwardPass | None = None  # Set on a backward op that is differentiated.
         self._text = op  # How a picture spells the op: `x * w` where the source says so.
+        self._follows: tuple[Node, ...] = ()  # Drawn as inputs, though the op did not take them.
         self._gradient: Any = None
         self._scale = 1.0
 
@@ -125,6 +126,7 @@ class BackwardPass:
     automatic: bool = False  # The trace ran it, because the code took no gradient.
     steps: list[Rule | Sum] = field(default_factory=list)
     gradients: dict[Node, Any] = field(default_factory=dict)
+    made: dict[Node, Node] = field(default_factory=dict)  # Gradients that are nodes themselves.
     retry: BackwardPass | None = None  # The attempt at a lower scale that replaced this one.
     attempt: int = 1
 

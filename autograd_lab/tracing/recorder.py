@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import threading
 from collections import Counter
@@ -18,7 +19,7 @@ from autograd_lab.core.op import Op
 from autograd_lab.core.tensor import Literal, Tensor
 from autograd_lab.core.variable import READ, Variable
 from autograd_lab.tracing.sites import CallStack, Site
-from autograd_lab.tracing.values import SPELLED_OUT, Summary, dense, statistics
+from autograd_lab.tracing.values import SPELLED_OUT, Summary, dense, largest
 
 ENTRIES_PER_OP = 20
 """The log's own limit, per forward op: one tape can be asked for gradients again and again."""
@@ -48,6 +49,7 @@ class Recorder(Observer):
         self.summarised = False
         self.log_is_full = False
         self.took_gradient = False
+        self.has_users_rules = False  # Such as a custom gradient's closure.
         self.dropped: Counter[str] = Counter()
         self.first_dropped_fault: tuple[str, Site | None] | None = None
         self._seen: set[int] = set()
@@ -90,6 +92,9 @@ class Recorder(Observer):
             if self.ops >= self.max_ops or self.log_is_full:
                 return self._count(op, outputs, lane)
             site = lane.stack.site(sys._getframe(1))
+            if state.location is not None:
+                site = lane.stack.replayed(site, state.location)
+            self.has_users_rules |= op.run is not None
         if op is READ:
             return self._read(inputs[0], output, lane)
         self.ops += phase == "forward"
@@ -140,7 +145,7 @@ class Recorder(Observer):
         if op is READ:
             return
         self.dropped[op.name] += 1
-        if not self.first_dropped_fault and not all(statistics(y).finite for y in outputs):
+        if not self.first_dropped_fault and not all(largest(y) < math.inf for y in outputs):
             self.first_dropped_fault = op.name, lane.stack.site(sys._getframe(1))
 
     def backward_started(self, seeds: Sequence[tuple[int, Tensor]], scale: Tensor | None) -> None:

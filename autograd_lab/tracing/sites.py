@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from types import CodeType, FrameType
 
-from autograd_lab.core.location import is_user_file
+from autograd_lab.core.location import Location, is_user_file
 
 
 class Call:
@@ -38,6 +38,7 @@ class CallStack:
         self.outside = outside
         self.calls: dict[FrameType, Call] = {}  # Outermost first.
         self.frame: FrameType | None = None  # The user's frame at the latest site.
+        self.last_replayed: Site | None = None
 
     def site(self, frame: FrameType | None) -> Site | None:
         """The innermost user's expression that is running, looking outward from `frame`."""
@@ -47,6 +48,15 @@ class CallStack:
         call = self.calls.get(frame) or self._enter(frame)
         self.frame = frame
         return _advance(call, frame, callee)
+
+    def replayed(self, caller: Site | None, location: Location) -> Site:
+        """The site of an op that a graph replays, as under `remat`, long after its frame ended."""
+        site = self.last_replayed
+        is_same = site and (site.call.code, site.offset) == location[:2]
+        if site is None or not is_same or site.call.caller is not caller:
+            call = Call(location.code, caller, self.outside is not None)
+            site = self.last_replayed = Site(call, location.offset)
+        return site
 
     def _enter(self, innermost: FrameType) -> Call:
         """Adds the frames that have begun since the last op, and drops those that have ended."""

@@ -9,7 +9,7 @@ import re
 import warnings
 from dataclasses import dataclass
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 from autograd_lab.core.location import Location
 from autograd_lab.tracing.sites import Site
@@ -37,6 +37,11 @@ class Loop:
     header: str
 
 
+class Operand(NamedTuple):
+    kind: str  # "name" (such as `w` or `self.w`), "number" or "other".
+    text: str
+
+
 @dataclass(frozen=True, eq=False)
 class Expression:
     """For `h = anp.tanh(a)`: the text `anp.tanh(a)`, short `tanh(a)`, target `h`, operand `a`."""
@@ -45,7 +50,7 @@ class Expression:
     text: str
     short: str = ""  # Empty where the source is not known.
     op: str | None = None  # The op that the text spells out.
-    operands: tuple[str | None, ...] = ()  # Only those that are names, such as `w` or `self.w`.
+    operands: tuple[Operand, ...] = ()
     target: str | None = None
     loops: tuple[Loop, ...] = ()  # Outermost first.
     column: int = 0  # In characters, after the line's indentation.
@@ -101,10 +106,17 @@ class _File:
         if isinstance(node, ast.For):
             return Expression(location, location.line, loops=loops)
         op, operands = _taken_apart(node)
-        names = tuple(self._text(part) if _is_name(part) else None for part in operands)
+        names = tuple(map(self._operand, operands))
         text, short, target = self._text(node), self._short(node), self._target(node)
         before = self.lines[node.lineno - 1][: node.col_offset].decode(errors="replace")
         return Expression(location, text, short, op, names, target, loops, len(before.lstrip()))
+
+    def _operand(self, node: Any) -> Operand:
+        if _is_name(node):
+            return Operand("name", self._text(node))
+        unsigned = node.operand if isinstance(node, ast.UnaryOp) else node
+        kind = "number" if isinstance(unsigned, ast.Constant) else "other"
+        return Operand(kind, self._short(node))
 
     def _text(self, node: Any) -> str:
         lines = self.lines[node.lineno - 1 : node.end_lineno]

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import operator
 import os
 from collections import Counter
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 from autograd_lab.core.levels import state
@@ -70,6 +72,8 @@ class Trace:
         self._listening.__exit__(None, None, None)
         self._recorder.release()
         self._listening, self._finished, self._failed = None, True, kind is not None
+        if self._recorder.has_users_rules and not self._recorder.took_gradient:
+            _ = self._record  # Now, because what those rules close over may change later.
 
     @functools.cached_property
     def _record(self) -> Record:
@@ -79,13 +83,16 @@ class Trace:
             raise located(
                 RuntimeError, "A trace can be read only after its `with` block has ended."
             )
-        return read(self._recorder, self._result, self._failed)
+        with _collector_paused():
+            return read(self._recorder, self._result, self._failed)
 
     @functools.cached_property
     def _scene(self) -> Scene:
         from autograd_lab.tracing.scene import Scene
 
-        return Scene(self._record)
+        record = self._record
+        with _collector_paused():
+            return Scene(record)
 
     def _view(self) -> View:
         from autograd_lab.tracing.view import View
@@ -169,6 +176,18 @@ class Trace:
         graph = widgets.TapeGraph(self, **self._looks)
         graph._display_as(repr(self))
         graph._display_still()
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Reading makes many objects and no garbage. The collector would take a third of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _counted(count: int, noun: str, plural: str = "s") -> str:

@@ -2,44 +2,35 @@
 
 from __future__ import annotations
 
-import decimal
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from autograd_lab.core.dtypes import DType
 from autograd_lab.core.tensor import Tensor
 from autograd_lab.tracing.values import (
     SPELLED_OUT,
-    Statistics,
     dense,
+    format_bound,
     format_number,
+    format_shape,
     format_value,
     heat_map,
+    largest,
     statistics,
 )
 
-HEAT_MAP_CELLS = 400_000
-"""How many cells travel with a scene. A live widget asks the kernel for any further heat map."""
-
-_UPWARD = decimal.Context(prec=2, rounding=decimal.ROUND_UP)
-
-
-def _bound(largest: float) -> str:
-    """`≤0.32`. It is rounded up, or it would be no bound."""
-    if not 0 < largest < math.inf:
-        return format_number(largest)
-    rounded = _UPWARD.create_decimal(f"{largest:.6g}")
-    return "≤" + format_number(float(rounded), 2)
-
 
 class ValueTable:
+    """An entry has `text`, `dtype` and `size`, which is None if there is an inf or a NaN.
+
+    An array also has its `shape`, and if its text is only that shape, a `brief` bound on its size.
+    """
+
     def __init__(self) -> None:
         self.entries: list[dict[str, Any]] = []
         self._indices: dict[int, int] = {}
-        self._known: list[
-            tuple[Any, Statistics, DType]
-        ] = []  # Holds each, so its id stays its own.
-        self._cells = 0
+        self._known: list[tuple[Any, float, DType]] = []  # Holds each, so its id stays its own.
 
     def add(self, value: Any) -> int:
         """The index of a Tensor, a Summary or a sparse gradient."""
@@ -50,45 +41,52 @@ class ValueTable:
         return index
 
     def _describe(self, value: Any) -> None:
-        kept = dense(value)
-        found, spec = statistics(kept), kept._spec
-        entry: dict[str, Any] = {"text": format_value(kept), "dtype": spec.dtype.name}
-        # Only colours depend on the size, so inf and NaN can be one flag.
-        entry["size"] = float(f"{found.largest:.3g}") if found.finite else None
-        if spec.ndim:
-            entry["shape"] = spec.shape
-            if spec.size > SPELLED_OUT:  # A gradient's shape is known, so a box shows its size.
-                entry["brief"] = _bound(found.largest)
-            entry["statistics"] = [*map(format_number, found[:3]), *found[3:]]
-            if not isinstance(kept, Tensor):
-                entry["dropped"] = True
-            elif spec.size and self._cells < HEAT_MAP_CELLS:
-                entry["heat"] = heat_map(kept)
-                self._cells += 100 + entry["heat"]["rows"] * entry["heat"]["columns"]
-        elif isinstance(kept, Tensor) and spec.dtype.is_float and found.finite:
-            entry["exact"] = format_number(found.low, 15 if spec.dtype.name == "float64" else 7)
+        # Padding each slice's gradient with its zeros would make a loop over `x[i]` quadratic.
+        is_slice = hasattr(value, "window") and math.prod(value.dense_shape) > SPELLED_OUT
+        kept = value.values if is_slice else dense(value)
+        shape = value.dense_shape if is_slice else kept._spec.shape
+        size, dtype = largest(kept), kept._spec.dtype
+        text = format_shape(shape) if is_slice else format_value(kept)
+        entry: dict[str, Any] = {"text": text, "dtype": dtype.name}
+        entry["size"] = float(f"{size:.2g}") if size < 1e308 else 1e308 if size < math.inf else None
+        if shape:
+            entry["shape"] = shape
+            if text[0] == "⟨":
+                entry["brief"] = format_bound(size)
+        elif dtype.is_float and size < math.inf:
+            entry["exact"] = f"{float(kept._value):.{16 if dtype.itemsize == 8 else 7}g}"
         self.entries.append(entry)
-        self._known.append((value, found, spec.dtype))
+        self._known.append((value, size, dtype))
 
     def text(self, value: Any) -> str:
         return self.entries[self.add(value)]["text"]
 
-    def unscaled(self, gradient: Any, scale: float) -> str:
-        """A gradient with the loss scale divided out: its numbers, or else its largest size."""
-        kept = dense(gradient)
-        if isinstance(kept, Tensor) and kept.size <= SPELLED_OUT:
-            return format_value(kept, scale)
-        return _bound(self.statistics(gradient).largest / scale)
-
-    def statistics(self, value: Any) -> Statistics:
+    def largest(self, value: Any) -> float:
         return self._known[self.add(value)][1]
-
-    def dtype(self, value: Any) -> DType:
-        return self._known[self.add(value)][2]
 
     def dtype_at(self, index: int) -> DType:
         return self._known[index][2]
 
-    def heat_map(self, index: int) -> dict[str, Any] | None:
+    def unscaled(self, gradient: Any, scale: float) -> str:
+        """A gradient with the loss scale divided out: its numbers, or else a bound on them."""
+        if "brief" in self.entries[self.add(gradient)]:
+            return format_bound(self.largest(gradient) / scale)
+        return format_value(dense(gradient), scale)
+
+    def details(self, index: int) -> dict[str, Any]:
+        """An array's statistics, and its heat map if its values were kept."""
         kept = dense(self._known[index][0])
-        return heat_map(kept) if isinstance(kept, Tensor) and kept.ndim and kept.size else None
+        found = statistics(kept)
+        heat = heat_map(kept) if isinstance(kept, Tensor) and kept.size else None
+        return {"statistics": [*map(format_number, found[:3]), *found[3:]], "heat": heat}
+
+    def first_details(self, indices: Iterable[int], cells: int) -> dict[int, Any]:
+        """The `details` of these arrays in turn, until their heat maps have this many cells."""
+        found: dict[int, Any] = {}
+        for index in indices:
+            if cells <= 0:
+                break
+            if index not in found and "brief" in self.entries[index]:
+                heat = found.setdefault(index, self.details(index))["heat"]
+                cells -= 50 + (heat["rows"] * heat["columns"] if heat else 0)
+        return found

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -25,15 +26,6 @@ class Statistics(NamedTuple):
     zeros: int
     infs: int
     nans: int
-
-    @property
-    def finite(self) -> bool:
-        return not (self.infs or self.nans)
-
-    @property
-    def largest(self) -> float:
-        """The largest magnitude, which is NaN or inf if any element is."""
-        return math.nan if self.nans else math.inf if self.infs else max(-self.low, self.high, 0.0)
 
 
 class Summary:
@@ -77,18 +69,49 @@ def statistics(kept: Kept) -> Statistics:
     return Statistics(low, high, mean, zeros, infs, nans)
 
 
+def largest(kept: Kept) -> float:
+    """The largest magnitude, which is NaN or inf if any element is."""
+    if isinstance(kept, Summary):
+        low, high, _, _, infs, nans = kept.statistics
+        return math.nan if nans else math.inf if infs else max(-low, high, 0.0)
+    if not kept._spec.ndim:
+        return abs(float(kept._value))
+    if not kept._spec.size:
+        return 0.0
+    if kept._spec.dtype.is_float and kept._spec.size < 10_000:  # One pass, but with a copy.
+        return float(np.maximum.reduce(np.abs(kept._value), None))
+    return max(-float(kept._value.min()), float(kept._value.max()))
+
+
 def format_number(number: float, digits: int = 4) -> str:
     """`formatNumber` in the widgets' shared.js spells numbers in the same way."""
-    if math.isnan(number):
-        return "NaN"
-    if abs(number) < 1e6 and number == int(number):
+    size = abs(number)
+    if size < 1e6 and number == int(number):
         return str(int(number))
-    if 1e-3 <= abs(number) < 1e6 or math.isinf(number):
-        return f"{float(f'{number:.{digits}g}'):.15g}"
+    if not size < math.inf:
+        return "NaN" if math.isnan(number) else str(number)
+    text = f"{number:.{digits}g}"
+    if 1e-3 <= size < 1e6:
+        return f"{float(text):.15g}" if "e" in text else text
     mantissa, exponent = f"{number:.{digits - 1}e}".split("e")
-    return f"{float(mantissa):.15g}e{int(exponent)}"
+    return f"{mantissa.rstrip('0').rstrip('.')}e{int(exponent)}"
 
 
+def format_bound(size: float) -> str:
+    """`≤0.32`. It is rounded up, or it would be no bound."""
+    if not 0 < size < 1e308:
+        return format_number(size, 2)
+    nearest = f"{size:.1e}"
+    return _bound(nearest, float(nearest) < size * (1 - 1e-7))
+
+
+@functools.lru_cache(maxsize=4096)
+def _bound(nearest: str, is_short: bool) -> str:
+    mantissa, exponent = nearest.split("e")
+    return "≤" + format_number(float(f"{float(mantissa) + 0.1 * is_short:.1f}e{exponent}"), 2)
+
+
+@functools.lru_cache(maxsize=4096)
 def format_shape(shape: tuple[int, ...]) -> str:
     return f"⟨{'×'.join(map(str, shape))}⟩"
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from autograd_lab.core.location import located
 from autograd_lab.tracing import export, layout, still
-from autograd_lab.tracing.boxes import Picture, picture
-from autograd_lab.tracing.scene import Scene
+from autograd_lab.tracing.boxes import Picture, box_keys, picture
+from autograd_lab.tracing.scene import Scene, held
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,7 +24,11 @@ NAMED_STEPS = ("start", "forward", "end", "trouble")
 FORMATS = (".html", ".svg", ".png", ".dot")
 SCRIPT, STYLES = "tape_graph.js", ("tape_graph.css",)
 
-BOXES_AT_FIRST = 32
+LIVE_CELLS, SAVED_CELLS = 100_000, 2_000_000
+"""Of heat maps. A live widget asks its kernel for the rest, which a saved page cannot."""
+
+BOXES_AT_FIRST = 40
+LONGEST_AT_FIRST = 11  # Boxes in a row.
 MOST_BOXES = 600
 """Unfolding stops here. tape/folding.js has the same limit."""
 
@@ -58,13 +62,14 @@ class View:
         if step == "trouble" and "trouble" in scene.steps[index]:
             selected = scene.steps[index]["node"]
             unfolded = sorted({*unfolded, *scene.enclosing(selected)})
-        colouring = _colouring_at_first(scene) if color_by == "auto" else color_by
+        colouring = _colouring_at_first(scene, index) if color_by == "auto" else color_by
         return cls(scene, index, unfolded, colouring, bool(predict), direction, selected)
 
-    def traits(self) -> dict[str, Any]:
-        """All that the widget's script reads."""
+    def traits(self, cells: int = SAVED_CELLS) -> dict[str, Any]:
+        """All that the widget's script reads, with heat maps of up to this many `cells`."""
         names = ("step", "color_by", "predict", "direction")
-        own = {"_data": self.scene.json, "_unfolded": self.unfolded, "_selected": self.selected}
+        data = self.scene.to_json(cells)
+        own = {"_data": data, "_unfolded": self.unfolded, "_selected": self.selected}
         return own | {name: getattr(self, name) for name in names}
 
     def _picture(self) -> Picture:
@@ -134,21 +139,38 @@ def _unfolded_to(scene: Scene, depth: int) -> list[int]:
 
 
 def _unfolded_at_first(scene: Scene) -> list[int]:
-    """As many levels as fit on a screen. Layers and library calls open if there is little else."""
-    unfolded, boxes = {0}, scene.groups[0]["boxes"]
+    """As many levels as fit on a screen. Library calls open only if there is little else."""
+    unfolded, boxes, longest = {0}, scene.groups[0]["boxes"], _longest_row(scene, {0})
     while True:
         kinds = {i: scene.groups[i]["kind"] for i in _next_level(scene, unfolded)}
         lanes = [i for i, kind in kinds.items() if kind == "lane"]
         wanted = [i for i, kind in kinds.items() if kind not in ("library", "optimizer", "loss")]
-        level = lanes or wanted or (list(kinds) if boxes <= 2 else [])
+        is_bare = longest <= 2 and len(kinds) == 1
+        level = lanes or wanted or (list(kinds) if is_bare else [])
         boxes += sum(scene.groups[i]["boxes"] - 1 for i in level)
-        if not level or boxes > BOXES_AT_FIRST * (4 if lanes else 1):
-            return sorted(unfolded - {0})
+        if not level or boxes > (MOST_BOXES if lanes or is_bare else BOXES_AT_FIRST):
+            break
+        longest = _longest_row(scene, unfolded.union(level))
+        if longest > LONGEST_AT_FIRST and not (lanes or is_bare):
+            break
         unfolded.update(level)
+    return sorted(unfolded - {0})
 
 
-def _colouring_at_first(scene: Scene) -> str:
-    if scene.first_trouble("made", "flushed"):
+def _longest_row(scene: Scene, unfolded: set[int]) -> int:
+    keys = box_keys(scene, unfolded)
+    places: dict[str, int] = {}
+    for key, node in zip(keys, scene.nodes, strict=True):
+        place = places.setdefault(key, 1)
+        for source in node["inputs"]:
+            if keys[source] != key:
+                place = places[key] = max(place, places[keys[source]] + 1)
+    return max(places.values(), default=0)
+
+
+def _colouring_at_first(scene: Scene, step: int) -> str:
+    marks = (mark for node in scene.nodes if node["marks"] for mark in held(node["marks"], step))
+    if any(mark["kind"] != "carried" for mark in marks):
         return "trouble"
     dtypes = {scene.values.dtype_at(node["value"]).strong for node in scene.nodes}
-    return "dtype" if sum(dtype.is_float for dtype in dtypes) > 1 else "none"
+    return "dtype" if any(dtype.narrow for dtype in dtypes) else "none"

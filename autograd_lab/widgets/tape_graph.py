@@ -57,8 +57,8 @@ class TapeGraph(LabWidget):
             )
         self.trace = trace
         first = view.View.of(trace, step, color_by, predict, unfold, direction)
-        super().__init__(**first.traits())
-        self.on_msg(self._send_heat_map)
+        super().__init__(**first.traits(view.LIVE_CELLS))
+        self.on_msg(self._send_details)
 
     @traitlets.validate("step")
     def _valid_step(self, proposal: Any) -> int:
@@ -71,10 +71,10 @@ class TapeGraph(LabWidget):
         view.check_choice(name, proposal.value, choices)
         return proposal.value
 
-    def _send_heat_map(self, _: Any, request: dict[str, int], buffers: Any) -> None:
+    def _send_details(self, _: Any, request: dict[str, list[int]], buffers: Any) -> None:
         """A large trace sends only its first heat maps along. The script asks for the others."""
-        index = request["heat"]
-        self.send({"value": index, "heat": self.trace._scene.values.heat_map(index)})
+        details = self.trace._scene.values.details
+        self.send({"details": {str(index): details(index) for index in request["details"]}})
 
     @property
     def selected(self) -> Node | None:
@@ -104,6 +104,10 @@ class TapeGraph(LabWidget):
     def to_svg(self) -> str:
         """A still of the present step, as the text of an SVG file."""
         return self._view().to_svg()
+
+    def to_html(self) -> str:
+        """The live graph as one HTML page, which needs no kernel and no network."""
+        return self._view().to_html()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a still (.svg, .png or .dot), or the live graph as one offline page (.html)."""

@@ -11,7 +11,7 @@ import { makeStage } from "./tape/stage.js";
 import { story } from "./tape/story.js";
 
 const COLOURINGS = { none: "nothing", dtype: "dtype", gradient: "gradient size", trouble: "trouble" };
-const TALLEST = { right: 440, down: 600 };
+const TALLEST = { right: 440, down: 640 };
 const PANEL_WIDTH = 350; // Beside a graph that runs down, where there is room. As in the CSS.
 const ROOM_FOR_PANEL = 760;
 
@@ -30,6 +30,8 @@ export function drawTape(model, el) {
   let focus = null; // The group that was folded or unfolded last.
   let revealed = -1;
   let timer = null;
+  const wanted = [];
+  scene.values.forEach((value, id) => (value.id = id));
 
   // Stepping.
 
@@ -90,9 +92,9 @@ export function drawTape(model, el) {
   // Folding.
 
   function open(groups) {
-    const wanted = [...new Set([...model.get("_unfolded"), ...groups])];
-    if (wanted.length === model.get("_unfolded").length) return;
-    if (fold(scene, wanted).boxes.length <= MOST_BOXES) return set("_unfolded", wanted);
+    const more = [...new Set([...model.get("_unfolded"), ...groups])];
+    if (more.length === model.get("_unfolded").length) return;
+    if (fold(scene, more).boxes.length <= MOST_BOXES) return set("_unfolded", more);
     refusal.hidden = false;
   }
 
@@ -168,8 +170,8 @@ export function drawTape(model, el) {
   const storyPanel = h("section", { class: "al-panel al-story", "aria-live": "polite" });
   const inspectorPanel = h("section", { class: "al-panel al-inspector", "aria-live": "polite", hidden: true });
   const camera = makeCamera(viewport, world);
-  const stage = makeStage(scene, world, setUnfolded);
-  const main = h("div", { class: "al-main" }, h("div", { class: "al-stage" }, viewport, keys), h("div", { class: "al-panels" }, storyPanel, inspectorPanel));
+  const stage = makeStage(scene, world, setUnfolded, details);
+  const main = h("div", { class: "al-main" }, h("div", { class: "al-stage" }, viewport, camera.overview, keys), h("div", { class: "al-panels" }, storyPanel, inspectorPanel));
   root.addEventListener("keydown", onkeydown);
   replace(root,
     h("div", { class: "al-bar al-player" },
@@ -204,14 +206,13 @@ export function drawTape(model, el) {
     keysButton.ariaExpanded = String(show);
   }
 
-  /** Whether the value has its heat map. If not, asks the kernel, and draws again when it comes. */
-  function heat(id) {
-    const value = scene.values[id];
-    if (!("heat" in value) && !value.dropped) {
-      value.heat = null;
-      model.send({ heat: id });
+  /** An array's statistics and heat map. Asks the kernel for missing ones, and redraws when they come. */
+  function details({ id, brief }) {
+    if (brief && !(id in scene.details)) {
+      scene.details[id] = null;
+      if (wanted.push(id) === 1) queueMicrotask(() => model.send({ details: wanted.splice(0) }));
     }
-    return Boolean(value.heat);
+    return scene.details[id];
   }
 
   function zoomIf(isDown) {
@@ -237,7 +238,7 @@ export function drawTape(model, el) {
     foldMore.disabled = !folding.frames.length;
     const involved = update();
     const touched = [...folding.frames, ...folding.boxes].find((item) => item.id === focus);
-    camera.show(folding.root, touched ?? folding.boxOf[model.get("_selected")] ?? involved.at(-1) ?? folding.boxes[0], !isFirst);
+    camera.show(folding, touched ?? folding.boxOf[model.get("_selected")] ?? involved.at(-1) ?? folding.boxes[0], !isFirst);
     focus = null;
   }
 
@@ -253,9 +254,9 @@ export function drawTape(model, el) {
     const box = folding.boxOf[scene.steps[index].node];
     const unfoldHere = () => open(enclosing(scene, scene.steps[index].node));
     const inside = box?.group && h("span", {}, "inside ", h("code", {}, box.group.label), " ", h("button", { onclick: unfoldHere }, "Show"));
-    replace(storyPanel, story(scene, index, hidden, { heat, reveal, inside, select: (node) => set("_selected", node) }));
+    replace(storyPanel, story(scene, index, hidden, { details, reveal, inside, select: (node) => set("_selected", node) }));
     inspectorPanel.hidden = selected < 0;
-    replace(inspectorPanel, selected >= 0 && inspector(scene, selected, index - hidden, { heat, close: () => set("_selected", -1) }));
+    replace(inspectorPanel, selected >= 0 && inspector(scene, selected, index - hidden, { details, offline: model.offline, close: () => set("_selected", -1) }));
     if (hadFocus && !main.contains(document.activeElement)) viewport.focus({ preventScroll: true });
     return stage.update(index, hidden, model.get("color_by"), selected);
   }
@@ -282,7 +283,7 @@ export function drawTape(model, el) {
     "change:direction": arrange,
     "change:_unfolded": arrange,
     "msg:custom": (answer) => {
-      scene.values[answer.value].heat = answer.heat;
+      Object.assign(scene.details, answer.details);
       update();
     },
   };

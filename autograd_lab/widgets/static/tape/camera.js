@@ -1,6 +1,6 @@
 // Pans and zooms `world` inside `viewport`.
 
-import { clamp } from "../shared.js";
+import { clamp, replace, s } from "../shared.js";
 
 export const MARGIN = 22;
 const READABLE = 0.66;
@@ -14,12 +14,37 @@ export function makeCamera(viewport, world) {
   let [x, y, zoom] = [0, 0, 1];
   let picture = { width: 0, height: 0 };
 
+  const inSight = s("rect", { class: "al-in-sight" });
+  const overview = s("svg", { class: "al-overview", "aria-hidden": "true", preserveAspectRatio: "none", onpointerdown: jump, onpointermove: jump });
+
+  function jump(event) {
+    if (!event.buttons) return;
+    overview.setPointerCapture(event.pointerId);
+    const box = overview.getBoundingClientRect();
+    x = viewport.clientWidth / 2 - ((event.clientX - box.left) / box.width) * picture.width * zoom;
+    y = viewport.clientHeight / 2 - ((event.clientY - box.top) / box.height) * picture.height * zoom;
+    settle(false);
+  }
+
+  /** A small map of the whole picture, shown while part of it is out of sight. */
+  function drawOverview(boxes) {
+    const scale = Math.min(150 / picture.width, 100 / picture.height);
+    overview.setAttribute("viewBox", `0 0 ${picture.width} ${picture.height}`);
+    overview.style.width = `${Math.max(picture.width * scale, 28)}px`;
+    overview.style.height = `${Math.max(picture.height * scale, 22)}px`;
+    replace(overview, s("path", { d: boxes.map((box) => `M${box.x} ${box.y}h${box.width}v${box.height}H${box.x}z`).join("") }), inSight);
+  }
+
   function move(smoothly) {
     // Some of the picture always stays in sight.
     x = clamp(x, 60 - picture.width * zoom, viewport.clientWidth - 60);
     y = clamp(y, 40 - picture.height * zoom, viewport.clientHeight - 40);
     world.classList.toggle("al-gliding", smoothly);
     world.style.transform = `translate(${Math.round(x)}px, ${Math.round(y)}px) scale(${zoom})`;
+    const seen = { x: -x / zoom, y: -y / zoom, width: viewport.clientWidth / zoom, height: viewport.clientHeight / zoom };
+    for (const [name, value] of Object.entries(seen)) inSight.setAttribute(name, value);
+    const isWhole = x >= 0 && y >= 0 && seen.x + seen.width >= picture.width && seen.y + seen.height >= picture.height;
+    overview.toggleAttribute("hidden", isWhole);
   }
 
   /** Centres what fits, and otherwise leaves no empty strip at either end. */
@@ -70,11 +95,13 @@ export function makeCamera(viewport, world) {
   }, { passive: false });
 
   return {
+    overview,
     zoomBy,
     panBy,
     /** Takes a new picture: whole if it can still be read, and otherwise from `focus` on. */
-    show(next, focus, smoothly) {
-      picture = next;
+    show({ root, boxes }, focus, smoothly) {
+      picture = root;
+      drawOverview(boxes);
       zoom = whole() >= READABLE ? Math.min(whole(), 1.1) : 0.85;
       x = focus ? viewport.clientWidth / 2 - (focus.x + focus.width / 2) * zoom : MARGIN;
       y = focus ? viewport.clientHeight / 2 - (focus.y + focus.height / 2) * zoom : MARGIN;

@@ -13,10 +13,10 @@ const TROUBLE = { // Worst first.
 };
 
 export function heldAt(entries, step) {
-  return entries.filter((entry) => entry.from <= step && step < entry.until);
+  return entries.filter((entry) => entry.from <= step && step < (entry.until ?? Infinity));
 }
 
-export function worstMark(marks, step) {
+function worstMark(marks, step) {
   const held = heldAt(marks, step);
   return Object.keys(TROUBLE).map((kind) => held.find((mark) => mark.kind === kind)).find(Boolean);
 }
@@ -57,22 +57,20 @@ export function makeCard(scene, box, unfold) {
     h("div", { class: "al-card-title" }, opener, h("span", {}, title)), Object.values(box.parts));
 }
 
-function thumbnail(value) {
-  return value.brief && value.heat && heatMap(value.heat);
-}
-
 /** `known` is the last step whose results may show. `asked` tells which line the student predicts. */
-export function fillCard(scene, box, known, asked, colouring) {
+export function fillCard(scene, box, { known, asked, colouring, details }) {
   const node = scene.nodes[box.face];
   const value = scene.values[node.value];
   const isBorn = node.born <= known;
   const gradient = gradientAt(scene, node, known);
   const mark = worstMark(box.marks, known);
-  const state = [isBorn, node.grads.length && heldAt(node.grads, known).map((x) => x.from).at(-1), mark?.from, asked, colouring, (box.born ?? 0) <= known].join();
+  const [heat, gradientHeat] = [isBorn && details(value)?.heat, gradient.value && details(gradient.value)?.heat];
+  // Drawing heat maps is slow, so a box is left alone until something on it changes.
+  const state = [isBorn, !heat, !gradientHeat, gradient.value?.id, gradient.parts?.length, mark?.from, asked, colouring, box.group?.blame?.from <= known, (box.born ?? 0) <= known].join();
   if (state === box.state) return;
   box.state = state;
 
-  replace(box.parts.value, asked === "value" ? "?" : isBorn && [h("span", {}, value.text), thumbnail(value)]);
+  replace(box.parts.value, asked === "value" ? "?" : isBorn && [h("span", {}, value.text), heat && heatMap(heat)]);
   let said = gradient.value && (gradient.value.brief ?? gradient.value.text);
   if (gradient.parts?.length) {
     const [count, terms] = [gradient.parts.length, gradient.parts.map((part) => part.text).join(" + ")];
@@ -80,11 +78,12 @@ export function fillCard(scene, box, known, asked, colouring) {
     said = short && textWidth(short.length + 2) <= box.width - 22 ? short : count === 1 ? "1 part" : `${count} parts`;
   }
   if (asked === "gradient") said = "?";
-  replace(box.parts.gradient, said && [h("span", {}, `∇ ${said}`), gradient.value && thumbnail(gradient.value)]);
+  replace(box.parts.gradient, said && [h("span", {}, `∇ ${said}`), gradientHeat && heatMap(gradientHeat)]);
   box.parts.gradient.classList.toggle("al-partial", !gradient.value);
-  const badge = mark?.badge ?? (colouring === "dtype" ? value.dtype : box.group ? opCount(box.group) : "");
-  box.parts.badge.className = `al-badge ${mark ? `al-${mark.kind}` : ""}`;
-  replace(box.parts.badge, mark?.backward && "∇ ", badge || null);
+  const blame = box.group?.blame?.from <= known ? box.group.blame.text : null;
+  const badge = blame ?? mark?.badge ?? (colouring === "dtype" ? value.dtype : box.group ? opCount(box.group) : "");
+  box.parts.badge.className = `al-badge ${blame ? "al-made" : mark ? `al-${mark.kind}` : ""}`;
+  replace(box.parts.badge, mark?.pass !== undefined && "∇ ", badge || null);
   box.element.classList.toggle("al-unborn", (box.born ?? 0) > known && !asked);
   box.element.style.background = colourOf(scene, colouring, value, gradient.value, mark) ?? "";
 }

@@ -35,7 +35,7 @@ export function fold(scene, unfolded) {
     for (let item = box; item.parent; item = item.parent) {
       if (item.last === undefined) item.parent.items.push(item);
       item.last = id;
-      item.marks.push(...node.marks);
+      for (const mark of node.marks) item.marks.push(mark);
       if (node.born >= 0) item.born = Math.min(item.born ?? Infinity, node.born);
     }
     return box;

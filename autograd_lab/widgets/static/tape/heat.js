@@ -34,8 +34,8 @@ export function heatMap(heat, attributes) {
 }
 
 /** A map in the array's own proportions, within `width` and `height`, that tells each cell's number. */
-export function sizedHeatMap(value, width, height, onhover) {
-  const { rows, columns, block } = value.heat;
+export function sizedHeatMap(value, heat, width, height, onhover) {
+  const { rows, columns, block } = heat;
   const side = Math.min(width / columns, height / rows, 18);
   const style = `width: ${Math.max(side * columns, 14)}px; height: ${Math.max(side * rows, 14)}px`;
   function onpointermove(event) {
@@ -49,9 +49,9 @@ export function sizedHeatMap(value, width, height, onhover) {
       index.unshift(rest % size);
       rest = Math.floor(rest / size);
     }
-    const number = formatNumber(cellsOf(value.heat)[row * columns + column], 4);
+    const number = formatNumber(cellsOf(heat)[row * columns + column], 4);
     onhover?.(block[0] * block[1] > 1 ? `largest near [${index.join(", ")}]: ${number}` : `[${index.join(", ")}] = ${number}`);
   }
   const label = `Heat map of an array of shape ${value.shape.join(" by ")}`;
-  return heatMap(value.heat, { style, role: "img", "aria-label": label, onpointermove, onpointerleave: () => onhover?.("") });
+  return heatMap(heat, { style, role: "img", "aria-label": label, onpointermove, onpointerleave: () => onhover?.("") });
 }

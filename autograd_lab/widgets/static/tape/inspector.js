@@ -7,7 +7,7 @@ import { derivative } from "./story.js";
 
 const muted = (text) => h("span", { class: "al-muted" }, text);
 
-/** `known` is the last step whose results may show. `tools` has `heat(id)` and `close()`. */
+/** `known` is the last step whose results may show. `tools` has `details(value)`, `offline` and `close()`. */
 export function inspector(scene, id, known, tools) {
   const node = scene.nodes[id];
   const value = scene.values[node.value];
@@ -16,16 +16,18 @@ export function inspector(scene, id, known, tools) {
   const shape = value.shape ? `(${value.shape.join(", ")}${value.shape.length === 1 ? "," : ""})` : "()";
 
   function described(shown, className) {
-    if (!shown.brief && !shown.statistics?.[4] && shown.text[0] !== "⟨") return h("code", { class: className }, h("b", {}, shown.exact ?? shown.text));
-    const [low, high, mean, zeros, infs, nans] = shown.statistics;
+    if (!shown.brief) return h("code", { class: className }, h("b", {}, shown.exact ?? shown.text));
+    const details = tools.details(shown);
+    if (!details) return [h("code", { class: className }, shown.brief), h("div", {}, muted(tools.offline ? "This page has no room for its heat map." : "Its heat map comes when the kernel is free."))];
+    const [low, high, mean, zeros, infs, nans] = details.statistics;
     const size = shown.shape.reduce((product, side) => product * side, 1);
     const counts = [[zeros, "zero"], [infs, "inf"], [nans, "NaN"]].filter(([count]) => count);
     const cell = h("div", { class: "al-mono al-cell" });
     return [
-      tools.heat(scene.values.indexOf(shown)) && sizedHeatMap(shown, 150, 96, (text) => (cell.textContent = text)),
-      size > infs + nans && h("div", {}, h("code", { class: className }, `${low} to ${high}`), muted(` mean ${mean}`)),
+      details.heat && sizedHeatMap(shown, details.heat, 150, 96, (text) => (cell.textContent = text)),
+      size > infs + nans && [h("div", {}, h("code", { class: className }, `${low} to ${high}`)), h("div", {}, muted("mean "), h("code", {}, mean))],
       counts.length > 0 && h("div", {}, counts.map(([count, what]) => `${count.toLocaleString("en")} ${what}`).join(", "), muted(` of ${size.toLocaleString("en")}`)),
-      shown.dropped && muted("The values were past the limit of bytes."),
+      size > 0 && !details.heat && muted("The values were past the limit of bytes."),
       cell,
     ];
   }
@@ -39,12 +41,12 @@ export function inspector(scene, id, known, tools) {
 
   const scale = gradient.pass?.scale;
   const marks = heldAt(node.marks, known).filter((mark) => mark.kind !== "carried");
-  const hasMap = value.brief && value.heat;
+  const hasMap = tools.details(value)?.heat;
   return [
     h("header", {}, h("code", { class: "al-title al-grow" }, node.title), h("button", { class: "al-close", "aria-label": "Close", onclick: tools.close }, "×")),
     source && h("div", { class: "al-source" }, muted(`line ${source.lineno}`), h("code", {}, highlighted(source))),
     h("p", {}, h("code", {}, node.op), muted("  shape "), h("code", {}, shape), muted("  dtype "), h("code", {}, value.dtype)),
-    marks.map((mark) => h("p", { class: `al-warning al-${mark.kind}` }, mark.backward ? "Backward: " : "Forward: ", mark.text)),
+    marks.map((mark) => h("p", { class: `al-warning al-${mark.kind}` }, mark.pass !== undefined ? "Backward: " : "Forward: ", mark.text)),
     h("div", { class: "al-pair" },
       h("section", { class: "al-inspected-value" }, h("div", { class: "al-muted" }, "value"), node.born <= known ? described(value, "al-value") : muted("not yet, at this step")),
       h("section", { class: "al-inspected-gradient" },

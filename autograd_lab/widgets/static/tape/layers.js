@@ -51,6 +51,9 @@ function rank(items, wires) {
   }
   for (const item of items) item.rank = 0;
   for (const item of items) item.rank = 1 + Math.max(0, ...links.get(item).inputs.map((x) => x.rank));
+  // Of two inputs, the one with the longer history is the main chain, and is kept straight.
+  const entered = new Set([...wires.values()].flatMap((wire) => (wire.source ? [] : wire.targets)));
+  for (const item of items) item.depth = 1 + Math.max(entered.has(item) ? 50 : 0, ...links.get(item).inputs.map((x) => x.depth));
   const count = Math.max(0, ...items.map((item) => item.rank));
   const settled = new Set(); // Those that could not slide along with their inputs.
   for (const item of items) {
@@ -73,7 +76,7 @@ function thread(key, wire, lastLayer, addSlot) {
     const shift = portOf(a, "outlets", key) - portOf(b, "inlets", key);
     const weight = a.item?.leaf ? 0 : a.item && b.item ? 1 : 0.5;
     a.after.push({ slot: b, shift: -shift, weight });
-    b.before.push({ slot: a, shift, weight });
+    b.before.push({ slot: a, shift, weight: weight && weight + (a.item?.depth ?? 0) / 1e4 });
   };
   wire.slots = [wire.source?.slot ?? addSlot(0)];
   for (let layer = first + 1; layer <= last; layer++) {

@@ -1,12 +1,12 @@
 // The graph itself: frames, arrows and boxes, and which of them the present step lights up.
 
 import { h, replace, s } from "../shared.js";
-import { fillCard, makeCard, opCount, textWidth, worstMark } from "./cards.js";
+import { fillCard, makeCard, opCount, textWidth } from "./cards.js";
 import { pathOf } from "./layout.js";
 
 const LONGEST_LABEL = 10;
 
-export function makeStage(scene, world, setUnfolded) {
+export function makeStage(scene, world, setUnfolded, details) {
   let folding, down, lit, labels;
 
   /** Gives the boxes and frames their elements, and with those their sizes. */
@@ -17,11 +17,11 @@ export function makeStage(scene, world, setUnfolded) {
     for (const frame of next.frames) {
       const { kind, label } = frame.group;
       const onclick = (event) => (event.stopPropagation(), setUnfolded(frame.id, false));
-      frame.narrowest = 44 + textWidth(label.length);
-      frame.badge = h("span", { class: "al-badge" });
+      frame.narrowest = 44 + textWidth(label.length + (frame.group.blame ? 14 : 0));
+      frame.badge = h("span", { class: "al-badge al-made" });
       const button = h("button", { class: "al-fold", tabindex: -1, "aria-label": `Fold ${label}` }, "−");
-      const header = h("div", { class: "al-frame-header", title: `Fold ${label} (${opCount(frame.group)})`, onclick }, button, h("span", {}, label));
-      frame.element = h("div", { class: `al-frame ${kind === "lane" ? "al-lane" : ""}`, "data-key": frame.key }, header, frame.badge);
+      const header = h("div", { class: "al-frame-header", title: `Fold ${label} (${opCount(frame.group)})`, onclick }, button, h("span", {}, label), frame.badge);
+      frame.element = h("div", { class: `al-frame ${kind === "lane" ? "al-lane" : ""}`, "data-key": frame.key }, header);
     }
   }
 
@@ -58,18 +58,14 @@ export function makeStage(scene, world, setUnfolded) {
     const receivers = new Set(step.kind === "rule" ? step.sends.map((send) => send.to) : [step.node]);
     for (const box of folding.boxes) {
       const asked = hidden && receivers.has(box.face) ? (step.kind === "forward" ? "value" : "gradient") : "";
-      fillCard(scene, box, known, asked, colouring);
+      fillCard(scene, box, { known, asked, colouring, details });
       box.element.classList.toggle("al-current", box === current);
       box.element.classList.toggle("al-selected", box === folding.boxOf[selected]);
     }
-    for (const frame of folding.frames) {
-      const mark = frame.group.kind === "lane" && worstMark(frame.marks, known);
-      frame.badge.className = `al-badge ${mark ? `al-${mark.kind}` : ""}`;
-      replace(frame.badge, mark?.kind === "made" && `${mark.badge} begins on this replica`);
-    }
+    for (const { group, badge } of folding.frames) replace(badge, group.blame?.from <= known && group.blame.text);
     for (const edge of folding.edges) {
       const sent = edge.sent.findLast((at) => at <= index);
-      const carried = sent !== undefined && index < scene.passes[scene.steps[sent].pass].until;
+      const carried = sent !== undefined && index < (scene.passes[scene.steps[sent].pass].until ?? Infinity);
       edge.element.setAttribute("class", `al-edge ${carried ? "al-carried-gradient" : edge.born > index ? "al-unborn" : ""}`);
     }
     const used = flows(step).filter(([edge]) => edge);

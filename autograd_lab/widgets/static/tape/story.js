@@ -16,11 +16,11 @@ export function derivative(pass, node) {
 
 /** What the slider's segment for a pass is called. */
 export function passName(pass) {
-  const kind = pass.attempt > 1 ? `attempt ${pass.attempt}` : pass.higher ? "backward, higher order" : "backward";
+  const kind = pass.attempt > 1 || pass.retry ? `attempt ${pass.attempt}` : pass.higher ? "backward, higher order" : "backward";
   return pass.replica === null ? kind : `${kind} on replica ${pass.replica}`;
 }
 
-/** `tools` has `heat(id)`, `reveal()`, `select(node)`, and `inside`: the folded box's label and button. */
+/** `tools` has `details(value)`, `reveal()`, `select(node)`, and `inside`: the folded box's label and button. */
 export function story(scene, index, hidden, tools) {
   const step = scene.steps[index];
   const node = scene.nodes[step.node];
@@ -30,13 +30,14 @@ export function story(scene, index, hidden, tools) {
   /** `a = b = result`, without a side that says the same as another. */
   function equation(sides, id, className) {
     const result = hidden ? h("button", { class: "al-ask", title: "Show the result", onclick: tools.reveal }, "?") : h("b", { class: className }, text(id));
-    const steps = [...new Set(sides)].filter((side) => side !== text(id));
+    const steps = [...new Set(sides)].filter((side) => side && side !== text(id));
     return h("code", { class: "al-equation" }, steps.map((side) => [h("span", {}, side), " = "]), result);
   }
 
   function arrays(entries) {
-    const shown = entries.filter(([, id]) => scene.values[id].brief && tools.heat(id)).slice(0, 5);
-    const figure = ([name, id]) => h("figure", {}, sizedHeatMap(scene.values[id], 84, 52), h("figcaption", { title: name }, name));
+    const heatOf = (id) => tools.details(scene.values[id])?.heat;
+    const shown = entries.filter(([, id]) => scene.values[id].brief).slice(0, 6).filter(([, id]) => heatOf(id));
+    const figure = ([name, id]) => h("figure", {}, sizedHeatMap(scene.values[id], heatOf(id), 84, 52), h("figcaption", { title: name }, name));
     return shown.length > 0 && h("div", { class: "al-arrays" }, shown.map(figure));
   }
 
@@ -45,6 +46,16 @@ export function story(scene, index, hidden, tools) {
   const more = (count) => count > MOST_ROWS && row("", remark(`and ${(count - MOST_ROWS).toLocaleString("en")} more`));
   const ask = (...words) => hidden && remark(words, " Press ? or → to check.");
   const scaled = () => pass.scale && pass.scale !== "1" && `${pass.scale} · `;
+
+  function results({ pass: number, results: found, count }) {
+    const own = scene.passes[number];
+    const chip = ([id, said]) => h("button", { onclick: () => tools.select(id) },
+      code([`${derivative(own, scene.nodes[id])} ${said.startsWith("≤") ? "" : "= "}`, h("b", { class: "al-gradient" }, said)]));
+    return h("div", { class: "al-results" },
+      own.replica !== null && h("span", { class: "al-muted" }, `replica ${own.replica}`),
+      found.map(chip),
+      count > found.length && h("span", { class: "al-muted" }, `and ${(count - found.length).toLocaleString("en")} more`));
+  }
 
   const tellers = {
     start: () => [
@@ -73,7 +84,7 @@ export function story(scene, index, hidden, tools) {
           equation([send.rule, send.numbers], send.value, "al-gradient"), send.note && remark(send.note))),
         more(step.sends.length)),
       ask("What does the rule send on?"),
-      arrays([[step.called, step.g], ...[...new Set(step.sends.flatMap((send) => send.reads))].slice(0, 2).map(named),
+      arrays([[step.called, step.g], ...[...new Set(step.sends.flatMap((send) => send.reads ?? []))].slice(0, 2).map(named),
         ...(hidden ? [] : step.sends.map((send) => [`to ${scene.nodes[send.to].name}`, send.value]))]),
     ],
     sum: () => [
@@ -87,16 +98,15 @@ export function story(scene, index, hidden, tools) {
     ],
     end: () => [
       [outcome(pass)],
-      !pass.retry && h("div", { class: "al-results" }, step.results.slice(0, 24).map(([id, said]) =>
-        h("button", { onclick: () => tools.select(id) }, code([`${derivative(pass, scene.nodes[id])} `, said.startsWith("≤") ? "" : "= ", h("b", { class: "al-gradient" }, said)]))),
-      step.count > 24 && h("span", { class: "al-muted" }, `and ${(step.count - 24).toLocaleString("en")} more`)),
-      pass.retry ? remark(`The tape drops these gradients and repeats only the backward pass, at a scale of ${pass.retry}.`)
-        : scaled() && remark(`These are divided by the loss scale, ${pass.scale}. The gradients in the boxes still hold it.`),
-      index === scene.steps.length - 1 && remark("Press play, or step with ← and →, to see where each number comes from. Click a box to look inside."),
+      pass.retry
+        ? remark(`The tape drops these gradients and repeats only the backward pass, at a scale of ${pass.retry}.`)
+        : [endsOfStep(scene, index).map(results), scaled() && remark(`These are divided by the loss scale, ${pass.scale}. The gradients in the boxes still hold it.`)],
+      !pass.retry && pass.attempt > 1 && remark(history(scene, step.pass)),
+      index === scene.steps.length - 1 && remark("Play, or step with ← and →, to see where each number comes from. Click a box to look inside it."),
     ],
   };
   const [title, ...body] = tellers[step.kind]();
-  const phase = step.kind === "start" ? "start" : pass ? passName(pass) : "forward";
+  const phase = step.kind === "start" ? "start" : pass ? passName(pass) : step.phase ?? "forward";
   const trouble = step.trouble && !hidden && h("p", { class: `al-warning al-${step.trouble.kind}` }, step.trouble.text);
   const source = node && scene.sources[node.source];
   return [
@@ -106,7 +116,25 @@ export function story(scene, index, hidden, tools) {
   ];
 }
 
+/** This end of a pass. At the very last step, the latest one of each replica. */
+function endsOfStep(scene, index) {
+  const replicaOf = (step) => scene.passes[step.pass].replica;
+  if (index < scene.steps.length - 1 || replicaOf(scene.steps[index]) === null) return [scene.steps[index]];
+  const ends = scene.steps.filter((step) => step.kind === "end" && replicaOf(step) !== null);
+  return [...new Map(ends.map((step) => [replicaOf(step), step])).values()].slice(0, MOST_ROWS);
+}
+
+/** A sentence on the attempts that came before this one. */
+function history(scene, number) {
+  const { attempt, replica } = scene.passes[number];
+  const earlier = scene.passes.slice(0, number);
+  const first = earlier.findLast((pass) => pass.attempt === 1 && pass.replica === replica);
+  const blamed = new Set(earlier.filter((pass) => pass.retry && !pass.finite && pass.replica !== null).map((pass) => pass.replica));
+  const where = blamed.size ? ` on replica ${[...blamed].join(" and ")}` : "";
+  return attempt === 2 ? `The first attempt, at ${first.scale}, overflowed${where}.` : `The first ${attempt - 1} attempts, from ${first.scale} down, overflowed${where}.`;
+}
+
 function outcome(pass) {
   if (pass.retry) return pass.finite ? "A gradient overflowed elsewhere, so this attempt is dropped too" : `The scale ${pass.scale} is too large`;
-  return pass.finite ? "The gradients" : "The gradients, after an inf or NaN on the way";
+  return pass.finite ? "The gradients" : "The gradients met an inf or a NaN";
 }
