@@ -171,6 +171,7 @@ class Replica(Protocol):
 class Autocast(Protocol):
     """Decides the precision of matrix products. `autograd_lab.precision` provides it."""
 
+    def operands(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]: ...
     def matmul(self, x: Tensor, y: Tensor) -> Tensor: ...
 
 

@@ -19,6 +19,8 @@ class Observer(Listener):
     `dense()` method.
     """
 
+    inlines_calls = False  # Whether `remat` is to run as plain Python, so that its lines show.
+
     def backward_started(self, seeds: Sequence[tuple[int, Tensor]], scale: Tensor | None) -> None:
         """A pass begins. The seeds already hold the loss `scale`, if there is one."""
 

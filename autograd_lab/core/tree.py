@@ -27,6 +27,8 @@ class Structure(NamedTuple):
     children: tuple[Structure, ...] = ()
 
     def build(self, leaves: Iterable[Any]) -> Any:
+        if self.kind is None:
+            return next(iter(leaves))
         return self._build(iter(leaves))
 
     def _build(self, leaves: Iterator[Any]) -> Any:
@@ -46,6 +48,8 @@ class Structure(NamedTuple):
 
     def leaves_of(self, tree: Any, what: str) -> list[Any]:
         """The parts of `tree` that stand where this structure has leaves."""
+        if self.kind is None:
+            return [tree]
         found: list[Any] = []
         if not self._match(tree, found):
             raise located(
@@ -121,5 +125,7 @@ def _flatten(tree: Any, leaves: list[Any], leaf_type: type | None) -> Structure:
 
 
 def map_leaves(fn: Callable[[Any], Any], tree: Any) -> Any:
+    if not isinstance(tree, _BRANCHES):
+        return fn(tree)
     leaves, structure = flatten(tree)
     return structure.build([fn(leaf) for leaf in leaves])

@@ -96,7 +96,7 @@ class _Walk:
         self.visited: dict[tuple[int, bool], Any] = {}
         self.found: list[tuple[str, Callable[[], Any], Any]] = []
         self.attributes, self.stored = {"__call__"}, set[str]()
-        self.namespaces: list[tuple[Mapping[str, Any], set[str]]] = []
+        self.namespaces: list[tuple[Mapping[str, Any], set[str]]] = []  # With names yet to guard.
         while self.queue and len(self.visited) < _MOST_OBJECTS:
             value, guarded = self.queue.pop()
             if not isinstance(value, _PLAIN) and (id(value), guarded) not in self.visited:
@@ -141,7 +141,7 @@ class _Walk:
             self.visit_container(value, guarded)
         elif isinstance(value, ModuleType):
             if _is_users_module(value):
-                self.namespaces.append((vars(value), set()))
+                self.namespaces.append((vars(value), set(vars(value))))
         elif isinstance(value, type):
             self.visit_class(value)
         elif not isinstance(value, TensorLike):
@@ -175,7 +175,7 @@ class _Walk:
 
     def visit_class(self, kind: type) -> None:
         for base in filter(_is_users, kind.__mro__):
-            self.namespaces.append((vars(base), set()))
+            self.namespaces.append((vars(base), set(vars(base))))
             if _is_ours(kind):  # Our code calls its methods, by names that the walk never reads.
                 methods = [k for k, v in vars(base).items() if isinstance(v, FunctionType)]
                 self.attributes |= set(methods) - {"__init__", "build"}
@@ -191,11 +191,12 @@ class _Walk:
         if _is_ours(kind):
             self.search(list(fields.values()))
         if _is_users(kind) or kind is SimpleNamespace or kind.__name__ == "Namespace":
-            self.namespaces.append((fields, set()))
+            # An attribute of the class may later be set on the object, and hide it.
+            self.namespaces.append((fields, {*fields, *dir(kind)}))
             self.search([kind])
 
     def follow_attributes(self) -> None:
-        for namespace, followed in self.namespaces:
-            for name in (self.attributes & namespace.keys()) - followed:
-                followed.add(name)
+        for namespace, waiting in self.namespaces:
+            for name in self.attributes & waiting:
+                waiting.remove(name)
                 self.guard(name, namespace.get, name)

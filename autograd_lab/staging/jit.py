@@ -209,8 +209,9 @@ class Jitted:
             self._traces[arguments.key] = [trace, *versions][:_MOST_VERSIONS]
             for oldest in list(self._traces)[:-_MOST_SIGNATURES]:
                 self._traces.pop(oldest, None)
-        elif self._backend == "auto":
-            trace.backend = "numpy"  # For a single run, compiling costs more than it saves.
+        elif self._backend == "auto" and state.replica is None:
+            # For one run, compiling costs more than it saves. Replicas must all round alike.
+            trace.backend = "numpy"
         return trace
 
     def _count_trace(self) -> None:

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from autograd_lab.core.levels import CannotStage
+from autograd_lab.core.levels import CannotStage, state
 from autograd_lab.core.observers import scope
 from autograd_lab.ir.stage import stage
 from autograd_lab.staging.call import call
@@ -23,6 +23,8 @@ def remat(f: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(f, updated=())
     def rematerialised(*args: Any, **kwargs: Any) -> Any:
+        if any(observer.inlines_calls for observer in state.observers):
+            return f(*args, **kwargs)
         try:
             staged = stage(lambda: f(*args, **kwargs), (), "remat")
         except CannotStage:

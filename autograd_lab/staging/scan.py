@@ -16,7 +16,7 @@ from autograd_lab.core.tree import flatten, map_leaves
 from autograd_lab.ir.control import SCAN, split
 from autograd_lab.ir.graph import Graph
 from autograd_lab.ir.stage import Staged, tensors_in
-from autograd_lab.ops.shapes import stack
+from autograd_lab.ops.shapes import stack, unstack
 from autograd_lab.staging.arguments import traceable
 from autograd_lab.staging.carry import final_carry, next_carry, stage_round, wire
 from autograd_lab.transforms.functional import function_name
@@ -58,9 +58,11 @@ def scan(
 
     emitted: list[Any] = []
     with scope("loop", f"scan({function_name(f)})"):
+        # One op gives all rows, but a picture is clearer if each step takes its own.
+        rows = sequences if state.observers else [unstack(x) for x in sequences]
         for i in reversed(range(count)) if reverse else range(count):
             with scope("step", f"step {i}"):
-                carry, y = step(carry, xs_structure.build([x[i] for x in sequences]))
+                carry, y = step(carry, xs_structure.build([x[i] for x in rows]))
             emitted.append(y)
         return final_carry(structure, carry), _stacked(emitted, reverse)
 

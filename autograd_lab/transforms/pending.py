@@ -67,18 +67,25 @@ class Pending:
     def add(self, serial: int, gradient: Any) -> None:
         if not isinstance(gradient, Tensor):
             self.sparse.setdefault(serial, []).append(gradient)
-            return
-        parts = self.dense.setdefault(serial, [])
-        parts.append(gradient)
-        if len(parts) >= self.count and len(parts) * gradient._spec.nbytes > self.nbytes:
-            parts[:] = [bind(ADD_N, *map(widen, parts))]  # A partial sum is not rounded.
+        elif (parts := self.dense.get(serial)) is None:
+            self.dense[serial] = [gradient]
+        else:
+            parts.append(gradient)
+            if len(parts) >= self.count and len(parts) * gradient._spec.nbytes > self.nbytes:
+                parts[:] = [bind(ADD_N, *map(widen, parts))]  # A partial sum is not rounded.
 
-    def take(self, serial: int) -> list[Any]:
-        return self.dense.pop(serial, []) + self.sparse.pop(serial, [])
+    def take(self, serial: int) -> list[Any] | None:
+        if serial in self.sparse:
+            return self.dense.pop(serial, []) + self.sparse.pop(serial)
+        return self.dense.pop(serial, None)
 
 
 def total(parts: Sequence[Any], spec: Spec, keep_sparse: bool, wide: bool = False) -> Any:
     """The sum of a tensor's gradients, rounded once, or not at all if `wide`."""
+    if len(parts) == 2 and not wide:  # The usual fan-out.
+        a, b = parts
+        if type(a) is Tensor and type(b) is Tensor and a._spec is spec and b._spec is spec:
+            return bind(ADD_N, a, b)
     dtype = spec.dtype.strong
     tensors = [part for part in parts if isinstance(part, Tensor)]
     windows = [part for part in parts if isinstance(part, SliceGradient)]

@@ -20,7 +20,7 @@ def jvp(f):
 
 
 def vmap(f):
-    return lambda x: al.vmap(f)(anp.stack([x - 1, x]))[1]
+    return lambda x: al.vmap(f)(anp.stack([-x / 2, x]))[1]
 
 
 TRANSFORMS = {
