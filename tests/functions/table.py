@@ -1,4 +1,4 @@
-"""The calls with which each function is tested. Its first call is in every run, so make it rich.
+"""The calls with which each function is tested. The first is the sample, so make it rich.
 
 Equal sides matter: on a (3, 3) tensor, a rule that mixes up two axes still gives the right shape.
 """

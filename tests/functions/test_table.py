@@ -1,7 +1,7 @@
 """Every public function, through every transform, against something independent.
 
-The quick checks take all of a function's calls. The others take its first call in every run, and
-the rest in the slow one.
+Every check takes all of a function's calls. Only compiling is sampled: the usual run does it in
+float32, and natively for the first call alone. The slow run does the whole matrix.
 """
 
 import contextlib
@@ -27,13 +27,6 @@ NAMES = sorted(TABLE)
 TENSOR_NAMES = sorted(TABLE.keys() - NOT_TENSORS)
 
 every_function = pytest.mark.parametrize("name", TENSOR_NAMES)
-first_call_or_the_rest = pytest.mark.parametrize(
-    "calls",
-    [
-        pytest.param(slice(1), id="first"),
-        pytest.param(slice(1, None), id="rest", marks=pytest.mark.slow),
-    ],
-)
 
 
 def for_each_case(name, check, calls=slice(None)):
@@ -259,20 +252,18 @@ def test_integers_bools_ties_and_nans_give_numpys_values(name):
 
 
 @every_function
-@first_call_or_the_rest
-def test_both_modes_match_finite_differences_to_second_order(name, calls):
+def test_both_modes_match_finite_differences_to_second_order(name):
     def check(f, inputs, case):
         inputs = tensors(inputs)
         differentiable = any(map(is_float, inputs)) and any(map(is_float, f(*inputs)))
         if differentiable and name != "al.stop_gradient":
             check_grads(f, inputs, order=2)
 
-    for_each_case(name, check, calls)
+    for_each_case(name, check)
 
 
 @every_function
-@first_call_or_the_rest
-def test_vmap_matches_a_loop(name, calls):
+def test_vmap_matches_a_loop(name):
     def check(f, inputs, case):
         f, count = with_gradients(f), len(inputs)
         examples = [case.draw(i) for i in range(3)]
@@ -294,7 +285,7 @@ def test_vmap_matches_a_loop(name, calls):
                 looped = zip(*[f(*tensors(row)) for row in rows], strict=True)
                 assert_close(actual, [np.stack([y.numpy() for y in ys]) for ys in looped])
 
-    for_each_case(name, lambda f, inputs, case: inputs and check(f, inputs, case), calls)
+    for_each_case(name, lambda f, inputs, case: inputs and check(f, inputs, case))
 
 
 def refused_if(condition):
@@ -302,22 +293,24 @@ def refused_if(condition):
 
 
 @every_function
-@first_call_or_the_rest
 @pytest.mark.parametrize("backend", ["numpy", "native"])
-def test_jit_matches_eager(name, calls, backend):
+@pytest.mark.parametrize(
+    "whole", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["sample", "whole"]
+)
+def test_jit_matches_eager(name, backend, whole):
     if backend == "native":
         pytest.importorskip("llvmlite")
 
     def check(f, inputs, case):
         f = with_gradients(f)
         jitted = al.jit(f, backend=backend)
-        for dtype in ["float32"] if calls.stop else ["float32", "float64", "float16"]:
+        for dtype in ["float32", "float64", "float16"] if whole else ["float32"]:
             with refused_if(name in SHAPE_DEPENDS_ON_VALUES):
                 for example in range(2):  # Nothing of the first call may be frozen in.
                     inputs = tensors(case.draw(example), dtype)
                     assert_close(jitted(*inputs), f(*inputs), 4e-3 if dtype == "float16" else None)
 
-    for_each_case(name, check, calls if calls.stop else slice(None))
+    for_each_case(name, check, slice(None) if whole or backend == "numpy" else slice(1))
 
 
 @every_function
