@@ -54,6 +54,11 @@ class Strategy:
         Each replica gets its own part of an argument that is a `PerReplica`. To compile the work,
         pass a jitted function.
         """
+        if not callable(fn):
+            raise located(
+                TypeError,
+                f"run() takes a function, not {type(fn).__name__}. Write run(step, args=(x,)).",
+            )
         if not isinstance(args, tuple | list):
             raise located(
                 TypeError, f"`args` must be a tuple, not {type(args).__name__}. Write args=(x,)."
@@ -98,6 +103,7 @@ class Strategy:
 
         The first shards are one row longer where the rows do not divide evenly.
         """
+        lengths: set[int] = set()
 
         def cut(rows: Any) -> PerReplica:
             rows = rows if isinstance(rows, TensorLike) else np.asarray(rows)
@@ -106,6 +112,12 @@ class Strategy:
                     ValueError,
                     "split() cuts arrays along axis 0, but got a single number. Wrap a list of "
                     "numbers in np.array(), and pass what every replica needs straight to run().",
+                )
+            lengths.add(len(rows))
+            if len(lengths) > 1:
+                raise located(
+                    ValueError,
+                    f"The arrays of a batch must be equally long, but have {sorted(lengths)} rows.",
                 )
             size, longer = divmod(len(rows), self.num_replicas_in_sync)
             starts = [i * size + min(i, longer) for i in range(self.num_replicas_in_sync + 1)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -17,12 +18,15 @@ class PerReplica:
     def __init__(self, values: Iterable[Any]) -> None:
         self.values = tuple(values)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+    def _refuse(self, *args: Any, **kwargs: Any) -> Any:
         raise located(
             TypeError,
             "This value differs between replicas, so it is not one tensor. Combine it with "
             "strategy.reduce() or strategy.gather(), or see each with strategy.local_results().",
         )
+
+    __array__ = __float__ = __bool__ = numpy = item = _refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = _refuse
 
     def __repr__(self) -> str:
         return f"PerReplica({list(self.values)})"
@@ -91,7 +95,8 @@ def label_of(variable: Variable) -> str:
 
 
 def set_label(variable: Variable, number: int | None) -> None:
-    name = variable.name or "a Variable"
+    # The 3 in "dense_3/kernel" counts all of a process's layers, so it may differ between them.
+    name = re.sub(r"_\d+/", "/", str(variable.name or "a Variable"))
     vars(variable)["_label"] = f"{name} ({variable._spec}{f', #{number}' if number else ''})"
 
 

@@ -259,8 +259,13 @@ def test_misuse_says_what_to_do(strategy):
         strategy.update(v, al.Variable.assign, (parts,))
     with pytest.raises(TypeError, match="reduce"):
         optimizers.SGD().apply_gradients([(parts, v)])
-    with pytest.raises(TypeError, match="reduce"):
-        v + parts
+    for use in float, bool, lambda x: v + x, lambda x: x / 2, lambda x: x.numpy():
+        with pytest.raises(TypeError, match="reduce"):
+            use(parts)
+    with pytest.raises(ValueError, match=r"\[3, 4\] rows"):
+        strategy.split((np.ones(3), np.ones(4)))
+    with pytest.raises(TypeError, match="takes a function"):
+        strategy.run(v)
     with pytest.raises(TypeError, match=r"args=\(x,\)"):
         strategy.run(abs, np.ones(2))
     with pytest.raises(ValueError, match='"sum", "mean"'):

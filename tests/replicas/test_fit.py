@@ -200,6 +200,15 @@ def test_a_layer_that_skips_a_collective_is_named(strategy, eagerly):
     assert model.optimizer.iterations == 0
 
 
+def test_a_layer_that_only_one_process_has_made_does_no_harm(strategy):
+    if strategy.is_chief:
+        testing.MultiplyLayer()  # The next layer's name now differs between the processes.
+    model = chain(testing.MultiplyLayer())
+    model.compile(SGD(1, momentum=0.5), mean_prediction)
+    model.fit(ones(2), verbose=0)
+    assert model.weights[0] == 0
+
+
 def test_one_process_prints_and_saves_and_all_load(strategy, tmp_path, capsys):
     model, path = chain(nn.Dense(2)), tmp_path / "model.safetensors"
     model.compile("adam", "mse")
