@@ -36,7 +36,9 @@ def family_of(thing: Any) -> str | None:
 
 def is_ours(code: Any) -> bool:
     """Whether a class or function is part of `nn`, and not a user's."""
-    return str(code.__module__).startswith(("autograd_lab.nn.", "autograd_lab.testing."))
+    return str(getattr(code, "__module__", "")).startswith(
+        ("autograd_lab.nn.", "autograd_lab.testing.")
+    )
 
 
 def snake_case(name: str) -> str:

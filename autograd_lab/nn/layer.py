@@ -44,6 +44,7 @@ class Layer(Configurable, Holder):
     """
 
     _family = "layers"
+    _needs_features = False  # Whether `fit` should take a vector of n numbers for n rows of one.
     _only_connects = False  # True of a model that only passes values from layer to layer.
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -287,6 +288,9 @@ class Layer(Configurable, Holder):
         """A new layer, with new weights, from `get_config`'s result."""
         with session(custom_objects):
             return restore_layer(cls, config)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_made_at": None}  # It holds a code object, which cannot be pickled.
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}, {self.dtype_policy.name}>"

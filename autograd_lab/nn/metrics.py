@@ -173,7 +173,9 @@ class _MeanOf(Mean):
     _options: ClassVar[tuple[str, ...]] = ()
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:  # type: ignore[override]
-        super().update_state(self._values(*targets.prepare(y_true, y_pred)), sample_weight)
+        y_true, y_pred = targets.prepare(y_true, y_pred)
+        values = targets.per_example(as_float(self._values(y_true, y_pred)), y_pred)
+        super().update_state(values, sample_weight)
 
     def _values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         options = {name: getattr(self, name) for name in self._options}
@@ -188,7 +190,7 @@ class MeanMetricWrapper(_MeanOf):
         self.fn = fn
 
     def _values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        return targets.per_example(as_float(self.fn(y_true, y_pred)), y_pred)
+        return self.fn(y_true, y_pred)
 
 
 class Accuracy(_MeanOf):

@@ -11,6 +11,7 @@ from autograd_lab.core.convert import as_float, widen
 from autograd_lab.core.dtypes import FLOAT32
 from autograd_lab.core.levels import state
 from autograd_lab.core.location import located
+from autograd_lab.core.observers import scope
 from autograd_lab.core.tensor import Tensor, TensorLike
 from autograd_lab.core.tree import flatten, map_leaves
 from autograd_lab.distribute.strategy import Strategy, get_strategy
@@ -26,7 +27,7 @@ from autograd_lab.nn.saving import writing
 from autograd_lab.nn.summary import summary_lines
 from autograd_lab.nn.tracking import all_parts, own_parts
 from autograd_lab.nn.training import loops
-from autograd_lab.nn.training.feeding import Feed, count_rows, unpack
+from autograd_lab.nn.training.feeding import Feed, column_names, count_rows, unpack
 from autograd_lab.nn.training.objective import Objective
 from autograd_lab.nn.training.preparing import with_loss_scale
 from autograd_lab.nn.training.randomness import RandomStream
@@ -58,6 +59,7 @@ class Model(Layer):
         self.history: History | None = None
         self.run_eagerly = self.stop_training = False
         self._objective: Objective | None = None
+        self._columns: list[str] | None = None  # Those of the table that it was trained on.
         self._strategy = state.strategy
         self._runner = Runner(self)
         self._randomness = RandomStream()
@@ -129,8 +131,9 @@ class Model(Layer):
 
     def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Logs:
         """Adds a batch to the compiled metrics, and returns every metric's result so far."""
-        self._compiled().update_metrics(self, y, y_pred, sample_weight)
-        return {metric.name: metric.result() for metric in self.metrics}
+        with scope("bookkeeping", "metrics"):
+            self._compiled().update_metrics(self, y, y_pred, sample_weight)
+            return {metric.name: metric.result() for metric in self.metrics}
 
     def _training_loss(self, x: Any, y: Any = None, sample_weight: Any = None) -> Tensor:
         """The scalar that `train_step` differentiates, for those who examine a step."""
@@ -177,6 +180,7 @@ class Model(Layer):
         """
         self._compiled()
         feed = Feed.of(self, x, y, sample_weight, batch_size, steps_per_epoch, check_finite)
+        self._columns = column_names(x) or self._columns
         feed.shuffle, feed.class_weight = bool(shuffle), class_weight
         validation = feed.validation(
             self, validation_data, validation_split, validation_batch_size, validation_steps

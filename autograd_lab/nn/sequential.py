@@ -48,6 +48,8 @@ class Sequential(Model):
             )
         if self._output_symbols is not None:
             self._output_symbols = layer(self._output_symbols)
+        elif is_first:
+            self._needs_features = layer._needs_features
         self._layers += (layer,)
         if not self._trainable:
             layer.trainable = False

@@ -31,7 +31,7 @@ def summary_lines(model: Model) -> list[str]:
 
 
 def _totals(model: Model) -> str:
-    if not model.built:
+    if not (model.built or model.weights):
         return "The weights are not made yet. Start the model with nn.Input, or call it on data."
     trainable = sum(weight.size for weight in model.trainable_variables)
     dtypes = " and ".join(dict.fromkeys(weight._spec.dtype.name for weight in model.weights))

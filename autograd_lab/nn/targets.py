@@ -36,7 +36,9 @@ def paired(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:
     y_true, y_pred = prepare(y_true, y_pred)
     if y_true.shape != y_pred.shape:
         hint = "Give the last layer one unit for each column of the targets."
-        if y_pred.shape[:-1] in (y_true.shape, y_true.shape[:-1]):
+        if y_pred.shape[:1] != y_true.shape[:1]:
+            hint = "The first axis counts examples. For one feature each, pass x[:, None]."
+        elif y_pred.shape[:-1] in (y_true.shape, y_true.shape[:-1]):
             hint += " For class numbers, use the sparse_categorical loss and metrics."
         raise located(
             ValueError,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,19 +24,27 @@ def own_parts(holder: Holder) -> Iterator[tuple[str, Any]]:
     """Its Variables, layers, generators and metrics, each with a path such as "blocks/0"."""
     yield from vars(holder).get("_weights", {}).items()
     for name, value in list(vars(holder).items()):
-        if isinstance(value, _WORTH_A_LOOK) and name != "_weights":
+        if name != "_weights" and _is_worth_a_look(value):
             yield from _inside(name.lstrip("_"), value, ())
+
+
+def _is_worth_a_look(value: Any) -> bool:
+    return isinstance(value, _WORTH_A_LOOK) or (
+        callable(value) and isinstance(inspect.unwrap(value), Holder)
+    )
 
 
 def _inside(path: str, value: Any, around: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
     if isinstance(value, _HELD):
         yield path, value
+    elif callable(value):  # Such as `al.remat(layer)`.
+        yield path, inspect.unwrap(value)
     elif isinstance(value, set | frozenset):
         if any(isinstance(item, _HELD) for item in value):
             raise located(TypeError, f"`{path}` is a set, which has no order. Use a list.")
     elif id(value) not in around:
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if isinstance(item, _WORTH_A_LOOK):
+            if _is_worth_a_look(item):
                 yield from _inside(f"{path}/{key}", item, (*around, id(value)))
 
 

@@ -426,3 +426,35 @@ def test_a_history_plots_itself():
     assert list(loss.lines[0].get_ydata()) == history["loss"]
     assert list(mae.lines[1].get_xdata()) == [2, 4]
     assert history._repr_png_()[0].startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("as_dataset", [False, True])
+def test_a_vector_of_inputs_is_one_feature_for_each_example(as_dataset):
+    x = np.arange(4.0)
+    model = line(units=4)  # As one example of four features, the shapes would fit too.
+    found = model.predict(Dataset.from_tensor_slices(x).batch(4) if as_dataset else x)
+    assert found.tolist() == [[value] * 4 for value in x]
+
+
+def test_a_vector_of_predictions_is_weighted_and_summed_by_example():
+    model = nn.Sequential([nn.Lambda(lambda x: x[:, 0])])
+    loss = nn.losses.MeanAbsoluteError(reduction="sum")
+    model.compile(loss=loss, weighted_metrics=[nn.metrics.MeanAbsoluteError()])
+    assert model.evaluate([[1], [5]], [0, 0], sample_weight=[3, 1]) == [8, 2]
+
+
+def test_columns_in_another_order_are_refused(tmp_path):
+    model, table = line(), pd.DataFrame(X, columns=["age", "height"])
+    model.fit(table, Y, verbose=0)
+    model.save(tmp_path / "model")
+    for each in model, nn.load_model(tmp_path / "model"):
+        with pytest.raises(ValueError, match=r"Pass x\[\['age', 'height'\]\]"):
+            each.predict(table[["height", "age"]])
+
+
+def test_python_control_flow_points_to_run_eagerly():
+    model = chain(nn.Lambda(lambda x: x if x.sum() > 0 else -x))
+    with pytest.raises(TypeError, match="run_eagerly"):
+        model.predict([-1])
+    model.run_eagerly = True
+    assert model.predict([-1]).tolist() == [[1]]

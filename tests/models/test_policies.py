@@ -184,24 +184,57 @@ def test_embedding_indices_are_not_rounded():
     assert (y.tolist(), y.dtype) == ([[0], [1]], np.float16)
 
 
-@pytest.mark.filterwarnings("ignore:This model trains in float16")
-@pytest.mark.parametrize(
-    "policy",
-    ["float64", "bfloat16", "mixed_float16", "mixed_float8", precision.Format(5, 6)],
-    ids=str,
-)
-def test_every_layer_keeps_to_the_policy(policy):
-    with policy_scope(policy) as policy:
+def with_every_layer(policy):
+    al.random.seed(0)
+    with policy_scope(policy):
         tokens = nn.Input((4,), dtype="int32")
-        x = nn.Embedding(5, 4)(tokens)
+        x = nn.Embedding(5, 4, "glorot_uniform")(tokens)
         x = nn.LayerNormalization()(x + nn.MultiHeadAttention(2, 2, dropout=0.1)(x, x))
         x = nn.Concatenate()([kind(2, return_sequences=True)(x) for kind in (nn.GRU, nn.LSTM)])
         x = nn.Conv2D(2, 3, padding="same")(nn.Reshape((4, 4, 1))(x))
         x = nn.Flatten()(nn.MaxPooling2D()(nn.BatchNormalization()(x)))
-        model = nn.Model(tokens, nn.Dense(1)(nn.Dropout(0.1)(x)))
+        return nn.Model(tokens, nn.Dense(1)(nn.Dropout(0.1)(x)))
+
+
+def loss_and_gradient(model):
+    tokens = np.random.default_rng(0).integers(0, 5, (16, 4))
+    al.random.seed(0)
+    with al.GradientTape() as tape:
+        loss = nn.losses.MeanSquaredError()(tokens[:, 0] * 1.0, model(tokens, training=True))
+    gradients = tape.gradient(loss, model.trainable_variables)
+    return loss.item(), [np.asarray(gradient).astype(float) for gradient in gradients]
+
+
+def test_every_weights_gradient_matches_finite_differences():
+    model = with_every_layer("float64")
+    for weight, gradient in zip(
+        model.trainable_variables, loss_and_gradient(model)[1], strict=True
+    ):
+        start, nudge = weight.numpy(), 1e-6 * np.random.default_rng(0).normal(size=weight.shape)
+        ends = []
+        for value in start + nudge, start - nudge:
+            weight.assign(value)
+            ends.append(loss_and_gradient(model)[0])
+        weight.assign(start)
+        assert (ends[0] - ends[1]) / 2 == pytest.approx(np.sum(gradient * nudge), 1e-5, 1e-13)
+
+
+@pytest.mark.parametrize(
+    "policy, error",
+    [
+        ("mixed_float16", 0.02),
+        ("bfloat16", 0.2),
+        (precision.Format(6, 12), 0.01),
+        ("mixed_float8", 0.6),
+    ],
+    ids=str,
+)
+def test_every_layer_keeps_to_the_policy_and_near_the_wide_gradient(policy, error):
+    policy, model = Policy(policy), with_every_layer(policy)
     assert {layer.output._dtype for layer in model.layers} == {policy._compute}
     assert {weight.dtype for weight in model.trainable_variables} == {policy.variable_dtype}
-    model.compile(optimizers.Adam(0.02), "mse", run_eagerly=True)
-    x = np.random.default_rng(0).integers(0, 5, (16, 4))
-    losses = model.fit(x, x[:, 0] - 2, epochs=20, verbose=0)["loss"]
-    assert min(losses[-3:]) < 0.7 * losses[0]
+    narrow, wide = (
+        np.concatenate(loss_and_gradient(each)[1], None)
+        for each in (model, with_every_layer("float64"))
+    )
+    assert 0 < np.linalg.norm(narrow - wide) < error * np.linalg.norm(wide)

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -209,11 +210,29 @@ def test_an_argument_called_dtype_need_not_be_the_policy():
     assert To.from_config(To("int32").get_config())([1.5]).dtype == np.int32
 
 
-def test_a_deep_copy_trains_on_its_own():
-    model, x = Net(4), random_array(8, 3)
-    model.compile("adam", "mse")
+@pytest.mark.parametrize("wrap", [al.remat, al.jit])
+def test_a_wrapped_layer_is_still_trained(wrap):
+    class Wrapping(nn.Model):
+        def __init__(self):
+            super().__init__()
+            self.blocks = [wrap(MultiplyLayer())]
+
+        def call(self, x):
+            return self.blocks[0](x)
+
+    model = Wrapping()
+    model.compile(al.optimizers.SGD(1.0), "mae")
+    model.fit([[3.0]], [0], verbose=0)
+    assert model.get_weights() == [-2]
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_trains_on_its_own(duplicate):
+    with precision.policy_scope("mixed_float16"):
+        model, x = nn.Sequential([nn.Dense(4), nn.Dropout(0.5), nn.Dense(1)]), random_array(8, 3)
+    model.compile("adam", "mse", ["accuracy"])
     model.fit(x, x[:, 0], verbose=0)
-    before, other = model.get_weights(), copy.deepcopy(model)
+    before, other = model.get_weights(), duplicate(model)
     other.fit(x, x[:, 0], verbose=0)
     np.testing.assert_equal(model.get_weights(), before)
     model.fit(x, x[:, 0], verbose=0)

@@ -28,6 +28,8 @@ class Dense(_Affine):
     `bias_regularizer`, as do the other layers that have a kernel.
     """
 
+    _needs_features = True
+
     def __init__(
         self, units: int, activation: Any = None, use_bias: bool = True, **kwargs: Any
     ) -> None:

@@ -25,6 +25,8 @@ from autograd_lab.ops.shapes import as_axes, with_shape
 class _Normalization(Layer):
     """Standardizes, then multiplies by `gamma` and adds `beta`, which lie along `axis`."""
 
+    _needs_features = True
+
     def __init__(
         self,
         axis: Any = -1,

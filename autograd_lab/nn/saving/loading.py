@@ -46,6 +46,7 @@ def load_model(
             if not isinstance(model, Model):
                 raise ValueError(f"it describes a {type(model).__name__}, which is not a Model")
             _build(model, description)
+        model._columns = description["columns"]
         _assign(saved_variables(model), arrays, "its config")
         for key, weight in parts_of(model, Variable).items():
             saved = description["weights"][key]
@@ -58,7 +59,7 @@ def load_model(
 
 def load_weights(model: Model, path: str | os.PathLike[str]) -> None:
     with _explained(path):
-        if not model.built:
+        if not (model.built or model.weights):
             raise ValueError("the model has no weights yet. Call it on some data first")
         _, arrays = _read_once(os.fspath(path), get_strategy())
         weights = {f"weights/{key}": v for key, v in parts_of(model, Variable).items()}

@@ -53,6 +53,7 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
             },
             "weights": {path: _weight_state(weight) for path, weight in weights.items()},
             "input": map_leaves(input_config, model._input_symbols),
+            "columns": model._columns,
             "compile": _compile_config(model),
         }
     if model._objective is not None:

@@ -77,8 +77,9 @@ class Feed:
             raise located(TypeError, "There are no data. Pass `x`, and for training `y`.")
         is_array = isinstance(x, list | tuple | dict | str | range) or hasattr(x, "shape")
         if is_array or not isinstance(x, Iterable):
+            _check_columns(model, x)
             parts = (
-                _nested(x, "x", model.inputs, is_chain=hasattr(model, "add")),
+                _as_rows(model, _nested(x, "x", model.inputs, is_chain=hasattr(model, "add"))),
                 _nested(y, "y", model.outputs, is_chain=hasattr(model, "add")),
                 _nested(sample_weight, "sample_weight", model.outputs, is_chain=False),
             )
@@ -90,7 +91,7 @@ class Feed:
                 raise located(
                     ValueError, f"A Dataset brings its own batches and targets. Leave out `{name}`."
                 )
-        return _StreamFeed(x, steps, check_finite)
+        return _StreamFeed(model, x, steps, check_finite)
 
     def epoch(self) -> Iterator[Any]:
         """All the batches. With a `limit`, that many, going on from where the last epoch ended."""
@@ -198,8 +199,11 @@ class _ArrayFeed(Feed):
 class _StreamFeed(Feed):
     """A Dataset, a generator or any other iterable of batches."""
 
-    def __init__(self, source: Iterable[Any], steps: int | None, check_finite: bool) -> None:
+    def __init__(
+        self, model: Model, source: Iterable[Any], steps: int | None, check_finite: bool
+    ) -> None:
         super().__init__(steps, check_finite)
+        self.model = model
         self.source, self.steps, self.has_run = source, self.limit, False
         if isinstance(source, Dataset):
             if not source._batched:
@@ -226,7 +230,8 @@ class _StreamFeed(Feed):
             parts = zip(
                 unpack(tuple(batch) if isinstance(batch, list) else batch), _ROLES, strict=True
             )
-            data = pack(*(_nested(part, role, None, is_chain=False) for part, role in parts))
+            x, y, weights = (_nested(part, role, None, is_chain=False) for part, role in parts)
+            data = pack(_as_rows(self.model, x), y, weights)
             _check(data, self.check_finite, " of a batch")
             arrays, structure = flatten(data)
             is_empty, self.has_run = False, True
@@ -256,6 +261,26 @@ def _nested(value: Any, what: str, expected: list[Any] | None, is_chain: bool) -
         return as_array(value, what)
     arrays = [as_array(item, f"{what}[{i}]") for i, item in enumerate(value)]
     return arrays[0] if len(arrays) == 1 else arrays
+
+
+def _as_rows(model: Model, x: Any) -> Any:
+    """A Dense layer would take a batch of single numbers for the features of one example."""
+    is_vector = isinstance(x, np.ndarray) and x.ndim == 1
+    return x[:, None] if is_vector and model._needs_features else x
+
+
+def column_names(x: Any) -> list[str] | None:
+    return [str(name) for name in x.columns] if is_pandas(x) and x.ndim == 2 else None
+
+
+def _check_columns(model: Model, x: Any) -> None:
+    """The weights go with the columns by position."""
+    names, known = column_names(x), model._columns
+    if names and known and names != known and sorted(names) == sorted(known):
+        raise located(
+            ValueError,
+            f"The columns of x are in another order than in training. Pass x[{known!r:.300}].",
+        )
 
 
 def _check(data: Any, check_finite: bool, where: str = "") -> None:

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from autograd_lab.core.convert import as_float, widen
 from autograd_lab.core.levels import state
 from autograd_lab.core.location import located
+from autograd_lab.core.observers import scope
 from autograd_lab.core.tensor import Tensor
 from autograd_lab.core.tree import flatten, map_leaves
 from autograd_lab.nn import losses, metrics, targets
-from autograd_lab.nn.activations import logits_of
+from autograd_lab.nn.activations import activate, logits_of
 from autograd_lab.nn.checks import number
-from autograd_lab.nn.config import family_of
+from autograd_lab.nn.config import is_ours
 from autograd_lab.nn.metrics import Mean, Metric
 from autograd_lab.nn.tracking import unused_name
 from autograd_lab.ops import reductions
@@ -69,7 +71,8 @@ class Objective:
 
     def add_loss(self, loss: Any, rows: int) -> None:
         """A batch counts by its size, so a short last one does not weigh too much."""
-        self.loss_mean.update_state(loss, rows)
+        with scope("bookkeeping", "metrics"):
+            self.loss_mean.update_state(loss, rows)
 
     def update_metrics(self, model: Model, y: Any, y_pred: Any, sample_weight: Any) -> None:
         if not (self.arguments["metrics"] or self.arguments["weighted_metrics"]):
@@ -79,7 +82,7 @@ class Objective:
                 if target is None:
                     raise _no_targets(f"The metric {metric.name!r}", head)
                 options = {"sample_weight": weights} if is_weighted else {}
-                metric.update_state(*targets.prepare(target, output), **options)
+                metric.update_state(*targets.prepare(target, _as_rows(output)), **options)
 
     def _lined_up(self, model: Model, y: Any, y_pred: Any, weights: Any) -> Any:
         outputs = flatten(y_pred)[0]
@@ -125,13 +128,22 @@ def _loss_of(head: Head, target: Any, output: Tensor, weights: Any) -> Tensor:
     loss = head.loss
     assert loss is not None
     if target is None:  # Only the user's own function can do without targets.
-        if not isinstance(loss, _FunctionLoss) or family_of(loss.function):
+        if not isinstance(loss, _FunctionLoss) or is_ours(loss.function):
             raise _no_targets("The loss", head)
         return reductions.mean(as_float(loss.function(None, widen(as_float(output)))))
-    value = loss(target, output, weights)
+    is_built_in = is_ours(getattr(loss, "function", type(loss)))
+    value = loss(target, _as_rows(output) if is_built_in else output, weights)
     if loss.reduction == "sum" and 0 < state.share < 1:
         return value / state.share  # The step weights it by the share, as it would a mean.
     return reductions.mean(value) if value.ndim else value
+
+
+def _as_rows(output: Tensor) -> Tensor:
+    """A loss averages over the last axis, which in a vector of predictions would be the batch."""
+    if output.ndim != 1:
+        return output
+    logits = logits_of(output, sigmoid)
+    return output[:, None] if logits is None else activate(sigmoid, logits[:, None])
 
 
 def _no_targets(what: str, head: Head) -> ValueError:
@@ -203,13 +215,15 @@ def _as_metric(identifier: Any, loss: losses.Loss | None) -> Metric:
     function = getattr(loss, "function", None) or getattr(type(loss), "_function", None)
     is_signed = getattr(loss, "from_logits", False) or function is losses.hinge
 
-    def accuracy(y_true: Tensor, y_pred: Tensor) -> Tensor:
-        """The kind of accuracy that suits the loss and the shapes."""
-        if function is losses.binary_crossentropy or y_pred.shape[1:] in ((), (1,)):
-            on_logits = is_signed and logits_of(y_pred, sigmoid) is None
-            return metrics.binary_accuracy(y_true, y_pred, 0.0 if on_logits else 0.5)
-        if y_true.shape == y_pred.shape:
-            return metrics.categorical_accuracy(y_true, y_pred)
-        return metrics.sparse_categorical_accuracy(y_true, y_pred)
+    is_binary = function is losses.binary_crossentropy
+    return metrics.MeanMetricWrapper(functools.partial(_accuracy, is_binary, is_signed), identifier)
 
-    return metrics.MeanMetricWrapper(accuracy, identifier)
+
+def _accuracy(is_binary: bool, is_signed: bool, y_true: Tensor, y_pred: Tensor) -> Tensor:
+    """The kind of accuracy that suits the loss and the shapes. Logits are cut at 0."""
+    if is_binary or y_pred.shape[-1:] in ((), (1,)):
+        on_logits = is_signed and logits_of(y_pred, sigmoid) is None
+        return metrics.binary_accuracy(y_true, y_pred, 0.0 if on_logits else 0.5)
+    if y_true.shape == y_pred.shape:
+        return metrics.categorical_accuracy(y_true, y_pred)
+    return metrics.sparse_categorical_accuracy(y_true, y_pred)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from autograd_lab.core.dtypes import FLOAT16
-from autograd_lab.core.levels import eagerly, using
+from autograd_lab.core.levels import eagerly, state, using
 from autograd_lab.core.location import located
 from autograd_lab.core.tensor import TensorLike
 from autograd_lab.core.tree import flatten
@@ -68,7 +68,8 @@ def settle_loss_scale(model: Model, saw_float16: bool) -> None:
         return
     model.optimizer = with_loss_scale(model.optimizer, model)
     policies = [layer.dtype_policy for layer in _computing_layers(model)]
-    uses_float16 = saw_float16 or any(policy._compute is FLOAT16 for policy in policies)
+    dtypes = [policy._compute for policy in policies] + [getattr(state.autocast, "dtype", None)]
+    uses_float16 = saw_float16 or FLOAT16 in dtypes
     is_unscaled = not isinstance(model.optimizer, LossScaleOptimizer)
     if uses_float16 and is_unscaled and model.distribute_strategy.is_chief:
         warn(

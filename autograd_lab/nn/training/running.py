@@ -11,7 +11,7 @@ from autograd_lab import random
 from autograd_lab.core.convert import as_tensor
 from autograd_lab.core.levels import state, using
 from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.core.tensor import Tensor, TracedValueError
 from autograd_lab.core.tree import map_leaves
 from autograd_lab.core.variable import Variable
 from autograd_lab.distribute.replica import current_replica
@@ -52,6 +52,8 @@ class Runner:
                 raise located(ValueError, "There is no optimizer. Give one to `compile`.")
             trial = functools.partial(try_forward_pass, model)
             settle_loss_scale(model, self._on_replicas(trial, feed.sample()))
+            if not model.trainable_variables:
+                raise located(ValueError, "The model has no weights to train, or all are frozen.")
             model.optimizer.build(model.trainable_variables)
         else:
             if not model.run_eagerly:  # Tracing makes the Variables, and computes nothing.
@@ -90,7 +92,9 @@ class Runner:
         if key not in self._compiled:
             if len(self._compiled) > 8:  # Each new summarizer would keep its callback alive.
                 self._compiled.clear()
-            self._compiled[key] = jit(functools.partial(function, self.model, *options))
+            step = functools.partial(_traced, function, self.model, *options)
+            vars(step)["__name__"] = f"{function.__name__[1:]}_step"  # As a trace shows it.
+            self._compiled[key] = jit(step)
         return self._compiled[key]
 
     def _on_replicas(self, step: Callable[[Any], Any], data: Any) -> Any:
@@ -121,6 +125,16 @@ def _cut(data: Any, rows: slice) -> Any:
         return Tensor(values, x._spec.dtype.spec(values.shape))
 
     return map_leaves(cut, data)
+
+
+def _traced(step: Callable[..., Any], *args: Any) -> Any:
+    try:
+        return step(*args)
+    except TracedValueError as error:
+        error.add_note(
+            "The model's step is jitted. For plain Python, set model.run_eagerly = True."
+        )
+        raise
 
 
 def _train(model: Model, summarizers: Summarizers, data: Any) -> Any:
