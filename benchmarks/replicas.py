@@ -66,10 +66,10 @@ def count_traffic(channel: Any) -> dict[str, int]:
     traffic = {"all-reduced bytes": 0, "all-reduces": 0, "other bytes": 0, "meetings": 0}
     add_up, exchange = channel.add_up, channel.exchange
 
-    def counted_add_up(arrays: list[Any]) -> Any:
+    def counted_add_up(arrays: list[Any], timeout: float | None) -> Any:
         traffic["all-reduces"] += len({array.dtype for array in arrays})
         traffic["all-reduced bytes"] += sum(array.nbytes for array in arrays)
-        return add_up(arrays)
+        return add_up(arrays, timeout)
 
     def counted_exchange(request: Any, timeout: float | None) -> Any:
         traffic["meetings"] += 1

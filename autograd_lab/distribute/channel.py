@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import atexit
 import functools
+import math
+import os
 import sys
+import threading
 import time
 from typing import Any
 
@@ -27,6 +30,8 @@ class Channel:
         self.size: int = self.world.Get_size()
         self.farewell: str | None = None  # Set once a peer has exited.
         self.out_of_step = False  # Set while an exchange is unfinished.
+        self.deadline = math.inf  # Of the all-reduce that is under way.
+        threading.Thread(target=self._watch_the_clock, name="MPI watchdog", daemon=True).start()
         atexit.register(self.close)
 
     def exchange(self, request: Request, timeout: float | None) -> list[Request]:
@@ -57,18 +62,37 @@ class Channel:
                 raise ReplicaError(self.farewell)
         return [requests[rank] for rank in range(self.size)]
 
-    def add_up(self, arrays: list[Any]) -> list[Any]:
+    def add_up(self, arrays: list[Any], timeout: float | None) -> list[Any]:
         """Sums the arrays over all processes, in one all-reduce for each dtype."""
         totals: dict[int, Any] = {}
+        self.out_of_step = True
         for dtype in dict.fromkeys(array.dtype for array in arrays):
             group = {i: array for i, array in enumerate(arrays) if array.dtype == dtype}
             buffer = np.concatenate([np.ravel(array) for array in group.values()])
-            self.world.Allreduce(self.mpi.IN_PLACE, buffer)
+            try:
+                self.deadline = time.monotonic() + (timeout or math.inf)
+                self.world.Allreduce(self.mpi.IN_PLACE, buffer)
+            finally:
+                self.deadline = math.inf
             start = 0
             for i, array in group.items():
                 totals[i] = buffer[start : start + array.size].reshape(array.shape)[()]
                 start += array.size
+        self.out_of_step = False
         return [totals[i] for i in range(len(arrays))]
+
+    def _watch_the_clock(self) -> None:
+        """An all-reduce cannot be interrupted, and one that can be polled is far slower."""
+        while time.monotonic() < self.deadline:
+            time.sleep(1)
+        self._end_job(f"replica {self.rank} waited in an all-reduce for longer than the `timeout`.")
+
+    def _end_job(self, reason: str) -> None:
+        print(f"Ending the job, because {reason}", file=sys.stderr, flush=True)
+        sys.stdout.flush()
+        if threading.current_thread() is threading.main_thread():
+            self.world.Abort(1)
+        os._exit(1)  # Not every MPI library may be called from two threads. mpiexec ends the rest.
 
     def close(self) -> None:
         """Tells the others that this process is leaving, so that none waits for it in vain."""
@@ -79,10 +103,7 @@ class Channel:
         try:
             self.exchange(Request(EXITED, reason), None if crash is None else _GRACE_SECONDS)
         except (ReplicaError, KeyboardInterrupt):
-            print(f"Ending the job, because replica {self.rank} exited{reason}", file=sys.stderr)
-            sys.stdout.flush()
-            sys.stderr.flush()
-            self.world.Abort(1)
+            self._end_job(f"replica {self.rank} exited{reason}")
 
 
 @functools.cache

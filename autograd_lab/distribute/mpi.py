@@ -87,7 +87,9 @@ class _ProcessReplica(ReplicaContext):
         return serve([request.payload for request in requests])
 
     def _add_up(self, action: str, arrays: list[Any]) -> list[Any]:
-        return self._meet(action, None, lambda _: self.channel.add_up(arrays))
+        return self._meet(
+            action, None, lambda _: self.channel.add_up(arrays, self.strategy.timeout)
+        )
 
     def _assign_if_equal(self, action: str, assignments: Assignments) -> tuple[int, int] | None:
         prints = self._meet(action, [fingerprint(x._value) for _, x in assignments], list)

@@ -85,11 +85,15 @@ def test_the_replica_tests_pass_in_two_processes(path):
         ("raise KeyError('no data')", "replica 1 has exited with KeyError: 'no data'"),
         ("sys.exit(0)", "replica 1 has exited"),
         ("time.sleep(600)", "s for replica 1"),
+        (
+            "strategy._replica.channel.add_up = lambda *_: time.sleep(600)",
+            "waited in an all-reduce",
+        ),
     ],
 )
 def test_a_process_that_does_not_come_is_named_and_the_job_ends(tmp_path, fault, message):
     script = f"""
-        strategy.timeout = 2 if "sleep" in {fault!r} else 60
+        strategy.timeout = 3 if "sleep" in {fault!r} else 60
         if rank == 1:
             {fault}
         meet()
