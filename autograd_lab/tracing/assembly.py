@@ -138,7 +138,7 @@ class Assembly:
                 self.timeline.append(node)
 
     def _is_handover(self, source: Node, copy: Kept, expression: Expression | None) -> bool:
-        """`grad` gives its argument a fresh identity. That is no node, if both have one gradient."""
+        """`grad` gives its argument a fresh identity. It is no node, if their gradients agree."""
         if expression and expression.op in ("identity", "constant"):
             return False
         return self.uses[source._kept._serial] == 1 or copy._serial not in self.differentiated

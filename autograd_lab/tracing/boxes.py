@@ -17,9 +17,9 @@ _DTYPE_COLOURS = {
     "bfloat16": palette.GREEN,
 }
 _TROUBLE = {
-    "made": (palette.tint(palette.OVERFLOW, 0.45), "inf or NaN begins"),
-    "flushed": (palette.tint(palette.UNDERFLOW, 0.45), "underflows to 0"),
-    "carried": (palette.tint(palette.OVERFLOW, 0.14), "inf or NaN carried on"),
+    "made": (palette.tint(palette.OVERFLOW, 0.3), "inf or NaN begins"),
+    "flushed": (palette.tint(palette.UNDERFLOW, 0.3), "underflows to 0"),
+    "carried": (palette.tint(palette.OVERFLOW, 0.1), "inf or NaN carried on"),
 }
 """Worst first."""
 

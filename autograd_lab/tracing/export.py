@@ -65,7 +65,7 @@ def to_json(data: Any) -> str:
     """JSON has no inf or NaN, so they travel as "Infinity", "-Infinity" and "NaN"."""
     options: dict[str, Any] = {"separators": (",", ":"), "allow_nan": False, "default": _plain}
     try:
-        return json.dumps(data, **options)
+        return json.dumps(data, check_circular=False, **options)
     except ValueError:
         return json.dumps(_plain(data), **options)
 

@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 
 from autograd_lab.core.op import Op
 from autograd_lab.tracing.naming import mention
-from autograd_lab.tracing.record import Node
+from autograd_lab.tracing.record import Node, Record
+from autograd_lab.tracing.syntax import SHORT
 from autograd_lab.tracing.values import format_shape
 
 _SIGNS = {
@@ -49,9 +50,17 @@ def forward_formula(node: Node, spell: Spell) -> str:
     arguments = [spell(x) for x in node.inputs[:_MOST_ARGUMENTS]]
     if node.op in _SIGNS and len(arguments) == 2:
         return f"{enclosed(arguments[0])} {_SIGNS[node.op]} {enclosed(arguments[1])}"
-    if node._applied is not None and node._applied.op.run is not None:
+    if node._applied is not None and "name" in node._applied.params:
         return ""  # Its inputs are the engine's own affair.
     return f"{node.op}({', '.join(arguments)}{', …' * (len(node.inputs) > _MOST_ARGUMENTS)})"
+
+
+def spell_backward_ops(record: Record) -> None:
+    """The ops of a differentiated backward pass have no source, so they go by their formulas."""
+    for node in record.ops:
+        if node._made_by is not None and node._text == node.op:
+            formula = "sum of the parts" if node.op == "add_n" else forward_formula(node, mention)
+            node._text = formula if 0 < len(formula) <= SHORT else node.op
 
 
 @functools.cache
@@ -91,7 +100,8 @@ def rule_formula(node: Node, position: int, g: str, spell: Spell) -> tuple[str, 
             numbers[index] = fit(str(params[word]))
         elif word == "n" and node.op == "mean" and node._kept._spec.size:
             numbers[index] = str(node.inputs[0]._kept._spec.size // node._kept._spec.size)
-    return "".join(names), "".join(numbers), read
+    before, after = _engine_part(node, node.inputs[position])
+    return before + "".join(names) + after, before + "".join(numbers) + after, read
 
 
 def upstream_name(node: Node) -> str:
@@ -99,16 +109,29 @@ def upstream_name(node: Node) -> str:
     return "ḡ" if "g" in [node.name, *[x.name for x in node.inputs]] else "g"
 
 
-def engine_note(node: Node, position: int) -> str:
-    """What the engine does to a rule's result, which the formula does not show."""
+def _is_broadcast(node: Node, source: Node) -> bool:
     assert node._applied is not None
-    source, op = node.inputs[position], node._applied.op
-    notes = []
-    is_broadcast = op.family == "pointwise" or op.name == "broadcast_to"
-    if is_broadcast and source.shape != node.shape:
-        shape = format_shape(source.shape) if source.shape else "a scalar"
-        notes.append(f"summed from {format_shape(node.shape)} to {shape}, to undo broadcasting")
-    dtype = source._kept._spec.dtype.strong
-    if dtype is not node._kept._spec.dtype.strong:
-        notes.append(f"cast to {dtype}")
-    return "; ".join(notes)
+    op = node._applied.op
+    return (op.family == "pointwise" or op.name == "broadcast_to") and source.shape != node.shape
+
+
+def _engine_part(node: Node, source: Node) -> tuple[str, str]:
+    """The text around a rule for what the engine adds: a sum that undoes broadcasting, a cast."""
+    before = after = ""
+    if _is_broadcast(node, source):
+        padded = (0,) * (len(node.shape) - len(source.shape)) + source.shape
+        axes = tuple(i for i, size in enumerate(node.shape) if size != padded[i])
+        over = f", axis={axes[0] if len(axes) == 1 else axes}" if source.shape else ""
+        before, after = "sum(", f"{over})"
+    dtype, own = source._kept._spec.dtype.strong, node._kept._spec.dtype.strong
+    if dtype is not own and dtype.itemsize <= own.itemsize:  # Widening changes no number.
+        before, after = f"{dtype}({before}", f"{after})"
+    return before, after
+
+
+def broadcast_note(node: Node, position: int) -> str:
+    source = node.inputs[position]
+    if not _is_broadcast(node, source):
+        return ""
+    shape = format_shape(source.shape) if source.shape else "a scalar"
+    return f"The sum undoes broadcasting from {shape} to {format_shape(node.shape)}."

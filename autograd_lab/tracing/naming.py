@@ -117,4 +117,7 @@ def title(node: Node) -> str:
 
 def mention(node: Node) -> str:
     """How a formula refers to the node."""
+    if node.op == "cast" and not node.name:
+        source = node.inputs[0]
+        return f"{node._kept._spec.dtype}({source.name or source._text})"
     return node.name or node._text

@@ -7,6 +7,7 @@ from typing import Any
 from autograd_lab.core.tensor import Tensor
 from autograd_lab.tracing.assembly import Assembly
 from autograd_lab.tracing.differentiate import differentiate, last_result
+from autograd_lab.tracing.formulas import spell_backward_ops
 from autograd_lab.tracing.naming import name_nodes
 from autograd_lab.tracing.record import Record
 from autograd_lab.tracing.recorder import Recorder
@@ -21,6 +22,7 @@ def read(recorder: Recorder, result: Any, failed: bool) -> Record:
         notes += _try_to_differentiate(recorder, result)
     record = Record(Assembly(recorder, reader, automatic).timeline, reader, notes)
     name_nodes(record)
+    spell_backward_ops(record)
     if failed:
         notes.append("The code raised an error. These are the ops that ran before it.")
     elif not record.ops:

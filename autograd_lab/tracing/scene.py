@@ -21,7 +21,6 @@ from autograd_lab.tracing.naming import mention, target_name, title
 from autograd_lab.tracing.record import BackwardPass, Node, Record, Rule, Sum
 from autograd_lab.tracing.syntax import Expression
 from autograd_lab.tracing.value_table import ValueTable
-from autograd_lab.tracing.values import format_number
 
 MOST_TERMS = 8
 MOST_RESULTS = 24
@@ -190,10 +189,10 @@ class Scene:
         self._last_pass.update(dict.fromkeys(backward.gradients, number))
         summary: Data = {
             "target": target_name(backward),
-            "scale": backward.scale and format_number(backward.scale, 9),
+            "scale": backward.scale and f"{backward.scale:.10g}",
             "replica": backward.replica,
             "attempt": backward.attempt,
-            "retry": backward.retry and format_number(backward.retry.scale or 1, 9),
+            "retry": backward.retry and f"{backward.retry.scale:.10g}",
             "automatic": backward.automatic,
             "higher": any(x._made_by for x in backward.gradients),
             "start": start,
@@ -240,7 +239,7 @@ class Scene:
             send["value"] = self.values.add(gradient)
             if arrays := [self._ids[x] for x in read if x.shape and x in self._ids]:
                 send["reads"] = arrays
-            if note := formulas.engine_note(node, position):
+            if note := formulas.broadcast_note(node, position):
                 send["note"] = note
             sends.append(send)
             found = found or self._not_finite(gradient, upstream + [x._kept for x in read])

@@ -28,7 +28,7 @@ LIVE_CELLS, SAVED_CELLS = 100_000, 2_000_000
 """Of heat maps. A live widget asks its kernel for the rest, which a saved page cannot."""
 
 BOXES_AT_FIRST = 40
-LONGEST_AT_FIRST = 11  # Boxes in a row.
+LONGEST_AT_FIRST = 10  # Boxes in a row.
 MOST_BOXES = 600
 """Unfolding stops here. tape/folding.js has the same limit."""
 
@@ -158,13 +158,16 @@ def _unfolded_at_first(scene: Scene) -> list[int]:
 
 
 def _longest_row(scene: Scene, unfolded: set[int]) -> int:
-    keys = box_keys(scene, unfolded)
+    """About how many boxes long the picture is. A frame starts only after what comes before it."""
+    keys, latest = box_keys(scene, unfolded), 0
     places: dict[str, int] = {}
+    starts = {0: 0}
     for key, node in zip(keys, scene.nodes, strict=True):
-        place = places.setdefault(key, 1)
+        frame = node["group"] if key[0] == "n" else scene.groups[int(key[1:])]["parent"]
+        place = places.setdefault(key, starts.setdefault(frame, latest) + 1)
         for source in node["inputs"]:
             if keys[source] != key:
-                place = places[key] = max(place, places[keys[source]] + 1)
+                latest = place = places[key] = max(place, places[keys[source]] + 1)
     return max(places.values(), default=0)
 
 

@@ -11,7 +11,8 @@ import { makeStage } from "./tape/stage.js";
 import { story } from "./tape/story.js";
 
 const COLOURINGS = { none: "nothing", dtype: "dtype", gradient: "gradient size", trouble: "trouble" };
-const TALLEST = { right: 440, down: 640 };
+const TALLEST = 460;
+const TALLEST_BESIDE_PANEL = 640;
 const PANEL_WIDTH = 350; // Beside a graph that runs down, where there is room. As in the CSS.
 const ROOM_FOR_PANEL = 760;
 
@@ -181,13 +182,13 @@ export function drawTape(model, el) {
         play,
         iconButton("next", "Next step", () => advance(1)),
         iconButton("last", "Last step", () => go(last))),
-      track, counter, predict,
-      troubles.length > 0 && h("button", { class: "al-to-trouble", onclick: goToTrouble }, "Find trouble")),
+      track, counter, predict),
     main,
     refusal,
     scene.notes.map((note) => h("p", { class: "al-note" }, note)),
     h("div", { class: "al-bar al-tools" },
       colours, colourKey,
+      troubles.length > 0 && h("button", { class: "al-to-trouble", onclick: goToTrouble }, "Find trouble"),
       scene.groups.length > 1 && h("span", { class: "al-buttons" }, unfoldMore, foldMore),
       h("span", { class: "al-buttons" },
         iconButton("further", "Zoom out", () => camera.zoomBy(0.8)),
@@ -215,10 +216,15 @@ export function drawTape(model, el) {
     return scene.details[id];
   }
 
+  /** The most room that the graph can have. */
+  function room(isDown) {
+    const hasPanelBeside = isDown && root.clientWidth >= ROOM_FOR_PANEL;
+    return hasPanelBeside ? [root.clientWidth - PANEL_WIDTH, TALLEST_BESIDE_PANEL] : [root.clientWidth, TALLEST];
+  }
+
   function zoomIf(isDown) {
     layOut(folding, isDown);
-    const beside = isDown && root.clientWidth >= ROOM_FOR_PANEL ? PANEL_WIDTH : 0;
-    return Math.min(fitting(folding.root, root.clientWidth - beside, TALLEST[isDown ? "down" : "right"]), 1);
+    return Math.min(fitting(folding.root, ...room(isDown)), 1);
   }
 
   function arrange() {
@@ -232,7 +238,7 @@ export function drawTape(model, el) {
     stage.draw(folding, down);
     main.classList.toggle("al-down", down);
     const height = folding.root.height * Math.max(zoom * 1.1, 0.85) + 2 * MARGIN;
-    viewport.style.minHeight = `${clamp(height, folding.boxes.length ? 150 : 0, TALLEST[down ? "down" : "right"])}px`;
+    viewport.style.minHeight = `${clamp(height, folding.boxes.length ? 150 : 0, room(down)[1])}px`;
     refusal.hidden = true;
     unfoldMore.disabled = !folding.boxes.some((box) => box.group);
     foldMore.disabled = !folding.frames.length;

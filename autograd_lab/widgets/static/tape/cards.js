@@ -7,9 +7,9 @@ const CHARACTER = 7.25; // Of a 12-pixel monospaced font.
 const MOST_CHARACTERS = 32;
 const DTYPES = { float64: "yellow", float32: "sky", float16: "orange", bfloat16: "green" };
 const TROUBLE = { // Worst first.
-  made: [tint("var(--al-overflow)", 0.45), "inf or NaN begins"],
-  flushed: [tint("var(--al-underflow)", 0.4), "underflows to 0"],
-  carried: [tint("var(--al-overflow)", 0.14), "carried on"],
+  made: [tint("var(--al-overflow)", 0.3), "inf or NaN begins"],
+  flushed: [tint("var(--al-underflow)", 0.3), "underflows to 0"],
+  carried: [tint("var(--al-overflow)", 0.1), "carried on"],
 };
 
 export function heldAt(entries, step) {
@@ -89,11 +89,11 @@ export function fillCard(scene, box, { known, asked, colouring, details }) {
 }
 
 function dtypeColour(name) {
-  return tint(`var(--al-${DTYPES[name] ?? (/^(u?int|bool)/.test(name) ? "line" : "purple")})`, 0.28);
+  return tint(`var(--al-${DTYPES[name] ?? (/^(u?int|bool)/.test(name) ? "line" : "purple")})`, 0.24);
 }
 
 function sizeColour(share) {
-  return tint("var(--al-orange)", 0.04 + 0.42 * share);
+  return tint("var(--al-orange)", 0.03 + 0.37 * share);
 }
 
 function colourOf(scene, colouring, value, gradient, mark) {

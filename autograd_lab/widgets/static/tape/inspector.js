@@ -40,7 +40,7 @@ export function inspector(scene, id, known, tools) {
   }
 
   const scale = gradient.pass?.scale;
-  const marks = heldAt(node.marks, known).filter((mark) => mark.kind !== "carried");
+  const marks = heldAt(node.marks, known).filter((mark) => mark.kind !== "carried" && mark.from < known); // The story has the newest.
   const hasMap = tools.details(value)?.heat;
   return [
     h("header", {}, h("code", { class: "al-title al-grow" }, node.title), h("button", { class: "al-close", "aria-label": "Close", onclick: tools.close }, "×")),

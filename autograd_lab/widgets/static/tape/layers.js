@@ -28,8 +28,8 @@ export function arrangeLayers(items, wires, gap) {
     layer.start = u;
     layer.end = u + layer.length;
     const isOuter = index === 0 || index === count;
-    const wiresOutside = layers[index ? count + 1 : 0].slots.length;
-    u = layer.end + (!isOuter ? gap : wiresOutside > 1 ? gap / 2 : 0);
+    const bends = index ? layers[count + 1].slots.length : layer.slots.flatMap((slot) => slot.after).length;
+    u = layer.end + (!isOuter ? gap : bends > 1 ? gap / 2 : 0);
     for (const { item, v } of layer.slots) {
       if (!item) continue;
       item.u = layer.start + (layer.length - item.length) * (item.leaf ? 1 : item.items ? 0 : 0.5);

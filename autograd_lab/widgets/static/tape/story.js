@@ -27,9 +27,15 @@ export function story(scene, index, hidden, tools) {
   const pass = scene.passes[step.pass];
   const text = (id) => scene.values[id].text;
 
+  /** Of a large array: its shape, and how large its elements are. */
+  function number(id, className) {
+    const { brief } = scene.values[id];
+    return h("b", { class: className }, text(id), brief && ` ${brief}`);
+  }
+
   /** `a = b = result`, without a side that says the same as another. */
   function equation(sides, id, className) {
-    const result = hidden ? h("button", { class: "al-ask", title: "Show the result", onclick: tools.reveal }, "?") : h("b", { class: className }, text(id));
+    const result = hidden ? h("button", { class: "al-ask", title: "Show the result", onclick: tools.reveal }, "?") : number(id, className);
     const steps = [...new Set(sides)].filter((side) => side && side !== text(id));
     return h("code", { class: "al-equation" }, steps.map((side) => [h("span", {}, side), " = "]), result);
   }
@@ -47,8 +53,8 @@ export function story(scene, index, hidden, tools) {
   const ask = (...words) => hidden && remark(words, " Press ? or → to check.");
   const scaled = () => pass.scale && pass.scale !== "1" && `${pass.scale} · `;
 
-  function results({ pass: number, results: found, count }) {
-    const own = scene.passes[number];
+  function results({ pass: passNumber, results: found, count }) {
+    const own = scene.passes[passNumber];
     const chip = ([id, said]) => h("button", { onclick: () => tools.select(id) },
       code([`${derivative(own, scene.nodes[id])} ${said.startsWith("≤") ? "" : "= "}`, h("b", { class: "al-gradient" }, said)]));
     return h("div", { class: "al-results" },
@@ -79,7 +85,7 @@ export function story(scene, index, hidden, tools) {
     rule: () => [
       ["Back through ", code(node.title)],
       h("dl", {},
-        row("arrives", code([`${step.called} = ${scaled() || ""}${derivative(pass, node)} = `, h("b", { class: "al-gradient" }, text(step.g))])),
+        row("arrives", code([`${step.called} = ${scaled() || ""}${derivative(pass, node)} = `, number(step.g, "al-gradient")])),
         step.sends.slice(0, MOST_ROWS).map((send) => row(["to ", code(scene.nodes[send.to].name)],
           equation([send.rule, send.numbers], send.value, "al-gradient"), send.note && remark(send.note))),
         more(step.sends.length)),
@@ -101,6 +107,7 @@ export function story(scene, index, hidden, tools) {
       pass.retry
         ? remark(`The tape drops these gradients and repeats only the backward pass, at a scale of ${pass.retry}.`)
         : [endsOfStep(scene, index).map(results), scaled() && remark(`These are divided by the loss scale, ${pass.scale}. The gradients in the boxes still hold it.`)],
+      !pass.retry && h("div", { class: "al-if-room" }, arrays(step.results.map(([id, , value]) => [`∇ ${scene.nodes[id].name}`, value]))),
       !pass.retry && pass.attempt > 1 && remark(history(scene, step.pass)),
       index === scene.steps.length - 1 && remark("Play, or step with ← and →, to see where each number comes from. Click a box to look inside it."),
     ],
