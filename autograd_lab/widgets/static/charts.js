@@ -93,7 +93,7 @@ export function picture(width, height, description, ...children) {
 /** A slider that stays in the page while the chart under it is redrawn, so a drag is not cut off. */
 export function slider(name, oninput) {
   const input = h("input", { type: "range", "aria-label": name, oninput: () => oninput(Number(input.value)) });
-  const output = h("output");
+  const output = h("output", { "aria-hidden": "true" });
   const element = h("label", { class: "al-slider" }, name, input, output);
   return Object.assign(element, {
     show(min, max, value, text) {

@@ -41,9 +41,8 @@ export function render({ model, el }) {
   const names = [...Object.keys(standard), "custom"].map((name) => h("option", { value: name, disabled: name === "custom" }, name));
   const chooser = h("select", { "aria-label": "Format", onchange: () => setLayout(standard[chooser.value]) }, names);
   const sizes = [["Exponent bits", 2, 11], ["Mantissa bits", 1, 52]].map(([name, min, max]) =>
-    h("input", { type: "number", min, max, "aria-label": name, onchange() {
-      setLayout([...sizes.map((input) => clamp(Math.round(input.value), +input.min, +input.max)), false]);
-      draw();
+    h("input", { type: "number", min, max, "aria-label": name, required: true, onblur: showSizes, oninput() {
+      if (sizes.every((input) => input.validity.valid)) setLayout([...sizes.map((input) => input.valueAsNumber), false]);
     } }));
   const entry = h("input", { type: "text", "aria-label": "Number", title: "Such as 0.1, 1e-8, 1/3 or 2**-24", spellcheck: "false", oninput() {
     const value = parse(entry.value);
@@ -72,6 +71,10 @@ export function render({ model, el }) {
         key("var(--al-orange)", "your number")),
       ranges));
 
+  function showSizes() {
+    sizes.forEach((input, i) => (input.value = model.get("_layout")[i]));
+  }
+
   function draw() {
     const layout = model.get("_layout");
     const known = Object.keys(standard).find((name) => String(standard[name]) === String(layout));
@@ -81,7 +84,7 @@ export function render({ model, el }) {
     pattern = flipped !== null && Object.is(format.decode(flipped), value) ? flipped : format.encode(value);
 
     chooser.value = known ?? "custom";
-    sizes.forEach((input, i) => (input.value = layout[i]));
+    showSizes();
     if (!Object.is(parse(entry.value), value)) {
       entry.value = spelled(value);
       entry.removeAttribute("aria-invalid");

@@ -99,7 +99,7 @@ export function drawTimeline(model, el) {
     const who = data.replicas > 1 && update.replicas.length ? `: ${whoOverflowed(update.replicas)}` : "";
     replace(tape,
       h("div", { class: "al-bar" }, h("span", { class: "al-title al-grow" }, `Step ${update.step.toLocaleString("en")}, ${update.outcome} at scale ${scaleLabel(update.scale)}${who}`),
-        h("button", { onclick() { open(null); chart.focus(); } }, "Close")),
+        h("button", { onclick() { open(null); chart.focus(); } }, "Close the tape")),
       note && h("div", { class: "al-note" }, note), holder);
     if (found?.traits) stopTape = drawTape(localModel(found.traits), holder);
   }

@@ -1,0 +1,60 @@
+"""FloatExplorer in JupyterLab, and its JavaScript arithmetic against Python's."""
+
+import numpy as np
+import pytest
+
+from autograd_lab import precision, widgets
+from tests.browser import charts
+from tests.browser.charts import button, kernel_says, shows
+
+pytestmark = pytest.mark.browser
+
+
+def test_every_control(lab):
+    widget = charts.run(lab, "explorer = widgets.FloatExplorer(1.0); explorer")
+    verdict, number = widget.get_by_role("status"), widget.get_by_label("Number", exact=True)
+    shows(verdict, "Stored exactly")
+    button(widget, "mantissa bit 1").click()
+    kernel_says(lab, "explorer.value", "1.5")
+    button(widget, "sign bit 1").press("Space")
+    lab.page.keyboard.press("Tab")
+    lab.page.keyboard.press("Enter")  # The focus survived the redraw, and moved to the exponent.
+    shows(widget.locator(".al-formula"), "stands for NaN")
+    lab.page.keyboard.press("Enter")
+    kernel_says(lab, "explorer.value", "-1.5")
+    for name, value in (
+        ("Largest", "65504.0"),
+        ("Next ▶", "inf"),
+        ("Smallest", str(2.0**-24)),
+        ("◀ Previous", "0.0"),
+    ):
+        button(widget, name).click()
+        kernel_says(lab, "explorer.value", value)
+    number.fill("2**-26")
+    shows(verdict, "Underflow")
+    number.fill("one")
+    assert number.get_attribute("aria-invalid") == "true"
+    number.fill("1e5")
+    shows(verdict, "Overflow: float16 ends at 65504")
+    widget.get_by_label("Format", exact=True).select_option("bfloat16")
+    kernel_says(lab, "explorer.stored", "99840.0")
+    for name, bits in ("Exponent bits", "6"), ("Mantissa bits", "2"):
+        widget.get_by_label(name, exact=True).fill(bits)
+    kernel_says(lab, "explorer.format.name, explorer.stored", "e6m2 98304.0")
+    lab.python("explorer.value, explorer.format = 0.1, 'float32'")
+    shows(widget.locator(".al-formula"), "0.10000000149011612")
+    charts.assert_suits_themes_and_a_narrow_window(lab, widget)
+
+
+@pytest.mark.parametrize(
+    "format", ["float16", "bfloat16", "float8_e4m3fn", "float64", precision.Format(2, 1)], ids=str
+)
+def test_the_browser_rounds_as_python_does(offline, format):
+    explorer = widgets.FloatExplorer(format=format)
+    page, rng = offline(explorer), np.random.default_rng(0)
+    limits = explorer.format
+    ties = [limits.smallest_subnormal / 2, 1 + limits.eps / 2, 1 + 1.5 * limits.eps, limits.max]
+    for explorer.value in [*ties, *rng.normal(size=12) * 10.0 ** rng.integers(-9, 6, 12)]:
+        page.get_by_label("Number", exact=True).fill(repr(explorer.value))
+        fields = page.locator(".al-bits").all_text_contents()
+        assert " ".join(fields) == explorer.bits, explorer.value
