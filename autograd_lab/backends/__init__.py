@@ -24,7 +24,7 @@ def native_is_installed() -> bool:
 
 
 def choose(backend: str) -> str:
-    """ "native" or "numpy". The variable AUTOGRAD_LAB_BACKEND overrides what "auto" means."""
+    """Resolves "auto", whose meaning the environment variable AUTOGRAD_LAB_BACKEND can set."""
     if backend == "auto":
         backend = os.environ.get("AUTOGRAD_LAB_BACKEND") or "auto"
     if backend == "auto":
@@ -36,7 +36,7 @@ def choose(backend: str) -> str:
     if backend == "native" and not native_is_installed():
         raise located(
             RuntimeError,
-            'The native back end needs llvmlite. Run `pip install llvmlite`, or use backend="numpy".',
+            'The native back end needs llvmlite. Install that, or use backend="numpy".',
         )
     return backend
 

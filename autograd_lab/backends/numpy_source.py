@@ -12,6 +12,8 @@ from autograd_lab.core.tensor import Tensor
 from autograd_lab.ir.control import COND, SCAN, WHILE, split
 from autograd_lab.ir.graph import Atom, Const, Graph, Node
 from autograd_lab.ir.text import Names
+from autograd_lab.ops.shapes import RESHAPE, TRANSPOSE
+from autograd_lab.ops.slicing import SLICE, numpy_index
 
 _SIGNS = "add + sub - mul * truediv / eq == ne != lt < le <= gt > ge >= and_ & or_ | xor ^ matmul @"
 _INFIX = {
@@ -62,7 +64,7 @@ class _Writer:
         if name != "main":
             name = self.global_name(name, object())
         inputs = ", ".join(f"{self.names[x]}: {str(x.spec)!r}" for x in graph.inputs)
-        lines = []
+        lines: list[str] = []
         for node, finished in zip(graph.nodes, graph.last_uses, strict=True):
             lines += self.statements(node)
             if large := [x for x in finished if x.spec.nbytes >= _WORTH_FREEING]:
@@ -111,10 +113,16 @@ class _Writer:
         arguments += [f"{key}={self.parameter(key, value)}" for key, value in node.params.items()]
         if kernel in _INFIX:
             value = f" {_INFIX[kernel]} ".join(arguments)
+        elif node.op is SLICE:
+            index = ", ".join(map(_index, numpy_index(node.params["window"])))
+            value = f"{arguments[0]}[{index or '()'}]"
+        elif node.op is RESHAPE or node.op is TRANSPOSE:
+            (parameter,) = node.params.values()
+            value = f"{arguments[0]}.{node.op.name}({tuple(map(int, parameter))})"
         elif kernel is operator.neg:
             value = f"-{arguments[0]}"
-        elif getattr(np, getattr(kernel, "__name__", ""), None) is kernel:
-            value = f"np.{kernel.__name__}({', '.join(arguments)})"
+        elif getattr(np, name := getattr(kernel, "__name__", ""), None) is kernel:
+            value = f"np.{name}({', '.join(arguments)})"
         else:
             value = f"{self.global_name(node.op.key, kernel)}({', '.join(arguments)})"
         if not node.op.multiple:
@@ -164,6 +172,13 @@ def _is_plain(value: Any) -> bool:
     if type(value) is tuple:
         return all(map(_is_plain, value))
     return value is None or type(value) in (int, bool, range)
+
+
+def _index(entry: int | slice) -> str:
+    if not isinstance(entry, slice):
+        return str(entry)
+    stop = "" if entry.stop is None else entry.stop
+    return f"{entry.start}:{stop}" + (f":{entry.step}" if entry.step not in (None, 1) else "")
 
 
 def _number(value: Any) -> str:

@@ -183,8 +183,10 @@ class TensorLike:
 
     def _text(self, separator: str, prefix: str = "") -> str:
         values = self._array("Printing")
-        if values.dtype.kind == "V" or self._spec.dtype.name.startswith("float8"):
-            values = values.astype(np.float32)  # NumPy aligns only its own floats.
+        if values.dtype == np.float16:
+            values = _with_fewest_digits(values)
+        elif self._spec.dtype.narrow:
+            values = values.astype(self._spec.dtype.storage)  # NumPy aligns only its own floats.
         if not values.ndim:
             return str(values[()])
         return np.array2string(values, separator=separator, prefix=prefix)
@@ -242,7 +244,7 @@ class TracedTensor(Tensor):
         self._serial = next_serial()
 
     @property
-    def _value(self) -> Any:  # type: ignore[override]
+    def _value(self) -> Any:
         """Only eager code asks for this, so the tensor has left its transform."""
         name = self.level.name
         if self.level.running:
@@ -260,6 +262,17 @@ class TracedTensor(Tensor):
 
     def __repr__(self) -> str:
         return f"Tensor(<traced by {self.level.name}>, shape={self.shape}, dtype={self.dtype})"
+
+
+def _with_fewest_digits(halves: np.ndarray) -> np.ndarray:
+    """float16 values that print as 0.1 and 2048. NumPy's own would print as 2.048e+03."""
+    shown = exact = halves.astype(np.float64)
+    with np.errstate(all="ignore"):
+        for digits in range(5, 0, -1):
+            unit = 10.0 ** np.maximum(digits - 1 - np.floor(np.log10(abs(exact))), 0)
+            rounded = np.rint(exact * unit) / unit
+            shown = np.where(rounded.astype(np.float16) == halves, rounded, shown)
+    return shown
 
 
 def _levels() -> Any:

@@ -68,8 +68,9 @@ class Structure(NamedTuple):
             if not isinstance(tree, dict) or set(details) != set(self.details):
                 return False
             children = [tree[key] for key in self.details]
-        elif not (issubclass(self.kind, tuple | list) and issubclass(kind, tuple | list)):
-            if kind is not self.kind or details != self.details:
+        elif (kind, details) != (self.kind, self.details):
+            both_sequences = issubclass(self.kind, tuple | list) and issubclass(kind, tuple | list)
+            if not both_sequences:
                 return False
         return all(s._match(c, found) for s, c in zip(self.children, children, strict=True))
 

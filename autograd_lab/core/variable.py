@@ -63,7 +63,7 @@ class Variable(TensorLike):
         raise located(
             TypeError,
             "An operator such as `v -= x` would replace the Variable by a plain Tensor. Use "
-            "v.assign_sub(x), v.assign_add(x) or v.assign(...); for a new Tensor, write `y = v - x`.",
+            "v.assign_sub(x), v.assign_add(x) or v.assign(...), or write `y = v - x`.",
         )
 
     __iadd__ = __isub__ = __imul__ = __itruediv__ = _refuse_in_place

@@ -97,7 +97,7 @@ SCAN = _control_op(
 """Takes `consts` fixed values, `carries` carried ones, and then those that it walks along."""
 
 WHILE = _control_op("while_loop", _while, lambda *_, body, consts: _specs(body))
-"""Takes `consts` fixed values and then carried ones. It repeats while the first of these is true."""
+"""Takes `consts` fixed values and then carried ones. It repeats while the first of those holds."""
 
 CUSTOM = Op(
     "custom_gradient",

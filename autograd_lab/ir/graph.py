@@ -70,7 +70,7 @@ class Graph:
         self._derived: dict[Any, Any] = {}
 
     def derived(self, key: Any, make: Callable[[], Any]) -> Any:
-        """Remembers what is worked out from this graph, such as its gradient or its machine code."""
+        """Remembers what is worked out from this graph, such as its gradient or its code."""
         found = self._derived.get(key)
         if found is None:
             found = self._derived[key] = make()

@@ -85,7 +85,7 @@ def _common_spec(a: Any, b: Any) -> Spec | None:
     if signature(a) == signature(b):
         return None
     specs = [
-        x.values.dtype.spec(x.dense_shape) if isinstance(x, IndexedSlices) else x
+        x.values._spec.dtype.spec(x.dense_shape) if isinstance(x, IndexedSlices) else x
         for x in (a, b)
         if x is not None
     ]

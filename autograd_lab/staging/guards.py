@@ -89,7 +89,7 @@ def _is_ours(kind: type) -> bool:
 
 
 class _Walk:
-    """Our own objects are only searched for the user's. They declare what matters: `read_setting`."""
+    """Our own objects are only searched for the user's: they have `read_setting`."""
 
     def __init__(self, roots: Iterable[Any]) -> None:
         self.queue = [(root, True) for root in roots]

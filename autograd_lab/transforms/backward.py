@@ -84,7 +84,7 @@ class _Walk:
         """The log's steps, with only those inputs marked that depend on a source."""
         if self.results.keys() >= self.log.watched:
             return self.log.steps
-        reached, steps = set(self.results), []
+        reached, steps = set(self.results), list[Step]()
         for op, inputs, output, tracked in self.log.steps:
             pairs = zip(inputs, tracked or [False] * len(inputs), strict=True)
             needed = tuple([is_tracked and serial in reached for serial, is_tracked in pairs])

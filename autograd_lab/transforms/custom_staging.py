@@ -8,16 +8,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from autograd_lab.core.levels import using
 from autograd_lab.core.location import located
 from autograd_lab.core.tensor import Tensor
 from autograd_lab.ir.interpret import interpret
 from autograd_lab.ir.stage import read_all, stage, tensors_in
-
-if TYPE_CHECKING:
-    from autograd_lab.transforms.custom import _Run
+from autograd_lab.transforms.custom_run import Run
 
 Pullback = Callable[[Sequence[Any], Sequence[Tensor], Sequence[Tensor]], list[Any]]
 """From the results' gradients, the inputs and the residuals, to the inputs' gradients."""
@@ -30,7 +28,7 @@ class _BeingStaged(threading.local):
 _being_staged = _BeingStaged()
 
 
-def portable(run: _Run) -> tuple[list[Tensor], Pullback]:
+def portable(run: Run) -> tuple[list[Tensor], Pullback]:
     """The residuals, and a pullback that works on any level."""
     code, outer = getattr(run.backward, "__code__", run.function), _being_staged.rules
     if code in outer:  # The rule calls its own function. Staging that rule too would never end.
@@ -52,7 +50,7 @@ def portable(run: _Run) -> tuple[list[Tensor], Pullback]:
     return list(staged.captured), pullback
 
 
-def _by_running_again(run: _Run) -> Pullback:
+def _by_running_again(run: Run) -> Pullback:
     if run.assigns:
         problem = f"{run.name} assigns to a Variable or draws random numbers, and calls itself."
         return _raising(located(TypeError, f"{problem} Do that outside, and pass the result in."))

@@ -34,18 +34,18 @@ def explain(log: Log, target: TensorLike, source: TensorLike) -> str:
                 "gradient is None, it is unused or cut in there."
             )
         return f"The gradient is not None: the tape connects {name} to the target."
-    if target._serial not in made and not isinstance(target, Variable):
-        return (
-            "The gradient is None because the target was computed outside the tape. Move every "
-            "line from the source to the target inside the `with` block."
-        )
     for exit in log.exits:
-        if exit.variable is None and exit.serial in cuts:
+        if exit.variable is None and exit.serial in cuts and exit.after < target._serial:
             return (
                 f"The gradient is None because the path from {name} was cut by {exit.way}"
                 f"{_at(exit)}: the tape cannot follow plain numbers. Keep the value a Tensor, and "
                 "use the functions of autograd_lab.numpy."
             )
+    if target._serial not in made and not isinstance(target, Variable):
+        return (
+            "The gradient is None because the target was computed outside the tape. Move every "
+            "line from the source to the target inside the `with` block."
+        )
     return (
         f"The gradient is None because {name} is unused: no op on this tape leads from it to the "
         "target. If it was used before the `with` block, move that line inside."

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 from autograd_lab.core.levels import Level, Listener, Params, state
 from autograd_lab.core.location import Location, user_location
 from autograd_lab.core.op import Op, reads_argument
-from autograd_lab.core.tensor import TensorLike
+from autograd_lab.core.tensor import TensorLike, next_serial
 from autograd_lab.core.variable import READ, Variable
 
 Step = tuple[Op, tuple[int, ...], Any, tuple[bool, ...] | None]
@@ -27,6 +27,7 @@ class Exit(NamedTuple):
     way: str
     variable: int | None
     location: Location | None
+    after: int  # Only tensors with a higher serial number can have been made from it.
 
 
 class Log(Listener):
@@ -118,7 +119,8 @@ class Log(Listener):
 
     def note_exit(self, value: TensorLike, way: str, variable: Variable | None = None) -> None:
         destination = None if variable is None else variable._serial
-        self.exits.append(Exit(len(self.steps), value._serial, way, destination, user_location()))
+        position, location = len(self.steps), user_location()
+        self.exits.append(Exit(position, value._serial, way, destination, location, next_serial()))
 
     def release(self) -> None:
         """Frees the values. The steps stay, so that a missing gradient can still be explained."""

@@ -33,7 +33,7 @@ def central_differences(f, x, h=1e-6):
     return np.stack(columns, -1).reshape(-1, *x.shape)
 
 
-@pytest.mark.parametrize(("on_step", "on_scan", "on_grad"), itertools.product([0, 1], repeat=3))
+@pytest.mark.parametrize(("on_step", "on_scan", "on_grad"), [*itertools.product([0, 1], repeat=3)])
 def test_scan_equals_a_python_loop(backend, on_step, on_scan, on_grad):
     step = al.jit(sine_step) if on_step else sine_step
     scan = al.jit(al.scan, static_argnums=(0,)) if on_scan else al.scan
@@ -150,7 +150,9 @@ def test_unused_last_carry_and_fixed_first_carry_give_no_nan(staged):
 @pytest.mark.parametrize("length", range(1, 8))
 def test_carries_that_change_places(staged, length):
     def f(x):
-        return al.scan(lambda c, _: ((c[1], 2 * c[0]), None), (x, anp.ones(())), length=length)[0][0]
+        return al.scan(lambda c, _: ((c[1], 2 * c[0]), None), (x, anp.ones(())), length=length)[0][
+            0
+        ]
 
     expected = 0 if length % 2 else 2 ** (length // 2)
     assert staged(al.grad(f))(1.0) == expected

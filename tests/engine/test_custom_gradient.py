@@ -46,7 +46,10 @@ def test_several_arguments_results_and_options(gradient_of):
     def pair(x, label, y, *, factor):
         return (x + y, x * y), lambda a, b: (a * factor, None, b * 100)
 
-    assert gradient_of(lambda x, y: pair(x, "a", y, factor=7)[0], argnums=(0, 1))(1.0, 2.0) == (7, 0)
+    assert gradient_of(lambda x, y: pair(x, "a", y, factor=7)[0], argnums=(0, 1))(1.0, 2.0) == (
+        7,
+        0,
+    )
 
 
 def test_method_and_nested_argument(gradient_of):
@@ -133,7 +136,9 @@ def test_rule_reads_and_assigns_variables_at_backward_time(staged):
 
         return x, backward
 
-    _, pullback = al.vjp(staged(lambda x: al.scan(lambda c, _: (tap(c), None), x, length=3)[0]), 1.0)
+    _, pullback = al.vjp(
+        staged(lambda x: al.scan(lambda c, _: (tap(c), None), x, length=3)[0]), 1.0
+    )
     assert seen == 0
     factor.assign(10.0)
     assert pullback(1.0) == (1000,)

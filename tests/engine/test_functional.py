@@ -54,9 +54,11 @@ def forward(f):
     return lambda x: al.jvp(f, (x,), (1.0,))[1]
 
 
-@pytest.mark.parametrize(("outer", "inner"), itertools.product([al.grad, forward], repeat=2))
+@pytest.mark.parametrize(("outer", "inner"), [*itertools.product([al.grad, forward], repeat=2)])
 @pytest.mark.parametrize("at_the_same_tensor", [False, True])
-def test_nested_derivatives_do_not_confuse_their_variables(staged, outer, inner, at_the_same_tensor):
+def test_nested_derivatives_do_not_confuse_their_variables(
+    staged, outer, inner, at_the_same_tensor
+):
     def f(x):
         return x * inner(lambda y: x + y)(x if at_the_same_tensor else 1.0)
 

@@ -217,7 +217,9 @@ def test_variable_with_a_random_first_value_is_made_once(backend):
         return made[0].assign_add(1).read_value()
 
     first = al.random.Generator(1).normal(2)
-    assert_array_equal([weight(), weight(), weight()], [first + 1, first + 1 + 1, first + 1 + 1 + 1])
+    assert_array_equal(
+        [weight(), weight(), weight()], [first + 1, first + 1 + 1, first + 1 + 1 + 1]
+    )
 
 
 def test_jitted_method_keeps_objects_apart():
@@ -276,7 +278,8 @@ def test_error_in_a_branch_that_never_runs_is_not_raised_by_folding(backend):
 def test_numpy_source_reads_as_numpy_and_keeps_the_users_text_in_comments():
     def f(x):
         return anp.tanh(
-            x * len("""
+            x
+            * len("""
 raise SystemExit""")
         )
 

@@ -259,6 +259,12 @@ def through_numpy(tape):
         return al.constant(np.sin((x * x).numpy())) + 1, x
 
 
+def rebuilt_from_numpy(tape):
+    x = al.Variable(3.0)
+    with tape:
+        return al.constant(x.numpy() ** 2), x
+
+
 def through_an_assignment(tape):
     x, store = al.Variable(3.0), al.Variable(0.0)
     with tape:
@@ -286,6 +292,7 @@ def through_an_integer(tape):
         (outside_the_tape, "computed outside the tape"),
         (stopped, "stop_gradient"),
         (through_numpy, ".numpy()"),
+        (rebuilt_from_numpy, ".numpy()"),
         (through_an_assignment, "an assignment"),
         (unused, "unused"),
         (through_an_integer, "goes through cast"),
@@ -302,7 +309,7 @@ def test_explain_names_the_cause_of_a_none(staged, program, cause):
         sentences.append(tape.explain(y, x))
         return found
 
-    if program is through_numpy and staged is al.jit:
+    if program in (through_numpy, rebuilt_from_numpy) and staged is al.jit:
         with pytest.raises(TypeError, match=r"\.numpy\(\) needs a value"):
             gradient()
     else:

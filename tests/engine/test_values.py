@@ -126,3 +126,10 @@ def test_op_callback_hears_both_passes_and_shows_a_promotion():
             z = x * y
         tape.gradient(z, y)
     assert events == [("cast", "forward"), ("multiply", "forward"), ("multiply", "backward")]
+
+
+def test_float16_prints_whole_numbers_in_full_and_others_in_their_fewest_digits():
+    values = [2048, 65504, 0.1, 6e-8, 0, -np.inf]
+    shown = [str(al.constant(value, "float16")) for value in values]
+    assert shown == ["2048.0", "65504.0", "0.1", "6e-08", "0.0", "-inf"]
+    assert repr(al.constant([2048, 1000.5], "float16")) == "Tensor([2048. , 1000.5], dtype=float16)"

@@ -1,0 +1,49 @@
+# Needs only Python 3.11 or newer. `make lab` and `make test` build the environment themselves.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+INSTALLED := $(VENV)/.installed
+PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+# The matrices are small, so more BLAS threads only get in the way of the test workers.
+test test-slow test-settings test-versions: export OPENBLAS_NUM_THREADS = 1
+
+.PHONY: lab test lint test-all test-slow test-settings test-versions bench
+
+lab: $(INSTALLED)
+	$(BIN)/jupyter lab notebooks
+
+test: $(INSTALLED)
+	$(PYTEST) tests
+	$(PYTEST) --nbval notebooks/
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-all: lint test test-slow test-settings test-versions
+
+# The full tables, long trainings, the install, and every notebook in a browser.
+test-slow: $(INSTALLED)
+	AUTOGRAD_LAB_REQUIRE_BROWSER=1 $(PYTEST) -m slow tests
+
+# Machine code for a processor without AVX2 or F16C.
+test-settings: $(INSTALLED)
+	AUTOGRAD_LAB_CPU=baseline $(PYTEST) -m "not browser and not slow" tests
+
+# The newest Python, and the oldest with the oldest NumPy and no llvmlite.
+test-versions:
+	.ci/other-python 3.13
+	.ci/other-python 3.11 --oldest
+
+bench: $(INSTALLED)
+	$(BIN)/pip install -q -e '.[bench]'
+	$(BIN)/python benchmarks/run.py
+
+$(INSTALLED): pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "autograd_lab needs Python 3.11 or newer. Try: make PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q -e '.[dev]'
+	touch $@
