@@ -5,7 +5,7 @@ import pytest
 
 import autograd_lab as al
 import autograd_lab.numpy as anp
-from autograd_lab import distribute, nn, optimizers
+from autograd_lab import distribute, nn, optimizers, precision
 from autograd_lab.distribute import ReplicaError
 from tests.replicas.support import on_each, replica_id
 
@@ -68,6 +68,24 @@ def test_all_reduce_inside_remat_and_scan(strategy, wrap):
 
     found = strategy.run(wrap(lambda x: anp.stack(al.value_and_grad(f)(x))), (al.constant(1.0),))
     assert on_each(strategy, found) == [[8, 32]] * 2
+
+
+@eager_and_jit
+def test_a_retry_repeats_the_all_reduces_of_its_backward_pass_on_every_replica(strategy, wrap):
+    scale, w = precision.DynamicLossScale(), al.Variable(1.0)
+
+    def step():  # The losses add up to (4 w)² + 3 (4 w)².
+        x = 2 * replica_id() + 1
+        with al.GradientTape() as outer:
+            with precision.LossScaleGradientTape(scale) as tape:
+                shared = all_reduce("sum", al.cast(al.cast(w, "float16") * x, "float32"))
+                loss = x * shared**2
+            slope = tape.gradient(loss, w)
+        return anp.stack([slope, outer.gradient(slope, w)])
+
+    assert strategy.reduce("sum", strategy.run(wrap(step))).tolist() == [128, 128]
+    assert scale() == 512
+    assert scale.history[-2].replicas == (1,)
 
 
 @pytest.mark.parametrize(("rows", "sizes"), [(4, [2, 2]), (5, [3, 2]), (1, [1, 0])])

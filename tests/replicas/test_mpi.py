@@ -121,6 +121,7 @@ def test_three_processes_all_learn_who_raised(tmp_path):
 
 
 @needs_mpi
+@pytest.mark.slow
 def test_digits_train_alike_in_three_processes(tmp_path):
     script = """
         from tests.replicas import digits
