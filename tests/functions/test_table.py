@@ -335,3 +335,25 @@ def test_narrow_floats_round_the_float32_result_once(name, dtype):
         assert_close(actual[count:], desired[count:], 4 * eps, same_dtype=False)
 
     for_each_case(name, check)
+
+
+@every_function
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+def test_jit_matches_eager_on_integers_bools_ties_and_nans(name, backend):
+    if backend == "native":
+        pytest.importorskip("llvmlite")
+
+    def check(f, inputs, case):
+        f = with_gradients(f)
+        jitted = al.jit(f, backend=backend)
+        for change in _with_ties_and_zeros, _with_inf_and_nan, _as_integers, _as_bools:
+            unusual = tensors(changed(inputs, change))
+            try:
+                desired = f(*unusual)
+            except (TypeError, ValueError):
+                continue  # Such as a matrix that is singular now.
+            assert_close(jitted(*unusual), desired)
+
+    if name not in SHAPE_DEPENDS_ON_VALUES:
+        for_each_case(name, check)
