@@ -1,0 +1,126 @@
+"""Notebook 13: updates that are smaller than a weight's last bit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, filled
+from autograd_lab.course.picture import Picture
+from autograd_lab.course.scores import plot_accuracies
+from autograd_lab.precision import Format
+from autograd_lab.tracing import palette
+from autograd_lab.widgets import stills
+
+__all__ = ["exercise", "neighbours", "plot_accuracies", "plot_paths"]
+
+_BFLOAT16 = Format(8, 7)
+
+
+def neighbours(x: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Adjacent bfloat16 numbers, with `below <= x < above` in each element."""
+    x = np.asarray(x, np.float64)
+    # Just above a negative power of two, the gap is already that of the smaller numbers.
+    gap = _BFLOAT16.spacing(np.nextafter(x, np.inf))
+    below = np.floor(x / gap) * gap
+    return below, below + gap
+
+
+def plot_paths(paths: Mapping[str, Sequence[Any]]) -> Picture:
+    """A weight's value after each update. A path of arrays is a bundle of thin lines."""
+    figure = stills.new_figure(3.0)
+    axes = stills.tidy(figure.subplots(), "One weight, under many tiny updates")
+    colours, said = (palette.INK, palette.ORANGE, palette.BLUE, palette.PURPLE), []
+    for place, (name, path) in enumerate(paths.items()):
+        values = np.asarray(path, np.float64).reshape(len(path), -1)
+        looks = {"linewidth": 0.7, "alpha": 0.5} if values.shape[1] > 1 else {"linewidth": 1.6}
+        lines = axes.plot(values, color=colours[place % len(colours)], **looks)
+        lines[0].set_label(name)
+        said.append(f"{name} ends at {values[-1].mean():.2f}")
+    axes.set_xlabel("step", **stills.FAINT)
+    axes.margins(x=0.01)
+    axes.legend(frameon=False, fontsize=8.5, loc="upper left")
+    return Picture(figure, f"{'; '.join(said)}.")
+
+
+_COPIES = 20_000  # A share of this many is within 0.02 of its chance, at more than five sigma.
+
+
+def _judge(round_stochastically: Callable[..., Any]) -> str:
+    rng = np.random.default_rng(0)
+
+    def went_up(start: float, part: float) -> np.ndarray:
+        """Which copies of a number `part` of the way from `start` to its neighbour round up."""
+        below, above = neighbours(start)
+        x = np.full(_COPIES, below + part * (above - below))
+        rounded = np.asarray(filled(round_stochastically(x.copy(), rng)), np.float64)
+        if rounded.shape != x.shape:
+            raise Mistake(f"Return an array in the shape of `x`, {x.shape}, not {rounded.shape}.")
+        if strays := [value for value in np.unique(rounded) if value not in (below, above)]:
+            raise Mistake(
+                f"{x[0]:.6g} became {strays[0]:.6g}, which is not one of its bfloat16 neighbours, "
+                f"{below:.6g} and {above:.6g}."
+            )
+        return rounded == above
+
+    if not any(went_up(1, 0.25).any() for _ in range(20)) and went_up(1, 0.75).all():
+        raise Unanswered("That always picks the nearer neighbour. Bring in `rng`.")
+    _judge_a_quarter(went_up(1, 0.25), went_up(1, 0.25), went_up(1, 0.75))
+    for start, part in (100, 0.1), (-3, 0.25), (0.001, 0.9):
+        if abs((share := went_up(start, part).mean()) - part) > 0.02:
+            raise Mistake(
+                f"Near {start:g}, a number {part:.0%} of the way to `above` goes up {share:.0%} of "
+                "the time. The gap is not the same everywhere: divide by `above - below`."
+            )
+    if went_up(1, 0).any():
+        raise Mistake("A number that bfloat16 holds exactly must never move.")
+    return (
+        "Each result is wrong by up to a whole gap, but their average is exact. Run the next cell "
+        "to see the weights move."
+    )
+
+
+def _judge_a_quarter(up: np.ndarray, again: np.ndarray, at_three_quarters: np.ndarray) -> None:
+    share = up.mean()
+    if share in (0, 1):
+        raise Mistake(
+            f"All {_COPIES:,} copies of one number went the same way. Each element needs a random "
+            "number of its own: `rng.random(x.shape)`."
+        )
+    if (up == again).all():
+        raise Mistake(
+            "Two calls make the very same choices, so an unlucky weight is unlucky at every step. "
+            "Use the `rng` that you are given, and do not seed a new one."
+        )
+    if abs(share - 0.75) < 0.02:
+        raise Mistake("The chances are the wrong way round: the nearer neighbour is the likelier.")
+    if abs(share - 0.5) < 0.02 and abs(at_three_quarters.mean() - 0.5) < 0.02:
+        raise Mistake(
+            "That is a fair coin, so on average every number becomes the midpoint of its gap. The "
+            "chance must depend on where in the gap `x` lies."
+        )
+    if abs(share - 0.25) > 0.02:
+        raise Mistake(
+            f"A number a quarter of the way up its gap goes up {share:.1%} of the time, so the "
+            "average is off. The chance is a fraction of the gap: divide by `above - below`."
+        )
+
+
+exercise = Exercise(
+    _judge,
+    answers=["round_stochastically"],
+    hints=[
+        "If you go up with chance p, the average result is `below + p * (above - below)`. Which p "
+        "makes that equal to `x`?",
+        "`rng.random(x.shape)` is uniform between 0 and 1, so `rng.random(x.shape) < p` is true "
+        "with chance p.",
+    ],
+    solution="""
+        def round_stochastically(x, rng):
+            below, above = lesson.neighbours(x)
+            chance = (x - below) / (above - below)
+            return np.where(rng.random(x.shape) < chance, above, below)
+    """,
+)

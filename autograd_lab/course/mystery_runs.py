@@ -1,0 +1,286 @@
+"""Notebook 15: five broken runs. Each is a function that returns a new, compiled classifier."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import autograd_lab as al
+import autograd_lab.numpy as anp
+from autograd_lab import data, nn, optimizers, precision
+from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, close, filled
+from autograd_lab.course.picture import Picture
+from autograd_lab.course.printing import show_warnings
+from autograd_lab.diagnosis.report import Report
+from autograd_lab.tracing import palette
+from autograd_lab.widgets import stills
+
+_BATCH_SIZE = 32
+_EPOCHS = 20
+_GOOD = 0.85
+
+
+def classifier(layers: Sequence[nn.Layer], optimizer: Any, loss_weight: float = 1.0) -> nn.Model:
+    """A compiled model from 64 pixels to the scores of ten digits, always with the same seed."""
+    al.random.seed(0)
+    model = nn.Sequential([nn.Input((64,)), *layers])
+    loss = nn.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(optimizer, loss, metrics=["accuracy"], loss_weights=[loss_weight])
+    return model
+
+
+def first_batch() -> tuple[np.ndarray, np.ndarray]:
+    """The digits and labels of the first training step."""
+    (x, y), _ = data.load_digits()
+    return x[:_BATCH_SIZE], y[:_BATCH_SIZE]
+
+
+def one_of_each_digit(shape: Any) -> np.ndarray:
+    """An initializer of shape (10, 64): the first training image of each digit."""
+    (x, y), _ = data.load_digits()
+    return x[np.unique(y, return_index=True)[1]].reshape(shape)
+
+
+def train(model: nn.Model) -> Picture:
+    """Trains the model, and shows the symptoms: its loss and accuracy in each epoch."""
+    history, accuracy = _fit(model)
+    figure = stills.new_figure(2.1)
+    left, right = figure.subplots(1, 2)
+    epochs, losses = np.arange(1, _EPOCHS + 1), stills.gaps(history["loss"])
+    stills.tidy(left, "Training loss").plot(epochs, losses, ".-", color=palette.BLUE)
+    left.set_ylim(0, 1.1 * np.nan_to_num(losses).max() or 1)
+    left.yaxis.set_major_formatter(lambda value, _: f"{value:.2g}")
+    if broken := epochs[np.isnan(losses)].tolist():
+        left.plot(broken, [0] * len(broken), "X", color=palette.RED, clip_on=False)
+        left.text(0.5, 0.12, "inf or NaN", ha="center", transform=left.transAxes, **stills.TEXT)
+    stills.tidy(right, f"Test accuracy: {accuracy:.0%}")
+    right.plot(epochs, history["val_accuracy"], ".-", color=palette.BLUE, clip_on=False)
+    right.axhspan(_GOOD, 1, color=palette.tint(palette.GREEN, 0.15))
+    right.set_yticks([0, 0.5, _GOOD], ["0%", "50%", f"goal: {_GOOD:.0%}"])
+    right.set_ylim(0, 1)
+    for axes in left, right:
+        axes.set(xlim=(0.5, _EPOCHS + 0.5), xticks=range(5, _EPOCHS + 1, 5))
+        axes.set_xlabel("epoch", **stills.FAINT)
+    loss = "inf or NaN" if broken else "finite"
+    goal = "reaches" if accuracy > _GOOD else "misses"
+    return Picture(figure, f"The loss is {loss}, and the test accuracy {goal} {_GOOD:.0%}.")
+
+
+def _fit(model: nn.Model) -> tuple[Any, float]:
+    (x, y), test = data.load_digits()
+    with show_warnings():
+        history = model.fit(x, y, _BATCH_SIZE, _EPOCHS, 0, shuffle=False, validation_data=test)
+    return history, history["val_accuracy"][-1]
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Folded:
+    """A report that stays shut until it is clicked, so that it does not spoil the guess."""
+
+    report: Report
+
+    def __repr__(self) -> str:
+        found = [f"{x.kind} in the {x.phase} pass" for x in self.report.findings]
+        return f"Folded({', '.join(found) or 'no findings'})"
+
+    def _repr_html_(self) -> str:
+        summary = '<summary style="cursor: pointer">Make your guess, then open the report</summary>'
+        return f"<details>{summary}{self.report.to_html()}</details>"
+
+
+class _Case(Exercise):
+    """A repair must cure the fault of this `kind`, and otherwise match the solution's model."""
+
+    def __init__(self, name: str, kind: str, praise: str, hints: list[str], solution: str) -> None:
+        super().__init__(self._judge_repair, answers=[name], hints=hints, solution=solution)
+        self._kind, self._praise = kind, praise
+
+    def _judge_repair(self, run: Callable[[], Any]) -> str:
+        model, ours = filled(run()), self._solved_model()
+        if not isinstance(model, nn.Model) or model.optimizer is None:
+            raise Mistake("Return the compiled model that `lesson.classifier` gives.")
+        _judge_what_was_kept(model, ours)
+        report = al.diagnose(model, *first_batch())
+        if report.findings and not _scaler_will_cope(model, report):
+            if report.findings[0].kind == self._kind:
+                raise Unanswered("`diagnose` still finds the fault. Edit the run, and try again.")
+            raise Mistake(f"Now there is another fault. {report.findings[0]}")
+        if not close(report.loss, wanted := al.diagnose(ours, *first_batch()).loss, 0.01, 0):
+            raise Mistake(
+                f"The first loss is {report.loss:.3g}, where it should be {wanted:.3g}, so this is "
+                "a different computation. Change how it is computed, not what."
+            )
+        if (accuracy := _fit(model)[1]) <= _GOOD:
+            raise Mistake(
+                f"The first step is healthy, but the test accuracy ends at {accuracy:.0%}. Train a "
+                "model and then diagnose it, to see what goes wrong later."
+            )
+        return f"It reaches {accuracy:.0%}. {self._praise}"
+
+    def _solved_model(self) -> nn.Model:
+        names: dict[str, Any] = {"al": al, "anp": anp, "nn": nn, "lesson": sys.modules[__name__]}
+        names |= {"optimizers": optimizers, "precision": precision}
+        exec(self.solution, names)
+        return names[self.answers[0]]()
+
+
+def _judge_what_was_kept(model: nn.Model, ours: nn.Model) -> None:
+    if [w.shape for w in model.trainable_weights] != [w.shape for w in ours.trainable_weights]:
+        raise Mistake("Keep the same layers, with all their weights trainable.")
+    if not close(model.optimizer.learning_rate, rate := ours.optimizer.learning_rate.item()):
+        raise Mistake(f"Keep the learning rate at {rate:.2g}. It is not what is broken.")
+    ops, our_ops = _forward_ops(model), _forward_ops(ours)
+    if ("matmul", 4) in ops - our_ops:
+        raise Mistake("That gives up on 16 bits. Keep every matrix product narrow.")
+    if ("rint", 4) in our_ops - ops:
+        raise Mistake("The codes must still be rounded with `anp.round` on the way forward.")
+
+
+def _forward_ops(model: nn.Model) -> set[tuple[str, int]]:
+    """Each op that the model runs, with the bytes in one element of its result."""
+    events: list[Any] = []
+    with al.op_callback(events.append):
+        model(first_batch()[0])
+    return {(event.op, event.outputs[0].dtype.itemsize) for event in events}
+
+
+def _scaler_will_cope(model: nn.Model, report: Report) -> bool:
+    """Whether the only trouble is a dynamic scale that starts too high, and will come down."""
+    is_dynamic = isinstance(getattr(model.optimizer, "loss_scale", 1), precision.DynamicLossScale)
+    only_overflow = all(finding.kind == "overflow" for finding in report.findings)
+    return is_dynamic and only_overflow and report.safe_scales is not None
+
+
+case_1 = _Case(
+    "run_1",
+    kind="overflow",
+    praise="No loss scale can help an overflow in the forward pass: the formula has to change.",
+    hints=[
+        "`exp` overflows float16 from 11.1 upward. The scores are larger than that, because the "
+        "pixels go up to 16.",
+        "Subtracting the same number from every score does not change the result. Which number "
+        "makes every `exp` at most 1?",
+    ],
+    solution="""
+        def log_softmax(scores):
+            scores = scores - scores.max(axis=-1, keepdims=True)  # nn.log_softmax does this too.
+            return scores - anp.log(anp.exp(scores).sum(axis=-1, keepdims=True))
+
+
+        def run_1():
+            with precision.policy_scope(precision.Policy("mixed_float16", loss_scale=1024)):
+                layers = [
+                    nn.Lambda(lambda pixels: 16 * pixels, name="raw"),
+                    nn.Dense(64, "relu", name="hidden"),
+                    nn.Dense(10, name="scores"),
+                    nn.Lambda(log_softmax, name="log_softmax"),
+                ]
+            return lesson.classifier(layers, optimizers.Adam(0.003))
+    """,
+)
+
+case_2 = _Case(
+    "run_2",
+    kind="disconnected",
+    praise="This is the straight-through estimator, with which quantised networks are trained.",
+    hints=[
+        "Sketch `round`. What is its slope? So what does the encoder learn?",
+        "You want the value of `rounded` with the gradient of `code`. Add to `code` something that "
+        "has the right value and no gradient.",
+    ],
+    solution="""
+        def quantise(code):
+            rounded = anp.round(4 * code) / 4
+            return code + al.stop_gradient(rounded - code)
+
+
+        def run_2():
+            layers = [
+                nn.Dense(6, "tanh", name="encoder"),
+                nn.Lambda(quantise, name="quantise"),
+                nn.Dense(10, name="scores"),
+            ]
+            return lesson.classifier(layers, optimizers.Adam(0.01))
+    """,
+)
+
+case_3 = _Case(
+    "run_3",
+    kind="underflow",
+    praise="A policy brings its loss scale with it. With casts of your own, you bring it.",
+    hints=[
+        "Adam does not mind how small the gradients are, but float16 does. With no policy, nothing "
+        "has given this optimizer a loss scale.",
+        "Wrap the optimizer in `optimizers.LossScaleOptimizer`, or use a 16-bit type with more "
+        "range.",
+    ],
+    solution="""
+        class FastDense(nn.Dense):
+            def call(self, x):
+                with precision.autocast("float16"):
+                    return super().call(x)
+
+
+        def run_3():
+            layers = [FastDense(64, "relu", name="hidden"), FastDense(10, name="scores")]
+            optimizer = optimizers.LossScaleOptimizer(optimizers.Adam(0.003, epsilon=1e-12))
+            return lesson.classifier(layers, optimizer, loss_weight=5e-7)
+    """,
+)
+
+case_4 = _Case(
+    "run_4",
+    kind="nan",
+    praise="The value was fine and only the slope was infinite, so no dtype could have helped.",
+    hints=[
+        "Each template starts as a copy of a training image. What is the distance between the two, "
+        "and what is the slope of `sqrt` there?",
+        "Add a tiny number under the root, or use `anp.linalg.norm`, whose gradient at 0 is 0.",
+    ],
+    solution="""
+        class NearestTemplate(nn.Layer):
+            def build(self, input_shape):
+                self.templates = self.add_weight("templates", (10, 64), lesson.one_of_each_digit)
+
+            def call(self, x):
+                differences = x[:, None, :] - self.templates
+                return -4 * anp.sqrt(anp.sum(differences**2, axis=-1) + 1e-8)
+
+
+        def run_4():
+            return lesson.classifier([NearestTemplate(name="nearest")], optimizers.Adam(0.01))
+    """,
+)
+
+case_5 = _Case(
+    "run_5",
+    kind="lost_update",
+    praise="Under a mixed policy a weight is stored wide, and reads narrow inside `call`.",
+    hints=[
+        "The policy is a mixed one. But print `run_5().weights[0].dtype`.",
+        "Let `add_weight` choose the dtype. Inside `call`, the layer casts the weight for you.",
+    ],
+    solution="""
+        class Linear(nn.Layer):
+            def __init__(self, units, **options):
+                super().__init__(**options)
+                self.units = units
+
+            def build(self, input_shape):
+                shape = (input_shape[-1], self.units)
+                self.w = self.add_weight("w", shape, "he_normal")
+
+            def call(self, x):
+                return x @ self.w
+
+
+        def run_5():
+            with precision.policy_scope("mixed_bfloat16"):
+                layers = [Linear(256, name="hidden"), nn.Activation("relu"), Linear(10, name="scores")]
+            return lesson.classifier(layers, optimizers.Adam(0.0001))
+    """,
+)

@@ -1,0 +1,122 @@
+"""Notebook 14: replicas that must all take the same step, or all skip it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import autograd_lab as al
+from autograd_lab import distribute
+from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, close, filled
+from autograd_lab.course.printing import show_error
+
+__all__ = ["exercise", "show_error"]
+
+_SCALE = 8.0
+
+
+def _run(
+    step: Callable[..., Any], gradients: Sequence[Any], rows: Sequence[int]
+) -> tuple[Any, Any]:
+    """Every replica's weights and scale after one step from weights of [1, 1]."""
+    strategy = distribute.MirroredStrategy(len(rows))
+    scaled = distribute.PerReplica([al.constant(g, "float32") * _SCALE for g in gradients])
+    arguments = al.constant([1.0, 1.0]), _SCALE, scaled, distribute.PerReplica(rows)
+
+    results: dict[int, Any] = {}
+
+    def keep(replica_id: int, *given: Any) -> None:
+        results[replica_id] = step(*given)
+
+    try:
+        strategy.run(keep, (distribute.PerReplica(range(len(rows))), *arguments))
+    except distribute.ReplicaError:
+        raise Mistake(
+            "One replica skipped an `all_reduce` at which the others wait. On a cluster the job "
+            "would hang. Every replica must make the same calls, overflow or not."
+        ) from None
+    pairs = [filled(results[replica_id]) for replica_id in range(len(rows))]
+    if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+        raise Mistake("Return the new weights and the new scale: `w, scale`.")
+    return np.array([np.asarray(w) for w, _ in pairs]), np.array([float(s) for _, s in pairs])
+
+
+def _judge(step: Callable[..., Any]) -> str:
+    weights, scales = _run(step, [[1, 2], [3, 6]], [4, 4])
+    if not (weights == weights[0]).all():
+        raise Mistake("With no overflow at all, the weights drift apart. Use `all_reduce`.")
+    if not close(weights[0], [0.8, 0.6]) or (scales != _SCALE).any():
+        raise Mistake(
+            "With equal shards and gradients [1, 2] and [3, 6], the weights [1, 1] should go down "
+            f"by 0.1 × their mean, to [0.8, 0.6], at the same scale. You get {weights[0].round(3)}, "
+            f"and the scale goes from {_SCALE:g} to {scales[0]:g}."
+        )
+    weights, _ = _run(step, [[1, 0], [1, 0], [9, 0]], [3, 4, 1])
+    counts_rows = close(weights, [[0.8, 1]] * 3)
+    for bad in math.inf, math.nan:
+        _judge_overflow(*_run(step, [[1, 2], [1, 2], [1, bad]], [4, 4, 4]), counts_rows)
+    if close(weights[0], [1 - 1.1 / 3, 1]):
+        raise Mistake(
+            "Overflow is handled. But with shards of 3, 4 and 1 rows, the lone row counts as much "
+            "as a whole shard. A mean of means is not the mean: weight each gradient by `rows`."
+        )
+    if not counts_rows:
+        raise Mistake(
+            "With gradients 1, 1 and 9 from shards of 3, 4 and 1 rows, the batch's gradient is "
+            f"(3 + 4 + 9) / 8 = 2, but yours is {(1 - weights[0, 0]) / 0.1:.3g}."
+        )
+    return (
+        "Every decision now rests on values that came out of an `all_reduce`, so the replicas "
+        "cannot disagree, and they take the step that one machine would."
+    )
+
+
+def _judge_overflow(weights: np.ndarray, scales: np.ndarray, counts_rows: bool) -> None:
+    if not np.isfinite(weights).all():
+        message = (
+            "When replica 2 overflows, its inf or NaN travels through `all_reduce` into the "
+            "others' weights. Their own gradients were finite, so they saw no reason to skip."
+        )
+        is_untouched = not counts_rows and np.isinf(weights[0]).any() and scales[2] < scales[0]
+        raise Unanswered(message) if is_untouched else Mistake(message)
+    if not (weights == weights[0]).all():
+        raise Mistake("Only replica 2 skips the step, so its weights now differ from the others'.")
+    if not (scales == scales[0]).all():
+        raise Mistake(
+            f"The weights agree, but the scales are {scales.tolist()}. There is one scale for all, "
+            "so all must halve it."
+        )
+    if not close(weights[0], [1, 1]):
+        raise Mistake(
+            "The replicas agree, but they step without the shard that overflowed, and so ignore "
+            "the very examples that they get most wrong. Skip the whole step."
+        )
+    if scales[0] != _SCALE / 2:
+        raise Mistake(
+            f"They all skip, but the scale goes from {_SCALE:g} to {scales[0]:g}. Halve it."
+        )
+
+
+exercise = Exercise(
+    _judge,
+    answers=["step"],
+    hints=[
+        "inf plus anything is inf or NaN. So the result of `all_reduce` already tells every replica "
+        "whether any of them overflowed.",
+        "The batch's gradient is the sum of `rows * gradient`, divided by the sum of `rows`. Both "
+        'sums are an `all_reduce("sum", ...)`.',
+    ],
+    solution="""
+        def step(w, scale, scaled_gradient, rows):
+            replica = distribute.get_replica_context()
+            gradient = scaled_gradient / scale
+            total = replica.all_reduce("sum", rows * gradient)
+            combined = total / replica.all_reduce("sum", rows)
+            if not anp.isfinite(combined).all():
+                return w, scale / 2
+            return w - 0.1 * combined, scale
+    """,
+)
