@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from autograd_lab import numpy, random
+from autograd_lab.core import habits as _habits
 from autograd_lab.core.convert import cast, constant, identity
 from autograd_lab.core.device import device
 from autograd_lab.core.observers import op_callback
@@ -82,10 +83,9 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"{__name__}.{name}")
     if name in _LATE_NAMES:
         return getattr(importlib.import_module(f"{__name__}.{_LATE_NAMES[name]}"), name)
-    raise AttributeError(
-        f"module {__name__!r} has no attribute {name!r}"
-        + (f". Use autograd_lab.numpy.{name}." if name in numpy.__all__ else "")
-    )
+    in_numpy = f"Use autograd_lab.numpy.{name}." if name in numpy.__all__ else ""
+    advice = _habits.IN_THE_PACKAGE.get(name, in_numpy)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}. {advice}".rstrip())
 
 
 def __dir__() -> list[str]:

@@ -143,8 +143,9 @@ class TensorLike:
 
     def __float__(self) -> float:
         self._refuse_if_tracked(
-            "float(), or a function such as math.sin(),",
-            "Use the function from autograd_lab.numpy, or .item() to leave the tape on purpose.",
+            "float(), a function such as math.sin(), or storing into a NumPy array",
+            "Use the function from autograd_lab.numpy, collect values in a list and stack() them, "
+            "or use .item() to leave the tape on purpose.",
         )
         return float(self._single("float()"))
 

@@ -10,6 +10,8 @@ from autograd_lab.core.dtypes import Spec
 from autograd_lab.core.location import Location
 from autograd_lab.core.op import Op
 
+_MOST_DERIVED = 64
+
 
 class Var:
     """A value that is known only when the graph runs."""
@@ -74,6 +76,8 @@ class Graph:
         found = self._derived.get(key)
         if found is None:
             found = self._derived[key] = make()
+            for oldest in list(self._derived)[:-_MOST_DERIVED]:
+                self._derived.pop(oldest, None)
         return found
 
     @functools.cached_property

@@ -33,6 +33,17 @@ def as_argument(leaf: Any) -> Any:
     return leaf if type(leaf) is Tensor or not is_numeric(leaf) else traceable(leaf)
 
 
+@dataclasses.dataclass(frozen=True)
+class _ByIdentity:
+    value: Any
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _ByIdentity) and other.value is self.value
+
+
 def static_key(value: Any) -> Any:
     """Equal for two values only if they are alike in type and bits: 1, 1.0 and True all differ."""
     if isinstance(value, TensorLike):
@@ -44,10 +55,12 @@ def static_key(value: Any) -> Any:
     try:
         hash(value)
     except TypeError:
+        if dataclasses.is_dataclass(value):  # It can change, and guards will notice if it does.
+            return _ByIdentity(value)
         raise located(
             TypeError,
             f"jit must recognise a static argument when it comes again, but a "
-            f"{type(value).__name__} is not hashable. Pass a tuple or a frozen dataclass, or "
+            f"{type(value).__name__} is not hashable. Pass a tuple or a dataclass, or "
             "tensors in lists and dicts, or let the function use it through a closure.",
         ) from None
     if dataclasses.is_dataclass(value) and type(value).__eq__ is not object.__eq__:

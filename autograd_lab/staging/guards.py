@@ -89,7 +89,7 @@ def _is_ours(kind: type) -> bool:
 
 
 class _Walk:
-    """Our own objects are only searched for the user's: they have `read_setting`."""
+    """It guards what the user's code names. What only ours reads is left to `read_setting`."""
 
     def __init__(self, roots: Iterable[Any]) -> None:
         self.queue = [(root, True) for root in roots]
@@ -145,7 +145,7 @@ class _Walk:
         elif isinstance(value, type):
             self.visit_class(value)
         elif not isinstance(value, TensorLike):
-            self.visit_object(value)
+            self.visit_object(value, guarded)
 
     def visit_function(self, function: FunctionType) -> None:
         code, is_users = function.__code__, is_user_file(function.__code__.co_filename)
@@ -180,7 +180,7 @@ class _Walk:
                 methods = [k for k, v in vars(base).items() if isinstance(v, FunctionType)]
                 self.attributes |= set(methods) - {"__init__", "build"}
 
-    def visit_object(self, value: Any) -> None:
+    def visit_object(self, value: Any, guarded: bool) -> None:
         kind = type(value)
         if not hasattr(kind, "__dictoffset__") or not kind.__dictoffset__:
             return
@@ -190,7 +190,12 @@ class _Walk:
             return
         if _is_ours(kind):
             self.search(list(fields.values()))
-        if _is_users(kind) or kind is SimpleNamespace or kind.__name__ == "Namespace":
+        if (
+            (guarded and _is_ours(kind))
+            or _is_users(kind)
+            or kind is SimpleNamespace
+            or kind.__name__ == "Namespace"
+        ):
             # An attribute of the class may later be set on the object, and hide it.
             self.namespaces.append((fields, {*fields, *dir(kind)}))
             self.search([kind])

@@ -21,7 +21,7 @@ from autograd_lab.staging.arguments import as_argument, is_numeric, static_key
 from autograd_lab.staging.call import call
 from autograd_lab.staging.guards import Guards
 from autograd_lab.staging.inspection import Inspection
-from autograd_lab.transforms.functional import function_name
+from autograd_lab.transforms.wrapping import function_name, wrapper_for
 
 _MOST_SIGNATURES = 64
 _MOST_VERSIONS = 4  # Of one signature, so that a setting can go back and forth without a retrace.
@@ -44,11 +44,6 @@ def jit(
     """
     if f is None:
         return lambda f: jit(f, static_argnums, backend, static_argnames=static_argnames)
-    if not callable(f):
-        raise located(
-            TypeError,
-            f"jit takes a function, but got a {type(f).__name__}. Write jit(f)(x), not jit(f(x)).",
-        )
     backends.choose(backend)
     return Jitted(f, _static_places(f, static_argnums, static_argnames), backend)
 
@@ -115,7 +110,7 @@ class Jitted:
     """A function that compiles itself. Make one with `jit`."""
 
     def __init__(self, f: Callable[..., Any], static: frozenset[int | str], backend: str) -> None:
-        functools.update_wrapper(self, f, updated=())
+        wrapper_for(f)(self)
         self.trace_count = 0
         self._function, self._static, self._backend = f, static, backend
         self._name = f"jit({function_name(f)})"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +9,7 @@ from autograd_lab.core.levels import CannotStage, state
 from autograd_lab.core.observers import scope
 from autograd_lab.ir.stage import stage
 from autograd_lab.staging.call import call
-from autograd_lab.transforms.functional import function_name
+from autograd_lab.transforms.wrapping import function_name, wrapper_for
 
 
 def remat(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -21,7 +20,7 @@ def remat(f: Callable[..., Any]) -> Callable[..., Any]:
     """
     name = f"remat({function_name(f)})"
 
-    @functools.wraps(f, updated=())
+    @wrapper_for(f)
     def rematerialised(*args: Any, **kwargs: Any) -> Any:
         if any(observer.inlines_calls for observer in state.observers):
             return f(*args, **kwargs)

@@ -19,7 +19,7 @@ from autograd_lab.ir.stage import Staged, tensors_in
 from autograd_lab.ops.shapes import stack, unstack
 from autograd_lab.staging.arguments import traceable
 from autograd_lab.staging.carry import final_carry, next_carry, stage_round, wire
-from autograd_lab.transforms.functional import function_name
+from autograd_lab.transforms.wrapping import function_name
 
 Step = Callable[[Any, Any], tuple[Any, Any]]
 

@@ -21,8 +21,8 @@ from autograd_lab.staging.carry import final_carry, next_carry, stage_round, wir
 from autograd_lab.staging.masking import on_active, select
 from autograd_lab.staging.replay import Flags
 from autograd_lab.staging.scan_rules import one_example_at_a_time
-from autograd_lab.transforms.functional import function_name
 from autograd_lab.transforms.pending import dense
+from autograd_lab.transforms.wrapping import function_name
 
 
 def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], init: Any) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from autograd_lab.core.tree import Structure, flatten
 from autograd_lab.core.variable import describe
 from autograd_lab.ops.gathering import IndexedSlices
 from autograd_lab.ops.shapes import repeat_for_examples, stack, with_axis_at
+from autograd_lab.transforms.wrapping import wrapper_for
 
 
 class BatchedTensor(TracedTensor):
@@ -109,7 +109,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
     says where the examples go in the results.
     """
 
-    @functools.wraps(f, updated=())
+    @wrapper_for(f)
     def mapped_function(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = flatten((args, kwargs))
         axes = _axis_for_each_leaf((in_axes, 0), structure, "in_axes")

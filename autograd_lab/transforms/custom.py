@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,8 +17,8 @@ from autograd_lab.ops.shapes import batch_size
 from autograd_lab.transforms.batching import run_batched, spread
 from autograd_lab.transforms.custom_run import Run
 from autograd_lab.transforms.custom_staging import Pullback, portable
-from autograd_lab.transforms.functional import function_name
 from autograd_lab.transforms.pending import dense
+from autograd_lab.transforms.wrapping import function_name, wrapper_for
 
 
 def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -31,7 +30,7 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
     """
     name = function_name(f)
 
-    @functools.wraps(f, updated=())
+    @wrapper_for(f)
     def with_custom_gradient(*args: Any, **kwargs: Any) -> Any:
         with scope("call", name):
             run = Run(f, args, kwargs)

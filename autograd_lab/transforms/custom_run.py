@@ -17,8 +17,8 @@ from autograd_lab.core.tree import flatten
 from autograd_lab.core.variable import READ, Variable
 from autograd_lab.ir.control import split
 from autograd_lab.ops.gathering import IndexedSlices
-from autograd_lab.transforms.functional import function_name
 from autograd_lab.transforms.tape import seed_for
+from autograd_lab.transforms.wrapping import function_name
 
 
 class Run:

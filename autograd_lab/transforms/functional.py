@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,13 +17,9 @@ from autograd_lab.transforms.forward import run_with_tangents
 from autograd_lab.transforms.log import Log
 from autograd_lab.transforms.pending import dense
 from autograd_lab.transforms.tape import seed_for
+from autograd_lab.transforms.wrapping import Function, function_name, wrapper_for
 
-Function = Callable[..., Any]
 Argnums = int | Sequence[int]
-
-
-def function_name(f: Any) -> str:
-    return getattr(f, "__name__", type(f).__name__)
 
 
 def differentiable(tree: Any) -> tuple[list[Tensor], Structure]:
@@ -128,7 +123,7 @@ def densified(gradients: Sequence[Any], like: Sequence[Tensor]) -> list[Tensor]:
 def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """Like `grad`, but the new function returns `(f's result, gradient)`."""
 
-    @functools.wraps(f, updated=())
+    @wrapper_for(f)
     def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
         partial, chosen = of_chosen_arguments(f, argnums, args, kwargs)
         inputs, structure = differentiable(chosen)
@@ -149,7 +144,7 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """
     value_and_gradient = value_and_grad(f, argnums, has_aux)
 
-    @functools.wraps(f, updated=())
+    @wrapper_for(f)
     def gradient(*args: Any, **kwargs: Any) -> Any:
         value, found = value_and_gradient(*args, **kwargs)
         return (found, value[1]) if has_aux else found
@@ -219,7 +214,7 @@ def jvp(
 def implicit_value_and_grad(f: Function) -> Function:
     """Like `implicit_grad`, but the new function returns `(f's result, pairs)`."""
 
-    @functools.wraps(f, updated=())
+    @wrapper_for(f)
     def value_and_pairs(*args: Any, **kwargs: Any) -> tuple[Any, list[tuple[Any, Variable]]]:
         with Log(watch_variables=True) as log:
             outputs, structure = tensor_results(f, f(*args, **kwargs))
@@ -244,7 +239,7 @@ def implicit_grad(f: Function) -> Function:
     """
     value_and_pairs = implicit_value_and_grad(f)
 
-    @functools.wraps(f, updated=())
+    @wrapper_for(f)
     def pairs(*args: Any, **kwargs: Any) -> list[tuple[Any, Variable]]:
         return value_and_pairs(*args, **kwargs)[1]
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from typing import Any
 
@@ -16,7 +15,6 @@ from autograd_lab.transforms.backward import backpropagate
 from autograd_lab.transforms.batching import map_rows, vmap
 from autograd_lab.transforms.functional import (
     Argnums,
-    Function,
     densified,
     differentiable,
     jvp,
@@ -24,6 +22,7 @@ from autograd_lab.transforms.functional import (
     tensor_results,
     watching,
 )
+from autograd_lab.transforms.wrapping import Function, wrapper_for
 
 
 def jacobian(f: Function, argnums: Argnums = 0, mode: str = "reverse") -> Function:
@@ -35,7 +34,7 @@ def jacobian(f: Function, argnums: Argnums = 0, mode: str = "reverse") -> Functi
         raise located(ValueError, f'`mode` must be "reverse" or "forward", but got: {mode!r}')
     compute = _by_rows if mode == "reverse" else _by_columns
 
-    @functools.wraps(f, updated=())
+    @wrapper_for(f)
     def jacobian_function(*args: Any, **kwargs: Any) -> Any:
         return compute(*of_chosen_arguments(f, argnums, args, kwargs), f)
 
@@ -73,7 +72,7 @@ def _by_columns(partial: Function, chosen: Any, f: Function) -> Any:
     starts = list(itertools.accumulate((x.size for x in inputs), initial=0))
     directions = [_unit_vectors(x, starts[-1], at) for x, at in zip(inputs, starts, strict=False)]
 
-    @functools.wraps(f, updated=())
+    @wrapper_for(f)
     def flat(*leaves: Tensor) -> Any:
         return partial(structure.build(leaves))
 

@@ -61,6 +61,26 @@ def test_fields_of_a_static_dataclass_differ_by_type():
     assert [f(Options(fill)).dtype.kind for fill in (1, 1.0, True)] == ["i", "f", "b"]
 
 
+def test_dataclass_argument_that_changes():
+    @dataclasses.dataclass
+    class Options:
+        gain: float
+
+    f, options = al.jit(lambda x, options: x * options.gain), Options(2.0)
+    assert (f(1.0, options), f(2.0, options), f.trace_count) == (2, 4, 1)
+    options.gain = 3.0
+    assert f(1.0, options) == 3
+
+
+def test_attribute_of_one_of_our_objects_that_the_user_names():
+    layer = al.nn.Dense(1)
+    layer(anp.ones((1, 1)))
+    f = al.jit(lambda: layer.kernel * 2)
+    f()
+    layer.kernel = al.Variable([[5.0]])
+    assert f() == 10
+
+
 NOTEBOOK = """
 import numpy as np, types, autograd_lab as al
 rate, table, tensor = 2.0, np.ones(1, "float32"), al.constant(1.0)

@@ -133,3 +133,21 @@ def test_float16_prints_whole_numbers_in_full_and_others_in_their_fewest_digits(
     shown = [str(al.constant(value, "float16")) for value in values]
     assert shown == ["2048.0", "65504.0", "0.1", "6e-08", "0.0", "-inf"]
     assert repr(al.constant([2048, 1000.5], "float16")) == "Tensor([2048. , 1000.5], dtype=float16)"
+
+
+def test_names_from_other_frameworks_point_to_ours():
+    x = al.Variable(1.0)
+    with pytest.raises(AttributeError, match="GradientTape"):
+        x.backward()
+    with pytest.raises(AttributeError, match="stop_gradient"):
+        (x * 2).detach()
+    with pytest.raises(AttributeError, match="Use remat"):
+        al.checkpoint(anp.sin)
+    assert "assign" in dir(x)
+    assert "backward" not in dir(x)
+
+
+@pytest.mark.parametrize("transform", [al.grad, al.jacobian, al.vmap, al.jit, al.remat])
+def test_transform_of_a_value_says_to_pass_the_function(transform):
+    with pytest.raises(TypeError, match=r"takes a function, but got a Tensor"):
+        transform(anp.sin(1.0))
