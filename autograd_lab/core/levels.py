@@ -147,8 +147,9 @@ def swap_buffers(assignments: Assignments) -> None:
     """Gives all the Variables their new values, even if Ctrl-C arrives half-way."""
     buffers = [(variable, tensor._value) for variable, tensor in assignments]
     if state.journal is not None:
+        journal = state.journal
         for variable, _ in buffers:
-            state.journal.setdefault(variable, variable._value)
+            journal.setdefault(variable, variable._value)
     try:
         for variable, buffer in buffers:
             variable._value = buffer

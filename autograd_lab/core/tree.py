@@ -35,7 +35,7 @@ class Structure(NamedTuple):
         kind = self.kind
         if kind is None:
             return next(leaves)
-        children = [child._build(leaves) for child in self.children]
+        children = [next(leaves) if c is LEAF else c._build(leaves) for c in self.children]
         if kind is tuple or kind is list:
             return kind(children)
         if kind is type(None):

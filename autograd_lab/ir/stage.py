@@ -167,6 +167,8 @@ class Staged:
 
     def rebuild(self, results: Sequence[Tensor]) -> Any:
         """What the function returns, given the graph's results."""
+        if len(self._leaves) == len(self.results):
+            return self._structure.build(results)
         values = iter(results)
         return self._structure.build([next(values) if type(x) is Spec else x for x in self._leaves])
 

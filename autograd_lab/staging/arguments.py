@@ -33,6 +33,25 @@ def as_argument(leaf: Any) -> Any:
     return leaf if type(leaf) is Tensor or not is_numeric(leaf) else traceable(leaf)
 
 
+def specs_of_plain_tensors(tree: Any, tensors: list[Tensor]) -> tuple[Any, ...] | None:
+    """A quick key for the usual arguments, which it adds to `tensors`. None for any others."""
+    kind = type(tree)
+    if kind is not tuple and kind is not list and kind is not dict:
+        return None
+    key: list[Any] = [tuple(tree) if kind is dict else kind]
+    for x in tree.values() if kind is dict else tree:
+        if type(x) is Tensor:
+            tensors.append(x)
+            key.append(x._spec)
+        elif x is None:
+            key.append(None)
+        elif inner := specs_of_plain_tensors(x, tensors):
+            key.append(inner)
+        else:
+            return None
+    return tuple(key)
+
+
 @dataclasses.dataclass(frozen=True)
 class _ByIdentity:
     value: Any

@@ -17,7 +17,12 @@ from autograd_lab.core.tensor import Tensor, TracedTensor
 from autograd_lab.core.tree import flatten, map_leaves
 from autograd_lab.core.variable import Variable
 from autograd_lab.ir.stage import Staged, stage
-from autograd_lab.staging.arguments import as_argument, is_numeric, static_key
+from autograd_lab.staging.arguments import (
+    as_argument,
+    is_numeric,
+    specs_of_plain_tensors,
+    static_key,
+)
 from autograd_lab.staging.call import call
 from autograd_lab.staging.guards import Guards
 from autograd_lab.staging.inspection import Inspection
@@ -141,9 +146,9 @@ class Jitted:
 
     def _split(self, args: Sequence[Any], kwargs: dict[str, Any]) -> _Arguments:
         if not kwargs and not self._static:
-            specs = [x._spec for x in args if type(x) is Tensor]
-            if len(specs) == len(args):
-                return _Arguments(args, kwargs, {}, args, (*specs, state.trace_key()))
+            tensors: list[Tensor] = []
+            if specs := specs_of_plain_tensors(args, tensors):
+                return _Arguments(args, kwargs, {}, tensors, (specs, state.trace_key()))
         given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
         static = {}
         for place, value in given.items():
