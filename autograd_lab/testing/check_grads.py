@@ -144,6 +144,9 @@ class _Checker:
                 "Two calls with the same arguments gave different results, so finite differences "
                 "mean nothing. Draw random numbers, and assign Variables, outside the function."
             )
+        if self.eps > 1e-10:  # With loose tolerances, one direction can miss an error by bad luck.
+            for _ in range(4):
+                self.check(problem, 1)
         self.check(problem, order)
 
     def check(self, problem: _Problem, order: int) -> None:
@@ -172,27 +175,31 @@ class _Checker:
         A long step meets curvature and kinks, and a short one meets rounding. So the step
         shrinks until that no longer changes the answer, or rounding takes over.
         """
-        start = _joined(problem.point)
+        start, middle = _joined(problem.point), _joined(problem.function(*problem.point))
 
-        def chord(step: float) -> tuple[np.ndarray, np.ndarray]:
+        def chord(step: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            """Its slope, how much the function bends under it, and the slope's rounding error."""
             ahead, behind = (
                 _joined(problem.function(*_parted(start + way * direction, problem.point)))
                 for way in (step, -step)
             )
-            return (ahead - behind) / (2 * step), self.eps * (abs(ahead) + abs(behind)) / step
+            bend, size = (ahead - middle) + (behind - middle), abs(ahead) + abs(behind)
+            return (ahead - behind) / (2 * step), bend, self.eps * size / step
 
         step, best = self.eps**0.3, None
         with np.errstate(all="ignore"):
             while step > self.eps**0.8:
-                (long, _), (short, rounding) = chord(step), chord(step / 5**0.5)
+                (long, long_bend, _), (short, bend, rounding) = chord(step), chord(step / 5**0.5)
                 slope = short + (short - long) / 4  # Richardson: their leading errors cancel.
-                doubt = np.nan_to_num(abs(short - long) + rounding, nan=np.inf, posinf=np.inf)
+                # Chords across a nearby kink agree, but the bend does not shrink as step**2 there.
+                doubt = abs(short - long) + abs(bend - long_bend / 5) * 2 / step + rounding
+                doubt = np.nan_to_num(doubt, nan=np.inf, posinf=np.inf)
                 if best is None:
                     best, least, unavoidable = slope, doubt, np.nan_to_num(rounding, posinf=0)
                 best, least = np.where(doubt < least, slope, best), np.minimum(doubt, least)
                 if np.all(least <= self.atol + self.rtol * abs(best) + 2 * unavoidable):
                     break
-                step /= 16
+                step /= 6
         assert best is not None
         # Doubt excuses a small mismatch, never a large one: at a jump the check must fail.
         excused = np.minimum(2 * least, 0.02 * abs(best) + 2 * unavoidable)
@@ -246,8 +253,8 @@ class _Checker:
         hint = "Check the backward rule, or move the point away from kinks and jumps."
         if order > 1:
             hint = (
-                "Lower orders are right, so look for a backward rule that leaves the tape, through "
-                ".numpy(), .item() or stop_gradient."
+                "Lower orders are right, so look for a kink nearby, or for a backward rule that "
+                "leaves the tape through .numpy(), .item() or stop_gradient."
             )
         return (
             f"The {_ORDINALS.get(order, f'{order}th')} derivative {where} is wrong: "

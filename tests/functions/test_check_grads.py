@@ -32,6 +32,7 @@ def sine_with(rule):
         (lambda x: anp.sin(x) ** 2 + anp.cos(x) ** 2, (X,)),
         (lambda x: anp.sin(x) ** 2 + anp.cos(x) ** 2 - 1, (np.linspace(0, 9, 2000),)),
         (anp.abs, (1e-4,)),
+        (lambda x: anp.maximum(x.astype("float32"), 0) + 1, (2e-4,)),
         (anp.sum, (np.zeros(0),)),
         (lambda x: anp.tanh(x.astype("float32")).astype("float64"), (X,)),
         (lambda x: anp.tanh(x.astype("float16")), (X,)),
