@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import runpy
 import shutil
 import sys
@@ -45,32 +46,33 @@ def _course_command(arguments: list[str]) -> int:
     ours, theirs = _without_jupyter_flags(arguments)
     options = parser.parse_args(ours)
     folder = Path(options.folder or _default_folder()).expanduser().resolve()
+    if folder.is_file():
+        hint = f" To trace a script: autograd-lab trace {options.folder} -o trace.html"
+        parser.error(f"{options.folder} is a file, not a folder.{hint * (folder.suffix == '.py')}")
     try:
         copied, kept = copy_course(folder)
     except OSError as error:
         parser.exit(1, f"autograd-lab: cannot copy the course to {folder}: {error}\n")
-    print(
-        f"The course is in {folder}: {copied} files copied, {kept} left as they were.", flush=True
-    )
-    if options.copy_only:
-        return 0
-
-    from jupyterlab.labapp import LabApp
-
-    os.chdir(folder)
-    LabApp.launch_instance(theirs)
+    print(f"The course is in {folder}. Files: {copied} copied, {kept} left as is.", flush=True)
+    if not options.copy_only:
+        _start_jupyterlab(folder, theirs)
     return 0
 
 
-_SWITCHES = (
-    "--no-browser",
-    "--allow-root",
-    "--debug",
-    "--core-mode",
-    "--expose-app-in-browser",
-    "-y",
-)
-"""JupyterLab's flags that take no value, so that a word after one is our FOLDER."""
+def _start_jupyterlab(folder: Path, flags: list[str]) -> None:
+    from jupyterlab.labapp import LabApp
+
+    os.chdir(folder)
+    # The folder is named too, or a root_dir in the user's Jupyter settings would win.
+    has_root = any(re.match(r"--(notebook.dir|\w+\.root_dir)", flag) for flag in flags)
+    LabApp.launch_instance([*[f"--ServerApp.root_dir={folder}"] * (not has_root), *flags])
+
+
+def _takes_value(flag: str) -> bool:
+    from jupyter_server import serverapp
+    from jupyterlab.labapp import LabApp
+
+    return "=" not in flag and flag.lstrip("-") not in {*LabApp.flags, *serverapp.flags}
 
 
 def _without_jupyter_flags(arguments: list[str]) -> tuple[list[str], list[str]]:
@@ -82,7 +84,7 @@ def _without_jupyter_flags(arguments: list[str]) -> tuple[list[str], list[str]]:
         is_flag = word.startswith("-")
         is_ours = word in ("-h", "--help", "--version", "--copy-only")
         (ours if is_ours or not (is_flag or wants_value) else theirs).append(word)
-        wants_value = is_flag and not is_ours and "=" not in word and word not in _SWITCHES
+        wants_value = is_flag and not is_ours and _takes_value(word)
     return ours, theirs
 
 
@@ -152,11 +154,15 @@ def _trace_command(arguments: list[str]) -> int:
 
     trace = traces.trace(max_ops=options.max_ops, max_bytes=options.max_bytes)
     status = _run_script(trace, script, passed_on + arguments[end + 1 :])
+    if status and not trace.nodes:
+        return status
     try:
         trace.save(target)
     except OSError as error:
         parser.exit(1, f"autograd-lab: cannot write {output}: {error}\n")
-    print(f"Wrote {output}: {trace!r}", *trace.notes, sep="\n")
+    report = "\n".join([f"Wrote {output}: {trace!r}", *trace.notes])
+    encoding = sys.stdout.encoding or "utf-8"  # A Windows pipe has no ⟨ or ∂.
+    print(report.encode(encoding, "replace").decode(encoding))
     return status
 
 

@@ -51,6 +51,8 @@ class Assembly:
         self.open: dict[Replica, _OpenPass] = {}
         self.last_pass: dict[Replica, BackwardPass] = {}
         self.differentiated: set[int] = set()
+        self.summed: set[int] = set()
+        self.used_past_limit = recorder.used_past_limit
         self.uses: Counter[int] = Counter()
         self._survey(recorder.log)
         for kind, *entry in recorder.log:
@@ -63,6 +65,8 @@ class Assembly:
         for entry in log:
             if entry[0] == "rule":
                 self.differentiated.update(entry[2])
+            elif entry[0] == "sum":
+                self.summed.add(entry[2])
             elif entry[0] == "pass":
                 self.differentiated.update(serial for serial, _ in entry[2])
             elif entry[0] == "read":
@@ -119,7 +123,7 @@ class Assembly:
                 self.hidden.update(serials if phase == "backward" else ())
                 return
         operands = tuple([self._input(replica, x) for x in inputs])
-        expression = site and self.reader(site)
+        expression = self.reader(site) if site else None
         if op is IDENTITY and self._is_handover(operands[0], outputs[0], expression):
             if operands[0]._applied is None:  # A leaf goes by the name that the formulas use.
                 operands[0].name = self.names.get(outputs[0]._serial, operands[0].name)
@@ -129,7 +133,7 @@ class Assembly:
             node.inputs, node._applied = operands, applied
             if current:
                 node._made_by = current.whole
-                node._expression = current.latest and current.latest._expression
+                node._expression = current.latest._expression if current.latest else None
                 current.differentiated.append(node)
             else:
                 node._site, node._expression, node._scopes = site, expression, scopes
@@ -141,7 +145,7 @@ class Assembly:
         """`grad` gives its argument a fresh identity. It is no node, if their gradients agree."""
         if expression and expression.op in ("identity", "constant"):
             return False
-        return self.uses[source._kept._serial] == 1 or copy._serial not in self.differentiated
+        return self.uses[source._kept._serial] == 1 or copy._serial not in self.summed
 
     def _made_inside(self, call: Node) -> tuple[Node, ...]:
         """A remat's ops are heard first, and then the op that stands for them on the tape."""
@@ -189,18 +193,24 @@ class Assembly:
                 current.parts.setdefault(sender.inputs[position], []).append((sender, gradient))
 
     def _sum(self, replica: Replica, serial: int, total: Any) -> None:
-        node = self._find(replica, serial)
+        current, node = self.open[replica], self._find(replica, serial)
+        has_unseen_parts = serial in self.used_past_limit
         if node is None:
             # A Variable that was assigned under the tape has several nodes, and one gradient.
-            self._complete(self.open[replica], self.versions.get((replica, serial), []), total)
+            versions = self.versions.get((replica, serial), [])
+            self._complete(current, versions, total, has_unseen_parts)
         elif serial not in self.aliases or node._applied or self.automatic:
-            self._complete(self.open[replica], [node], total)
+            self._complete(current, [node], total, has_unseen_parts)
 
-    def _complete(self, current: _OpenPass, nodes: Sequence[Node], total: Any) -> None:
-        reached = [node for node in nodes if node in current.parts]
-        parts = [part for node in reached for part in current.parts.pop(node)]
-        if len(parts) > 1:
-            current.whole.steps.append(Sum(reached[0], parts, total))
+    def _complete(
+        self, current: _OpenPass, nodes: list[Node], total: Any, has_unseen_parts: bool = False
+    ) -> None:
+        reached = [node for node in nodes if node in current.parts] or nodes[
+            : int(has_unseen_parts)
+        ]
+        parts = [part for node in reached for part in current.parts.pop(node, ())]
+        if len(parts) > 1 or (reached and has_unseen_parts):
+            current.whole.steps.append(Sum(reached[0], parts, total, has_unseen_parts))
         for node in reached:
             current.whole.gradients[node] = node._gradient = total
             node._scale = current.whole.scale or 1.0

@@ -28,7 +28,7 @@ def narrate(scene: Scene, index: int, hide_result: bool = False) -> list[str]:
         lines = [f"The backward pass starts at {node['name']} with {text(step['g'])}."]
     elif step["kind"] == "sum":
         terms = [text(value) for _, value in step["terms"]]
-        terms += ["…"] * (step["count"] > len(terms))
+        terms += ["…"] * (step["count"] > len(terms) or "unseen" in step)
         lines = [f"Sum at {node['name']}: {equation(' + '.join(terms), text(step['value']))}"]
     else:
         lines = [f"Back through {node['title']}, with {step['called']} = {text(step['g'])}"]

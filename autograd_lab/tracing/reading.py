@@ -25,6 +25,11 @@ def read(recorder: Recorder, result: Any, failed: bool) -> Record:
     spell_backward_ops(record)
     if failed:
         notes.append("The code raised an error. These are the ops that ran before it.")
+    elif not record.passes and not recorder.dropped and any(x[0] == "pass" for x in recorder.log):
+        notes.append(
+            "The gradient is of ops that ran before the trace began. Put the tape's whole `with` "
+            "block inside the trace."
+        )
     elif not record.ops:
         notes.append(
             "No op ran on a Tensor. Python numbers and NumPy arrays are not followed: start from "

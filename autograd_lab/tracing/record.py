@@ -79,11 +79,11 @@ class Node:
     @property
     def source(self) -> str | None:
         """The user's sub-expression that made this value, such as `x * w` out of `x * w + b`."""
-        return self._expression and self._expression.text
+        return self._expression.text if self._expression else None
 
     @property
     def lineno(self) -> int | None:
-        return self._expression and self._expression.location.lineno
+        return self._expression.location.lineno if self._expression else None
 
     def __repr__(self) -> str:
         name = "" if self.name is None else f", name={self.name!r}"
@@ -113,6 +113,7 @@ class Sum:
     node: Node
     parts: list[tuple[Node | None, Any]]
     total: Any
+    has_unseen_parts: bool  # From ops past the limit.
 
 
 @dataclass(eq=False)

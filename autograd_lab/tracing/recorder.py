@@ -51,6 +51,7 @@ class Recorder(Observer):
         self.took_gradient = False
         self.has_users_rules = False  # Such as a custom gradient's closure.
         self.dropped: Counter[str] = Counter()
+        self.used_past_limit: set[int] = set()
         self.first_dropped_fault: tuple[str, Site | None] | None = None
         self._seen: set[int] = set()
         self._buffers: dict[int, tuple[Any, int]] = {}
@@ -90,7 +91,7 @@ class Recorder(Observer):
         else:
             self.took_gradient |= phase == "backward"
             if self.ops >= self.max_ops or self.log_is_full:
-                return self._count(op, outputs, lane)
+                return self._count(op, inputs, outputs, lane)
             site = lane.stack.site(sys._getframe(1))
             if state.location is not None:
                 site = lane.stack.replayed(site, state.location)
@@ -140,8 +141,9 @@ class Recorder(Observer):
         self.summarised = True
         return Summary(tensor)
 
-    def _count(self, op: Op, outputs: Sequence[Tensor], lane: _Lane) -> None:
+    def _count(self, op: Op, inputs: Sequence[Any], outputs: Sequence[Tensor], lane: _Lane) -> None:
         """All that is kept of an op past the limit."""
+        self.used_past_limit.update(x._serial for x in inputs if x._serial in self._seen)
         if op is READ:
             return
         self.dropped[op.name] += 1

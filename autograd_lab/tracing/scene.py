@@ -258,6 +258,8 @@ class Scene:
         ]
         step = {"kind": "sum", "pass": len(self.passes), "terms": terms, "value": total}
         step["count"] = len(fan_out.parts)
+        if fan_out.has_unseen_parts:
+            step["unseen"] = True
         found = self._not_finite(fan_out.total, [part for _, part in fan_out.parts])
         self._add_step(step, fan_out.node, found)
 

@@ -61,7 +61,7 @@ class CallStack:
     def _enter(self, innermost: FrameType) -> Call:
         """Adds the frames that have begun since the last op, and drops those that have ended."""
         frame: FrameType | None = innermost
-        callee = None
+        callee: FrameType | None = None
         begun = []
         while frame is not None and frame not in self.calls:
             begun.append((frame, callee))

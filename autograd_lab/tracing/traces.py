@@ -114,8 +114,8 @@ class Trace:
         """The last op that the code calls `name`, or else the first such leaf."""
         named = {x.name: x for x in (*reversed(self.leaves), *self.nodes) if x.name}
         if name not in named:
-            known = ", ".join(list(named)[:12]) or "none"
-            raise located(KeyError, f"No node is called {name!r}. The names are: {known}.")
+            known = ", ".join(sorted(named)[:20]) or "none"
+            raise KeyError(f"No node is called {name!r}. The names are: {known}.")
         return named[name]
 
     __iter__ = None  # Or Python would try t[0], t[1] and so on. Iterate over `nodes`.

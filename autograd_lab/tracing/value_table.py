@@ -53,7 +53,7 @@ class ValueTable:
             entry["shape"] = shape
             if text[0] == "⟨":
                 entry["brief"] = format_bound(size)
-        elif dtype.is_float and size < math.inf:
+        elif isinstance(kept, Tensor) and dtype.is_float and size < math.inf:
             entry["exact"] = f"{float(kept._value):.{16 if dtype.itemsize == 8 else 7}g}"
         self.entries.append(entry)
         self._known.append((value, size, dtype))

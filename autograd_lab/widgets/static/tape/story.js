@@ -94,11 +94,11 @@ export function story(scene, index, hidden, tools) {
         ...(hidden ? [] : step.sends.map((send) => [`to ${scene.nodes[send.to].name}`, send.value]))]),
     ],
     sum: () => [
-      [code(node.name), ` was used ${step.count.toLocaleString("en")} times, so its gradients add`],
+      [code(node.name), step.unseen ? " also has gradients from ops past the limit" : ` was used ${step.count.toLocaleString("en")} times, so its gradients add`],
       h("dl", {},
         step.terms.map(([sender, id]) => row(sender === null ? "the seed" : ["from ", code(scene.nodes[sender].name)], code(text(id)))),
         more(step.count),
-        row("sum", equation([`${scaled() || ""}${derivative(pass, node)}`, [...step.terms.map(([, id]) => text(id)), ...(step.count > step.terms.length ? ["…"] : [])].join(" + ")], step.value, "al-gradient"))),
+        row("sum", equation([`${scaled() || ""}${derivative(pass, node)}`, [...step.terms.map(([, id]) => text(id)), ...(step.unseen || step.count > step.terms.length ? ["…"] : [])].join(" + ")], step.value, "al-gradient"))),
       ask("What is the sum?"),
       arrays([...step.terms.slice(0, 4).map(([, id], place) => [`part ${place + 1}`, id]), ...(hidden ? [] : [["sum", step.value]])]),
     ],

@@ -1,0 +1,125 @@
+"""Past its limits a trace says so, keeps summaries and stops growing."""
+
+import json
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import autograd_lab as al
+import autograd_lab.numpy as anp
+from autograd_lab.tracing.view import MOST_BOXES, View
+from autograd_lab.widgets import TapeGraph
+from tests.tracing import programs
+
+
+def peak_bytes(work):
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_ops_past_the_limit_are_counted():
+    trace = programs.recurrence(100, max_ops=30)
+    assert len(trace.nodes) == 30
+    assert trace.op_counts == {"multiply": 100, "add": 100, "tanh": 100}
+    assert "limit of 30 ops. Another 270" in trace.notes[-1]
+    assert "limit of 30 ops" in trace.to_svg()
+
+
+def test_the_first_inf_past_the_limit_is_still_named():
+    x = al.constant(2.0)
+    with al.trace(max_ops=2) as trace:
+        for _ in range(10):
+            x = anp.square(x)
+    assert "first inf or NaN came from square" in trace.notes[-1]
+    assert "x = anp.square(x)" in trace.notes[-1]
+
+
+def test_the_kept_ops_have_right_gradients_though_later_ones_are_dropped():
+    def power(x):
+        y = x * 1
+        for _ in range(9):
+            y = y * x
+        return y
+
+    w = al.Variable(2.0)
+    with al.trace(max_ops=3) as trace:
+        al.implicit_grad(lambda: power(w))()
+    assert [node.grad for node in trace.nodes] == [2**9, 2**8, 2**7]
+    assert trace.leaves[0].grad == 10 * 2**9
+    assert "Sum at w: 512 + 512 + 512 + … = 5120" in [x["text"] for x in TapeGraph(trace).steps]
+
+
+def test_arrays_past_the_limit_of_bytes_keep_their_statistics():
+    x = al.Variable(np.arange(1000, dtype=np.float32))
+    with al.trace(max_bytes=10_000) as trace, al.GradientTape() as tape:
+        tape.gradient((((x + 1) + 1) + 1).sum(), x)
+    assert [node.value is None for node in trace.nodes] == [False, True, True, False]
+    assert trace.nodes[2].shape == (1000,)
+    assert "limit of 10,000 bytes" in trace.notes[0]
+    scene = json.loads(View.of(trace).traits()["_data"])
+    details = scene["details"][str(scene["nodes"][3]["value"])]
+    assert details == {"statistics": ["3", "1002", "502.5", 0, 0, 0], "heat": None}
+
+
+def test_memory_stays_near_the_limit_of_bytes():
+    peak = peak_bytes(lambda: programs.recurrence(60, size=50_000, max_bytes=2_000_000))
+    assert peak < 6_000_000  # All its values would take 72 MB.
+
+
+def test_memory_stops_growing_past_the_limit_of_ops():
+    short, long = (peak_bytes(lambda n=n: programs.recurrence(n, max_ops=50)) for n in (200, 4000))
+    assert long < short + 50_000
+
+
+def test_endless_backward_passes_are_cut_off():
+    x = al.Variable(2.0)
+    with al.trace(max_ops=5) as trace:
+        with al.GradientTape(persistent=True) as tape:
+            y = x * x
+        for _ in range(200):
+            tape.gradient(y, x)
+    assert "later ones are left out" in trace.notes[0]
+    assert len(trace._scene.steps) < 100
+    assert trace["x"].grad == 4
+
+
+def test_a_loop_over_rows_takes_memory_for_the_rows_and_not_the_array():
+    table = al.Variable(np.ones((400, 500), np.float32))
+
+    def look():
+        with al.trace() as trace:
+            al.add_n([table[i].sum() for i in range(400)])
+        assert (trace["table"].grad == 1).all()
+        trace.to_svg()
+
+    look()
+    assert peak_bytes(look) < 30_000_000  # A dense gradient for each row would take 320 MB.
+
+
+def many_constants():
+    with al.trace() as trace:
+        anp.stack([al.constant(float(i)) for i in range(2000)]).sum()
+    return trace
+
+
+def deep_recursion():
+    def descend(x, depth):
+        return descend(anp.sin(x) + 1, depth - 1) * 2 if depth else x
+
+    with al.trace() as trace:
+        descend(al.constant(1.0), 400)
+    return trace
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: programs.recurrence(1000), many_constants, deep_recursion]
+)
+def test_a_large_trace_opens_folded_and_never_unfolds_past_what_can_be_drawn(make):
+    trace = make()
+    assert 2 < len(View.of(trace)._picture().boxes) <= 60
+    assert len(View.of(trace, unfold=100)._picture().boxes) <= MOST_BOXES

@@ -1,0 +1,198 @@
+"""The steps that TapeGraph tells, its folding, and its attributes."""
+
+import itertools
+import re
+
+import numpy as np
+import pytest
+
+import autograd_lab as al
+import autograd_lab.numpy as anp
+from autograd_lab import nn
+from autograd_lab.tracing.values import format_bound, format_number
+from autograd_lab.tracing.view import View
+from autograd_lab.widgets import TapeGraph
+from tests.tracing import programs
+
+
+def told(trace, kind=None):
+    return [step["text"] for step in TapeGraph(trace).steps if kind in (None, step["kind"])]
+
+
+def titles(trace, **options):
+    return [box.title for box in View.of(trace, **options)._picture().boxes.values()]
+
+
+def test_a_diamond_is_told_forward_then_backward_with_its_numbers():
+    assert told(programs.diamond()) == [
+        "Nothing has run yet.",
+        "x * w = 2 * (-0.5) = -1",
+        "h = x * w + b = (-1) + 1.5 = 0.5",
+        "a = tanh(h) = tanh(0.5) = 0.4621",
+        "loss = a * h = 0.4621 * 0.5 = 0.2311",
+        "The backward pass starts at loss with 1.",
+        "Back through loss = a * h, with g = 1\n"
+        "to a: g * h = 1 * 0.5 = 0.5\n"
+        "to h: g * a = 1 * 0.4621 = 0.4621",
+        "Back through a = tanh(h), with g = 0.5\n"
+        "to h: g * (1 - a**2) = 0.5 * (1 - 0.4621**2) = 0.3932",
+        "Sum at h: 0.4621 + 0.3932 = 0.8553",
+        "Back through h = x * w + b, with g = 0.8553\nto x * w: g = 0.8553\nto b: g = 0.8553",
+        "Back through x * w, with g = 0.8553\n"
+        "to x: g * w = 0.8553 * (-0.5) = -0.4277\n"
+        "to w: g * x = 0.8553 * 2 = 1.711",
+        "The backward pass is done.",
+    ]
+
+
+UNARY = "exp log sqrt sin cos tan tanh sinh cosh arctan arcsin arccos arcsinh arctanh log1p expm1"
+UNARY += " exp2 log2 log10 cbrt square negative reciprocal absolute"
+BINARY = "add subtract multiply divide power hypot arctan2 logaddexp remainder"
+
+
+@pytest.mark.parametrize("name", [*UNARY.split(), *BINARY.split(), "sigmoid", "softplus"])
+def test_a_rule_with_its_numbers_works_out_to_the_gradient_beside_it(name):
+    function = getattr(anp, name, None) or getattr(nn, name)
+    arguments = [al.Variable(0.3), al.Variable(0.7)][: 1 + (name in BINARY.split())]
+    with al.trace() as trace:
+        function(*arguments) * -1.5
+    known = vars(np) | {"ln": np.log, "sigmoid": lambda x: 1 / (1 + np.exp(-x))}
+    sends = told(trace, "rule")[1].splitlines()[1:]
+    assert len(sends) == len(arguments)
+    for send in sends:
+        *_, numbers, result = send.split(" = ")
+        if not numbers.endswith(": g"):
+            assert eval(numbers, known) == pytest.approx(float(result), rel=3e-3), send
+
+
+def test_a_rule_shows_the_sum_that_undoes_broadcasting_and_the_cast():
+    b, half = al.Variable([1.0, 2.0]), al.Variable(1.0, "float16")
+    with al.trace() as trace:
+        (anp.ones((3, 2)) + b).sum() + half.astype("float32") * 1e-9
+    rules = "\n".join(told(trace, "rule"))
+    assert "to b: sum(g, axis=0) = sum(⟨3×2⟩, axis=0) = [3, 3]" in rules
+    assert "to half: float16(g) = float16(1e-9) = 0\nEverything underflowed to 0 here" in rules
+
+
+def test_a_value_called_g_is_not_confused_with_the_gradient():
+    g, t = al.Variable(9.8), al.Variable(2.0)
+    with al.trace() as trace:
+        g * t
+    assert "to t: ḡ * g = 1 * 9.8 = 9.8" in told(trace, "rule")[0]
+
+
+def test_each_attempt_of_a_scaled_tape_has_its_steps():
+    ends = told(programs.two_replicas(), "end")
+    assert ends[0] == "The scale 16384 was too large. The tape tries 8192."
+    assert ends[2:] == ["The backward pass is done."] * 2
+
+
+def test_the_lane_of_the_replica_that_overflowed_says_so():
+    trace = programs.two_replicas()
+    for step, labels in [("end", "replica 1 overflowed"), ("forward", "replica 1")]:
+        frames = View.of(trace, step=step)._picture().frames
+        assert [label for _, label in frames.values()] == ["replica 0", labels]
+
+
+def test_the_ops_of_a_backward_pass_show_once_they_are_differentiated():
+    trace = programs.second_derivative()
+    assert "∂y/∂x = sum of the parts" in titles(trace)
+    assert told(trace, "sum")[-1].endswith("= 18")
+
+
+def test_trouble_is_where_the_inf_begins_and_not_where_it_is_carried():
+    x = al.Variable(300.0, "float16")
+    with al.trace() as trace:
+        anp.sqrt((x + 1) * x) + 1
+    graph = TapeGraph(trace, step="trouble")
+    assert graph.selected.source == "(x + 1) * x"
+    assert graph.color_by == "trouble"
+    assert "inf begins here" in graph.steps[graph.step]["text"]
+    assert "came in from an earlier step" in graph.steps[graph.step + 1]["text"]
+
+
+def test_trouble_inside_a_folded_layer_is_unfolded():
+    graph = TapeGraph(programs.network(), step="trouble")
+    assert graph.steps[graph.step]["kind"] == "rule"
+    assert "three/kernel" in graph.to_svg()
+    assert "one/kernel" not in graph.to_svg()
+
+
+def test_true_zeros_and_an_intended_mask_are_not_where_trouble_begins():
+    x = al.Variable([-1.0, 0.0, 2.0], "float16")
+    with al.trace() as trace:
+        masked = anp.where(x > 0, nn.relu(x) * x, -np.inf)
+        nn.softmax(masked)[2]
+    assert not re.search("begins here|underflowed", "".join(told(trace)))
+    assert TapeGraph(trace).color_by == "dtype"
+
+
+def test_layers_calls_and_loops_fold():
+    assert titles(programs.network(1))[1:4] == ["one", "two", "three"]
+    assert titles(programs.network(1), unfold=0)[1] == "model"
+
+    @al.jit
+    def cell(h):
+        return anp.tanh(h * 2)
+
+    h = al.constant(1.0)
+    with al.trace() as trace:
+        for _ in range(3):
+            h = cell(h)
+    assert titles(trace, unfold=0) == ["h", "for _ in range(3)"]
+    assert titles(trace, unfold=1) == ["h", *["jit(cell)"] * 3]
+    assert titles(trace, unfold=2)[:4] == ["h", "h * 2", "h = tanh(h * 2)", "h * 2"]
+
+
+def test_a_long_loop_is_cut_into_ranges_of_rounds():
+    expected = [f"rounds {start + 1}–{start + 10}" for start in range(0, 100, 10)]
+    assert titles(programs.recurrence(100), unfold=1)[2:] == expected
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_no_folding_makes_a_cycle_or_loses_an_op(seed):
+    trace = programs.tangle(seed)
+    for depth in range(8):
+        shown = View.of(trace, unfold=depth)._picture()
+        waiting = set(shown.boxes)
+        while free := waiting - {to for source, to in shown.arrows if source in waiting}:
+            waiting -= free
+        assert not waiting
+    assert len(View.of(trace, unfold=50)._picture().boxes) == len(trace.nodes + trace.leaves)
+
+
+def test_steps_have_names_and_count_from_the_end():
+    graph = TapeGraph(programs.diamond())
+    for step, number in [("start", 0), ("forward", 4), ("end", 11), ("trouble", 11), (-2, 10)]:
+        graph.step = step
+        assert graph.step == number
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"step": 12}, "steps 0 to 11"),
+        ({"step": "middle"}, "'start', 'forward'"),
+        ({"color_by": "size"}, "'gradient'"),
+        ({"direction": "up"}, "'down'"),
+    ],
+)
+def test_a_bad_option_lists_the_good_ones(options, message):
+    with pytest.raises(ValueError, match=message):
+        TapeGraph(programs.diamond(), **options)
+    with pytest.raises(ValueError, match=message):
+        setattr(TapeGraph(programs.diamond()), *next(iter(options.items())))
+
+
+def test_something_that_is_no_trace_names_the_fix():
+    with pytest.raises(TypeError, match=r"GradientTape.*al\.trace"):
+        TapeGraph(al.GradientTape())
+
+
+def test_numbers_keep_four_digits_and_bounds_are_bounds():
+    for mantissa, exponent in itertools.product([1, 1.04, 2.5, 9.95, 9.99996], range(-45, 40)):
+        number = mantissa * 10.0**exponent
+        assert float(format_number(-number)) == pytest.approx(-number, rel=5e-4, abs=0)
+        assert number * (1 - 1e-6) <= float(format_bound(number)[1:]) <= number * 1.1
+    spelled = [format_number(x) for x in (0.0, 65504.0, 1e10, 1.5e-8, -np.inf, np.nan)]
+    assert spelled == ["0", "65504", "1e10", "1.5e-8", "-inf", "NaN"]
