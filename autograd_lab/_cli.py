@@ -69,10 +69,9 @@ def _start_jupyterlab(folder: Path, flags: list[str]) -> None:
 
 
 def _takes_value(flag: str) -> bool:
-    from jupyter_server import serverapp
     from jupyterlab.labapp import LabApp
 
-    return "=" not in flag and flag.lstrip("-") not in {*LabApp.flags, *serverapp.flags}
+    return "=" not in flag and flag.lstrip("-") not in LabApp.flags
 
 
 def _without_jupyter_flags(arguments: list[str]) -> tuple[list[str], list[str]]:

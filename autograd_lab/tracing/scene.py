@@ -139,9 +139,13 @@ class Scene:
     def _add_step(self, step: Data, node: Node, found: trouble.Trouble | None) -> None:
         step["node"] = self._ids[node]
         if found is not None:
+            is_shared = node.op == "all_reduce"  # Its other inputs are in the other lanes.
+            if is_shared and found.kind == "made" and self.first_trouble("made"):
+                text = f"The {found.badge} came in from another replica."
+                found = trouble.Trouble("carried", found.badge, text)
             step["trouble"] = found._asdict()
             self._hold(node, "marks", found._asdict(), backward="pass" in step)
-            if found.kind == "made" and node.replica is not None:
+            if found.kind == "made" and node.replica is not None and not is_shared:
                 self._blame_lane(step["node"], found)
         self.steps.append(step)
 

@@ -51,7 +51,7 @@ def test_the_kept_ops_have_right_gradients_though_later_ones_are_dropped():
         al.implicit_grad(lambda: power(w))()
     assert [node.grad for node in trace.nodes] == [2**9, 2**8, 2**7]
     assert trace.leaves[0].grad == 10 * 2**9
-    assert "Sum at w: 512 + 512 + 512 + … = 5120" in [x["text"] for x in TapeGraph(trace).steps]
+    assert "Sum at x: 512 + 512 + 512 + … = 5120" in [x["text"] for x in TapeGraph(trace).steps]
 
 
 def test_arrays_past_the_limit_of_bytes_keep_their_statistics():

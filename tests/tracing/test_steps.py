@@ -8,7 +8,7 @@ import pytest
 
 import autograd_lab as al
 import autograd_lab.numpy as anp
-from autograd_lab import nn
+from autograd_lab import distribute, nn, optimizers
 from autograd_lab.tracing.values import format_bound, format_number
 from autograd_lab.tracing.view import View
 from autograd_lab.widgets import TapeGraph
@@ -92,6 +92,17 @@ def test_the_lane_of_the_replica_that_overflowed_says_so():
     for step, labels in [("end", "replica 1 overflowed"), ("forward", "replica 1")]:
         frames = View.of(trace, step=step)._picture().frames
         assert [label for _, label in frames.values()] == ["replica 0", labels]
+
+
+def test_a_replica_that_only_receives_an_inf_is_not_blamed():
+    strategy = distribute.MirroredStrategy(3)
+    with strategy.scope():
+        w, optimizer = al.Variable(1.0), optimizers.LossScaleOptimizer(optimizers.SGD())
+    with al.trace() as trace:
+        shards = strategy.split(np.float32([1, 1e38, 1]))
+        strategy.run(lambda x: optimizer.minimize(lambda: (w * x).sum(), [w]), (shards,))
+    assert re.findall(r"replica (\d) overflowed", trace.to_svg()) == ["1"]
+    assert "came in from another replica" in "".join(told(trace))
 
 
 def test_the_ops_of_a_backward_pass_show_once_they_are_differentiated():

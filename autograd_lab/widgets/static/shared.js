@@ -27,8 +27,12 @@ export function s(tag, attributes, ...children) {
 
 /** Adds the themed box that holds a widget, and returns it. */
 export function mount(el, className, label) {
-  // Without this, JupyterLab takes the arrow keys and letters for its own shortcuts.
-  const attributes = { "data-lm-suppress-shortcuts": "true", role: "group", "aria-label": label };
+  // Without this, JupyterLab takes the arrow keys and letters. Its keys to run and save still work.
+  const onkeydown = (event) => {
+    const isForJupyter = event.ctrlKey || event.metaKey || (event.shiftKey && event.key === "Enter");
+    if (!isForJupyter) event.stopPropagation();
+  };
+  const attributes = { onkeydown, role: "group", "aria-label": label };
   return el.appendChild(h("div", { class: `al-widget ${className}`, ...attributes }));
 }
 

@@ -121,7 +121,7 @@ export function drawTape(model, el) {
   function onkeydown(event) {
     const { key, target } = event;
     const isTheControls = target.matches("select") || (target.matches("button, [type=checkbox]") && (key === " " || key === "Enter"));
-    if (isTheControls || event.ctrlKey || event.metaKey || event.altKey || !folding) return;
+    if (isTheControls || event.ctrlKey || event.metaKey || event.altKey || (event.shiftKey && key === "Enter") || !folding) return;
     const box = folding.boxOf[model.get("_selected")] ?? folding.boxOf[scene.steps[step()].node];
     const action = {
       ArrowRight: () => advance(1, event.shiftKey),
@@ -146,7 +146,6 @@ export function drawTape(model, el) {
     }[key];
     if (!action) return;
     event.preventDefault();
-    event.stopPropagation();
     action();
   }
 
