@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +11,7 @@ import numpy as np
 
 from autograd_lab.diagnosis import remedies
 from autograd_lab.diagnosis.disconnected import disconnected
-from autograd_lab.diagnosis.findings import Finding, percent
+from autograd_lab.diagnosis.findings import Finding, percent, scale_text
 from autograd_lab.diagnosis.not_finite import not_finite
 from autograd_lab.diagnosis.notes import notes
 from autograd_lab.diagnosis.out_of_range import out_of_range
@@ -17,9 +19,10 @@ from autograd_lab.diagnosis.recording import record
 from autograd_lab.diagnosis.replay import Arithmetic
 from autograd_lab.diagnosis.report import Report
 from autograd_lab.diagnosis.scales import ScaleSearch
-from autograd_lab.diagnosis.subject import OWN_SCALE, subject_of
+from autograd_lab.diagnosis.subject import OWN_SCALE, Subject, subject_of
 from autograd_lab.diagnosis.twin import Twin, relative_error
 from autograd_lab.diagnosis.updates import lost_update, stalled_sum
+from autograd_lab.precision.loss_scale import DynamicLossScale
 
 _LOST_DIGITS = 0.25  # Healthy bfloat16 and float8 steps stay well below this error.
 
@@ -60,6 +63,13 @@ def diagnose(
         findings.append(lost_update(twin, subject.optimizer))
 
     found = [finding for finding in findings if finding is not None]
+    if skips := _overflows_to_come(subject, scales, found):
+        fix = (
+            f"None is needed. The scale comes down by itself after {skips} "
+            f"overflow{'s' * (skips > 1)}, which change no weight. To avoid them, start it at "
+            f"{scale_text(2.0**scales.best)}."
+        )
+        found[0] = dataclasses.replace(found[0], fix=fix)
     about_scale = bool(found) and found[0].phase == "backward" and found[0].kind != "nan"
     return Report(
         findings=found,
@@ -70,9 +80,22 @@ def diagnose(
             s.name: float(e) for s, e in zip(recording.connected, twin.errors[1:], strict=True)
         },
         errors_by_scale=scales.curve() if about_scale else {},
-        notes=[*remarks, *notes(subject, twin, scales, found)],
+        notes=[*remarks, *notes(subject, twin, found)],
+        _scale_matters=about_scale or bool(recording.narrow_dtypes) or recording.scale != 1,
+        _mends_itself=bool(skips),
         _names=[source.name for source in recording.sources] + recording.layers,
     )
+
+
+def _overflows_to_come(subject: Subject, scales: ScaleSearch, found: list[Finding]) -> int:
+    """How often a dynamic scale must come down to be safe, if that is what is wrong."""
+    scale = subject.loss_scale
+    if not (isinstance(scale, DynamicLossScale) and scales.safe and found):
+        return 0
+    if found[0].kind != "overflow" or np.isfinite(scales.twin.errors).all():
+        return 0  # A scale notices only inf and NaN.
+    excess = math.log2(scales.twin.recording.scale) - scales.safe[-1]
+    return max(math.ceil(excess / math.log2(scale.multiplier)), 0)
 
 
 def _only_narrow_range_fails(twin: Twin) -> bool:

@@ -168,7 +168,7 @@ def _undefined(twin: Twin, origin: Origin, entry: Entry) -> Finding:
     fix = _ADVICE.get(entry.name, advice)
     remedy = None if np.isinf(twin.errors_of(twin.values, 1.0)).any() else remedies.by_dtype(twin)
     if remedy is None:
-        message += " No dtype or loss scale changes that."
+        message += " A wider dtype would give the same."
         return finding_at("nan", entry, f"{message} {consequences(twin)}", fix, phase=phase)
     message += _rounded_operand(twin, entry, origin.bad)
     fix = f"{fix} Or: {remedy.fix[0].lower()}{remedy.fix[1:]}"

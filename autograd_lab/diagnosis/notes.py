@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from autograd_lab.core.variable import Variable
 from autograd_lab.diagnosis.findings import Finding, listed, number, scale_text
-from autograd_lab.diagnosis.scales import ScaleSearch
 from autograd_lab.diagnosis.subject import Subject
 from autograd_lab.diagnosis.twin import HARMFUL_ERROR, Twin, allowance, relative_error
-from autograd_lab.precision.loss_scale import DynamicLossScale
 
 
-def notes(
-    subject: Subject, twin: Twin, scales: ScaleSearch, findings: list[Finding]
-) -> Iterator[str]:
+def notes(subject: Subject, twin: Twin, findings: list[Finding]) -> Iterator[str]:
     recording = twin.recording
     weights = [s for s in recording.connected if isinstance(s.value, Variable)]
     kinds = {finding.kind for finding in findings}
@@ -26,14 +21,6 @@ def notes(
             f"A {recording.dtypes[recording.loss]} loss holds a scale of at most "
             f"{scale_text(recording.scale)}, so that was used, as it would be in training."
         )
-    if isinstance(subject.loss_scale, DynamicLossScale) and "overflow" in kinds and scales.safe:
-        excess = math.log2(recording.scale) - scales.safe[-1]
-        count = math.ceil(excess / math.log2(subject.loss_scale.multiplier))
-        if count > 0:
-            yield (
-                f"This scale is dynamic, so it mends itself after {count} "
-                f"overflow{'s' * (count > 1)}. A few of those are normal."
-            )
     narrow = [source.name for source in weights if source.value._spec.dtype.narrow]
     if subject.optimizer is None and narrow:
         yield f"Pass `optimizer=` to check that updates of {listed(narrow)} are not lost."

@@ -77,10 +77,12 @@ def underflow(twin: Twin, scales: ScaleSearch, entry: Entry) -> Finding:
         f"{actor(entry)} gives {'values around ' if got.size > 1 else ''}{number(typical, 1)}, "
         f"but the smallest {dtype} above zero is {number(dtype.format.smallest_subnormal, 1)}"
     )
-    if flushed.any():
+    bits = int(typical / dtype.format.smallest_subnormal).bit_length()
+    if flushed.sum() > tiny.sum() / 20 or (flushed.any() and bits < 2):
         message += f", so {_share(flushed)} 0."
     else:
-        message += ", so only a bit or two are left."
+        left = f"{max(bits, 1)} of {dtype.format.mantissa_bits + 1} bits"
+        message += f". So near to that, a number keeps only about {left}."
     remedy = _remedy(twin, scales, entry)
     fix = " ".join(filter(None, [remedy.fix, _stable_form(entry)]))
     return finding_at("underflow", entry, f"{message} {consequences(twin)}", fix, remedy.trial)

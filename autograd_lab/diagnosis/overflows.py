@@ -34,7 +34,7 @@ class Overflow(NamedTuple):
     def _traced(self, replicas: int) -> tuple[Trace, bool]:
         f, args = self.saved.f, self.saved.args
         if isinstance(f, ModelLoss) and replicas > 1:
-            f, args = f.on_share, f.shares(replicas)
+            args, f = f.shares(replicas), f.on_share
 
         def step(*args: Any) -> Any:
             tensors = [x for x in flatten(args)[0] if isinstance(x, Tensor)]

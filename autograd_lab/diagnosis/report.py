@@ -29,11 +29,15 @@ class Report:
     errors: dict[str, float]
     errors_by_scale: dict[float, float]
     notes: list[str]
+    _scale_matters: bool = True
+    _mends_itself: bool = False
     _names: Sequence[str] = ()  # The user's own words in the prose, which are not markup.
 
     @property
     def _headline(self) -> str:
         count = len(self.findings)
+        if count == 1 and self._mends_itself:
+            return "This step overflows, but its dynamic loss scale will mend that by itself."
         if count:
             return f"{count} problem{'s' * (count > 1)} found."
         if not self.errors:
@@ -44,7 +48,7 @@ class Report:
 
     @property
     def _about_scales(self) -> str:
-        if not self.errors:
+        if not self.errors or not self._scale_matters:
             return ""
         if self.safe_scales is None:
             return "No loss scale is safe for this step."

@@ -33,7 +33,8 @@ def report_html(report: Report) -> str:
     mark = "" if report.findings else f'<span style="color:{palette.GREEN}">✓ </span>'
     parts = [_div("font-weight:600;font-size:14px", mark + escape(report._headline))]
     parts += [_finding(finding, report._names) for finding in report.findings]
-    parts.append(_div("margin-top:8px", _prose(report._about_scales)))
+    if report._about_scales:
+        parts.append(_div("margin-top:8px", _prose(report._about_scales)))
     if report.errors_by_scale:
         parts.append(_scale_chart(report))
     notes = [_prose(note, report._names) for note in report.notes]

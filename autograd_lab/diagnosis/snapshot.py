@@ -154,11 +154,11 @@ def _against_last_bit(recording: Recording, updates: dict[Source, np.ndarray]) -
             assert dtype.format is not None
             weights = np.asarray(recording.values[source.serial], np.float64)
             ratios.append(np.ravel(update / dtype.format.spacing(weights)))
-            lost += np.count_nonzero((dtype.convert(weights + update) == weights) & (update != 0))
+            lost += int(np.sum((dtype.convert(weights + update) == weights) & (update != 0)))
     if not ratios:
         return None
     counts = histogram(np.concatenate(ratios))
-    return {"dtype": dtype.name, "count": sum(counts.values()), "lost": int(lost), "ratio": counts}
+    return {"dtype": dtype.name, "count": sum(counts.values()), "lost": lost, "ratio": counts}
 
 
 def fates(layer: dict[str, Any], parts: Sequence[str], format: Format, shift: int | None) -> dict:

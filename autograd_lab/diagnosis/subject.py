@@ -6,6 +6,7 @@ import math
 import numbers
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,7 +87,8 @@ def _model_loss(model: Any, x: Any = None, y: Any = None, sample_weight: Any = N
     return ModelLoss(model, unpack(feed.sample()), model.trainable_variables)
 
 
-class ModelLoss(NamedTuple):
+@dataclass(frozen=True)
+class ModelLoss:
     """A model's training loss on one batch, as a function of nothing, and the weights it trains."""
 
     model: Any

@@ -56,7 +56,7 @@ class FloatExplorer(LabWidget):
     @property
     def format(self) -> Format:
         exponent_bits, mantissa_bits, finite = self._layout
-        return Format(exponent_bits, mantissa_bits, finite=finite)
+        return Format(exponent_bits, mantissa_bits, finite=bool(finite))
 
     @format.setter
     def format(self, format: Any) -> None:

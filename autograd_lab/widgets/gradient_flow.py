@@ -178,7 +178,7 @@ class GradientFlow(LiveWidget):
         return not self._runs
 
     def _payload(self, hurried: bool) -> Any:
-        runs = [
+        runs: list[dict[str, Any]] = [
             {"name": name, "validation": run.validation, "snapshots": run.snapshots(hurried)}
             | run.curves()
             for name, run in list(self._runs.items())

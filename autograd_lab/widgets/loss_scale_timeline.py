@@ -77,12 +77,12 @@ class LossScaleTimeline(LiveWidget):
         """
         assert self._loss_scale is not None
         self._finish_step()
-        f, args = subject_of(f, args)[:2]
+        f, given = subject_of(f, args)[:2]
         kind = f.model if isinstance(f, ModelLoss) else getattr(f, "__code__", f)
         if self._variables[0] is not kind:
-            self._variables = kind, variables_read(f, args)
+            self._variables = kind, variables_read(f, given)
         saved = SavedStep(
-            f, copied(args), {v: v._value for v in self._variables[1]}, state.autocast
+            f, copied(given), {v: v._value for v in self._variables[1]}, state.autocast
         )
         self._running = saved, self._loss_scale.history.total
         self._changed()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -131,7 +132,7 @@ class TrainingMonitor(LiveWidget, Callback):
         self._changed()
 
     def _saved(self, step: Step) -> SavedStep:
-        loss = self._model_loss._replace(batch=step.data)
+        loss = dataclasses.replace(self._model_loss, batch=step.data)
         return SavedStep(loss, (), step.buffers(), state.autocast)
 
     def _snapshot_of(self, step: Step) -> Any:
@@ -177,9 +178,10 @@ class TrainingMonitor(LiveWidget, Callback):
 
     def close(self) -> None:
         """Removes the widget from the browser with its parts."""
-        for part in vars(self).get("flow"), vars(self).get("timeline"), super():
-            if part is not None:
-                part.close()
+        if hasattr(self, "timeline"):  # ipywidgets also closes a widget that failed to be made.
+            self.flow.close()
+            self.timeline.close()
+        super().close()
 
     def _is_empty(self) -> bool:
         return not self._run.count

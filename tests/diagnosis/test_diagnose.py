@@ -179,7 +179,20 @@ def test_a_dynamic_scale_that_is_too_high_is_said_to_mend_itself():
     scale = precision.DynamicLossScale(2**24)
     report = al.diagnose(loss, X[:32], Y[:32], loss_scale=scale)
     skips = round(np.log2(2**24 / report.safe_scales[1]))
-    assert f"after {skips} overflows" in report.notes[0]
+    assert f"after {skips} overflows" in report.findings[0].fix
+    assert "will mend that by itself" in str(report).splitlines()[0]
+    assert "mend" not in str(al.diagnose(loss, X[:32], Y[:32], loss_scale=2**24))
+
+
+def test_loss_scales_are_not_mentioned_where_they_have_no_part():
+    assert "scale" not in str(al.diagnose(lambda x: x * x, 3.0))
+    assert "Safe loss scales" in str(al.diagnose(lambda x: x * x, al.constant(3.0, "float16")))
+
+
+def test_subnormal_gradients_are_said_to_lose_bits():
+    x = al.constant([1.0, 1.0], "float16")
+    report = al.diagnose(lambda x: x.astype("float32").sum() * (4.4 * 2.0**-24), x)
+    assert "about 3 of 11 bits" in report.findings[0].message
 
 
 def test_a_dead_layer_gets_a_note():

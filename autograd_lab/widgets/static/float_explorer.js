@@ -182,7 +182,7 @@ function rangeChart(layouts, chosen, value, width) {
   // Zoomed to the chosen format: beside float32's range, the others would be slivers.
   const from = Math.min(low * 1.1, -36, Number.isFinite(here) ? here - 4 : 0);
   const to = Math.max(high * 1.1, 28, Number.isFinite(here) ? here + 4 : 0);
-  const x = linear(from, to, 100, width - 8);
+  const x = linear(from, to, 100, width - 16);
   const at = (exponent) => x(clamp(exponent, from, to));
   const bottom = 20 * formats.length + 4;
   const rows = formats.map(([name, format], row) => {

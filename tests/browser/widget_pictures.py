@@ -1,0 +1,82 @@
+"""Photographs the charts and a report in JupyterLab, for docs/images.
+
+python -m tests.browser.widget_pictures
+"""
+
+from pathlib import Path
+
+from PIL import Image
+
+from tests.browser import charts
+from tests.browser.lab import running_lab
+
+IMAGES = Path(__file__).parents[2] / "docs" / "images"
+
+THREE_RUNS = """
+    import warnings; warnings.simplefilter("ignore")
+    runs = widgets.TrainingMonitor(show=False)
+    for runs.name, policy, scale in [
+        ("float32", "float32", None),
+        ("float16, scaled", "mixed_float16", "dynamic"),
+        ("float16", "mixed_float16", None),
+    ]:
+        models.autoencoder(policy, scale).fit(X, X, len(X), 300, verbose=0, callbacks=[runs])
+    runs.flow.step = 96
+    runs.flow
+"""
+MONITOR = """
+    model = models.classifier(
+        loss_scale=precision.DynamicLossScale(2**22, 100), metrics=["accuracy"]
+    )
+    monitor = widgets.TrainingMonitor()
+    history = model.fit(X, Y, epochs=30, validation_split=0.1, callbacks=[monitor], verbose=0)
+"""
+REPLICAS = """
+    with distribute.MirroredStrategy(3).scope():
+        model = models.classifier(loss_scale=precision.DynamicLossScale(2**20, 8))
+    lanes = widgets.TrainingMonitor(show=False)
+    model.fit(X, Y, epochs=2, callbacks=[lanes], verbose=0)
+    lanes.timeline.show_tape(lanes.timeline.overflows[-1])
+    lanes.timeline
+"""
+REPORT = """
+    rng = np.random.default_rng(0)
+    weights = [al.Variable(rng.uniform(-0.2, 0.2, (64, 64)), "float32", f"w{i}") for i in range(6)]
+
+    def loss():
+        h = al.cast(X, "float16")
+        for w in weights:
+            h = al.nn.sigmoid(h @ w.astype("float16"))
+        return ((h.astype("float32") - X) ** 2).mean()
+
+    al.diagnose(loss)
+"""
+
+
+def photograph(lab, element, name):
+    path = IMAGES / f"{name}.png"
+    element.scroll_into_view_if_needed()
+    lab.settle()
+    element.screenshot(path=path)
+    Image.open(path).convert("RGB").quantize(255, Image.Quantize.FASTOCTREE).save(path)
+
+
+def main():
+    IMAGES.mkdir(exist_ok=True)
+    with running_lab(device_scale_factor=1.5) as lab:
+        charts.run(lab, THREE_RUNS, MONITOR, REPLICAS, "widgets.FloatExplorer()", REPORT)
+        lab.look(width=1000, height=1500)
+        flow, monitor, lanes, explorer = map(lab.widget, range(4))
+        photograph(lab, flow, "flow-sizes")
+        charts.button(flow, "Exponents").click()
+        photograph(lab, flow, "flow-exponents")
+        photograph(lab, lanes, "timeline-replicas")
+        photograph(lab, explorer, "float-explorer")
+        photograph(lab, lab.page.locator(".al-report"), "diagnose-report")
+        lab.look(dark=True, width=1000, height=1500)
+        photograph(lab, monitor, "monitor-dark")
+        assert not lab.problems, lab.problems
+
+
+if __name__ == "__main__":
+    main()
