@@ -15,24 +15,44 @@ from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.elementary import exp, expm1, sigmoid, tanh
 from autograd_lab.ops.gaussian import gelu
 
+__all__ = [
+    "elu",
+    "gelu",
+    "get",
+    "leaky_relu",
+    "linear",
+    "log_sigmoid",
+    "log_softmax",
+    "relu",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "softplus",
+    "tanh",
+]
+
 Activation = Callable[[Any], Tensor]
 
 
 def linear(x: Any) -> Tensor:
+    """`x` itself."""
     return as_tensor(x)
 
 
 def silu(x: Any) -> Tensor:
+    """`x * sigmoid(x)`, also called swish."""
     x = as_float(x)
     return x * sigmoid(x)
 
 
 def leaky_relu(x: Any) -> Tensor:
+    """`x` above 0, and `0.2 * x` below."""
     x = as_float(x)
     return where(x > 0, x, 0.2 * x)
 
 
 def elu(x: Any) -> Tensor:
+    """`x` above 0, and `exp(x) - 1` below."""
     x = as_float(x)
     # The inner `where` keeps an overflow in the unused branch from making the gradient NaN.
     return where(x > 0, x, expm1(where(x > 0, 0, x)))
@@ -43,6 +63,7 @@ register("activations", sigmoid, log_sigmoid, softmax, log_softmax)
 
 
 def get(identifier: Any) -> Activation:
+    """The activation for a name such as "relu". None means `linear`, and a function stays."""
     if identifier is None:
         return linear
     return by_name(identifier, "activations", {"swish": silu, "exponential": exp})

@@ -25,19 +25,36 @@ class Callback:
     params: Any = None
 
     def set_model(self, model: Any) -> None:
+        """Sets `model`."""
         self.model = model
 
     def set_params(self, params: dict[str, Any]) -> None:
+        """Sets `params`: `epochs`, `steps`, `verbose`, and whether this `fit` `validates`."""
         self.params = params
 
-    def on_train_begin(self, logs: Logs) -> None: ...
-    def on_train_end(self, logs: Logs) -> None: ...
-    def on_epoch_begin(self, epoch: int, logs: Logs) -> None: ...
-    def on_epoch_end(self, epoch: int, logs: Logs) -> None: ...
-    def on_train_batch_begin(self, batch: int, logs: Logs) -> None: ...
-    def on_train_batch_end(self, batch: int, logs: Logs) -> None: ...
-    def on_test_begin(self, logs: Logs) -> None: ...
-    def on_test_end(self, logs: Logs) -> None: ...
+    def on_train_begin(self, logs: Logs) -> None:
+        """Runs first, once the weights are made."""
+
+    def on_train_end(self, logs: Logs) -> None:
+        """Runs last, unless there was an error or an interrupt."""
+
+    def on_epoch_begin(self, epoch: int, logs: Logs) -> None:
+        """Runs before each epoch. They count from 0."""
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        """Runs after each epoch and its validation. What it adds to `logs` joins the history."""
+
+    def on_train_batch_begin(self, batch: int, logs: Logs) -> None:
+        """Runs before each step."""
+
+    def on_train_batch_end(self, batch: int, logs: Logs) -> None:
+        """Runs after each step."""
+
+    def on_test_begin(self, logs: Logs) -> None:
+        """Runs before each validation."""
+
+    def on_test_end(self, logs: Logs) -> None:
+        """Runs after each validation, with its figures."""
 
     def on_train_step(self, step: Step) -> None:
         """Gets each step's loss, scale and summary, and the means to replay it."""

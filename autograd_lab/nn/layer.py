@@ -186,10 +186,12 @@ class Layer(Configurable, Holder):
 
     @property
     def trainable_variables(self) -> list[Variable]:
+        """The weights that training changes."""
         return [weight for weight in self.weights if weight.trainable]
 
     @property
     def non_trainable_variables(self) -> list[Variable]:
+        """The frozen weights, and those such as moving averages that no gradient changes."""
         return [weight for weight in self.weights if not weight.trainable]
 
     variables = weights

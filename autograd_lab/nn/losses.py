@@ -156,6 +156,13 @@ def categorical_crossentropy(
     y_true, y_pred = targets.paired(y_true, y_pred)
     _refuse_one_class(y_pred)
     targets.check_probabilities(y_true)
+    refuse_values(
+        reductions.sum(y_true, -1),
+        lambda total: abs(total - 1) > 0.02,
+        "One-hot labels must add up to 1, but a row adds up to {}. `one_hot` gives zeros for a "
+        "class out of range. For several labels in a row, use binary_crossentropy; to leave a row "
+        "out, use `sample_weight`.",
+    )
     if label_smoothing:
         y_true = y_true * (1 - label_smoothing) + label_smoothing / y_pred.shape[-1]
     return cross_entropy.softmax_cross_entropy(_logits(y_pred, softmax, from_logits), y_true)
@@ -186,6 +193,7 @@ class Loss(Configurable):
         self.name = name or snake_case(type(self).__name__)
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Any:
+        """One value for each example. The predictions arrive in float32 or wider."""
         raise NotImplementedError(f"{type(self).__name__} must define `call(y_true, y_pred)`.")
 
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Tensor:

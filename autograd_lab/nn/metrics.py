@@ -120,9 +120,11 @@ class Metric(Configurable):
         return variable
 
     def update_state(self, *args: Any, **kwargs: Any) -> None:
+        """Adds a batch to the sums."""
         raise NotImplementedError(f"{type(self).__name__} must define `update_state`.")
 
     def result(self) -> Tensor:
+        """The figure for all batches since `reset_state`."""
         raise NotImplementedError(f"{type(self).__name__} must define `result`.")
 
     def reset_state(self) -> None:

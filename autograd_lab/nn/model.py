@@ -9,7 +9,7 @@ from typing import Any, Self
 from autograd_lab import optimizers
 from autograd_lab.core.convert import as_float, widen
 from autograd_lab.core.dtypes import FLOAT32
-from autograd_lab.core.levels import state
+from autograd_lab.core.levels import state, using
 from autograd_lab.core.location import located
 from autograd_lab.core.observers import scope
 from autograd_lab.core.tensor import Tensor, TensorLike
@@ -64,10 +64,11 @@ class Model(Layer):
         self._runner = Runner(self)
         self._randomness = RandomStream()
 
-    def call(self, inputs: Any) -> Any:
+    def call(self, inputs: Any, training: bool | None = None) -> Any:
         if self._graph is None:
             return super().call(inputs)
-        return self._graph.run(inputs)
+        with using(training=state.training if training is None else training):
+            return self._graph.run(inputs)
 
     def compile(
         self,

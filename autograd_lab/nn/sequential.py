@@ -54,12 +54,12 @@ class Sequential(Model):
         if not self._trainable:
             layer.trainable = False
 
-    def call(self, inputs: Any) -> Any:
+    def call(self, inputs: Any, training: bool | None = None) -> Any:
         if self._output_symbols is not None:
             is_wrapped = isinstance(inputs, list | tuple) and len(inputs) == 1
             inputs = conform(inputs[0] if is_wrapped else inputs, self._input_symbols)
         for layer in read_setting(self, "_layers"):
-            inputs = layer(inputs)
+            inputs = layer(inputs, training=training)
         return inputs
 
     def _arguments(self) -> Config:

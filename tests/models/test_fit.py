@@ -343,6 +343,12 @@ BAD_INPUT = [
         "label 2 is out",
     ),
     (lambda **o: line("binary_crossentropy", (), 1, "softmax", **o), (X, Y > 0), {}, "always 1"),
+    (
+        lambda **o: line("categorical_crossentropy", (), 3, "softmax", **o),
+        (X, nn.one_hot(CLASSES + 1, 3)),
+        {},
+        "a row adds up to 0",
+    ),
     (line, (spoiled(X, np.nan), Y), {}, r"x holds NaN, first at \[7, 1\]"),
     (line, (X, spoiled(Y, np.nan)), {}, r"y holds NaN, first at \[7\]"),
     (line, (spoiled(X, -np.inf), Y), {}, "x holds inf"),
@@ -458,3 +464,10 @@ def test_python_control_flow_points_to_run_eagerly():
         model.predict([-1])
     model.run_eagerly = True
     assert model.predict([-1]).tolist() == [[1]]
+
+
+def test_the_call_that_makes_the_weights_gives_the_same_bits_as_the_next():
+    model, x = nn.Sequential([nn.Dense(50, "gelu"), nn.Dense(50, "tanh")]), random_array(32, 70)
+    model.compile(loss="mse")
+    np.testing.assert_array_equal(model.predict(x), model.predict(x))
+    assert model.evaluate(x, x[:, :50]) == model.evaluate(x, x[:, :50])

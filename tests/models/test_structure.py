@@ -58,6 +58,7 @@ def test_training_reaches_layers_that_are_not_told(wrap):
     x = anp.ones((1, 50))
     assert (outer(x) == 1).all()
     assert (outer(x, training=True) != 1).all()
+    assert (outer(x, True) != 1).all()
     assert (outer(x) == 1).all()
 
 

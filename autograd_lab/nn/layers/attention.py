@@ -9,6 +9,7 @@ import numpy as np
 
 from autograd_lab import random
 from autograd_lab.core.convert import as_tensor
+from autograd_lab.core.dtypes import as_dtype
 from autograd_lab.core.location import located
 from autograd_lab.core.tensor import Tensor
 from autograd_lab.core.variable import Variable
@@ -64,7 +65,7 @@ class MultiHeadAttention(_Affine):
     def _add(self, name: str, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> Projection:
         def as_a_matrix(shape: Any, dtype: Any) -> Tensor:
             """An initializer would take the heads' axis for the window of a convolution."""
-            spec = as_tensor(0, dtype)._spec.dtype.spec((math.prod(inputs), math.prod(outputs)))
+            spec = as_dtype(dtype).spec((math.prod(inputs), math.prod(outputs)))
             return reshape(first_value(self.kernel_initializer, spec, name), shape)
 
         shape = (*inputs, *outputs)

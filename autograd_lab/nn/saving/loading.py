@@ -80,6 +80,7 @@ def _explained(path: Any) -> Iterator[None]:
         LookupError,
         AttributeError,
         ArithmeticError,
+        NotImplementedError,
         RecursionError,
         MemoryError,
     ) as error:

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from autograd_lab.nn.model import Model
 
 _SECONDS_BETWEEN_UPDATES = 0.1
-_PATIENCE = 1.0
-"""By default `evaluate` and `predict` show a bar only after this many seconds."""
+_WORTH_A_BAR = 200
+"""By default `evaluate` and `predict` show a bar only from this many steps on."""
 
 
 def progress_for(
@@ -24,16 +24,12 @@ def progress_for(
 ) -> Progress:
     one_of("verbose", verbose, "auto", 0, 1, 2)
     is_watched = _in_notebook() or (sys.stderr is not None and sys.stderr.isatty())
-    delay = _PATIENCE if verbose == "auto" and epochs is None else 0
-    if verbose == "auto":
-        verbose = 1 if is_watched else 0 if epochs is None else 2
-    if not verbose or not model.distribute_strategy.is_chief:
-        return Progress(model, task, steps, epochs)
-    return (
-        _Bar(model, task, steps, epochs, delay)
-        if verbose == 1
-        else _Lines(model, task, steps, epochs)
-    )
+    if verbose == "auto" and epochs is None:
+        verbose = int(is_watched and (steps or 0) >= _WORTH_A_BAR)
+    elif verbose == "auto":
+        verbose = 1 if is_watched else 2
+    kind = (Progress, _Bar, _Lines)[int(verbose) if model.distribute_strategy.is_chief else 0]
+    return kind(model, task, steps, epochs)
 
 
 def _in_notebook() -> bool:
@@ -84,18 +80,10 @@ class _Lines(Progress):
 class _Bar(Progress):
     """One bar for all the epochs. A step costs one look at the clock."""
 
-    def __init__(
-        self, model: Model, task: str, steps: int | None, epochs: range | None, delay: float
-    ) -> None:
-        super().__init__(model, task, steps, epochs)
-        self.bar: Any = None
-        self.is_delayed, self.due = bool(delay), time.monotonic() + delay
-        self.steps_done, self.title = 0, self._title()
-        self.logs: dict[str, Any] = {}
-
     def __enter__(self) -> Self:
-        if not self.is_delayed:
-            self._show()
+        self.steps_done, self.title, self.due = 0, self._title(), 0.0
+        self.logs: dict[str, Any] = {}
+        self.bar = self._open()
         return self
 
     def step(self, logs: dict[str, Any]) -> None:
@@ -110,18 +98,16 @@ class _Bar(Progress):
         self.epochs_done += 1
 
     def __exit__(self, *exception: object) -> None:
-        if self.bar is not None:
-            if exception[0] is None:
-                self.bar.total = self.steps_done  # Stopping early is no failure.
-            self._show()
-            self.bar.close()
+        if exception[0] is None:
+            self.bar.total = self.steps_done  # Stopping early is no failure.
+        self.bar.bar_format = "{desc} {bar} took {elapsed}{postfix}"
+        self._show()
+        self.bar.close()
 
     def _validation(self, latest: dict[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in self.logs.items() if name not in latest}
 
     def _show(self) -> None:
-        if self.bar is None:
-            self.bar = self._open()
         self.bar.n = self.steps_done
         self.bar.set_description_str(self.title, refresh=False)
         self.bar.set_postfix_str(self._figures(self.logs))
@@ -131,7 +117,7 @@ class _Bar(Progress):
         total = self.steps and self.steps * (1 if self.epochs is None else len(self.epochs))
         options = {"total": total, "desc": self.title, "unit": "step"}
         if total:
-            options["bar_format"] = "{desc} {bar} {elapsed}<{remaining}{postfix}"
+            options["bar_format"] = "{desc} {bar} {remaining} left{postfix}"
         if not _in_notebook():
             from tqdm import tqdm
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from autograd_lab import random
 from autograd_lab.core.convert import as_tensor
-from autograd_lab.core.levels import state, using
+from autograd_lab.core.levels import CannotStage, state, using
 from autograd_lab.core.location import located
 from autograd_lab.core.tensor import Tensor, TracedValueError
 from autograd_lab.core.tree import map_leaves
@@ -42,26 +42,22 @@ class Runner:
         return Runner, (self.model,)  # A copy of a model compiles for itself.
 
     def prepare(self, feed: Feed) -> None:
-        """Makes every Variable first, so that the first step is the same code as all the others."""
-        model = self.model
-        if self._prepared_for == (model.optimizer, model._all_layers()):
-            return
-        self._compiled.clear()
-        if is_ours(model.train_step):
-            if model.optimizer is None:
-                raise located(ValueError, "There is no optimizer. Give one to `compile`.")
-            trial = functools.partial(try_forward_pass, model)
-            settle_loss_scale(model, self._on_replicas(trial, feed.sample()))
+        """Makes the weights, and settles the loss scale, before the first step."""
+        model, is_standard = self.model, is_ours(self.model.train_step)
+        if is_standard and model.optimizer is None:
+            raise located(ValueError, "There is no optimizer. Give one to `compile`.")
+        if self._prepared_for != (model.optimizer, model._all_layers()):
+            saw_float16 = False
+            if is_standard:
+                trial = functools.partial(try_forward_pass, model)
+                saw_float16 = self._on_replicas(trial, feed.sample())
+            settle_loss_scale(model, saw_float16)
+            self._compiled.clear()
+            self._prepared_for = model.optimizer, model._all_layers()
+        if is_standard:
             if not model.trainable_variables:
                 raise located(ValueError, "The model has no weights to train, or all are frozen.")
             model.optimizer.build(model.trainable_variables)
-        else:
-            if not model.run_eagerly:  # Tracing makes the Variables, and computes nothing.
-                step: Any = self._step(_train, ())
-                self._on_replicas(lambda data: bool(step.inspect(data)), feed.sample())
-            settle_loss_scale(model, saw_float16=False)
-            self._compiled.clear()
-        self._prepared_for = model.optimizer, model._all_layers()
 
     def train(self, data: Any, summarizers: Summarizers = ()) -> Any:
         """Returns the logs, and what `Step` needs if there are `summarizers`."""
@@ -92,9 +88,7 @@ class Runner:
         if key not in self._compiled:
             if len(self._compiled) > 8:  # Each new summarizer would keep its callback alive.
                 self._compiled.clear()
-            step = functools.partial(_traced, function, self.model, *options)
-            vars(step)["__name__"] = f"{function.__name__[1:]}_step"  # As a trace shows it.
-            self._compiled[key] = jit(step)
+            self._compiled[key] = _Compiled(function, self.model, *options)
         return self._compiled[key]
 
     def _on_replicas(self, step: Callable[[Any], Any], data: Any) -> Any:
@@ -127,14 +121,28 @@ def _cut(data: Any, rows: slice) -> Any:
     return map_leaves(cut, data)
 
 
-def _traced(step: Callable[..., Any], *args: Any) -> Any:
-    try:
-        return step(*args)
-    except TracedValueError as error:
-        error.add_note(
-            "The model's step is jitted. For plain Python, set model.run_eagerly = True."
-        )
-        raise
+class _Compiled:
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        def step(data: Any) -> Any:
+            try:
+                return function(*arguments, data)
+            except TracedValueError as error:
+                error.add_note(
+                    "The step is jitted. For plain Python, set model.run_eagerly = True."
+                )
+                raise
+
+        step.__name__ = f"{function.__name__[1:]}_step"  # As a trace shows it.
+        self.jitted, self.is_new = jit(step), True
+
+    def __call__(self, data: Any) -> Any:
+        if self.is_new and not state.observers:
+            # A trace that makes Variables is run once, by other code that may round otherwise.
+            # Tracing ahead gives the first batch the very bits that a later one would get.
+            with contextlib.suppress(CannotStage):
+                self.jitted.inspect(data)
+            self.is_new = False
+        return self.jitted(data)
 
 
 def _train(model: Model, summarizers: Summarizers, data: Any) -> Any:
