@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 
 import autograd_lab as al
@@ -39,4 +41,12 @@ def loops_of(f, *args):
 
 
 def count_loops(f, *args):
-    return loops_of(f, *args).count("# loop_")
+    return loops_of(f, *args).count(":  # kernel")
+
+
+def float32_patterns():
+    """One float32 in every 251, in pieces of one size. AUTOGRAD_LAB_EXHAUSTIVE=1 gives them all."""
+    step = 1 if os.environ.get("AUTOGRAD_LAB_EXHAUSTIVE") else 251
+    piece = np.arange(2**16, dtype=np.uint32) * np.uint32(step)
+    for start in range(0, 2**32, step * len(piece)):
+        yield (piece + np.uint32(start)).view(np.float32)

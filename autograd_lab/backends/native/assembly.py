@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autograd_lab.backends.native.processor import Processor
+from autograd_lab.backends.native.views import View
 
 BOOL, INT32, INT64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)
 UINT8, UINT32, UINT64 = np.dtype(np.uint8), np.dtype(np.uint32), np.dtype(np.uint64)
@@ -120,7 +121,9 @@ class Value:
 
     def times_plus(self, factor: Any, term: Any) -> Value:
         """`self * factor + term`, in one instruction where the processor has it."""
-        return self.intrinsic("fmuladd", factor, term)
+        if self.code.processor.modern:  # Not left to LLVM, whose choice may vary with its effort.
+            return self.intrinsic("fma", factor, term)
+        return self * factor + term
 
     def shuffle(self, picks: Sequence[int], other: Value | None = None) -> Value:
         """Picks lanes from this vector and then `other`."""
@@ -146,12 +149,16 @@ class Kernel(NamedTuple):
     text: str
     declarations: frozenset[str]
 
-    @property
-    def has_loop(self) -> bool:
-        return " = phi " in self.text
-
     def named(self, name: str) -> str:
         return f"define void @{name}{self.text}"
+
+
+class Call(NamedTuple):
+    """A kernel and its arguments. Lengths are arguments, so one kernel serves many shapes."""
+
+    kernel: Kernel
+    views: list[View]
+    numbers: tuple[int, ...] = ()
 
 
 class Code:
@@ -184,6 +191,9 @@ class Code:
         return Value(
             self, text if lanes == 1 else f"splat ({_ELEMENTS[dtype]} {text})", dtype, lanes
         )
+
+    def parameter(self, name: str) -> Value:
+        return Value(self, name, INT64, 1)
 
     def vector(self, numbers: Sequence[int], dtype: np.dtype) -> Value:
         text = ", ".join([f"{_ELEMENTS[dtype]} {number}" for number in numbers])
@@ -281,7 +291,7 @@ class Code:
         return following[:-1]
 
     def in_tiles(
-        self, shape: Sequence[int], tile: Sequence[int], body: Callable[..., None], *corner: Value
+        self, shape: Sequence[Any], tile: Sequence[int], body: Callable[..., None], *corner: Value
     ) -> None:
         """Calls `body(*corner)` for each tile of the last axes. At an edge, a tile steps back."""
         if not shape:
@@ -290,7 +300,8 @@ class Code:
         length, width = shape[0], tile[-len(shape)] if len(shape) <= len(tile) else 1
 
         def piece(index: Value, _: list[Value]) -> list[Value]:
-            index = index.intrinsic("smin", length - width) if length % width else index
+            if isinstance(length, Value) or length % width:
+                index = index.intrinsic("smin", length - width)
             self.in_tiles(shape[1:], tile, body, *corner, index)
             return []
 

@@ -7,11 +7,11 @@ callback's exception, or Ctrl-C, is an ordinary exception in the loop that calls
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from autograd_lab.backends.native import threads
-from autograd_lab.backends.native.assembly import BOOL, INT64, UINT8, Code, Kernel
+from autograd_lab.backends.native import effort, threads
+from autograd_lab.backends.native.assembly import BOOL, INT64, UINT8, Call, Code, Kernel
 from autograd_lab.backends.native.loop_kernel import loop_kernel, with_fewest_axes
 from autograd_lab.backends.native.processor import Processor
 from autograd_lab.backends.native.product_kernel import product_kernel
@@ -23,7 +23,6 @@ from autograd_lab.backends.native.steps import (
     Repeat,
     Step,
     walk,
-    work,
 )
 from autograd_lab.backends.native.transpose_kernel import is_transpose, transpose_kernel
 from autograd_lab.backends.native.views import View
@@ -31,27 +30,18 @@ from autograd_lab.backends.native.views import View
 RESERVED = 64
 """Bytes of the workspace before the temporaries. They count the work left until the next breath."""
 
-_BREATH = 2**28  # So much work takes some hundredths of a second.
-_ROUND = 256  # The work that any round of a repeat counts as, at least.
-
 # `main` gets a Python tuple of NumPy arrays, and reads their addresses as C code would.
 _FIRST_ITEM, _DATA = tuple.__basicsize__, object.__basicsize__
-
-
-class SharedLoop(NamedTuple):
-    """A pause in which several threads each run a part of a kernel."""
-
-    kernel: Kernel
-    views: list[View]
-    length: int
 
 
 class Driver:
     def __init__(self, steps: Sequence[Step], processor: Processor) -> None:
         self.code = code = Code(processor)
         self.kernels: dict[Kernel, str] = {}
-        self.names: dict[Step, str] = {}
-        self.pauses: dict[int, Pause | SharedLoop] = {}
+        self.work: Counter[Kernel] = Counter()
+        self.rounds = 1  # How often the step at hand runs.
+        self.numbers: dict[Step, int] = {}
+        self.pauses: dict[int, Pause | Call] = {}  # A call is one that threads share.
         code.label("start")
         self.refill()
         self.block(steps)
@@ -74,19 +64,21 @@ class Driver:
     def call(self, step: Loop | Product) -> None:
         processor, shared = self.code.processor, False
         if isinstance(step, Product):
-            stem, (kernel, views) = "matmul", product_kernel(step, processor)
+            stem, call = "matmul", product_kernel(step, processor)
         elif is_transpose(loop := with_fewest_axes(step)):
-            stem, (kernel, views) = "transpose", transpose_kernel(loop, processor)
+            stem, call = "transpose", transpose_kernel(loop, processor)
         else:
-            shared = threads.worth_sharing(loop)
-            stem, (kernel, views) = "loop", loop_kernel(loop, processor, shared)
-        name = self.names[step] = self.kernels.setdefault(kernel, f"{stem}_{len(self.kernels)}")
+            stem, call, shared = "loop", loop_kernel(loop, processor), threads.worth_sharing(loop)
+        number = self.numbers[step] = len(self.numbers) + 1
+        name = self.kernels.setdefault(call.kernel, f"{stem}_{number}")
+        self.work[call.kernel] += self.rounds * effort.work(step)
+        self.code.do(f"; kernel {number}" + f": threads share @{name}" * shared)
         if shared:
-            self.code.do(f"; threads share @{name}")
-            self.pause(SharedLoop(kernel, views, loop.shape[0]))
+            self.pause(call)
         else:
-            addresses = ", ".join([f"ptr {self.address(view)}" for view in views])
-            self.code.do(f"call void @{name}({addresses})")
+            addresses = [f"ptr {self.address(view)}" for view in call.views]
+            arguments = ", ".join(addresses + [f"i64 {n}" for n in call.numbers])
+            self.code.do(f"call void @{name}({arguments})")
 
     def address(self, view: View) -> str:
         code, buffer = self.code, view.buffer
@@ -103,7 +95,7 @@ class Driver:
             pointer = code.address(pointer, view.dtype, turn * stride)
         return pointer
 
-    def pause(self, pause: Pause | SharedLoop) -> None:
+    def pause(self, pause: Pause | Call) -> None:
         number = len(self.pauses) + 1
         self.pauses[number] = pause
         self.code.do(f"ret i32 {number}")
@@ -130,12 +122,14 @@ class Driver:
         control = code.load(self.address(step.control), step.control.dtype)
         code.do(f"br {control < step.length if counts else control}, label %{body}, label %{after}")
         code.label(body)
+        rounds, self.rounds = self.rounds, self.rounds * (step.length or effort.CAREFUL_FROM)
         self.block(step.body)
+        self.rounds = rounds
         if counts:
             counter = self.address(step.control)
             code.store(counter, code.load(counter, INT64) + 1)
         # Now and then Python gets a turn, if only to notice Ctrl-C.
-        left = code.load("%workspace", INT64) - sum([_ROUND + work(s) for s in walk([step])])
+        left = code.load("%workspace", INT64) - sum(map(effort.work, walk([step])))
         code.store("%workspace", left)
         code.do(f"br {left > 0}, label %{test}, label %{breath}")
         code.label(breath)
@@ -145,4 +139,4 @@ class Driver:
         code.label(after)
 
     def refill(self) -> None:
-        self.code.store("%workspace", self.code.constant(_BREATH, INT64))
+        self.code.store("%workspace", self.code.constant(effort.BREATH, INT64))

@@ -19,12 +19,14 @@ from autograd_lab.backends.native.assembly import (
     UINT64,
     Value,
 )
-from autograd_lab.backends.native.machine import has_c_function
+from autograd_lab.backends.native.processor import has_c_function
 from autograd_lab.backends.native.rounding import round_to
+from autograd_lab.backends.native.steps import Statement
 
 _SAME_IN_C = "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh cbrt hypot"
 _IN_C = {name: name for name in _SAME_IN_C.split()}
-_IN_C |= {f"arc{name}": f"a{name}" for name in ["sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh"]}
+_INVERTED = "sin cos tan tan2 sinh cosh tanh"
+_IN_C |= {f"arc{name}": f"a{name}" for name in _INVERTED.split()}
 _IN_C |= {"power": "pow", "tanh_float64": "tanh"}
 
 _DIVISIONS = {"floor_divide", "remainder", "fmod"}
@@ -35,7 +37,7 @@ _TESTS |= {"isnan", "isinf", "isfinite", "signbit", "outside"}
 def _function(op: str) -> Callable[..., Value]:
     def compute(x: Value, *others: Value) -> Value:
         if x.lanes > 1:
-            return functions.VECTORISED[op](x)
+            return functions.VECTORISED[x.dtype][op](x)
         name = _IN_C[op]
         if x.dtype == FLOAT64 or has_c_function(f"{name}f"):
             return x.code.call(name + "f" * (x.dtype == FLOAT32), [x, *others], x.dtype)
@@ -135,19 +137,15 @@ def _right_shift(x: Value, count: Value) -> Value:
     return _shift_fits(count).choose(x >> count, (x < 0).choose(-1, x.like(0)))
 
 
-def _is_simple(exponent: float, dtype: np.dtype) -> bool:
-    return exponent in (-1, 0, 0.5, 1, 2) or (dtype == FLOAT32 and exponent in range(-6, 7))
+_EXACT_POWERS = (-1, 0, 0.5, 1, 2)
 
 
 def _fixed_power(x: Value, exponent: float) -> Value:
-    if not _is_simple(exponent, x.dtype):
-        return OPS["power"](x, x.like(exponent))
     if exponent in (0, 0.5):
         return x.intrinsic("sqrt") if exponent else x.like(1)
-    base = result = x if exponent in (-1, 1, 2) else convert(x, FLOAT64)  # Round only once.
-    for _ in range(abs(int(exponent)) - 1):
-        result = result * base
-    return convert(result if exponent > 0 else 1 / result, x.dtype)
+    if exponent in _EXACT_POWERS:
+        return x * x if exponent == 2 else x if exponent == 1 else 1 / x
+    return functions.power(x, exponent) if x.lanes > 1 else OPS["power"](x, x.like(exponent))
 
 
 def _float_test(test: Callable[[Value], Value], of_integers: bool) -> Callable[[Value], Value]:
@@ -213,12 +211,11 @@ def can_compute(op: str, dtype: np.dtype) -> bool:
     return dtype != BOOL or not op.endswith("shift")
 
 
-def takes_vectors(op: str, dtype: np.dtype, param: Any) -> bool:
+def takes_vectors(statement: Statement) -> bool:
+    op, dtype, exponent = statement.op, statement.args[-1].dtype, statement.param
     if op == "fixed_power":
-        return _is_simple(param, dtype)
-    if op in _IN_C or op == "sigmoid":
-        return dtype == FLOAT32 and (op in functions.VECTORISED or op == "sigmoid")
-    return op not in _DIVISIONS
+        return exponent in _EXACT_POWERS or (dtype == FLOAT32 and 2**-24 < abs(exponent) < 2**24)
+    return op in functions.VECTORISED[dtype] if op in _IN_C else op not in _DIVISIONS
 
 
 def cost(op: str) -> int:

@@ -1,4 +1,4 @@
-"""exp, log, tanh, sin and cos on vectors of float32, to within 4 units in the last place.
+"""exp, log, tanh, sin and their kin on vectors, to within 4 units in the last place.
 
 The C library takes one number at a time. These take a whole vector, because they have no branches:
 each moves its argument into a short interval, where a few terms of Taylor's series are enough.
@@ -7,23 +7,45 @@ each moves its argument into a short interval, where a few terms of Taylor's ser
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
 
 from autograd_lab.backends.native.assembly import FLOAT32, FLOAT64, INT32, INT64, Value
 
+_LN2 = Fraction("0.693147180559945309417232121458")
+_PI = Fraction("3.14159265358979323846264338328")
 
-def _in_two(number: float, bits: int) -> tuple[float, float]:
+
+class _Layout(NamedTuple):
+    integer: np.dtype  # Of the same width.
+    mantissa_bits: int
+    bias: int
+    exp_terms: int
+    log_terms: int
+
+    @property
+    def rounder(self) -> float:
+        """Adding this rounds to a whole number, and leaves that number in the lowest bits."""
+        return 1.5 * 2**self.mantissa_bits
+
+    @property
+    def ln2(self) -> tuple[float, float]:
+        return _in_two(_LN2, self.mantissa_bits - self.bias.bit_length() - 1)
+
+    def power_of_two(self, n: Value, dtype: np.dtype) -> Value:
+        return ((n + self.bias) << self.mantissa_bits).view(dtype)
+
+
+_LAYOUTS = {FLOAT32: _Layout(INT32, 23, 127, 7, 4), FLOAT64: _Layout(INT64, 52, 1023, 13, 10)}
+
+
+def _in_two(number: Fraction, bits: int) -> tuple[float, float]:
     """A head so short that its product with a whole number is exact, and the rest."""
-    head = round(number * 2**bits) / 2**bits
-    return head, number - head
-
-
-_LN2_HEAD, _LN2_REST = _in_two(math.log(2), 15)
-_PI_HEAD, _PI_REST = _in_two(math.pi, 28)
-_PI_REST += math.sin(math.pi)  # What math.pi itself lacks.
-
-# Adding one of these rounds to a whole number, and leaves that number in the lowest bits.
-_ROUNDER_32, _ROUNDER_64 = 1.5 * 2**23, 1.5 * 2**52
+    head = round(float(number) * 2**bits) / 2**bits
+    return head, float(number - Fraction(head))
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -33,50 +55,62 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
-def _at_most(x: Value, limit: float) -> Value:
+def _within(x: Value, limit: float) -> Value:
+    x = (x < -limit).choose(-limit, x)
     return (x > limit).choose(limit, x)  # A NaN stays.
 
 
 def _split_exp(x: Value) -> tuple[Value, Value]:
     """Whole `n` and small `p`, such that `exp(x) = 2**n * (1 + p)`."""
-    shifted = x.times_plus(1 / math.log(2), _ROUNDER_32)
-    n = shifted - _ROUNDER_32
-    r = n.times_plus(-_LN2_REST, n.times_plus(-_LN2_HEAD, x))
-    series = _polynomial(r, [1 / math.factorial(k) for k in range(2, 8)])
-    return shifted.view(INT32) - 0x4B40_0000, (r * r).times_plus(series, r)
+    layout = _LAYOUTS[x.dtype]
+    head, rest = layout.ln2
+    shifted = x.times_plus(1 / math.log(2), layout.rounder)
+    n = shifted - layout.rounder
+    r = n.times_plus(-rest, n.times_plus(-head, x))
+    series = _polynomial(r, [1 / math.factorial(k) for k in range(2, layout.exp_terms + 1)])
+    whole = shifted.view(layout.integer) - _bits(layout.rounder, x)
+    return whole, (r * r).times_plus(series, r)
 
 
-def _power_of_two(n: Value) -> Value:
-    return ((n + 127) << 23).view(FLOAT32)
+def _bits(number: float, like: Value) -> int:
+    return int(like.dtype.type(number).view(_LAYOUTS[like.dtype].integer))
 
 
 def exp(x: Value) -> Value:
-    n, p = _split_exp(_at_most((x < -104).choose(-104, x), 89))
+    layout = _LAYOUTS[x.dtype]
+    n, p = _split_exp(_within(x, layout.bias))
     half = n >> 1  # In two factors, because 2**n alone may not fit where the result does.
-    scale = _power_of_two(half)
-    return p.times_plus(scale, scale) * _power_of_two(n - half)
+    scale = layout.power_of_two(half, x.dtype)
+    return p.times_plus(scale, scale) * layout.power_of_two(n - half, x.dtype)
+
+
+def _expm1(x: Value) -> Value:
+    """`exp(x) - 1` without cancelling near 0, for an `x` that is far from overflow."""
+    n, p = _split_exp(x)
+    scale = _LAYOUTS[x.dtype].power_of_two(n, x.dtype)
+    return p.times_plus(scale, scale - 1)
 
 
 def tanh(x: Value) -> Value:
-    size = _at_most(x.intrinsic("fabs"), 10)
-    n, p = _split_exp(size + size)
-    scale = _power_of_two(n)
-    expm1 = p.times_plus(scale, scale - 1)  # exp(2x) - 1 would cancel near 0.
-    return (expm1 / (expm1 + 2)).intrinsic("copysign", x)
+    size = x.intrinsic("fabs")
+    grown = _expm1((size > 20).choose(40, size + size))
+    return (grown / (grown + 2)).intrinsic("copysign", x)
 
 
 def log(x: Value) -> Value:
-    subnormal = x < 2.0**-126
-    bits = subnormal.choose(x * 2.0**23, x).view(INT32)
-    # x = 2**n * (1 + f), with 1 + f between √½ (whose bits these are) and √2.
-    n = (bits - 0x3F35_04F3) >> 23
-    f = (bits - (n << 23)).view(FLOAT32) - 1
-    n = subnormal.choose(n - 23, n).cast("sitofp", FLOAT32)
+    layout = _LAYOUTS[x.dtype]
+    digits, (head, tail) = layout.mantissa_bits, layout.ln2
+    subnormal = x < 2.0 ** (1 - layout.bias)
+    bits = subnormal.choose(x * 2.0**digits, x).view(layout.integer)
+    # x = 2**n * (1 + f), with 1 + f between √½ and √2.
+    n = (bits - _bits(math.sqrt(0.5), x)) >> digits
+    f = (bits - (n << digits)).view(x.dtype) - 1
+    n = (subnormal.choose(n - digits, n) + _bits(layout.rounder, x)).view(x.dtype) - layout.rounder
     # log(1 + f) = 2 atanh(s) = 2s + s * rest, and 2s = f - s * f.
     s = f / (f + 2)
     square = s * s
-    rest = square * _polynomial(square, [2 / 3, 2 / 5, 2 / 7, 2 / 9])
-    result = n.times_plus(_LN2_HEAD, n.times_plus(_LN2_REST, s.times_plus(rest - f, f)))
+    rest = square * _polynomial(square, [2 / (2 * k + 3) for k in range(layout.log_terms)])
+    result = n.times_plus(head, n.times_plus(tail, s.times_plus(rest - f, f)))
     special = x.equals(0).choose(-math.inf, (x < 0).choose(math.nan, x))
     return ((x > 0) & (x < math.inf)).choose(result, special)
 
@@ -87,25 +121,59 @@ def log1p(x: Value) -> Value:
     return total.equals(1).choose(x, log(total) + lost)
 
 
-def _wave(x: Value, name: str) -> Value:
-    """Takes away the nearest zero of the wave. That cancels many digits, so it needs float64."""
-    wide = x.cast("fpext", FLOAT64)
-    phase = 0.5 if name == "cos" else 0
-    shifted = wide.times_plus(1 / math.pi, phase) + _ROUNDER_64
-    turns = shifted - _ROUNDER_64 - phase
-    r = turns.times_plus(-_PI_REST, turns.times_plus(-_PI_HEAD, wide))
+# The rest take only float32. They work in float64, where a plain formula has digits to spare.
+
+
+def _widely(formula: Callable[[Value], Value]) -> Callable[[Value], Value]:
+    return lambda x: formula(x.cast("fpext", FLOAT64)).cast("fptrunc", FLOAT32)
+
+
+def _wave(x: Value, phase: float) -> Value:
+    """Takes away the nearest zero of the wave, which leaves an angle within ±π/2."""
+    rounder, (head, rest) = _LAYOUTS[FLOAT64].rounder, _in_two(_PI, 28)
+    shifted = x.times_plus(1 / math.pi, phase) + rounder
+    turns = shifted - rounder - phase
+    r = turns.times_plus(-rest, turns.times_plus(-head, x))
     sine = r * _polynomial(r * r, [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)])
-    signed = (sine.view(INT64) ^ (shifted.view(INT64) << 63)).view(FLOAT64)  # Odd turns flip it.
-    far = x.intrinsic("fabs") > 2.0**20  # There two parts of π are too few: ask the C library.
-    return x.code.unless(far, signed.cast("fptrunc", FLOAT32), lambda: x.intrinsic(name))
+    return (sine.view(INT64) ^ (shifted.view(INT64) << 63)).view(FLOAT64)  # Odd turns flip it.
 
 
-def sin(x: Value) -> Value:
-    return _wave(x, "sin")
+def _periodic(name: str, phase: float) -> Callable[[Value], Value]:
+    def compute(x: Value) -> Value:
+        near = _widely(lambda wide: _wave(wide, phase))(x)
+        near = near if phase else x.equals(0).choose(x, near)  # sin(-0) is -0.
+        far = x.intrinsic("fabs") > 2.0**20  # There two parts of π are too few: ask the C library.
+        return x.code.unless(far, near, lambda: x.intrinsic(name))
+
+    return compute
 
 
-def cos(x: Value) -> Value:
-    return _wave(x, "cos")
+def power(x: Value, exponent: float) -> Value:
+    exponent = float(np.float32(exponent))  # As NumPy takes it.
+
+    def formula(base: Value) -> Value:
+        size = base.intrinsic("fabs")
+        if exponent not in range(3, 7):
+            return exp(log(size) * exponent)
+        return math.prod([size] * (int(exponent) - 1), start=size)
+
+    size = _widely(formula)(x)
+    if exponent % 1:
+        return ((x < 0) & (x > -math.inf)).choose(math.nan, size)
+    return size.intrinsic("copysign", x) if exponent % 2 else size
 
 
-VECTORISED = {function.__name__: function for function in (exp, tanh, log, log1p, sin, cos)}
+_FOR_BOTH = {"exp": exp, "tanh": tanh, "tanh_float64": tanh, "log": log, "log1p": log1p}
+
+VECTORISED: dict[np.dtype, dict[str, Callable[..., Value]]] = {
+    FLOAT64: dict(_FOR_BOTH),
+    FLOAT32: {
+        **_FOR_BOTH,
+        "sin": _periodic("sin", 0),
+        "cos": _periodic("cos", 0.5),
+        "expm1": _widely(lambda x: _expm1(_within(x, 100)).intrinsic("copysign", x)),
+        "exp2": _widely(lambda x: exp(x * math.log(2))),
+        "log2": _widely(lambda x: log(x) * (1 / math.log(2))),
+        "log10": _widely(lambda x: log(x) * (1 / math.log(10))),
+    },
+}

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 
+from autograd_lab.backends.native.elements import takes_vectors
 from autograd_lab.backends.native.steps import Loop, Step, blocks, stored_buffers, walk
 from autograd_lab.backends.native.views import Buffer, View
 from autograd_lab.core.dtypes import Shape
@@ -99,6 +100,8 @@ class _Group:
         loop = self.loop
         if earlier.size != loop.size or len(loop.statements) >= LONGEST_LOOP:
             return False
+        if earlier.size > 1 and _takes_vectors(earlier) != _takes_vectors(loop):
+            return False  # One call to the C library would make all the rest go one by one.
         if same_shape := _reshaped(earlier, loop.shape):
             if not self._fits(same_shape):
                 return False
@@ -124,6 +127,10 @@ class _Group:
             if changes and len(self.views[buffer] | other.views[buffer]) > 1:
                 return False
         return True
+
+
+def _takes_vectors(loop: Loop) -> bool:
+    return takes_vectors(loop.statements[0])
 
 
 def _reshaped(loop: Loop, shape: Shape) -> Loop | None:

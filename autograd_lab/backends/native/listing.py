@@ -27,7 +27,7 @@ _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "m
 
 
 def listing(
-    steps: Sequence[Step], kernels: Mapping[Step, str], arrays: Sequence[Buffer], workspace: int
+    steps: Sequence[Step], kernels: Mapping[Step, int], arrays: Sequence[Buffer], workspace: int
 ) -> str:
     head = [
         "# in, out, const and tmp are in memory, indexed by element. r0, r1, … stay in registers.",
@@ -37,7 +37,7 @@ def listing(
 
 
 class _Lister:
-    def __init__(self, kernels: Mapping[Step, str], arrays: Sequence[Buffer]) -> None:
+    def __init__(self, kernels: Mapping[Step, int], arrays: Sequence[Buffer]) -> None:
         self.kernels = kernels
         self.names: dict[Buffer, str] = {}
         self.counts: Counter[str] = Counter()
@@ -62,7 +62,7 @@ class _Lister:
             yield from self.loop(step)
         elif isinstance(step, Product):
             target, left, right = map(self.array, (step.target, step.left, step.right))
-            yield f"{target} = {left} @ {right}  # {self.kernels[step]}"
+            yield f"{target} = {left} @ {right}  # kernel {self.kernels[step]}"
         elif isinstance(step, Pause):
             results = ", ".join(map(self.array, step.outputs))
             call = f"{step.name}({', '.join(map(self.array, step.inputs))})  # in Python"
@@ -86,7 +86,7 @@ class _Lister:
         sizes = [size for size in loop.shape if size > 1]
         indices = ", ".join(map(_index, range(len(sizes))))
         span = f"{'range' if len(sizes) == 1 else 'ndindex'}({', '.join(map(str, sizes))})"
-        yield f"{f'for {indices} in {span}' if sizes else 'once'}:  # {self.kernels[loop]}"
+        yield f"{f'for {indices} in {span}' if sizes else 'once'}:  # kernel {self.kernels[loop]}"
         self.counts["r"] = 0
         for statement in loop.statements:
             if statement.target.buffer in loop.in_registers:

@@ -8,17 +8,13 @@ results again, unless the loop sums or updates in place: then they are masked.
 from __future__ import annotations
 
 from collections.abc import Sequence
-
-import numpy as np
+from typing import Any
 
 from autograd_lab.backends.native import elements
-from autograd_lab.backends.native.assembly import FLOAT32, FLOAT64, INT64, Code, Kernel, Value
+from autograd_lab.backends.native.assembly import FLOAT32, FLOAT64, INT32, INT64, Call, Code, Value
 from autograd_lab.backends.native.processor import Processor
 from autograd_lab.backends.native.steps import Loop, Statement
 from autograd_lab.backends.native.views import View, merge_axes
-
-_SHORT_SUM = 256
-"""Longer sums of float32 are kept in float64, where a large total still feels a small term."""
 
 
 def with_fewest_axes(loop: Loop) -> Loop:
@@ -30,22 +26,19 @@ def with_fewest_axes(loop: Loop) -> Loop:
     return Loop(merged[views[0]].shape, statements, loop.alone, loop.serial, loop.in_registers)
 
 
-def loop_kernel(loop: Loop, processor: Processor, in_parts: bool) -> tuple[Kernel, list[View]]:
-    """The kernel, and the views whose addresses it takes.
-
-    `in_parts` adds two parameters: where on the first axis to start and to stop.
-    """
-    writer = _Writer(loop, Code(processor), in_parts)
+def loop_kernel(loop: Loop, processor: Processor) -> Call:
+    """After the addresses, the kernel takes where on the first axis to start and to stop."""
+    writer = _Writer(loop, Code(processor))
     writer.axis([], [])
     parameters = [f"ptr {name}" for name in writer.pointers.values()]
-    parameters += ["i64 %start", "i64 %stop"] * in_parts
-    return writer.code.kernel(parameters), list(writer.pointers)
+    if not loop.shape:
+        return Call(writer.code.kernel(parameters), list(writer.pointers))
+    kernel = writer.code.kernel([*parameters, "i64 %start", "i64 %stop"])
+    return Call(kernel, list(writer.pointers), (0, loop.shape[0]))
 
 
 def _lanes(loop: Loop, processor: Processor) -> int:
-    if loop.serial or not loop.shape:
-        return 1
-    if not all(elements.takes_vectors(s.op, s.args[-1].dtype, s.param) for s in loop.statements):
+    if loop.serial or not loop.shape or not all(map(elements.takes_vectors, loop.statements)):
         return 1
     floats = [s.target.dtype.itemsize for s in loop.statements if s.target.dtype.kind == "f"]
     widest = processor.vector_bytes // min(floats, default=4)
@@ -58,8 +51,8 @@ def _finished_at(reduction: Statement) -> int:
 
 
 class _Writer:
-    def __init__(self, loop: Loop, code: Code, in_parts: bool) -> None:
-        self.loop, self.code, self.in_parts = loop, code, in_parts
+    def __init__(self, loop: Loop, code: Code) -> None:
+        self.loop, self.code = loop, code
         self.lanes = _lanes(loop, code.processor)
         self.pointers: dict[View, str] = {}
         self.offsets: dict[tuple[int, ...], Value | int] = {}
@@ -79,6 +72,8 @@ class _Writer:
                 elif loop.shape and not any(x.strides) and x not in self.fixed:
                     self.fixed[x] = code.load(self.pointer(x), x.dtype, self.lanes, 0)
             made.add(statement.target)
+        scatters = loop.statements[0].op == "scatter_add"
+        self.masks = self.in_place or bool(reductions) or scatters
 
     def pointer(self, view: View) -> str:
         return self.pointers.setdefault(view, f"%array{len(self.pointers)}")
@@ -95,28 +90,28 @@ class _Writer:
             return self.body(indices, totals, None)
         opened = [s for s in self.running if _finished_at(s) == depth]
         step = self.lanes if depth == len(shape) - 1 else 1
+        span: Any = (0, shape[depth]) if depth else map(code.parameter, ["%start", "%stop"])
+        start, stop = span
 
         def inside(index: Value, totals: list[Value]) -> list[Value]:
             if shape[depth] % step == 0:
                 return self.axis([*indices, index], totals)
-            start = index.intrinsic("smin", shape[depth] - step)
-            repeated = (index - start).cast("trunc", np.dtype(np.int32)).spread(step)
-            new = code.vector(range(step), repeated.dtype) >= repeated
-            return self.body([*indices, start], totals, new)
+            first, new = index.intrinsic("smin", stop - step), None
+            if self.masks:
+                repeated = (index - first).cast("trunc", INT32).spread(step)
+                new = code.vector(range(step), INT32) >= repeated
+            return self.body([*indices, first], totals, new)
 
-        span: tuple[object, object] = (0, shape[depth])
-        if self.in_parts and not depth:
-            span = Value(code, "%start", INT64, 1), Value(code, "%stop", INT64, 1)
-        finished = code.repeat((*span, step), inside, [*totals, *map(self.first_total, opened)])
+        finished = code.repeat((start, stop, step), inside, [*totals, *map(self.opening, opened)])
         for reduction, total in zip(opened, finished[len(totals) :], strict=True):
             self.offsets = {}
             self.finish(reduction, total, self.address(reduction.target, indices))
         return finished[: len(totals)]
 
-    def first_total(self, reduction: Statement) -> Value:
-        dtype, terms = reduction.target.dtype, np.prod(self.loop.shape[_finished_at(reduction) :])
-        if (reduction.op, dtype) == ("add", FLOAT32) and terms > _SHORT_SUM:
-            dtype = FLOAT64
+    def opening(self, reduction: Statement) -> Value:
+        dtype = reduction.target.dtype
+        if (reduction.op, dtype) == ("add", FLOAT32):
+            dtype = FLOAT64  # There a large total still feels a small term.
         return self.code.constant(elements.neutral(reduction.op, dtype), dtype, self.lanes)
 
     def finish(self, reduction: Statement, total: Value, address: str) -> None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,13 +18,14 @@ from autograd_lab.core.dtypes import Shape
 from autograd_lab.ir.graph import Atom, Const, Graph, Node
 
 Rule = Callable[..., View | list[View] | None]
+SomeRule = TypeVar("SomeRule", bound=Rule)
 
 RULES: dict[str, Rule] = {}
 """By op key: `rule(lowering, node, *views, **params)` gives the result, or None to decline."""
 
 
-def lowers(*keys: str) -> Callable[[Rule], Rule]:
-    def register(rule: Rule) -> Rule:
+def lowers(*keys: str) -> Callable[[SomeRule], SomeRule]:
+    def register(rule: SomeRule) -> SomeRule:
         RULES.update(dict.fromkeys(keys, rule))
         return rule
 
@@ -98,10 +100,7 @@ class Lowering:
     # Places for values.
 
     def temporary(self, shape: Shape, dtype: np.dtype) -> View:
-        size = 1
-        for length in shape:
-            size *= length
-        return whole(Buffer("temporary", dtype, size, len(self.around)), shape)
+        return whole(Buffer("temporary", dtype, math.prod(shape), len(self.around)), shape)
 
     def home(self, atom: Atom) -> View:
         return self.homes.get(atom) or self.temporary(atom.spec.shape, atom.spec.dtype.storage)

@@ -43,7 +43,7 @@ def _scan(
     if length:
         counter = to.temporary((), INT64)
         rows_in, rows_out = ([x.row(counter.buffer, reverse) for x in group] for group in (xs, ys))
-        with to.block(changing={x.buffer for x in (counter, *carry)}) as steps:
+        with to.block(changing={x.buffer for x in (counter, *carry, *ys)}) as steps:
             outputs = to.graph(body, [*fixed, *carry, *rows_in], [*[None] * carries, *rows_out])
             _assign(to, carry, outputs[:carries])
         to.steps.append(Repeat(counter, length, steps))

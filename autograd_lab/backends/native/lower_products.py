@@ -1,4 +1,4 @@
-"""How a matrix product is lowered: to a tiled kernel, to BLAS, or to a loop that multiplies and sums."""
+"""How a matrix product is lowered: to a tiled kernel, to BLAS, or to multiplying and summing."""
 
 from __future__ import annotations
 

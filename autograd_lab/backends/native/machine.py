@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from llvmlite import binding as llvm
 
 from autograd_lab.backends.native.assembly import Kernel
-from autograd_lab.backends.native.processor import Processor, current
+from autograd_lab.backends.native.effort import CAREFUL_FROM
+from autograd_lab.backends.native.processor import Processor
 
 REMEMBERED = 1024
 """Functions that are kept for later programs, beyond those that a living program uses."""
@@ -25,6 +26,7 @@ _recent: OrderedDict[object, Function] = OrderedDict()
 class Function(NamedTuple):
     address: int
     keep_alive: object  # The code is freed when nothing refers to this any more.
+    careful: bool = False
 
 
 def module_text(kernels: Mapping[Kernel, str]) -> str:
@@ -34,20 +36,25 @@ def module_text(kernels: Mapping[Kernel, str]) -> str:
 
 
 def compile_program(
-    main: str, kernels: Mapping[Kernel, str], processor: Processor
+    main: str, kernels: Mapping[Kernel, str], work: Counter[Kernel], processor: Processor
 ) -> tuple[Function, dict[Kernel, Function]]:
     with _lock:
-        found = {k: _recent[processor, k] for k in kernels if (processor, k) in _recent}
+        found: dict[Kernel, Function] = {}
         batches: dict[bool, dict[Kernel, str]] = {True: {}, False: {}}
         lines = 0
-        for kernel in sorted([k for k in kernels if k not in found], key=lambda k: not k.has_loop):
-            lines += kernel.text.count("\n")
-            batches[lines <= _CAREFUL_LINES][kernel] = kernels[kernel]
+        for kernel, amount in work.most_common():
+            careful = amount >= CAREFUL_FROM and lines < _CAREFUL_LINES
+            known = _recent.get((processor, kernel))
+            if known and known.careful >= careful:
+                found[kernel] = known
+            else:
+                batches[careful][kernel] = kernels[kernel]
+                lines += kernel.text.count("\n")
         for careful, batch in batches.items():
             if batch:
                 engine = _load(_translate(module_text(batch), processor, careful), processor, {})
                 for kernel, name in batch.items():
-                    found[kernel] = Function(engine.get_function_address(name), engine)
+                    found[kernel] = Function(engine.get_function_address(name), engine, careful)
         addresses = {name: found[kernel].address for kernel, name in kernels.items()}
         key = (processor, main, *addresses.items())
         function = _recent.get(key)
@@ -74,14 +81,7 @@ def _declared(names: Iterable[str]) -> list[str]:
     return [f"declare void @{name}()" for name in names]
 
 
-def _new_target(processor: Processor, careful: bool) -> llvm.TargetMachine:
-    target = llvm.Target.from_triple(llvm.get_process_triple())
-    return target.create_target_machine(
-        processor.name, processor.features, opt=2 if careful else 0, jit=True
-    )
-
-
-_target = functools.cache(_new_target)
+_target = functools.cache(Processor.target)
 
 
 def _translate(text: str, processor: Processor, careful: bool) -> bytes:
@@ -96,22 +96,9 @@ def _translate(text: str, processor: Processor, careful: bool) -> bytes:
 
 def _load(code: bytes, processor: Processor, imports: Mapping[str, int]) -> llvm.ExecutionEngine:
     names = llvm.parse_assembly("\n".join(_declared(imports)))
-    engine = llvm.create_mcjit_compiler(names, _new_target(processor, careful=False))
+    engine = llvm.create_mcjit_compiler(names, processor.target(careful=False))
     for name, address in imports.items():
         engine.add_global_mapping(names.get_function(name), address)
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     return engine
-
-
-@functools.cache
-def has_c_function(name: str) -> bool:
-    """Whether compiled code can call this function of the C library."""
-    _see_this_process()
-    return bool(llvm.address_of_symbol(name))
-
-
-@functools.cache
-def _see_this_process() -> None:
-    """LLVM looks for symbols in the running process only once it has made an engine."""
-    llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_target(current(), careful=False))

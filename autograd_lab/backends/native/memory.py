@@ -45,7 +45,7 @@ def _lifetimes(steps: Sequence[Step]) -> dict[Buffer, tuple[int, int]]:
             start = clock = clock + 1
             used = stored_buffers(step)
             for block in blocks(step):
-                # A buffer from outside a repeat must last through all of it: the next round needs it.
+                # A buffer from outside a repeat must last through all of it, for the next round.
                 inner = visit(block, depth + isinstance(step, Repeat))
                 used += sorted(inner, key=spans.__getitem__)
             for buffer in used:

@@ -10,7 +10,7 @@ import functools
 import itertools
 import operator
 
-from autograd_lab.backends.native.assembly import Code, Kernel, Value
+from autograd_lab.backends.native.assembly import Call, Code, Value
 from autograd_lab.backends.native.processor import Processor
 from autograd_lab.backends.native.steps import Product
 from autograd_lab.backends.native.views import View
@@ -25,7 +25,7 @@ def _evenly(length: int, most: int) -> int:
     return -(-length // pieces)
 
 
-def product_kernel(product: Product, processor: Processor) -> tuple[Kernel, list[View]]:
+def product_kernel(product: Product, processor: Processor) -> Call:
     target, left, right = product.target, product.left, product.right
     (*stacks, rows, columns), inner, dtype = target.shape, left.shape[-1], target.dtype
     lanes = min(processor.vector_bytes // dtype.itemsize, 1 << (columns.bit_length() - 1))
@@ -58,11 +58,14 @@ def product_kernel(product: Product, processor: Processor) -> tuple[Kernel, list
             return updated
 
         zeros = [code.constant(0, dtype, lanes)] * (ways * len(cells))
-        sums = code.repeat((0, inner, ways), add_terms, zeros)
+        sums = code.repeat((0, code.parameter("%inner"), ways), add_terms, zeros)
         corner = at("%target", target, [*stack, i, j])
         for n, (r, start) in enumerate(cells):
             total = functools.reduce(operator.add, sums[n :: len(cells)])
             code.store(code.address(corner, dtype, r * target.strides[-2] + start), total)
 
-    code.in_tiles([*stacks, columns, rows], [width, height], tile)
-    return code.kernel(["ptr %target", "ptr %left", "ptr %right"]), [target, left, right]
+    code.in_tiles(
+        [*stacks, columns, 1 if rows == 1 else code.parameter("%rows")], [width, height], tile
+    )
+    kernel = code.kernel(["ptr %target", "ptr %left", "ptr %right", "i64 %rows", "i64 %inner"])
+    return Call(kernel, [target, left, right], (rows, inner))

@@ -18,7 +18,8 @@ from autograd_lab.backends.native import (  # noqa: F401 (they register their ru
     processor,
     threads,
 )
-from autograd_lab.backends.native.driver import RESERVED, Driver, SharedLoop
+from autograd_lab.backends.native.assembly import Call
+from autograd_lab.backends.native.driver import RESERVED, Driver
 from autograd_lab.backends.native.fuse import fuse
 from autograd_lab.backends.native.listing import listing
 from autograd_lab.backends.native.lower import Lowering
@@ -81,12 +82,14 @@ class NativeProgram:
         driver = made.driver
         self.fallbacks = made.fallbacks
         """The names of the ops that have no native form, and call their NumPy kernel."""
-        self._code, kernels = machine.compile_program(driver.main, driver.kernels, self._processor)
+        self._code, kernels = machine.compile_program(
+            driver.main, driver.kernels, driver.work, self._processor
+        )
         self._main = _MAIN(self._code.address)
         self._pauses: dict[int, tuple[Callable[..., object], Sequence[View]]] = {}
         for number, pause in driver.pauses.items():
-            if isinstance(pause, SharedLoop):
-                run = threads.shared(kernels[pause.kernel], len(pause.views), pause.length)
+            if isinstance(pause, Call):
+                run = threads.shared(kernels[pause.kernel], pause)
                 self._pauses[number] = run, pause.views
             else:
                 self._pauses[number] = pause.run, [*pause.inputs, *pause.outputs]
@@ -95,10 +98,10 @@ class NativeProgram:
         self._input_shapes = [x.spec.shape for x in graph.inputs]
         self._output_dtypes = [x.spec.dtype.storage for x in made.computed]
         self._output_shapes = [x.spec.shape for x in made.computed]
-        self._orders = "C" * len(graph.inputs)
+        self._orders: Any = "C" * len(graph.inputs)
         # An output that is an input or a constant is handed on as it is.
         known = [x for x in dict.fromkeys(graph.outputs) if isinstance(x, Const)]
-        self._constants = [x.value for x in (*made.constants, *known)]
+        self._constants = [x.value for x in made.constants] + [x.value for x in known]
         atoms = [*graph.inputs, *made.computed, *made.constants, *known]
         places = {atom: place for place, atom in enumerate(atoms)}
         self._results = [places[x] for x in graph.outputs]
@@ -132,7 +135,7 @@ class NativeProgram:
     def loops(self) -> str:
         """The fused loops, in a notation like Python's."""
         made = self._again
-        return listing(made.steps, made.driver.names, made.arrays, made.workspace - RESERVED)
+        return listing(made.steps, made.driver.numbers, made.arrays, made.workspace - RESERVED)
 
     @property
     def llvm(self) -> str:

@@ -19,7 +19,7 @@ def round_to(x: Value, format: Format) -> Value:
     """To nearest, ties to even. The result has the type of `x`."""
     if x.dtype == FLOAT64:
         return _by_definition(x, format)
-    if format == STANDARD_FORMATS["float16"] and x.code.processor.converts_float16:
+    if format == STANDARD_FORMATS["float16"] and x.code.processor.modern:
         return x.cast("fptrunc", FLOAT16).cast("fpext", FLOAT32)
     if format.mantissa_bits <= 21 and format.exponent_bits < 8:
         return _by_adding(x, format)

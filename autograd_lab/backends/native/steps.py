@@ -131,10 +131,3 @@ def stored_buffers(step: Step) -> list[Buffer]:
     skipped = step.in_registers if isinstance(step, Loop) else ()
     buffers = dict.fromkeys([view.buffer for view in (*step.reads(), *step.writes())])
     return [buffer for buffer in buffers if buffer not in skipped]
-
-
-def work(step: Step) -> int:
-    """Roughly how many arithmetic operations the step itself does."""
-    if isinstance(step, Loop):
-        return step.size * len(step.statements)
-    return step.target.size * step.left.shape[-1] if isinstance(step, Product) else 0

@@ -11,15 +11,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from autograd_lab.backends.native import elements
+from autograd_lab.backends.native import effort
+from autograd_lab.backends.native.assembly import Call
 from autograd_lab.backends.native.machine import Function
 from autograd_lab.backends.native.steps import Loop
 
-SHARED_FROM = 2**24
-"""Additions, or their worth. For less, waking a thread takes about as long as it saves."""
-
 _MOST_THREADS = 8
-_GRAIN = 64  # A part of a loop with one axis starts on a whole vector.
+_GRAIN = 64  # On an axis that goes by vectors, no part may begin or end in the middle of one.
 
 
 def count() -> int:
@@ -31,7 +29,7 @@ def count() -> int:
 
 
 def worth_sharing(loop: Loop) -> bool:
-    if loop.size * sum([elements.cost(s.op) for s in loop.statements]) < SHARED_FROM:
+    if effort.work(loop) < effort.SHARED_FROM:
         return False
     # Each result must come from one thread, which also makes it the same for any number of them.
     return not loop.alone and all(x.strides and x.strides[0] for x in loop.writes()) and count() > 1
@@ -43,13 +41,14 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_MOST_THREADS - 1, "autograd_lab")
 
 
-def shared(function: Function, pointers: int, length: int) -> Callable[..., None]:
-    """A kernel as a function of arrays, whose first axis the threads divide."""
-    types = [ctypes.c_void_p] * pointers + [ctypes.c_int64] * 2
+def shared(function: Function, call: Call) -> Callable[..., None]:
+    """A loop's kernel as a function of arrays, whose first axis the threads divide."""
+    types = [ctypes.c_void_p] * len(call.views) + [ctypes.c_int64] * 2
     kernel = ctypes.CFUNCTYPE(None, *types)(function.address)
-    threads = count()
-    grain = _GRAIN if length >= _GRAIN * threads else 1
-    edges = sorted({length * i // threads // grain * grain for i in range(threads)} | {length})
+    length, *inner = call.views[0].shape
+    grain, threads = 1 if inner else _GRAIN, count()
+    starts = {length // grain * i // threads * grain for i in range(threads)}
+    edges = [*sorted(starts), length]
 
     def run(*arrays: np.ndarray) -> None:
         addresses = [x.ctypes.data for x in arrays]

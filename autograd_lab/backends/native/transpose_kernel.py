@@ -6,10 +6,9 @@ registers, and stores it as rows.
 
 from __future__ import annotations
 
-from autograd_lab.backends.native.assembly import Code, Kernel, Value
+from autograd_lab.backends.native.assembly import Call, Code, Value
 from autograd_lab.backends.native.processor import Processor
 from autograd_lab.backends.native.steps import Loop
-from autograd_lab.backends.native.views import View
 
 
 def is_transpose(loop: Loop) -> bool:
@@ -19,7 +18,7 @@ def is_transpose(loop: Loop) -> bool:
     return min(loop.shape[-2:]) >= 4 and target.strides[-1] == args[0].strides[-2] == 1
 
 
-def transpose_kernel(loop: Loop, processor: Processor) -> tuple[Kernel, list[View]]:
+def transpose_kernel(loop: Loop, processor: Processor) -> Call:
     target, (source,) = loop.statements[0].target, loop.statements[0].args
     code, dtype = Code(processor), target.dtype
     side = min(8, processor.vector_bytes // 4, 1 << (min(loop.shape[-2:]).bit_length() - 1))
@@ -37,4 +36,4 @@ def transpose_kernel(loop: Loop, processor: Processor) -> tuple[Kernel, list[Vie
             code.store(code.address(corner, dtype, i * target.strides[-2]), row)
 
     code.in_tiles(loop.shape, [side, side], square)
-    return code.kernel(["ptr %target", "ptr %source"]), [target, source]
+    return Call(code.kernel(["ptr %target", "ptr %source"]), [target, source])
