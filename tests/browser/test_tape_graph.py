@@ -279,7 +279,7 @@ def assert_names_are_text(graph):
         card.click()
         assert graph.inspector.locator(".al-title").inner_text() == name
         assert name in graph.story.inner_text()
-        assert name in graph.root.locator(".al-frame-header span").all_text_contents()
+        assert name in graph.root.locator(".al-folded .al-card-title span").all_text_contents()
     expect(graph.root.locator("img, #bold, mjx-container")).to_have_count(0)
 
 
@@ -288,8 +288,10 @@ def test_a_saved_page_works_offline_and_keeps_names_as_text(offline):
     assert_names_are_text(graph)
     graph.press("First step")
     graph.press("Next step")
-    assert f"{programs.HOSTILE_NAMES[0]}" in graph.root.locator(".al-world").text_content()
     expect(graph.story).to_contain_text("1 * 3 = 3")
+    graph.press("Unfold")
+    headers = graph.root.locator(".al-frame-header span").all_text_contents()
+    assert set(headers) >= set(programs.HOSTILE_NAMES)
 
 
 EVERY_STEP = """(root) => {
