@@ -18,7 +18,9 @@ def disconnected(recording: Recording) -> list[Finding]:
     """One finding for each cut, however many sources lie behind it."""
     behind: dict[tuple[_Cut, str, str], list[str]] = {}
     feeds_loss = _ancestors(recording)
-    for source in recording.sources:
+    # Beside Variables the arguments are data, and nobody wants the gradient of a label.
+    weights = [source for source in recording.sources if isinstance(source.value, Variable)]
+    for source in weights or recording.sources:
         is_idle = source.gradient is None or not np.any(recording.values[source.gradient])
         if is_idle and (found := _cut(recording, source, feeds_loss)):
             behind.setdefault(found, []).append(source.name)
@@ -66,9 +68,9 @@ def _cut(
         cause = f"the backward rule of `{custom.name}` returns None for it"
         return (custom.name, custom.location), cause, "Return a gradient for that argument."
     if blocker is not None:
-        others = [other for other in recording.connected if other is not source]
-        if not isinstance(source.value, Variable) and others:
-            return None  # Labels and masks are often floats, and nobody wants their gradient.
+        dtype = recording.dtypes[blocker.outputs[0]]
+        if not isinstance(source.value, Variable) and recording.connected and not dtype.is_float:
+            return None  # Labels and masks are often given as floats.
         name = blocker.op.name
         if name == "stop_gradient":
             fix = "Remove the `stop_gradient`. If the cut is meant, pass `trainable=False`."
@@ -77,7 +79,6 @@ def _cut(
             cause = f"the only path to the loss is through `{name}`, whose slope is 0 everywhere"
             fix = f"Pass the gradient straight through: `x + stop_gradient({name}(x) - x)`."
             return (name, blocker.location), cause, fix
-        dtype = recording.dtypes[blocker.outputs[0]]
         cause = (
             f"the only path to the loss is through `{name}`, and its {dtype} result has no slope"
         )

@@ -18,6 +18,7 @@ from autograd_lab.diagnosis.recording import Entry, Recording
 from autograd_lab.diagnosis.replay import replay
 from autograd_lab.diagnosis.scales import ScaleSearch
 from autograd_lab.diagnosis.twin import Twin
+from autograd_lab.ir.control import CUSTOM
 from autograd_lab.ops.arithmetic import WHERE
 
 _POLES = {"divide", "power", "log", "log2", "log10", "log1p", "arctanh", "slogdet", "logsumexp"}
@@ -35,6 +36,8 @@ _ADVICE = {
     "sqrt": "Keep the argument above 0, with `sqrt(maximum(x, 0) + eps)`: the slope at 0 is "
     "infinite. For a length use `linalg.norm` or `hypot`, whose gradient at 0 is 0.",
     "power": "Keep the base above 0: a fractional power has no value below 0, and no slope at 0.",
+    "mean": "The mean of no elements is NaN. Check the shapes, and any mask that selects them.",
+    "svd": "Where singular values are equal, the vectors have no derivative. Use only the values.",
     "divide": "Keep the divisor away from 0, for example by adding a small number to it.",
     "multiply": "0 * inf is NaN, so multiplying by 0 masks nothing. Select with `where` instead.",
     **dict.fromkeys(["log", "log2", "log10", "log1p"], _LOG_ADVICE),
@@ -139,6 +142,8 @@ def _bad_input(twin: Twin, origin: Origin) -> Finding:
             entry = turned
             message += f" {actor(entry)} turns it into NaN{_example(recording, entry, ' by ')}."
             fix = _ADVICE.get(entry.op.name, fix)
+            if dtype.narrow and dtype.format:
+                message += f" In {dtype}, anything below -{number(dtype.format.max, 5)} is -inf."
     message += f" {consequences(twin)}"
     entry = entry or next(iter(origin.path), None)
     if entry is None:
@@ -154,6 +159,11 @@ def _undefined(twin: Twin, origin: Origin, entry: Entry) -> Finding:
     message = f"{actor(entry)} computes {example}, which is {value}."
     if not example:
         message = f"{actor(entry)} gives {value} for finite inputs."
+    if entry.phase == "backward" and entry.owner.op is not CUSTOM:
+        is_elementwise = np.shape(recording.values[entry.owner.outputs[0]]) == origin.bad.shape
+        at = _example(recording, entry.owner, " at ", origin.bad) if is_elementwise else ""
+        rule = f" Its backward rule computes {example}." if entry.op.name in _SIGNS else ""
+        message = f"`{entry.name}` has no finite slope{at or ' for these values'}.{rule}"
     loss_is_fine = bool(np.isfinite(twin.errors[0]))
     phase = "backward" if loss_is_fine else entry.phase
     if loss_is_fine and (trap := _where_trap(twin, entry.owner)):
@@ -198,7 +208,9 @@ def _example(
 def _rounded_operand(twin: Twin, entry: Entry, bad: np.ndarray) -> str:
     """Says so if only rounding brought an operand to where the op is undefined."""
     recording = twin.recording
-    for serial in entry.inputs[::-1] if entry.op.family == "pointwise" else ():
+    owner = entry.owner
+    fits = owner.op.family == "pointwise" and np.shape(twin.values[owner.outputs[0]]) == bad.shape
+    for serial in owner.inputs[::-1] if fits else ():
         got, right = _element(recording.values[serial], bad), _element(twin.values[serial], bad)
         if (maker := recording.made_by.get(serial)) and (np.sign(got) != np.sign(right)):
             return (

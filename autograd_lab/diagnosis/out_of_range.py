@@ -25,6 +25,8 @@ from autograd_lab.diagnosis.twin import HARMFUL_ERROR, Twin, allowance
 _STABLE_FORMS = {
     "exp": "`nn.softmax`, `nn.logsumexp`, `nn.softplus` and `nn.sigmoid` never form a large `exp`.",
     "cast": "Or rescale the values before the cast.",
+    "softmax": "If its logarithm is what you need, use `nn.log_softmax`.",
+    "sigmoid": "If its logarithm is what you need, use `nn.log_sigmoid`.",
     "prod": "A sum of logarithms stays in range where a long product does not.",
 }
 
@@ -52,11 +54,12 @@ def overflow(twin: Twin, scales: ScaleSearch, entry: Entry, hint: str = "") -> F
     got, exact = exact_result(recording, entry)
     lost = ~np.isfinite(got)
     largest = np.fmax.reduce(np.abs(exact[lost]), initial=0)
-    size = f"reaches {number(largest)}" if 0 < largest < math.inf else "outgrows even float64"
+    size = f"reaches {number(largest)}" if 0 < largest < math.inf else "grows too large"
     if entry.phase == "backward" and recording.scale != 1:
         size += f" at a loss scale of {scale_text(recording.scale)}"
+    link = ", but" if 0 < largest < math.inf else ":"
     message = (
-        f"{actor(entry)} {size}, but {dtype} ends at {number(dtype.format.max, 5)}, so "
+        f"{actor(entry)} {size}{link} {dtype} ends at {number(dtype.format.max, 5)}, so "
         f"{_share(lost)} {'NaN' if dtype.format.finite else 'inf'}."
     )
     if entry.phase == "forward" and (sink := _where_it_vanishes(recording, entry)):

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from autograd_lab.core.convert import CAST
+from autograd_lab.core.dtypes import DType
 from autograd_lab.diagnosis.findings import Trial, listed, scale_text
 from autograd_lab.diagnosis.recording import Entry, Recording
 from autograd_lab.diagnosis.replay import Arithmetic, replay
@@ -75,6 +77,8 @@ def by_dtype(twin: Twin, allowed: np.ndarray | None = None) -> Remedy | None:
         part = _described([stretch[0] for stretch in stretches[first : last + 1]], count)
         if part.startswith("layer"):
             fix = f'Compute {part} in {wide.value}: pass `dtype="{wide.value}"` there.'
+        elif narrow := _cast_down(recording, stretches[first : last + 1]):
+            fix = f"Compute {part} in {wide.value}: do without the cast to {narrow} there."
         else:
             fix = (
                 f'Compute {part} in {wide.value}: cast what goes in with `.astype("{wide.value}")`'
@@ -84,6 +88,12 @@ def by_dtype(twin: Twin, allowed: np.ndarray | None = None) -> Remedy | None:
         before, after = float(worst(twin.errors)), float(worst(errors(first, last)))
         return Remedy(fix, Trial(f"{wide.value} for {part}", before, after))
     return None
+
+
+def _cast_down(recording: Recording, stretches: list[list[Entry]]) -> DType | None:
+    """The narrow dtype that these ops themselves cast to, if any. Casting up would not last."""
+    casts = (entry for stretch in stretches for entry in stretch if entry.op is CAST)
+    return next((x for entry in casts if (x := recording.dtypes[entry.outputs[0]]).narrow), None)
 
 
 def _replay_widened(recording: Recording, wide: Arithmetic, indices: range) -> dict:

@@ -5,8 +5,6 @@ python -m tests.browser.widget_pictures
 
 from pathlib import Path
 
-from PIL import Image
-
 from tests.browser import charts
 from tests.browser.lab import running_lab
 
@@ -54,18 +52,16 @@ REPORT = """
 
 
 def photograph(lab, element, name):
-    path = IMAGES / f"{name}.png"
     element.scroll_into_view_if_needed()
     lab.settle()
-    element.screenshot(path=path)
-    Image.open(path).convert("RGB").quantize(255, Image.Quantize.FASTOCTREE).save(path)
+    element.screenshot(path=IMAGES / f"{name}.png")
 
 
 def main():
     IMAGES.mkdir(exist_ok=True)
     with running_lab(device_scale_factor=1.5) as lab:
         charts.run(lab, THREE_RUNS, MONITOR, REPLICAS, "widgets.FloatExplorer()", REPORT)
-        lab.look(width=1000, height=1500)
+        lab.look(width=1000, height=2000)
         flow, monitor, lanes, explorer = map(lab.widget, range(4))
         photograph(lab, flow, "flow-sizes")
         charts.button(flow, "Exponents").click()
@@ -73,7 +69,7 @@ def main():
         photograph(lab, lanes, "timeline-replicas")
         photograph(lab, explorer, "float-explorer")
         photograph(lab, lab.page.locator(".al-report"), "diagnose-report")
-        lab.look(dark=True, width=1000, height=1500)
+        lab.look(dark=True, width=1000, height=2000)
         photograph(lab, monitor, "monitor-dark")
         assert not lab.problems, lab.problems
 

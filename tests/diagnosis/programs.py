@@ -381,6 +381,24 @@ def stop_gradient_on_the_only_path():
     return call(f)
 
 
+@broken("disconnected", "forward", "stop_gradient")
+def stop_gradient_on_a_parameter_that_is_an_argument():
+    def f(w, b):
+        cut = al.stop_gradient(w)  # !
+        return cut * b
+
+    return call(f, 2.0, 3.0)
+
+
+@broken("nan", "backward", "sqrt")
+def variance_that_cancels_to_zero():
+    def f(x):
+        variance = (x * x).mean() - x.mean() ** 2
+        return anp.sqrt(variance)  # !
+
+    return call(f, np.float16([100, 100.1, 100.2]))
+
+
 @broken("disconnected", "forward", "numpy")
 def detour_through_numpy():
     w, b = al.Variable([1.0, 2.0], name="w"), al.Variable(1.0, name="b")
@@ -502,6 +520,12 @@ def softmax_whose_tail_is_flushed():
 def example_that_is_classified_perfectly():
     loss = nn.losses.SparseCategoricalCrossentropy(from_logits=True)
     return call(lambda logits: loss([0], logits), np.float32([[25, 0, 1]]))
+
+
+@healthy
+def autoencoder_that_ignores_its_labels():
+    loss, _ = autoencoder("float32")
+    return call(lambda x, y: loss(x), X[:8], Y[:8].astype("float32"))
 
 
 @healthy

@@ -144,7 +144,7 @@ function timeline(spans, { replicas, withLoss }, width) {
     grid(level, exponentTicks(Math.max(low - 1, 0), high + 1, 7), left, right, powerOfTwo),
     spans.filter((span) => span.highest > span.lowest).map((span) => {
       const wide = Math.max(x(span.last_step + 0.5) - x(span.first_step - 0.5), 2);
-      return box(middle(span) - wide / 2, y(span.highest), wide, y(span.lowest) - y(span.highest), tint("var(--al-blue)", 0.22));
+      return box(middle(span) - wide / 2, y(span.highest), wide, y(span.lowest) - y(span.highest), tint("var(--al-blue)", wide < 4 ? 0.8 : 0.22));
     }),
     s("path", { d: stairs, style: "fill: none; stroke: var(--al-blue); stroke-width: 2; stroke-linejoin: round" }),
     events.map((span) => Object.keys(MARKS).map((outcome) => span[outcome] > 0 && marksOf(span, outcome).map((scale) => mark(outcome, middle(span), y(scale), size)))),
