@@ -51,7 +51,9 @@ def disagreement(requests: Sequence[Request]) -> str | None:
     for action in dict.fromkeys(actions):
         ids = [replica_id for replica_id, other in enumerate(actions) if other == action]
         place = requests[ids[0]].place
-        lines.append(f"  {name_replicas(ids)} {_excerpt(action, common)}")
+        lines.append(
+            f"  {'each of ' * (len(ids) > 1)}{name_replicas(ids)} {_excerpt(action, common)}"
+        )
         lines += [f"    at {place}"] if place else []
     lines.append(
         "Every replica must make the same all-reduces, assignments to shared Variables and random "
@@ -68,7 +70,8 @@ def _excerpt(action: str, common: int) -> str:
 
 
 def name_replicas(ids: Sequence[int]) -> str:
-    return " and ".join(f"replica {i}" for i in ids) if len(ids) < 3 else f"replicas {list(ids)}"
+    *others, last = ids
+    return f"replicas {', '.join(map(str, others))} and {last}" if others else f"replica {last}"
 
 
 def too_late(ids: Sequence[int], timeout: float | None) -> ReplicaError:

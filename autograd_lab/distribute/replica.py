@@ -83,7 +83,7 @@ class ReplicaContext:
 
     def _join_rows(self, sparse: IndexedSlices, place: int) -> IndexedSlices:
         dtype = sparse.values._spec.dtype
-        action = f"all-reduces rows of {dtype.spec(sparse.shape)} (#{place})"
+        action = f"all-reduces rows of {dtype.spec(sparse.shape)} as item {place}"
         parts = self._meet(action, (sparse.values._value, sparse.indices._value), list)
         values, indices = (np.concatenate(column) for column in zip(*parts, strict=True))
         return IndexedSlices(Tensor(values, dtype.spec(values.shape)), indices, sparse.shape)
@@ -184,7 +184,8 @@ def _run_all_reduce(*tensors: Tensor, places: tuple[int, ...]) -> list[Tensor]:
             RuntimeError,
             "all_reduce, and its gradient, need every replica. Call it inside strategy.run().",
         )
-    listed = ", ".join(f"{x._spec} (#{place})" for x, place in zip(tensors, places, strict=True))
+    specs = {place: str(x._spec) for x, place in zip(tensors, places, strict=True)}
+    listed = ", ".join([specs.get(place, "nothing") for place in range(max(places) + 1)])
     totals = replica._add_up(f"all-reduces {listed}", [x._value for x in tensors])
     with np.errstate(all="ignore"):
         pairs = zip(tensors, totals, strict=True)

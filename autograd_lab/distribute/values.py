@@ -97,7 +97,9 @@ def label_of(variable: Variable) -> str:
 def set_label(variable: Variable, number: int | None) -> None:
     # The 3 in "dense_3/kernel" counts all of a process's layers, so it may differ between them.
     name = re.sub(r"_\d+/", "/", str(variable.name or "a Variable"))
-    vars(variable)["_label"] = f"{name} ({variable._spec}{f', #{number}' if number else ''})"
+    vars(variable)["_label"] = (
+        f"{name} ({variable._spec}{f', number {number} in the scope' if number else ''})"
+    )
 
 
 def shared_state(value: Any, name: str) -> Variable:

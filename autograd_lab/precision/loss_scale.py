@@ -95,7 +95,10 @@ class LossScale(Configurable):
             )
             changes += self._history._write(overflows, tried, following, finite, retried, loss)
             assign_all([*changes, (self._dead_ends, dead_ends)])
-            call_if(hopeless, _warn_of_retries if attempt.will_retry else _warn_of_skips, tried)
+            if attempt.will_retry:
+                call_if(hopeless, _warn_of_retries)
+            else:
+                call_if(hopeless, _warn_of_skips, tried, *[loss] * (attempt.loss is not None))
         return finite
 
     def adjust(self, finite: Tensor) -> None:
@@ -169,7 +172,15 @@ class DynamicLossScale(LossScale):
     def __call__(self) -> Tensor:
         return self._scale.read_value()
 
+    def adjust(self, finite: Tensor) -> None:
+        """Grows or shrinks the scale by the rule above."""
+        assign_all(self._by_rule(finite, math.inf)[1])
+
     def _adjusted(self, finite: Tensor, limit: float) -> tuple[Tensor, list[Any]]:
+        is_overridden = type(self).adjust is not DynamicLossScale.adjust
+        return super()._adjusted(finite, limit) if is_overridden else self._by_rule(finite, limit)
+
+    def _by_rule(self, finite: Tensor, limit: float) -> tuple[Tensor, list[Any]]:
         before = self._scale.read_value(), self._good_steps.read_value()
         scale, good_steps = _dynamic_rule(
             finite, *before, period=self._period, multiplier=self._multiplier, limit=limit
@@ -242,18 +253,22 @@ def _listed(grads: Any) -> Any:
 _FIND_THE_CAUSE = "al.diagnose(loss_fn) names the op and the line where it first goes wrong."
 
 
-def _warn_of_retries(_scale: Tensor) -> None:
+def _warn_of_retries() -> None:
     warn(
         "The gradients hold inf or NaN even at a loss scale of 1, so no scale can help. They are "
         f"returned as they are: do not apply them. {_FIND_THE_CAUSE}"
     )
 
 
-def _warn_of_skips(scale: Tensor) -> None:
+def _warn_of_skips(scale: Tensor, loss: Tensor | None = None) -> None:
     if scale == 1:
         cause = "even at a loss scale of 1, so scaling cannot help"
+    elif loss is not None and not isfinite(loss):
+        cause = "and so does the loss itself, so scaling cannot help"
     else:
-        cause = f'at the fixed loss scale {scale:g}. Lower it, or use loss_scale="dynamic"'
+        power = math.log2(scale.item())
+        shown = f"2**{power:g}" if power % 1 == 0 and power > 10 else f"{scale:g}"
+        cause = f'at the fixed loss scale {shown}. Lower it, or use loss_scale="dynamic"'
     warn(
         f"{PATIENCE} steps in a row were skipped, because their gradients hold inf or NaN {cause}. "
         f"Those steps changed no weight. {_FIND_THE_CAUSE}"

@@ -134,12 +134,16 @@ def test_an_optimizer_cannot_be_wrapped_twice():
 
 
 @pytest.mark.parametrize(
-    ("scale", "message"),
-    [(lambda: DynamicLossScale(4), "scaling cannot help"), (lambda: 8, "Lower it")],
+    ("scale", "factor", "message"),
+    [
+        (lambda: DynamicLossScale(4), np.nan, "scale of 1, so scaling cannot help"),
+        (lambda: 8, np.nan, "the loss itself, so scaling cannot help"),
+        (lambda: 2**24, 1e37, "scale 2**24. Lower it"),
+    ],
 )
-def test_thirty_hopeless_steps_give_one_warning(mode, scale, message):
+def test_thirty_hopeless_steps_give_one_warning(mode, scale, factor, message):
     optimizer, v = LossScaleOptimizer(Adam(), scale()), al.Variable(1.0)
-    step = mode.wrap(lambda: optimizer.minimize(lambda: v * np.nan, [v]))
+    step = mode.wrap(lambda: optimizer.minimize(lambda: v * factor, [v]))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for count in range(65):

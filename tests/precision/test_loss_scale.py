@@ -138,6 +138,17 @@ def test_a_users_own_scale_drives_an_optimizer(mode):
     assert x.item() == pytest.approx(1 - 3 * mode.count)
 
 
+def test_a_subclass_can_build_on_the_dynamic_rule():
+    class Hasty(DynamicLossScale):
+        def adjust(self, finite):
+            super().adjust(finite)
+            super().adjust(finite)
+
+    scale = Hasty(32)
+    scale.update([np.inf])
+    assert scale() == scale.history[0].next_scale == 8
+
+
 def test_a_scale_in_plain_python_drives_an_eager_retry():
     class Halving(LossScale):
         value = 32.0

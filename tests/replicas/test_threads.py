@@ -41,6 +41,15 @@ def test_digits_train_alike_on_any_number_of_replicas(count, rows):
     digits.assert_same(digits.train(MirroredStrategy(count), rows), digits.train(None, rows))
 
 
+def test_the_odd_one_out_is_named_apart_from_the_rest():
+    def step():
+        return replica_id() == 2 or distribute.get_replica_context().all_reduce("sum", 1.0)
+
+    message = r"(?s)each of replicas 0, 1 and 3 all-reduces float32\[\]\n.*replica 2 returned"
+    with pytest.raises(ReplicaError, match=message):
+        MirroredStrategy(4).run(step)
+
+
 def test_a_replica_in_an_endless_loop_is_named_and_stopped():
     def step():
         while replica_id() == 1:
