@@ -305,3 +305,28 @@ def test_what_cannot_be_saved_is_named(path):
     with pytest.raises(IsADirectoryError, match="name a file"):
         chain(nn.Dense(1)).save(path.parent)
     assert not path.exists()
+
+
+class Tied(nn.Layer):
+    def __init__(self, other):
+        super().__init__()
+        self.other = other
+
+    def call(self, x):
+        return x @ self.other.kernel.T
+
+
+def test_a_layer_shared_across_nested_models_stays_one_layer(path):
+    shared = nn.Dense(3, name='naïve <b>\n"$')
+    inner = chain(shared, shape=(3,))
+    model = nn.Sequential([inner, nn.Sequential([shared]), Tied(shared), nn.Dense(1)])
+    model.compile(optimizers.SGD(decay), "mse", run_eagerly=True)
+    model.fit(X, Y, verbose=0)
+    other = reloaded(model, path, Tied=Tied, decay=decay)
+    assert other.layers[0].layers[0] is other.layers[1].layers[0] is other.layers[2].other
+    assert other.layers[2].other.name == shared.name
+    go_on_alike(model, other)
+
+
+def decay(step):
+    return 0.01 / (1 + step)
