@@ -19,7 +19,7 @@ _LINE_END = 16
 _MOST_BITS = 12
 
 
-def plot_number_lines(*formats: Format) -> Picture:
+def show_number_lines(*formats: Format) -> Picture:
     """A tick for every number from 0 to 16 that each format has."""
     figure = stills.new_figure(0.9 + 0.5 * len(formats))
     axes = stills.tidy(figure.subplots(), "Every number that the format has, from 0 to 16")
@@ -50,7 +50,7 @@ def _all_values(format: Format) -> np.ndarray:
     return np.array(values)
 
 
-def plot_rounding_errors(formats: Mapping[str, Format]) -> Picture:
+def show_rounding_errors(formats: Mapping[str, Format]) -> Picture:
     """The worst relative error with which each format stores a number, against its size."""
     figure = stills.new_figure(3.2)
     axes = stills.tidy(figure.subplots(), "The worst error in storing a number of this size")

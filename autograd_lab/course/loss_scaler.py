@@ -11,14 +11,14 @@ import numpy as np
 from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, close, filled
 from autograd_lab.course.picture import Picture
 from autograd_lab.course.printing import show_warnings
-from autograd_lab.course.scores import plot_accuracies
+from autograd_lab.course.scores import show_accuracies
 from autograd_lab.tracing import palette
 from autograd_lab.widgets import stills
 
-__all__ = ["clipping", "plot_accuracies", "plot_chase", "scaler", "show_warnings"]
+__all__ = ["clipping", "scaler", "show_accuracies", "show_chase", "show_warnings"]
 
 
-def plot_chase(adjust: Callable[..., Any], period: int) -> Picture:
+def show_chase(adjust: Callable[..., Any], period: int) -> Picture:
     """Runs a scaler against made-up gradients, which shrink for a while and then jump."""
     steps = np.arange(600)
     ceilings = 2 ** np.interp(steps, [0, 380, 390, 600], [12.5, 19.5, 14.5, 16.5])
@@ -125,8 +125,8 @@ def _judge_clipping(prepare: Callable[..., Any]) -> str:
     def prepared(values: list[float], scale: float, max_norm: float) -> Any:
         """The answer for these true gradients, which are spread over two arrays."""
         scaled = [np.array([scale * value], np.float32) for value in values]
-        result = filled(prepare(scaled, scale, max_norm))
-        return None if result is None else np.concatenate([np.ravel(g) for g in result])
+        result = prepare(scaled, scale, max_norm)
+        return None if result is None else np.concatenate([np.ravel(g) for g in filled(result)])
 
     result = prepared([3, 4], 1024.0, 1.0)
     if result is None:

@@ -9,12 +9,12 @@ import numpy as np
 
 from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, filled
 from autograd_lab.course.picture import Picture
-from autograd_lab.course.scores import plot_accuracies
+from autograd_lab.course.scores import show_accuracies
 from autograd_lab.precision import Format
 from autograd_lab.tracing import palette
 from autograd_lab.widgets import stills
 
-__all__ = ["exercise", "neighbours", "plot_accuracies", "plot_paths"]
+__all__ = ["exercise", "neighbours", "show_accuracies", "show_paths"]
 
 _BFLOAT16 = Format(8, 7)
 
@@ -28,17 +28,18 @@ def neighbours(x: Any) -> tuple[np.ndarray, np.ndarray]:
     return below, below + gap
 
 
-def plot_paths(paths: Mapping[str, Sequence[Any]]) -> Picture:
-    """A weight's value after each update. A path of arrays is a bundle of thin lines."""
+def show_paths(paths: Mapping[str, Sequence[Any]]) -> Picture:
+    """A weight's value after each update. The first path is the exact one; arrays are bundles."""
     figure = stills.new_figure(3.0)
     axes = stills.tidy(figure.subplots(), "One weight, under many tiny updates")
     colours, said = (palette.INK, palette.ORANGE, palette.BLUE, palette.PURPLE), []
     for place, (name, path) in enumerate(paths.items()):
         values = np.asarray(path, np.float64).reshape(len(path), -1)
         looks = {"linewidth": 0.7, "alpha": 0.5} if values.shape[1] > 1 else {"linewidth": 1.6}
-        lines = axes.plot(values, color=colours[place % len(colours)], **looks)
+        style = "steps-post" if place else "default"
+        lines = axes.plot(values, drawstyle=style, color=colours[place % len(colours)], **looks)
         lines[0].set_label(name)
-        said.append(f"{name} ends at {values[-1].mean():.2f}")
+        said.append(f"{name} ends at {values[-1].mean():.3f}")
     axes.set_xlabel("step", **stills.FAINT)
     axes.margins(x=0.01)
     axes.legend(frameon=False, fontsize=8.5, loc="upper left")

@@ -10,14 +10,14 @@ import numpy as np
 import autograd_lab as al
 from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, close, filled
 from autograd_lab.course.picture import Picture
-from autograd_lab.course.scores import plot_accuracies
+from autograd_lab.course.scores import show_accuracies
 from autograd_lab.tracing import palette
 from autograd_lab.widgets import stills
 
-__all__ = ["exercise", "plot_accuracies", "plot_noise"]
+__all__ = ["exercise", "show_accuracies", "show_noise"]
 
 
-def plot_noise(rounding: Mapping[str, float], sampling: float) -> Picture:
+def show_noise(rounding: Mapping[str, float], sampling: float) -> Picture:
     """The gradient's relative error from each format's rounding, and from the choice of batch."""
     errors = {f"rounding: {name}": error for name, error in rounding.items()}
     errors["using 32 digits, not all"] = sampling
@@ -25,7 +25,7 @@ def plot_noise(rounding: Mapping[str, float], sampling: float) -> Picture:
     axes = stills.tidy(figure.subplots(), "How far each of these moves the gradient")
     colours = [palette.BLUE] * len(rounding) + [palette.ORANGE]
     bars = axes.barh(list(errors), list(errors.values()), 0.65, color=colours)
-    labels = [f"{float(f'{100 * error:.2g}'):g}%" for error in errors.values()]
+    labels = [f"{error:.0%}" if error > 0.02 else f"{error:.2%}" for error in errors.values()]
     axes.bar_label(bars, labels, padding=4, **stills.TEXT)
     axes.xaxis.set_major_formatter(lambda value, _: f"{value:.0%}")
     axes.tick_params(axis="y", labelcolor=palette.INK, labelsize=8.5)

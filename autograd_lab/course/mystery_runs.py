@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -105,14 +105,18 @@ class _Case(Exercise):
             raise Mistake("Return the compiled model that `lesson.classifier` gives.")
         _judge_what_was_kept(model, ours)
         report = al.diagnose(model, *first_batch())
+        our_report = al.diagnose(ours, *first_batch())
         if report.findings and not _scaler_will_cope(model, report):
-            if report.findings[0].kind == self._kind:
-                raise Unanswered("`diagnose` still finds the fault. Edit the run, and try again.")
-            raise Mistake(f"Now there is another fault. {report.findings[0]}")
-        if not close(report.loss, wanted := al.diagnose(ours, *first_batch()).loss, 0.01, 0):
+            self._explain(report, our_report)
+        if not close(_log_chances(model), _log_chances(ours), rtol=0.01, atol=0.05):
+            raise Mistake(
+                "The fault is gone, but the untrained model now gives other scores, so this is a "
+                "different computation. Change how it is computed, not what."
+            )
+        if not close(report.loss, wanted := our_report.loss, rtol=0.01, atol=0):
             raise Mistake(
                 f"The first loss is {report.loss:.3g}, where it should be {wanted:.3g}, so this is "
-                "a different computation. Change how it is computed, not what."
+                "a different loss. Its weight has to stay."
             )
         if (accuracy := _fit(model)[1]) <= _GOOD:
             raise Mistake(
@@ -120,6 +124,21 @@ class _Case(Exercise):
                 "model and then diagnose it, to see what goes wrong later."
             )
         return f"It reaches {accuracy:.0%}. {self._praise}"
+
+    def _explain(self, report: Report, our_report: Report) -> NoReturn:
+        finding = report.findings[0]
+        if finding.kind != self._kind:
+            raise Mistake(f"Now there is another fault. {finding}")
+        if report.loss_scale in (1, our_report.loss_scale):
+            raise Unanswered("`diagnose` still finds the fault. Edit the run, and try again.")
+        if finding.kind == "underflow":
+            raise Mistake(
+                f"A loss scale is the right idea, but {report.loss_scale:g} is too small."
+            )
+        raise Mistake(
+            "You changed the loss scale, and the fault is still there. A scale only moves the "
+            "gradients within the float's range, and that is not the trouble here."
+        )
 
     def _solved_model(self) -> nn.Model:
         names: dict[str, Any] = {"al": al, "anp": anp, "nn": nn, "lesson": sys.modules[__name__]}
@@ -133,19 +152,20 @@ def _judge_what_was_kept(model: nn.Model, ours: nn.Model) -> None:
         raise Mistake("Keep the same layers, with all their weights trainable.")
     if not close(model.optimizer.learning_rate, rate := ours.optimizer.learning_rate.item()):
         raise Mistake(f"Keep the learning rate at {rate:.2g}. It is not what is broken.")
-    ops, our_ops = _forward_ops(model), _forward_ops(ours)
-    if ("matmul", 4) in ops - our_ops:
+    if _has_wide_products(model) and not _has_wide_products(ours):
         raise Mistake("That gives up on 16 bits. Keep every matrix product narrow.")
-    if ("rint", 4) in our_ops - ops:
-        raise Mistake("The codes must still be rounded with `anp.round` on the way forward.")
 
 
-def _forward_ops(model: nn.Model) -> set[tuple[str, int]]:
-    """Each op that the model runs, with the bytes in one element of its result."""
+def _has_wide_products(model: nn.Model) -> bool:
     events: list[Any] = []
     with al.op_callback(events.append):
         model(first_batch()[0])
-    return {(event.op, event.outputs[0].dtype.itemsize) for event in events}
+    return any(event.op == "matmul" and event.outputs[0].dtype.itemsize > 2 for event in events)
+
+
+def _log_chances(model: nn.Model) -> al.Tensor:
+    """The scores of the first batch, without the constant that the loss ignores."""
+    return nn.log_softmax(model(first_batch()[0]).astype("float32"))
 
 
 def _scaler_will_cope(model: nn.Model, report: Report) -> bool:
@@ -280,7 +300,7 @@ case_5 = _Case(
 
         def run_5():
             with precision.policy_scope("mixed_bfloat16"):
-                layers = [Linear(256, name="hidden"), nn.Activation("relu"), Linear(10, name="scores")]
+                layers = [Linear(256, name="hidden"), nn.Activation("relu"), Linear(10, name="out")]
             return lesson.classifier(layers, optimizers.Adam(0.0001))
     """,
 )

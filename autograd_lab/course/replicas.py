@@ -51,8 +51,8 @@ def _judge(step: Callable[..., Any]) -> str:
     if not close(weights[0], [0.8, 0.6]) or (scales != _SCALE).any():
         raise Mistake(
             "With equal shards and gradients [1, 2] and [3, 6], the weights [1, 1] should go down "
-            f"by 0.1 × their mean, to [0.8, 0.6], at the same scale. You get {weights[0].round(3)}, "
-            f"and the scale goes from {_SCALE:g} to {scales[0]:g}."
+            f"by 0.1 × their mean, to [0.8, 0.6], at the same scale. You get "
+            f"{weights[0].round(3)}, and the scale goes from {_SCALE:g} to {scales[0]:g}."
         )
     weights, _ = _run(step, [[1, 0], [1, 0], [9, 0]], [3, 4, 1])
     counts_rows = close(weights, [[0.8, 1]] * 3)
@@ -104,8 +104,8 @@ exercise = Exercise(
     _judge,
     answers=["step"],
     hints=[
-        "inf plus anything is inf or NaN. So the result of `all_reduce` already tells every replica "
-        "whether any of them overflowed.",
+        "inf plus anything is inf or NaN. So the result of `all_reduce` already tells every "
+        "replica whether any of them overflowed.",
         "The batch's gradient is the sum of `rows * gradient`, divided by the sum of `rows`. Both "
         'sums are an `all_reduce("sum", ...)`.',
     ],

@@ -19,7 +19,7 @@ def bound(accuracy: float, good: float) -> str:
     return f"under {min(POOR, good):.0%}" if accuracy < POOR else f"under {good:.0%}"
 
 
-def plot_accuracies(accuracies: Mapping[str, float], good: float = 0.85) -> Picture:
+def show_accuracies(accuracies: Mapping[str, float], good: float = 0.85) -> Picture:
     """One bar for each run, blue if it is above `good`."""
     figure = stills.new_figure(0.95 + 0.3 * len(accuracies))
     axes = stills.tidy(figure.subplots(), "Accuracy on digits that the network has not seen")

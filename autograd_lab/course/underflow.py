@@ -11,11 +11,11 @@ import numpy as np
 from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, filled
 from autograd_lab.course.picture import Picture
 from autograd_lab.course.printing import show_warnings
-from autograd_lab.course.scores import plot_accuracies
+from autograd_lab.course.scores import show_accuracies
 from autograd_lab.tracing import palette
 from autograd_lab.widgets import stills
 
-__all__ = ["exercise", "plot_accuracies", "plot_errors", "show_warnings"]
+__all__ = ["exercise", "show_accuracies", "show_error_by_scale", "show_warnings"]
 
 _CEILING = 65504
 _GAP = 2.0**-24
@@ -23,7 +23,7 @@ _FLOOR = 100 * _GAP / 2  # Half a gap is 1% of this.
 _EXPONENTS = range(41)
 
 
-def plot_errors(errors: Mapping[float, float], predicted: list[float]) -> Picture:
+def show_error_by_scale(errors: Mapping[float, float], predicted: list[float]) -> Picture:
     """The gradient's measured error at each loss scale, over the scales that were predicted."""
     figure = stills.new_figure(3.0)
     axes = stills.tidy(figure.subplots(), "The worst error of any weight's gradient in float16")
@@ -33,13 +33,13 @@ def plot_errors(errors: Mapping[float, float], predicted: list[float]) -> Pictur
     axes.plot(exponents[~finite], [2] * (~finite).sum(), "X", color=palette.RED, label="inf or NaN")
     axes.axhline(0.01, color=palette.MUTED, linestyle=":", linewidth=1)
     if predicted:
-        low, high = math.log2(min(predicted)) - 0.5, math.log2(max(predicted)) + 0.5
-        axes.axvspan(low, high, color=palette.tint(palette.GREEN, 0.18), label="your prediction")
+        marks = np.log2(predicted), [2e-4] * len(predicted)
+        axes.plot(*marks, "s", color=palette.GREEN, label="you predict: safe")
     stills.power_axis(axes, exponents.min() - 1, exponents.max() + 1)
     axes.set_yticks([1e-4, 1e-3, 1e-2, 0.1, 1], ["0.01%", "0.1%", "1%", "10%", "100%"])
     axes.set_xlabel("loss scale", **stills.FAINT)
     axes.minorticks_off()
-    axes.legend(frameon=False, fontsize=8.5, loc="lower left")
+    figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=8.5)
     safe = exponents[values < 0.01]
     span = f"from 2**{safe.min():.0f} to 2**{safe.max():.0f}" if safe.size else "at no scale"
     return Picture(figure, f"The measured error is under 1% {span}.")
@@ -64,7 +64,7 @@ def _judge(is_safe: Callable[..., Any]) -> str:
     _judge_lowest(found[0], small)
     _judge_highest(found[-1], large)
     for small, large in (3e-10, 0.05), (1e-3, 20.0), (1e-12, 1.0):
-        right = [k for k in _EXPONENTS if _FLOOR <= 2**k * small and 2**k * large <= _CEILING]
+        right = [k for k in _EXPONENTS if _FLOOR / small <= 2**k <= _CEILING / large]
         if accepted(small, large) != right:
             span = f"2**{right[0]} to 2**{right[-1]}" if right else "none at all"
             raise Mistake(
@@ -72,8 +72,8 @@ def _judge(is_safe: Callable[..., Any]) -> str:
                 "say otherwise. Use the arguments `small` and `large`, and require both conditions."
             )
     return (
-        "A scale slides all the gradients together, so they must span less than float16 does: about "
-        "34 powers of two. If they span more, no scale is safe."
+        "A scale slides all the gradients together, so they must span less than float16 does: "
+        "about 34 powers of two. If they span more, no scale is safe."
     )
 
 
@@ -83,14 +83,14 @@ def _judge_lowest(exponent: int, small: float) -> None:
         raise Mistake("You accept a scale of 1 for a gradient of 2**-30, which float16 makes 0.")
     if lifted < _FLOOR:
         raise Mistake(
-            f"You accept a scale that lifts `small` to 2**{math.log2(lifted):.0f}. There the gap is "
-            f"2**-24, so rounding can change it by {min(_GAP / 2 / lifted, 1):.0%}. Not being 0 is "
-            "not enough: the error must be under 1%."
+            f"You accept a scale that lifts `small` to 2**{math.log2(lifted):.0f}. There the gap "
+            f"is 2**-24, so rounding can change it by {min(_GAP / 2 / lifted, 1):.0%}. Not being 0 "
+            "is not enough: the error must be under 1%."
         )
     if lifted > 2 * _FLOOR:
         raise Mistake(
-            f"Too strict: you ask for `small` to reach 2**{math.log2(lifted):.0f}. Subnormal numbers "
-            "will do, since rounding changes one by at most half of the gap 2**-24."
+            f"Too strict: you ask for `small` to reach 2**{math.log2(lifted):.0f}. Subnormal "
+            "numbers will do, since rounding changes one by at most half of the gap 2**-24."
         )
 
 

@@ -10,14 +10,14 @@ import numpy as np
 
 from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, close, filled
 from autograd_lab.course.picture import Picture
-from autograd_lab.course.scores import plot_accuracies
+from autograd_lab.course.scores import show_accuracies
 from autograd_lab.tracing import palette
 from autograd_lab.widgets import stills
 
-__all__ = ["exercise", "plot_accuracies", "plot_sizes"]
+__all__ = ["exercise", "show_accuracies", "show_sizes"]
 
 
-def plot_sizes(sizes: Mapping[str, Sequence[float]]) -> Picture:
+def show_sizes(sizes: Mapping[str, Sequence[float]]) -> Picture:
     """Each network's gradient sizes, given from its input to its output."""
     figure = stills.new_figure(3.0)
     axes = stills.tidy(figure.subplots(), "The gradient's size, on its way back from the loss")
@@ -42,7 +42,7 @@ def _judge(initializer: Callable[..., Any]) -> str:
     draws = [_draw(initializer, shape) for shape in _SHAPES]
     spreads = [float(weights.std()) for weights in draws]
     if close(spreads, [_STARTER_SPREAD] * len(spreads), rtol=0.05):
-        raise Unanswered("Change `sigma` in `initializer`, then run these three cells again.")
+        raise Unanswered("Change `sigma` in `initializer`, run it, then run this cell again.")
     if close(spreads[0], spreads[1], rtol=0.1):
         raise Mistake(
             f"Your weights have a spread of {spreads[0]:.2g} in a layer of 400 units and in one of "
@@ -58,7 +58,7 @@ def _judge(initializer: Callable[..., Any]) -> str:
         )
     return (
         "Each layer now hands the gradient on at the size that it came in. You have derived He "
-        'initialisation: `kernel_initializer="he_normal"`.'
+        'initialisation, `"he_normal"`. Run the next cell to see the network learn.'
     )
 
 
