@@ -6,11 +6,13 @@ Each of these covers a run of consecutive ops. So they nest, and folding one nev
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from autograd_lab.core.observers import Scope
+from autograd_lab.tracing.naming import mention
 from autograd_lab.tracing.record import BackwardPass, Node
 from autograd_lab.tracing.sites import Call, Site
 from autograd_lab.tracing.syntax import Loop, Reader
@@ -18,7 +20,7 @@ from autograd_lab.tracing.syntax import Loop, Reader
 MOST_CHILDREN = 40
 """A group with more is cut into parts, so that unfolding never shows too much to draw."""
 MOST_DEPTH = 20
-MOST_OUTER_LEAVES = 12
+MOST_OUTER_LEAVES = 8
 
 _ORDER = {"lane": 0, "loop": 1, "round": 2, "expression": 4, "library": 4}
 """Of groups that cover the same ops, which is the outer one. Scopes count as 3."""
@@ -167,7 +169,7 @@ def _worth_folding(groups: list[Group], ops: Sequence[Node]) -> Iterator[Group]:
         kinds = [found.kind for found in same]
         loops, rounds = kinds.count("loop"), kinds.count("round")
         if loops > rounds and work > 1:  # Otherwise it went round only once.
-            yield same[0]
+            yield same[loops - 1]
         elif work > 1 and not whole:
             rest = [found for found in same if found.kind != "loop"]
             yield rest[0] if rounds > loops else rest[-1]
@@ -223,17 +225,27 @@ def _place_leaves(root: Group, ops: Sequence[Node]) -> None:
             # A weight stays in its layer, though the optimizer reads it too.
             if here[: len(home)] != home and not any(x.kind == "optimizer" for x in here):
                 homes[leaf] = tuple([a for a, b in zip(home, here, strict=False) if a is b])
-    has_gradients = any(leaf._gradient is not None for leaf in homes)
     placed: dict[Group, list[Node]] = {}
+    wanted = _worth_seeing(list(homes))
     for leaf, lineage in homes.items():
         owners = {"root", "lane", "optimizer", "backward", *["layer"] * (leaf.op == "variable")}
         outer = [found for found in lineage if found.kind in owners][-1]
-        is_state = leaf.op == "variable" and has_gradients  # Such as a counter or a metric.
-        is_wanted = leaf._gradient is not None or (leaf.name and not is_state)
         has_room = len(placed.get(outer, ())) < MOST_OUTER_LEAVES
-        placed.setdefault(outer if is_wanted and has_room else lineage[-1], []).append(leaf)
+        placed.setdefault(outer if leaf in wanted and has_room else lineage[-1], []).append(leaf)
     for found, leaves in placed.items():
         _add_leaves(found, leaves, 0)
+
+
+def _worth_seeing(leaves: list[Node]) -> set[Node]:
+    """Not a counter or a metric, and not the `w` of each round of `for w in weights`."""
+    has_gradients = any(leaf._gradient is not None for leaf in leaves)
+    namesakes = Counter((leaf.replica, mention(leaf)) for leaf in leaves)
+    return {
+        leaf
+        for leaf in leaves
+        if mention(leaf) != "constant" and namesakes[leaf.replica, mention(leaf)] == 1
+        if leaf._gradient is not None or leaf.op != "variable" or not has_gradients
+    }
 
 
 def _add_leaves(home: Group, leaves: list[Node], first: int) -> None:

@@ -269,6 +269,8 @@ class Scene:
 
     def _end(self, backward: BackwardPass) -> None:
         leaves = [x for x in backward.gradients if x._applied is None and x in self._ids]
+        if backward.automatic:  # It also reaches arrays that the library made for itself.
+            leaves = [x for x in leaves if mention(x) != "constant"] or leaves
         leaves.sort(key=lambda leaf: (leaf.op != "variable", self._ids[leaf]))
         results = []
         for leaf in leaves[:MOST_RESULTS]:
@@ -293,9 +295,10 @@ def _source(expression: Expression) -> Data:
 
 
 def _face(folded: Group, ops: list[Node]) -> Node:
-    """The node whose value stands for a folded group: its last op, or last with a gradient."""
+    """The node that stands for a folded group: its last with a gradient, or else its last float."""
     if folded.start == folded.stop:  # It holds only leaves.
         last = folded.children[-1]
         return _face(last, ops) if isinstance(last, Group) else last
-    inside = (ops[i] for i in range(folded.stop - 1, folded.start - 1, -1))
-    return next((node for node in inside if node._gradient is not None), ops[folded.stop - 1])
+    floats = [x for x in reversed(ops[folded.start : folded.stop]) if x._kept._spec.dtype.is_float]
+    with_gradient = (node for node in floats if node._gradient is not None)
+    return next(with_gradient, floats[0] if floats else ops[folded.stop - 1])

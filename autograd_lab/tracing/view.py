@@ -28,7 +28,7 @@ LIVE_CELLS, SAVED_CELLS = 100_000, 2_000_000
 """Of heat maps. A live widget asks its kernel for the rest, which a saved page cannot."""
 
 BOXES_AT_FIRST = 40
-LONGEST_AT_FIRST = 10  # Boxes in a row.
+LONGEST_AT_FIRST = 9  # Boxes in a row.
 MOST_BOXES = 600
 """Unfolding stops here. tape/folding.js has the same limit."""
 

@@ -272,6 +272,7 @@ def test_names_stay_text_and_a_large_trace_asks_its_kernel_for_heat_maps(lab):
 
 
 def assert_names_are_text(graph):
+    graph.press("Unfold")
     graph.press("Fit the whole graph")
     for index, name in enumerate(programs.HOSTILE_NAMES):
         card = graph.root.locator(".al-leaf").nth(index)
@@ -332,9 +333,10 @@ GEOMETRY = """(root) => {
     const cards = [...root.querySelectorAll(".al-card")];
     const paths = [...root.querySelectorAll(".al-edge path:first-child")];
     const along = (path, i) => path.getPointAtLength((path.getTotalLength() * i) / 60);
+    const points = (path) => Array.from({ length: 61 }, (_, i) => along(path, i));
     return [
         cards.map((x) => [x.offsetLeft, x.offsetTop, x.offsetWidth, x.offsetHeight]),
-        paths.map((path) => Array.from({ length: 61 }, (_, i) => along(path, i)).map((p) => [p.x, p.y])),
+        paths.map((path) => points(path).map((p) => [p.x, p.y])),
     ];
 }"""
 

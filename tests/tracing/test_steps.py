@@ -155,6 +155,15 @@ def test_layers_calls_and_loops_fold():
     assert titles(trace, unfold=2)[:4] == ["h", "h * 2", "h = tanh(h * 2)", "h * 2"]
 
 
+def test_a_loop_goes_by_its_own_header_and_keeps_each_rounds_weight_inside():
+    weights, h = [al.Variable(x) for x in (1.0, 2.0, 3.0)], al.constant(1.0)
+    for _ in ["outside the trace"]:
+        with al.trace() as trace:
+            for w in weights:
+                h = anp.tanh(h * w)
+    assert titles(trace, unfold=0) == ["h", "for w in weights"]
+
+
 def test_a_long_loop_is_cut_into_ranges_of_rounds():
     expected = [f"rounds {start + 1}–{start + 10}" for start in range(0, 100, 10)]
     assert titles(programs.recurrence(100), unfold=1)[2:] == expected

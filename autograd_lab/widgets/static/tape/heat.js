@@ -1,9 +1,13 @@
 // Heat maps of arrays. Cells are drawn with transparency, so one drawing suits both themes.
 
-import { formatNumber, h } from "../shared.js";
+import { formatNumber, h, key } from "../shared.js";
 
-const NEGATIVE = [0, 114, 178];
-const POSITIVE = [230, 120, 0];
+const NEGATIVE = [20, 130, 205];
+const POSITIVE = [238, 130, 10];
+
+export function heatLegend() {
+  return [key(`rgb(${NEGATIVE})`, "negative"), key(`rgb(${POSITIVE})`, "positive"), key("var(--al-ink)", "inf, NaN")];
+}
 
 function cellsOf(heat) {
   heat.numbers ??= (() => {

@@ -1,9 +1,8 @@
 // The panel for the box that was clicked: its source, type, value and gradient.
 
-import { h, key } from "../shared.js";
+import { h } from "../shared.js";
 import { gradientAt, heldAt } from "./cards.js";
-import { sizedHeatMap } from "./heat.js";
-import { derivative } from "./story.js";
+import { heatLegend, sizedHeatMap } from "./heat.js";
 
 const muted = (text) => h("span", { class: "al-muted" }, text);
 
@@ -50,9 +49,9 @@ export function inspector(scene, id, known, tools) {
     h("div", { class: "al-pair" },
       h("section", { class: "al-inspected-value" }, h("div", { class: "al-muted" }, "value"), node.born <= known ? described(value, "al-value") : muted("not yet, at this step")),
       h("section", { class: "al-inspected-gradient" },
-        h("div", { class: "al-muted" }, "gradient", gradient.value && ` ${scale && scale !== "1" ? `${scale} · ` : ""}${derivative(gradient.pass, node)}`),
+        h("div", { class: "al-muted" }, "gradient", scale && scale !== "1" && ` × ${scale}`),
         gradient.value ? described(gradient.value, "al-gradient") : muted(missingGradient()))),
-    hasMap && h("footer", { class: "al-muted" }, key("rgb(0 114 178)", "negative"), key("rgb(230 120 0)", "positive"), key("var(--al-ink)", "inf, NaN")),
+    hasMap && h("footer", { class: "al-muted" }, heatLegend()),
   ];
 }
 

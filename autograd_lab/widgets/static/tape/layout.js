@@ -16,7 +16,7 @@ export function layOut({ root, frames, edges }, down) {
       if (item.items) measure(item);
       else [item.length, item.breadth] = turn(item.width, item.height);
     }
-    const inner = (frame.inner = arrangeLayers(frame.items, frame.wires, down ? 28 : 48));
+    const inner = (frame.inner = arrangeLayers(frame.items, frame.wires, down ? 28 : 54));
     const [width, height] = turn(inner.length, inner.breadth);
     const [side, top] = frame.parent ? [PADDING, HEADER] : [0, 0];
     frame.width = Math.max(width + 2 * side, frame.narrowest ?? 0);

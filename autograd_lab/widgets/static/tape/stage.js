@@ -81,7 +81,9 @@ export function makeStage(scene, world, setUnfolded, details) {
   function label({ points }, text) {
     if (text.length > LONGEST_LABEL || text.startsWith("⟨")) return null;
     const [[x0, y0], [x1, y1]] = points.slice(-3, -1);
-    return h("span", { class: "al-flow-label", style: `left: ${(x0 + x1) / 2}px; top: ${(y0 + y1) / 2}px` }, text);
+    const aside = down ? (Math.abs(x1 - x0) < 40 ? "8px -50%" : "") : Math.abs(y1 - y0) < 20 ? "-50% -130%" : ""; // Or it would hide a short arrow.
+    const style = `left: ${(x0 + x1) / 2}px; top: ${(y0 + y1) / 2}px; translate: ${aside || "-50% -50%"}`;
+    return h("span", { class: "al-flow-label", style }, text);
   }
 
   return { prepare, draw, update };

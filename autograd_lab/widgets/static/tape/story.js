@@ -9,7 +9,7 @@ const code = (text, className = "") => h("code", { class: className }, text);
 const remark = (...children) => h("p", { class: "al-muted" }, children);
 
 /** `∂loss/∂h`, with brackets around a name that is an expression. */
-export function derivative(pass, node) {
+function derivative(pass, node) {
   const fitted = (name) => (/^[\p{L}\p{N}_.]+$/u.test(name) ? name : `(${name})`);
   return `∂${fitted(pass.target)}/∂${fitted(node.name)}`;
 }
