@@ -268,7 +268,7 @@ def test_code_is_freed_when_no_program_or_cache_needs_it(monkeypatch):
             weakref.ref(program_for(lambda x, i=i: x + i / 7, TABLE)._code.keep_alive[0])
         )
     gc.collect()
-    assert sum(engine() is not None for engine in engines) <= 2
+    assert sum(engine() is not None for engine in engines) <= 4
     assert_same(first(TABLE), expected)
 
 

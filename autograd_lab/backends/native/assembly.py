@@ -154,11 +154,11 @@ class Kernel(NamedTuple):
 
 
 class Call(NamedTuple):
-    """A kernel and its arguments. Lengths are arguments, so one kernel serves many shapes."""
+    """A kernel and its arguments. With lengths among them, one kernel serves many shapes."""
 
     kernel: Kernel
-    views: list[View]
-    numbers: tuple[int, ...] = ()
+    views: list[View]  # It takes the address of each, or the value of one that is a number.
+    lengths: tuple[int, ...] = ()
 
 
 class Code:
@@ -192,8 +192,8 @@ class Code:
             self, text if lanes == 1 else f"splat ({_ELEMENTS[dtype]} {text})", dtype, lanes
         )
 
-    def parameter(self, name: str) -> Value:
-        return Value(self, name, INT64, 1)
+    def parameter(self, name: str, dtype: np.dtype = INT64) -> Value:
+        return Value(self, name, dtype, 1)
 
     def vector(self, numbers: Sequence[int], dtype: np.dtype) -> Value:
         text = ", ".join([f"{_ELEMENTS[dtype]} {number}" for number in numbers])

@@ -7,14 +7,12 @@ callback's exception, or Ctrl-C, is an ordinary exception in the loop that calls
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 
-from autograd_lab.backends.native import effort, threads
-from autograd_lab.backends.native.assembly import BOOL, INT64, UINT8, Call, Code, Kernel
-from autograd_lab.backends.native.loop_kernel import loop_kernel, with_fewest_axes
+from autograd_lab.backends.native import effort
+from autograd_lab.backends.native.assembly import BOOL, INT64, UINT8, Call, Code
+from autograd_lab.backends.native.kernels import Kernels
 from autograd_lab.backends.native.processor import Processor
-from autograd_lab.backends.native.product_kernel import product_kernel
 from autograd_lab.backends.native.steps import (
     Branch,
     Loop,
@@ -24,7 +22,6 @@ from autograd_lab.backends.native.steps import (
     Step,
     walk,
 )
-from autograd_lab.backends.native.transpose_kernel import is_transpose, transpose_kernel
 from autograd_lab.backends.native.views import View
 
 RESERVED = 64
@@ -37,10 +34,8 @@ _FIRST_ITEM, _DATA = tuple.__basicsize__, object.__basicsize__
 class Driver:
     def __init__(self, steps: Sequence[Step], processor: Processor) -> None:
         self.code = code = Code(processor)
-        self.kernels: dict[Kernel, str] = {}
-        self.work: Counter[Kernel] = Counter()
+        self.kernels = Kernels(processor)
         self.rounds = 1  # How often the step at hand runs.
-        self.numbers: dict[Step, int] = {}
         self.pauses: dict[int, Pause | Call] = {}  # A call is one that threads share.
         code.label("start")
         self.refill()
@@ -62,23 +57,21 @@ class Driver:
                 self.call(step)
 
     def call(self, step: Loop | Product) -> None:
-        processor, shared = self.code.processor, False
-        if isinstance(step, Product):
-            stem, call = "matmul", product_kernel(step, processor)
-        elif is_transpose(loop := with_fewest_axes(step)):
-            stem, call = "transpose", transpose_kernel(loop, processor)
-        else:
-            stem, call, shared = "loop", loop_kernel(loop, processor), threads.worth_sharing(loop)
-        number = self.numbers[step] = len(self.numbers) + 1
-        name = self.kernels.setdefault(call.kernel, f"{stem}_{number}")
-        self.work[call.kernel] += self.rounds * effort.work(step)
-        self.code.do(f"; kernel {number}" + f": threads share @{name}" * shared)
+        code, (call, shared) = self.code, self.kernels.call_for(step, self.rounds)
+        name, label = self.kernels.names[call.kernel], f"kernel{self.kernels.numbers[step]}"
+        code.do(f"br label %{label}")
+        code.label(label)
         if shared:
+            code.do(f"; threads share @{name}")
             self.pause(call)
         else:
-            addresses = [f"ptr {self.address(view)}" for view in call.views]
-            arguments = ", ".join(addresses + [f"i64 {n}" for n in call.numbers])
-            self.code.do(f"call void @{name}({arguments})")
+            arguments = [*map(self.argument, call.views), *[f"i64 {n}" for n in call.lengths]]
+            code.do(f"call void @{name}({', '.join(arguments)})")
+
+    def argument(self, view: View) -> str:
+        if view.buffer.kind == "number":
+            return str(self.code.constant(view.buffer.value, view.dtype))
+        return f"ptr {self.address(view)}"
 
     def address(self, view: View) -> str:
         code, buffer = self.code, view.buffer

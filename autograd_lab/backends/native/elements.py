@@ -30,6 +30,7 @@ _IN_C |= {f"arc{name}": f"a{name}" for name in _INVERTED.split()}
 _IN_C |= {"power": "pow", "tanh_float64": "tanh"}
 
 _DIVISIONS = {"floor_divide", "remainder", "fmod"}
+FAST_WITH_A_CONSTANT = {*_DIVISIONS, "left_shift", "right_shift"}
 _TESTS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
 _TESTS |= {"isnan", "isinf", "isfinite", "signbit", "outside"}
 

@@ -11,7 +11,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from autograd_lab.backends.native import elements
-from autograd_lab.backends.native.assembly import FLOAT32, FLOAT64, INT32, INT64, Call, Code, Value
+from autograd_lab.backends.native.assembly import (
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    Call,
+    Code,
+    Value,
+    type_of,
+)
 from autograd_lab.backends.native.processor import Processor
 from autograd_lab.backends.native.steps import Loop, Statement
 from autograd_lab.backends.native.views import View, merge_axes
@@ -27,14 +36,24 @@ def with_fewest_axes(loop: Loop) -> Loop:
 
 
 def loop_kernel(loop: Loop, processor: Processor) -> Call:
-    """After the addresses, the kernel takes where on the first axis to start and to stop."""
+    """After its operands, the kernel takes where on the first axis to start and to stop."""
     writer = _Writer(loop, Code(processor))
     writer.axis([], [])
-    parameters = [f"ptr {name}" for name in writer.pointers.values()]
+    parameters = [
+        f"{type_of(view.dtype) if view.buffer.kind == 'number' else 'ptr'} {name}"
+        for view, name in writer.parameters.items()
+    ]
     if not loop.shape:
-        return Call(writer.code.kernel(parameters), list(writer.pointers))
+        return Call(writer.code.kernel(parameters), list(writer.parameters))
     kernel = writer.code.kernel([*parameters, "i64 %start", "i64 %stop"])
-    return Call(kernel, list(writer.pointers), (0, loop.shape[0]))
+    return Call(kernel, list(writer.parameters), (0, loop.shape[0]))
+
+
+def is_built_in(number: View, statement: Statement) -> bool:
+    """Other numbers are arguments, so that a new learning rate needs no new kernel."""
+    if number.dtype.kind != "f" and statement.op in elements.FAST_WITH_A_CONSTANT:
+        return True
+    return number.buffer.value in (-1, 0, 0.5, 1, 2)
 
 
 def _lanes(loop: Loop, processor: Processor) -> int:
@@ -54,7 +73,7 @@ class _Writer:
     def __init__(self, loop: Loop, code: Code) -> None:
         self.loop, self.code = loop, code
         self.lanes = _lanes(loop, code.processor)
-        self.pointers: dict[View, str] = {}
+        self.parameters: dict[View, str] = {}
         self.offsets: dict[tuple[int, ...], Value | int] = {}
         reductions = [s for s in loop.statements if s.mode != "set"]
         self.running = [s for s in reductions if _finished_at(s) < len(loop.shape)]
@@ -66,7 +85,7 @@ class _Writer:
         for statement in loop.statements:
             for x in statement.args[statement.op == "take" :]:
                 if x.buffer.kind == "number":
-                    self.fixed[x] = code.constant(x.buffer.value, x.dtype, self.lanes)
+                    self.fixed[x] = self.number(x, statement)
                 elif x.buffer in written:
                     self.in_place |= x not in made
                 elif loop.shape and not any(x.strides) and x not in self.fixed:
@@ -76,7 +95,13 @@ class _Writer:
         self.masks = self.in_place or bool(reductions) or scatters
 
     def pointer(self, view: View) -> str:
-        return self.pointers.setdefault(view, f"%array{len(self.pointers)}")
+        return self.parameters.setdefault(view, f"%array{len(self.parameters)}")
+
+    def number(self, view: View, statement: Statement) -> Value:
+        if is_built_in(view, statement):
+            return self.code.constant(view.buffer.value, view.dtype, self.lanes)
+        name = self.parameters.setdefault(view, f"%number{len(self.parameters)}")
+        return self.code.parameter(name, view.dtype).spread(self.lanes)
 
     def address(self, view: View, indices: Sequence[Value]) -> str:
         if view.strides not in self.offsets:

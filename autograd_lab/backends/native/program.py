@@ -83,7 +83,7 @@ class NativeProgram:
         self.fallbacks = made.fallbacks
         """The names of the ops that have no native form, and call their NumPy kernel."""
         self._code, kernels = machine.compile_program(
-            driver.main, driver.kernels, driver.work, self._processor
+            driver.main, driver.kernels.names, driver.kernels.work, self._processor
         )
         self._main = _MAIN(self._code.address)
         self._pauses: dict[int, tuple[Callable[..., object], Sequence[View]]] = {}
@@ -135,16 +135,20 @@ class NativeProgram:
     def loops(self) -> str:
         """The fused loops, in a notation like Python's."""
         made = self._again
-        return listing(made.steps, made.driver.numbers, made.arrays, made.workspace - RESERVED)
+        return listing(
+            made.steps, made.driver.kernels.numbers, made.arrays, made.workspace - RESERVED
+        )
 
     @property
     def llvm(self) -> str:
         """The LLVM IR: a function for each distinct loop, and `main`, which calls them."""
         driver = self._again.driver
-        return f"{machine.module_text(driver.kernels)}\n\n{driver.main}\n".lstrip()
+        return f"{machine.module_text(driver.kernels.names)}\n\n{driver.main}\n".lstrip()
 
 
-def _as_array(view: View, arrays: Sequence[Any], workspace: Workspace) -> np.ndarray:
+def _as_array(view: View, arrays: Sequence[Any], workspace: Workspace) -> Any:
+    if view.buffer.kind == "number":
+        return view.buffer.value
     if not view.size:
         return np.empty(view.shape, view.dtype)
     buffer, itemsize, offset = view.buffer, view.dtype.itemsize, view.offset

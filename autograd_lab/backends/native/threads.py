@@ -8,6 +8,7 @@ import itertools
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 
@@ -43,16 +44,19 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 def shared(function: Function, call: Call) -> Callable[..., None]:
     """A loop's kernel as a function of arrays, whose first axis the threads divide."""
-    types = [ctypes.c_void_p] * len(call.views) + [ctypes.c_int64] * 2
-    kernel = ctypes.CFUNCTYPE(None, *types)(function.address)
-    length, *inner = call.views[0].shape
-    grain, threads = 1 if inner else _GRAIN, count()
+    types = [
+        np.ctypeslib.as_ctypes_type(x.dtype) if x.buffer.kind == "number" else ctypes.c_void_p
+        for x in call.views
+    ]
+    kernel = ctypes.CFUNCTYPE(None, *types, ctypes.c_int64, ctypes.c_int64)(function.address)
+    length = call.lengths[1]
+    grain, threads = 1 if length < call.views[0].size else _GRAIN, count()
     starts = {length // grain * i // threads * grain for i in range(threads)}
     edges = [*sorted(starts), length]
 
-    def run(*arrays: np.ndarray) -> None:
-        addresses = [x.ctypes.data for x in arrays]
-        first, *others = [(*addresses, *span) for span in itertools.pairwise(edges)]
+    def run(*arrays: Any) -> None:
+        operands = [x.ctypes.data if isinstance(x, np.ndarray) else x.item() for x in arrays]
+        first, *others = [(*operands, *span) for span in itertools.pairwise(edges)]
         needed = function, arrays  # Even if Ctrl-C ends this call before the threads.
         futures = [_pool(os.getpid()).submit(_part, kernel, part, needed) for part in others]
         kernel(*first)

@@ -1,0 +1,76 @@
+"""Runs the benchmarks one after another, and can put their figures into docs/performance.md.
+
+    python benchmarks/run.py [--write] [NAME ...]
+
+A name is that of a script in this folder. Use a machine that is doing nothing else.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib.metadata
+import os
+import platform
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+FOLDER = Path(__file__).parent
+PAGE = FOLDER.parent / "docs" / "performance.md"
+IN_MARKDOWN = ["speed", "fit", "growth"]
+IN_PLAIN_TEXT = ["monitor", "tracing", "replicas"]
+
+
+def hardware() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    text = cpuinfo.read_text() if cpuinfo.exists() else ""
+    model = re.search(r"model name\s*: (.*)", text)
+    vectors = next((f" with {n}" for n in ("AVX-512", "AVX2") if _flag(n) in text), "")
+    installed = {d.name: d.version for d in importlib.metadata.distributions()}
+    names = [n for n in ("numpy", "llvmlite", "torch", "jax", "autograd") if n in installed]
+    return (
+        f"Measured on {os.cpu_count()} cores of {model[1] if model else platform.machine()}"
+        f"{vectors}, under {platform.system()} and Python {platform.python_version()}, with "
+        f"{', '.join(f'{name} {installed[name]}' for name in names)}."
+    )
+
+
+def _flag(name: str) -> str:
+    return name.lower().replace("-", "")
+
+
+def write(name: str, figures: str) -> None:
+    opening, closing = f"<!-- figures: {name} -->", "<!-- end of figures -->"
+    before, rest = PAGE.read_text("utf-8").split(opening)
+    after = rest.split(closing, 1)[1]
+    PAGE.write_text(f"{before}{opening}\n\n{figures}\n\n{closing}{after}", "utf-8")
+
+
+def main() -> None:
+    every = IN_MARKDOWN + IN_PLAIN_TEXT
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of: {' '.join(every)}")
+    parser.add_argument("--write", action="store_true", help="update docs/performance.md")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(every):
+        parser.error(f"there is no benchmark {min(unknown)!r}; choose from {', '.join(every)}")
+    print(hardware(), flush=True)
+    failed = []
+    for name in options.names or every:
+        print(f"\n## {name}\n", flush=True)
+        command = [sys.executable, "-X", "utf8", str(FOLDER / f"{name}.py")]
+        run = subprocess.run(command, stdout=subprocess.PIPE, encoding="utf-8")
+        figures = run.stdout.strip("\n")
+        print(figures, flush=True)
+        if run.returncode:
+            failed.append(name)
+        elif options.write:
+            write("hardware", hardware())
+            write(name, figures if name in IN_MARKDOWN else f"```text\n{figures}\n```")
+    if failed:
+        sys.exit(f"These failed, so their figures were not updated: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()
