@@ -396,7 +396,7 @@ def variance_that_cancels_to_zero():
         variance = (x * x).mean() - x.mean() ** 2
         return anp.sqrt(variance)  # !
 
-    return call(f, np.float16([100, 100.1, 100.2]))
+    return call(f, np.float16([99.5, 100, 100.5]))
 
 
 @broken("disconnected", "forward", "numpy")
