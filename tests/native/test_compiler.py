@@ -156,6 +156,7 @@ def test_a_step_with_its_retries_and_its_update_is_one_native_call():
 
 
 SHAPES = [(1, 1, 1), (1, 32, 32), (1, 7, 200), (7, 1, 5), (13, 9, 1), (3, 8, 10), (29, 33, 67)]
+SHAPES += [(9, 50, 41)]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "int32"])
@@ -172,6 +173,23 @@ def test_a_product_is_right_in_every_layout(rows, inner, columns, dtype, cpu):
 
     shapes = (rows, inner), (inner, columns), (inner, rows), (columns, inner)
     assert_matches_eager(f, *[whole_numbers(*s, dtype=dtype) for s in shapes], tolerance=1e-30)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int8", "bool"])
+@pytest.mark.parametrize("shape", [(9, 130), (257, 259), (9, 10, 17)])
+def test_a_large_array_is_transposed_in_squares(shape, dtype, cpu):
+    def f(x):
+        moved = anp.moveaxis(x, -1, 0)
+        return moved, x.T * x.T[::-1], anp.stack([moved, moved], -1), x.T.reshape(-1)
+
+    assert_matches_eager(f, whole_numbers(*shape, dtype=dtype))
+    assert "@transpose" in native(f).inspect(whole_numbers(*shape, dtype=dtype)).llvm
+
+
+def test_a_function_that_is_not_vectorised_goes_to_numpy_on_large_arrays():
+    f = native(lambda x: anp.arctan(x * 2) + 1)
+    assert [f.inspect(anp.ones(n)).fallbacks for n in (100, 10_000)] == [(), ("arctan",)]
+    assert_same(f(anp.ones(10_000)), np.full(10_000, np.arctan(2) + 1, "f"), 1e-6)
 
 
 def test_a_product_keeps_inf_and_nan(cpu):

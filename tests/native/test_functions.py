@@ -64,6 +64,12 @@ def test_a_fixed_power_is_within_four_ulp(exponent, cpu):
     assert worst_ulps(got, lambda x: np.power(x, np.full_like(x, as_float32)), x) <= 4
 
 
+@pytest.mark.parametrize("exponent", [3, 4])
+def test_a_small_power_of_float64_is_within_four_ulp(exponent):
+    x = samples("float64")
+    assert worst_ulps(native(lambda x: x**exponent)(x).numpy(), lambda x: x**exponent, x) <= 4
+
+
 def test_values_that_people_check_by_eye_are_exact():
     def f(zero, one, angle, eight, large):
         ones = [anp.exp(zero), anp.cos(zero), anp.sin(angle), anp.tanh(large), nn.sigmoid(large)]

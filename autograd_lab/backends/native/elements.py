@@ -212,11 +212,18 @@ def can_compute(op: str, dtype: np.dtype) -> bool:
     return dtype != BOOL or not op.endswith("shift")
 
 
+def calls_c(op: str, dtype: np.dtype, exponent: Any) -> bool:
+    """Whether the op has only the C library's function, which takes one number at a time."""
+    if op != "fixed_power":
+        return op in _IN_C and op not in functions.VECTORISED[dtype]
+    if dtype == FLOAT32 and 2**-24 < abs(exponent) < 2**24:
+        return False
+    return exponent not in (*_EXACT_POWERS, 3, 4)
+
+
 def takes_vectors(statement: Statement) -> bool:
-    op, dtype, exponent = statement.op, statement.args[-1].dtype, statement.param
-    if op == "fixed_power":
-        return exponent in _EXACT_POWERS or (dtype == FLOAT32 and 2**-24 < abs(exponent) < 2**24)
-    return op in functions.VECTORISED[dtype] if op in _IN_C else op not in _DIVISIONS
+    op, _, args, param, _ = statement
+    return op not in _DIVISIONS and not calls_c(op, args[-1].dtype, param)
 
 
 def cost(op: str) -> int:

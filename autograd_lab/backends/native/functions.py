@@ -121,7 +121,7 @@ def log1p(x: Value) -> Value:
     return total.equals(1).choose(x, log(total) + lost)
 
 
-# The rest take only float32. They work in float64, where a plain formula has digits to spare.
+# The rest are for float32. They work in float64, where a plain formula has digits to spare.
 
 
 def _widely(formula: Callable[[Value], Value]) -> Callable[[Value], Value]:
@@ -149,6 +149,8 @@ def _periodic(name: str, phase: float) -> Callable[[Value], Value]:
 
 
 def power(x: Value, exponent: float) -> Value:
+    if x.dtype == FLOAT64:  # Only the third and the fourth power come here.
+        return x * x * (x if exponent == 3 else x * x)
     exponent = float(np.float32(exponent))  # As NumPy takes it.
 
     def formula(base: Value) -> Value:

@@ -179,9 +179,8 @@ class _Writer:
                 x = new.choose(x, elements.neutral(op, x.dtype)) if new else x
                 if statement in self.running:
                     i = self.running.index(statement)
-                    totals[i] = elements.compute(
-                        op, totals[i], elements.convert(x, totals[i].dtype)
-                    )
+                    x = elements.convert(x, totals[i].dtype)
+                    totals[i] = elements.compute(op, x, totals[i])
                 else:
                     results[target] = elements.compute(op, read(target), x)
         for view, x in results.items():

@@ -136,11 +136,24 @@ class Lowering:
         if into is None:
             shape = np.broadcast_shapes(*[x.shape for x in args])
             into = self.temporary(shape, result_dtype(op, args[-1].dtype, param))
-        self.loop(Statement(op, into, tuple([x.broadcast(into.shape) for x in args]), param))
+        args = tuple([self.turned(x).broadcast(into.shape) for x in args])
+        self.loop(Statement(op, into, args, param))
         return into
 
     def copy(self, source: View, into: View | None = None) -> View:
-        return source if source == into else self.apply("copy", source, into=into)
+        if source == into:
+            return source
+        into = into or self.temporary(source.shape, source.dtype)
+        if (axis := _crosswise_axis(source)) is None:
+            return self.apply("copy", source, into=into)
+        *others, last = [other for other in range(len(source.shape)) if other != axis]
+        target, source = (x.transposed([*others, axis, last]) for x in (into, source))
+        self.loop(Statement("copy", target, (source,)), alone=True)  # For the transposing kernel.
+        return into
+
+    def turned(self, x: View) -> View:
+        """`x`, or a copy if that is quicker than fetching its columns number by number."""
+        return x if _crosswise_axis(x) is None else self.copy_once(x)
 
     def converted(self, x: View, dtype: np.dtype) -> View:
         return x if x.dtype == dtype else self.apply("convert", x, param=dtype)
@@ -183,6 +196,15 @@ class Lowering:
 
 def needs_rounding(node: Node) -> bool:
     return node.outputs[0].spec.dtype.narrow and not node.op.exact
+
+
+def _crosswise_axis(x: View) -> int | None:
+    """In a large transposed view, the axis along which neighbours in memory lie."""
+    if 1 not in x.strides or abs(x.strides[-1]) <= 1 or x.size < 1024:
+        return None
+    axis = x.strides.index(1)
+    repeats = any(size > 1 and not stride for size, stride in zip(x.shape, x.strides, strict=True))
+    return None if repeats or min(x.shape[axis], x.shape[-1]) < 8 else axis
 
 
 def _homes(graph: Graph, homes: Sequence[View | None]) -> dict[Atom, View]:

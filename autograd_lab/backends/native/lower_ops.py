@@ -16,6 +16,9 @@ from autograd_lab.ir.graph import Node
 from autograd_lab.ops.reductions import Axes, count, reduced_shape
 from autograd_lab.ops.slicing import Window
 
+NUMPY_FROM = 2048
+"""On so many elements a function such as arctan goes to NumPy, which may have it vectorised."""
+
 lowers("reshape")(lambda to, node, x, shape: to.reshaped(x, shape))
 lowers("transpose")(lambda to, node, x, axes: x.transposed(axes))
 lowers("broadcast_to")(lambda to, node, x, shape: x.broadcast(shape))
@@ -32,7 +35,10 @@ def _pointwise(to: Lowering, node: Node, *args: View, **params: Any) -> View | N
     into = to.result(node)
     if into.dtype != elements.result_dtype(key, dtype):
         return None
-    return to.apply(key, *flags, *operands, param=params.get("exponent"), into=into)
+    exponent = params.get("exponent")
+    if into.size >= NUMPY_FROM and elements.calls_c(key, dtype, exponent):
+        return None
+    return to.apply(key, *flags, *operands, param=exponent, into=into)
 
 
 @lowers("cast")

@@ -39,6 +39,11 @@ def _matmul(to: Lowering, node: Node, left: View, right: View) -> View:
     elif rows * inner * columns >= BLAS_FROM:
         operands = [stacked(x if _suits_blas(x) else to.copy_once(x)) for x in (left, right)]
         to.steps.append(Pause("BLAS matmul", python_steps.matmul, operands, [target]))
+    elif not ready and not to.is_fixed(right) and 8 <= rows < min(inner, columns) / 4:
+        # A few rows times transposed weights. The product's transpose needs less turning over.
+        turned = to.temporary(target.swapped().shape, target.dtype)
+        to.steps.append(Product(turned, stacked(right.swapped()), stacked(to.copy(left.swapped()))))
+        to.copy(turned.swapped(), target)
     else:
         right = right if ready else to.copy_once(right)
         to.steps.append(Product(target, stacked(left), stacked(right)))

@@ -21,7 +21,8 @@ def is_transpose(loop: Loop) -> bool:
 def transpose_kernel(loop: Loop, processor: Processor) -> Call:
     target, (source,) = loop.statements[0].target, loop.statements[0].args
     code, dtype = Code(processor), target.dtype
-    side = min(8, processor.vector_bytes // 4, 1 << (min(loop.shape[-2:]).bit_length() - 1))
+    most = 16 if loop.size >= 2**16 else 8  # Whole cache lines, where that repays a longer kernel.
+    side = min(most, processor.vector_bytes // 4, 1 << (min(loop.shape[-2:]).bit_length() - 1))
     half = side // 2
     zips = [[lane + start for i in range(half) for lane in (i, side + i)] for start in (0, half)]
 
