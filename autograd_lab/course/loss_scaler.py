@@ -30,7 +30,8 @@ def show_chase(adjust: Callable[..., Any], period: int) -> Picture:
     skipped = scales > ceilings
 
     figure = stills.new_figure(2.8)
-    axes = stills.tidy(figure.subplots(), "Your scaler, against a ceiling that moves")
+    title = f"Your scaler skips {skipped.sum()} of {len(steps)} steps"
+    axes = stills.tidy(figure.subplots(), title)
     shade = palette.tint(palette.OVERFLOW, 0.15)
     axes.fill_between(steps, np.log2(ceilings), 22, color=shade, label="overflows")
     axes.step(steps, np.log2(scales), where="post", color=palette.BLUE, label="your scale")
@@ -41,7 +42,7 @@ def show_chase(adjust: Callable[..., Any], period: int) -> Picture:
     axes.set(xlim=(-5, 600), ylim=(10, 22))
     axes.set_xlabel("step", **stills.FAINT)
     axes.legend(frameon=False, fontsize=8.5, loc="lower right", ncols=3)
-    return Picture(figure, f"Your scaler skips {skipped.sum()} of {len(steps)} steps.")
+    return Picture(figure, f"{title}.")
 
 
 def _judge_scaler(adjust: Callable[..., Any]) -> str:
@@ -75,8 +76,8 @@ def _judge_scaler(adjust: Callable[..., Any]) -> str:
     for period in 3, 5:
         _judge_growth(after, period)
     return (
-        "That is the whole of `DynamicLossScale`, and of PyTorch's `GradScaler`. Run the next cell "
-        "to watch it work."
+        "That is the whole rule of `DynamicLossScale`. PyTorch's `GradScaler` has the same one, "
+        "without the floor of 1. Run the next cell to watch it work."
     )
 
 
