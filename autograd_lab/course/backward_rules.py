@@ -17,7 +17,7 @@ from autograd_lab.widgets import stills
 def show_both_ways(
     x: Any, y: Any, g: Any, x_gradient: Any, *, forward: str, backward: str
 ) -> Picture:
-    """An op from `x` to `y` above, and below its rule from `g` to `x_gradient`. All are 1-D or 2-D."""
+    """An op from `x` to `y`, over its rule from `g` to `x_gradient`. All are 1-D or 2-D."""
     x, y, g, x_gradient = (np.atleast_2d(np.asarray(a)) for a in (x, y, g, x_gradient))
     rows, gap = max(len(x), len(y)), 5
     width, height = x.shape[1] + y.shape[1] + gap + 4, 2 * (rows + 1.2)
@@ -44,11 +44,11 @@ def _two_arrays(rule: Callable[..., Any], *arguments: np.ndarray) -> list[np.nda
     return [np.asarray(gradient) for gradient in found]
 
 
-# Each case lists the axes along which y is copied. The square one hides no mistake behind a shape.
+# Each case lists the axes along which y is copied. In the square one, a wrong axis still fits.
 _BROADCASTS = [
     ((4, 3), (4, 3), ()),
-    ((4, 3), (3,), (0,)),
     ((3, 3), (3,), (0,)),
+    ((4, 3), (3,), (0,)),
     ((4, 3), (4, 1), (1,)),
     ((4, 3), (), (0, 1)),
     ((2, 4, 3), (4, 1), (0, 2)),
@@ -130,7 +130,7 @@ def _judge_matmul(matmul_backward: Callable[..., Any]) -> str:
                 fault = _matmul_fault(name, got, g, x, w) if n == m else None
                 fault = fault or f"is wrong for shapes {x.shape} @ {w.shape}"
                 raise Mistake(f"The gradient of `{name}` {fault}.")
-    return "One product forward costs two products backward: a training step is about three."
+    return "One product forward costs two products backward: a training step costs about three."
 
 
 def _matmul_fault(name: str, got: Any, g: Any, x: Any, w: Any) -> str | None:

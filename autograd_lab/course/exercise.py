@@ -26,12 +26,17 @@ class Unanswered(Exception):
 
 def filled(value: Any) -> Any:
     """Returns `value`, unless it is or holds a `...` that the student has yet to replace."""
-    if value is ...:
+    if value is None:
+        raise Mistake("Your function gave back `None`. Is its `return` missing?")
+    if _has_blank(value):
         raise Unanswered
-    if isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            filled(item)
     return value
+
+
+def _has_blank(value: Any) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return any(map(_has_blank, value.values() if isinstance(value, dict) else value))
+    return value is ...
 
 
 def close(got: Any, wanted: Any, rtol: float = 1e-4, atol: float = 1e-6) -> bool:
@@ -76,7 +81,8 @@ class Exercise:
         except Unanswered as blank:
             return Verdict(self, "unanswered", str(blank) or _FILL_IN)
         except Exception as error:
-            if "ellipsis" in str(error).lower():  # Python's name for `...`.
+            # Python calls `...` an ellipsis. So does NumPy, when it lists what an index may be.
+            if "ellipsis" in str(error).lower() and not isinstance(error, IndexError):
                 return Verdict(self, "unanswered", _FILL_IN)
             return Verdict(self, "wrong", _crash(error), error)
 
@@ -92,7 +98,8 @@ def _crash(error: Exception) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     lines = [frame.line for frame in frames if is_user_file(frame.filename)]
     place = f"Your line `{lines[-1]}`" if lines and lines[-1] else "Trying your answer"
-    return f"{place} raised {type(error).__name__}: {error}"
+    message = str(error).partition("\n  at ")[0]  # The engine's errors end with that line too.
+    return f"{place} raised {type(error).__name__}: {message}"
 
 
 _LOOKS = {

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Callable
 from typing import Any
 
@@ -35,7 +34,7 @@ def typical_error(difference: Callable[..., Any], dtype: str, step: float) -> fl
 
 
 def error_against_step(difference: Callable[..., Any], guess: Any = None) -> Picture:
-    """The error of `difference` for each step and dtype. `guess(eps)` is marked, if it is solved."""
+    """The error of `difference` for each step and dtype. `guess(eps)` is marked if solved."""
     figure = stills.new_figure(3.7)
     axes = stills.tidy(figure.subplots(), "Relative error in the slope of x³")
     findings = []
@@ -43,32 +42,28 @@ def error_against_step(difference: Callable[..., Any], guess: Any = None) -> Pic
         errors = np.array([typical_error(difference, dtype, step) for step in _STEPS])
         errors = np.maximum(errors, 1e-17)
         best, digits = _STEPS[errors.argmin()], round(-math.log10(errors.min()))
-        axes.loglog(_STEPS, errors, color=colour, linewidth=2)
-        axes.annotate(
-            f"{dtype}: {digits} digits at best",
-            (best, errors.min()),
-            (0, -16),
-            textcoords="offset points",
-            ha="center",
-            bbox={"facecolor": palette.PAPER, "edgecolor": "none", "pad": 1, "alpha": 0.85},
-            **stills.TEXT,
-        )
+        label = f"{dtype}: {digits} digits at best"
+        axes.loglog(_STEPS, errors, color=colour, linewidth=2, label=label)
+        axes.plot(best, errors.min(), "o", color=colour, markeredgecolor=palette.INK, zorder=3)
         findings.append(f"{digits} in {dtype}")
-        step = guess(float(np.finfo(dtype).eps)) if guess else None
-        if isinstance(step, numbers.Real) and float(step) > 0:
-            axes.axvline(step, color=colour, linestyle="--", linewidth=1)
+        if guess and _is_step(step := guess(float(np.finfo(dtype).eps))):
+            axes.axvline(float(step), color=colour, linestyle="--", linewidth=1)
     axes.set_xlim(_STEPS[0], 2)
-    axes.set_ylim(axes.get_ylim()[0] / 8, 4)
+    axes.legend(frameon=False, fontsize=9, loc="lower left", labelcolor=palette.INK)
     axes.minorticks_off()
     axes.set_xlabel("← rounding dominates          step h          curvature dominates →")
     axes.xaxis.label.set(**stills.TEXT)
     return Picture(figure, f"A V for each dtype. Correct digits at best: {', '.join(findings)}.")
 
 
+def _is_step(h: Any) -> bool:
+    return np.ndim(h) == 0 and np.asarray(h).dtype.kind in "fi" and 0 < float(h) < math.inf
+
+
 def _judge(best_step: Callable[[float], Any]) -> str:
     epsilons = [float(np.finfo(dtype).eps) for dtype in ("float32", "float64")]
     steps = [filled(best_step(eps)) for eps in epsilons]
-    if not all(isinstance(h, numbers.Real) and 0 < float(h) < math.inf for h in steps):
+    if not all(map(_is_step, steps)):
         raise Mistake(f"`best_step` should return one positive number, but gave `{steps[0]!r}`.")
     power = math.log(steps[0] / steps[1]) / math.log(epsilons[0] / epsilons[1])
     if abs(power) < 0.02:
@@ -86,8 +81,8 @@ def _judge(best_step: Callable[[float], Any]) -> str:
             )
         if step > eps ** (1 / 3) * _TOLERANCE:
             raise Mistake(
-                f"For eps = {eps:.0e} you chose {step:.0e}, which is too large: the curvature error "
-                f"h² is {step**2:.0e}, but the rounding error eps / h is only {eps / step:.0e}."
+                f"For eps = {eps:.0e} you chose {step:.0e}, which is too large: the curvature "
+                f"error h² is {step**2:.0e}, but the rounding error is only {eps / step:.0e}."
             )
     return "At the cube root of eps you keep two thirds of the digits, where before you kept half."
 

@@ -39,15 +39,14 @@ def show_jacobian(columns: Sequence[Any], rows: Sequence[Any]) -> Picture:
 def show_throw(path: Any, tangents: Any) -> Picture:
     """A ball's `path`, with an arrow that shows where five more degrees would move each point."""
     path, moves = np.asarray(path), np.asarray(tangents) * np.radians(5)
-    figure = stills.new_figure(3.0)
+    figure = stills.new_figure(2.7)
     axes = stills.tidy(figure.subplots(), "Where each point moves if you aim 5° higher (metres)")
     axes.plot(*path.T, "o-", color=palette.MUTED, markersize=3, linewidth=1)
     axes.quiver(
         *path.T, *moves.T, color=palette.VALUE, angles="xy", scale_units="xy", scale=1, width=0.003
     )
-    axes.update_datalim(path + moves)
+    axes.plot(*(path + moves).T, ":", color=palette.VALUE, linewidth=1)
     axes.set_aspect("equal")
-    axes.autoscale_view()
     across, up = moves[-1]
     return Picture(figure, f"The last point moves {across:+.1f} m across and {up:+.1f} m up.")
 

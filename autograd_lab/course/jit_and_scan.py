@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 import html
 import inspect
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sized
 from typing import Any
 
 import numpy as np
@@ -40,13 +41,13 @@ class Listing:
         )
 
 
-_PER_LINE = 10
+_PER_LINE = 9
 
 
 def show_graphs(graphs: Mapping[str, Graph]) -> Picture:
     """Each graph's ops as boxes in the order in which they run. A scan's body is drawn once."""
     boxes = {name: _boxes(graph) for name, graph in graphs.items()}
-    height = sum(0.95 + 0.55 * -(-len(ops) // _PER_LINE) for ops in boxes.values())
+    height = sum(_height(ops) for ops in boxes.values())
     figure = stills.new_figure(0.62 * height)
     axes = blank_page(figure, _PER_LINE + 0.2, height)
     axes.set_aspect("auto")
@@ -61,12 +62,14 @@ def show_graphs(graphs: Mapping[str, Graph]) -> Picture:
             write(axes, x, y, f"{op:^8}", fontsize=8, family="monospace", bbox=box)
             if column:
                 write(axes, x - 0.5, y, "→", color=palette.MUTED, fontsize=7)
-            if repeats and not (place + 1 < len(ops) and ops[place + 1][1]):
-                write(
-                    axes, x + 0.55, y, f"↺ {repeats:,} times" * (place + 1 == len(ops)), ha="left"
-                )
-        top += 0.95 + 0.55 * -(-len(ops) // _PER_LINE)
+            if repeats and place + 1 == len(ops):
+                write(axes, x + 0.55, y, f"↺ {repeats:,} times, inside one scan", ha="left")
+        top += _height(ops)
     return Picture(figure, "; ".join(f"{name}: {len(ops)} ops" for name, ops in boxes.items()))
+
+
+def _height(ops: Sized) -> float:
+    return 0.7 + 0.55 * math.ceil(len(ops) / _PER_LINE)
 
 
 def _boxes(graph: Graph, repeats: int = 0) -> list[tuple[str, int]]:
@@ -113,14 +116,14 @@ def _judge(train: Callable[..., Any]) -> str:
         raise Mistake("The weights are right, but the steps ran outside `jit`. Keep them compiled.")
     if len(set(traces)) > 1:
         raise Mistake(
-            f"{_STEPS} steps took {len(traces)} traces. Each call of `al.jit` makes a new function, "
-            "which remembers no trace."
+            f"{_STEPS} steps took {len(traces)} traces. Each call of `al.jit` makes a new "
+            "function, which remembers no trace."
         )
     if len(traces) > 1:
         raise Mistake(
-            f"There is one jitted function now, but {_STEPS} steps still took {len(traces)} traces. "
-            "The rate is a constant in the graph, so each new rate needs a new graph. Make it an "
-            "input: an argument that is not static."
+            f"There is one jitted function now, but {_STEPS} steps still took {len(traces)} "
+            "traces. The rate is a constant in the graph, so each new rate needs a new graph. Make "
+            "it an input: an argument that is not static."
         )
     return f"{_STEPS} steps, one trace. What changes from call to call belongs in the arguments."
 
@@ -129,7 +132,7 @@ exercise = Exercise(
     _judge,
     answers=["train"],
     hints=[
-        "The traces are stored in the function that `al.jit` returns. How many of those do you make?",
+        "The traces are stored in the function that `al.jit` returns. How many do you make?",
         "`step` reads `rate` from outside, so its value is baked in. Pass it as an argument.",
     ],
     solution="""

@@ -81,7 +81,7 @@ def show_memory(usages: Mapping[str, Usage]) -> Picture:
         axes.plot(turn, usage.live[turn], "o", color=colour, markeredgecolor=palette.INK)
     axes.set_xlabel("ops run so far (● the backward pass begins)", **stills.TEXT)
     axes.set_xlim(left=0)
-    axes.set_ylim(0, axes.get_ylim()[1] * (1 + 0.08 * len(usages)))
+    axes.set_ylim(0, axes.get_ylim()[1] * (1 + 0.1 * len(usages)))
     axes.legend(frameon=False, fontsize=8.5, loc="upper right", labelcolor=palette.INK)
     return Picture(figure, "\n".join(f"{name}: {usage!r}" for name, usage in usages.items()))
 

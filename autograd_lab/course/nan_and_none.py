@@ -28,6 +28,7 @@ def show_value_and_gradient(f: Callable[..., Any], low: int, high: int) -> Pictu
         state = "is finite"
         if broken.any():
             state = f"is {y[broken][0]} from x = {x[broken][0]:g} to {x[broken][-1]:g}"
+            state = state.replace("nan", "NaN")
         findings.append(f"The {name} {state}")
         stills.tidy(axes, findings[-1]).set_xlim(low, high)
         axes.plot(x, stills.gaps(y), color=colour, linewidth=2)

@@ -7,6 +7,7 @@ python -m autograd_lab.course.refresh notebooks/00_tour.ipynb
 from __future__ import annotations
 
 import argparse
+import itertools
 import os
 import re
 import sys
@@ -40,7 +41,6 @@ def run(notebook: Any, folder: Path) -> None:
         notebook,
         km=manager,
         resources={"metadata": {"path": str(folder)}},
-        coalesce_streams=True,
         record_timing=False,
         store_widget_state=False,
         extra_arguments=["--IPKernelApp.log_level=ERROR"],
@@ -53,11 +53,26 @@ def clean(notebook: Any) -> None:
     notebook.metadata = nbformat.from_dict(METADATA)
     for cell in notebook.cells:
         cell.metadata = nbformat.from_dict({k: v for k, v in cell.metadata.items() if k == "tags"})
-        for output in cell.get("outputs", []):
+        if cell.cell_type != "code":
+            continue
+        cell.outputs = _with_streams_joined(cell.outputs)
+        for output in cell.outputs:
             if output.output_type == "error":
                 output.traceback = [f"{output.ename}: {output.evalue}"]
             # A view with no kernel behind it reads "model not found". Its still is the next output.
             output.get("data", {}).pop(WIDGET_VIEW, None)
+
+
+def _with_streams_joined(outputs: list[Any]) -> list[Any]:
+    """The kernel cuts printed text into pieces by the clock, which would make diffs noisy."""
+    joined = []
+    for stream, group in itertools.groupby(outputs, key=lambda output: output.get("name")):
+        if stream is None:
+            joined += list(group)
+        else:
+            text = "".join(piece.text for piece in group)
+            joined.append(nbformat.v4.new_output("stream", name=stream, text=text))
+    return joined
 
 
 def faults(notebook: Any) -> Iterator[str]:

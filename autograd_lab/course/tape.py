@@ -33,7 +33,7 @@ class _Tape:
         position, output = len(self.entries), _Number(value)
 
         def rule(g: float) -> tuple[float, ...]:
-            self.calls.append((position, filled(g)))
+            self.calls.append((position, g))
             return tuple(g * slope for slope in slopes)
 
         self.entries.append((output, inputs, rule))

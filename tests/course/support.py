@@ -1,10 +1,14 @@
-"""Answers an exercise as a student would: by running code, then calling its checker."""
+"""Answers exercises and runs notebooks, as a student would."""
 
 import importlib
 import linecache
 import pkgutil
+import shutil
+import subprocess
 import sys
 from pathlib import Path
+
+import nbformat
 
 from autograd_lab import course
 from autograd_lab.course.exercise import Exercise
@@ -46,3 +50,25 @@ def assert_names_the_mistake(exercise, old, new, words):
     verdict = attempt(exercise, exercise.solution.replace(old, new))
     assert verdict.outcome == "wrong", verdict
     assert words in verdict.message
+
+
+def read(path):
+    return nbformat.read(path, as_version=4)
+
+
+def code_cells(notebook):
+    return [cell for cell in notebook.cells if cell.cell_type == "code"]
+
+
+def plain_text(cell):
+    """All that the cell's outputs say, leaving out pictures."""
+    parts = [out.get("text") or out.get("data", {}).get("text/plain", "") for out in cell.outputs]
+    return "\n".join(parts)
+
+
+def nbval(notebook, folder):
+    """Runs `pytest --nbval` on a folder that holds only this notebook and the course's conftest."""
+    nbformat.write(notebook, folder / "copy.ipynb")
+    shutil.copy(FOLDER / "conftest.py", folder)
+    command = [sys.executable, "-m", "pytest", "--nbval", "--color=no", "-q", str(folder)]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=900)
