@@ -86,8 +86,10 @@ class DType:
             values = values.astype(np.float64, copy=False)
         return self.format.round(values).astype(self.storage, copy=False)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return as_dtype, (self.name,)
+    def __reduce__(self) -> tuple[Any, ...] | str:
+        if self is PYTHON_FLOAT:
+            return "PYTHON_FLOAT"
+        return (getattr, (self.strong, "as_weak")) if self.weak else (as_dtype, (self.name,))
 
     def __repr__(self) -> str:
         return self.name

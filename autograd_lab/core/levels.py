@@ -50,6 +50,7 @@ class Level:
     name = "eager"
     running = True
     staged = False  # Whether ops here end up in a graph instead of being computed.
+    builds_graph = False  # Whether that graph is this level's own.
 
     def __init__(self, parent: Level | None) -> None:
         self.parent = parent

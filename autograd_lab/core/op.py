@@ -33,6 +33,8 @@ class Op:
         shape: the tape then keeps a Spec in its place, and the values can be freed.
     backward_all(g, out, inputs, needed, **params)
         The same as one rule that returns a list, for any number of inputs or outputs.
+    backward_between(g, inputs, position, **params)
+        The whole gradient of one output, if other outputs can have been computed from it.
     formulas
         The backward rules as the tape widget shows them, in the rules' own argument names.
     batch(op, inputs, mapped, **params)
@@ -80,6 +82,7 @@ class Op:
         self.result = result
         self.backward = tuple(backward)
         self.backward_all = backward_all
+        self.backward_between: Rule | None = None
         self.formulas = tuple(formulas)
         self.batch = batch
         self.family = family

@@ -62,8 +62,7 @@ class TensorLike:
         def __ne__(self, other: object) -> Any: ...
         def __getattr__(self, name: str) -> Any: ...
 
-    def __hash__(self) -> int:
-        return self._serial
+    __hash__ = object.__hash__  # By identity, although `==` compares elements.
 
     @property
     def shape(self) -> Shape:

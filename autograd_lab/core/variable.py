@@ -67,6 +67,7 @@ class Variable(TensorLike):
         )
 
     __iadd__ = __isub__ = __imul__ = __itruediv__ = _refuse_in_place
+    __ipow__ = __imatmul__ = __ifloordiv__ = __imod__ = _refuse_in_place
 
     def _stored(self, use: str) -> Any:
         if state.level.staged:  # Today's value would be frozen into the graph.

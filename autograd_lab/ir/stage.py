@@ -50,7 +50,7 @@ class StagedTensor(TracedTensor):
 class StageLevel(Level):
     """Writes each op down instead of computing it."""
 
-    staged = True
+    staged = builds_graph = True
     parent: Level
 
     def __init__(self, parent: Level, name: str) -> None:
@@ -61,6 +61,7 @@ class StageLevel(Level):
         self.captured: dict[Tensor, Var] = {}  # Tensors from outside become inputs.
         self.read: dict[Variable, Var] = {}  # So does each Variable, as it was on entry.
         self.assigned: dict[Variable, Atom] = {}
+        self.evaluated: dict[Var, Tensor] = {}  # So a loop that looks in every round stays linear.
 
     def atom(self, x: Tensor) -> Atom:
         if isinstance(x, StagedTensor) and x.level is self:
@@ -104,13 +105,20 @@ class StageLevel(Level):
 
     def evaluate(self, wanted: Var, use: str, once: bool = False) -> Any:
         """Computes a value now, if it will be the same on every run, or is wanted only `once`."""
-        needed: set[Atom] = {wanted}
-        nodes = []
+        if wanted in self.evaluated:
+            return self.evaluated[wanted]._value
+        needed, nodes, known = {wanted}, [], dict[Var, Tensor]()
         for node in reversed(self.nodes):
+            if not needed:
+                break
             if not needed.isdisjoint(node.outputs):
-                needed = needed.difference(node.outputs).union(node.inputs)
+                needed.difference_update(node.outputs)
                 nodes.append(node)
-        known: dict[Var, Tensor] = {}
+                for x in node.inputs:
+                    if isinstance(x, Var) and x in self.evaluated:
+                        known[x] = self.evaluated[x]
+                    elif isinstance(x, Var):
+                        needed.add(x)
         with using(level=self.parent):
             for x, var in self.captured.items():
                 constant = isinstance(x, StagedTensor) and not is_tracked(x)
@@ -119,16 +127,19 @@ class StageLevel(Level):
             for variable, var in self.read.items():
                 if var in needed and once:
                     known[var] = Tensor(bind(READ, variable)._first_value(), var.spec)
-        unknown = any(isinstance(x, Var) and x not in known for x in needed)
-        if unknown or any(node.op.effect for node in nodes):
+        if not needed <= known.keys() or any(node.op.effect for node in nodes):
             raise located(
                 TracedValueError,
                 f"{use} needs a value, but {self.name} runs this code once on shapes alone, to "
                 "record it. Use cond() or where() to choose, scan() or while_loop() to repeat, "
                 "callback() to look at values, or list the argument in jit's `static_argnums`.",
             )
+        outputs = [wanted] if once else [wanted, *[x for node in nodes for x in node.outputs]]
         with eagerly(), using(muted=True):
-            return interpret(Graph(known, nodes[::-1], [wanted]), list(known.values()))[0]._value
+            values = interpret(Graph(known, nodes[::-1], outputs), list(known.values()))
+        if not once:
+            self.evaluated.update(zip(outputs, values, strict=True))
+        return values[0]._value
 
 
 class Staged:
@@ -149,7 +160,7 @@ class Staged:
         }
         self.captured, self.read, self.nodes = level.captured, level.read, level.nodes
         touched = (*self.read, *self.assigned)
-        self.made_variables = any(variable._serial > level.first_serial for variable in touched)
+        self.made_variables = [v for v in touched if v._serial > level.first_serial]
 
     @functools.cached_property
     def graph(self) -> Graph:

@@ -135,6 +135,8 @@ def power(x: Any, y: Any) -> Tensor:
     """`x ** y`, element by element."""
     if type(y) in (int, float) and not isinstance(x, int | float | list | tuple | np.generic):
         x = as_operand(x)
+        if x._spec.dtype.weak and y < 0:
+            x = x * 1.0  # A Python int that was passed to jit: `n ** -1` is a float.
         if x._spec.dtype.is_float:  # A Python exponent needs none of the general rule's care.
             return bind(FIXED_POWER, x, exponent=y)
     return _power(x, y)

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from autograd_lab.core.convert import as_operand, cast, identity
+from autograd_lab.core.convert import IDENTITY, as_operand, cast, identity
+from autograd_lab.core.levels import bind
 from autograd_lab.core.location import located
+from autograd_lab.core.op import REGISTRY, Op
 from autograd_lab.core.tensor import Tensor, TensorLike
 from autograd_lab.ops import arithmetic as ops
 from autograd_lab.ops.elementary import power
@@ -53,6 +55,10 @@ def _negate(self: Any) -> Tensor:
     return x * -1 if x._spec.dtype.weak else ops.negative(x)  # A plain number stays one.
 
 
+def _keeping_numbers(op: Op, function: Callable[[Any], Tensor]) -> Callable[[Any], Tensor]:
+    return lambda self: bind(op, self) if self._spec.dtype.weak else function(self)
+
+
 def _refuse_setitem(self: Any, index: Any, value: Any) -> None:
     raise located(
         TypeError,
@@ -71,8 +77,8 @@ _MEMBERS: dict[str, Any] = {
     "__gt__": ops.greater,
     "__ge__": ops.greater_equal,
     "__neg__": _negate,
-    "__pos__": identity,
-    "__abs__": ops.absolute,
+    "__pos__": _keeping_numbers(IDENTITY, identity),
+    "__abs__": _keeping_numbers(REGISTRY["absolute"], ops.absolute),
     "__invert__": ops.invert,
     "__getitem__": getitem,
     "__setitem__": _refuse_setitem,

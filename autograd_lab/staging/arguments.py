@@ -88,6 +88,16 @@ def static_key(value: Any) -> Any:
     return type(value), value
 
 
+def require_functions(caller: str, **given: Any) -> None:
+    for name, value in given.items():
+        if not callable(value):
+            raise located(
+                TypeError,
+                f"`{name}` of {caller} must be a function, but got a {type(value).__name__}. "
+                "Pass the function itself, or a lambda, and not the result of calling it.",
+            )
+
+
 def as_flag(value: Any, role: str) -> Tensor:
     x = as_tensor(value)
     if x.size != 1:

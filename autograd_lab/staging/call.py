@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autograd_lab.backends import compiled
-from autograd_lab.core.levels import bind, eagerly, state
+from autograd_lab.core.levels import bind, eagerly, state, using
 from autograd_lab.core.op import Op
 from autograd_lab.core.tensor import Tensor
 from autograd_lab.ir.control import CALL
@@ -22,6 +22,8 @@ from autograd_lab.staging.replay import (
     pull_back,
     push_forward,
 )
+from autograd_lab.transforms.backward import backpropagate
+from autograd_lab.transforms.functional import watching
 
 
 def call(staged: Staged, arguments: Sequence[Tensor], name: str, backend: str | None) -> Any:
@@ -56,6 +58,13 @@ def _backward(g: Any, _out: Any, inputs: Any, needed: Flags, graph: Graph, **par
     return _call_replay(replay, (list(inputs), g), ("backward", needed), graph, **params)
 
 
+def _backward_between(g: Any, inputs: Any, position: int, graph: Graph, **params: Any) -> Any:
+    with using(muted=True, observers=()):
+        with watching(inputs) as log:
+            outputs = interpret(graph, inputs)
+        return backpropagate(log, outputs, g, [outputs[position]])[0]
+
+
 def _forward(inputs: Any, tangents: Any, graph: Graph, **params: Any) -> Any:
     def replay(inputs: Any, tangents: Any) -> Any:
         return push_forward(graph, inputs, tangents)
@@ -72,3 +81,4 @@ def _batch(op: Op, inputs: Any, mapped: Flags, graph: Graph, **params: Any) -> A
 
 CALL.run, CALL.forward, CALL.batch = _run, _forward, _batch
 CALL.backward_all = or_step_by_step(CALL, _backward)
+CALL.backward_between = _backward_between

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from autograd_lab.core.convert import as_tensor, with_dtype
 from autograd_lab.core.dtypes import DType, Spec, common_dtype
+from autograd_lab.core.levels import CannotStage
 from autograd_lab.core.location import located
 from autograd_lab.core.tensor import Tensor
 from autograd_lab.core.tree import Structure
@@ -56,8 +57,20 @@ def stage_round(
         body = stage(step, (carry, row), loop)
         pairs = list(zip(carry, body.returns[0], strict=True))
         if all(x._spec.dtype is spec.dtype for x, spec in pairs):
-            return body, carry
+            break
         carry = [with_dtype(x, spec.dtype) for x, spec in pairs]
+    # Making a Variable on first use, as an optimizer does, is fine. A second try tells which it is.
+    if _assigns_its_own(body) and _assigns_its_own(stage(step, (carry, row), loop)):
+        raise located(
+            CannotStage,
+            f"The body of {loop} makes a new Variable in each round and assigns to it, but a graph "
+            "would share one between all rounds. Make it outside the loop, or use a Tensor.",
+        )
+    return body, carry
+
+
+def _assigns_its_own(body: Staged) -> bool:
+    return any(variable in body.assigned for variable in body.made_variables)
 
 
 class Wiring(NamedTuple):

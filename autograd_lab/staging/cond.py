@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autograd_lab.core.convert import as_tensor, filled, with_dtype
+from autograd_lab.core.convert import filled, with_dtype
 from autograd_lab.core.dtypes import Spec
 from autograd_lab.core.levels import bind
 from autograd_lab.core.location import located
@@ -19,7 +19,13 @@ from autograd_lab.ops import reductions
 from autograd_lab.ops.gathering import IndexedSlices
 from autograd_lab.ops.shapes import batch_size
 from autograd_lab.staging import replay
-from autograd_lab.staging.arguments import as_argument, as_flag, known_truth, traceable
+from autograd_lab.staging.arguments import (
+    as_argument,
+    as_flag,
+    known_truth,
+    require_functions,
+    traceable,
+)
 from autograd_lab.staging.carry import agreed_dtype
 from autograd_lab.staging.masking import on_active, select
 from autograd_lab.staging.replay import Flags
@@ -35,12 +41,13 @@ def cond(
     """`true_fn(*operands)` if `pred` holds, otherwise `false_fn(*operands)`.
 
     Unlike `where`, the branch that is not taken has no say in the result or in its gradient, under
-    `vmap` too. Both must return the same structure, shapes and dtypes.
+    `vmap` too. Both must return the same structure, shapes and dtypes. A plain number adapts.
     """
+    require_functions("cond", true_fn=true_fn, false_fn=false_fn)
     flag, operands = as_flag(pred, "The condition of cond"), map_leaves(as_argument, operands)
     truth = known_truth(flag) if isinstance(pred, TensorLike) else bool(pred)
     if truth is not None:
-        return map_leaves(as_tensor, (true_fn if truth else false_fn)(*operands))
+        return map_leaves(traceable, (true_fn if truth else false_fn)(*operands))
     structures: list[Structure] = []
 
     def flat(fn: Callable[..., Any]) -> list[Any]:
@@ -56,7 +63,7 @@ def cond(
         return [x if isinstance(x, IndexedSlices) else traceable(x) for x in leaves]
 
     outputs = choose(flag, lambda: flat(true_fn), lambda: flat(false_fn))
-    return map_leaves(as_tensor, structures[0].build(outputs))
+    return structures[0].build(outputs)
 
 
 def choose(flag: Tensor, if_true: Branch, if_false: Branch) -> list[Any]:

@@ -7,27 +7,33 @@ attributes which that code names. Each becomes a guard: a way to look, and what 
 from __future__ import annotations
 
 import contextlib
-import dis
 import functools
 import operator
 import sys
-from collections.abc import Callable, Iterable, Mapping
-from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import Any, NamedTuple
+from collections import deque
+from collections.abc import Callable, Iterable
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
+from typing import Any
 
 import numpy as np
 
 from autograd_lab.core.location import is_user_file
-from autograd_lab.core.tensor import Tensor, TensorLike
+from autograd_lab.core.tensor import Tensor, TensorLike, TracedTensor
+from autograd_lab.staging.mentions import Place, mentions
 
-_PLAIN = (int, float, str, bytes, np.generic)
+_PLAIN = (int, float, str, bytes, frozenset, np.generic)
+_OPERATORS = ("add", "sub", "mul", "truediv", "pow", "matmul")
+_CALLED_UNNAMED = {f"__{name}__" for name in ("call", "getitem", "getattr", "iter", "len", "neg")}
+_CALLED_UNNAMED |= {f"__{side}{name}__" for name in _OPERATORS for side in ("", "r")}
 _LARGEST_CONTAINER = 1000
 _MOST_OBJECTS = 50_000
 
 
 class Guards:
     def __init__(self, roots: Iterable[Any], settings: Iterable[tuple[Any, str, Any]]) -> None:
-        self.guards = _Walk(roots).guards()
+        walk = _Walk(roots)
+        self.leaked = walk.holds_stored_tracer()  # As after `self.w = self.w - step`.
+        self.guards = walk.guards()
         self.guards += [(functools.partial(getattr, x, name), seen) for x, name, seen in settings]
 
     def hold(self) -> bool:
@@ -51,30 +57,6 @@ def _equal(now: Any, seen: Any) -> bool:
     return now is seen or (isinstance(seen, _PLAIN) and now == seen)
 
 
-class _Names(NamedTuple):
-    globals: set[str]
-    attributes: set[str]
-    stored: set[str]  # With "[]" if the code assigns to an item.
-
-
-@functools.lru_cache(maxsize=1024)
-def _names_in(code: CodeType) -> _Names:
-    names = _Names(set(), set(), set())
-    for instruction in dis.get_instructions(code):
-        kind = instruction.opname
-        if kind in ("LOAD_GLOBAL", "LOAD_NAME"):
-            names.globals.add(instruction.argval)
-        elif kind in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
-            names.attributes.add(instruction.argval)
-        elif kind in ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR", "STORE_SUBSCR"):
-            names.stored.add(instruction.argval or "[]")
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            for mine, theirs in zip(names, _names_in(inner), strict=True):
-                mine |= theirs
-    return names
-
-
 def _is_users(kind: type) -> bool:
     module = sys.modules.get(kind.__module__)
     return module is None or module.__name__ == "__main__" or _is_users_module(module)
@@ -88,15 +70,22 @@ def _is_ours(kind: type) -> bool:
     return any(base.__module__.startswith("autograd_lab.") for base in kind.__mro__)
 
 
+def _slots(kind: type) -> set[str]:
+    members = [item for base in kind.__mro__ for item in vars(base).items()]
+    return {name for name, member in members if isinstance(member, MemberDescriptorType)}
+
+
 class _Walk:
     """It guards what the user's code names. What only ours reads is left to `read_setting`."""
 
     def __init__(self, roots: Iterable[Any]) -> None:
         self.queue = [(root, True) for root in roots]
         self.visited: dict[tuple[int, bool], Any] = {}
-        self.found: list[tuple[str, Callable[[], Any], Any]] = []
-        self.attributes, self.stored = {"__call__"}, set[str]()
-        self.namespaces: list[tuple[Mapping[str, Any], set[str]]] = []  # With names yet to guard.
+        self.found: list[tuple[Place, Callable[[], Any], Any]] = []
+        self.attributes = set(_CALLED_UNNAMED)
+        self.stored, self.filled = set[Place](), set[Place]()
+        # For each object, a way to look up its attributes, and the names yet to guard.
+        self.namespaces: list[tuple[Callable[[str], Any], set[str]]] = []
         while self.queue and len(self.visited) < _MOST_OBJECTS:
             value, guarded = self.queue.pop()
             if not isinstance(value, _PLAIN) and (id(value), guarded) not in self.visited:
@@ -107,19 +96,30 @@ class _Walk:
 
     def guards(self) -> list[tuple[Callable[[], Any], Any]]:
         """All but those on the function's own bookkeeping, such as a count of its calls."""
-        if self.attributes & {"append", "extend", "insert", "setdefault", "update", "pop"}:
-            self.stored |= {"len", "[]"}
-        if "[]" in self.stored:
-            self.stored.add("len")
+        changed = self.with_items(self.stored | self.filled)
         return [
             (look, seen)
-            for name, look, seen in self.found
-            if name not in self.stored or not isinstance(seen, (*_PLAIN, Tensor, np.ndarray))
+            for place, look, seen in self.found
+            if place not in changed or not isinstance(seen, (*_PLAIN, Tensor, np.ndarray))
         ]
 
-    def guard(self, name: str, look: Callable[..., Any], *arguments: Any) -> None:
+    def holds_stored_tracer(self) -> bool:
+        stored = self.with_items(self.stored)
+        values = [seen for place, _, seen in self.found if place in stored]
+        values += [x for value in values if isinstance(value, tuple) for x in value]
+        return any(isinstance(x, TracedTensor) and not x.level.running for x in values)
+
+    def with_items(self, places: set[Place]) -> set[Place]:
+        """These places, and the insides of the containers that they hold."""
+        places = set(places)
+        for place, _, seen in self.found:
+            if place in places:
+                places.add(("item", id(seen)))
+        return places
+
+    def guard(self, place: Place, look: Callable[..., Any], *arguments: Any) -> None:
         seen = look(*arguments)
-        self.found.append((name, functools.partial(look, *arguments), seen))
+        self.found.append((place, functools.partial(look, *arguments), seen))
         self.queue.append((seen, True))
 
     def search(self, values: Iterable[Any], guarded: bool = False) -> None:
@@ -136,12 +136,14 @@ class _Walk:
             self.search([value.fget if isinstance(value, property) else value.__func__])
         elif isinstance(value, np.ndarray):
             if guarded and not value.dtype.hasobject:
-                self.guard("contents", value.tobytes)
-        elif isinstance(value, tuple | list | dict):
+                self.guard(("item", id(value)), value.tobytes)
+        elif isinstance(value, tuple | list | dict | set | deque):
             self.visit_container(value, guarded)
+            if type(value).__module__ != "builtins":  # It may have methods and attributes too.
+                self.visit_object(value, guarded)
         elif isinstance(value, ModuleType):
             if _is_users_module(value):
-                self.namespaces.append((vars(value), set(vars(value))))
+                self.namespaces.append((vars(value).get, set(vars(value))))
         elif isinstance(value, type):
             self.visit_class(value)
         elif not isinstance(value, TensorLike):
@@ -152,39 +154,44 @@ class _Walk:
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):  # The cell is still empty.
                 if is_users:
-                    self.guard(name, getattr, cell, "cell_contents")
+                    self.guard(("cell", name), getattr, cell, "cell_contents")
                 else:
                     self.search([cell.cell_contents])
         if is_users:
-            names = _names_in(code)
-            self.attributes |= names.attributes
-            self.stored |= names.stored
-            for name in names.globals:
-                self.guard(name, function.__globals__.get, name)
+            loaded, stored, filled = mentions(code)
+            self.stored |= stored
+            self.filled |= filled
+            for kind, name in loaded:
+                if kind == "global":
+                    self.guard((kind, name), function.__globals__.get, name)
+                elif kind == "attribute":
+                    self.attributes.add(name)
+            self.guard(("attribute", "__code__"), getattr, function, "__code__")  # %autoreload
             self.search([function.__defaults__, function.__kwdefaults__], guarded=True)
 
     def visit_container(self, container: Any, guarded: bool) -> None:
         if len(container) > _LARGEST_CONTAINER:
             return
-        if guarded and not isinstance(container, tuple):
-            self.guard("len", len, container)
+        place = ("item", id(container))
+        if guarded and isinstance(container, set):
+            self.guard(place, frozenset, container)
+        elif guarded and not isinstance(container, tuple):
+            self.guard(place, len, container)
             for key in list(container) if isinstance(container, dict) else range(len(container)):
-                self.guard("[]", operator.getitem, container, key)
+                self.guard(place, operator.getitem, container, key)
         else:
             self.search(container.values() if isinstance(container, dict) else container, guarded)
 
     def visit_class(self, kind: type) -> None:
         for base in filter(_is_users, kind.__mro__):
-            self.namespaces.append((vars(base), set(vars(base))))
+            self.namespaces.append((vars(base).get, set(vars(base))))
             if _is_ours(kind):  # Our code calls its methods, by names that the walk never reads.
                 methods = [k for k, v in vars(base).items() if isinstance(v, FunctionType)]
                 self.attributes |= set(methods) - {"__init__", "build"}
 
     def visit_object(self, value: Any, guarded: bool) -> None:
         kind = type(value)
-        if not hasattr(kind, "__dictoffset__") or not kind.__dictoffset__:
-            return
-        fields = vars(value)
+        fields = vars(value) if kind.__dictoffset__ else {}
         if "__wrapped__" in fields:
             self.search([fields["__wrapped__"]], guarded=True)
             return
@@ -197,11 +204,12 @@ class _Walk:
             or kind.__name__ == "Namespace"
         ):
             # An attribute of the class may later be set on the object, and hide it.
-            self.namespaces.append((fields, {*fields, *dir(kind)}))
+            self.namespaces.append((fields.get, {*fields, *dir(kind)}))
+            self.namespaces.append((lambda name: getattr(value, name, None), _slots(kind)))
             self.search([kind])
 
     def follow_attributes(self) -> None:
-        for namespace, waiting in self.namespaces:
+        for look, waiting in self.namespaces:
             for name in self.attributes & waiting:
                 waiting.remove(name)
-                self.guard(name, namespace.get, name)
+                self.guard(("attribute", name), look, name)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -31,6 +32,7 @@ from autograd_lab.transforms.wrapping import function_name, wrapper_for
 _MOST_SIGNATURES = 64
 _MOST_VERSIONS = 4  # Of one signature, so that a setting can go back and forth without a retrace.
 _MISSES_BEFORE_WARNING = 20
+_MOST_ITEMS = 10_000  # Of an iterator among the arguments, which may never end.
 
 
 def jit(
@@ -121,6 +123,7 @@ class Jitted:
         self._name = f"jit({function_name(f)})"
         self._traces: dict[Any, list[_Trace]] = {}
         self._misses = 0
+        self._has_leaked = False
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         arguments, level = self._split(args, kwargs), state.level
@@ -155,7 +158,7 @@ class Jitted:
             if place in self._static or (type(place) is int and place - len(args) in self._static):
                 static[place], given[place] = value, None
             elif isinstance(value, Iterator):  # Such as zip(gradients, variables).
-                given[place] = list(value)
+                given[place] = self._listed(value)
         leaves, structure = flatten(given)
         leaves = [as_argument(leaf) for leaf in leaves]
         key = (
@@ -168,6 +171,16 @@ class Jitted:
         positional = [given.pop(i) for i in range(len(args))]
         tensors = [x for x in leaves if isinstance(x, Tensor)]
         return _Arguments(positional, given, static, tensors, key)
+
+    def _listed(self, iterator: Iterator[Any]) -> list[Any]:
+        items = list(itertools.islice(iterator, _MOST_ITEMS + 1))
+        if len(items) > _MOST_ITEMS:
+            raise located(
+                ValueError,
+                f"{self._name} reads an iterator to its end, and this one has more than "
+                f"{_MOST_ITEMS:,} items. Call next() outside, and pass the item.",
+            )
+        return items
 
     def _run_python(self, static: dict[Any, Any], args: Any, kwargs: dict[str, Any]) -> Any:
         args = [static.get(i, value) for i, value in enumerate(args)]
@@ -194,7 +207,7 @@ class Jitted:
                 self._misses = 0
                 return trace
         settings: dict[Any, Any] = {}
-        staged = None
+        staged, is_second_try, self._has_leaked = None, self._has_leaked, False
         try:
             with using(settings_read=settings):
                 staged = self._stage(arguments)
@@ -204,7 +217,11 @@ class Jitted:
         # Strings and other objects among the arguments are static too.
         roots = [self._function, *arguments.static.values(), *flatten(arguments[:2])[0]]
         trace = _Trace(staged, Guards(roots, settings.values()), backends.choose(self._backend))
-        if staged is None or _is_reusable(staged):
+        if trace.guards.leaked and not is_second_try:
+            # Let the next call run the Python again. If it reads what this one stored, that raises
+            # a clear error, where a cached trace would go on with the old value without a word.
+            self._has_leaked = True
+        elif staged is None or _is_reusable(staged):
             self._traces.pop(arguments.key, None)
             self._traces[arguments.key] = [trace, *versions][:_MOST_VERSIONS]
             for oldest in list(self._traces)[:-_MOST_SIGNATURES]:

@@ -85,7 +85,12 @@ def mapped_outputs(graph: Graph, mapped: Flags, size: int) -> list[bool]:
         x.spec.dtype.spec((size, *x.spec.shape)) if is_mapped else x.spec
         for x, is_mapped in zip(graph.inputs, mapped, strict=True)
     ]
-    return stage(lambda *inputs: on_examples(graph, inputs, mapped)[1], specs, "vmap").returns
+
+    def find() -> list[bool]:
+        return stage(lambda *inputs: on_examples(graph, inputs, mapped)[1], specs, "vmap").returns
+
+    # Without the memory, each level of nested control flow would double the work.
+    return graph.derived(("mapped", tuple(mapped), size), find)
 
 
 def spread_through_loop(

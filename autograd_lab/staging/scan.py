@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autograd_lab.core.convert import as_tensor, with_dtype
-from autograd_lab.core.dtypes import Spec
+from autograd_lab.core.dtypes import Spec, common_dtype
 from autograd_lab.core.levels import bind, state
 from autograd_lab.core.location import located
 from autograd_lab.core.observers import scope
@@ -17,7 +17,7 @@ from autograd_lab.ir.control import SCAN, split
 from autograd_lab.ir.graph import Graph
 from autograd_lab.ir.stage import Staged, tensors_in
 from autograd_lab.ops.shapes import stack, unstack
-from autograd_lab.staging.arguments import traceable
+from autograd_lab.staging.arguments import require_functions, traceable
 from autograd_lab.staging.carry import final_carry, next_carry, stage_round, wire
 from autograd_lab.transforms.wrapping import function_name
 
@@ -33,7 +33,8 @@ def scan(
     must keep its shapes and dtypes. With `reverse` it starts at the end, but `ys[i]` still belongs
     to `xs[i]`. Without `xs`, give `length`.
     """
-    if isinstance(xs, list) and xs and all(type(x) in (bool, int, float) for x in flatten(xs)[0]):
+    require_functions("scan", f=f)
+    if isinstance(xs, list) and xs and all(map(_is_plain_number, flatten(xs)[0])):
         xs = as_tensor(xs)  # Plain numbers have no axis of their own, so the list is the axis.
     xs = map_leaves(as_tensor, xs)
     sequences, xs_structure = flatten(xs)
@@ -49,22 +50,38 @@ def scan(
                 "The body of scan must return a pair (carry, y). With nothing to emit, return "
                 "(carry, None).",
             )
-        return next_carry(structure, carry, result[0], "scan"), map_leaves(as_tensor, result[1])
+        return next_carry(structure, carry, result[0], "scan"), map_leaves(traceable, result[1])
 
     if state.level.staged or not count:
-        body, carry = stage_round(step, carry, row_specs(xs), "scan")
+
+        def staged_step(carry: list[Tensor], x: Any) -> tuple[list[Tensor], Any]:
+            carry, y = step(carry, x)
+            return carry, map_leaves(as_tensor, y)
+
+        body, carry = stage_round(staged_step, carry, row_specs(xs), "scan")
         carry, ys = bind_scan(body, carry, xs, count, bool(reverse))
         return final_carry(structure, carry), ys
 
     emitted: list[Any] = []
+    unsettled = 0  # The first steps may compute from a plain number, and so in another dtype.
     with scope("loop", f"scan({function_name(f)})"):
         # One op gives all rows, but a picture is clearer if each step takes its own.
         rows = sequences if state.observers else [unstack(x) for x in sequences]
         for i in reversed(range(count)) if reverse else range(count):
             with scope("step", f"step {i}"):
-                carry, y = step(carry, xs_structure.build([x[i] for x in rows]))
+                after, y = step(carry, xs_structure.build([x[i] for x in rows]))
             emitted.append(y)
-        return final_carry(structure, carry), _stacked(emitted, reverse)
+            for old, new in zip(carry, after, strict=True):
+                if old._spec.dtype is not new._spec.dtype:
+                    unsettled = len(emitted)
+            carry = after
+        return final_carry(structure, carry), _stacked(emitted, unsettled, reverse)
+
+
+def _is_plain_number(x: Any) -> bool:
+    if isinstance(x, Tensor):  # It may have come through the arguments of jit.
+        return x._spec.dtype.weak and not x.ndim
+    return type(x) in (bool, int, float)
 
 
 def _length(sequences: Sequence[Tensor], length: int | None) -> int:
@@ -79,14 +96,17 @@ def _length(sequences: Sequence[Tensor], length: int | None) -> int:
     return sizes[0]
 
 
-def _stacked(emitted: list[Any], reverse: bool) -> Any:
-    last, structure = flatten(emitted[-1])
-    rows = [structure.leaves_of(y, "Each `y` of scan") for y in emitted[:: -1 if reverse else 1]]
-    # The first steps may have computed from a plain number, and so in another dtype.
-    return structure.build(
-        stack([with_dtype(y, like._spec.dtype) for y in column])
-        for like, column in zip(last, zip(*rows, strict=True), strict=True)
-    )
+def _stacked(emitted: list[Any], unsettled: int, reverse: bool) -> Any:
+    structure = flatten(emitted[-1])[1]
+
+    def stacked(column: Sequence[Tensor]) -> Tensor:
+        dtype = common_dtype({y._spec.dtype for y in column[unsettled:] or column[-1:]})
+        if dtype.weak or not dtype.is_float:  # A `0` in the last steps must not round the others.
+            dtype = common_dtype({y._spec.dtype for y in column})
+        return stack([with_dtype(y, dtype.strong) for y in column[:: -1 if reverse else 1]])
+
+    rows = [structure.leaves_of(y, "Each `y` of scan") for y in emitted]
+    return structure.build(map(stacked, zip(*rows, strict=True)))
 
 
 def row_specs(xs: Any) -> Any:

@@ -16,7 +16,7 @@ from autograd_lab.ir.graph import Graph
 from autograd_lab.ops import reductions
 from autograd_lab.ops.shapes import batch_size
 from autograd_lab.staging import replay
-from autograd_lab.staging.arguments import as_flag, known_truth, traceable
+from autograd_lab.staging.arguments import as_flag, known_truth, require_functions, traceable
 from autograd_lab.staging.carry import final_carry, next_carry, stage_round, wire
 from autograd_lab.staging.masking import on_active, select
 from autograd_lab.staging.replay import Flags
@@ -31,6 +31,7 @@ def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], ini
     The carry must keep its structure, shapes and dtypes. Reverse mode works, but cannot be
     compiled, because the number of rounds to record is unknown: for that, use `scan`.
     """
+    require_functions("while_loop", cond_fn=cond_fn, body_fn=body_fn)
     leaves, structure = flatten(init)
 
     def with_flag(carry: list[Tensor]) -> list[Tensor]:

@@ -70,6 +70,8 @@ class _Walk:
                 g = [self._sum(*pair) for pair in zip(output, values[0], strict=True)]
                 if all(part is None for part in g):
                     continue
+                if op.backward_between is not None:
+                    self._between_outputs(op, output, g, values[1:], params)
             elif (g := self._sum(output, values[0], op.keeps_sparse)) is None:
                 continue
             if self.observers:
@@ -88,7 +90,7 @@ class _Walk:
         for op, inputs, output, tracked in self.log.steps:
             pairs = zip(inputs, tracked or [False] * len(inputs), strict=True)
             needed = tuple([is_tracked and serial in reached for serial, is_tracked in pairs])
-            if True in needed:
+            if True in needed or (op.backward_between and not reached.isdisjoint(output)):
                 reached.update(output if op.multiple else (output,))
             steps.append((op, inputs, output, needed))
         return steps
@@ -105,6 +107,14 @@ class _Walk:
         for observer in self.observers:
             observer.gradient_summed(serial, parts, g)
         return g
+
+    def _between_outputs(self, op: Op, output: Any, g: Any, inputs: Any, params: Params) -> None:
+        """A jitted function may return a source, and also something that it made from it."""
+        assert op.backward_between is not None
+        sending = sum(part is not None for part in g)
+        for position, serial in enumerate(output):
+            if serial in self.results and sending > (g[position] is not None):
+                self.results[serial] = op.backward_between(g, inputs, position, **params)
 
     def _observed_rules(self, op: Op, output: Any, *arguments: Any) -> list[tuple[int, Any]]:
         outputs = output if op.multiple else (output,)

@@ -46,7 +46,7 @@ class BatchLevel(Level):
 
     def apply(self, op: Op, inputs: Sequence[Any], params: Params) -> Any:
         mapped = [self.owns(x) for x in inputs]
-        with using(level=self.parent):
+        with using(level=self.parent, autocast=None):
             if True not in mapped:
                 return self.parent.bind(op, inputs, params)
             # Shapes are checked for one example, so that an error speaks of what the user wrote.

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import as_tensor, identity
-from autograd_lab.core.levels import Listener, Params, state
+from autograd_lab.core.convert import IDENTITY, as_operand, as_tensor, with_dtype
+from autograd_lab.core.levels import Listener, Params, bind, is_tracked, state
 from autograd_lab.core.location import located
 from autograd_lab.core.op import Op
 from autograd_lab.core.tensor import Literal, Tensor, TensorLike, next_serial
@@ -28,8 +28,9 @@ class Run:
         self.function, self.kwargs, self.name = f, kwargs, function_name(f)
         leaves, self.args_structure = flatten(tuple(args))
         # Fresh identities tell a use of an argument from a use of the same tensor by closure.
-        self.leaves = [identity(x) if isinstance(x, TensorLike | np.ndarray) else x for x in leaves]
+        self.leaves = [_fresh(x) if isinstance(x, TensorLike | np.ndarray) else x for x in leaves]
         self.inputs = [x for x in self.leaves if isinstance(x, Tensor)]
+        self.numbers = {x for x in self.inputs if x._spec.dtype.weak and not is_tracked(x)}
         level, origins = state.level, _Origins()
         level.listen(origins)
         try:
@@ -80,6 +81,10 @@ class Run:
         arguments = list(zip(parts, leaves, strict=True))
         with_tensors = [pair for pair in arguments if any(isinstance(x, Tensor) for x in pair[1])]
         is_sequence = isinstance(found, tuple | list)
+        # Under jit a plain number is a tensor too, but the rule may still take it for an option.
+        not_numbers = [pair for pair in with_tensors if not all(map(self._is_option, pair[1]))]
+        if (len(found) if is_sequence else 1) == len(not_numbers):
+            with_tensors = not_numbers
         if len(with_tensors) == 1 and not is_sequence:
             found, is_sequence = [found], True
         elif len(arguments) == 1 and parts[0].kind is not None and is_sequence:
@@ -87,14 +92,17 @@ class Run:
             found = found if wrapped else [found]
         if is_sequence and len(found) == len(with_tensors):  # `self` and options may be left out.
             arguments = with_tensors
-        gradients = []
+        gradients = dict.fromkeys(self.inputs)
         for (part, own), given in zip(
             arguments, self._counted(found, len(arguments), "arguments"), strict=True
         ):
             what = f"The gradient that the rule of {self.name} returns"
             flat = [None] * len(own) if given is None else part.leaves_of(given, what)
-            gradients += [g for g, x in zip(flat, own, strict=True) if isinstance(x, Tensor)]
-        return gradients
+            gradients |= {x: g for g, x in zip(flat, own, strict=True) if isinstance(x, Tensor)}
+        return list(gradients.values())
+
+    def _is_option(self, leaf: Any) -> bool:
+        return not isinstance(leaf, Tensor) or leaf in self.numbers
 
     def _counted(self, found: Any, count: int, what: str) -> Sequence[Any]:
         found = found if isinstance(found, tuple | list) else [found]
@@ -113,7 +121,13 @@ class Run:
         if isinstance(gradient, IndexedSlices):
             fits = gradient.shape == x.shape and gradient.values._spec.dtype is x._spec.dtype
             return gradient if fits else seed_for(x, gradient.dense(), what)
+        if x._spec.dtype.weak:
+            gradient = with_dtype(as_operand(gradient), x._spec.dtype.strong)
         return seed_for(x, gradient, what)
+
+
+def _fresh(x: Any) -> Tensor:
+    return bind(IDENTITY, as_operand(x))
 
 
 def _takes_variables(backward: Callable[..., Any]) -> bool:

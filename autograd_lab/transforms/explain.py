@@ -74,6 +74,8 @@ def _follow(log: Log, source: int) -> tuple[dict[int, str], dict[int, str], set[
                 for i, x in enumerate(inputs)
                 if x in cuts
             ]
+            if op.backward_between and source in output and serial != source:
+                paths.append(("", ""))
             if paths:
                 cuts[serial], box = min(paths)  # An uncut path sorts first.
                 boxes[serial] = box or (op.name if op.multiple else "")

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from autograd_lab.core.convert import as_operand, as_tensor, filled
-from autograd_lab.core.levels import state
+from autograd_lab.core.levels import CannotStage, state
 from autograd_lab.core.location import located
 from autograd_lab.core.tensor import Tensor, TensorLike, TracedTensor
 from autograd_lab.core.tree import LEAF, flatten
@@ -63,6 +64,13 @@ class GradientTape:
         """A context manager inside which this tape, and no other, looks away."""
         if not self._open:
             raise located(RuntimeError, "stop_recording works only inside the tape's `with` block.")
+        inside = itertools.takewhile(lambda x: x is not self._log.level, state.level.chain())
+        if staging := [level.name for level in inside if level.builds_graph]:
+            raise located(
+                CannotStage,
+                f"A tape sees all of a {staging[0]} as one op, so it cannot stop recording for a "
+                "part of it. Use stop_gradient there.",
+            )
         was_paused, self._log.paused = self._log.paused, True
         try:
             yield
@@ -183,6 +191,12 @@ class GradientTape:
             raise located(
                 RuntimeError,
                 "This tape has recorded nothing. Compute the target inside `with tape:` first.",
+            )
+        if not self._log.level.running:
+            raise located(
+                RuntimeError,
+                f"This tape recorded inside a {self._log.level.name} that has ended. Ask for the "
+                "gradient in there and return it, or open the tape around the call.",
             )
         if self._persistent:  # If it is still open it records this pass too, for higher orders.
             yield

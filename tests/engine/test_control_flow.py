@@ -1,4 +1,5 @@
 import itertools
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -315,3 +316,74 @@ def test_remat_lowers_peak_memory(staged):
     (plain, high), (recomputed, low) = peak(block), peak(al.remat(block))
     assert_array_equal(plain, recomputed)
     assert low < high / 2
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+@pytest.mark.parametrize("zero", [0, 0.0])
+def test_number_from_a_branch_takes_the_dtype_of_the_loop(staged, zero, dtype, reverse):
+    def step(total, x):
+        kept = al.cond(x > 0, lambda: x, lambda: zero)
+        return total + kept, kept
+
+    def loss(xs):
+        total, ys = al.scan(step, anp.zeros((), dtype), xs, reverse=reverse)
+        return total + ys.sum(), ys
+
+    xs = al.constant([-1, 0.1, -2], dtype)
+    gradient, ys = staged(al.grad(loss, has_aux=True))(xs)
+    assert (ys.dtype, ys.tolist()) == (dtype, [0, xs[1].item(), 0])
+    assert gradient.tolist() == [0, 2, 0]
+
+
+def test_number_from_a_branch_survives_pickling():
+    number = pickle.loads(pickle.dumps(al.cond(True, lambda: 0.1, lambda: 0.2)))
+    assert (number * al.constant(1, "float64")).item() == 0.1
+
+
+def test_variable_made_in_each_round_is_not_shared_between_rounds():
+    def step(_, x):
+        total = al.Variable(0.0)
+        return None, total.assign_add(x).read_value()
+
+    with pytest.warns(UserWarning, match="a new Variable in each round"):
+        assert al.jit(lambda xs: al.scan(step, None, xs)[1])(anp.ones(3)).tolist() == [1, 1, 1]
+
+
+def test_variable_made_in_the_first_round_is_shared_between_rounds(staged):
+    made = []
+
+    def step(_, x):
+        if not made:
+            made.append(al.Variable(0.0))
+        return None, made[0].assign_add(x).read_value()
+
+    assert staged(lambda xs: al.scan(step, None, xs)[1])(anp.ones(3)).tolist() == [1, 2, 3]
+
+
+def test_long_chain_of_branches_under_vmap():
+    def switch(k, x, case=0):
+        if case == 30:
+            return x
+        return al.cond(k == case, lambda: case * x * x, lambda: switch(k, x, case + 1))
+
+    slopes = al.jit(al.vmap(al.grad(switch, 1), (None, 0)), backend="numpy")
+    assert slopes(25, al.constant([1.0, 2.0])).tolist() == [50, 100]
+
+
+def test_list_of_numbers_is_one_sequence(staged):
+    total = staged(lambda xs: al.scan(lambda c, x: (c + x, None), 0.0, xs)[0])
+    assert total([1.0, 2.0, 4.0]) == 7
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: al.cond(x > 0, lambda: x, -x),
+        lambda x: al.while_loop(x < 3, lambda x: x + 1, x),
+        lambda x: al.scan(x, lambda c, _: (c, None), length=2),
+    ],
+)
+def test_value_in_the_place_of_a_function(staged, call):
+    with pytest.raises(TypeError, match="must be a function, but got a"):
+        staged(call)(al.constant(1.0))

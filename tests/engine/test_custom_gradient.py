@@ -169,3 +169,13 @@ def test_nan_gradients_follows_its_flag(gradient_of):
     assert gradient(1.0) == 1
     flag.assign(True)
     assert np.isnan(gradient(1.0))
+
+
+@pytest.mark.parametrize("rest", [(), (None,), (al.constant(1, "float16"),)])
+def test_number_passed_through_jit_is_still_an_option(staged, rest):
+    @al.custom_gradient
+    def scaled(x, factor):
+        return x * factor, lambda g: (g * factor * 3, *rest) if rest else g * factor * 3
+
+    y, gradient = staged(al.value_and_grad(scaled))(al.constant(1, "float16"), 0.5)
+    assert (y, y.dtype, gradient) == (0.5, "float16", 1.5)

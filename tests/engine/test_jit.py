@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 import threading
 import types
 
@@ -8,6 +9,7 @@ from numpy.testing import assert_array_equal
 
 import autograd_lab as al
 import autograd_lab.numpy as anp
+from autograd_lab.core.op import REGISTRY
 
 
 def cell(source, namespace):
@@ -127,6 +129,58 @@ def test_running_a_cell_again_gives_the_new_result(change):
     assert (f(1.0), f.trace_count) == (2, 1)
     cell(change, namespace)
     assert (f(1.0), f(1.0), f.trace_count) == (6, 6, 2)
+
+
+BUSY_NOTEBOOK = """
+import collections, dataclasses, types, typing, autograd_lab as al
+params, frozen, recent = {"w": al.constant(1.0)}, set(), collections.deque([1.0])
+scale = item = field = last = 1.0
+history, notes = {"shapes": []}, types.SimpleNamespace(last=None)
+@dataclasses.dataclass(slots=True)
+class Options:
+    gain: float = 1.0
+    hidden: float = 1.0
+    def __getitem__(self, key):
+        return item
+class Pair(typing.NamedTuple):
+    def size(self):
+        return field
+options, pair = Options(), Pair()
+def helper(x):
+    return x * scale * last
+@al.jit
+def f(x):
+    scale, terms, table = 1.0, [], {}
+    table["w"] = params["w"] * options.gain * getattr(options, "hidden") * options[0] * pair.size()
+    terms.append((lambda: scale * helper(x))() * table["w"] * recent[-1] * (1 + 2 * len(frozen)))
+    history["shapes"].append(x.ndim)
+    notes.last = x.ndim
+    return sum(terms)
+"""
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "params['w'] = al.constant(3.0)",
+        "scale = 3.0",
+        "last = 3.0",
+        "options.gain = 3.0",
+        "options.hidden = 3.0",
+        "item = 3.0",
+        "field = 3.0",
+        "frozen.add('w')",
+        "recent.append(3.0)",
+        "helper.__code__ = (lambda x: 3 * x).__code__",
+    ],
+)
+def test_change_is_noticed_beside_the_functions_own_lists_and_stores(change):
+    namespace = {"__name__": "__main__"}
+    cell(BUSY_NOTEBOOK, namespace)
+    f = namespace["f"]
+    assert (f(1.0), f(anp.ones(1)), f(1.0), f.trace_count) == (1, 1, 1, 2)
+    cell(change, namespace)
+    assert (f(1.0), f(1.0), f.trace_count) == (3, 3, 3)
 
 
 def test_rebound_closure_variable_and_trainable_flag():
@@ -313,3 +367,114 @@ raise SystemExit""")
 def test_unknown_backend_is_refused():
     with pytest.raises(ValueError, match=r'"native", "numpy" or "auto".*xla'):
         al.jit(anp.sin, backend="xla")
+
+
+@pytest.mark.parametrize("box", [lambda f: f, al.jit, al.remat])
+def test_gradient_for_one_result_counts_the_path_through_another(staged, box):
+    @box
+    def model(x):
+        features = 2 * x
+        return features, features * features
+
+    @staged
+    def gradients(x):
+        with al.GradientTape(persistent=True) as tape:
+            tape.watch(x)
+            features, score = model(x)
+            loss = 5 * score + features
+        assert "connects" in tape.explain(score, features)
+        alone = [tape.gradient(target, features) for target in (score, loss)]
+        return alone, tape.gradient(loss, [x, features, score])
+
+    assert gradients(al.constant(3.0)) == ([12, 61], [122, 61, 5])
+
+
+@pytest.mark.filterwarnings("ignore:.*runs as plain Python. A tape sees all of a")
+@pytest.mark.parametrize(
+    "box", [al.jit, al.remat, lambda f: lambda x: al.cond(x > 0, f, anp.sin, x)]
+)
+def test_stop_recording_inside_what_the_tape_sees_as_one_op(staged, box):
+    @staged
+    def gradient(x):
+        def cube(x):
+            with tape.stop_recording():
+                square = x * x
+            return square * x
+
+        with al.GradientTape() as tape:
+            tape.watch(x)
+            y = box(cube)(x)
+        return tape.gradient(y, x)
+
+    assert gradient(al.constant(3.0)) == 9
+
+
+@pytest.mark.parametrize("number", [-4, -4.0])
+@pytest.mark.parametrize("function", [abs, lambda n: +n, lambda n: -n, lambda n: n**-1])
+def test_python_arithmetic_on_a_number_argument_widens_nothing(function, number):
+    y = al.jit(lambda x, n: x * function(n))(al.constant(1, "float16"), number)
+    assert (y, y.dtype) == (function(number), "float16")
+
+
+def test_endless_iterator_is_refused():
+    with pytest.raises(ValueError, match="Call next"):
+        al.jit(next)(itertools.count())
+
+
+def test_looking_at_a_constant_in_every_round_computes_it_once(monkeypatch):
+    additions = []
+    monkeypatch.setattr(REGISTRY["add"], "kernel", lambda x, y: additions.append(1) or x + y)
+
+    def count():
+        i = al.constant(0)
+        while i < 50:
+            i = i + 1
+        return i
+
+    al.jit(count).inspect()
+    assert len(additions) < 3 * 50
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        "global w; w = w - x",
+        "model.w = model.w - x",
+        "model.pair = (model.pair[0] - x, 0)",
+        "params['w'] -= x",
+        "model.layers = [w - x for w in model.layers]",
+    ],
+)
+def test_state_kept_outside_a_variable_is_an_error_not_a_standstill(update):
+    w = al.constant(1.0)
+    model = types.SimpleNamespace(w=w, pair=(w, 0), layers=[w])
+    namespace = {"w": w, "model": model, "params": {"w": w}}
+    cell(f"def step(x): {update}", namespace)
+    step = al.jit(namespace["step"])
+    step(1.0)
+    with pytest.raises(RuntimeError, match="assign it to a Variable"):
+        step(1.0)
+
+
+def test_attribute_used_as_a_temporary_is_harmless():
+    model = types.SimpleNamespace()
+
+    @al.jit
+    def f(x):
+        model.hidden = 2 * x
+        return model.hidden + 1
+
+    assert ([f(x) for x in (1, 2, 3, 4)], f.trace_count) == ([3, 5, 7, 9], 2)
+
+
+@pytest.mark.parametrize("transform", [al.jit, al.remat, al.vmap])
+def test_tape_opened_inside_a_transform_cannot_answer_after_it(transform):
+    tape, w = al.GradientTape(), al.Variable(2.0)
+
+    def f(x):
+        with tape:
+            return w * x
+
+    y = transform(f)(anp.ones(2))
+    with pytest.raises(RuntimeError, match="that has ended"):
+        tape.gradient(y, w)
