@@ -20,6 +20,7 @@ FOLDER = Path(__file__).parent
 PAGE = FOLDER.parent / "docs" / "performance.md"
 IN_MARKDOWN = ["speed", "fit", "growth"]
 IN_PLAIN_TEXT = ["monitor", "tracing", "replicas"]
+SETTINGS = ["OPENBLAS_CORETYPE", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "AUTOGRAD_LAB_CPU"]
 
 
 def hardware() -> str:
@@ -29,10 +30,11 @@ def hardware() -> str:
     vectors = next((f" with {n}" for n in ("AVX-512", "AVX2") if _flag(n) in text), "")
     installed = {d.name: d.version for d in importlib.metadata.distributions()}
     names = [n for n in ("numpy", "llvmlite", "torch", "jax", "autograd") if n in installed]
+    settings = [f" `{name}={os.environ[name]}` was set." for name in SETTINGS if name in os.environ]
     return (
         f"Measured on {os.cpu_count()} cores of {model[1] if model else platform.machine()}"
         f"{vectors}, under {platform.system()} and Python {platform.python_version()}, with "
-        f"{', '.join(f'{name} {installed[name]}' for name in names)}."
+        f"{', '.join(f'{name} {installed[name]}' for name in names)}.{''.join(settings)}"
     )
 
 

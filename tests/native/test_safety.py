@@ -275,7 +275,7 @@ def test_code_is_freed_when_no_program_or_cache_needs_it(monkeypatch):
 RECOMPILING = """
 import gc, os, numpy as np, autograd_lab as al, autograd_lab.numpy as anp
 for i in range(3000):
-    al.jit(lambda x: anp.sum(anp.exp(x * (i + 0.5))), backend="native")(np.ones(2 + i % 300, "f"))
+    al.jit(lambda x: anp.sum(x * (i + 0.5), 1), backend="native")(np.ones((2, i + 2), "f"))
     if i in (999, 2999):
         gc.collect()
         print(int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE"))

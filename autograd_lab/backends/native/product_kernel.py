@@ -28,7 +28,7 @@ def _evenly(length: int, most: int) -> int:
 def product_kernel(product: Product, processor: Processor) -> Call:
     target, left, right = product.target, product.left, product.right
     (*stacks, rows, columns), inner, dtype = target.shape, left.shape[-1], target.dtype
-    lanes = min(processor.vector_bytes // dtype.itemsize, 1 << (columns.bit_length() - 1))
+    lanes = min(processor.vector_bytes // dtype.itemsize, columns)
     vectors = _evenly(-(-columns // lanes), _BUSY if rows == 1 else processor.registers // 8)
     height = _evenly(rows, min(12, max(1, (processor.registers - vectors - 2) // vectors)))
     width = min(columns, vectors * lanes)
