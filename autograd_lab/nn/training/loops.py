@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autograd_lab.core.convert import as_tensor
 from autograd_lab.core.location import located
 from autograd_lab.core.tree import flatten
 from autograd_lab.data.dataset import whole_number
@@ -17,7 +16,7 @@ from autograd_lab.nn.callback import Callback, CallbackList, as_numbers
 from autograd_lab.nn.history import History
 from autograd_lab.nn.training.feeding import Feed, count_rows
 from autograd_lab.nn.training.progress import progress_for
-from autograd_lab.nn.training.running import Step, replayed_variables
+from autograd_lab.nn.training.running import Step, figures, replayed_variables
 from autograd_lab.nn.training.undoing import interruptible, put_back
 
 if TYPE_CHECKING:
@@ -88,13 +87,12 @@ def _train_function(model: Model, watchers: list[Callback]) -> Callable[[Any], L
     variables = replayed_variables(model)
 
     def train(data: Any) -> Logs:
-        before = {variable: variable._value for variable in variables}
+        before = variables, [variable._value for variable in variables]
         logs, extras = runner.train(data, summarizers)
         if extras is None:  # The user's own `train_step` does not show its gradients.
-            figures = map(as_tensor, (logs.get("loss", math.nan), 1.0, True))
-            extras = *figures, [None] * len(watchers)
-        for watcher, summary in zip(watchers, extras[3], strict=True):
-            watcher.on_train_step(Step(model, data, before, extras, summary))
+            extras = figures(logs.get("loss", math.nan), 1.0, True), *[None] * len(watchers)
+        for place, watcher in enumerate(watchers, 1):
+            watcher.on_train_step(Step(model, data, before, extras[0], extras[place]))
         return logs
 
     return train

@@ -22,6 +22,7 @@ from autograd_lab.nn.tracking import all_variables
 from autograd_lab.nn.training.feeding import Feed, count_rows, unpack
 from autograd_lab.nn.training.preparing import settle_loss_scale, try_forward_pass
 from autograd_lab.nn.training.undoing import put_back, undone
+from autograd_lab.ops.shapes import stack
 from autograd_lab.staging import jit
 
 if TYPE_CHECKING:
@@ -159,7 +160,13 @@ def _train(model: Model, summarizers: Summarizers, data: Any) -> Any:
         return logs, None
     pairs = list(zip(outcome.gradients, model.trainable_variables, strict=True))
     summaries = [summarize(pairs) for summarize in summarizers]
-    return logs, (replica.all_reduce("sum", outcome.loss), outcome.scale, outcome.finite, summaries)
+    loss = replica.all_reduce("sum", outcome.loss)
+    return logs, (figures(loss, outcome.scale, outcome.finite), *summaries)
+
+
+def figures(loss: Any, scale: Any, finite: Any) -> Tensor:
+    """As one Tensor, because each output of a compiled step costs time."""
+    return stack([as_tensor(x, "float64").reshape(()) for x in (loss, scale, finite)])
 
 
 def _test(model: Model, data: Any) -> Any:
@@ -186,13 +193,11 @@ class Step:
     `data` is `(x, y, sample_weight)`.
     """
 
-    def __init__(
-        self, model: Model, data: Any, before: dict[Variable, Any], figures: Any, summary: Any
-    ) -> None:
+    def __init__(self, model: Model, data: Any, before: Any, figures: Tensor, summary: Any) -> None:
         self._model, self._before = model, before
         self.data, self.summary = unpack(data), summary
-        self.loss, self.scale = float(figures[0]._value), float(figures[1]._value)
-        self.skipped = not figures[2]._value
+        self.loss, self.scale, finite = figures._value.tolist()
+        self.skipped = not finite
 
     def loss_fn(self) -> Tensor:
         """Computes the training loss of this step's batch, without replicas."""
@@ -200,14 +205,14 @@ class Step:
 
     def buffers(self) -> dict[Variable, Any]:
         """The values from before this step of the weights, random states and optimizer."""
-        return self._before
+        return dict(zip(*self._before, strict=True))
 
     def rewound(self) -> contextlib.AbstractContextManager[None]:
         """A block in which the weights and the random state are as they were before this step.
 
         Whatever it assigns is undone. In it, `al.diagnose(step.loss_fn)` examines the step.
         """
-        return undone(self._before)
+        return undone(self.buffers())
 
 
 def replayed_variables(model: Model) -> list[Variable]:
