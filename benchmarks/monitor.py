@@ -4,17 +4,20 @@
 
 The fit is 30 epochs of a 64-64-10 network on the digits in mixed_float16, at batch 32. The
 monitor is on show, so the time includes its live updates. Times are of the processor, and the
-best of several rounds that take turns. It exits with 1 if a goal is missed.
+median of several rounds that take turns. It exits with 1 if a goal is missed.
 """
 
 from __future__ import annotations
 
 import argparse
 import contextlib
+import gc
 import io
 import sys
 import time
 from collections.abc import Callable
+
+import numpy as np
 
 import autograd_lab as al
 from autograd_lab import data, nn, precision, widgets
@@ -38,35 +41,34 @@ def compiled_model() -> nn.Model:
     return model
 
 
+def time_round(model: nn.Model, x: np.ndarray, y: np.ndarray, epochs: int) -> list[float]:
+    gc.collect()  # Or one of the fits pays for the last round's figure.
+    plain = seconds(lambda: model.fit(x, y, epochs=epochs, verbose=0))
+    start = time.process_time()
+    monitor = widgets.TrainingMonitor()
+    with contextlib.redirect_stdout(io.StringIO()):
+        monitor._ipython_display_()
+    making = time.process_time() - start
+    watched = seconds(lambda: model.fit(x, y, epochs=epochs, verbose=0, callbacks=[monitor]))
+    return [plain, watched, making, seconds(monitor._flush), seconds(monitor.to_svg)]
+
+
 def time_fits(rounds: int, epochs: int) -> bool:
     (x, y), _ = data.load_digits()
     model = compiled_model()
-    times: dict[str, list[float]] = {"plain": [], "watched": [], "snapshots": [], "still": []}
-    for _ in range(1 + rounds):
-        monitors = []
-
-        def watched_fit(monitors: list[widgets.TrainingMonitor] = monitors) -> None:
-            monitors.append(widgets.TrainingMonitor())
-            with contextlib.redirect_stdout(io.StringIO()):
-                monitors[0]._ipython_display_()
-            model.fit(x, y, epochs=epochs, verbose=0, callbacks=monitors)
-
-        times["plain"].append(seconds(lambda: model.fit(x, y, epochs=epochs, verbose=0)))
-        times["watched"].append(seconds(watched_fit))
-        times["snapshots"].append(seconds(monitors[0]._flush))
-        times["still"].append(seconds(monitors[0].to_svg))
-    best = {name: min(values[1:]) for name, values in times.items()}  # The first round compiles.
-    overhead = best["watched"] / best["plain"] - 1
-    print(f"fit                      {best['plain'] * 1e3:7.0f} ms")
-    print(f"fit with a monitor       {best['watched'] * 1e3:7.0f} ms   {overhead:+.0%}")
-    print("once, when the cell ends:")
-    print(f"  replaying the snapshots{best['snapshots'] * 1e3:7.0f} ms")
-    print(f"  drawing the still      {best['still'] * 1e3:7.0f} ms")
+    parts = ["making the monitor", "replaying its snapshots", "drawing its still"]
+    rows = [time_round(model, x, y, epochs) for _ in range(1 + rounds)][1:]  # The first compiles.
+    plain, watched, *fixed = np.median(rows, axis=0) * 1e3
+    overhead = np.median([row[1] / row[0] for row in rows]) - 1
+    print(f"fit {plain:.0f} ms, with a monitor {watched:.0f} ms: {overhead:+.0%}")
+    for part, took in zip(parts, fixed, strict=True):
+        print(f"once, outside fit: {part} {took:.0f} ms")
 
     batch = Feed.of(model, x, y, None, 32).sample()
-    plain, watched = (step.inspect(batch).fallbacks for step in model._runner._compiled.values())
-    print(f"ops that are not native: {plain or 'none'}; with a monitor: {watched or 'none'}")
-    return overhead <= MOST_OVERHEAD and watched == plain
+    steps = model._runner._compiled.values()
+    alone, beside = (step.jitted.inspect(batch).fallbacks for step in steps)
+    print(f"ops that are not native: {alone or 'none'}; with a monitor: {beside or 'none'}")
+    return overhead <= MOST_OVERHEAD and beside == alone
 
 
 def time_history(steps: int) -> None:
@@ -83,7 +85,7 @@ def time_history(steps: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--epochs", type=int, default=30)
     arguments = parser.parse_args()
     met = time_fits(arguments.rounds, arguments.epochs)

@@ -32,9 +32,10 @@ def sums_of_squares(gradients: Sequence[Any]) -> Tensor:
 class Run:
     """Snapshots of evenly spread steps and, from `fit`, a summary of every step."""
 
-    def __init__(self) -> None:
+    def __init__(self, expected_steps: int = 0) -> None:
         self.count = 0
-        self.stride = 1
+        # Not all the way to the final stride, because training may stop early.
+        self.stride = min(1 << (max(expected_steps - 1, 0) // MOST_SNAPSHOTS).bit_length(), 16)
         self.summaries: Summaries | None = None
         self.validation: list[tuple[int, float]] = []
         self.newest: tuple[int, Snapshot | Callable[[], Snapshot]] | None = None
@@ -93,7 +94,8 @@ class Summaries:
         self._layers = list(dict.fromkeys(names))
         self._columns = np.array([self._layers.index(name) for name in names], int)
         self._elements = np.bincount(self._columns, [v.size for v in variables])
-        self._new: list[tuple[float, Any]] = []
+        self._losses: list[float] = []
+        self._squares: list[np.ndarray] = []
         self._unknown = np.zeros(len(variables))
         self._steps = 0
         self._width = 1
@@ -101,15 +103,16 @@ class Summaries:
         self._counts = np.zeros_like(self._sums)
 
     def add(self, loss: float, squares: Tensor | None) -> None:
-        self._new.append((loss, self._unknown if squares is None else squares._value))
-        if len(self._new) >= _CHUNK:
+        self._losses.append(loss)
+        self._squares.append(self._unknown if squares is None else squares._value)
+        if len(self._losses) >= _CHUNK:
             self._take_in()
 
     def _take_in(self) -> None:
-        new, self._new = self._new, []
-        if not new:
+        if not self._losses:
             return
-        losses, rows = map(np.array, zip(*new, strict=True))
+        losses, rows = np.array(self._losses), np.array(self._squares)
+        self._losses, self._squares = [], []
         squares = np.zeros((len(self._layers), len(rows)))
         with np.errstate(all="ignore"):
             np.add.at(squares, self._columns, rows.T)

@@ -13,6 +13,7 @@ from autograd_lab.widgets.base import LabWidget
 
 _SECONDS_BETWEEN_UPDATES = 0.3
 _SHARE_OF_TIME = 0.05
+_LONGEST_DELAY = 1.5
 
 
 class LiveWidget(LabWidget):
@@ -24,6 +25,7 @@ class LiveWidget(LabWidget):
 
     _stale = True
     _flush_is_due = False
+    _next_work = 0.0
     _next_update = math.inf  # Not in the middle of a cell, until somebody is watching.
 
     def _payload(self, hurried: bool) -> Any:
@@ -38,10 +40,17 @@ class LiveWidget(LabWidget):
         if not self._flush_is_due:
             self._flush_is_due = True
             after_this_cell(self._flush_at_last)
-        if (start := time.monotonic()) >= self._next_update:
+        late = time.monotonic() - self._next_update
+        # On a busy machine the loop gets only part of the time, and our share is of that part.
+        if late >= 0 and (time.process_time() >= self._next_work or late > _LONGEST_DELAY):
+            start = time.process_time()
             self._flush(hurried=True)
-            now = time.monotonic()
-            self._next_update = now + max(_SECONDS_BETWEEN_UPDATES, (now - start) / _SHARE_OF_TIME)
+            self._rest((time.process_time() - start) / _SHARE_OF_TIME)
+
+    def _rest(self, seconds: float = 0) -> None:
+        seconds = max(seconds, _SECONDS_BETWEEN_UPDATES)
+        self._next_update = time.monotonic() + seconds
+        self._next_work = time.process_time() + seconds
 
     def _flush(self, hurried: bool = False) -> None:
         if self._stale:
@@ -58,7 +67,7 @@ class LiveWidget(LabWidget):
 
     def _watched(self) -> None:
         self._flush()
-        self._next_update = time.monotonic() + _SECONDS_BETWEEN_UPDATES
+        self._rest()
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         self._watched()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
+import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -102,14 +102,15 @@ class TrainingMonitor(LiveWidget, Callback):
         if model.distribute_strategy.is_chief:
             self._appear()
         self._status = {"epoch": 0, "epochs": self.params.get("epochs")}
+        expected = (self.params["steps"] or 0) * self.params["epochs"]
         run_of = (model, self.name, *model.trainable_variables)
         if list(map(id, run_of)) != list(map(id, self._run_of)):
-            self._run_of, self._run = run_of, runs.Run()
+            self._run_of, self._run = run_of, runs.Run(expected)
             self._run.summaries = runs.Summaries(model.trainable_variables)
             self._run_name = self.flow._add_run(self.name or _policy_of(model), self._run)
         # A copy, because a step may be replayed after the model has been compiled again.
-        self._model_loss = ModelLoss(copy.copy(model), (), model.trainable_variables)
-        self._step_bytes = 0
+        self._model, self._weights = copy.copy(model), model.trainable_variables
+        self._step_bytes, self._next_look = 0, 0.0
         self._loss_scale = getattr(model.optimizer, "loss_scale", None)
         if self._loss_scale is not None:
             self._follow(self._loss_scale, self._run_name)
@@ -129,15 +130,17 @@ class TrainingMonitor(LiveWidget, Callback):
         run.count += 1
         if step.skipped and self._loss_scale is not None:
             self.timeline._overflows.keep(self._saved(step), [self._loss_scale.history[-1]])
-        self._changed()
+        if (now := time.monotonic()) >= self._next_look:  # Steps can be microseconds apart.
+            self._next_look = now + 0.05
+            self._changed()
 
     def _saved(self, step: Step) -> SavedStep:
-        loss = dataclasses.replace(self._model_loss, batch=step.data)
+        loss = ModelLoss(self._model, step.data, self._weights)
         return SavedStep(loss, (), step.buffers(), state.autocast)
 
     def _snapshot_of(self, step: Step) -> Any:
         """A snapshot costs as much as many compiled steps, so it waits until somebody looks."""
-        saved, scale, optimizer = self._saved(step), step.scale, self._model_loss.model.optimizer
+        saved, scale, optimizer = self._saved(step), step.scale, self._model.optimizer
 
         def work_out() -> runs.Snapshot:
             return saved.revisit(lambda: snapshot(saved.f, (), scale, optimizer))
@@ -146,7 +149,10 @@ class TrainingMonitor(LiveWidget, Callback):
         return work_out if self._step_bytes * runs.MOST_SNAPSHOTS <= MOST_BYTES else work_out()
 
     def _close(self) -> None:
-        """Also while training goes on, so that the newest step is the one on show."""
+        self._keep_newest()
+        self._changed()
+
+    def _keep_newest(self) -> None:
         if self._last_step is not None:
             (number, step), self._last_step = self._last_step, None
             self._run.newest = number, self._snapshot_of(step)
@@ -156,12 +162,11 @@ class TrainingMonitor(LiveWidget, Callback):
         self._status |= {"epoch": epoch + 1, "logs": logs}
         if "val_loss" in logs:
             self._run.add_validation(logs["val_loss"])
-        self._changed()
 
     # What is shown.
 
     def _payload(self, hurried: bool) -> Any:
-        self._close()
+        self._keep_newest()
         for part in self.flow, self.timeline:
             part._stale = True
             part._flush(hurried)

@@ -59,7 +59,7 @@ def photograph(lab, element, name):
 
 def main():
     IMAGES.mkdir(exist_ok=True)
-    with running_lab(device_scale_factor=1.5) as lab:
+    with running_lab(device_scale_factor=2) as lab:
         charts.run(lab, THREE_RUNS, MONITOR, REPLICAS, "widgets.FloatExplorer()", REPORT)
         lab.look(width=1000, height=2000)
         flow, monitor, lanes, explorer = map(lab.widget, range(4))

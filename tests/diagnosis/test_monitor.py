@@ -92,6 +92,12 @@ def test_a_new_monitor_reuses_the_compiled_step():
     assert len(traces) == count
 
 
+def test_the_summary_has_no_op_without_a_native_form():
+    pytest.importorskip("llvmlite")
+    gradients = [al.constant(np.ones((3, 2)), dtype) for dtype in ("float32", "float16")]
+    assert al.jit(runs.sums_of_squares, backend="native").inspect(gradients).fallbacks == ()
+
+
 def test_sparse_and_missing_gradients_are_summarized():
     table, unused = al.Variable(np.ones((4, 2), "f")), al.Variable(1.0)
     with al.GradientTape() as tape:
