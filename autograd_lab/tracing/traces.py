@@ -171,11 +171,10 @@ class Trace:
         return f"Trace({self._summary() if self._finished else 'not finished'})"
 
     def _ipython_display_(self) -> None:
-        from autograd_lab import widgets
+        from autograd_lab.widgets.tape_graph import TapeGraph
 
-        graph = widgets.TapeGraph(self, **self._looks)
-        graph._display_as(repr(self))
-        graph._display_still()
+        with _collector_paused():
+            TapeGraph(self, **self._looks)._display_for_trace()
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,10 @@ if TYPE_CHECKING:
     from autograd_lab.tracing.record import Node
 
 
+_RECENT_OUTPUTS = 4
+_outputs: collections.deque[TapeGraph] = collections.deque()
+
+
 class TapeGraph(LabWidget):
     """The graph of a `Trace`, with each step's rule and numbers.
 
@@ -32,6 +37,7 @@ class TapeGraph(LabWidget):
 
     _script = view.SCRIPT
     _styles = view.STYLES
+    _has_trace = True
 
     step = traitlets.Any(0).tag(sync=True)
     color_by = traitlets.Unicode("none").tag(sync=True)
@@ -62,6 +68,8 @@ class TapeGraph(LabWidget):
 
     @traitlets.validate("step")
     def _valid_step(self, proposal: Any) -> int:
+        if not self._has_trace:
+            return proposal.value
         return view.step_index(self.trace._scene, proposal.value)
 
     @traitlets.validate("color_by", "direction")
@@ -73,8 +81,21 @@ class TapeGraph(LabWidget):
 
     def _send_details(self, _: Any, request: dict[str, list[int]], buffers: Any) -> None:
         """A large trace sends only its first heat maps along. The script asks for the others."""
-        details = self.trace._scene.values.details
-        self.send({"details": {str(index): details(index) for index in request["details"]}})
+        found = None
+        if self._has_trace:
+            details = self.trace._scene.values.details
+            found = {str(index): details(index) for index in request["details"]}
+        self.send({"details": found})
+
+    def _display_for_trace(self) -> None:
+        """Shows a widget that no variable names. ipywidgets keeps it until the kernel ends."""
+        self._display_as(repr(self.trace))
+        self._display_still()
+        _outputs.append(self)
+        if len(_outputs) > _RECENT_OUTPUTS:  # Or running a cell again and again would fill memory.
+            oldest = _outputs.popleft()
+            oldest._has_trace = False
+            del oldest.trace
 
     @property
     def selected(self) -> Node | None:

@@ -93,6 +93,8 @@ def test_stepping_predicting_and_inspecting(lab):
     expect(graph.inspector.locator("mark")).to_have_text("x * w + b")
     expect(graph.inspector.locator(".al-inspected-gradient")).to_contain_text("not yet")
     in_kernel(lab, "graph.selected.value", "0.5")
+    graph.keys("ArrowRight")  # A click gives the graph the keyboard.
+    graph.is_at(6)
 
     lab.python("graph.predict = True; graph.step = 8")
     expect(graph.story).to_contain_text("0.4621 + 0.3932 = ?")

@@ -1,7 +1,9 @@
 """`%autograd_trace`, in an IPython shell."""
 
+import gc
 import sys
 import traceback
+import weakref
 
 import pytest
 from IPython.core.error import UsageError
@@ -117,6 +119,15 @@ def test_an_error_ends_at_the_users_line_and_the_next_cell_works(shell, code, ki
     assert (last.lineno, last.line) == (4, code)
     assert run(shell, "t").nodes[0].value == 6
     assert run(shell, "%autograd_trace x * x")["x"].grad == 4
+
+
+def test_running_a_cell_again_and_again_does_not_keep_every_trace(shell):
+    traces = []
+    for _ in range(10):
+        run(shell, "%%autograd_trace -o t\nx * w")
+        traces.append(weakref.ref(shell.user_ns["t"]))
+    gc.collect()
+    assert [trace() is not None for trace in traces] == [False] * 6 + [True] * 4
 
 
 def test_a_syntax_error_has_the_cells_line(shell):

@@ -31,6 +31,7 @@ export function drawTape(model, el) {
   let focus = null; // The group that was folded or unfolded last.
   let revealed = -1;
   let timer = null;
+  let canAsk = !model.offline; // For more heat maps.
   const wanted = [];
   scene.values.forEach((value, id) => (value.id = id));
 
@@ -261,7 +262,7 @@ export function drawTape(model, el) {
     const inside = box?.group && h("span", {}, "inside ", h("code", {}, box.group.label), " ", h("button", { onclick: unfoldHere }, "Show"));
     replace(storyPanel, story(scene, index, hidden, { details, reveal, inside, select: (node) => set("_selected", node) }));
     inspectorPanel.hidden = selected < 0;
-    replace(inspectorPanel, selected >= 0 && inspector(scene, selected, index - hidden, { details, offline: model.offline, close: () => set("_selected", -1) }));
+    replace(inspectorPanel, selected >= 0 && inspector(scene, selected, index - hidden, { details, canAsk, close: () => set("_selected", -1) }));
     if (hadFocus && !main.contains(document.activeElement)) viewport.focus({ preventScroll: true });
     return stage.update(index, hidden, model.get("color_by"), selected);
   }
@@ -288,6 +289,7 @@ export function drawTape(model, el) {
     "change:direction": arrange,
     "change:_unfolded": arrange,
     "msg:custom": (answer) => {
+      canAsk = answer.details !== null;
       Object.assign(scene.details, answer.details);
       update();
     },

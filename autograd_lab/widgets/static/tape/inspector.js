@@ -6,7 +6,7 @@ import { heatLegend, sizedHeatMap } from "./heat.js";
 
 const muted = (text) => h("span", { class: "al-muted" }, text);
 
-/** `known` is the last step whose results may show. `tools` has `details(value)`, `offline` and `close()`. */
+/** `known` is the last step whose results may show. `tools` has `details(value)`, `canAsk` and `close()`. */
 export function inspector(scene, id, known, tools) {
   const node = scene.nodes[id];
   const value = scene.values[node.value];
@@ -17,7 +17,7 @@ export function inspector(scene, id, known, tools) {
   function described(shown, className) {
     if (!shown.brief) return h("code", { class: className }, h("b", {}, shown.exact ?? shown.text));
     const details = tools.details(shown);
-    if (!details) return [h("code", { class: className }, shown.brief), h("div", {}, muted(tools.offline ? "This page has no room for its heat map." : "Its heat map comes when the kernel is free."))];
+    if (!details) return [h("code", { class: className }, shown.brief), h("div", {}, muted(tools.canAsk ? "Its heat map comes when the kernel is free." : "Its heat map was not kept. Run the code again to see it."))];
     const [low, high, mean, zeros, infs, nans] = details.statistics;
     const size = shown.shape.reduce((product, side) => product * side, 1);
     const counts = [[zeros, "zero"], [infs, "inf"], [nans, "NaN"]].filter(([count]) => count);

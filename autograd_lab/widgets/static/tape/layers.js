@@ -124,11 +124,11 @@ function straighten(layers) {
   const pull = (slot, links) => {
     const most = Math.max(...links.map((link) => link.weight));
     const wishes = links.filter((link) => link.weight === most).map((link) => link.slot.v + link.shift);
-    return { wish: mean(wishes), weight: most ** 6 + 1e-4 };
+    return { wish: mean(wishes), weight: most ** 10 + 1e-5 };
   };
   const stay = (slot, weight) => ({ wish: slot.v, weight });
-  const forward = (slot) => (slot.before.some((x) => x.weight) ? pull(slot, slot.before) : stay(slot, slot.item && !slot.item.leaf ? 0.1 : 1e-4));
-  const backward = (slot) => (slot.after.length ? pull(slot, slot.after) : stay(slot, 1e-4));
+  const forward = (slot) => (slot.before.some((x) => x.weight) ? pull(slot, slot.before) : stay(slot, slot.item && !slot.item.leaf ? 0.1 : 1e-5));
+  const backward = (slot) => (slot.after.length ? pull(slot, slot.after) : stay(slot, 1e-5));
   const reversed = [...layers].reverse();
   for (let sweep = 0; sweep < 4; sweep++) {
     for (const layer of reversed) pack(layer.slots, backward);
