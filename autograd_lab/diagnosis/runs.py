@@ -34,6 +34,7 @@ class Run:
 
     def __init__(self, expected_steps: int = 0) -> None:
         self.count = 0
+        self.most = MOST_SNAPSHOTS
         # Not all the way to the final stride, because training may stop early.
         self.stride = min(1 << (max(expected_steps - 1, 0) // MOST_SNAPSHOTS).bit_length(), 16)
         self.summaries: Summaries | None = None
@@ -45,7 +46,7 @@ class Run:
         """Whether the step about to be counted is one of those to keep."""
         if self.count % self.stride:
             return False
-        if len(self._kept) >= MOST_SNAPSHOTS:
+        if len(self._kept) >= self.most:
             self._kept, self.stride = self._kept[::2], 2 * self.stride
         return not self.count % self.stride
 

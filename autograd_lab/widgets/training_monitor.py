@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import traitlets
@@ -110,7 +110,7 @@ class TrainingMonitor(LiveWidget, Callback):
             self._run_name = self.flow._add_run(self.name or _policy_of(model), self._run)
         # A copy, because a step may be replayed after the model has been compiled again.
         self._model, self._weights = copy.copy(model), model.trainable_variables
-        self._step_bytes, self._next_look = 0, 0.0
+        self._next_look = 0.0
         self._loss_scale = getattr(model.optimizer, "loss_scale", None)
         if self._loss_scale is not None:
             self._follow(self._loss_scale, self._run_name)
@@ -138,15 +138,14 @@ class TrainingMonitor(LiveWidget, Callback):
         loss = ModelLoss(self._model, step.data, self._weights)
         return SavedStep(loss, (), step.buffers(), state.autocast)
 
-    def _snapshot_of(self, step: Step) -> Any:
+    def _snapshot_of(self, step: Step) -> Callable[[], runs.Snapshot]:
         """A snapshot costs as much as many compiled steps, so it waits until somebody looks."""
         saved, scale, optimizer = self._saved(step), step.scale, self._model.optimizer
 
-        def work_out() -> runs.Snapshot:
-            return saved.revisit(lambda: snapshot(saved.f, (), scale, optimizer))
-
-        self._step_bytes = self._step_bytes or saved.nbytes
-        return work_out if self._step_bytes * runs.MOST_SNAPSHOTS <= MOST_BYTES else work_out()
+        if not self._run.count:
+            room = MOST_BYTES // max(saved.nbytes, 1)
+            self._run.most = min(max(room, 2), runs.MOST_SNAPSHOTS)
+        return lambda: saved.revisit(lambda: snapshot(saved.f, (), scale, optimizer))
 
     def _close(self) -> None:
         self._keep_newest()

@@ -3,11 +3,15 @@
 python -m tests.browser.widget_pictures
 """
 
+import contextlib
 from pathlib import Path
 
-from tests.browser import charts
-from tests.browser.lab import running_lab
+from playwright.sync_api import sync_playwright
 
+from tests.browser import charts
+from tests.browser.lab import find_chromium, running_lab
+
+SCALE = 1.5
 IMAGES = Path(__file__).parents[2] / "docs" / "images"
 
 THREE_RUNS = """
@@ -57,9 +61,19 @@ def photograph(lab, element, name):
     element.screenshot(path=IMAGES / f"{name}.png")
 
 
+@contextlib.contextmanager
+def sharp_lab():
+    """A scale that is only emulated rounds the font's metrics, and text then sits too high."""
+    with sync_playwright() as playwright:
+        flags = ["--disable-gpu", f"--force-device-scale-factor={SCALE}"]
+        browser = playwright.chromium.launch(executable_path=find_chromium(), args=flags)
+        with contextlib.closing(browser), running_lab(browser, device_scale_factor=SCALE) as lab:
+            yield lab
+
+
 def main():
     IMAGES.mkdir(exist_ok=True)
-    with running_lab(device_scale_factor=2) as lab:
+    with sharp_lab() as lab:
         charts.run(lab, THREE_RUNS, MONITOR, REPLICAS, "widgets.FloatExplorer()", REPORT)
         lab.look(width=1000, height=2000)
         flow, monitor, lanes, explorer = map(lab.widget, range(4))

@@ -31,9 +31,11 @@ def test_watching_and_looking_do_not_change_the_training():
     assert weights[0] == weights[1]
 
 
-@pytest.mark.parametrize("room", [2**27, 0], ids=["deferred", "at once"])
+@pytest.mark.parametrize(("room", "stride"), [(2**27, 2), (0, 32)], ids=["small", "large"])
 @pytest.mark.parametrize("run_eagerly", [False, True])
-def test_replayed_steps_agree_with_the_summaries_of_the_real_ones(run_eagerly, room, monkeypatch):
+def test_replayed_steps_agree_with_the_summaries_of_the_real_ones(
+    run_eagerly, room, stride, monkeypatch
+):
     monkeypatch.setattr(training_monitor, "MOST_BYTES", room)
     monitor, model = widgets.TrainingMonitor(), overflowing(run_eagerly=run_eagerly)
     history = fitted(model, monitor, epochs=4)
@@ -42,7 +44,7 @@ def test_replayed_steps_agree_with_the_summaries_of_the_real_ones(run_eagerly, r
     run, snapshots = monitor.flow.runs["mixed_float16"], monitor.flow.snapshots
     assert run["layers"] == ["hidden", "logits"]
     np.testing.assert_allclose(run["loss"].reshape(4, 10).mean(1), history["loss"], rtol=1e-5)
-    assert [x["step"] for x in snapshots] == [*range(0, 40, 2), 39]
+    assert [x["step"] for x in snapshots] == [*range(0, 40, stride), 39]
     for snapshot in snapshots:
         sizes = np.nan_to_num([x["size"] for x in snapshot["layers"]], nan=np.inf, posinf=np.inf)
         np.testing.assert_allclose(sizes, run["sizes"][snapshot["step"]], rtol=2e-3)
