@@ -18,8 +18,9 @@ from autograd_lab.transforms.tape import seed_for
 
 
 def last_result(recorder: Recorder) -> Any:
+    """What the last op on floats gave. A loop's last op is often the comparison that ends it."""
     for kind, _, *details in reversed(recorder.log):
-        if kind == "op" and details[3]:
+        if kind == "op" and details[3] and details[3][-1]._spec.dtype.is_float:
             return None if any(x.kind in HIDDEN_SCOPES for x in details[5]) else details[3][-1]
     return None
 

@@ -16,6 +16,9 @@ BOX_HEIGHT = 58
 WIDEST = 1500
 """A picture that is wider than this, running to the right, runs down instead."""
 
+MOST_EFFORT = 1500
+"""Graphviz's time grows faster than the square of `effort`, and Ctrl-C cannot stop it."""
+
 Point = tuple[float, float]
 Rectangle = tuple[float, float, float, float]  # Left, top, width, height.
 
@@ -67,6 +70,15 @@ def _graph(
     return "\n".join(["digraph trace {", rank, style, *inside[0], *arrows, "}", ""])
 
 
+def effort(shown: Picture) -> int:
+    """About how many things Graphviz must place: it gives an arrow one in each layer it crosses."""
+    layers = dict.fromkeys(shown.boxes, 0)
+    for source, target in shown.arrows:  # They are in the order in which their ops ran.
+        layers[target] = max(layers[target], layers[source] + 1)
+    spans = sum(abs(layers[target] - layers[source]) for source, target in shown.arrows)
+    return len(shown.boxes) + spans + 10 * len(shown.frames)
+
+
 def arrange(shown: Picture, direction: str) -> Arrangement:
     """Graphviz sees only sizes and no text, so the result does not depend on installed fonts."""
     import pygraphviz
@@ -79,6 +91,8 @@ def arrange(shown: Picture, direction: str) -> Arrangement:
 
     style = f'node [shape=box, label="", fixedsize=true, height={BOX_HEIGHT / 72:.3f}];'
     style += "\nedge [arrowsize=0.7]; nodesep=0.28; ranksep=0.42; nslimit=4; mclimit=0.5;"
+    if effort(shown) > MOST_EFFORT:  # A tangle that cannot be folded gets a rougher drawing.
+        style += " splines=line; nslimit=0.05; nslimit1=1; mclimit=0.01;"
     graph = pygraphviz.AGraph(string=_graph(shown, direction, style, box, lambda _: "margin=22;"))
     graph.layout("dot")
     *_, width, height = map(float, graph.graph_attr["bb"].split(","))

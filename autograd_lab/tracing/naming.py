@@ -89,6 +89,9 @@ def _fold_in_numbers(node: Node) -> None:
 
 def _name_gradients(backward: BackwardPass) -> None:
     """A gradient that is differentiated again is a node, and is called `∂y/∂x`."""
+    for source in () if backward.automatic else backward.gradients:
+        if source._text == "constant":  # Such as the 1.0 of `grad(sin)(1.0)`.
+            source._text = "input"
     for source, made in backward.made.items():
         made.name = made.name or derivative(target_name(backward), mention(source))
 

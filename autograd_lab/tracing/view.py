@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import operator
 import os
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from autograd_lab.core.location import located
@@ -33,7 +33,7 @@ MOST_BOXES = 600
 """Unfolding stops here. tape/folding.js has the same limit."""
 
 
-@dataclass
+@dataclasses.dataclass
 class View:
     scene: Scene
     step: int
@@ -76,7 +76,17 @@ class View:
         return picture(self.scene, self.step, self.unfolded, self.color_by, self.predict)
 
     def _drawing(self) -> still.Drawing:
-        shown = self._picture()
+        shown, view = self._picture(), self
+        while shown.frames and layout.effort(shown) > layout.MOST_EFFORT:
+            # The innermost frames fold first, and those around the present step last.
+            node = self.scene.steps[self.step].get("node")
+            around = set() if node is None else set(self.scene.enclosing(node))
+            innermost = shown.frames.keys() - {parent for parent, _ in shown.frames.values()}
+            kept = shown.frames.keys() - (innermost - around or innermost)
+            view = dataclasses.replace(view, unfolded=sorted(kept))
+            shown = view._picture()
+        if view is not self:
+            shown.caption.append("This still is folded further than the graph, to fit.")
         return still.draw(shown, layout.arrange(shown, self.direction))
 
     def figure(self) -> Figure:

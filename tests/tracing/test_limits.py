@@ -101,6 +101,12 @@ def test_a_loop_over_rows_takes_memory_for_the_rows_and_not_the_array():
     assert peak_bytes(look) < 30_000_000  # A dense gradient for each row would take 320 MB.
 
 
+def test_a_still_of_a_wide_open_graph_is_folded_around_its_step():
+    svg = TapeGraph(programs.recurrence(190), step=300, unfold=9).to_svg()
+    assert "folded further" in svg
+    assert svg.count(">h * w<") == 1
+
+
 def many_constants():
     with al.trace() as trace:
         anp.stack([al.constant(float(i)) for i in range(2000)]).sum()

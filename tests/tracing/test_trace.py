@@ -175,6 +175,13 @@ def test_ops_show_through_transforms(wrap):
     assert trace["start"].grad == pytest.approx(2 * math.cos(2) + math.sin(2))
 
 
+def test_the_comparison_that_ends_a_loop_is_not_the_result():
+    start = al.Variable(1.0, name="start")
+    with al.trace() as trace:
+        al.while_loop(lambda x: x < 10, lambda x: x * 2, start)
+    assert trace["start"].grad == 16
+
+
 def test_a_promotion_shows_as_a_cast():
     with al.trace() as trace:
         al.constant(1.0, "float16") + al.constant(1.0, "bfloat16")
