@@ -6,10 +6,12 @@ Read the passes in this order:
     lower            each op of the graph becomes a small loop, or merely a new view
     fuse             loops over the same elements become one, and their temporaries vanish
     memory           buffers that are never needed at the same time share a place
-    loop_kernel      a loop as vector instructions (see also product_kernel, transpose_kernel)
+    kernels          each step gets a function: loop_kernel, product_kernel or transpose_kernel
     driver           the function that calls the kernels, and holds the control flow
     machine          LLVM turns the text into machine code, which programs share
     program          runs the passes, and then the code
+
+`assembly` writes the instructions; `elements`, `functions` and `rounding` say which for each op.
 """
 
 from autograd_lab.backends.native.program import NativeProgram

@@ -27,7 +27,10 @@ _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "m
 
 
 def listing(
-    steps: Sequence[Step], kernels: Mapping[Step, int], arrays: Sequence[Buffer], workspace: int
+    steps: Sequence[Step],
+    kernels: Mapping[Loop | Product, int],
+    arrays: Sequence[Buffer],
+    workspace: int,
 ) -> str:
     head = [
         "# in, out, const and tmp are in memory, indexed by element. r0, r1, … stay in registers.",
@@ -37,7 +40,7 @@ def listing(
 
 
 class _Lister:
-    def __init__(self, kernels: Mapping[Step, int], arrays: Sequence[Buffer]) -> None:
+    def __init__(self, kernels: Mapping[Loop | Product, int], arrays: Sequence[Buffer]) -> None:
         self.kernels = kernels
         self.names: dict[Buffer, str] = {}
         self.counts: Counter[str] = Counter()
