@@ -132,8 +132,13 @@ class TensorLike:
 
     # The ways that Python and NumPy take without asking.
 
+    @property
+    def _tracked(self) -> bool:
+        return _levels().is_tracked(self)
+
     def _refuse_if_tracked(self, use: str, fix: str) -> None:
-        if _levels().is_tracked(self):
+        # jit may trace this call now and reuse the trace under a tape, so it must ask again then.
+        if _levels().read_setting(self, "_tracked") if type(self) is Tensor else self._tracked:
             raise located(
                 TypeError,
                 f"{use} would silently drop the gradient of a tensor that is being "

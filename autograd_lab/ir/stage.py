@@ -160,7 +160,7 @@ class Staged:
         }
         self.captured, self.read, self.nodes = level.captured, level.read, level.nodes
         touched = (*self.read, *self.assigned)
-        self.made_variables = [v for v in touched if v._serial > level.first_serial]
+        self.made_variables = any(variable._serial > level.first_serial for variable in touched)
 
     @functools.cached_property
     def graph(self) -> Graph:
@@ -201,7 +201,10 @@ def stage(fn: Callable[..., Any], arguments: Sequence[Any], name: str) -> Staged
     for i, var in inputs.items():
         leaves[i] = StagedTensor(level, var)
     with level.entered():
-        return Staged(level, list(inputs.values()), fn(*structure.build(leaves)))
+        staged = Staged(level, list(inputs.values()), fn(*structure.build(leaves)))
+    # A custom rule in the graph points back at the level. That cycle must not keep arrays alive.
+    level.nodes, level.captured, level.evaluated = [], {}, {}
+    return staged
 
 
 def tensors_in(tree: Any) -> list[Tensor]:

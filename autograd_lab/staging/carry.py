@@ -50,27 +50,33 @@ def final_carry(structure: Structure, carry: Sequence[Tensor]) -> Any:
 
 
 def stage_round(
-    step: Callable[..., Any], carry: list[Tensor], row: Any, loop: str
+    step: Callable[..., Any],
+    carry: list[Tensor],
+    row: Any,
+    loop: str,
+    run_alone: Callable[[Staged], list[Tensor]],
 ) -> tuple[Staged, list[Tensor]]:
-    """Stages `step(carry, row) -> (carry, y)`. A carried number takes the dtype that it becomes."""
-    while True:
+    """Stages `step(carry, row) -> (carry, y)`. A carried number takes the dtype that it becomes.
+
+    A first round that makes Variables is unlike the others. It goes to `run_alone`, which returns
+    the carry after it.
+    """
+    body = stage(step, (carry, row), loop)
+    if body.made_variables:
+        carry = run_alone(body)
         body = stage(step, (carry, row), loop)
-        pairs = list(zip(carry, body.returns[0], strict=True))
-        if all(x._spec.dtype is spec.dtype for x, spec in pairs):
-            break
-        carry = [with_dtype(x, spec.dtype) for x, spec in pairs]
-    # Making a Variable on first use, as an optimizer does, is fine. A second try tells which it is.
-    if _assigns_its_own(body) and _assigns_its_own(stage(step, (carry, row), loop)):
+    if body.made_variables:
         raise located(
             CannotStage,
-            f"The body of {loop} makes a new Variable in each round and assigns to it, but a graph "
-            "would share one between all rounds. Make it outside the loop, or use a Tensor.",
+            f"The body of {loop} makes a new Variable in each round, but a graph would share one "
+            "between all rounds. Make it outside the loop, or use a Tensor.",
         )
-    return body, carry
-
-
-def _assigns_its_own(body: Staged) -> bool:
-    return any(variable in body.assigned for variable in body.made_variables)
+    while True:
+        pairs = list(zip(carry, body.returns[0], strict=True))
+        if all(x._spec.dtype is spec.dtype for x, spec in pairs):
+            return body, carry
+        carry = [with_dtype(x, spec.dtype) for x, spec in pairs]
+        body = stage(step, (carry, row), loop)
 
 
 class Wiring(NamedTuple):

@@ -13,7 +13,7 @@ from typing import Any
 from autograd_lab.core.convert import IDENTITY
 from autograd_lab.core.levels import CannotStage, bind, state, using
 from autograd_lab.core.op import Op, Rule
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.core.tensor import Tensor, TracedValueError
 from autograd_lab.ir.control import IN_PYTHON
 from autograd_lab.ir.graph import Atom, Graph
 from autograd_lab.ir.interpret import interpret
@@ -59,10 +59,14 @@ def or_step_by_step(op: Op, rule: Rule) -> Rule:
     def backward(g: Any, out: Any, inputs: Any, needed: Flags, **params: Any) -> list[Any]:
         try:
             return rule(g, out, inputs, needed, **params)
-        except CannotStage:
+        except CannotStage as reason:
             if state.level.staged:
                 raise
-        return pull_back(functools.partial(IN_PYTHON[op], **params), inputs, needed, g)
+            message = str(reason)
+        try:
+            return pull_back(functools.partial(IN_PYTHON[op], **params), inputs, needed, g)
+        except TracedValueError:  # Under vmap, Python cannot choose a branch either.
+            raise CannotStage(message) from None
 
     def without_outputs(g: Any, _out: Any, inputs: Any, needed: Flags, **params: Any) -> list[Any]:
         return backward(g, _out, inputs, needed, **params)

@@ -16,7 +16,7 @@ from autograd_lab.core.tree import flatten, map_leaves
 from autograd_lab.ir.control import SCAN, split
 from autograd_lab.ir.graph import Graph
 from autograd_lab.ir.stage import Staged, tensors_in
-from autograd_lab.ops.shapes import stack, unstack
+from autograd_lab.ops.shapes import concatenate, stack, unstack
 from autograd_lab.staging.arguments import require_functions, traceable
 from autograd_lab.staging.carry import final_carry, next_carry, stage_round, wire
 from autograd_lab.transforms.wrapping import function_name
@@ -53,13 +53,7 @@ def scan(
         return next_carry(structure, carry, result[0], "scan"), map_leaves(traceable, result[1])
 
     if state.level.staged or not count:
-
-        def staged_step(carry: list[Tensor], x: Any) -> tuple[list[Tensor], Any]:
-            carry, y = step(carry, x)
-            return carry, map_leaves(as_tensor, y)
-
-        body, carry = stage_round(staged_step, carry, row_specs(xs), "scan")
-        carry, ys = bind_scan(body, carry, xs, count, bool(reverse))
+        carry, ys = _staged_scan(step, carry, xs, count, bool(reverse))
         return final_carry(structure, carry), ys
 
     emitted: list[Any] = []
@@ -107,6 +101,33 @@ def _stacked(emitted: list[Any], unsettled: int, reverse: bool) -> Any:
 
     rows = [structure.leaves_of(y, "Each `y` of scan") for y in emitted]
     return structure.build(map(stacked, zip(*rows, strict=True)))
+
+
+def _staged_scan(step: Step, carry: list[Tensor], xs: Any, length: int, reverse: bool) -> Any:
+    first_ys: list[Tensor] = []
+
+    def strong_step(carry: list[Tensor], x: Any) -> tuple[list[Tensor], Any]:
+        carry, y = step(carry, x)
+        return carry, map_leaves(as_tensor, y)
+
+    def run_alone(first: Staged) -> list[Tensor]:
+        nonlocal xs, length
+        if not length:
+            return carry
+        after, y = first.inline(carry, map_leaves(lambda x: x[-1 if reverse else 0], xs))
+        xs, length = map_leaves(lambda x: x[:-1] if reverse else x[1:], xs), length - 1
+        first_ys.extend(tensors_in(y))
+        return after
+
+    def joined(y: Tensor, rest: Tensor) -> Tensor:
+        return concatenate([with_dtype(y, rest._spec.dtype)[None], rest][:: -1 if reverse else 1])
+
+    body, start = stage_round(strong_step, carry, row_specs(xs), "scan", run_alone)
+    last, ys = bind_scan(body, start, xs, length, reverse)
+    if first_ys:
+        leaves, structure = flatten(ys)
+        ys = structure.build(map(joined, first_ys, leaves))
+    return last, ys
 
 
 def row_specs(xs: Any) -> Any:

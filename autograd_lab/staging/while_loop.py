@@ -13,11 +13,13 @@ from autograd_lab.core.tensor import Tensor
 from autograd_lab.core.tree import flatten
 from autograd_lab.ir.control import WHILE, split
 from autograd_lab.ir.graph import Graph
+from autograd_lab.ir.stage import Staged
 from autograd_lab.ops import reductions
 from autograd_lab.ops.shapes import batch_size
 from autograd_lab.staging import replay
 from autograd_lab.staging.arguments import as_flag, known_truth, require_functions, traceable
 from autograd_lab.staging.carry import final_carry, next_carry, stage_round, wire
+from autograd_lab.staging.cond import choose
 from autograd_lab.staging.masking import on_active, select
 from autograd_lab.staging.replay import Flags
 from autograd_lab.staging.scan_rules import one_example_at_a_time
@@ -53,8 +55,12 @@ def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], ini
 
 def _repeat(step: Callable[[list[Tensor]], Sequence[Tensor]], carry: list[Tensor]) -> list[Tensor]:
     """One op that applies `step` while the first carried value is true."""
-    body, carry = stage_round(lambda carry, _: (step(carry), None), carry, None, "while_loop")
-    values, inputs, consts = wire(body, carry)
+
+    def run_alone(first: Staged) -> list[Tensor]:
+        return choose(carry[0], lambda: first.inline(carry)[0], lambda: carry)
+
+    body, start = stage_round(lambda c, _: (step(c), None), carry, None, "while_loop", run_alone)
+    values, inputs, consts = wire(body, start)
     graph = Graph(inputs, body.nodes, [*body.results, *body.assigned.values()])
     return body.finish(bind(WHILE, *values, body=graph, consts=consts))[0]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from numbers import Integral
 from typing import Any
 
 from autograd_lab.core.convert import as_tensor
@@ -166,8 +167,8 @@ def _placed(output: Tensor, differs: bool, axis: int | None, size: int) -> Tenso
 
 def _axis_for_each_leaf(axes: Any, structure: Structure, what: str) -> list[int | None]:
     """One axis, or None, stands for all the leaves below its place."""
-    if axes is None or isinstance(axes, int):
-        return [axes] * structure.leaf_count
+    if axes is None or isinstance(axes, Integral):
+        return [axes if axes is None else int(axes)] * structure.leaf_count
     children = None
     if isinstance(axes, dict) and isinstance(structure.details, tuple):
         if set(axes) == set(structure.details):

@@ -47,8 +47,7 @@ class Run:
         self.takes_variables = _takes_variables(self.backward)
         self.variables = [v for v in origins.variables if self.takes_variables and v.trainable]
         known = {x._serial for x in (*self.inputs, *self.variables)}
-        reaching = {x._serial: x for value in self.values for x in origins.of(value)}
-        self.strays = [x for serial, x in sorted(reaching.items()) if serial not in known]
+        self.strays = [x for x in origins.of(self.values) if x._serial not in known]
 
     def again(self, inputs: Sequence[Tensor]) -> Run:
         fresh = iter(inputs)
@@ -145,23 +144,31 @@ class _Origins(Listener):
 
     def __init__(self) -> None:
         self.first_serial = next_serial()
-        self.origins: dict[int, frozenset[TensorLike]] = {}
+        self.older: dict[int, TensorLike] = {}
+        self.parents: dict[int, list[int]] = {}
         self.variables: dict[Variable, None] = {}
         self.assigns = False
 
-    def of(self, x: TensorLike) -> frozenset[TensorLike]:
-        if not x._spec.dtype.is_float or type(x) is Literal:
-            return frozenset()
-        if x._serial < self.first_serial or isinstance(x, Variable):
-            return frozenset([x])
-        return self.origins.get(x._serial, frozenset())
+    def of(self, values: Sequence[Tensor]) -> list[TensorLike]:
+        reached = set(self._serials(values))
+        for serial in reversed(self.parents):
+            if serial in reached:
+                reached.update(self.parents[serial])
+        return [self.older[serial] for serial in sorted(reached & self.older.keys())]
+
+    def _serials(self, values: Sequence[TensorLike]) -> list[int]:
+        floats = [x for x in values if x._spec.dtype.is_float and type(x) is not Literal]
+        for x in floats:
+            if x._serial < self.first_serial or isinstance(x, Variable):
+                self.older[x._serial] = x
+        return [x._serial for x in floats]
 
     def record(self, op: Op, inputs: Sequence[Any], params: Params, output: Any) -> None:
         if op is READ:
             self.variables[inputs[0]] = None
-        found = [self.of(x) for i, x in enumerate(inputs) if op.carries_gradient(i)]
+        parents = self._serials([x for i, x in enumerate(inputs) if op.carries_gradient(i)])
         for out in output if op.multiple else [output]:
-            self.origins[out._serial] = frozenset().union(*found)
+            self.parents[out._serial] = parents
 
     def note_exit(self, value: TensorLike, way: str, variable: Variable | None = None) -> None:
         self.assigns |= variable is not None

@@ -350,15 +350,30 @@ def test_variable_made_in_each_round_is_not_shared_between_rounds():
         assert al.jit(lambda xs: al.scan(step, None, xs)[1])(anp.ones(3)).tolist() == [1, 1, 1]
 
 
-def test_variable_made_in_the_first_round_is_shared_between_rounds(staged):
-    made = []
+@pytest.mark.parametrize("loop", ["scan", "reverse", "while"])
+@pytest.mark.parametrize("length", [1, 3])
+def test_first_round_may_make_and_set_up_variables(staged, loop, length):
+    made, generator, xs = [], al.random.Generator(0), np.arange(1, length + 1, dtype="float32")
 
-    def step(_, x):
+    def step(carry, x):
         if not made:
-            made.append(al.Variable(0.0))
-        return None, made[0].assign_add(x).read_value()
+            made.append(al.Variable(generator.normal()).assign_add(10))
+        return carry + x, made[0].assign_add(x).read_value()
 
-    assert staged(lambda xs: al.scan(step, None, xs)[1])(anp.ones(3)).tolist() == [1, 2, 3]
+    @staged
+    def run(xs):
+        if loop == "while":
+            return al.while_loop(lambda i: i < length, lambda i: (step(0, xs[i]), i + 1)[1], 0)
+        return al.scan(step, 0.0, xs, reverse=loop == "reverse")
+
+    result, fresh = run(al.constant(xs)), al.random.Generator(0)
+    start = fresh.normal().item() + 10
+    assert made[0].item() == pytest.approx(start + xs.sum())
+    assert generator.normal() == fresh.normal()
+    if loop != "while":
+        order = -1 if loop == "reverse" else 1
+        assert result[0] == xs.sum()
+        assert_allclose(result[1], start + xs[::order].cumsum()[::order], rtol=1e-6)
 
 
 def test_long_chain_of_branches_under_vmap():
@@ -387,3 +402,13 @@ def test_list_of_numbers_is_one_sequence(staged):
 def test_value_in_the_place_of_a_function(staged, call):
     with pytest.raises(TypeError, match="must be a function, but got a"):
         staged(call)(al.constant(1.0))
+
+
+def test_reverse_mode_through_a_while_loop_in_a_branch_under_vmap():
+    def doubled_until_large(x):
+        return al.cond(x > 0, lambda: al.while_loop(lambda y: y < 4, lambda y: 2 * y, x), lambda: x)
+
+    xs = al.constant([1.5, -1.0])
+    assert al.grad(lambda xs: al.vmap(doubled_until_large)(xs).sum())(xs).tolist() == [4, 1]
+    with pytest.raises(TypeError, match="Use scan"):
+        al.vmap(al.grad(doubled_until_large))(xs)

@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -179,3 +182,16 @@ def test_number_passed_through_jit_is_still_an_option(staged, rest):
 
     y, gradient = staged(al.value_and_grad(scaled))(al.constant(1, "float16"), 0.5)
     assert (y, y.dtype, gradient) == (0.5, "float16", 1.5)
+
+
+def test_rule_under_remat_keeps_no_array_waiting_for_the_garbage_collector():
+    square = al.custom_gradient(lambda x: (x * x, lambda g: 2 * g * x))
+    x = anp.ones(3)
+    alive = weakref.ref(x)
+    gc.disable()
+    try:
+        al.remat(square)(x)
+        del x
+        assert alive() is None
+    finally:
+        gc.enable()

@@ -478,3 +478,12 @@ def test_tape_opened_inside_a_transform_cannot_answer_after_it(transform):
     y = transform(f)(anp.ones(2))
     with pytest.raises(RuntimeError, match="that has ended"):
         tape.gradient(y, w)
+
+
+def test_float_of_a_closure_tensor_is_refused_under_a_tape_on_a_cache_hit():
+    w = al.constant(2.0)
+    f = al.jit(lambda x: x * float(w))
+    assert (f(1.0), f(2.0), f.trace_count) == (2, 4, 1)
+    with al.GradientTape() as tape, pytest.raises(TypeError, match="silently drop"):
+        tape.watch(w)
+        f(3.0)
