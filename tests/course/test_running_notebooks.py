@@ -35,6 +35,8 @@ def test_running_each_cell_twice_changes_no_output(path, tmp_path):
     for cell in code_cells(notebook):
         again = copy.deepcopy(cell)
         again.id = f"again-{len(cells)}"
+        if "%load_ext" in cell.source:  # IPython remarks that it is loaded already.
+            again.metadata.tags = ["nbval-ignore-output"]
         cells += [cell, again]
     notebook.cells = cells
     result = nbval(notebook, tmp_path)
