@@ -1,7 +1,5 @@
 """Tests marked `slow` run only with `--slow`, as in `make test-all`."""
 
-import pytest
-
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
