@@ -6,12 +6,11 @@ which batches, carries tangents or builds a graph. Tapes and observers listen on
 
 from __future__ import annotations
 
-import contextlib
 import contextvars
 import operator
 import threading
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -24,6 +23,7 @@ if TYPE_CHECKING:
     from autograd_lab.core.observers import Observer, Scope
     from autograd_lab.core.variable import Variable
 
+T = TypeVar("T")
 Params = dict[str, Any]
 Assignments = Sequence[tuple["Variable", Tensor]]
 
@@ -84,14 +84,14 @@ class Level:
             yield level
             level = level.parent
 
-    @contextlib.contextmanager
-    def entered(self) -> Iterator[None]:
-        """Makes this the current level for the life of its transform."""
-        try:
-            with using(level=self):
-                yield
+    def run(self, fn: Callable[[], T]) -> T:
+        """Calls `fn` with this as the current level, which then ends."""
+        outer = state.level
+        try:  # Not `using`: Ctrl-C can strike as `__exit__` is called, but not between these lines.
+            state.level = self
+            return fn()
         finally:
-            self.running = False
+            state.level, self.running = outer, False
 
 
 class EagerLevel(Level):
@@ -214,6 +214,7 @@ _TRACE_FIELDS = operator.itemgetter(
     "aggregation",
     "muted",
 )
+_SET_BY_TRANSFORMS = ("level", "phase", "muted", "autocast", "observers", "location")
 state = ThreadState()
 
 
@@ -227,11 +228,15 @@ class using:
 
     def __enter__(self) -> None:
         fields = state.__dict__
-        self.previous = {name: fields[name] for name in self.changes}
+        self.previous = fields.copy()
         fields.update(self.changes)
 
-    def __exit__(self, *exception: object) -> None:
-        state.__dict__.update(self.previous)
+    def __exit__(self, kind: object, *details: object) -> None:
+        fields, previous = state.__dict__, self.previous
+        for name in self.changes:
+            fields[name] = previous[name]
+        if kind is KeyboardInterrupt:  # It may have struck an inner block on its way out.
+            fields.update({name: previous[name] for name in _SET_BY_TRANSFORMS})
 
 
 def bind(op: Op, *inputs: Any, **params: Any) -> Any:

@@ -200,8 +200,7 @@ def stage(fn: Callable[..., Any], arguments: Sequence[Any], name: str) -> Staged
     inputs = {i: Var(x._spec) for i, x in enumerate(leaves) if isinstance(x, Tensor | Spec)}
     for i, var in inputs.items():
         leaves[i] = StagedTensor(level, var)
-    with level.entered():
-        staged = Staged(level, list(inputs.values()), fn(*structure.build(leaves)))
+    staged = level.run(lambda: Staged(level, list(inputs.values()), fn(*structure.build(leaves))))
     # A custom rule in the graph points back at the level. That cycle must not keep arrays alive.
     level.nodes, level.captured, level.evaluated = [], {}, {}
     return staged

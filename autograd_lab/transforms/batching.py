@@ -81,8 +81,8 @@ def run_batched(
     """Runs `fn` on all examples. Returns its outputs, and which of them differ by example."""
     level = BatchLevel(state.level)
     pairs = zip(inputs, mapped, strict=True)
-    with level.entered():
-        outputs = fn(*[BatchedTensor(level, x) if is_mapped else x for x, is_mapped in pairs])
+    examples = [BatchedTensor(level, x) if is_mapped else x for x, is_mapped in pairs]
+    outputs = level.run(lambda: fn(*examples))
     differ = [level.owns(out) for out in outputs]
     return [out.examples if d else out for out, d in zip(outputs, differ, strict=True)], differ
 

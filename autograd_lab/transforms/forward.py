@@ -81,8 +81,8 @@ def run_with_tangents(
 ) -> tuple[list[Any], list[Any]]:
     """The outputs of `fn(*primals)`, and their tangents."""
     level = ForwardLevel(state.level)
-    with level.entered():
-        return level.split(fn(*[level.join(*pair) for pair in zip(primals, tangents, strict=True)]))
+    duals = [level.join(*pair) for pair in zip(primals, tangents, strict=True)]
+    return level.split(level.run(lambda: fn(*duals)))
 
 
 def _summed(terms: Sequence[Tensor], output: Tensor) -> Tensor:
