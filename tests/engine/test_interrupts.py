@@ -1,6 +1,5 @@
 """Ctrl-C can arrive whenever a function is called, and `__exit__` is a function too."""
 
-import contextlib
 import itertools
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -22,11 +21,12 @@ def interrupted(job, turn):
     before = sys.gettrace()
     sys.settrace(interrupt)
     try:
-        with contextlib.suppress(KeyboardInterrupt):
-            job()
+        job()
+    except KeyboardInterrupt:
+        return True
     finally:
         sys.settrace(before)
-    return next(exits) > turn
+    return False
 
 
 @pytest.mark.parametrize("transform", [al.remat, lambda f: al.jit(f, backend="numpy"), al.vmap])
