@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from common import figure, in_own_process, print_table, seconds, serve
+from common import best_seconds, figure, in_own_process, print_table, seconds, serve
 
 import autograd_lab as al
 from autograd_lab import data, nn, precision
@@ -41,12 +41,13 @@ def measure(name: str, policy: str) -> tuple[float, float, float]:
         model = nn.Sequential([nn.Input((64,)), *hidden(), nn.Dense(10, "softmax")])
         model.compile("adam", "sparse_categorical_crossentropy", ["accuracy"])
 
-    def fit(epochs: int) -> Any:
-        return seconds(lambda: model.fit(x, y, batch, epochs, verbose=0))
+    def fit(epochs: int = epochs) -> Any:
+        return model.fit(x, y, batch, epochs, verbose=0)
 
-    first, once = fit(1), fit(epochs)
+    first = seconds(lambda: fit(1))
+    fit(epochs - 1)
     accuracy = model.evaluate(*test, verbose=0)[1]
-    return first, min(once, *[fit(epochs) for _ in range(4)]), accuracy
+    return first, best_seconds(fit, budget=2), accuracy
 
 
 def main() -> None:
