@@ -169,7 +169,11 @@ def _unsupported(name: str) -> TypeError:
 
 def common_dtype(dtypes: Iterable[DType]) -> DType:
     """The dtype of an op on operands of these dtypes. It is weak only if they all are."""
-    dtypes = list(dtypes)
+    return _common_dtype(frozenset(dtypes))
+
+
+@functools.cache
+def _common_dtype(dtypes: frozenset[DType]) -> DType:
     strong = [dtype for dtype in dtypes if not dtype.weak]
     rank = max(map(_rank, dtypes))
     # Only the highest kind has a say (bool < integer < float), and within it tensors come first.

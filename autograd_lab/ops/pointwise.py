@@ -13,6 +13,7 @@ from autograd_lab.core.dtypes import BOOL, FLOAT32, INT64, Shape, Spec
 from autograd_lab.core.levels import bind
 from autograd_lab.core.location import located
 from autograd_lab.core.op import Op, Rule
+from autograd_lab.core.tensor import Literal as Number
 from autograd_lab.core.tensor import Tensor
 from autograd_lab.ops.shapes import align_examples
 
@@ -103,18 +104,17 @@ def binary(
     takes_floats = accepts != "integers"
 
     def function(x: Any, y: Any, /) -> Tensor:
-        # The three commonest cases need no promotion.
-        if type(x) is Tensor:
+        # A float tensor beside a number, or beside its like, needs no promotion.
+        if isinstance(x, Tensor) and type(x) is not Number:
             dtype = x._spec.dtype
             if dtype.is_float and takes_floats:
-                if type(y) is Tensor:
-                    if y._spec.dtype is dtype:
-                        return bind(op, x, y)
-                elif type(y) is float or type(y) is int:
+                if type(y) is float or type(y) is int:
                     return bind(op, x, number_for(y, dtype))
-        elif type(y) is Tensor and (type(x) is float or type(x) is int):
+                if isinstance(y, Tensor) and y._spec.dtype in (dtype, dtype.for_numbers):
+                    return bind(op, x, y)
+        elif (type(x) is float or type(x) is int) and isinstance(y, Tensor):
             dtype = y._spec.dtype
-            if dtype.is_float and takes_floats:
+            if dtype.is_float and takes_floats and type(y) is not Number:
                 return bind(op, number_for(x, dtype), y)
         x, y = pointwise_operands((x, y), floats=accepts == "floats")
         return bind(op, _accepted(name, x, accepts), _accepted(name, y, accepts))
