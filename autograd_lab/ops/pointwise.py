@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from inspect import Parameter, Signature
 from typing import Any, Literal
@@ -125,6 +126,7 @@ def binary(
 def _documented(function: Any, op: Op, names: list[str]) -> Any:
     """Makes `help(function)` show the backward rules, and the inputs as those rules name them."""
     function.__name__ = function.__qualname__ = op.name
+    function.__module__ = sys._getframe(2).f_globals["__name__"]  # Where pickle looks it up.
     function.__doc__ = "Element by element."
     if op.backward and (rule := op.backward[0]):
         names = [name.lstrip("_") for name in rule.__code__.co_varnames[2 : 2 + len(names)]]

@@ -1,4 +1,5 @@
 import copy
+import inspect
 import math
 import pickle
 
@@ -151,3 +152,10 @@ def test_names_from_other_frameworks_point_to_ours():
 def test_transform_of_a_value_says_to_pass_the_function(transform):
     with pytest.raises(TypeError, match=r"takes a function, but got a Tensor"):
         transform(anp.sin(1.0))
+
+
+def test_every_public_function_can_be_pickled():
+    for module in anp, anp.linalg, al.nn:
+        for name in module.__all__:
+            if inspect.isfunction(function := getattr(module, name)):
+                assert pickle.loads(pickle.dumps(function)) is function
