@@ -47,13 +47,15 @@ def measure(name: str, policy: str) -> tuple[float, float, float]:
     first = seconds(lambda: fit(1))
     fit(epochs - 1)
     accuracy = model.evaluate(*test, verbose=0)[1]
-    return first, best_seconds(fit, budget=2), accuracy
+    return first, best_seconds(fit, budget=1), accuracy
 
 
 def main() -> None:
     rows = []
     for name, (_, batch, epochs) in MODELS.items():
-        runs = [in_own_process(__file__, name, policy) for policy in POLICIES]
+        # A shared machine's speed drifts for seconds at a time, so the policies take turns.
+        turns = [[in_own_process(__file__, name, policy) for policy in POLICIES] for _ in range(3)]
+        runs = [min(tries, key=lambda run: run[1]) for tries in zip(*turns, strict=True)]
         for policy, (first, later, accuracy) in zip(POLICIES, runs, strict=True):
             title = f"{name}; {epochs} epochs, batch {batch}" if policy == "float32" else ""
             times = figure(first), figure(later), f"{later / runs[0][1]:.2f}"

@@ -50,8 +50,12 @@ def slowdown(make: Callable[[int], Any], size: int, way: str) -> str:
         gradient(f, way)(x)
         return time.process_time() - start
 
-    small = min(seconds(size // 10) for _ in range(3))
-    large = min(seconds(size) for _ in range(2))
+    # A shared machine's speed drifts. So the sizes take turns, and each turn lasts about as long.
+    turns = [
+        (sum(seconds(size // 10) for _ in range(10)) / 10, seconds(size))
+        for _ in range(5 if way == "eager" else 2)
+    ]
+    small, large = map(min, zip(*turns, strict=True))
     return f"{figure(large / small)}× ({figure(large)} s)"
 
 

@@ -57,14 +57,22 @@ def main() -> None:
     parser.add_argument("--systems", nargs="+", choices=SYSTEMS, default=list(SYSTEMS))
     parser.add_argument("--workloads", nargs="+", choices=[*FIVE, "wide"], default=[*FIVE, "wide"])
     parser.add_argument("--seconds", default="1", help="how long to time each (default: 1)")
+    parser.add_argument("--turns", type=int, default=3, help="processes for each (default: 3)")
     options = parser.parse_args()
     systems = [name for name in options.systems if importlib.util.find_spec(SYSTEMS[name][0])]
     for name in sorted(set(options.systems) - set(systems)):
         print(f"{name} is not installed, and is left out.\n")
     found: dict[str, dict[str, Any]] = {}
     for workload in options.workloads:
-        runs = {name: in_own_process(__file__, name, workload, options.seconds) for name in systems}
-        found[workload] = runs = {name: run for name, run in runs.items() if run}
+        # A shared machine's speed drifts for seconds at a time, so the systems take turns.
+        turns = [
+            {name: in_own_process(__file__, name, workload, options.seconds) for name in systems}
+            for _ in range(options.turns)
+        ]
+        found[workload] = runs = {name: run for name, run in turns[0].items() if run}
+        for name, run in runs.items():
+            run["best"] = min(turn[name]["best"] for turn in turns)
+            run["first"] = statistics.median(turn[name]["first"] for turn in turns)
         reference = next(iter(runs), None)
         for name, run in runs.items():
             gap = disagreement(run, runs[reference])

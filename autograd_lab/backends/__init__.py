@@ -14,6 +14,7 @@ from typing import Any
 
 from autograd_lab.backends.numpy_source import NumpyProgram
 from autograd_lab.core.location import located
+from autograd_lab.ir.collector import uncollected
 from autograd_lab.ir.graph import Graph
 from autograd_lab.ir.optimise import optimised
 
@@ -49,4 +50,4 @@ def compiled(graph: Graph, backend: str) -> Any:
             return NumpyProgram(optimised(graph))
         return importlib.import_module(f"{__name__}.native").NativeProgram(optimised(graph))
 
-    return graph.derived(backend, make)
+    return graph.derived(backend, lambda: uncollected(make))

@@ -17,6 +17,7 @@ from autograd_lab.core.observers import scope
 from autograd_lab.core.tensor import Tensor, TracedTensor
 from autograd_lab.core.tree import flatten, map_leaves
 from autograd_lab.core.variable import Variable
+from autograd_lab.ir.collector import uncollected
 from autograd_lab.ir.stage import Staged, stage
 from autograd_lab.staging.arguments import (
     as_argument,
@@ -198,7 +199,7 @@ class Jitted:
 
     def _stage(self, arguments: _Arguments) -> Staged:
         run = functools.partial(self._run_python, arguments.static)
-        return stage(run, (arguments.args, arguments.kwargs), "jit")
+        return uncollected(lambda: stage(run, (arguments.args, arguments.kwargs), "jit"))
 
     def _trace_for(self, arguments: _Arguments) -> _Trace:
         versions = self._traces.get(arguments.key, ())

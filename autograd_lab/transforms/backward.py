@@ -13,7 +13,7 @@ from autograd_lab.core.levels import Params, state, using
 from autograd_lab.core.op import Op
 from autograd_lab.core.tensor import Tensor, TensorLike
 from autograd_lab.ops.gathering import RowGradient
-from autograd_lab.transforms.log import Log, Step
+from autograd_lab.transforms.log import NO_PARAMS, Log, Step
 from autograd_lab.transforms.pending import Pending, fitted, total
 
 
@@ -57,15 +57,14 @@ class _Walk:
         self.observers = state.observers if state.level.parent is None else ()
 
     def run(self, keep: bool) -> None:
-        steps, saved, pending = self._steps_from_sources(), self.log.saved, self.pending
+        log, steps, pending = self.log, self._steps_from_sources(), self.pending
         for index in range(len(steps) - 1, -1, -1):
-            entry = saved[index]
-            if entry is None:
+            values = log.saved[index]
+            if values is None:
                 continue
+            op, params, (inputs, output, needed) = log.ops[index], log.params[index], steps[index]
             if not keep:
-                saved[index] = None
-            op, inputs, output, needed = steps[index]
-            params, values = entry
+                log.saved[index], log.params[index] = None, NO_PARAMS
             if op.multiple:
                 g = [self._sum(*pair) for pair in zip(output, values[0], strict=True)]
                 if all(part is None for part in g):
@@ -80,19 +79,19 @@ class _Walk:
                 sent = apply_rules(op, g, values, needed, params)
             for position, gradient in sent:
                 pending.add(inputs[position], gradient)
-            entry = values = g = sent = gradient = None  # type: ignore[assignment]  # Free them now.
+            values = g = sent = gradient = None  # type: ignore[assignment]  # Free them now.
 
     def _steps_from_sources(self) -> list[Step]:
         """The log's steps, with only those inputs marked that depend on a source."""
         if self.results.keys() >= self.log.watched:
             return self.log.steps
         reached, steps = set(self.results), list[Step]()
-        for op, inputs, output, tracked in self.log.steps:
+        for op, (inputs, output, tracked) in zip(self.log.ops, self.log.steps, strict=True):
             pairs = zip(inputs, tracked or [False] * len(inputs), strict=True)
             needed = tuple([is_tracked and serial in reached for serial, is_tracked in pairs])
             if True in needed or (op.backward_between and not reached.isdisjoint(output)):
                 reached.update(output if op.multiple else (output,))
-            steps.append((op, inputs, output, needed))
+            steps.append((inputs, output, needed))
         return steps
 
     def _sum(self, serial: int, value: Any, keep_sparse: bool = False, wide: bool = False) -> Any:

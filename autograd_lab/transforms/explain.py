@@ -66,7 +66,7 @@ def _follow(log: Log, source: int) -> tuple[dict[int, str], dict[int, str], set[
                 cuts.setdefault(exit.variable, cuts[exit.serial] or _assignment_cut(exit))
         if index == len(log.steps):
             break
-        op, inputs, output, tracked = log.steps[index]
+        op, (inputs, output, tracked) = log.ops[index], log.steps[index]
         for serial in output if op.multiple else (output,):
             made.add(serial)
             paths = [

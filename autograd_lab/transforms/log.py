@@ -11,12 +11,14 @@ from autograd_lab.core.op import Op, reads_argument
 from autograd_lab.core.tensor import TensorLike, next_serial
 from autograd_lab.core.variable import READ, Variable
 
-Step = tuple[Op, tuple[int, ...], Any, tuple[bool, ...] | None]
-"""An op, its inputs' serial numbers, its output's (a tuple if it has several), and which inputs
+Step = tuple[tuple[int, ...], Any, tuple[bool, ...] | None]
+"""The serial numbers of an op's inputs, its output's (a tuple if it has several), and which inputs
 were tracked, or None if the log was paused. Steps hold no values, and outlive the backward pass."""
 
-Saved = tuple[Params, tuple[Any, ...]]
-"""An op's parameters, then its output and inputs, with a Spec for each that no rule reads."""
+Saved = tuple[Any, ...]
+"""An op's output and then its inputs, with a Spec for each that no rule reads."""
+
+NO_PARAMS: Params = {}
 
 
 class Exit(NamedTuple):
@@ -40,8 +42,12 @@ class Log(Listener):
         self.watched: set[int] = set()
         self.variables: dict[int, Variable] = {}
         self.tracked: set[int] = set()
+        # Four lists with an entry for each op. One list of records would read as well, but Python's
+        # garbage collector would visit each record again and again, and double a long tape's cost.
+        self.ops: list[Op] = []
         self.steps: list[Step] = []
-        self.saved: list[Saved | None] = []  # One for each step; None where no gradient flows.
+        self.params: list[Params] = []
+        self.saved: list[Saved | None] = []  # None where no gradient flows.
         self.exits: list[Exit] = []
 
     def __enter__(self) -> Self:
@@ -75,7 +81,7 @@ class Log(Listener):
             rules, keeps = op.plans[follows]
             if rules and output._spec.dtype.is_float:
                 out = output if keeps[0] else output._spec
-                saved = params, (out, x if keeps[1] else x._spec, y if keeps[2] else y._spec)
+                saved = out, x if keeps[1] else x._spec, y if keeps[2] else y._spec
         else:
             (x,) = inputs
             if op is READ and self.watch_variables and x.trainable:
@@ -84,10 +90,12 @@ class Log(Listener):
             follows = (x._serial in tracked,)
             rules, keeps = op.plans[follows]
             if rules and output._spec.dtype.is_float:
-                saved = params, (output if keeps[0] else output._spec, x if keeps[1] else x._spec)
+                saved = output if keeps[0] else output._spec, x if keeps[1] else x._spec
         if saved is not None:
             tracked.add(output._serial)
-        self.steps.append((op, serials, output._serial, follows))
+        self.ops.append(op)
+        self.steps.append((serials, output._serial, follows))
+        self.params.append(params or NO_PARAMS)
         self.saved.append(saved)
 
     def _record_any(self, op: Op, inputs: Sequence[Any], params: Params, output: Any) -> None:
@@ -105,9 +113,11 @@ class Log(Listener):
                 keeps = (reads_argument(op.backward_all, 1), *[keeps_inputs] * len(inputs))
             kept = [out if keeps[0] else out._spec for out in outputs]
             rest = [x if keep else x._spec for x, keep in zip(inputs, keeps[1:], strict=True)]
-            saved = params, (kept if op.multiple else kept[0], *rest)
+            saved = kept if op.multiple else kept[0], *rest
         made = tuple([out._serial for out in outputs]) if op.multiple else output._serial
-        self.steps.append((op, serials, made, follows))
+        self.ops.append(op)
+        self.steps.append((serials, made, follows))
+        self.params.append(NO_PARAMS if saved is None else params)
         self.saved.append(saved)
 
     def tracks(self, value: TensorLike) -> bool:
@@ -125,3 +135,4 @@ class Log(Listener):
     def release(self) -> None:
         """Frees the values. The steps stay, so that a missing gradient can still be explained."""
         self.saved = [None] * len(self.steps)
+        self.params = [NO_PARAMS] * len(self.steps)  # A custom rule's closure holds values too.

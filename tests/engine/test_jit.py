@@ -1,4 +1,5 @@
 import dataclasses
+import gc
 import itertools
 import threading
 import types
@@ -487,3 +488,15 @@ def test_float_of_a_closure_tensor_is_refused_under_a_tape_on_a_cache_hit():
     with al.GradientTape() as tape, pytest.raises(TypeError, match="silently drop"):
         tape.watch(w)
         f(3.0)
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_tracing_leaves_the_garbage_collector_as_it_was(enabled):
+    (gc.enable if enabled else gc.disable)()
+    try:
+        al.jit(anp.sin)(1.0)
+        with pytest.raises(ZeroDivisionError):
+            al.jit(lambda: 1 / 0)()
+        assert gc.isenabled() == enabled
+    finally:
+        gc.enable()
