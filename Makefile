@@ -11,7 +11,7 @@ test test-slow test-settings test-versions: export OPENBLAS_NUM_THREADS = 1
 .PHONY: lab test lint test-all test-slow test-settings test-versions bench
 
 lab: $(INSTALLED)
-	$(BIN)/jupyter lab notebooks
+	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) notebooks
 
 test: $(INSTALLED)
 	$(PYTEST) tests

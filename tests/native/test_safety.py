@@ -274,9 +274,9 @@ def test_code_is_freed_when_no_program_or_cache_needs_it(monkeypatch):
 
 RECOMPILING = """
 import gc, os, numpy as np, autograd_lab as al, autograd_lab.numpy as anp
-for i in range(3000):
+for i in range(4000):
     al.jit(lambda x: anp.sum(x * (i + 0.5), 1), backend="native")(np.ones((2, i + 2), "f"))
-    if i in (999, 2999):
+    if i in (1999, 3999):  # By the first of these, the caches are full.
         gc.collect()
         print(int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE"))
 """
@@ -287,4 +287,4 @@ for i in range(3000):
 def test_two_thousand_more_compilations_take_no_more_memory():
     run = subprocess.run([sys.executable, "-c", RECOMPILING], capture_output=True, check=True)
     before, after = map(int, run.stdout.split())
-    assert after - before < 8 * 2**20
+    assert after - before < 5 * 2**20

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.slow
 def run(*command, cwd):
     done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
-    return done.stdout
+    return done.stdout + done.stderr
 
 
 @pytest.fixture
@@ -78,4 +78,4 @@ def test_binder_folder_is_accepted_and_is_enough_for_the_tour(tools, clone, tmp_
     run(tools / "pip", "install", "jupyter-repo2docker", cwd=tmp_path)
     recipe = run(tools / "repo2docker", "--no-build", ".", cwd=clone)
     assert "binder/requirements.txt" in recipe
-    assert "py-3.12" in recipe
+    assert "python=3.12" in recipe
