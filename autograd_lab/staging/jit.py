@@ -193,7 +193,7 @@ class Jitted:
             raise located(
                 TypeError,
                 f"{self._name} must return zero or more Tensors, alone or in tuples, lists and "
-                f"dicts, but it returned a {type(leaf).__name__}. Build that object outside.",
+                f"dicts, not a value of type {type(leaf).__name__}. Build that object outside.",
             )
         return leaf if isinstance(leaf, Variable) else as_tensor(leaf)
 
