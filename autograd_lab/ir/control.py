@@ -38,7 +38,7 @@ def _scan(
 ) -> list[Tensor]:
     fixed, carry, xs = split(inputs, consts, carries)
     if not length:
-        return [*carry, *[filled(spec, 0) for spec in _stacked(body, carries, 0)]]
+        return [*carry, *[filled(spec, 0) for spec in stacked_specs(body, carries, 0)]]
     rows: list[Any] = [None] * length
     for i in reversed(range(length)) if reverse else range(length):
         carry, rows[i] = split(interpret(body, [*fixed, *carry, *[x[i] for x in xs]]), carries)
@@ -62,7 +62,7 @@ def _specs(graph: Graph) -> list[Spec]:
     return [x.spec for x in graph.outputs]
 
 
-def _stacked(body: Graph, carries: int, length: int) -> list[Spec]:
+def stacked_specs(body: Graph, carries: int, length: int) -> list[Spec]:
     return [y.dtype.spec((length, *y.shape)) for y in _specs(body)[carries:]]
 
 
@@ -91,7 +91,7 @@ SCAN = _control_op(
     _scan,
     lambda *_, body, consts, carries, length, reverse: [
         *_specs(body)[:carries],
-        *_stacked(body, carries, length),
+        *stacked_specs(body, carries, length),
     ],
 )
 """Takes `consts` fixed values, `carries` carried ones, and then those that it walks along."""

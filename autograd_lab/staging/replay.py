@@ -12,15 +12,14 @@ from typing import Any
 
 from autograd_lab.core.convert import IDENTITY
 from autograd_lab.core.levels import CannotStage, bind, state, using
-from autograd_lab.core.op import Op, Rule
+from autograd_lab.core.op import Op, Rule, reads_argument
 from autograd_lab.core.tensor import Tensor, TracedValueError
 from autograd_lab.ir.control import IN_PYTHON
 from autograd_lab.ir.graph import Atom, Graph
 from autograd_lab.ir.interpret import interpret
 from autograd_lab.ir.stage import stage
-from autograd_lab.ops.shapes import repeat_for_examples
 from autograd_lab.transforms.backward import backpropagate
-from autograd_lab.transforms.batching import run_batched
+from autograd_lab.transforms.batching import run_batched, spread
 from autograd_lab.transforms.forward import run_with_tangents
 from autograd_lab.transforms.functional import watching
 
@@ -71,10 +70,10 @@ def or_step_by_step(op: Op, rule: Rule) -> Rule:
     def without_outputs(g: Any, _out: Any, inputs: Any, needed: Flags, **params: Any) -> list[Any]:
         return backward(g, _out, inputs, needed, **params)
 
-    return backward if rule.__code__.co_varnames[1] == "out" else without_outputs
+    return backward if reads_argument(rule, 1) else without_outputs
 
 
-def differentiable_outputs(graph: Graph, active: Flags) -> list[bool]:
+def _differentiable_outputs(graph: Graph, active: Flags) -> list[bool]:
     """Which outputs a derivative can reach from the `active` inputs."""
     reached: set[Atom] = set(compress(graph.inputs, active))
     for node in graph.nodes:
@@ -85,19 +84,29 @@ def differentiable_outputs(graph: Graph, active: Flags) -> list[bool]:
 
 def mapped_outputs(graph: Graph, mapped: Flags, size: int) -> list[bool]:
     """Which outputs differ between examples if the `mapped` inputs do."""
-    specs = [
-        x.spec.dtype.spec((size, *x.spec.shape)) if is_mapped else x.spec
-        for x, is_mapped in zip(graph.inputs, mapped, strict=True)
-    ]
 
     def find() -> list[bool]:
+        specs = [
+            x.spec.dtype.spec((size, *x.spec.shape)) if is_mapped else x.spec
+            for x, is_mapped in zip(graph.inputs, mapped, strict=True)
+        ]
         return stage(lambda *inputs: on_examples(graph, inputs, mapped)[1], specs, "vmap").returns
 
     # Without the memory, each level of nested control flow would double the work.
     return graph.derived(("mapped", tuple(mapped), size), find)
 
 
-def spread_through_loop(
+def active_in_loop(body: Graph, given: Flags, consts: int, carries: int) -> list[bool]:
+    """Which inputs of a loop's body a derivative can reach from the `given` ones."""
+    return _through_loop(lambda flags: _differentiable_outputs(body, flags), given, consts, carries)
+
+
+def mapped_in_loop(body: Graph, given: Flags, consts: int, carries: int, size: int) -> list[bool]:
+    """Which inputs of a loop's body come to differ between examples if the `given` ones do."""
+    return _through_loop(lambda flags: mapped_outputs(body, flags, size), given, consts, carries)
+
+
+def _through_loop(
     reaches: Callable[[Flags], Flags], flags: Flags, consts: int, carries: int
 ) -> list[bool]:
     """Flags a carried input if any number of rounds takes a flagged value to it."""
@@ -111,5 +120,4 @@ def spread_through_loop(
 
 def as_mapped(values: Sequence[Tensor], mapped: Flags, wanted: Flags, size: int) -> list[Tensor]:
     """Repeats for every example each value that is `wanted` mapped, and is not yet."""
-    triples = zip(values, mapped, wanted, strict=True)
-    return [repeat_for_examples(x, size) if want and not has else x for x, has, want in triples]
+    return spread(values, [has or not want for has, want in zip(mapped, wanted, strict=True)], size)

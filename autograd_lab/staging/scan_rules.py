@@ -11,7 +11,7 @@ from autograd_lab.core.levels import bind
 from autograd_lab.core.op import Op
 from autograd_lab.core.tensor import Tensor
 from autograd_lab.core.tree import map_leaves
-from autograd_lab.ir.control import SCAN, split
+from autograd_lab.ir.control import SCAN, split, stacked_specs
 from autograd_lab.ir.graph import Graph
 from autograd_lab.ir.stage import signature, stage
 from autograd_lab.ops.gathering import IndexedSlices
@@ -78,12 +78,6 @@ def _joined(pieces: Sequence[_Piece], place: int) -> Tensor | None:
     return _keeping_dtype(concatenate(list(map(dense, parts, specs))), like)
 
 
-def _active(body: Graph, given: Flags, consts: int, carries: int) -> list[bool]:
-    return replay.spread_through_loop(
-        lambda flags: replay.differentiable_outputs(body, flags), given, consts, carries
-    )
-
-
 def _wide(spec: Spec) -> Spec:
     return spec.dtype.strong.wide.spec(spec.shape)
 
@@ -102,7 +96,7 @@ def _backward(
     """Recomputes each step from its carry, and pulls back through it. Sums are not rounded."""
     fixed, _, xs = split(inputs, consts, carries)
     history = out[len(out) - carries :]
-    active = _active(body, needed, consts, carries)
+    active = replay.active_in_loop(body, needed, consts, carries)
     specs = [_wide(x.spec) if on else None for x, on in zip(body.inputs, active, strict=True)]
     sum_specs, carry_specs, _ = split(specs, consts, carries)
     summed: set[int] = set()
@@ -158,12 +152,14 @@ def _forward(
         (after, y), (d_after, d_y) = [split(values, carries) for values in found]
         return after + d_after, y + d_y
 
-    active = _active(body, [t is not None for t in tangents], consts, carries)[consts:]
+    active = replay.active_in_loop(body, [t is not None for t in tangents], consts, carries)[
+        consts:
+    ]
     full = [None] * carries + [
         x._spec if on else None for x, on in zip(first, active, strict=False)
     ]
     last, pieces = _scan_with_gaps(step, first + d_first, full, (xs, d_xs), length, reverse)
-    ys = [y.spec.dtype.spec((length, *y.spec.shape)) for y in body.outputs[carries:]]
+    ys = stacked_specs(body, carries, length)
     stacked, d_stacked = split([_joined(pieces, i) for i in range(2 * len(ys))], len(ys))
     return last[:carries] + list(map(dense, stacked, ys)), last[carries:] + d_stacked
 
@@ -172,9 +168,7 @@ def _batch(
     op: Op, inputs: Any, mapped: Flags, body: Graph, consts: int, carries: int, **order: Any
 ) -> list[Tensor]:
     size = batch_size(inputs, mapped)
-    steady = replay.spread_through_loop(
-        lambda flags: replay.mapped_outputs(body, flags, size), mapped, consts, carries
-    )
+    steady = replay.mapped_in_loop(body, mapped, consts, carries, size)
     fixed, first, xs = split(replay.as_mapped(inputs, mapped, steady, size), consts, carries)
     _, carry_mapped, xs_mapped = split(steady, consts, carries)
 

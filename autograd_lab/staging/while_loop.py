@@ -75,9 +75,7 @@ def _backward(g: Any, _out: Any, inputs: Any, needed: Flags, **params: Any) -> l
 def _forward(inputs: Any, tangents: Any, body: Graph, consts: int) -> Any:
     (fixed, first), carries = split(inputs, consts), len(body.outputs)
     given = [tangent is not None for tangent in tangents]
-    active = replay.spread_through_loop(
-        lambda flags: replay.differentiable_outputs(body, flags), given, consts, carries
-    )[consts:]
+    active = replay.active_in_loop(body, given, consts, carries)[consts:]
 
     def packed(values: Any, slopes: Any) -> list[Tensor]:
         triples = zip(values, slopes, active, strict=True)
@@ -96,9 +94,7 @@ def _forward(inputs: Any, tangents: Any, body: Graph, consts: int) -> Any:
 
 def _batch(op: Op, inputs: Any, mapped: Flags, body: Graph, consts: int) -> list[Tensor]:
     size, carries = batch_size(inputs, mapped), len(body.outputs)
-    steady = replay.spread_through_loop(
-        lambda flags: replay.mapped_outputs(body, flags, size), mapped, consts, carries
-    )
+    steady = replay.mapped_in_loop(body, mapped, consts, carries, size)
     stop_together = not steady[consts]
     if not stop_together:
         if not size or body.has_effect:
