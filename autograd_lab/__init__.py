@@ -5,17 +5,13 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from autograd_lab import numpy, random
-from autograd_lab.core import habits as _habits
-from autograd_lab.core.convert import cast, constant, identity
-from autograd_lab.core.device import device
-from autograd_lab.core.observers import op_callback
-from autograd_lab.core.tensor import Tensor
-from autograd_lab.core.variable import Variable
+from autograd_lab import _old_pickles, numpy, random  # noqa: F401
+from autograd_lab.engine import Tensor, Variable, cast, constant, identity
+from autograd_lab.ops import habits as _habits
 from autograd_lab.ops.arithmetic import add_n, stop_gradient
+from autograd_lab.ops.defop import defop
 from autograd_lab.ops.effects import callback
 from autograd_lab.ops.gathering import IndexedSlices, gather
-from autograd_lab.staging import cond, jit, remat, scan, while_loop
 from autograd_lab.transforms.batching import vmap
 from autograd_lab.transforms.custom import custom_gradient
 from autograd_lab.transforms.functional import (
@@ -26,9 +22,11 @@ from autograd_lab.transforms.functional import (
     value_and_grad,
     vjp,
 )
+from autograd_lab.transforms.gradient_tape import GradientTape
 from autograd_lab.transforms.jacobians import hessian, jacobian
-from autograd_lab.transforms.pending import aggregation
-from autograd_lab.transforms.tape import GradientTape
+from autograd_lab.transforms.op_callback import op_callback
+from autograd_lab.transforms.options import aggregation, device
+from autograd_lab.transforms.staging import cond, jit, remat, scan, while_loop
 
 if TYPE_CHECKING:
     from autograd_lab.diagnosis import diagnose
@@ -49,6 +47,7 @@ __all__ = [
     "cond",
     "constant",
     "custom_gradient",
+    "defop",
     "device",
     "diagnose",
     "gather",

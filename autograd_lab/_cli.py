@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from autograd_lab import __version__
+from autograd_lab import __version__, tracing
 
 if TYPE_CHECKING:
     from autograd_lab.tracing import Trace
@@ -122,7 +122,7 @@ def copy_course(folder: Path) -> tuple[int, int]:
 
 
 def _trace_command(arguments: list[str]) -> int:
-    from autograd_lab.tracing import traces, view
+    from autograd_lab.views.tape import view
 
     parser = argparse.ArgumentParser(
         prog="autograd-lab trace",
@@ -133,8 +133,10 @@ def _trace_command(arguments: list[str]) -> int:
     add = parser.add_argument
     add("script", metavar="SCRIPT", type=Path)
     add("-o", "--output", metavar="FILE", type=Path, required=True, help=", ".join(view.FORMATS))
-    add("--max-ops", metavar="N", type=int, default=traces.MAX_OPS, help="default: %(default)s")
-    add("--max-bytes", metavar="N", type=int, default=traces.MAX_BYTES, help="default: %(default)s")
+    add("--max-ops", metavar="N", type=int, default=tracing.MAX_OPS, help="default: %(default)s")
+    add(
+        "--max-bytes", metavar="N", type=int, default=tracing.MAX_BYTES, help="default: %(default)s"
+    )
     end = arguments.index("--") if "--" in arguments else len(arguments)
     options, passed_on = parser.parse_known_args(arguments[:end])
     script, output = options.script, options.output.expanduser()
@@ -151,7 +153,7 @@ def _trace_command(arguments: list[str]) -> int:
         parser.error("--max-ops must be 1 or more, and --max-bytes 0 or more")
     target = output.resolve()  # The script may change the working directory.
 
-    trace = traces.trace(max_ops=options.max_ops, max_bytes=options.max_bytes)
+    trace = tracing.trace(max_ops=options.max_ops, max_bytes=options.max_bytes)
     status = _run_script(trace, script, passed_on + arguments[end + 1 :])
     if status and not trace.nodes:
         return status

@@ -18,8 +18,9 @@ from IPython.core.magic import (
 )
 from IPython.display import display
 
-from autograd_lab.core.location import is_user_file, user_location
-from autograd_lab.tracing import Trace, view
+from autograd_lab.base.location import is_user_file, user_location
+from autograd_lab.tracing import Trace
+from autograd_lab.views.tape import view
 
 # Only these are taken for options, so that `-x * w` stays code.
 _OPTION = re.compile(

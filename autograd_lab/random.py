@@ -8,13 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import as_float, as_tensor, with_dtype
-from autograd_lab.core.dtypes import FLOAT32, FLOAT64, INT64, DType, as_dtype
-from autograd_lab.core.levels import bind, state
-from autograd_lab.core.location import located
-from autograd_lab.core.op import Op
-from autograd_lab.core.tensor import Tensor
-from autograd_lab.core.variable import Variable
+from autograd_lab.base.location import located
+from autograd_lab.dtypes import FLOAT32, FLOAT64, INT64, DType, as_dtype
+from autograd_lab.engine import REPLICA, Op, Tensor, Variable, as_float, as_tensor, bind, with_dtype
 from autograd_lab.ops.arithmetic import floor
 from autograd_lab.ops.gathering import take_along
 from autograd_lab.ops.sampling import NORMAL, UNIFORM
@@ -71,7 +67,7 @@ class Generator:
                 raise located(ValueError, f"A probability lies from 0 to 1, but got {p}.")
             return self._draw(UNIFORM, () if shape is None else shape, FLOAT32) < p
         p = as_float(p)
-        noise = self._draw(UNIFORM, p.shape if shape is None else shape, p._spec.dtype.wide)
+        noise = self._draw(UNIFORM, p.shape if shape is None else shape, p.spec.dtype.wide)
         return spread_to(noise < p, noise.shape)
 
     def randint(self, shape: Any, minval: int, maxval: int) -> Tensor:
@@ -98,7 +94,7 @@ class Generator:
                 ValueError, f"The shape comes first, and cannot be negative, but got {shape}."
             )
         # Replicas share the state and all move it on alike. Their number sets their draws apart.
-        replica = state.replica.replica_id_in_sync_group if state.replica is not None else 0
+        replica = REPLICA.value.replica_id_in_sync_group if REPLICA.value is not None else 0
         current = self._state.read_value()
         self._state.assign(current + _ONE_DRAW)
         return bind(op, current, shape=shape, dtype=dtype, replica=replica)

@@ -19,7 +19,7 @@ from common import figure, in_own_process, print_table, serve
 
 import autograd_lab as al
 import autograd_lab.numpy as anp
-from autograd_lab.backends import native_is_installed
+from autograd_lab.compiler import native_is_installed
 
 WAYS = {"eager": "eager", "numpy": "jit, NumPy", "native": "jit, native"}
 MIB = 2**20

@@ -12,8 +12,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from autograd_lab.core.location import is_user_file
-from autograd_lab.tracing import palette
+from autograd_lab.base.location import is_user_file
+from autograd_lab.views import palette
 
 
 class Mistake(Exception):

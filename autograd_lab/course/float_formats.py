@@ -12,7 +12,7 @@ import autograd_lab as al
 from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, filled
 from autograd_lab.course.picture import Picture
 from autograd_lab.precision import Format
-from autograd_lab.tracing import palette
+from autograd_lab.views import palette
 from autograd_lab.widgets import stills
 
 _LINE_END = 16

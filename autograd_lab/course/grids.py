@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.tracing import palette
+from autograd_lab.views import palette
 from autograd_lab.widgets import stills
 
 

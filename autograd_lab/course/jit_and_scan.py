@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 import autograd_lab as al
-from autograd_lab.core.levels import state
 from autograd_lab.course.exercise import Exercise, Mistake, close, filled
 from autograd_lab.course.grids import blank_page, write
 from autograd_lab.course.picture import Picture
-from autograd_lab.ir.graph import Graph
-from autograd_lab.staging.jit import Jitted
-from autograd_lab.tracing import palette
+from autograd_lab.engine import LEVEL
+from autograd_lab.program.record import Program
+from autograd_lab.transforms.staging.jit import Jitted
+from autograd_lab.views import palette
 from autograd_lab.widgets import stills
 
 
@@ -44,7 +44,7 @@ class Listing:
 _PER_LINE = 9
 
 
-def show_graphs(graphs: Mapping[str, Graph]) -> Picture:
+def show_graphs(graphs: Mapping[str, Program]) -> Picture:
     """Each graph's ops as boxes in the order in which they run. A scan's body is drawn once."""
     boxes = {name: _boxes(graph) for name, graph in graphs.items()}
     height = sum(_height(ops) for ops in boxes.values())
@@ -72,7 +72,7 @@ def _height(ops: Sized) -> float:
     return 0.7 + 0.55 * math.ceil(len(ops) / _PER_LINE)
 
 
-def _boxes(graph: Graph, repeats: int = 0) -> list[tuple[str, int]]:
+def _boxes(graph: Program, repeats: int = 0) -> list[tuple[str, int]]:
     """Each op's name, and the length of the scan that it is in, or 0."""
     found = []
     for node in graph.nodes:
@@ -102,7 +102,7 @@ def _judge(train: Callable[..., Any]) -> str:
     traces: list[Jitted | None] = []
 
     def loss(w: Any) -> Any:
-        traces.append(_running_jit() if state.level.staged else None)
+        traces.append(_running_jit() if LEVEL.value.staged else None)
         return (w * w).sum() / 4
 
     found = filled(train(loss, al.constant(start), list(rates)))

@@ -11,7 +11,7 @@ from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, filled
 from autograd_lab.course.picture import Picture
 from autograd_lab.course.scores import show_accuracies
 from autograd_lab.precision import Format
-from autograd_lab.tracing import palette
+from autograd_lab.views import palette
 from autograd_lab.widgets import stills
 
 __all__ = ["exercise", "neighbours", "show_accuracies", "show_paths"]

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import autograd_lab as al
-from autograd_lab.core.observers import OpEvent
 from autograd_lab.course.exercise import Exercise, Mistake, close, filled
 from autograd_lab.course.picture import Picture
-from autograd_lab.tracing import palette
+from autograd_lab.transforms.op_callback import OpEvent
+from autograd_lab.views import palette
 from autograd_lab.widgets import stills
 
 _ROWS, _WIDTH = 16_384, 16  # One float32 activation takes exactly 1 MiB, and a weight only 1 KiB.
@@ -65,7 +65,7 @@ def measure(network: Callable[..., Any], weights: Sequence[Any], x: Any) -> Usag
 
 def _owner(tensor: Any) -> Any:
     """The array whose memory a tensor uses. A transpose or a slice has none of its own."""
-    array = tensor._value
+    array = tensor.array
     while isinstance(getattr(array, "base", None), np.ndarray):
         array = array.base
     return array

@@ -15,8 +15,8 @@ from autograd_lab import data, nn, optimizers, precision
 from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, close, filled
 from autograd_lab.course.picture import Picture
 from autograd_lab.course.printing import show_warnings
-from autograd_lab.diagnosis.report import Report
-from autograd_lab.tracing import palette
+from autograd_lab.views import palette
+from autograd_lab.views.report import Report
 from autograd_lab.widgets import stills
 
 _BATCH_SIZE = 32

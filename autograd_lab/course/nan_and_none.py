@@ -10,7 +10,7 @@ import numpy as np
 import autograd_lab as al
 from autograd_lab.course.exercise import Exercise, Mistake, close, filled
 from autograd_lab.course.picture import Picture
-from autograd_lab.tracing import palette
+from autograd_lab.views import palette
 from autograd_lab.widgets import stills
 
 

@@ -6,7 +6,7 @@ import base64
 import dataclasses
 from typing import TYPE_CHECKING, Any
 
-from autograd_lab.tracing import export
+from autograd_lab.views import export
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -11,7 +11,7 @@ import numpy as np
 from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, close, filled
 from autograd_lab.course.picture import Picture
 from autograd_lab.course.scores import show_accuracies
-from autograd_lab.tracing import palette
+from autograd_lab.views import palette
 from autograd_lab.widgets import stills
 
 __all__ = ["exercise", "show_accuracies", "show_sizes"]

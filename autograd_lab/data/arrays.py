@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import as_tensor
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import TensorLike
-from autograd_lab.core.tree import Structure, flatten
+from autograd_lab.base.location import located
+from autograd_lab.base.tree import Structure, flatten
+from autograd_lab.engine import TensorLike, as_tensor
 
 
 def is_pandas(value: Any) -> bool:

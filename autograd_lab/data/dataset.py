@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from autograd_lab import random
-from autograd_lab.core.convert import as_tensor
-from autograd_lab.core.levels import eagerly
-from autograd_lab.core.location import located
-from autograd_lab.core.tree import flatten, map_leaves
+from autograd_lab.base.location import located
+from autograd_lab.base.tree import flatten, map_leaves
 from autograd_lab.data.arrays import Table, as_arrays
+from autograd_lab.engine import as_tensor, eagerly
 from autograd_lab.ops.shapes import stack
 
 Stream = Callable[[], Iterator[Any]]

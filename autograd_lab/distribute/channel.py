@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.location import located
+from autograd_lab.base.location import located
 from autograd_lab.distribute.meeting import EXITED, ReplicaError, Request, too_late
 
 _SPIN_SECONDS = 0.002

@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from autograd_lab.core.location import user_location
+from autograd_lab.base.location import user_location
 
 RETURNED = "returned from the function"
 RAISED = "raised"

@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 
 from autograd_lab import random
-from autograd_lab.core.levels import Assignments, state, swap_buffers, using
-from autograd_lab.core.tensor import Tensor
-from autograd_lab.core.variable import Variable
 from autograd_lab.distribute.channel import open_channel
 from autograd_lab.distribute.meeting import RETURNED, ReplicaError, Request, blame, disagreement
 from autograd_lab.distribute.replica import ReplicaContext, first_to_differ
 from autograd_lab.distribute.strategy import ReplicatedStrategy
+from autograd_lab.engine import REPLICA, Assignments, Tensor, Variable
+from autograd_lab.engine.journal import write
 
 
 class MPIStrategy(ReplicatedStrategy):
@@ -44,17 +43,17 @@ class MPIStrategy(ReplicatedStrategy):
         return self._replica._meet(action, sent, lambda values: values[0])
 
     def _copy_from_chief(self, variable: Variable) -> None:
-        variable._value = self._from_chief(f"makes a Variable ({variable._spec})", variable._value)
+        variable.array = self._from_chief(f"makes a Variable ({variable.spec})", variable.array)
 
     def _adopt(self, variable: Variable) -> None:
         super()._adopt(variable)
-        if state.replica is None:
+        if REPLICA.value is None:
             self._copy_from_chief(variable)
 
     def _run_replicas(self, fn: Callable[..., Any], calls: list[tuple[Any, Any]]) -> list[Any]:
         replica, ((args, kwargs),) = self._replica, calls
         try:
-            with using(replica=replica):
+            with REPLICA.using(replica):
                 result = fn(*args, **kwargs)
         except BaseException as error:
             # Tell the others, unless they know already. Their reply is this same bad news.
@@ -92,16 +91,16 @@ class _ProcessReplica(ReplicaContext):
         )
 
     def _assign_if_equal(self, action: str, assignments: Assignments) -> tuple[int, int] | None:
-        prints = self._meet(action, [fingerprint(x._value) for _, x in assignments], list)
+        prints = self._meet(action, [fingerprint(x.array) for _, x in assignments], list)
         agreed = list(assignments)
         for place, column in enumerate(zip(*prints, strict=True)):
             if len(set(column)) > 1:  # They may differ only in the bits of a NaN or a zero.
                 variable, tensor = agreed[place]
-                values = self._meet("compares values", tensor._value, list)
+                values = self._meet("compares values", tensor.array, list)
                 if (replica_id := first_to_differ(values)) is not None:
                     return place, replica_id
-                agreed[place] = variable, Tensor(values[0], tensor._spec)
-        swap_buffers(agreed)
+                agreed[place] = variable, Tensor(values[0], tensor.spec)
+        write(agreed)
         return None
 
 

@@ -8,19 +8,32 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import as_float, as_tensor, widen, with_dtype
-from autograd_lab.core.levels import Assignments, bind, is_tracked, state, swap_buffers
-from autograd_lab.core.location import located
-from autograd_lab.core.op import Op
-from autograd_lab.core.tensor import Tensor
-from autograd_lab.core.tree import map_leaves
-from autograd_lab.core.variable import Variable, describe
+from autograd_lab.base.location import located
+from autograd_lab.base.tree import map_leaves
 from autograd_lab.distribute.meeting import Request
 from autograd_lab.distribute.values import flatten_whole, label_of, owner_of
+from autograd_lab.engine import (
+    LEVEL,
+    REPLICA,
+    STRATEGY,
+    Assignments,
+    JointRule,
+    Op,
+    Tensor,
+    Variable,
+    as_float,
+    as_tensor,
+    bind,
+    describe,
+    is_tracked,
+    widen,
+    with_dtype,
+)
+from autograd_lab.engine.journal import remember, write
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.gathering import IndexedSlices
-from autograd_lab.ops.shapes import map_all
+from autograd_lab.ops.shapes import batch_all
 
 
 class ReplicaContext:
@@ -55,13 +68,13 @@ class ReplicaContext:
         tensors = [None if leaf is None else as_tensor(leaf) for leaf in leaves]
         rows = map_leaves(lambda x: where(is_mine.reshape(-1, *[1] * x.ndim), x, 0), tensors)
         return structure.build(
-            None if x is None else with_dtype(stacked, x._spec.dtype)
+            None if x is None else with_dtype(stacked, x.spec.dtype)
             for x, stacked in zip(tensors, self._sums(rows), strict=True)
         )
 
     def _mean(self, part: Any, total: Any) -> Any:
         def divided(x: Tensor, like: Any) -> Tensor:
-            return with_dtype(x / self.num_replicas_in_sync, as_float(like)._spec.dtype)
+            return with_dtype(x / self.num_replicas_in_sync, as_float(like).spec.dtype)
 
         if isinstance(total, IndexedSlices):
             return IndexedSlices(divided(total.values, part.values), total.indices, total.shape)
@@ -82,9 +95,9 @@ class ReplicaContext:
         return [dense.get(place, leaf) for place, leaf in enumerate(sums)]
 
     def _join_rows(self, sparse: IndexedSlices, place: int) -> IndexedSlices:
-        dtype = sparse.values._spec.dtype
+        dtype = sparse.values.spec.dtype
         action = f"all-reduces rows of {dtype.spec(sparse.shape)} as item {place}"
-        parts = self._meet(action, (sparse.values._value, sparse.indices._value), list)
+        parts = self._meet(action, (sparse.values.array, sparse.indices.array), list)
         values, indices = (np.concatenate(column) for column in zip(*parts, strict=True))
         return IndexedSlices(Tensor(values, dtype.spec(values.shape)), indices, sparse.shape)
 
@@ -102,10 +115,8 @@ class ReplicaContext:
                 )
             (shared if owner is None else own).append((variable, tensor))
         if shared:
-            shared.sort(key=lambda pair: pair[0]._serial)
-            if state.journal is not None:  # The thread that assigns for us cannot see it.
-                for variable, _ in shared:
-                    state.journal.setdefault(variable, variable._value)
+            shared.sort(key=lambda pair: pair[0].serial)
+            remember(variable for variable, _ in shared)  # Another thread may assign for us.
             names = ", ".join([label_of(variable) for variable, _ in shared])
             difference = self._assign_if_equal(f"assigns to {names}", shared)
             if difference is not None:
@@ -117,7 +128,7 @@ class ReplicaContext:
                     "the values with all_reduce first, and make Variables under strategy.scope() "
                     "so that they start equal.",
                 )
-        swap_buffers(own)
+        write(own)
 
     # How replicas reach each other. These bodies serve a replica that is alone.
 
@@ -147,10 +158,10 @@ def _add_columns(rows: list[list[Any]]) -> list[Any]:
 def _assign_once(proposals: list[Assignments]) -> tuple[int, int] | None:
     columns = list(zip(*proposals, strict=True))
     for place, column in enumerate(columns):
-        if (replica_id := first_to_differ([tensor._value for _, tensor in column])) is not None:
+        if (replica_id := first_to_differ([tensor.array for _, tensor in column])) is not None:
             return place, replica_id
     # Replicas that each made their own model name different Variables in one column.
-    swap_buffers([(variable, column[0][1]) for column in columns for variable, _ in column])
+    write([(variable, column[0][1]) for column in columns for variable, _ in column])
     return None
 
 
@@ -164,7 +175,7 @@ def first_to_differ(values: Sequence[Any]) -> int | None:
 
 
 def _is_plain(x: Tensor) -> bool:
-    return state.level.parent is None and not is_tracked(x)
+    return LEVEL.value.parent is None and not is_tracked(x)
 
 
 def _wide_float(value: Any) -> Tensor:
@@ -178,22 +189,22 @@ def reduction_name(op: Any) -> str:
 
 
 def _run_all_reduce(*tensors: Tensor, places: tuple[int, ...]) -> list[Tensor]:
-    replica = state.replica
+    replica = REPLICA.value
     if not isinstance(replica, ReplicaContext):
         raise located(
             RuntimeError,
             "all_reduce, and its gradient, need every replica. Call it inside strategy.run().",
         )
-    specs = {place: str(x._spec) for x, place in zip(tensors, places, strict=True)}
+    specs = {place: str(x.spec) for x, place in zip(tensors, places, strict=True)}
     listed = ", ".join([specs.get(place, "nothing") for place in range(max(places) + 1)])
-    totals = replica._add_up(f"all-reduces {listed}", [x._value for x in tensors])
+    totals = replica._add_up(f"all-reduces {listed}", [x.array for x in tensors])
     with np.errstate(all="ignore"):
         pairs = zip(tensors, totals, strict=True)
-        return [Tensor(x._spec.dtype.convert(total), x._spec) for x, total in pairs]
+        return [Tensor(x.spec.dtype.convert(total), x.spec) for x, total in pairs]
 
 
 def _all_reduce_backward(
-    gs: Sequence[Any], _out: Any, _inputs: Any, needed: Sequence[bool], places: Any
+    gs: Sequence[Any], out: Any, inputs: Any, needed: Sequence[bool], places: Any
 ) -> list[Any]:
     """Each input went into every replica's result, so it gets the sum of all their gradients."""
     wanted = {i: g for i, g in enumerate(gs) if g is not None and needed[i]}
@@ -206,9 +217,9 @@ ALL_REDUCE = Op(
     "all_reduce",
     None,
     lambda *specs, places: list(specs),
-    backward_all=_all_reduce_backward,
+    joint_rule=JointRule(_all_reduce_backward),
     formulas=["all_reduce(g)"],
-    batch=lambda op, inputs, mapped, places: bind(op, *map_all(inputs, mapped), places=places),
+    batch=batch_all,
     family="linear",
     multiple=True,
     effect=True,
@@ -221,7 +232,7 @@ ALONE = ReplicaContext(0, 1)
 
 def current_replica() -> ReplicaContext:
     """The replica that this thread runs. Outside `run` there is only one."""
-    return state.replica if isinstance(state.replica, ReplicaContext) else ALONE
+    return REPLICA.value if isinstance(REPLICA.value, ReplicaContext) else ALONE
 
 
 def get_replica_context() -> ReplicaContext | None:
@@ -229,4 +240,4 @@ def get_replica_context() -> ReplicaContext | None:
 
     Without a strategy that is replica 0 of 1. In a strategy's scope but outside `run` it is None.
     """
-    return None if state.replica is None and state.strategy is not None else current_replica()
+    return None if REPLICA.value is None and STRATEGY.value is not None else current_replica()

@@ -8,14 +8,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from autograd_lab.core.convert import as_tensor
-from autograd_lab.core.levels import CannotStage, state, using
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import TensorLike
-from autograd_lab.core.tree import flatten, map_leaves
-from autograd_lab.core.variable import Variable
+from autograd_lab.base.location import located
+from autograd_lab.base.tree import flatten, map_leaves
 from autograd_lab.distribute.replica import current_replica, reduction_name
 from autograd_lab.distribute.values import PerReplica, regroup, select, set_label, set_owner
+from autograd_lab.engine import (
+    LEVEL,
+    OBSERVERS,
+    REPLICA,
+    STRATEGY,
+    CannotStage,
+    TensorLike,
+    Variable,
+    as_tensor,
+)
 from autograd_lab.ops import reductions
 from autograd_lab.ops.shapes import concatenate
 
@@ -38,9 +44,9 @@ class Strategy:
     @contextlib.contextmanager
     def scope(self) -> Iterator[Self]:
         """Variables made in this block start equal on all replicas, and models train on all."""
-        if state.strategy not in (None, self):
+        if STRATEGY.value not in (None, self):
             raise located(RuntimeError, "Another strategy's scope is open. Leave that one first.")
-        with using(strategy=None if self is _DEFAULT else self):
+        with STRATEGY.using(None if self is _DEFAULT else self):
             yield self
 
     def run(
@@ -131,7 +137,7 @@ class Strategy:
 
     def update(self, variable: Variable, fn: Callable[..., Any], args: Sequence[Any] = ()) -> Any:
         """Calls `fn(variable, *args)` once for each copy of `variable`, from outside `run`."""
-        if state.replica is not None:
+        if REPLICA.value is not None:
             raise located(RuntimeError, "Call update() outside run(). Inside, just assign.")
         if any(isinstance(leaf, PerReplica) for leaf in flatten(tuple(args))[0]):
             raise located(
@@ -172,15 +178,15 @@ class ReplicatedStrategy(Strategy):
         self._adopted = 0
 
     def _run(self, fn: Callable[..., Any], calls: list[tuple[Any, Any]]) -> Any:
-        if state.replica is not None:
+        if REPLICA.value is not None:
             raise located(
                 RuntimeError,
                 "This code already runs on a replica, so it cannot call the strategy's run(), "
                 "reduce() or gather(). Use get_replica_context().all_reduce() here.",
             )
-        if state.level.parent is not None or set(state.level.listeners) - set(state.observers):
+        if LEVEL.value.parent is not None or set(LEVEL.value.listeners) - set(OBSERVERS.value):
             raise located(
-                CannotStage if state.level.staged else RuntimeError,
+                CannotStage if LEVEL.value.staged else RuntimeError,
                 "A tape or a transform cannot follow values into the replicas. Move it inside the "
                 "function that strategy.run() calls.",
             )
@@ -195,8 +201,8 @@ class ReplicatedStrategy(Strategy):
         raise NotImplementedError
 
     def _adopt(self, variable: Variable) -> None:
-        if state.replica is not None:
-            set_owner(variable, state.replica.replica_id_in_sync_group)
+        if REPLICA.value is not None:
+            set_owner(variable, REPLICA.value.replica_id_in_sync_group)
         elif not self._running:  # Every process makes them in the same order.
             self._adopted += 1
             set_label(variable, self._adopted)
@@ -207,4 +213,4 @@ _DEFAULT = Strategy()
 
 def get_strategy() -> Strategy:
     """The strategy whose scope is open, or the default one, which has a single replica."""
-    return state.strategy or _DEFAULT
+    return STRATEGY.value or _DEFAULT

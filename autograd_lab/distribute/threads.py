@@ -15,8 +15,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from autograd_lab.core.levels import EagerLevel, state, using
-from autograd_lab.core.location import located
+from autograd_lab.base.location import located
+from autograd_lab.base.settings import SETTINGS, using
 from autograd_lab.distribute.meeting import (
     RETURNED,
     ReplicaError,
@@ -27,6 +27,7 @@ from autograd_lab.distribute.meeting import (
 )
 from autograd_lab.distribute.replica import ReplicaContext
 from autograd_lab.distribute.strategy import ReplicatedStrategy
+from autograd_lab.engine import LEVEL, OBSERVERS, REPLICA, Level
 
 _GRACE_SECONDS = 2.0
 """How long a replica that has been told to stop may take to unwind."""
@@ -93,9 +94,10 @@ class _Stopped(BaseException):
 class _ReplicaThread(threading.Thread):
     def __init__(self, replica: ReplicaContext, work: Callable[[], Any]) -> None:
         super().__init__(name=f"replica {replica.replica_id_in_sync_group}", daemon=True)
-        level = EagerLevel()
-        level.listeners = state.observers
-        self.inherited = vars(state) | {"level": level, "replica": replica}
+        level = Level()
+        level.listeners = OBSERVERS.value
+        inherited = {each: each.value for each in SETTINGS}
+        self.settings = using({**inherited, LEVEL: level, REPLICA: replica})
         self.context, self.work = contextvars.copy_context(), work
         self.resumed, self.paused = threading.Semaphore(0), threading.Semaphore(0)
         self.busy = self.stopping = False
@@ -106,7 +108,7 @@ class _ReplicaThread(threading.Thread):
 
     def run(self) -> None:
         try:
-            with using(**self.inherited):
+            with self.settings:
                 self.result = self.context.run(self.work)
         except BaseException as error:
             self.error = error

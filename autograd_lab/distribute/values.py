@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from autograd_lab.core.levels import eagerly, using
-from autograd_lab.core.location import located
-from autograd_lab.core.tree import LEAF, Container, Structure, flatten, map_leaves
-from autograd_lab.core.variable import Variable
+from autograd_lab.base.location import located
+from autograd_lab.base.settings import using
+from autograd_lab.base.tree import LEAF, Container, Structure, flatten, map_leaves
+from autograd_lab.engine import REPLICA, STRATEGY, Variable, eagerly
 
 
 class PerReplica:
@@ -98,11 +98,11 @@ def set_label(variable: Variable, number: int | None) -> None:
     # The 3 in "dense_3/kernel" counts all of a process's layers, so it may differ between them.
     name = re.sub(r"_\d+/", "/", str(variable.name or "a Variable"))
     vars(variable)["_label"] = (
-        f"{name} ({variable._spec}{f', number {number} in the scope' if number else ''})"
+        f"{name} ({variable.spec}{f', number {number} in the scope' if number else ''})"
     )
 
 
 def shared_state(value: Any, name: str) -> Variable:
     """A Variable for bookkeeping. Every replica starts it alike, so nothing needs to be sent."""
-    with eagerly(), using(strategy=None, replica=None):
+    with eagerly(), using({STRATEGY: None, REPLICA: None}):
         return Variable(value, name=name, trainable=False)

@@ -6,9 +6,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from autograd_lab.core.convert import as_float, as_tensor
-from autograd_lab.core.levels import is_tracked, note_exit
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.engine import Tensor, as_float, as_tensor, is_tracked
 from autograd_lab.nn.config import by_name, register
 from autograd_lab.ops.activations import log_sigmoid, log_softmax, relu, softmax, softplus
 from autograd_lab.ops.arithmetic import where
@@ -80,24 +78,24 @@ def activate(activation: Activation, x: Tensor) -> Tensor:
     """
     y = activation(x)
     if activation is softmax or activation is sigmoid:
-        serial, forget = y._serial, _logits.pop
+        serial, forget = y.serial, _logits.pop
         _logits[serial] = activation, x, weakref.ref(y, lambda _: forget(serial))
     return y
 
 
 def pass_logits_on(probabilities: Tensor, cast: Tensor) -> None:
     """A cast of probabilities has the same logits."""
-    if known := _logits.get(probabilities._serial):
-        serial, forget = cast._serial, _logits.pop
+    if known := _logits.get(probabilities.serial):
+        serial, forget = cast.serial, _logits.pop
         _logits[serial] = *known[:2], weakref.ref(cast, lambda _: forget(serial))
 
 
 def logits_of(probabilities: Tensor, activation: Activation) -> Tensor | None:
     """The input of the layer's `activation` that gave `probabilities`, if that is their origin."""
-    made_by, logits, _ = _logits.get(probabilities._serial, (None, None, None))
+    made_by, logits, _ = _logits.get(probabilities.serial, (None, None, None))
     if made_by is not activation or logits is None:
         return None
     if is_tracked(probabilities) and not is_tracked(logits):
         return None  # A tape watches the probabilities themselves, so the loss must use them.
-    note_exit(probabilities, "a cross-entropy that was computed from its logits")
+    probabilities._note_exit("a cross-entropy that was computed from its logits")
     return logits

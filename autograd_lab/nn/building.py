@@ -8,13 +8,15 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from autograd_lab.core.convert import as_tensor, filled
-from autograd_lab.core.dtypes import Spec
-from autograd_lab.core.levels import eagerly, using
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor
-from autograd_lab.core.tree import map_leaves
+from autograd_lab.base.location import located
+from autograd_lab.base.settings import using
+from autograd_lab.base.tree import map_leaves
+from autograd_lab.dtypes import Spec
+from autograd_lab.engine import MUTED, REPLICA, Tensor, as_tensor, eagerly, filled
+from autograd_lab.engine.journal import JOURNALS
 from autograd_lab.nn.context import context
+from autograd_lab.precision.policy import POLICY
+from autograd_lab.precision.weights import WEIGHT_DTYPE
 
 if TYPE_CHECKING:
     from autograd_lab.nn.layer import Layer
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 @contextlib.contextmanager
 def making_weights() -> Iterator[None]:
     """Weights are real values even inside `jit`, belong to all replicas, and are on no tape."""
-    with eagerly(), using(replica=None, muted=False, journal=None, weight_dtype=None):
+    with eagerly(), using({REPLICA: None, MUTED: False, JOURNALS: (), WEIGHT_DTYPE: None}):
         yield
 
 
@@ -42,7 +44,7 @@ def as_build_method(build: Callable[..., None]) -> Callable[..., None]:
         weights, regularized = dict(layer._weights), list(layer._regularized)
         layer._building = True
         try:
-            with making_weights(), using(policy=layer.dtype_policy):
+            with making_weights(), POLICY.using(layer.dtype_policy):
                 build(layer, *args, **kwargs)
         except BaseException:
             # The next try must not find half of the weights already there.
@@ -74,7 +76,7 @@ def first_value(initializer: Callable[..., Any], spec: Spec, name: str) -> Tenso
         return filled(spec, 0)
     try:
         inspect.signature(initializer).bind(spec.shape, dtype=None)
-        options = {"dtype": spec.dtype.numpy}
+        options = {"dtype": spec.dtype.storage}
     except (TypeError, ValueError):
         options = {}
     value = as_tensor(initializer(spec.shape, **options), spec.dtype)

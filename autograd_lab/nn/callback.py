@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
-from autograd_lab.core.location import located
+from autograd_lab.base.location import located
 from autograd_lab.nn.config import by_name
 
 if TYPE_CHECKING:
@@ -117,6 +117,6 @@ def _as_callback(given: Any) -> Callback:
 def as_numbers(logs: Logs) -> Logs:
     """Python floats for the scalar Tensors, and arrays for the others."""
     return {
-        name: x if not hasattr(x, "numpy") else x.numpy() if x.ndim else float(x._value)
+        name: x if not hasattr(x, "numpy") else x.numpy() if x.ndim else float(x.array)
         for name, x in logs.items()
     }

@@ -8,7 +8,7 @@ import math
 import os
 from collections.abc import Callable
 
-from autograd_lab.core.location import located
+from autograd_lab.base.location import located
 from autograd_lab.data.dataset import whole_number
 from autograd_lab.nn.callback import Callback, Logs
 from autograd_lab.nn.checks import number, one_of

@@ -8,21 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import is_eager
-from autograd_lab.core.levels import state
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.base.location import located
+from autograd_lab.engine import LEVEL, Tensor, is_eager
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import stop_gradient
 from autograd_lab.ops.effects import callback
-from autograd_lab.staging import cond
+from autograd_lab.transforms.staging import cond
 
 
 def refuse_values(x: Tensor | np.ndarray, is_bad: Callable[[Any], Any], message: str) -> None:
     """Raises if `is_bad(x)` holds anywhere. `{}` in the message stands for the first such value."""
 
     def check(values: Any) -> None:
-        values = np.asarray(values._value if isinstance(values, Tensor) else values)
+        values = np.asarray(values.array if isinstance(values, Tensor) else values)
         with np.errstate(all="ignore"):
             bad = is_bad(values)
         if bad.any():
@@ -30,7 +28,7 @@ def refuse_values(x: Tensor | np.ndarray, is_bad: Callable[[Any], Any], message:
 
     if isinstance(x, np.ndarray) or is_eager():
         check(x)
-    elif state.level.staged:  # Compiled code comes back to Python only if something is wrong.
+    elif LEVEL.value.staged:  # Compiled code comes back to Python only if something is wrong.
         x = stop_gradient(x)
         cond(reductions.any(is_bad(x)), lambda x: callback(check, x), lambda x: None, x)
     else:

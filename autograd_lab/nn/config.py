@@ -14,8 +14,8 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import TensorLike
+from autograd_lab.base.location import located
+from autograd_lab.engine import TensorLike
 
 Config = dict[str, Any]
 

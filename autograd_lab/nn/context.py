@@ -6,7 +6,13 @@ import threading
 import weakref
 from typing import Any
 
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.base.settings import setting
+from autograd_lab.engine import Tensor
+
+TRAINING = setting(False, changes_ops=True)
+"""What a layer that is not told inherits."""
+SHARE = setting(1.0, changes_ops=True)
+"""This replica's part of the batch."""
 
 
 class Context(threading.local):

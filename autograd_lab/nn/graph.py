@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from autograd_lab.core.convert import as_tensor, with_dtype
-from autograd_lab.core.dtypes import FLOAT32, FLOAT64, DType, as_dtype
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor
-from autograd_lab.core.tree import flatten, map_leaves
+from autograd_lab.base.location import located
+from autograd_lab.base.tree import flatten, map_leaves
 from autograd_lab.data.dataset import whole_number
+from autograd_lab.dtypes import FLOAT32, FLOAT64, DType, as_dtype
+from autograd_lab.engine import Tensor, as_tensor, with_dtype
 from autograd_lab.nn.checks import refuse_values
 from autograd_lab.nn.config import Config, decode, encode
 from autograd_lab.nn.rehearsal import placeholder, rehearse
@@ -44,12 +43,12 @@ class Symbol:
     @classmethod
     def like(cls, x: Any) -> Symbol:
         """For any number of examples like those in `x`."""
-        dtype = x._dtype if isinstance(x, Symbol) else x._spec.dtype
+        dtype = x._dtype if isinstance(x, Symbol) else x.spec.dtype
         return cls((None, *x.shape[1:]) if x.ndim else (), dtype, "input")
 
     @property
     def dtype(self) -> np.dtype:
-        return self._dtype.numpy
+        return self._dtype.storage
 
     @property
     def ndim(self) -> int:
@@ -102,7 +101,7 @@ def conform(x: Any, wanted: Symbol) -> Tensor:
             f"The model's input {wanted.name!r} has shape {wanted.shape}, but the data have shape "
             f"{given.shape}. The first axis counts examples: pass a single one as x[None].",
         )
-    if x._spec.dtype.is_float and wanted._dtype.is_integer:
+    if x.spec.dtype.is_float and wanted._dtype.is_integer:
         refuse_values(x, lambda x: x % 1 != 0, "The model takes integers, but the data hold {}.")
     return with_dtype(x, wanted._dtype)
 
@@ -136,7 +135,7 @@ def symbols_for(first: Any, second: Any, name: str, node: Node | None = None) ->
     symbols = []
     for x, y in zip(leaves, flatten(map_leaves(as_tensor, second))[0], strict=True):
         shape = tuple(a if a == b else None for a, b in zip(x.shape, y.shape, strict=True))
-        symbols.append(Symbol(shape, x._spec.dtype, name, node))
+        symbols.append(Symbol(shape, x.spec.dtype, name, node))
     return structure.build(symbols)
 
 

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from autograd_lab import random
-from autograd_lab.core.convert import as_tensor
-from autograd_lab.core.dtypes import Shape
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.base.location import located
 from autograd_lab.data.dataset import draw_seed
+from autograd_lab.dtypes import Shape
+from autograd_lab.engine import Tensor, as_tensor
 from autograd_lab.nn.checks import number, one_of
 from autograd_lab.nn.config import Configurable, by_name
 from autograd_lab.ops.shapes import as_shape

@@ -11,26 +11,24 @@ from typing import Any, Self
 
 import numpy as np
 
-from autograd_lab.core.convert import as_float, as_tensor, widen
-from autograd_lab.core.dtypes import as_dtype
-from autograd_lab.core.levels import read_setting, state, using
-from autograd_lab.core.location import located, user_location
-from autograd_lab.core.observers import scope
-from autograd_lab.core.tensor import Tensor
-from autograd_lab.core.tree import flatten
-from autograd_lab.core.variable import Variable, assign_all
+from autograd_lab.base.guarded import read_guarded
+from autograd_lab.base.location import located, user_location
+from autograd_lab.base.tree import flatten
 from autograd_lab.data.arrays import as_inputs
 from autograd_lab.data.dataset import whole_number
+from autograd_lab.dtypes import as_dtype
+from autograd_lab.engine import Tensor, Variable, as_float, as_tensor, assign_all, widen
 from autograd_lab.nn import initializers, regularizers
 from autograd_lab.nn.building import as_build_method, first_value, making_weights, shapes_for_build
 from autograd_lab.nn.config import Config, Configurable, session, snake_case
-from autograd_lab.nn.context import context
+from autograd_lab.nn.context import TRAINING, context
 from autograd_lab.nn.graph import Node, record_call, symbols_in
 from autograd_lab.nn.layer_config import layer_config, policy_from_config, restore_layer
 from autograd_lab.nn.tracking import Holder, all_parts, unused_name
 from autograd_lab.ops import reductions
 from autograd_lab.precision.policy import global_policy
-from autograd_lab.precision.weights import AutoCastVariable
+from autograd_lab.precision.weights import WEIGHT_DTYPE, AutoCastVariable
+from autograd_lab.program.scopes import scope
 
 _name_counters: dict[str, Any] = collections.defaultdict(itertools.count)
 
@@ -98,7 +96,7 @@ class Layer(Configurable, Holder):
                 context.losses.pop(layer, None)
 
         training = self._pass_training(args, kwargs)
-        with scope("layer", self.name), context.having(in_layer=True), using(training=training):
+        with scope("layer", self.name), context.having(in_layer=True), TRAINING.using(training):
             inputs, under_policy = self.dtype_policy._enter(args[:1], cast=self.autocast)
             with under_policy:  # Here the weights read in the compute dtype.
                 outputs = self.call(*inputs, *args[1:], **kwargs)
@@ -126,7 +124,7 @@ class Layer(Configurable, Holder):
         names = _parameters(type(self).call)
         by_position = "training" in names[: len(args)]
         told = args[names.index("training")] if by_position else kwargs.pop("training", None)
-        training = state.training if told is None else bool(told)
+        training = TRAINING.value if told is None else bool(told)
         if "training" in names and not by_position:
             kwargs["training"] = training
         return training
@@ -201,7 +199,7 @@ class Layer(Configurable, Holder):
     @property
     def trainable(self) -> bool:
         """Setting it freezes or thaws all that the layer holds. No new `compile` is needed."""
-        return read_setting(self, "_trainable")
+        return read_guarded(self, "_trainable")
 
     @trainable.setter
     def trainable(self, value: bool) -> None:
@@ -241,7 +239,7 @@ class Layer(Configurable, Holder):
         """The last pass's activity penalties and added losses, then the weights' penalties."""
         layers = self._all_layers()
         found = [loss for layer in layers for loss in context.losses.get(layer, ())]
-        with using(weight_dtype=None):
+        with WEIGHT_DTYPE.using(None):
             for layer in layers:
                 for regularizer, weight in layer._regularized:
                     if weight.trainable:
@@ -290,9 +288,6 @@ class Layer(Configurable, Holder):
         """A new layer, with new weights, from `get_config`'s result."""
         with session(custom_objects):
             return restore_layer(cls, config)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_made_at": None}  # It holds a code object, which cannot be pickled.
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}, {self.dtype_policy.name}>"

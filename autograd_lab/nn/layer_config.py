@@ -5,10 +5,9 @@ from __future__ import annotations
 import inspect
 from typing import TYPE_CHECKING, Any
 
-from autograd_lab.core.levels import using
 from autograd_lab.nn.config import Config, decode, encode, is_ours, register
 from autograd_lab.precision.loss_scale import DynamicLossScale, FixedLossScale
-from autograd_lab.precision.policy import Policy, as_policy
+from autograd_lab.precision.policy import POLICY, Policy, as_policy
 
 if TYPE_CHECKING:
     from autograd_lab.nn.layer import Layer
@@ -62,7 +61,7 @@ def restore_layer(cls: Any, config: Config) -> Any:
 
     layer = cls.__new__(cls, **arguments)
     vars(layer)["_restored"] = name, policy, trainable
-    with using(policy=made_under):
+    with POLICY.using(made_under):
         layer.__init__(**arguments)
     return layer
 

@@ -11,10 +11,8 @@ import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from autograd_lab.core.convert import as_float, widen
-from autograd_lab.core.location import located
-from autograd_lab.core.observers import scope
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.base.location import located
+from autograd_lab.engine import Tensor, as_float, widen
 from autograd_lab.nn import targets
 from autograd_lab.nn.activations import Activation, logits_of
 from autograd_lab.nn.checks import number, one_of, refuse_values
@@ -23,6 +21,7 @@ from autograd_lab.ops import cross_entropy, reductions
 from autograd_lab.ops.activations import softmax, softplus
 from autograd_lab.ops.arithmetic import absolute, maximum, minimum, square, where
 from autograd_lab.ops.elementary import log, sigmoid
+from autograd_lab.program.scopes import scope
 
 __all__ = [
     "BinaryCrossentropy",

@@ -7,16 +7,24 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from autograd_lab.core.convert import as_float, as_tensor, filled, widen, with_dtype
-from autograd_lab.core.dtypes import FLOAT32, FLOAT64
-from autograd_lab.core.levels import state
-from autograd_lab.core.tensor import Tensor
-from autograd_lab.core.variable import Variable, assign_all
 from autograd_lab.data.dataset import whole_number
+from autograd_lab.dtypes import FLOAT32, FLOAT64
+from autograd_lab.engine import (
+    REPLICA,
+    Tensor,
+    Variable,
+    as_float,
+    as_tensor,
+    assign_all,
+    filled,
+    widen,
+    with_dtype,
+)
 from autograd_lab.nn import initializers, losses, targets
 from autograd_lab.nn.building import making_weights
 from autograd_lab.nn.checks import number, refuse_values
 from autograd_lab.nn.config import Configurable, by_name, register, snake_case
+from autograd_lab.nn.context import SHARE
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import stop_gradient, where
 from autograd_lab.ops.cross_entropy import one_hot
@@ -90,9 +98,9 @@ class _Tally(Variable):
 
     def assign_add(self, delta: Any) -> Self:
         delta = stop_gradient(delta)
-        if state.replica is not None:
-            delta = delta if state.share else filled(delta._spec, 0)
-            delta = state.replica.all_reduce("sum", delta)
+        if REPLICA.value is not None:
+            delta = delta if SHARE.value else filled(delta.spec, 0)
+            delta = REPLICA.value.all_reduce("sum", delta)
         return super().assign_add(delta)
 
 

@@ -7,16 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 from autograd_lab import optimizers
-from autograd_lab.core.convert import as_float, widen
-from autograd_lab.core.dtypes import FLOAT32
-from autograd_lab.core.levels import state, using
-from autograd_lab.core.location import located
-from autograd_lab.core.observers import scope
-from autograd_lab.core.tensor import Tensor, TensorLike
-from autograd_lab.core.tree import flatten, map_leaves
+from autograd_lab.base.location import located
+from autograd_lab.base.tree import flatten, map_leaves
 from autograd_lab.distribute.strategy import Strategy, get_strategy
+from autograd_lab.dtypes import FLOAT32
+from autograd_lab.engine import STRATEGY, Tensor, TensorLike, as_float, widen
 from autograd_lab.nn.config import Config, session
-from autograd_lab.nn.context import context
+from autograd_lab.nn.context import SHARE, TRAINING, context
 from autograd_lab.nn.graph import Graph, Symbol, replay, symbols_in, trial_values
 from autograd_lab.nn.history import History
 from autograd_lab.nn.layer import Layer
@@ -33,6 +30,7 @@ from autograd_lab.nn.training.preparing import with_loss_scale
 from autograd_lab.nn.training.randomness import RandomStream
 from autograd_lab.nn.training.running import Runner
 from autograd_lab.ops.arithmetic import add_n
+from autograd_lab.program.scopes import scope
 
 Logs = dict[str, Any]
 
@@ -60,14 +58,14 @@ class Model(Layer):
         self.run_eagerly = self.stop_training = False
         self._objective: Objective | None = None
         self._columns: list[str] | None = None  # Those of the table that it was trained on.
-        self._strategy = state.strategy
+        self._strategy = STRATEGY.value
         self._runner = Runner(self)
         self._randomness = RandomStream()
 
     def call(self, inputs: Any, training: bool | None = None) -> Any:
         if self._graph is None:
             return super().call(inputs)
-        with using(training=state.training if training is None else training):
+        with TRAINING.using(TRAINING.value if training is None else training):
             return self._graph.run(inputs)
 
     def compile(
@@ -89,7 +87,7 @@ class Model(Layer):
         optimizer = None if optimizer is None else with_loss_scale(optimizers.get(optimizer), self)
         self._objective = Objective(loss, metrics, loss_weights, weighted_metrics)
         self.optimizer, self.run_eagerly = optimizer, bool(run_eagerly)
-        self._strategy = self._strategy or state.strategy
+        self._strategy = self._strategy or STRATEGY.value
         self._runner, self._randomness = Runner(self), RandomStream()
 
     # One step. A subclass may override each of these.
@@ -148,7 +146,7 @@ class Model(Layer):
         The optimizer sums the replicas' gradients, so a `train_step` multiplies its loss by this.
         """
         context.share_was_read = True
-        return state.share
+        return SHARE.value
 
     # Many steps.
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from autograd_lab.core.convert import as_float, widen
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.engine import Tensor, as_float, widen
 from autograd_lab.nn.checks import number
 from autograd_lab.nn.config import Configurable, by_name
 from autograd_lab.ops import reductions

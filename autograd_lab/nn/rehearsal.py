@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
-from autograd_lab.core.convert import filled
-from autograd_lab.core.dtypes import Spec
-from autograd_lab.core.levels import Assignments, EagerLevel, Level, Params, using
-from autograd_lab.core.location import located
-from autograd_lab.core.op import Op
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.base.location import located
+from autograd_lab.base.settings import using
+from autograd_lab.dtypes import Spec
+from autograd_lab.engine import (
+    LEVEL,
+    OBSERVERS,
+    REPLICA,
+    Assignments,
+    Level,
+    Op,
+    Params,
+    Tensor,
+    filled,
+)
 from autograd_lab.nn.context import context
 
 
@@ -19,18 +27,16 @@ class Placeholder(Tensor):
 
     __slots__ = ()
 
-    def _stored(self, use: str) -> Any:
-        if "Variable" in use:
-            raise located(
-                RuntimeError,
-                "A layer cannot compute a Variable's first value in `call`. Make the Variable in "
-                "`build` or `__init__`, with `add_weight`.",
-            )
-        return self._value
+    def _first_value(self) -> NoReturn:
+        raise located(
+            RuntimeError,
+            "A layer cannot compute a Variable's first value in `call`. Make the Variable in "
+            "`build` or `__init__`, with `add_weight`.",
+        )
 
 
 def placeholder(spec: Spec) -> Tensor:
-    return Placeholder(filled(spec, 0)._value, spec)
+    return Placeholder(filled(spec, 0).array, spec)
 
 
 class _ShapesOnly(Level):
@@ -40,7 +46,7 @@ class _ShapesOnly(Level):
     staged = True  # So that a loop's body is visited once.
 
     def apply(self, op: Op, inputs: Sequence[Any], params: Params) -> Any:
-        spec = op.result_for([x._spec for x in inputs], params)
+        spec = op.spec_for(*[x.spec for x in inputs], **params)
         return [placeholder(each) for each in spec] if op.multiple else placeholder(spec)
 
     def assign(self, assignments: Assignments) -> None:
@@ -49,5 +55,5 @@ class _ShapesOnly(Level):
 
 def rehearse(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Calls `fn` without computing, changing a Variable, or telling any tape or observer."""
-    with using(level=_ShapesOnly(EagerLevel()), observers=(), replica=None), context.apart():
+    with using({LEVEL: _ShapesOnly(Level()), OBSERVERS: (), REPLICA: None}), context.apart():
         return fn(*args, **kwargs)

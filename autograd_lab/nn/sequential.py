@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
-from autograd_lab.core.levels import read_setting
-from autograd_lab.core.location import located
+from autograd_lab.base.guarded import read_guarded
+from autograd_lab.base.location import located
 from autograd_lab.nn.config import Config
 from autograd_lab.nn.graph import Input, Symbol, conform, input_config, input_from_config
 from autograd_lab.nn.layer import Layer
@@ -58,7 +58,7 @@ class Sequential(Model):
         if self._output_symbols is not None:
             is_wrapped = isinstance(inputs, list | tuple) and len(inputs) == 1
             inputs = conform(inputs[0] if is_wrapped else inputs, self._input_symbols)
-        for layer in read_setting(self, "_layers"):
+        for layer in read_guarded(self, "_layers"):
             inputs = layer(inputs, training=training)
         return inputs
 

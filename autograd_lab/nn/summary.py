@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from autograd_lab.core.tree import flatten
+from autograd_lab.base.tree import flatten
 from autograd_lab.nn.context import context
 from autograd_lab.nn.graph import symbols_for, trial_values
 from autograd_lab.nn.rehearsal import rehearse
@@ -34,7 +34,7 @@ def _totals(model: Model) -> str:
     if not (model.built or model.weights):
         return "The weights are not made yet. Start the model with nn.Input, or call it on data."
     trainable = sum(weight.size for weight in model.trainable_variables)
-    dtypes = " and ".join(dict.fromkeys(weight._spec.dtype.name for weight in model.weights))
+    dtypes = " and ".join(dict.fromkeys(weight.spec.dtype.name for weight in model.weights))
     size = sum(weight.nbytes for weight in model.weights) / 1024
     shown = f"{size:.1f} KiB" if size < 1024 else f"{size / 1024:.1f} MiB"
     counts = f"{model.count_params():,} weights, {trainable:,} of them trainable"

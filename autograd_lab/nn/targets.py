@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from autograd_lab.core.convert import as_float, as_tensor, widen, with_dtype
-from autograd_lab.core.dtypes import INT64, Shape
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.base.location import located
 from autograd_lab.data.arrays import as_array, is_pandas
+from autograd_lab.dtypes import INT64, Shape
+from autograd_lab.engine import Tensor, as_float, as_tensor, widen, with_dtype
 from autograd_lab.nn.activations import pass_logits_on
 from autograd_lab.nn.checks import refuse_values
 from autograd_lab.ops.shapes import spread_to, with_shape
@@ -24,8 +23,8 @@ def prepare(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:
     y_true, y_pred = _tensor(y_true, "y_true"), widen(given)
     if y_pred is not given:
         pass_logits_on(given, y_pred)
-    if y_true._spec.dtype.is_float:
-        y_true = with_dtype(y_true, y_pred._spec.dtype)
+    if y_true.spec.dtype.is_float:
+        y_true = with_dtype(y_true, y_pred.spec.dtype)
     if y_pred.shape == (*y_true.shape, 1) or y_true.shape == (*y_pred.shape, 1):
         y_true = with_shape(y_true, y_pred.shape)
     return y_true, y_pred
@@ -45,7 +44,7 @@ def paired(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:
             f"The targets have shape {y_true.shape}, but the predictions have shape "
             f"{y_pred.shape}. {hint}",
         )
-    return with_dtype(y_true, y_pred._spec.dtype), y_pred
+    return with_dtype(y_true, y_pred.spec.dtype), y_pred
 
 
 def labelled(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:
@@ -100,7 +99,7 @@ def per_example(values: Tensor, y_pred: Tensor) -> Tensor:
 
 def spread_weights(sample_weight: Any, values: Tensor) -> Tensor:
     """One weight for each of `values`, from one for each example or for each of its steps."""
-    weights = with_dtype(_tensor(sample_weight, "sample_weight"), values._spec.dtype)
+    weights = with_dtype(_tensor(sample_weight, "sample_weight"), values.spec.dtype)
     shape: Shape = weights.shape
     if len(shape) == values.ndim + 1 and shape[-1] == 1:
         shape = shape[:-1]

@@ -6,8 +6,8 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
-from autograd_lab.core.location import located
-from autograd_lab.core.variable import Variable
+from autograd_lab.base.location import located
+from autograd_lab.engine import Variable
 from autograd_lab.nn.metrics import Metric
 from autograd_lab.random import Generator
 

@@ -35,8 +35,8 @@ from numpy import (  # noqa: F401
 )
 
 import autograd_lab.ops as _ops  # noqa: F401  (attaches the operators, which the methods refine)
-from autograd_lab.core.dtypes import as_dtype as _as_dtype
-from autograd_lab.core.tensor import Tensor as ndarray  # noqa: F401
+from autograd_lab.dtypes import as_dtype as _as_dtype
+from autograd_lab.engine import Tensor as ndarray  # noqa: F401
 from autograd_lab.numpy import (
     _creation,
     _dispatch,
@@ -83,7 +83,7 @@ _dispatch.attach_dispatch(
 def __getattr__(name: str) -> _Any:
     """What needs ml_dtypes is loaded on first use."""
     if name in ("bfloat16", "float8_e4m3fn", "float8_e5m2"):
-        return _as_dtype(name).numpy.type
+        return _as_dtype(name).storage.type
     if name == "finfo":
         import ml_dtypes
 

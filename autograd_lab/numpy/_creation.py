@@ -7,10 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import as_operand, as_tensor, cast, constant, filled, with_dtype
-from autograd_lab.core.dtypes import FLOAT32, FLOAT64, Shape, Spec, as_dtype
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor, TensorLike
+from autograd_lab.base.location import located
+from autograd_lab.dtypes import FLOAT32, FLOAT64, Shape, Spec, as_dtype
+from autograd_lab.engine import (
+    Tensor,
+    TensorLike,
+    as_operand,
+    as_tensor,
+    cast,
+    constant,
+    filled,
+    with_dtype,
+)
 from autograd_lab.numpy._shared import check_choice, flat, widened, with_axes
 from autograd_lab.ops.arithmetic import floor, sign, stop_gradient, where
 from autograd_lab.ops.elementary import log10, power
@@ -56,7 +64,7 @@ def _spec(shape: Any, dtype: Any) -> Spec:
 
 
 def _spec_like(a: Any, dtype: Any, shape: Any) -> Spec:
-    model = (a if isinstance(a, TensorLike) else as_operand(a))._spec
+    model = (a if isinstance(a, TensorLike) else as_operand(a)).spec
     return _spec(
         model.shape if shape is None else shape, model.dtype.strong if dtype is None else dtype
     )
@@ -195,7 +203,7 @@ def vander(x: Any, N: int | None = None, increasing: bool = False) -> Tensor:
     x = with_axes("vander", x, 1, 1)
     (count,) = _sizes(x.size if N is None else N)
     if not count:
-        return zeros((x.size, 0), x._spec.dtype)
+        return zeros((x.size, 0), x.spec.dtype)
     return stack([x**n for n in range(count)][:: 1 if increasing else -1], 1)
 
 

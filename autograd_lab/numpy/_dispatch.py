@@ -10,11 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import as_operand
-from autograd_lab.core.levels import is_tracked
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import TensorLike
-from autograd_lab.core.tree import map_leaves
+from autograd_lab.base.location import located
+from autograd_lab.base.tree import map_leaves
+from autograd_lab.engine import TensorLike, as_operand, is_tracked
 from autograd_lab.numpy import _reducing
 from autograd_lab.numpy._shared import WAYS_AROUND
 from autograd_lab.ops.activations import logsumexp

@@ -10,9 +10,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from autograd_lab.core.convert import as_tensor, promote, widen, with_dtype
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.base.location import located
+from autograd_lab.engine import Tensor, as_tensor, promote, widen, with_dtype
 from autograd_lab.numpy._selecting import diagonal
 from autograd_lab.numpy._shared import fresh
 from autograd_lab.ops import reductions
@@ -49,7 +48,7 @@ def einsum(subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = T
 
     # More than one sum or product would round more than once.
     uses = Counter([*output, *(label for term in terms for label in term.labels)])
-    common = tensors[0]._spec.dtype
+    common = tensors[0].spec.dtype
     widens = common.narrow and (len(terms) > 2 or (len(terms) == 2 and 1 in uses.values()))
     if widens:
         terms = [Term(widen(x), labels) for x, labels in terms]

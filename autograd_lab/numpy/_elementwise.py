@@ -8,19 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import (
+from autograd_lab.base.location import located
+from autograd_lab.engine import (
+    Tensor,
     as_float,
     as_operand,
     as_tensor,
+    bind,
     cast,
     filled,
     identity,
-    pointwise_operands,
     promote,
 )
-from autograd_lab.core.levels import bind
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor
 from autograd_lab.numpy._shared import rounded_once
 from autograd_lab.ops.arithmetic import (
     CLIP,
@@ -73,6 +72,7 @@ from autograd_lab.ops.elementary import (
     tan,
     tanh,
 )
+from autograd_lab.ops.elementwise import elementwise_operands
 
 __all__ = [
     "abs", "absolute", "acos", "acosh", "add", "arccos", "arccosh", "arcsin", "arcsinh", "arctan",
@@ -97,12 +97,12 @@ def clip(
         )
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     x = as_operand(a)
-    dtype = x._spec.dtype
+    dtype = x.spec.dtype
     if not dtype.is_float and (low is None or high is None):
         x = x if low is None else where(x < low, low, x)
         return identity(x) if high is None else where(x > high, high, x)
     bounds = -math.inf if low is None else low, math.inf if high is None else high
-    return bind(CLIP, *pointwise_operands([x, *bounds]))
+    return bind(CLIP, *elementwise_operands([x, *bounds]))
 
 
 def positive(x: Any) -> Tensor:
@@ -122,7 +122,7 @@ def conjugate(x: Any) -> Tensor:
 
 def imag(val: Any) -> Tensor:
     """Zeros, as tensors are never complex."""
-    return filled(as_tensor(val)._spec, 0)
+    return filled(as_tensor(val).spec, 0)
 
 
 def fabs(x: Any) -> Tensor:
@@ -155,12 +155,12 @@ def modf(x: Any) -> tuple[Tensor, Tensor]:
 def round(a: Any, decimals: int = 0) -> Tensor:
     """Rounds to `decimals` places, ties to even. The gradient is zero."""
     x, decimals = as_tensor(a), operator.index(decimals)
-    is_float, scale = x._spec.dtype.is_float, 10.0 ** max(decimals, -decimals)
+    is_float, scale = x.spec.dtype.is_float, 10.0 ** max(decimals, -decimals)
     if decimals == 0 or (decimals > 0 and not is_float):
         return rint(x)
     if decimals > 0:
         return rounded_once(lambda x: rint(x * scale) / scale, x)
-    return cast(rint(cast(x, "float64") / scale) * scale, x._spec.dtype)
+    return cast(rint(cast(x, "float64") / scale) * scale, x.spec.dtype)
 
 
 def copysign(x1: Any, x2: Any) -> Tensor:
@@ -191,7 +191,7 @@ def fmin(x1: Any, x2: Any) -> Tensor:
 def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Tensor:
     """Replaces NaN by `nan`, and infinities by the largest finite numbers unless told otherwise."""
     x = as_tensor(x)
-    format = x._spec.dtype.format
+    format = x.spec.dtype.format
     if format is None:
         return identity(x)
     out = where(isnan(x), nan, x)

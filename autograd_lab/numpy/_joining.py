@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import as_operand, as_tensor, promote
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.base.location import located
+from autograd_lab.engine import Tensor, as_operand, as_tensor, promote
 from autograd_lab.numpy._reshaping import atleast_1d, atleast_2d, atleast_3d, ndim
 from autograd_lab.numpy._shared import (
     check_choice,
@@ -170,7 +169,7 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Tensor:
 def resize(a: Any, new_shape: Any) -> Tensor:
     """Fills a new shape with the elements in order, starting again when they run out."""
     x = flat(a)
-    x = x if x.size else append(x, as_tensor(0, x._spec.dtype))
+    x = x if x.size else append(x, as_tensor(0, x.spec.dtype))
     return x[np.resize(np.arange(x.size), as_shape(new_shape))]
 
 
@@ -206,7 +205,7 @@ def pad(
         )
     if mode != "constant" and constant_values is not None:
         raise located(ValueError, f'`constant_values` needs mode="constant", not {mode!r}.')
-    fill = as_tensor(0 if constant_values is None else constant_values, x._spec.dtype)
+    fill = as_tensor(0 if constant_values is None else constant_values, x.spec.dtype)
     fill = spread_to(fill, (x.ndim, 2)) if fill.ndim else fill
     for axis, pair in enumerate(np.broadcast_to(widths, (x.ndim, 2)).tolist()):
         if not any(pair):
@@ -251,7 +250,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Tensor:
         x.size + np.arange(new.size).reshape(new.shape),
         axis,
     )
-    return append(x, as_tensor(new, x._spec.dtype))[sources]
+    return append(x, as_tensor(new, x.spec.dtype))[sources]
 
 
 concat = concatenate

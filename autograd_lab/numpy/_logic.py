@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from autograd_lab.core.convert import as_tensor
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.engine import Tensor, as_tensor
 from autograd_lab.numpy._shared import widened
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import (

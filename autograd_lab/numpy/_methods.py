@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import cast
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor, TensorLike
+from autograd_lab.base.location import located
+from autograd_lab.engine import Tensor, TensorLike, cast
 from autograd_lab.numpy import _creation, _elementwise, _reshaping, _selecting
 
 _SAME_AS_FUNCTION = [
@@ -59,7 +58,7 @@ def attach_methods(functions: dict[str, Any]) -> None:
         "to_numpy": _to_numpy,
         "real": property(_elementwise.real),
         "imag": property(_elementwise.imag),
-        "itemsize": property(lambda self: self._spec.dtype.itemsize),
+        "itemsize": property(lambda self: self.spec.dtype.itemsize),
         "__round__": _round,
         "fill": _in_place("fill", "full_like(x, value)"),
         "partition": _in_place("partition", "partition(x, kth)"),

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import as_tensor, filled, pointwise_operands, promote
-from autograd_lab.core.dtypes import BOOL
-from autograd_lab.core.levels import bind
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.dtypes import BOOL
+from autograd_lab.engine import Tensor, as_tensor, bind, filled, promote
 from autograd_lab.numpy._selecting import take, take_along_axis
 from autograd_lab.numpy._shared import check_choice, flat, flat_or_along, known_now, with_axes
+from autograd_lab.ops.elementwise import elementwise_operands
 from autograd_lab.ops.gathering import check_bounds
 from autograd_lab.ops.sorting import ARGSORT, SEARCHSORTED
 
@@ -54,7 +53,7 @@ def partition(a: Any, kth: Any, axis: int | None = -1) -> Tensor:
 def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Tensor:
     """Where to insert the values `v` into the sorted vector `a` to keep it sorted."""
     check_choice("side", side, ("left", "right"))
-    table, values = pointwise_operands([a, v])
+    table, values = elementwise_operands([a, v])
     with_axes("searchsorted", table, 1, 1)
     return bind(SEARCHSORTED, table if sorter is None else table[sorter], values, side=side)
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from autograd_lab.core.convert import as_operand, promote
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.base.location import located
+from autograd_lab.engine import Tensor, as_operand, promote
 from autograd_lab.numpy._einsum import einsum
 from autograd_lab.numpy._shared import flat, rounded_once, with_axes
 from autograd_lab.ops.matmul import matmul
@@ -108,4 +107,4 @@ def cross(
         return stack([x1 * y2 - x2 * y1, x2 * y0 - x0 * y2, x0 * y1 - x1 * y0], axisc)
 
     x, y = promote(a, b)
-    return rounded_once(steps, x, y) if x._spec.dtype.is_float else steps(x, y)
+    return rounded_once(steps, x, y) if x.spec.dtype.is_float else steps(x, y)

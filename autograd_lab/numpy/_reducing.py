@@ -5,12 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from autograd_lab.core.convert import as_tensor, filled, widen, with_dtype
-from autograd_lab.core.dtypes import as_dtype
-from autograd_lab.core.levels import bind
-from autograd_lab.core.location import located
-from autograd_lab.core.op import Op
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.base.location import located
+from autograd_lab.dtypes import as_dtype
+from autograd_lab.engine import Op, Tensor, as_tensor, bind, filled, widen, with_dtype
 from autograd_lab.numpy._selecting import diagonal
 from autograd_lab.numpy._shared import flat_or_along
 from autograd_lab.ops import arithmetic, reductions
@@ -31,7 +28,7 @@ def masked(x: Tensor, mask: Any, neutral: Any) -> Tensor:
     if mask is True:
         return x
     return arithmetic.where(
-        spread_to(as_tensor(mask), x.shape), x, as_tensor(neutral, x._spec.dtype)
+        spread_to(as_tensor(mask), x.shape), x, as_tensor(neutral, x.spec.dtype)
     )
 
 
@@ -44,9 +41,9 @@ def _combine(
         out = reduce(op, terms, axis, keepdims)
     else:
         out = reduce(op, widen(terms), axis, keepdims)
-        initial = as_tensor(initial, out._spec.dtype)
+        initial = as_tensor(initial, out.spec.dtype)
         out = out * initial if op is PROD else out + initial
-    return with_dtype(out, (terms if dtype is None else x)._spec.dtype)
+    return with_dtype(out, (terms if dtype is None else x).spec.dtype)
 
 
 def sum(
@@ -83,7 +80,7 @@ def _extreme(op: Op, a: Any, axis: Any, keepdims: bool, initial: Any, mask: Any)
         if mask is not True:
             raise located(ValueError, f"{op.name} with `where` needs an `initial` value.")
         return reduce(op, x, axis, keepdims)
-    initial, axes = as_tensor(initial, x._spec.dtype), as_axes(axis, x.ndim)
+    initial, axes = as_tensor(initial, x.spec.dtype), as_axes(axis, x.ndim)
     if not count(x.shape, axes):
         return spread_to(initial, reductions.reduced_shape(x.shape, axes, keepdims))
     out = reduce(op, masked(x, mask, initial), axis, keepdims)
@@ -143,7 +140,7 @@ def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = 
 def _running(op: Op, a: Any, axis: int | None, dtype: Any, include_initial: bool = False) -> Tensor:
     x, axis = flat_or_along(as_summable(as_tensor(a, dtype)), axis)
     if include_initial:
-        first = x._spec.dtype.spec((*x.shape[:axis], 1, *x.shape[axis + 1 :]))
+        first = x.spec.dtype.spec((*x.shape[:axis], 1, *x.shape[axis + 1 :]))
         x = concatenate([filled(first, op is CUMPROD), x], axis)
     out = bind(op, x, axis=axis)
     return out if dtype is None else with_dtype(out, as_dtype(dtype))
@@ -181,7 +178,7 @@ def cumulative_prod(
 
 def _nan_as(a: Any, neutral: float) -> Tensor:
     x = as_tensor(a)
-    return arithmetic.where(isnan(x), neutral, x) if x._spec.dtype.is_float else x
+    return arithmetic.where(isnan(x), neutral, x) if x.spec.dtype.is_float else x
 
 
 def nansum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
@@ -206,11 +203,11 @@ def nancumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
 
 def _nan_extreme(op: Op, a: Any, axis: Any, keepdims: bool, neutral: float) -> Tensor:
     x = as_tensor(a)
-    if not x._spec.dtype.is_float:
+    if not x.spec.dtype.is_float:
         return reduce(op, x, axis, keepdims)
     out = reduce(op, _nan_as(widen(x), neutral), axis, keepdims)  # float8_e4m3fn has no inf.
     out = arithmetic.where(all(isnan(x), axis, keepdims=keepdims), math.nan, out)
-    return with_dtype(out, x._spec.dtype)
+    return with_dtype(out, x.spec.dtype)
 
 
 def nanmax(a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:

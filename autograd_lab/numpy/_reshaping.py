@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import as_operand, as_tensor
-from autograd_lab.core.dtypes import Shape, as_dtype, common_dtype
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor, TensorLike
+from autograd_lab.base.location import located
+from autograd_lab.dtypes import Shape, as_dtype, common_dtype
+from autograd_lab.engine import Tensor, TensorLike, as_operand, as_tensor
+from autograd_lab.engine.op import broadcast_shapes as common_shape
 from autograd_lab.numpy._shared import check_choice, with_axes
-from autograd_lab.ops import pointwise, shapes
+from autograd_lab.ops import shapes
 from autograd_lab.ops.shapes import (
     as_axes,
     as_axis,
@@ -52,10 +52,10 @@ def size(a: Any, axis: Any = None) -> int:
 def result_type(*arrays_and_dtypes: Any) -> np.dtype:
     """The dtype of an op on these tensors, numbers or dtypes."""
     dtypes = [
-        as_dtype(x) if isinstance(x, str | type | np.dtype) else as_operand(x)._spec.dtype
+        as_dtype(x) if isinstance(x, str | type | np.dtype) else as_operand(x).spec.dtype
         for x in arrays_and_dtypes
     ]
-    return common_dtype(dtypes).strong.numpy
+    return common_dtype(dtypes).strong.storage
 
 
 def reshape(a: Any, shape: Any, order: str = "C") -> Tensor:
@@ -116,7 +116,7 @@ def atleast_3d(*arys: Any) -> Any:
 
 def broadcast_shapes(*args: Any) -> Shape:
     """The shape that these shapes broadcast to."""
-    return pointwise.broadcast_shapes("broadcast", *map(as_shape, args))
+    return common_shape("broadcast", *map(as_shape, args))
 
 
 def broadcast_arrays(*args: Any) -> tuple[Tensor, ...]:

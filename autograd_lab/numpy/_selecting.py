@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import as_tensor, filled, promote
-from autograd_lab.core.levels import bind
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.base.location import located
+from autograd_lab.engine import Tensor, as_tensor, bind, filled, promote
 from autograd_lab.numpy._reshaping import broadcast_arrays
 from autograd_lab.numpy._shared import check_choice, flat, flat_or_along, known_now, with_axes
 from autograd_lab.ops import arithmetic
@@ -109,7 +107,7 @@ def extract(condition: Any, arr: Any) -> Tensor:
 def ix_(*args: Any) -> tuple[Tensor, ...]:
     """An index that takes every combination of the given rows, columns and so on."""
     lines = [with_axes("ix_", line, 1, 1) for line in args]
-    lines = [nonzero(x)[0] if x._spec.dtype.is_bool else as_indices(x) for x in lines]
+    lines = [nonzero(x)[0] if x.spec.dtype.is_bool else as_indices(x) for x in lines]
     ones = (1,) * len(lines)
     return tuple(with_shape(x, (*ones[:i], x.size, *ones[i + 1 :])) for i, x in enumerate(lines))
 
@@ -158,7 +156,7 @@ def diagflat(v: Any, k: int = 0) -> Tensor:
 def _triangle(name: str, m: Any, k: int, lower: bool) -> Tensor:
     x = with_axes(name, m, 1)
     mask = np.tri(x.shape[-2 if x.ndim > 1 else 0], x.shape[-1], k, dtype=bool)
-    return where(mask if lower else ~mask, x, filled(x._spec.dtype.spec(()), 0))
+    return where(mask if lower else ~mask, x, filled(x.spec.dtype.spec(()), 0))
 
 
 def tril(m: Any, k: int = 0) -> Tensor:

@@ -7,17 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import as_operand, as_tensor, identity, with_dtype
-from autograd_lab.core.dtypes import FLOAT32, DType, common_dtype
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor, TensorLike
+from autograd_lab.base.location import located
+from autograd_lab.dtypes import FLOAT32, DType, common_dtype
+from autograd_lab.engine import Tensor, TensorLike, as_operand, as_tensor, identity, with_dtype
 from autograd_lab.ops.shapes import as_axis, with_shape
 
 
 def widened(*values: Any) -> tuple[list[Tensor], DType]:
     """The values as floats of at least 32 bits, and the dtype to round a result to."""
     operands = [as_operand(value) for value in values]
-    dtype = common_dtype({x._spec.dtype for x in operands}).strong
+    dtype = common_dtype({x.spec.dtype for x in operands}).strong
     dtype = dtype if dtype.is_float else FLOAT32
     return [as_tensor(x, dtype.wide) for x in operands], dtype
 
@@ -35,7 +34,7 @@ def fresh(result: Tensor, given: Any) -> Tensor:
 
 def known_now(value: Any, use: str) -> np.ndarray:
     """Values that decide a result's shape. `use` words the error under `jit` and `vmap`."""
-    return np.asarray(value._stored(use) if isinstance(value, TensorLike) else value)
+    return np.asarray(value._concrete(use) if isinstance(value, TensorLike) else value)
 
 
 def flat(value: Any) -> Tensor:
@@ -62,7 +61,7 @@ def with_axes(name: str, value: Any, least: int, most: int | None = None) -> Ten
         wanted = (
             f"at least {least}" if most is None else " or ".join(map(str, range(least, most + 1)))
         )
-        raise located(ValueError, f"{name} needs a tensor whose ndim is {wanted}, not {x._spec}.")
+        raise located(ValueError, f"{name} needs a tensor whose ndim is {wanted}, not {x.spec}.")
     return x
 
 

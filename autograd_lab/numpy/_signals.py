@@ -6,10 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import as_operand, as_tensor, promote, widen, with_dtype
-from autograd_lab.core.levels import bind, state
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.base.location import located
+from autograd_lab.engine import (
+    AUTOCAST,
+    Tensor,
+    as_operand,
+    as_tensor,
+    bind,
+    promote,
+    widen,
+    with_dtype,
+)
 from autograd_lab.numpy._ordering import searchsorted
 from autograd_lab.numpy._shared import check_choice, flat, fresh, rounded_once, widened, with_axes
 from autograd_lab.ops import reductions
@@ -31,7 +38,7 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
         edge = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
         parts = promote(*[part for part in (prepend, a, append) if part is not None])
         x = concatenate([part if part.ndim else spread_to(part, edge) for part in parts], axis)
-    dtype = x._spec.dtype
+    dtype = x.spec.dtype
     x = widen(x) if n > 1 else x
     for _ in range(n):
         later, earlier = along(x, axis, slice(1, None)), along(x, axis, slice(-1))
@@ -108,7 +115,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Ten
         share = where(outside, 0, x - xp[start]) / where(width == 0, 1, width)
         inside = where((width == 0) & (x == x), fp[end], fp[start] + share * (fp[end] - fp[start]))
         below, above = (
-            value if given is None else as_tensor(given, fp._spec.dtype)
+            value if given is None else as_tensor(given, fp.spec.dtype)
             for given, value in ((left, fp[0]), (right, fp[-1]))
         )
         return where(x < xp[0], below, where(x > xp[-1], above, inside))
@@ -128,7 +135,7 @@ def polyval(p: Any, x: Any) -> Tensor:
         return spread_to(total, np.broadcast_shapes(total.shape, x.shape))
 
     operands = as_operand(p), as_operand(x)
-    if any(operand._spec.dtype.is_float for operand in operands):
+    if any(operand.spec.dtype.is_float for operand in operands):
         return rounded_once(horner, *operands)
     return horner(*promote(*operands))
 
@@ -148,8 +155,8 @@ def _slide(signal: Tensor, window: Tensor, mode: str) -> Tensor:
         signal = with_zeros_around(
             signal, before, overhang if mode == "full" else overhang - before
         )
-    if state.autocast is not None:
-        signal, window = state.autocast.operands(signal, window)
+    if AUTOCAST.value is not None:
+        signal, window = AUTOCAST.value.operands(signal, window)
     return bind(CORRELATE, signal, window)
 
 

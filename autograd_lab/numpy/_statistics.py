@@ -7,11 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import as_float, as_tensor, filled, with_dtype
-from autograd_lab.core.dtypes import INT64, as_dtype
-from autograd_lab.core.levels import bind
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.base.location import located
+from autograd_lab.dtypes import INT64, as_dtype
+from autograd_lab.engine import Tensor, as_float, as_tensor, bind, filled, with_dtype
 from autograd_lab.numpy._ordering import sort
 from autograd_lab.numpy._reducing import masked
 from autograd_lab.numpy._reshaping import atleast_2d, squeeze
@@ -44,7 +42,7 @@ def _counted(x: Tensor, axis: Any, keepdims: bool, mask: Any) -> Any:
     if mask is True:
         return count(x.shape, as_axes(axis, x.ndim))
     counted = reductions.sum(spread_to(as_tensor(mask, bool), x.shape), axis, keepdims)
-    return with_dtype(counted, x._spec.dtype)
+    return with_dtype(counted, x.spec.dtype)
 
 
 def mean(
@@ -180,12 +178,12 @@ def quantile(
         axes = as_axes(axis, x.ndim)
         n, rest = count(x.shape, axes), reduced_shape(x.shape, axes, keepdims)
         if not n:
-            return filled(x._spec.dtype.spec(fractions.shape + rest), math.nan)
+            return filled(x.spec.dtype.spec(fractions.shape + rest), math.nan)
         ranked = sort(with_shape(moveaxis(x, axes, list(range(len(axes)))), (n, *rest)), 0)
         place = np.asarray(_POSITIONS[method](fractions * (n - 1)))
         low, high = ranked[np.floor(place).astype(int)], ranked[np.ceil(place).astype(int)]
         share = np.reshape(place % 1, place.shape + (1,) * len(rest))
-        between = as_tensor(1 - share, x._spec.dtype) * low + as_tensor(share, x._spec.dtype) * high
+        between = as_tensor(1 - share, x.spec.dtype) * low + as_tensor(share, x.spec.dtype) * high
         out = arithmetic.where(np.asarray(share == 0), low, between)
         return arithmetic.where(isnan(ranked[-1]), ranked[-1], out)  # NaNs are sorted last.
 
@@ -240,4 +238,4 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Tensor:
         raise located(ValueError, f"bincount needs integers from 0 up, but got {values.min()}.")
     amounts = filled(INT64.spec(bins.shape), 1) if weights is None else as_float(weights)
     length = max(minlength, int(values.max()) + 1 if values.size else 0)
-    return filled(amounts._spec.dtype.spec((length,)), 0).at[bins].add(amounts)
+    return filled(amounts.spec.dtype.spec((length,)), 0).at[bins].add(amounts)

@@ -14,14 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from autograd_lab.core.convert import as_tensor, filled, promote, with_dtype
-from autograd_lab.core.dtypes import DType
-from autograd_lab.core.levels import bind
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.base.location import located
+from autograd_lab.dtypes import DType
+from autograd_lab.engine import Tensor, as_tensor, bind, filled, promote, with_dtype
 from autograd_lab.numpy import _products, _reducing, _selecting
 from autograd_lab.numpy._einsum import einsum
-from autograd_lab.numpy._products import matmul, vecdot
+from autograd_lab.numpy._products import vecdot
 from autograd_lab.numpy._shared import (
     check_choice,
     fresh,
@@ -34,7 +32,7 @@ from autograd_lab.ops import decompositions, matrices, reductions
 from autograd_lab.ops.activations import full_precision
 from autograd_lab.ops.arithmetic import square, where
 from autograd_lab.ops.decompositions import SPARE_VECTORS, mirror_lower
-from autograd_lab.ops.matmul import product
+from autograd_lab.ops.matmul import matmul, product
 from autograd_lab.ops.norms import NORM
 from autograd_lab.ops.shapes import (
     as_axes,
@@ -190,7 +188,7 @@ def qr(a: Any, mode: str = "reduced") -> Any:
         r = concatenate([r, product(q.mT, x[..., m:])], -1)
     elif m > n and mode == "complete":
         q = concatenate([q, bind(SPARE_VECTORS, x, of="qr")], -1)
-        r = concatenate([r, filled(r._spec.dtype.spec((*stacks, m - n, n)), 0)], -2)
+        r = concatenate([r, filled(r.spec.dtype.spec((*stacks, m - n, n)), 0)], -2)
     return with_dtype(r, dtype) if mode == "r" else QRResult(*_rounded([q, r], dtype))
 
 
@@ -258,7 +256,7 @@ def matrix_rank(A: Any, tol: Any = None, *, rtol: float | None = None) -> Tensor
     if tol is None:
         rtol = max(x.shape[-2:]) * float(np.finfo(x.dtype).eps) if rtol is None else rtol
         tol = _reducing.max(s, -1, initial=0) * rtol
-    return reductions.sum(s > as_tensor(tol, s._spec.dtype)[..., None], -1)
+    return reductions.sum(s > as_tensor(tol, s.spec.dtype)[..., None], -1)
 
 
 def matrix_power(a: Any, n: int) -> Tensor:
@@ -274,7 +272,7 @@ def matrix_power(a: Any, n: int) -> Tensor:
             out = matmul(matmul(out, out), base) if digit == "1" else matmul(out, out)
         return out
 
-    return fresh(rounded_once(steps, x) if x._spec.dtype.narrow else steps(x), a)
+    return fresh(rounded_once(steps, x) if x.spec.dtype.narrow else steps(x), a)
 
 
 def multi_dot(arrays: Iterable[Any]) -> Tensor:

@@ -6,22 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import as_float, widen
-from autograd_lab.core.levels import bind, state
-from autograd_lab.core.op import Op
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.engine import AUTOCAST, Op, Tensor, as_float, bind, widen
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import absolute, isfinite, maximum, where
 from autograd_lab.ops.elementary import exp, log, log1p, sigmoid
-from autograd_lab.ops.pointwise import unary
+from autograd_lab.ops.elementwise import unary
 from autograd_lab.ops.reductions import Axes, restore_axes
 from autograd_lab.ops.shapes import as_axes, batch_along_axis, with_shape
 
 relu = unary(
     "relu",
     lambda x: np.maximum(x, 0),
-    "g where out > 0, else 0",
-    lambda g, out, _x: where(out > 0, g, 0),
+    lambda g, out, x: where(out > 0, g, 0),
+    formulas=["g where out > 0, else 0"],
     accepts="numbers",
     exact=True,
     expand=lambda x: maximum(x, 0),
@@ -29,8 +26,7 @@ relu = unary(
 softplus = unary(
     "softplus",
     lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
-    "g * sigmoid(x)",
-    lambda g, _out, x: g * sigmoid(x),
+    lambda g, out, x: g * sigmoid(x),
     expand=lambda x: maximum(x, 0) + log1p(exp(-absolute(x))),
 )
 
@@ -43,7 +39,7 @@ def log_sigmoid(x: Any) -> Tensor:
 def full_precision(x: Any) -> Tensor:
     """The input of a function that autocast keeps in float32."""
     x = as_float(x)
-    return widen(x) if getattr(state.autocast, "widens_reductions", False) else x
+    return widen(x) if getattr(AUTOCAST.value, "widens_reductions", False) else x
 
 
 def _peak(x: Any, axes: Axes) -> Any:
@@ -69,7 +65,7 @@ def _softmax_by_ops(x: Tensor, axes: Axes) -> Tensor:
     return weights / reductions.sum(weights, axes, keepdims=True)
 
 
-def _softmax_rule(g: Tensor, out: Tensor, _x: Any, axes: Axes) -> Tensor:
+def _softmax_rule(g: Tensor, out: Tensor, x: Any, axes: Axes) -> Tensor:
     g, out = widen(g), widen(out)
     return out * (g - reductions.sum(g * out, axes, keepdims=True))
 
@@ -78,7 +74,7 @@ SOFTMAX = Op(
     "softmax",
     _softmax_kernel,
     lambda x, axes: x,
-    backward=[_softmax_rule],
+    rules=[_softmax_rule],
     formulas=["out * (g - sum(g * out))"],
     batch=batch_along_axis,
     expand=_softmax_by_ops,
@@ -101,7 +97,7 @@ def _log_softmax_by_ops(x: Tensor, axes: Axes) -> Tensor:
     return shifted - log(reductions.sum(exp(shifted), axes, keepdims=True))
 
 
-def _log_softmax_rule(g: Tensor, out: Tensor, _x: Any, axes: Axes) -> Tensor:
+def _log_softmax_rule(g: Tensor, out: Tensor, x: Any, axes: Axes) -> Tensor:
     g = widen(g)
     return g - exp(widen(out)) * reductions.sum(g, axes, keepdims=True)
 
@@ -110,7 +106,7 @@ LOG_SOFTMAX = Op(
     "log_softmax",
     _log_softmax_kernel,
     lambda x, axes: x,
-    backward=[_log_softmax_rule],
+    rules=[_log_softmax_rule],
     formulas=["g - exp(out) * sum(g)"],
     batch=batch_along_axis,
     expand=_log_softmax_by_ops,
@@ -144,7 +140,7 @@ def _logsumexp_rule(g: Tensor, out: Tensor, x: Tensor, axes: Axes, keepdims: boo
 LOGSUMEXP = reductions.reduction_op(
     "logsumexp",
     _logsumexp_kernel,
-    backward=[_logsumexp_rule],
+    rules=[_logsumexp_rule],
     formulas=["g * softmax(x)"],
     expand=_logsumexp_by_ops,
 )

@@ -6,10 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.dtypes import Spec
-from autograd_lab.core.levels import bind
-from autograd_lab.core.op import Op
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.dtypes import Spec
+from autograd_lab.engine import Op, Tensor, bind
 from autograd_lab.ops.shapes import map_all
 from autograd_lab.ops.slicing import UNSLICE
 
@@ -32,7 +30,7 @@ def with_zeros_around(x: Tensor, before: int, after: int) -> Tensor:
     return bind(UNSLICE, x, windows=(place,), shape=(*stacks, before + length + after))
 
 
-def _signal_rule(g: Tensor, _out: Any, _signal: Spec, window: Tensor) -> Tensor:
+def _signal_rule(g: Tensor, out: Spec, signal: Spec, window: Tensor) -> Tensor:
     # A convolution is the same either way round, and cheaper with the shorter one sliding.
     short, long = sorted((window, g), key=lambda x: x.shape[-1])
     overhang = short.shape[-1] - 1
@@ -43,7 +41,7 @@ CORRELATE: Op = Op(
     "correlate",
     _kernel,
     _result,
-    backward=[_signal_rule, lambda g, _out, signal, _window: bind(CORRELATE, signal, g)],
+    rules=[_signal_rule, lambda g, out, signal, window: bind(CORRELATE, signal, g)],
     formulas=["convolve(g, window)", "correlate(signal, g)"],
     batch=lambda op, inputs, mapped: bind(op, *map_all(inputs, mapped)),
     family="bilinear",

@@ -7,18 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import as_operand, as_tensor, promote, widen, with_dtype
-from autograd_lab.core.dtypes import INT64, Spec, as_dtype
-from autograd_lab.core.levels import bind
-from autograd_lab.core.location import located
-from autograd_lab.core.op import Op
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.base.location import located
+from autograd_lab.dtypes import INT64, Spec, as_dtype
+from autograd_lab.engine import Op, Tensor, as_operand, as_tensor, bind, promote, widen, with_dtype
 from autograd_lab.ops import reductions
 from autograd_lab.ops.activations import LOG_SOFTMAX, full_precision, log_softmax, softmax, softplus
 from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.elementary import sigmoid
+from autograd_lab.ops.elementwise import binary
 from autograd_lab.ops.gathering import WRAP_INDEX
-from autograd_lab.ops.pointwise import binary
 from autograd_lab.ops.shapes import as_axis, batch_along_axis, expand_dims, with_axis_at, with_shape
 
 
@@ -55,7 +52,7 @@ def _dense_by_ops(logits: Tensor, labels: Tensor) -> Tensor:
     return reductions.sum(labels * where(labels == 0, 0, -log_softmax(logits)), -1)
 
 
-def _dense_logits_rule(g: Tensor, _out: Any, logits: Tensor, labels: Tensor) -> Tensor:
+def _dense_logits_rule(g: Tensor, out: Spec, logits: Tensor, labels: Tensor) -> Tensor:
     labels = widen(labels)
     total = reductions.sum(labels, -1, keepdims=True)
     return _column(g) * (softmax(widen(logits)) * total - labels)
@@ -71,9 +68,9 @@ SOFTMAX_CROSS_ENTROPY = Op(
         labels.shape == logits.shape,
         "one probability for each logit",
     ),
-    backward=[
+    rules=[
         _dense_logits_rule,
-        lambda g, _out, logits, _labels: -_column(g) * log_softmax(widen(logits)),
+        lambda g, out, logits, labels: -_column(g) * log_softmax(widen(logits)),
     ],
     formulas=["g * (softmax(logits) - labels)", "-g * log_softmax(logits)"],
     batch=batch_along_axis,
@@ -110,7 +107,7 @@ def _sparse_by_ops(logits: Tensor, labels: Tensor) -> Tensor:
     return -reductions.sum(where(one_hot(labels, classes, bool), log_softmax(logits), 0), -1)
 
 
-def _sparse_rule(g: Tensor, _out: Any, logits: Tensor, labels: Tensor) -> Tensor:
+def _sparse_rule(g: Tensor, out: Spec, logits: Tensor, labels: Tensor) -> Tensor:
     probabilities = softmax(widen(logits))
     return _column(g) * (probabilities - one_hot(labels, logits.shape[-1], probabilities.dtype))
 
@@ -125,7 +122,7 @@ SPARSE_SOFTMAX_CROSS_ENTROPY = Op(
         labels.shape == logits.shape[:-1],
         "one class number for each row",
     ),
-    backward=[_sparse_rule, None],
+    rules=[_sparse_rule, None],
     formulas=["g * (softmax(logits) - one_hot(labels))", ""],
     batch=batch_along_axis,
     expand=_sparse_by_ops,
@@ -135,7 +132,7 @@ SPARSE_SOFTMAX_CROSS_ENTROPY = Op(
 def sparse_softmax_cross_entropy(logits: Any, labels: Any, axis: int = -1) -> Tensor:
     """`-log_softmax(logits)[labels]` along `axis`. The labels are class numbers."""
     labels = as_tensor(labels)
-    if labels._spec.dtype.is_float and labels.size:
+    if labels.spec.dtype.is_float and labels.size:
         raise located(
             TypeError, f"Class numbers must be integers, but got {labels.dtype}. Use .astype(int)."
         )
@@ -143,7 +140,7 @@ def sparse_softmax_cross_entropy(logits: Any, labels: Any, axis: int = -1) -> Te
     return bind(SPARSE_SOFTMAX_CROSS_ENTROPY, logits, with_dtype(labels, INT64))
 
 
-def _sigmoid_logits_rule(g: Tensor, _out: Any, logits: Tensor, labels: Tensor) -> Tensor:
+def _sigmoid_logits_rule(g: Tensor, out: Spec, logits: Tensor, labels: Tensor) -> Tensor:
     logits, labels = widen(logits), widen(labels)
     return g * ((1 - labels) * sigmoid(logits) - labels * sigmoid(-logits))  # Keeps both tails.
 
@@ -151,8 +148,9 @@ def _sigmoid_logits_rule(g: Tensor, _out: Any, logits: Tensor, labels: Tensor) -
 _sigmoid_cross_entropy = binary(
     "sigmoid_cross_entropy",
     lambda x, labels: x * ((x > 0) - labels) + np.log1p(np.exp(-np.abs(x))),
-    ("g * (sigmoid(logits) - labels)", _sigmoid_logits_rule),
-    ("-g * logits", lambda g, _out, logits, _labels: -g * logits),
+    _sigmoid_logits_rule,
+    lambda g, out, logits, labels: -g * logits,
+    formulas=["g * (sigmoid(logits) - labels)", "-g * logits"],
     accepts="floats",
     expand=lambda x, labels: x * ((x > 0) - labels) + softplus(-abs(x)),
 )

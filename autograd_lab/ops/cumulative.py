@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from autograd_lab.core.convert import filled, widen
-from autograd_lab.core.levels import bind
-from autograd_lab.core.op import Op
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.dtypes import Spec
+from autograd_lab.engine import Op, Tensor, bind, filled, widen
 from autograd_lab.ops.reductions import Axes, by_ufunc, count, reduction_op, restore_axes
 from autograd_lab.ops.shapes import batch_along_axis, concatenate, moveaxis, with_shape
 from autograd_lab.ops.slicing import along
@@ -24,14 +20,14 @@ def _shifted(x: Tensor, axis: int, steps: int, fill: float) -> Tensor:
     gap = list(x.shape)
     gap[axis] = min(steps, x.shape[axis])
     kept = along(x, axis, slice(x.shape[axis] - gap[axis]))
-    return concatenate([filled(x._spec.dtype.spec(tuple(gap)), fill), kept], axis)
+    return concatenate([filled(x.spec.dtype.spec(tuple(gap)), fill), kept], axis)
 
 
 CUMSUM: Op = Op(
     "cumsum",
     lambda x, axis: np.add.accumulate(x, axis),
     lambda x, axis: x,
-    backward=[lambda g, _out, _x, axis: _flip(bind(CUMSUM, _flip(g, axis), axis=axis), axis)],
+    rules=[lambda g, out, x, axis: _flip(bind(CUMSUM, _flip(g, axis), axis=axis), axis)],
     formulas=["the running sum of g, from the far end"],
     batch=batch_along_axis,
     family="linear",
@@ -42,7 +38,7 @@ def _product_before(x: Tensor, axis: int) -> Tensor:
     return bind(CUMPROD, _shifted(x, axis, 1, 1), axis=axis)
 
 
-def _cumprod_rule(g: Tensor, _out: Any, x: Tensor, axis: int) -> Tensor:
+def _cumprod_rule(g: Tensor, out: Spec, x: Tensor, axis: int) -> Tensor:
     # Element i gets the product before it, times total[i] = g[i] + x[i + 1] * total[i + 1].
     # Each round doubles how far that recurrence has been unrolled.
     x = widen(x)
@@ -58,13 +54,13 @@ CUMPROD = Op(
     "cumprod",
     lambda x, axis: np.multiply.accumulate(x, axis),
     lambda x, axis: x,
-    backward=[_cumprod_rule],
+    rules=[_cumprod_rule],
     formulas=["the sum of g * (each later product, with this factor left out)"],
     batch=batch_along_axis,
 )
 
 
-def _prod_rule(g: Tensor, _out: Any, x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
+def _prod_rule(g: Tensor, out: Spec, x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
     front = tuple(range(len(axes)))
     moved = widen(x) if axes == front else moveaxis(widen(x), axes, front)
     factors = with_shape(moved, (count(x.shape, axes), *moved.shape[len(axes) :]))
@@ -77,6 +73,6 @@ def _prod_rule(g: Tensor, _out: Any, x: Tensor, axes: Axes, keepdims: bool) -> T
 PROD = reduction_op(
     "prod",
     by_ufunc(np.multiply),
-    backward=[_prod_rule],
+    rules=[_prod_rule],
     formulas=["g * (the product of the other elements)"],
 )

@@ -10,16 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import as_tensor, filled
-from autograd_lab.core.dtypes import Spec
-from autograd_lab.core.levels import bind
-from autograd_lab.core.op import Op
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.dtypes import Spec
+from autograd_lab.engine import JointRule, Op, Tensor, as_tensor, bind, filled
+from autograd_lab.engine.op import elementwise_op
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import add_n, where
 from autograd_lab.ops.matmul import product
 from autograd_lab.ops.matrices import SOLVE, matrix_op
-from autograd_lab.ops.pointwise import pointwise_op
 from autograd_lab.ops.shapes import spread_to
 
 
@@ -32,7 +29,7 @@ def mirror_lower(a: Tensor) -> Tensor:
     return where(np.tri(a.shape[-1], dtype=bool), a, a.mT)
 
 
-def _cholesky_rule(g: Tensor, out: Tensor, _a: Any) -> Tensor:
+def _cholesky_rule(g: Tensor, out: Tensor, a: Any) -> Tensor:
     inner = mirror_lower(product(out.mT, g)) / 2
     return bind(SOLVE, out.mT, bind(SOLVE, out.mT, inner).mT)
 
@@ -41,15 +38,16 @@ CHOLESKY = matrix_op(
     "cholesky",
     np.linalg.cholesky,
     lambda a: a,
-    backward=[_cholesky_rule],
+    rules=[_cholesky_rule],
     formulas=["inv(out).T @ mirror_lower(out.T @ g) @ inv(out) / 2"],
 )
 
-NO_DERIVATIVE: Op = pointwise_op(
+NO_DERIVATIVE: Op = elementwise_op(
     "no_derivative",
     lambda undefined, x: np.where(undefined & (x != 0), np.nan, x),
     None,
-    ("NaN where undefined", lambda g, _out, undefined, _x: bind(NO_DERIVATIVE, undefined, g)),
+    lambda g, out, undefined, x: bind(NO_DERIVATIVE, undefined, g),
+    formulas=["", "NaN where undefined"],
     expand=lambda undefined, x: where(undefined & (x != 0), np.nan, x),
 )
 """Makes a gradient NaN where `undefined`, unless it is 0 there: a vector that nobody used."""
@@ -69,10 +67,10 @@ def _over_gaps(matrix: Tensor, values: Tensor) -> Tensor:
     return bind(NO_DERIVATIVE, repeated, where(diagonal, 0, matrix)) / where(diagonal, 1, gaps)
 
 
-def _eigh_backward(g: Any, out: Any, _inputs: Any, needed: Any) -> list[Any]:
+def _eigh_backward(g: Any, out: Any, inputs: Any, needed: Any) -> list[Any]:
     (g_values, g_vectors), (values, vectors) = g, out
     if not values.size:
-        return [filled(vectors._spec, 0)]
+        return [filled(vectors.spec, 0)]
     terms = [] if g_values is None else [vectors * g_values[..., None, :]]
     if g_vectors is not None:
         terms.append(product(vectors, _over_gaps(product(vectors.mT, g_vectors), values)))
@@ -84,7 +82,7 @@ EIGH = matrix_op(
     "eigh",
     np.linalg.eigh,
     lambda a: [a.dtype.spec(a.shape[:-1]), a],
-    backward_all=_eigh_backward,
+    joint_rule=JointRule(_eigh_backward, keeps_outputs=True),
     formulas=["V @ (diag(g_w) + (V.T @ g_V) / gaps(w)) @ V.T"],
     multiple=True,
 )
@@ -101,7 +99,7 @@ def _through_vectors(g: Tensor, vectors: Tensor, s: Tensor) -> Tensor:
     return inside + outside / row
 
 
-def _svd_backward(g: Any, out: Any, _inputs: Any, needed: Any) -> list[Any]:
+def _svd_backward(g: Any, out: Any, inputs: Any, needed: Any) -> list[Any]:
     (g_u, g_s, g_vh), (u, s, vh) = g, out
     if not s.size:
         return [product(u, vh)]
@@ -123,17 +121,15 @@ SVD = matrix_op(
     "svd",
     lambda a: np.linalg.svd(a, full_matrices=False),
     _svd_result,
-    backward_all=_svd_backward,
+    joint_rule=JointRule(_svd_backward, keeps_outputs=True),
     formulas=["U @ diag(g_s) @ Vh, plus the turning of U and Vh over gaps(s**2)"],
     multiple=True,
 )
 
 
-def _qr_backward(g: Any, out: Any, _inputs: Any, needed: Any) -> list[Any]:
+def _qr_backward(g: Any, out: Any, inputs: Any, needed: Any) -> list[Any]:
     q, r = out
-    g_q, g_r = (
-        filled(x._spec, 0) if part is None else part for part, x in zip(g, out, strict=True)
-    )
+    g_q, g_r = (filled(x.spec, 0) if part is None else part for part, x in zip(g, out, strict=True))
     inner = mirror_lower(product(r, g_r.mT) - product(g_q.mT, q))
     return [bind(SOLVE, r, (g_q + product(q, inner)).mT).mT]
 
@@ -142,7 +138,7 @@ QR = matrix_op(
     "qr",
     np.linalg.qr,
     lambda a: [a, a.dtype.spec((*a.shape[:-2], a.shape[-1], a.shape[-1]))],
-    backward_all=_qr_backward,
+    joint_rule=JointRule(_qr_backward, keeps_outputs=True),
     formulas=["(g_Q + Q @ mirror_lower(R @ g_R.T - g_Q.T @ Q)) @ inv(R).T"],
     multiple=True,
 )
@@ -162,18 +158,18 @@ def _spare_result(a: Spec, of: str) -> Spec:
     return a.dtype.spec((*a.shape[:-2], long, long - short))
 
 
-def _spare_rule(g: Tensor, _out: Any, _a: Spec, of: str) -> Tensor:
+def _spare_rule(g: Tensor, out: Any, a: Spec, of: str) -> Tensor:
     def refused(x: Tensor) -> Tensor:
         return bind(NO_DERIVATIVE, as_tensor(True), x)
 
-    return refused(spread_to(reductions.sum(refused(g), (-2, -1), keepdims=True), _a.shape))
+    return refused(spread_to(reductions.sum(refused(g), (-2, -1), keepdims=True), a.shape))
 
 
 SPARE_VECTORS = matrix_op(
     "spare_vectors",
     _spare_vectors,
     _spare_result,
-    backward=[_spare_rule],
+    rules=[_spare_rule],
     formulas=["NaN if they are used: any rotation of them would do as well"],
 )
 """The columns that make the basis from `svd` or `qr` of an oblong matrix square."""

@@ -5,16 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autograd_lab.core.convert import as_tensor
-from autograd_lab.core.levels import bind, eagerly, state
-from autograd_lab.core.op import Op
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.base.location import LOCATION
+from autograd_lab.engine import MUTED, Op, Tensor, as_tensor, bind, eagerly
 from autograd_lab.ops.shapes import batch_size
 
 
 def _run(*tensors: Tensor, fn: Callable[..., object]) -> list[Tensor]:
-    with eagerly():
-        fn(*[Tensor(x._value, x._spec) for x in tensors])
+    with eagerly(), LOCATION.using(None):
+        fn(*[Tensor(x.array, x.spec) for x in tensors])
     return []
 
 
@@ -37,5 +35,5 @@ def callback(fn: Callable[..., object], *values: Any) -> None:
     Use it to print or assert in compiled code. It is not called again in a recomputation, and
     under `vmap` it is called for each example. Its result is ignored.
     """
-    if not state.muted:
+    if not MUTED.value:
         bind(CALLBACK, *map(as_tensor, values), fn=fn)

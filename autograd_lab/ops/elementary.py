@@ -7,49 +7,43 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import as_float, as_operand, as_tensor, widen
-from autograd_lab.core.levels import bind
-from autograd_lab.core.tensor import Tensor
-from autograd_lab.ops.arithmetic import isinf, square, where
-from autograd_lab.ops.pointwise import Binary, Unary, binary, pointwise_op, unary
+from autograd_lab.dtypes import Spec
+from autograd_lab.engine import Tensor, as_float, as_operand, as_tensor, bind, widen
+from autograd_lab.engine.op import elementwise_op
+from autograd_lab.ops.arithmetic import isinf, where
+from autograd_lab.ops.defop import defop
+from autograd_lab.ops.elementwise import Binary, Unary, binary, unary
 
 LN2, LN10 = math.log(2), math.log(10)
 
-sqrt = unary("sqrt", np.sqrt, "g / (2 * out)", lambda g, out, _x: g / (2 * out))
-cbrt = unary("cbrt", np.cbrt, "g / (3 * out**2)", lambda g, out, _x: g / (3 * square(out)))
-exp = unary("exp", np.exp, "g * out", lambda g, out, _x: g * out)
-exp2 = unary("exp2", np.exp2, "g * out * ln(2)", lambda g, out, _x: g * out * LN2)
-expm1 = unary("expm1", np.expm1, "g * exp(x)", lambda g, _out, x: g * exp(x))
-log = unary("log", np.log, "g / x", lambda g, _out, x: g / x)
-log2 = unary("log2", np.log2, "g / x / ln(2)", lambda g, _out, x: g / x / LN2)
-log10 = unary("log10", np.log10, "g / x / ln(10)", lambda g, _out, x: g / x / LN10)
-log1p = unary("log1p", np.log1p, "g / (1 + x)", lambda g, _out, x: g / (1 + x))
+sqrt = defop("sqrt", np.sqrt, lambda g, out, x: g / (2 * out))
+cbrt = defop("cbrt", np.cbrt, lambda g, out, x: g / (3 * out**2))
+exp = defop("exp", np.exp, lambda g, out, x: g * out)
+expm1 = defop("expm1", np.expm1, lambda g, out, x: g * exp(x))
+log = defop("log", np.log, lambda g, out, x: g / x)
+log1p = defop("log1p", np.log1p, lambda g, out, x: g / (1 + x))
+sin = defop("sin", np.sin, lambda g, out, x: g * cos(x))
+cos: Unary = defop("cos", np.cos, lambda g, out, x: -g * sin(x))
+tan = defop("tan", np.tan, lambda g, out, x: g * (1 + out**2))
+sinh = defop("sinh", np.sinh, lambda g, out, x: g * cosh(x))
+cosh: Unary = defop("cosh", np.cosh, lambda g, out, x: g * sinh(x))
 
-sin = unary("sin", np.sin, "g * cos(x)", lambda g, _out, x: g * cos(x))
-cos: Unary = unary("cos", np.cos, "-g * sin(x)", lambda g, _out, x: -g * sin(x))
-tan = unary("tan", np.tan, "g * (1 + out**2)", lambda g, out, _x: g * (1 + square(out)))
-sinh = unary("sinh", np.sinh, "g * cosh(x)", lambda g, _out, x: g * cosh(x))
-cosh: Unary = unary("cosh", np.cosh, "g * sinh(x)", lambda g, _out, x: g * sinh(x))
+# A picture writes a rule out as it runs. `formulas` stand in where that would be hard to read.
+exp2 = unary("exp2", np.exp2, lambda g, out, x: g * out * LN2, formulas=["g * out * ln(2)"])
+log2 = unary("log2", np.log2, lambda g, out, x: g / x / LN2, formulas=["g / x / ln(2)"])
+log10 = unary("log10", np.log10, lambda g, out, x: g / x / LN10, formulas=["g / x / ln(10)"])
 
 
 def _one_minus_square(x: Tensor) -> Tensor:
     return (1 - x) * (1 + x)  # 1 - x * x cancels near 1.
 
 
-arcsin = unary(
-    "arcsin", np.arcsin, "g / sqrt(1 - x**2)", lambda g, _out, x: g / sqrt(_one_minus_square(x))
-)
-arccos = unary(
-    "arccos", np.arccos, "-g / sqrt(1 - x**2)", lambda g, _out, x: -g / sqrt(_one_minus_square(x))
-)
-arctanh = unary(
-    "arctanh", np.arctanh, "g / (1 - x**2)", lambda g, _out, x: g / _one_minus_square(x)
-)
-arctan = unary("arctan", np.arctan, "g / (1 + x**2)", lambda g, _out, x: g / (1 + square(widen(x))))
-arcsinh = unary("arcsinh", np.arcsinh, "g / sqrt(x**2 + 1)", lambda g, _out, x: g / hypot(x, 1))
-arccosh = unary(
-    "arccosh", np.arccosh, "g / sqrt(x**2 - 1)", lambda g, _out, x: g / sqrt(x - 1) / sqrt(x + 1)
-)
+arcsin = defop("arcsin", np.arcsin, lambda g, out, x: g / sqrt(_one_minus_square(x)))
+arccos = defop("arccos", np.arccos, lambda g, out, x: -g / sqrt(_one_minus_square(x)))
+arctanh = defop("arctanh", np.arctanh, lambda g, out, x: g / _one_minus_square(x))
+arctan = defop("arctan", np.arctan, lambda g, out, x: g / (1 + widen(x) ** 2))
+arcsinh = defop("arcsinh", np.arcsinh, lambda g, out, x: g / hypot(x, 1))
+arccosh = defop("arccosh", np.arccosh, lambda g, out, x: g / sqrt(x - 1) / sqrt(x + 1))
 
 
 def _sigmoid_kernel(x: Any) -> Any:
@@ -59,7 +53,6 @@ def _sigmoid_kernel(x: Any) -> Any:
 sigmoid: Unary = unary(
     "sigmoid",
     _sigmoid_kernel,
-    "g * (out * sigmoid(-x))",
     lambda g, out, x: g * (out * sigmoid(-x)),  # 1 - out would cancel to 0 for large x.
 )
 
@@ -72,16 +65,19 @@ def _times_tanh_slope(x: Any, value: Any) -> Any:
 _tanh_backward: Binary = binary(
     "tanh_backward",
     _times_tanh_slope,
-    ("g * (1 - value**2)", lambda g, _out, _x, value: _tanh_backward(g, value)),
-    ("-2 * g * x * value", lambda g, _out, x, value: -2 * g * x * value),
+    lambda g, out, x, value: _tanh_backward(g, value),
+    lambda g, out, x, value: -2 * g * x * value,
+    formulas=["g * (1 - value**2)", "-2 * g * x * value"],
     expand=_times_tanh_slope,
 )
-_tanh = unary("tanh", np.tanh, "g * (1 - out**2)", lambda g, out, _x: _tanh_backward(g, out))
+_tanh = unary(
+    "tanh", np.tanh, lambda g, out, x: _tanh_backward(g, out), formulas=["g * (1 - out**2)"]
+)
 _tanh_float64 = unary(
     "tanh",
     np.tanh,
-    "g / cosh(x)**2",
-    lambda g, _out, x: g * (4 * sigmoid(2 * x) * sigmoid(-2 * x)),
+    lambda g, out, x: g * (4 * sigmoid(2 * x) * sigmoid(-2 * x)),
+    formulas=["g / cosh(x)**2"],
     key="tanh_float64",
 )
 
@@ -91,10 +87,10 @@ def tanh(x: Any) -> Tensor:
     # A rule that reads only the output halves what a deep network keeps, but gives 0 once tanh
     # has rounded to 1. Training dtypes take that trade; float64 keeps the tails.
     x = as_float(x)
-    return _tanh_float64(x) if x._spec.dtype.itemsize > 4 else _tanh(x)
+    return _tanh_float64(x) if x.spec.dtype.itemsize > 4 else _tanh(x)
 
 
-def _power_base_rule(g: Tensor, _out: Any, x: Tensor, y: Tensor) -> Tensor:
+def _power_base_rule(g: Tensor, out: Spec, x: Tensor, y: Tensor) -> Tensor:
     # x**0 is flat at 0 too, where y * x**(y - 1) would be 0 * inf.
     return g * (y * power(where((x == 0) & (y == 0), 1, x), y - 1))
 
@@ -102,13 +98,14 @@ def _power_base_rule(g: Tensor, _out: Any, x: Tensor, y: Tensor) -> Tensor:
 _power = binary(
     "power",
     np.power,
-    ("g * y * x**(y - 1)", _power_base_rule),
-    ("g * out * log(x)", lambda g, out, x, _y: g * (out * log(where(x == 0, 1, x)))),
+    _power_base_rule,
+    lambda g, out, x, y: g * (out * log(where(x == 0, 1, x))),
+    formulas=["g * y * x**(y - 1)", "g * out * log(x)"],
     accepts="numbers",
 )
 
 
-def _fixed_power_rule(g: Tensor, _out: Any, x: Tensor, exponent: float) -> Tensor:
+def _fixed_power_rule(g: Tensor, out: Spec, x: Tensor, exponent: float) -> Tensor:
     if exponent == 0:
         return where(False, g, 0)
     return g * (exponent * (x if exponent == 2 else power(x, exponent - 1)))
@@ -123,10 +120,11 @@ def _fixed_power_kernel(x: Any, exponent: float) -> Any:
     return np.copysign(size, x) if exponent % 2 else size
 
 
-FIXED_POWER = pointwise_op(
+FIXED_POWER = elementwise_op(
     "power",
     _fixed_power_kernel,
-    ("g * exponent * x**(exponent - 1)", _fixed_power_rule),
+    _fixed_power_rule,
+    formulas=["g * exponent * x**(exponent - 1)"],
     key="fixed_power",
 )
 
@@ -135,9 +133,9 @@ def power(x: Any, y: Any) -> Tensor:
     """`x ** y`, element by element."""
     if type(y) in (int, float) and not isinstance(x, int | float | list | tuple | np.generic):
         x = as_operand(x)
-        if x._spec.dtype.weak and y < 0:
+        if x.spec.dtype.weak and y < 0:
             x = x * 1.0  # A Python int that was passed to jit: `n ** -1` is a float.
-        if x._spec.dtype.is_float:  # A Python exponent needs none of the general rule's care.
+        if x.spec.dtype.is_float:  # A Python exponent needs none of the general rule's care.
             return bind(FIXED_POWER, x, exponent=y)
     return _power(x, y)
 
@@ -145,8 +143,8 @@ def power(x: Any, y: Any) -> Tensor:
 direction = binary(
     "direction",
     lambda x, length: np.where(length == 0, 0, x / length),
-    ("g / length", lambda g, _out, _x, length: g / length),
-    ("-g * out / length", lambda g, out, _x, length: -g * out / length),
+    lambda g, out, x, length: g / length,
+    lambda g, out, x, length: -g * out / length,
     accepts="floats",
     expand=lambda x, length: where(length == 0, 0, x / length),
 )
@@ -156,8 +154,9 @@ report at its tip, and a made-up 0 would give `norm(x)**2` a wrong Hessian witho
 hypot: Binary = binary(
     "hypot",
     np.hypot,
-    ("g * x / out", lambda g, out, x, _y: g * direction(x, out)),
-    ("g * y / out", lambda g, out, _x, y: g * direction(y, out)),
+    lambda g, out, x, y: g * direction(x, out),
+    lambda g, out, x, y: g * direction(y, out),
+    formulas=["g * x / out", "g * y / out"],
     accepts="floats",
 )
 
@@ -170,8 +169,9 @@ def _over_radius_squared(value: Tensor, x: Tensor, y: Tensor) -> Tensor:
 arctan2 = binary(
     "arctan2",
     np.arctan2,
-    ("g * x / (x**2 + y**2)", lambda g, _out, y, x: g * _over_radius_squared(x, x, y)),
-    ("-g * y / (x**2 + y**2)", lambda g, _out, y, x: -g * _over_radius_squared(y, x, y)),
+    lambda g, out, y, x: g * _over_radius_squared(x, x, y),
+    lambda g, out, y, x: -g * _over_radius_squared(y, x, y),
+    formulas=["g * x / (x**2 + y**2)", "-g * y / (x**2 + y**2)"],
     accepts="floats",
 )
 
@@ -184,7 +184,8 @@ def _lead(x: Tensor, y: Tensor) -> Tensor:
 logaddexp = binary(
     "logaddexp",
     np.logaddexp,
-    ("g * sigmoid(x - y)", lambda g, _out, x, y: g * sigmoid(_lead(x, y))),
-    ("g * sigmoid(y - x)", lambda g, _out, x, y: g * sigmoid(_lead(y, x))),
+    lambda g, out, x, y: g * sigmoid(_lead(x, y)),
+    lambda g, out, x, y: g * sigmoid(_lead(y, x)),
+    formulas=["g * sigmoid(x - y)", "g * sigmoid(y - x)"],
     accepts="floats",
 )

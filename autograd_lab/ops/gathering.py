@@ -8,18 +8,27 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import as_operand, as_tensor, filled, with_dtype
-from autograd_lab.core.dtypes import INT64, Shape, Spec
-from autograd_lab.core.levels import bind
-from autograd_lab.core.location import located
-from autograd_lab.core.op import Op
-from autograd_lab.core.tensor import Tensor
-from autograd_lab.core.tree import Container
+from autograd_lab.base.location import located
+from autograd_lab.base.tree import Container
+from autograd_lab.dtypes import INT64, DType, Shape, Spec
+from autograd_lab.engine import (
+    Gradient,
+    Op,
+    Tensor,
+    as_operand,
+    as_tensor,
+    bind,
+    filled,
+    with_dtype,
+)
+from autograd_lab.engine.backward import total
+from autograd_lab.engine.op import elementwise_op
+from autograd_lab.engine.tensor import to_tensor
 from autograd_lab.ops.arithmetic import where
-from autograd_lab.ops.pointwise import pointwise_op
 from autograd_lab.ops.shapes import (
     as_axis,
     as_shape,
+    concatenate,
     map_all,
     moveaxis,
     with_axis_at,
@@ -50,7 +59,7 @@ class IndexedSlices(Container):
 
     def dense(self) -> Tensor:
         """The same gradient as an ordinary Tensor."""
-        zeros = filled(self.values._spec.dtype.spec(self.dense_shape), 0)
+        zeros = filled(self.values.spec.dtype.spec(self.dense_shape), 0)
         return bind(SCATTER_ADD, zeros, self.values, self.indices)
 
     def numpy(self) -> Any:
@@ -61,6 +70,25 @@ class IndexedSlices(Container):
 
     def _take_apart(self) -> tuple[Sequence[Any], Any]:
         return (self.values, self.indices), self.dense_shape
+
+    def _cast(self, dtype: DType) -> IndexedSlices:
+        return type(self)(with_dtype(self.values, dtype), self.indices, self.dense_shape)
+
+    def _handed_out(self) -> Gradient:
+        return self
+
+    def _total(
+        self, parts: Sequence[Gradient], spec: Spec, keep_sparse: bool, wide: bool
+    ) -> Gradient:
+        """Adds all the rows among `parts` into the sum of the others, with one op."""
+        rows = _joined([part for part in parts if isinstance(part, IndexedSlices)])
+        others = [part for part in parts if not isinstance(part, IndexedSlices)]
+        if keep_sparse and not others:
+            return rows
+        dtype = spec.dtype.strong.wide if wide or others else spec.dtype.strong
+        start = total(others, spec, wide=True) if others else filled(dtype.spec(spec.shape), 0)
+        result = bind(SCATTER_ADD, start, with_dtype(rows.values, dtype), rows.indices)
+        return result if wide else with_dtype(result, spec.dtype.strong)
 
     def __repr__(self) -> str:
         return (
@@ -74,10 +102,31 @@ class RowGradient(IndexedSlices):
 
     __slots__ = ()
 
+    def _handed_out(self) -> Gradient:
+        return self.dense()
+
+
+to_tensor.register(IndexedSlices, IndexedSlices.dense)
+
+
+def _joined(rows: Sequence[IndexedSlices]) -> IndexedSlices:
+    if len(rows) == 1:
+        return rows[0]
+    kind = RowGradient if any(isinstance(part, RowGradient) for part in rows) else IndexedSlices
+    values = concatenate([part.values for part in rows])
+    return kind(values, concatenate([part.indices for part in rows]), rows[0].dense_shape)
+
+
+def dense(gradient: Gradient | None, spec: Spec) -> Tensor:
+    """Any gradient as an ordinary Tensor, with zeros for None."""
+    if gradient is None:
+        return filled(spec.dtype.strong.spec(spec.shape), 0)
+    return gradient if isinstance(gradient, Tensor) else gradient.dense()
+
 
 def as_indices(value: Any) -> Tensor:
     indices = as_tensor(value)
-    if not indices._spec.dtype.is_integer and indices.size:
+    if not indices.spec.dtype.is_integer and indices.size:
         raise located(
             IndexError, f"Indices must be integers, but got {indices.dtype}. Use .astype(int)."
         )
@@ -99,7 +148,7 @@ def _wrap_kernel(indices: Any, size: int) -> Any:
     return np.where(indices < 0, indices + size, indices)
 
 
-WRAP_INDEX = pointwise_op("wrap_index", _wrap_kernel)
+WRAP_INDEX = elementwise_op("wrap_index", _wrap_kernel)
 """Checks indices against `size`, and counts negative ones from the left."""
 
 
@@ -125,17 +174,17 @@ def _batch_gather(op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool]) -> T
 
 
 def _gather_op(name: str, key: str, gradient: type[IndexedSlices]) -> Op:
-    def rule(g: Tensor, _out: Any, _x: Spec, indices: Tensor) -> IndexedSlices:
-        rows = with_shape(g, (indices.size, *_x.shape[1:]))
+    def rule(g: Tensor, out: Spec, x: Spec, indices: Tensor) -> IndexedSlices:
+        rows = with_shape(g, (indices.size, *x.shape[1:]))
         if gradient is IndexedSlices:  # Its reader must not take -1 and n - 1 for two rows.
-            indices = bind(WRAP_INDEX, indices, size=_x.shape[0])
-        return gradient(rows, with_shape(indices, (indices.size,)), _x.shape)
+            indices = bind(WRAP_INDEX, indices, size=x.shape[0])
+        return gradient(rows, with_shape(indices, (indices.size,)), x.shape)
 
     return Op(
         name,
         _gather_kernel,
         lambda x, indices: x.dtype.spec(indices.shape + x.shape[1:]),
-        backward=[rule, None],
+        rules=[rule, None],
         formulas=["g, added to the rows that were read", ""],
         batch=_batch_gather,
         family="linear",
@@ -196,9 +245,9 @@ SCATTER_ADD = Op(
     "scatter_add",
     _scatter_add_kernel,
     _scatter_result,
-    backward=[
-        lambda g, _out, _x, _rows, _indices: g,
-        lambda g, _out, _x, _rows, indices: bind(TAKE, g, indices),
+    rules=[
+        lambda g, out, x, rows, indices: g,
+        lambda g, out, x, rows, indices: bind(TAKE, g, indices),
         None,
     ],
     formulas=["g", "g[indices]", ""],
@@ -207,16 +256,16 @@ SCATTER_ADD = Op(
 )
 
 
-def _overwritten_rule(g: Tensor, _out: Any, _x: Spec, _rows: Spec, indices: Tensor) -> Tensor:
-    return bind(SCATTER_SET, g, filled(g._spec.dtype.spec(_rows.shape), 0), indices)
+def _overwritten_rule(g: Tensor, out: Spec, x: Spec, rows: Spec, indices: Tensor) -> Tensor:
+    return bind(SCATTER_SET, g, filled(g.spec.dtype.spec(rows.shape), 0), indices)
 
 
-def _written_rule(g: Tensor, _out: Any, _x: Spec, _rows: Spec, indices: Tensor) -> Tensor:
+def _written_rule(g: Tensor, out: Spec, x: Spec, rows: Spec, indices: Tensor) -> Tensor:
     # Of the rows written to one place, only the last reaches the result.
     turns = as_operand(np.arange(indices.size).reshape(indices.shape))
-    last_turn = bind(SCATTER_SET, filled(INT64.spec(_x.shape[:1]), 0), turns, indices)
+    last_turn = bind(SCATTER_SET, filled(INT64.spec(x.shape[:1]), 0), turns, indices)
     survived = bind(TAKE, last_turn, indices) == turns
-    survived = with_shape(survived, indices.shape + (1,) * (len(_x.shape) - 1))
+    survived = with_shape(survived, indices.shape + (1,) * (len(x.shape) - 1))
     return where(survived, bind(TAKE, g, indices), 0)
 
 
@@ -224,7 +273,7 @@ SCATTER_SET = Op(
     "scatter_set",
     _scatter_set_kernel,
     _scatter_result,
-    backward=[_overwritten_rule, _written_rule, None],
+    rules=[_overwritten_rule, _written_rule, None],
     formulas=["g, with 0 where it was overwritten", "g[indices]", ""],
     batch=_batch_scatter,
     family="linear",

@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import widen
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.dtypes import Spec
+from autograd_lab.engine import Tensor, widen
 from autograd_lab.ops.arithmetic import absolute, square, where
 from autograd_lab.ops.elementary import exp, sigmoid
-from autograd_lab.ops.pointwise import unary
+from autograd_lab.ops.elementwise import unary
 
 _OPS = SimpleNamespace(abs=absolute, exp=exp, where=where)
 _ROOT_PI = math.sqrt(math.pi)
@@ -71,19 +71,21 @@ def _gelu(xp: Any, x: Any) -> Any:
 
 
 def _define(name: str, body: Any, formula: str, rule: Any) -> Callable[[Any], Tensor]:
-    return unary(name, lambda x: body(np, x), formula, rule, expand=lambda x: body(_OPS, x))
+    return unary(
+        name, lambda x: body(np, x), rule, formulas=[formula], expand=lambda x: body(_OPS, x)
+    )
 
 
 def _bell(x: Tensor) -> Tensor:
     return exp(-square(widen(x))) * (2 / _ROOT_PI)
 
 
-def _gelu_rule(g: Tensor, _out: Any, x: Tensor) -> Tensor:
+def _gelu_rule(g: Tensor, out: Spec, x: Tensor) -> Tensor:
     z = widen(x) * _ROOT_HALF
     return g * (0.5 * (erfc(-z) + z * _bell(z)))
 
 
-erfc = _define("erfc", _erfc, "-g * 2 / sqrt(π) * exp(-x**2)", lambda g, _out, x: -g * _bell(x))
+erfc = _define("erfc", _erfc, "-g * 2 / sqrt(π) * exp(-x**2)", lambda g, out, x: -g * _bell(x))
 _exact_gelu = _define("gelu", _gelu, "g * (cdf(x) + x * pdf(x))", _gelu_rule)
 
 _SLOPE, _CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
@@ -94,7 +96,7 @@ def _logit(x: Any) -> Any:
     return _SLOPE * x * (1 + _CUBIC * x * x)
 
 
-def _tanh_gelu_rule(g: Tensor, _out: Any, x: Tensor) -> Tensor:
+def _tanh_gelu_rule(g: Tensor, out: Spec, x: Tensor) -> Tensor:
     x = widen(x)
     logit, slope = _logit(x), _SLOPE * (1 + 3 * _CUBIC * x * x)
     return g * (sigmoid(logit) * (1 + x * sigmoid(-logit) * slope))
@@ -103,8 +105,8 @@ def _tanh_gelu_rule(g: Tensor, _out: Any, x: Tensor) -> Tensor:
 _tanh_gelu = unary(
     "gelu",
     lambda x: x / (1 + np.exp(-_logit(x))),
-    "g * (cdf(x) + x * pdf(x)), with tanh for the cdf",
     _tanh_gelu_rule,
+    formulas=["g * (cdf(x) + x * pdf(x)), with tanh for the cdf"],
     expand=lambda x: x / (1 + exp(-_logit(x))),
     key="tanh_gelu",
 )

@@ -8,12 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import as_operand, as_tensor, with_dtype
-from autograd_lab.core.dtypes import Shape
-from autograd_lab.core.levels import bind, state
-from autograd_lab.core.location import located
-from autograd_lab.core.op import Op
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.base.location import located
+from autograd_lab.dtypes import Shape
+from autograd_lab.engine import LEVEL, Op, Tensor, as_operand, as_tensor, bind, with_dtype
+from autograd_lab.engine.op import broadcast_shapes
 from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.gathering import (
     SCATTER_ADD,
@@ -23,7 +21,6 @@ from autograd_lab.ops.gathering import (
     as_indices,
     index_error,
 )
-from autograd_lab.ops.pointwise import broadcast_shapes
 from autograd_lab.ops.shapes import moveaxis, spread_to, transpose, with_shape
 from autograd_lab.ops.slicing import SLICE
 
@@ -31,10 +28,10 @@ from autograd_lab.ops.slicing import SLICE
 def getitem(x: Any, index: Any) -> Tensor:
     """`x[index]`, in every form that NumPy allows."""
     x = as_tensor(x)
-    if type(index) is int and x._spec.ndim:
-        return bind(SLICE, x, window=(_position(index, x._spec.shape[0]),))
+    if type(index) is int and x.spec.ndim:
+        return bind(SLICE, x, window=(_position(index, x.spec.shape[0]),))
     entries = [_entry(entry) for entry in (index if isinstance(index, tuple) else (index,))]
-    if len(entries) > 1 and not state.level.staged:
+    if len(entries) > 1 and not LEVEL.value.staged:
         # As a number, `label` in `x[i, label]` makes a slice, and a loop of those is linear.
         entries = [int(entry) if _is_one_index(entry) else entry for entry in entries]
     has_arrays = any(isinstance(entry, Tensor) for entry in entries)
@@ -70,7 +67,7 @@ def getitem(x: Any, index: Any) -> Tensor:
 
 
 def _is_one_index(entry: Any) -> bool:
-    return type(entry) is Tensor and not entry.ndim and entry._spec.dtype.is_integer
+    return type(entry) is Tensor and not entry.ndim and entry.spec.dtype.is_integer
 
 
 def _position(index: int, size: int) -> int:
@@ -87,11 +84,11 @@ def _entry(entry: Any) -> Any:
     if isinstance(entry, str):
         raise located(IndexError, f"A tensor has no named columns, but got the index {entry!r}.")
     tensor = as_tensor(entry)
-    return tensor if tensor._spec.dtype.is_bool else as_indices(tensor)
+    return tensor if tensor.spec.dtype.is_bool else as_indices(tensor)
 
 
 def _axes_used(entry: Any) -> int:
-    if isinstance(entry, Tensor) and entry._spec.dtype.is_bool:
+    if isinstance(entry, Tensor) and entry.spec.dtype.is_bool:
         return entry.ndim
     return 0 if entry is None or entry is Ellipsis else 1
 
@@ -109,11 +106,11 @@ def _fill_ellipsis(entries: list[Any], ndim: int) -> list[Any]:
 
 def _index_arrays(entry: Any, sizes: Shape) -> list[Tensor]:
     entry = as_tensor(entry)
-    if not entry._spec.dtype.is_bool:
+    if not entry.spec.dtype.is_bool:
         return [entry]
     if entry.shape != sizes:
         raise located(IndexError, f"A mask of shape {entry.shape} cannot index sizes {sizes}.")
-    mask = entry._stored("A boolean mask as an index (try where(mask, x, 0))")
+    mask = entry._concrete("A boolean mask as an index (try where(mask, x, 0))")
     return [as_indices(indices) for indices in np.nonzero(np.atleast_1d(mask))]
 
 
@@ -161,16 +158,16 @@ class At:
 
     def _scatter(self, op: Op, values: Any) -> Tensor:
         x, values = as_tensor(self._x), as_operand(values)
-        if values._spec.dtype.is_float and not x._spec.dtype.is_float:
+        if values.spec.dtype.is_float and not x.spec.dtype.is_float:
             raise located(
                 TypeError, f"Floats put into a tensor of {x.dtype} would be truncated. Cast one."
             )
         first: Any = None if isinstance(self._index, tuple) or not x.ndim else _entry(self._index)
-        is_mask = isinstance(first, Tensor) and first._spec.dtype.is_bool
+        is_mask = isinstance(first, Tensor) and first.spec.dtype.is_bool
         if is_mask and not values.ndim and first.shape == x.shape[: first.ndim]:
             # One value fits however many places the mask picks, so this works under jit too.
             mask = with_shape(first, first.shape + (1,) * (x.ndim - first.ndim))
-            values = with_dtype(values, x._spec.dtype)
+            values = with_dtype(values, x.spec.dtype)
             return where(mask, x + values if op is SCATTER_ADD else values, x)
         if isinstance(first, int | Tensor) and not is_mask:
             rows, places = x, as_indices(first)
@@ -180,5 +177,5 @@ class At:
         shape = places.shape + rows.shape[1:]
         if broadcast_shapes("at[]", shape, values.shape) != shape:
             raise located(ValueError, f"Cannot put shape {values.shape} into shape {shape}.")
-        values = spread_to(with_dtype(values, x._spec.dtype), shape)
+        values = spread_to(with_dtype(values, x.spec.dtype), shape)
         return with_shape(bind(op, rows, values, places), x.shape)

@@ -6,13 +6,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from autograd_lab.core.convert import as_tensor, promote
-from autograd_lab.core.dtypes import Spec
-from autograd_lab.core.levels import bind, state
-from autograd_lab.core.location import located
-from autograd_lab.core.op import Op
-from autograd_lab.core.tensor import Tensor
-from autograd_lab.ops.pointwise import broadcast_shapes
+from autograd_lab.base.location import located
+from autograd_lab.dtypes import Spec
+from autograd_lab.engine import AUTOCAST, Op, Tensor, as_tensor, bind, promote
+from autograd_lab.engine.op import broadcast_shapes
 from autograd_lab.ops.shapes import RESHAPE, align_examples, matrix_transpose, with_shape
 
 
@@ -64,7 +61,7 @@ OUTER = Op(
     "outer",
     lambda x, y: _kernel(x[:, None], y[None]),  # BLAS is twice as fast as broadcasting.
     lambda x, y: x.dtype.spec(x.shape + y.shape),
-    backward=[lambda g, _out, _x, y: product(g, y), lambda g, _out, x, _y: product(x, g)],
+    rules=[lambda g, out, x, y: product(g, y), lambda g, out, x, y: product(x, g)],
     formulas=["g @ y", "x @ g"],
     batch=lambda op, inputs, mapped: _outer_by_ops(*inputs),
     family="bilinear",
@@ -73,27 +70,27 @@ OUTER = Op(
 """Of two vectors. It is the gradient of a matrix that was multiplied by a vector."""
 
 
-def _left_rule(g: Tensor, _out: Any, _x: Spec, y: Tensor) -> Tensor:
-    ndim = y._spec.ndim
+def _left_rule(g: Tensor, out: Spec, x: Spec, y: Tensor) -> Tensor:
+    ndim = y.spec.ndim
     if ndim == 1:
-        if _x.ndim == 2:
+        if x.ndim == 2:
             return bind(OUTER, g, y)
-        return g * y if _x.ndim == 1 else _column(g) * y
-    if _x.ndim == 2 and ndim > 2:  # Shared weights: sum over the stack inside one product.
+        return g * y if x.ndim == 1 else _column(g) * y
+    if x.ndim == 2 and ndim > 2:  # Shared weights: sum over the stack inside one product.
         g, y = (matrix_transpose(_rows(matrix_transpose(z))) for z in (g, y))
-    if _x.ndim > 1:
+    if x.ndim > 1:
         return product(g, matrix_transpose(y))
     return product(y, g) if ndim == 2 else product(y, _column(g))[..., 0]
 
 
-def _right_rule(g: Tensor, _out: Any, x: Tensor, _y: Spec) -> Tensor:
-    if x._spec.ndim == 1:
-        if _y.ndim == 2:
+def _right_rule(g: Tensor, out: Spec, x: Tensor, y: Spec) -> Tensor:
+    if x.spec.ndim == 1:
+        if y.ndim == 2:
             return bind(OUTER, x, g)
-        return g * x if _y.ndim == 1 else _column(x) * _row(g)
-    if _y.ndim == 1:
+        return g * x if y.ndim == 1 else _column(x) * _row(g)
+    if y.ndim == 1:
         return product(g, x) if x.ndim == 2 else product(with_shape(g, (g.size,)), _rows(x))
-    if _y.ndim == 2 and x.ndim > 2:  # Shared weights again.
+    if y.ndim == 2 and x.ndim > 2:  # Shared weights again.
         x, g = _rows(x), _rows(g)
     return product(matrix_transpose(x), g)
 
@@ -116,7 +113,7 @@ MATMUL = Op(
     "matmul",
     _kernel,
     _result,
-    backward=[_left_rule, _right_rule],
+    rules=[_left_rule, _right_rule],
     formulas=["g @ y.T", "x.T @ g"],
     batch=_batch,
     family="bilinear",
@@ -125,13 +122,13 @@ MATMUL = Op(
 
 def product(x: Any, y: Any) -> Tensor:
     """`matmul` in the operands' own precision, whatever autocast says."""
-    if type(x) is Tensor and type(y) is Tensor and x._spec.dtype is y._spec.dtype:
+    if type(x) is Tensor and type(y) is Tensor and x.spec.dtype is y.spec.dtype:
         return bind(MATMUL, x, y)
     return bind(MATMUL, *promote(x, y))
 
 
 def matmul(x: Any, y: Any) -> Tensor:
     """The matrix product `x @ y`, with NumPy's rules for vectors and stacks of matrices."""
-    if state.autocast is not None:
-        return state.autocast.matmul(as_tensor(x), as_tensor(y))
+    if (autocast := AUTOCAST.value) is not None:
+        return autocast.matmul(as_tensor(x), as_tensor(y))
     return product(x, y)

@@ -8,16 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import as_tensor
-from autograd_lab.core.dtypes import Spec
-from autograd_lab.core.levels import bind
-from autograd_lab.core.location import located
-from autograd_lab.core.op import Op
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.base.location import located
+from autograd_lab.dtypes import Spec
+from autograd_lab.engine import JointRule, Op, Tensor, as_tensor, bind
+from autograd_lab.engine.op import broadcast_shapes
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import where
+from autograd_lab.ops.elementwise import batch_elementwise
 from autograd_lab.ops.matmul import product
-from autograd_lab.ops.pointwise import batch_pointwise, broadcast_shapes
 from autograd_lab.ops.shapes import align_examples, map_all, moveaxis, with_shape
 
 
@@ -46,7 +44,7 @@ def lapack(name: str, routine: Callable[..., Any]) -> Callable[..., Any]:
 
 def matrix_op(name: str, routine: Any, result: Any, **options: Any) -> Op:
     """An op on the last two axes. To vmap, the examples are one more axis of the stack."""
-    options.setdefault("batch", batch_pointwise)
+    options.setdefault("batch", batch_elementwise)
     return Op(name, lapack(name, routine), result, **options)
 
 
@@ -89,7 +87,7 @@ SOLVE: Op = matrix_op(
     "solve",
     np.linalg.solve,
     _solve_result,
-    backward_all=_solve_backward,
+    joint_rule=JointRule(_solve_backward, keeps_outputs=True, keeps_inputs=True),
     formulas=["-solve(a.T, g) @ out.T", "solve(a.T, g)"],
     batch=lambda op, inputs, mapped: solve(*align_examples(inputs, mapped)),
 )
@@ -97,7 +95,7 @@ INV = matrix_op(
     "inv",
     np.linalg.inv,
     lambda a: a,
-    backward=[lambda g, out, _a: -chain(out.mT, g, out.mT)],
+    rules=[lambda g, out, a: -chain(out.mT, g, out.mT)],
     formulas=["-out.T @ g @ out.T"],
 )
 
@@ -117,7 +115,7 @@ PINV = matrix_op(
     "pinv",
     np.linalg.pinv,
     lambda a, rtol: a.dtype.spec((*a.shape[:-2], a.shape[-1], a.shape[-2])),
-    backward=[_pinv_rule],
+    rules=[_pinv_rule],
     formulas=["-out.T @ g @ out.T, plus the parts of g outside the rows and columns of a"],
 )
 """For a matrix that is square or tall."""
@@ -127,7 +125,7 @@ def _one_per_matrix(a: Spec) -> Spec:
     return a.dtype.spec(a.shape[:-2])
 
 
-def _slogdet_backward(g: Any, _out: Any, inputs: Any, needed: Any) -> list[Any]:
+def _slogdet_backward(g: Any, out: Spec, inputs: Any, needed: Any) -> list[Any]:
     (a,) = inputs
     return [where(False, a, 0) if g[1] is None else _per_matrix(g[1]) * bind(INV, a).mT]
 
@@ -136,7 +134,7 @@ SLOGDET = matrix_op(
     "slogdet",
     np.linalg.slogdet,
     lambda a: [_one_per_matrix(a)] * 2,
-    backward_all=_slogdet_backward,
+    joint_rule=JointRule(_slogdet_backward, keeps_inputs=True),
     formulas=["g * inv(a).T"],
     multiple=True,
 )
@@ -148,7 +146,7 @@ DET = matrix_op(
     "det",
     np.linalg.det,
     _one_per_matrix,
-    backward=[lambda g, _out, a: _per_matrix(g) * bind(COFACTORS, a)],
+    rules=[lambda g, out, a: _per_matrix(g) * bind(COFACTORS, a)],
     formulas=["g * cofactors(a)"],
 )
 
@@ -184,16 +182,16 @@ def _cofactor_change(a: Any, change: Any) -> Any:
     )
 
 
-def _through_minors(g: Tensor, _out: Any, a: Tensor, change: Tensor) -> Tensor:
+def _through_minors(g: Tensor, out: Spec, a: Tensor, change: Tensor) -> Tensor:
     """A cofactor is a smaller determinant, so third derivatives are second ones of the minors."""
     n = a.shape[-1]
     if n < 3:
         return where(False, g, 0)
     # drop[i] @ a @ drop[j].T is `a` without row i and column j.
-    drop = as_tensor(np.stack([np.delete(np.eye(n), i, 0) for i in range(n)]), a._spec.dtype)
+    drop = as_tensor(np.stack([np.delete(np.eye(n), i, 0) for i in range(n)]), a.spec.dtype)
     rows, columns = drop[:, None], drop[None]
     minors = [chain(rows, x[..., None, None, :, :], columns.mT) for x in (a, change)]
-    signs = as_tensor((-1.0) ** np.indices((n, n)).sum(0), a._spec.dtype)
+    signs = as_tensor((-1.0) ** np.indices((n, n)).sum(0), a.spec.dtype)
     parts = _per_matrix(g * signs) * bind(COFACTOR_CHANGE, *minors)
     return reductions.sum(chain(rows.mT, parts, columns), (-4, -3))
 
@@ -202,14 +200,14 @@ COFACTORS: Op = matrix_op(
     "cofactors",
     _cofactors,
     lambda a: a,
-    backward=[lambda g, _out, a: bind(COFACTOR_CHANGE, a, g)],
+    rules=[lambda g, out, a: bind(COFACTOR_CHANGE, a, g)],
     formulas=["the Hessian of det, times g"],
 )
 COFACTOR_CHANGE: Op = matrix_op(
     "cofactor_change",
     _cofactor_change,
     lambda a, change: a,
-    backward=[_through_minors, lambda g, _out, a, _change: bind(COFACTOR_CHANGE, a, g)],
+    rules=[_through_minors, lambda g, out, a, change: bind(COFACTOR_CHANGE, a, g)],
     formulas=["the same for each minor of a, weighted by g", "the Hessian of det, times g"],
     batch=lambda op, inputs, mapped: bind(op, *map_all(inputs, mapped)),
 )

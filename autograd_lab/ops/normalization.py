@@ -6,10 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import widen
-from autograd_lab.core.levels import bind
-from autograd_lab.core.op import Op
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.dtypes import Spec
+from autograd_lab.engine import Op, Tensor, bind, widen
 from autograd_lab.ops.activations import full_precision
 from autograd_lab.ops.arithmetic import square
 from autograd_lab.ops.elementary import sqrt
@@ -30,16 +28,18 @@ def _normalized_and_spread(x: Tensor, axes: Axes, epsilon: float) -> tuple[Tenso
     return centered / spread, spread
 
 
-def _rule(g: Tensor, _out: Any, x: Tensor, axes: Axes, epsilon: float) -> Tensor:
-    g, (out, spread) = widen(g), _normalized_and_spread(widen(x), axes, epsilon)
-    return (g - mean(g, axes, keepdims=True) - out * mean(g * out, axes, keepdims=True)) / spread
+def _rule(g: Tensor, out: Spec, x: Tensor, axes: Axes, epsilon: float) -> Tensor:
+    g, (normal, spread) = widen(g), _normalized_and_spread(widen(x), axes, epsilon)
+    return (
+        g - mean(g, axes, keepdims=True) - normal * mean(g * normal, axes, keepdims=True)
+    ) / spread
 
 
 NORMALIZE = Op(
     "normalize",
     _kernel,
     lambda x, axes, epsilon: x,
-    backward=[_rule],
+    rules=[_rule],
     formulas=["(g - mean(g) - out * mean(g * out)) / std(x)"],
     batch=batch_along_axis,
     expand=lambda x, axes, epsilon: _normalized_and_spread(x, axes, epsilon)[0],

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.op import Op
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.engine import Op, Tensor
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import sign
 from autograd_lab.ops.elementary import direction, sqrt
@@ -37,7 +36,7 @@ NORM = Op(
     "norm",
     _kernel,
     lambda x, axes, keepdims, order: x.dtype.spec(reduced_shape(x.shape, axes, keepdims)),
-    backward=[_rule],
+    rules=[_rule],
     formulas=["g * (x / out)**(order - 1), and 0 at the origin"],
     batch=batch_along_axis,
     expand=_by_ops,

@@ -1,15 +1,22 @@
-"""Gives Tensors and Variables Python's operators. Backward rules are written with them."""
+"""Gives Tensors and Variables the operators that the engine leaves out: all but + - * /."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
-from autograd_lab.core.convert import IDENTITY, as_operand, cast, identity
-from autograd_lab.core.levels import bind
-from autograd_lab.core.location import located
-from autograd_lab.core.op import REGISTRY, Op
-from autograd_lab.core.tensor import Tensor, TensorLike
+from autograd_lab.base.location import located
+from autograd_lab.engine import (
+    IDENTITY,
+    Op,
+    Tensor,
+    TensorLike,
+    Variable,
+    bind,
+    cast,
+    identity,
+)
+from autograd_lab.engine.op import REGISTRY
 from autograd_lab.ops import arithmetic as ops
 from autograd_lab.ops.elementary import power
 from autograd_lab.ops.indexing import At, getitem
@@ -19,10 +26,6 @@ from autograd_lab.ops.shapes import matrix_transpose, transpose
 Binary = Callable[[Any, Any], Any]
 
 _ARITHMETIC: dict[str, Binary] = {
-    "add": ops.add,
-    "sub": ops.subtract,
-    "mul": ops.multiply,
-    "truediv": ops.divide,
     "floordiv": ops.floor_divide,
     "mod": ops.remainder,
     "divmod": lambda x, y: (ops.floor_divide(x, y), ops.remainder(x, y)),
@@ -50,13 +53,8 @@ def _equality(function: Binary) -> Binary:
     return compare
 
 
-def _negate(self: Any) -> Tensor:
-    x = as_operand(self)
-    return x * -1 if x._spec.dtype.weak else ops.negative(x)  # A plain number stays one.
-
-
 def _keeping_numbers(op: Op, function: Callable[[Any], Tensor]) -> Callable[[Any], Tensor]:
-    return lambda self: bind(op, self) if self._spec.dtype.weak else function(self)
+    return lambda self: bind(op, self) if self.spec.dtype.weak else function(self)
 
 
 def _refuse_setitem(self: Any, index: Any, value: Any) -> None:
@@ -64,6 +62,14 @@ def _refuse_setitem(self: Any, index: Any, value: Any) -> None:
         TypeError,
         "Tensors cannot be changed in place, because a tape may still need the old values. "
         "Write `x = x.at[index].set(value)`, or for a Variable `v.assign(v.at[index].set(value))`.",
+    )
+
+
+def _refuse_in_place(self: Variable, other: object) -> NoReturn:
+    raise located(
+        TypeError,
+        "An operator such as `v -= x` would replace the Variable by a plain Tensor. Use "
+        "v.assign_sub(x), v.assign_add(x) or v.assign(...), or write `y = v - x`.",
     )
 
 
@@ -76,7 +82,6 @@ _MEMBERS: dict[str, Any] = {
     "__le__": ops.less_equal,
     "__gt__": ops.greater,
     "__ge__": ops.greater_equal,
-    "__neg__": _negate,
     "__pos__": _keeping_numbers(IDENTITY, identity),
     "__abs__": _keeping_numbers(REGISTRY["absolute"], ops.absolute),
     "__invert__": ops.invert,
@@ -90,3 +95,5 @@ _MEMBERS: dict[str, Any] = {
 
 for _name, _member in _MEMBERS.items():
     setattr(TensorLike, _name, _member)
+for _name in "add", "sub", "mul", "truediv", "pow", "matmul", "floordiv", "mod":
+    setattr(Variable, f"__i{_name}__", _refuse_in_place)

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import builtins
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import as_float, as_tensor, widen, with_dtype
-from autograd_lab.core.dtypes import BOOL, INT64, UINT64, Shape, Spec
-from autograd_lab.core.levels import bind
-from autograd_lab.core.location import located
-from autograd_lab.core.op import Op
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.base.location import located
+from autograd_lab.dtypes import BOOL, INT64, UINT64, Shape, Spec
+from autograd_lab.engine import Op, Tensor, as_float, as_tensor, bind, with_dtype
 from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.shapes import as_axes, batch_along_axis, spread_to, with_shape
 
@@ -58,16 +54,16 @@ def by_ufunc(ufunc: Any) -> Callable[..., Any]:
 def as_summable(value: Any) -> Tensor:
     """Small integers and bools are counted in 64 bits, as in NumPy."""
     x = as_tensor(value)
-    dtype = x._spec.dtype
-    return x if dtype.is_float else with_dtype(x, UINT64 if dtype.storage.kind == "u" else INT64)
+    dtype = x.spec.dtype
+    return x if dtype.is_float else with_dtype(x, UINT64 if dtype.compute.kind == "u" else INT64)
 
 
-def _sum_rule(g: Tensor, _out: Any, _x: Spec, axes: Axes, keepdims: bool) -> Tensor:
-    return spread_to(restore_axes(g, _x.shape, axes), _x.shape)
+def _sum_rule(g: Tensor, out: Spec, x: Spec, axes: Axes, keepdims: bool) -> Tensor:
+    return spread_to(restore_axes(g, x.shape, axes), x.shape)
 
 
 SUM = reduction_op(
-    "sum", by_ufunc(np.add), backward=[_sum_rule], formulas=["g, to each element"], family="linear"
+    "sum", by_ufunc(np.add), rules=[_sum_rule], formulas=["g, to each element"], family="linear"
 )
 
 
@@ -80,14 +76,14 @@ def count(shape: Shape, axes: Axes) -> int:
     return math.prod([shape[axis] for axis in axes])
 
 
-def _mean_rule(g: Tensor, _out: Any, _x: Spec, axes: Axes, keepdims: bool) -> Tensor:
-    return _sum_rule(g / count(_x.shape, axes), _out, _x, axes, keepdims)
+def _mean_rule(g: Tensor, out: Spec, x: Spec, axes: Axes, keepdims: bool) -> Tensor:
+    return spread_to(restore_axes(g / count(x.shape, axes), x.shape, axes), x.shape)
 
 
 MEAN = reduction_op(
     "mean",
     lambda x, axes, keepdims: np.add.reduce(x, axes, keepdims=keepdims) / count(x.shape, axes),
-    backward=[_mean_rule],
+    rules=[_mean_rule],
     formulas=["g / n, to each element"],
     family="linear",
     expand=lambda x, axes, keepdims: sum(x, axes, keepdims) / count(x.shape, axes),
@@ -109,7 +105,7 @@ def _extreme(name: str, ufunc: np.ufunc, word: str) -> Op:
         name,
         by_ufunc(ufunc),
         needs_elements=True,
-        backward=[_extreme_rule],
+        rules=[_extreme_rule],
         formulas=[f"g, shared by the {word} elements"],
         exact=True,
     )
@@ -175,16 +171,6 @@ def argmax(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
 def argmin(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The index of the first smallest element along `axis`, or in the flattened tensor."""
     return _position(ARGMIN, x, axis, keepdims)
-
-
-def sum_to_shape(g: Tensor, shape: Shape, wide: bool = False) -> Tensor:
-    """Undoes broadcasting: an element that was used many times gets the sum of their gradients."""
-    added = g.ndim - len(shape)
-    axes = tuple(
-        [axis for axis, size in enumerate(g.shape) if axis < added or size != shape[axis - added]]
-    )
-    keepdims = builtins.any(axis >= added for axis in axes)
-    return with_shape(bind(SUM, widen(g) if wide else g, axes=axes, keepdims=keepdims), shape)
 
 
 ALL_EXAMPLES = Op(

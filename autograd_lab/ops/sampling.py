@@ -14,9 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.dtypes import DType, Shape
-from autograd_lab.core.levels import bind
-from autograd_lab.core.op import Op
+from autograd_lab.dtypes import DType, Shape
+from autograd_lab.engine import Op, bind
 from autograd_lab.ops.elementary import cos, log, sqrt
 
 _OPS = SimpleNamespace(cos=cos, log=log, sqrt=sqrt)
@@ -39,7 +38,7 @@ def _bits(state: Any, shape: Shape, replica: int) -> Any:
 
 def _fraction(bits: Any, digits: int, dtype: DType) -> Any:
     """The top `digits` bits as a number in [0, 1). Going through int64 is several times faster."""
-    return (bits >> np.uint64(64 - digits)).astype(np.int64).astype(dtype.storage) * 2.0**-digits
+    return (bits >> np.uint64(64 - digits)).astype(np.int64).astype(dtype.compute) * 2.0**-digits
 
 
 def _uniform(xp: Any, bits: Any, dtype: DType) -> Any:
@@ -49,7 +48,7 @@ def _uniform(xp: Any, bits: Any, dtype: DType) -> Any:
 
 def _normal(xp: Any, bits: Any, dtype: DType) -> Any:
     """Box and Muller's method: a random radius and a random angle."""
-    if dtype.storage.itemsize > 4:
+    if dtype.compute.itemsize > 4:
         radius, angle = _fraction(bits, 53, dtype), _fraction(_scramble(bits), 53, dtype)
     else:
         radius, angle = _fraction(bits, 24, dtype), _fraction(bits << np.uint64(24), 24, dtype)

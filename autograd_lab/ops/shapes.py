@@ -10,12 +10,23 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import as_tensor, filled, hooks, promote
-from autograd_lab.core.dtypes import Shape, Spec
-from autograd_lab.core.levels import bind, state
-from autograd_lab.core.location import located
-from autograd_lab.core.op import Op
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.base.location import located
+from autograd_lab.dtypes import Shape, Spec
+from autograd_lab.dtypes.from_python import items_in
+from autograd_lab.engine import (
+    LEVEL,
+    OBSERVERS,
+    JointRule,
+    Op,
+    Operand,
+    Tensor,
+    TensorLike,
+    as_tensor,
+    bind,
+    filled,
+    promote,
+)
+from autograd_lab.engine.tensor import to_tensor
 
 
 def as_shape(shape: Any) -> Shape:
@@ -72,6 +83,11 @@ def align_examples(inputs: Sequence[Tensor], mapped: Sequence[bool], ndim: int =
     ]
 
 
+def batch_all(op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool], **params: Any) -> Any:
+    """The batching rule of an op whose inputs all have the output's shape."""
+    return bind(op, *map_all(inputs, mapped), **params)
+
+
 def batch_along_axis(
     op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool], **params: Any
 ) -> Any:
@@ -95,7 +111,7 @@ RESHAPE: Op = Op(
     "reshape",
     lambda x, shape: x.reshape(shape),
     _reshape_result,
-    backward=[lambda g, _out, _x, shape: bind(RESHAPE, g, shape=_x.shape)],
+    rules=[lambda g, out, x, shape: bind(RESHAPE, g, shape=x.shape)],
     formulas=["reshape(g)"],
     batch=lambda op, inputs, mapped, shape: bind(op, *inputs, shape=(len(inputs[0]), *shape)),
     family="linear",
@@ -134,7 +150,7 @@ TRANSPOSE: Op = Op(
     "transpose",
     lambda x, axes: x.transpose(axes),
     lambda x, axes: x.dtype.spec(tuple(x.shape[axis] for axis in axes)),
-    backward=[lambda g, _out, _x, axes: bind(TRANSPOSE, g, axes=_inverse(axes))],
+    rules=[lambda g, out, x, axes: bind(TRANSPOSE, g, axes=_inverse(axes))],
     formulas=["transpose(g)"],
     batch=lambda op, inputs, mapped, axes: bind(op, *inputs, axes=(0, *(a + 1 for a in axes))),
     family="linear",
@@ -172,7 +188,7 @@ def with_axis_at(x: Tensor, source: int, destination: int) -> Tensor:
 def matrix_transpose(x: Any) -> Tensor:
     """Swaps the last two axes."""
     x = as_tensor(x)
-    ndim = x._spec.ndim
+    ndim = x.spec.ndim
     if ndim < 2:
         raise located(ValueError, f"A matrix needs two axes, but got shape {x.shape}.")
     return bind(TRANSPOSE, x, axes=(*range(ndim - 2), ndim - 1, ndim - 2))
@@ -194,7 +210,7 @@ BROADCAST_TO = Op(
     "broadcast_to",
     np.broadcast_to,
     _broadcast_result,
-    backward=[lambda g, _out, _x, shape: g],  # The engine sums over whatever was broadcast.
+    rules=[lambda g, out, x, shape: g],  # The engine sums over whatever was broadcast.
     formulas=["g"],
     batch=_batch_broadcast,
     family="linear",
@@ -224,8 +240,8 @@ def _concatenate_result(*parts: Spec, axis: int) -> Spec:
     return parts[0].dtype.spec((*before, sum(part.shape[axis] for part in parts), *after))
 
 
-def _concatenate_backward(g: Tensor, _out: Any, _parts: Any, needed: Any, axis: int) -> list[Any]:
-    ends = itertools.accumulate((part.shape[axis] for part in _parts), initial=0)
+def _concatenate_backward(g: Tensor, out: Spec, parts: Any, needed: Any, axis: int) -> list[Any]:
+    ends = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
     return [
         g[(slice(None),) * axis + (slice(start, stop),)] if is_needed else None
         for (start, stop), is_needed in zip(itertools.pairwise(ends), needed, strict=True)
@@ -236,7 +252,7 @@ CONCATENATE = Op(
     "concatenate",
     lambda *parts, axis: np.concatenate(parts, axis),
     _concatenate_result,
-    backward_all=_concatenate_backward,
+    joint_rule=JointRule(_concatenate_backward),
     formulas=["its part of g"],
     batch=batch_along_axis,
     family="linear",
@@ -271,7 +287,7 @@ def _stack_result(*parts: Spec, axis: int) -> Spec:
     return parts[0].dtype.spec((*shape[:axis], len(parts), *shape[axis:]))
 
 
-def _stack_backward(g: Tensor, _out: Any, _parts: Any, needed: Any, axis: int) -> list[Any]:
+def _stack_backward(g: Tensor, out: Spec, parts: Any, needed: Any, axis: int) -> list[Any]:
     return unstack(with_axis_at(g, axis, 0))
 
 
@@ -279,7 +295,7 @@ STACK = Op(
     "stack",
     lambda *parts, axis: np.stack(parts, axis) if axis else np.array(parts),
     _stack_result,
-    backward_all=_stack_backward,
+    joint_rule=JointRule(_stack_backward),
     formulas=["its row of g"],
     batch=batch_along_axis,
     family="linear",
@@ -293,15 +309,21 @@ def stack(tensors: Iterable[Any], axis: int = 0) -> Tensor:
     return bind(STACK, *parts, axis=as_axis(axis, parts[0].ndim + 1))
 
 
-hooks.stack = stack
+@to_tensor.register(list)
+@to_tensor.register(tuple)
+def _from_nested(value: Sequence[Operand]) -> Tensor:
+    """Tensors in a list are joined by an op, so that their gradients are not lost."""
+    has_tensors = any(isinstance(item, TensorLike) for item in items_in(value))
+    return stack(value) if has_tensors else to_tensor.dispatch(object)(value)
+
 
 UNSTACK = Op(
     "unstack",
     list,
     lambda x: [x.dtype.spec(x.shape[1:])] * x.shape[0],
-    backward_all=lambda g, _out, _inputs, needed: [
-        stack([filled(_out[0]._spec, 0) if row is None else row for row in g])
-    ],
+    joint_rule=JointRule(
+        lambda g, out, inputs, needed: [stack([filled(out[0], 0) if x is None else x for x in g])]
+    ),
     formulas=["the rows' gradients, stacked"],
     batch=lambda op, inputs, mapped: unstack(moveaxis(inputs[0], 0, 1)),
     family="linear",
@@ -313,6 +335,6 @@ UNSTACK = Op(
 def unstack(x: Tensor) -> list[Tensor]:
     """The rows of `x`. One op for them all costs a tenth of one for each."""
     # In a graph or a picture each row is a node, which can be removed or shown by itself.
-    if state.level.staged or state.observers or not len(x):
+    if LEVEL.value.staged or OBSERVERS.value or not len(x):
         return list(x)
     return bind(UNSTACK, x)

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autograd_lab.core.dtypes import Shape, Spec
-from autograd_lab.core.levels import bind
-from autograd_lab.core.op import Op
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.dtypes import DType, Shape, Spec
+from autograd_lab.engine import Gradient, JointRule, Op, Tensor, bind, with_dtype
+from autograd_lab.engine.backward import total
 from autograd_lab.ops.shapes import batch_size, map_all
 
 Window = tuple[int | range, ...]
@@ -33,10 +32,7 @@ def _slice_result(x: Spec, window: Window) -> Spec:
 
 
 class SliceGradient(NamedTuple):
-    """The gradient of a slice, not yet set among its zeros.
-
-    The backward pass collects these and pads once, so a loop over `x[i]` takes linear time.
-    """
+    """The gradient of a slice, not yet set among its zeros. The backward pass pads only once."""
 
     values: Tensor
     window: Window
@@ -44,6 +40,24 @@ class SliceGradient(NamedTuple):
 
     def dense(self) -> Tensor:
         return bind(UNSLICE, self.values, windows=(self.window,), shape=self.dense_shape)
+
+    def _handed_out(self) -> Gradient:
+        return self.dense()
+
+    def _cast(self, dtype: DType) -> SliceGradient:
+        return self._replace(values=with_dtype(self.values, dtype))
+
+    def _total(
+        self, parts: Sequence[Gradient], spec: Spec, keep_sparse: bool, wide: bool
+    ) -> Gradient:
+        """Pads all the slices among `parts` with one op, and leaves the rest to `total`."""
+        slices = [part for part in parts if isinstance(part, SliceGradient)]
+        others = [part for part in parts if not isinstance(part, SliceGradient)]
+        dtype = spec.dtype.strong.wide if wide or others else spec.dtype.strong
+        values = [with_dtype(part.values, dtype) for part in slices]
+        windows = tuple([part.window for part in slices])
+        padded = bind(UNSLICE, *values, windows=windows, shape=spec.shape)
+        return total([*others, padded], spec, wide=wide)
 
 
 def _slice_kernel(x: Any, window: Window) -> Any:
@@ -55,7 +69,7 @@ SLICE = Op(
     "getitem",
     _slice_kernel,
     _slice_result,
-    backward=[lambda g, _out, _x, window: SliceGradient(g, window, _x.shape)],
+    rules=[lambda g, out, x, window: SliceGradient(g, window, x.shape)],
     formulas=["g, in the place that was read"],
     batch=lambda op, inputs, mapped, window: bind(
         op, *inputs, window=(range(len(inputs[0])), *window)
@@ -74,7 +88,7 @@ def _unslice_kernel(*parts: Any, windows: Sequence[Window], shape: Shape) -> Any
 
 
 def _unslice_backward(
-    g: Tensor, _out: Any, _parts: Any, needed: Any, windows: Sequence[Window], shape: Shape
+    g: Tensor, out: Spec, parts: Any, needed: Any, windows: Sequence[Window], shape: Shape
 ) -> list[Any]:
     pairs = zip(windows, needed, strict=True)
     return [bind(SLICE, g, window=window) if wanted else None for window, wanted in pairs]
@@ -92,7 +106,7 @@ UNSLICE = Op(
     "unslice",
     _unslice_kernel,
     lambda *parts, windows, shape: parts[0].dtype.spec(shape),
-    backward_all=_unslice_backward,
+    joint_rule=JointRule(_unslice_backward),
     formulas=["its window of g"],
     batch=_batch_unslice,
     family="linear",

@@ -7,10 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.dtypes import INT64
-from autograd_lab.core.levels import bind
-from autograd_lab.core.op import Op
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.dtypes import INT64
+from autograd_lab.engine import Op, Tensor, bind
 from autograd_lab.ops.shapes import batch_along_axis, map_all
 
 ARGSORT = Op(

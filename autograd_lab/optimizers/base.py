@@ -9,15 +9,21 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from autograd_lab.core.convert import as_tensor, filled, widen, with_dtype
-from autograd_lab.core.dtypes import FLOAT64, UINT64
-from autograd_lab.core.levels import bind, read_setting
-from autograd_lab.core.location import located
-from autograd_lab.core.observers import scope
-from autograd_lab.core.tensor import Tensor
-from autograd_lab.core.variable import Variable, assign_all
+from autograd_lab.base.guarded import read_guarded
+from autograd_lab.base.location import located
 from autograd_lab.distribute.values import set_owner, shared_state
-from autograd_lab.ops.gathering import SCATTER_ADD, IndexedSlices
+from autograd_lab.dtypes import FLOAT64, UINT64
+from autograd_lab.engine import (
+    Tensor,
+    Variable,
+    as_tensor,
+    assign_all,
+    bind,
+    filled,
+    widen,
+    with_dtype,
+)
+from autograd_lab.ops.gathering import SCATTER_ADD, IndexedSlices, dense
 from autograd_lab.ops.sampling import UNIFORM
 from autograd_lab.ops.shapes import stack
 from autograd_lab.optimizers import clipping, saving, schedules
@@ -39,8 +45,8 @@ from autograd_lab.precision.config import (
 )
 from autograd_lab.precision.gradients import on_values
 from autograd_lab.precision.rounding import checked_rounding, round_stochastically
-from autograd_lab.transforms.pending import dense
-from autograd_lab.transforms.tape import GradientTape
+from autograd_lab.program.scopes import scope
+from autograd_lab.transforms.gradient_tape import GradientTape
 
 Slots = dict[str, Tensor]
 
@@ -168,7 +174,7 @@ class Optimizer(Configurable):
             set_owner(variable, None)  # It gets the sum of all replicas' gradients.
             for name in names:
                 if name not in slots:
-                    zeros = np.zeros(variable.shape, variable._spec.dtype.storage)
+                    zeros = np.zeros(variable.shape, variable.spec.dtype.compute)
                     slots[name] = shared_state(zeros, f"{variable.name or 'variable'}/{name}")
 
     def get_slot(self, variable: Variable, name: str) -> Variable:
@@ -190,9 +196,7 @@ class Optimizer(Configurable):
         variables = checked_variables(var_list)
         _, gradients = self._loss_and_gradients(loss_fn, variables)
         return [
-            on_values(
-                functools.partial(with_dtype, dtype=variable._spec.dtype), gradients[variable]
-            )
+            on_values(functools.partial(with_dtype, dtype=variable.spec.dtype), gradients[variable])
             for variable in variables
         ]
 
@@ -265,20 +269,20 @@ class Optimizer(Configurable):
 
     def _changes(self, gradients: Gradients) -> Changes:
         """The new value of every weight, slot and counter. Nothing is assigned yet."""
-        read_setting(self, "_edition")
+        read_guarded(self, "_edition")
         period = self.gradient_accumulation_steps
         if not period:
             return self._updated(present(gradients))
         # A weight with no gradient this time may have some waiting from an earlier call.
         slots = {v: self._slots.get(v, {}) for v in gradients}
         accumulators = {v: own["accumulator"] for v, own in slots.items() if "accumulator" in own}
-        sums = {v: total + dense(gradients[v], total._spec) for v, total in accumulators.items()}
+        sums = {v: total + dense(gradients[v], total.spec) for v, total in accumulators.items()}
         count = self._accumulated + 1
 
         def apply_mean() -> Changes:
             emptied = [*accumulators.values(), self._accumulated]
             changes = self._updated({v: total / count for v, total in sums.items()})
-            return changes | {v: filled(v._spec, 0) for v in emptied}
+            return changes | {v: filled(v.spec, 0) for v in emptied}
 
         waiting = {accumulators[v]: total for v, total in sums.items()} | {self._accumulated: count}
         return only_if(count >= period, apply_mean, waiting)
@@ -307,7 +311,7 @@ class Optimizer(Configurable):
         updates: Gradients = {}
         changes: Changes = {}
         for variable, gradient in gradients.items():
-            rate, own = rate_as(variable._spec.dtype.wide), self._slots.get(variable, {})
+            rate, own = rate_as(variable.spec.dtype.wide), self._slots.get(variable, {})
             slots = {name: _slot_value(own.get(name), variable) for name in self.slot_names()}
             update = on_values(lambda g: self.compute_update(g, slots, rate, step), gradient)  # noqa: B023
             if self.weight_decay and self._decays(variable):
@@ -321,7 +325,7 @@ class Optimizer(Configurable):
         return not is_named and variable not in self._undecayed
 
     def _rounded(self, weight: Tensor, variable: Variable, place: int) -> Tensor:
-        dtype = variable._spec.dtype
+        dtype = variable.spec.dtype
         if self.rounding == "nearest" or not dtype.narrow:
             return with_dtype(weight, dtype)
         # The noise depends only on the seed, the step and the weight's place. So replicas round
@@ -354,5 +358,5 @@ class Optimizer(Configurable):
 
 def _slot_value(slot: Variable | None, weight: Variable) -> Tensor:
     if slot is None:  # Only a preview comes before `build`.
-        return filled(weight._spec.dtype.wide.spec(weight.shape), 0)
+        return filled(weight.spec.dtype.wide.spec(weight.shape), 0)
     return slot.read_value()

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from autograd_lab.core.levels import bind, state
-from autograd_lab.core.tensor import Tensor
-from autograd_lab.core.variable import READ, Variable
+from autograd_lab.engine import LEVEL, READ, Tensor, Variable, bind
 from autograd_lab.ops.arithmetic import where
 
 Changes = dict[Variable, Tensor]
@@ -19,7 +17,7 @@ def stored(variable: Variable) -> Tensor:
 
 def only_if(flag: Tensor, compute: Callable[[], Changes], otherwise: Changes) -> Changes:
     """`compute()` if `flag` holds. Compiled code computes it anyway, and selects with no branch."""
-    if not state.level.staged:
+    if not LEVEL.value.staged:
         return compute() if flag else otherwise
     changes = compute()
     return {

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from autograd_lab.core.convert import with_dtype
-from autograd_lab.core.dtypes import FLOAT64
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.dtypes import FLOAT64
+from autograd_lab.engine import Tensor, with_dtype
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import add_n, maximum, minimum, square
 from autograd_lab.ops.elementary import sqrt
@@ -27,4 +26,4 @@ def _by_norm(gradients: Sequence[Tensor], limit: float) -> list[Tensor]:
     # In float32 the squares overflow from 2e19 on, just where clipping is needed most.
     norm = sqrt(add_n([reductions.sum(square(with_dtype(g, FLOAT64))) for g in gradients]))
     factor = limit / maximum(norm, limit)
-    return [g * with_dtype(factor, g._spec.dtype) for g in gradients]
+    return [g * with_dtype(factor, g.spec.dtype) for g in gradients]

@@ -5,15 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, Self
 
-from autograd_lab.core.convert import as_float, as_tensor, widen
-from autograd_lab.core.dtypes import BOOL
-from autograd_lab.core.levels import read_setting, state
-from autograd_lab.core.location import located
-from autograd_lab.core.observers import scope
-from autograd_lab.core.tensor import Tensor, TracedTensor
-from autograd_lab.core.variable import Variable, assign_all
+from autograd_lab.base.guarded import read_guarded
+from autograd_lab.base.location import located
 from autograd_lab.distribute.replica import current_replica
 from autograd_lab.distribute.values import flatten_whole, shared_state
+from autograd_lab.dtypes import BOOL
+from autograd_lab.engine import (
+    LEVEL,
+    Tensor,
+    TracedTensor,
+    Variable,
+    as_float,
+    as_tensor,
+    assign_all,
+    widen,
+)
 from autograd_lab.optimizers.base import Optimizer, Step
 from autograd_lab.optimizers.changes import only_if
 from autograd_lab.optimizers.pairs import Gradients, present, summed_over_replicas
@@ -22,6 +28,7 @@ from autograd_lab.precision.gradients import Narrow, narrow_dtypes, scale_in_use
 from autograd_lab.precision.loss_scale import Attempt, LossScale, as_loss_scale, restored
 from autograd_lab.precision.staged import bookkeeping, warn
 from autograd_lab.precision.tape import ScaledTape
+from autograd_lab.program.scopes import scope
 
 
 class LossScaleOptimizer(Optimizer):
@@ -100,7 +107,7 @@ class LossScaleOptimizer(Optimizer):
         leaves, structure = flatten_whole(
             list(grads) if is_stream and not hasattr(grads, "__len__") else grads
         )
-        scale = self._scale_in_use(read_setting(self, "_narrow"))
+        scale = self._scale_in_use(read_guarded(self, "_narrow"))
         return structure.build(unscaled(gradient, scale, wide=True) for gradient in leaves)
 
     def _scale_in_use(self, narrow: Narrow) -> Tensor:
@@ -113,7 +120,7 @@ class LossScaleOptimizer(Optimizer):
 
     def _apply(self, gradients: Gradients, loss: Tensor | None = None) -> Step:
         self._check_use(by_hand=loss is None)
-        narrow = read_setting(self, "_narrow") if loss is None else narrow_dtypes([loss])
+        narrow = read_guarded(self, "_narrow") if loss is None else narrow_dtypes([loss])
         scale = self._scale_in_use(narrow)
         loss = self._remembered_loss() if loss is None else loss
         self.build(list(present(gradients)))
@@ -147,8 +154,8 @@ class LossScaleOptimizer(Optimizer):
         """The loss for the history, unless a `jit` lies between it and this step."""
         loss = self._losses.pop(current_replica().replica_id_in_sync_group, None)
         if isinstance(loss, TracedTensor):
-            return loss if loss.level is state.level else None
-        return None if state.level.staged else loss
+            return loss if loss.level is LEVEL.value else None
+        return None if LEVEL.value.staged else loss
 
     # The rest is the wrapped optimizer's.
 

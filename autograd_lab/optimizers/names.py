@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from autograd_lab.core.location import located
+from autograd_lab.base.location import located
 from autograd_lab.optimizers.base import Optimizer
 from autograd_lab.optimizers.loss_scaling import LossScaleOptimizer
 from autograd_lab.optimizers.rules import RULES

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from autograd_lab.core.convert import as_tensor
-from autograd_lab.core.location import located
-from autograd_lab.core.tree import flatten
-from autograd_lab.core.variable import Variable, describe
+from autograd_lab.base.location import located
+from autograd_lab.base.tree import flatten
 from autograd_lab.distribute.replica import current_replica
 from autograd_lab.distribute.values import PerReplica
+from autograd_lab.engine import Variable, as_tensor, describe
 from autograd_lab.ops.gathering import IndexedSlices
 from autograd_lab.precision.staged import warn
 
@@ -32,10 +31,10 @@ def _checked_variable(variable: Any) -> Variable:
             f"An optimizer changes Variables, but got a {type(variable).__name__}. Make weights "
             "with al.Variable, and pair them in this order: zip(gradients, variables).",
         )
-    if not variable._spec.dtype.is_float:
+    if not variable.spec.dtype.is_float:
         raise located(
             TypeError,
-            f"Only floats can be trained, but {describe(variable)} holds {variable._spec.dtype}. "
+            f"Only floats can be trained, but {describe(variable)} holds {variable.spec.dtype}. "
             "Make it from a float (1.0, not 1).",
         )
     return variable
@@ -77,7 +76,7 @@ def _checked_gradient(gradient: Any, variable: Variable) -> Any:
 
 
 def _widened(gradient: Any, variable: Variable) -> Any:
-    dtype = variable._spec.dtype.wide
+    dtype = variable.spec.dtype.wide
     if isinstance(gradient, IndexedSlices):
         return IndexedSlices(as_tensor(gradient.values, dtype), gradient.indices, gradient.shape)
     return as_tensor(gradient, dtype)

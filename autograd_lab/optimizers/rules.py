@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.engine import Tensor
 from autograd_lab.ops.arithmetic import maximum
 from autograd_lab.ops.elementary import sqrt
 from autograd_lab.optimizers.base import Optimizer, Slots

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autograd_lab.core.variable import Variable, assign_all
+from autograd_lab.engine import Variable, assign_all
 
 if TYPE_CHECKING:
     from autograd_lab.optimizers.base import Optimizer
@@ -17,12 +17,12 @@ _UNDECAYED = "excluded_from_weight_decay"
 
 def saved_state(optimizer: Optimizer, weights: Mapping[str, Variable]) -> dict[str, np.ndarray]:
     """The counters, and the slots of `weights` as "slots/<weight's name>/<slot's name>"."""
-    found = {name: np.array(v._value) for name, v in optimizer._counters().items()}
+    found = {name: np.array(v.array) for name, v in optimizer._counters().items()}
     if isinstance(rate := optimizer._rate.source, Variable):  # It may be the user's own.
-        found["learning_rate"] = np.array(rate._value, np.float64)
+        found["learning_rate"] = np.array(rate.array, np.float64)
     for name, weight in weights.items():
         for slot_name, slot in optimizer._slots.get(weight, {}).items():
-            found[f"slots/{name}/{slot_name}"] = np.array(slot._value, order="C")
+            found[f"slots/{name}/{slot_name}"] = np.array(slot.array, order="C")
         if not optimizer._decays(weight):
             found[f"slots/{name}/{_UNDECAYED}"] = np.array(True)
     return found
@@ -46,7 +46,7 @@ def load_state(
         value = np.asarray(saved[key])
         if value.shape != variable.shape or value.dtype != variable.dtype:
             raise ValueError(
-                f"the optimizer's {key!r} must be {variable._spec}, but is "
+                f"the optimizer's {key!r} must be {variable.spec}, but is "
                 f"{value.dtype}{list(value.shape)}"
             )
     assign_all((variable, np.asarray(saved[key])) for key, variable in wanted.items())

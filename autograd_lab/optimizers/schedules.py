@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import as_tensor
-from autograd_lab.core.dtypes import FLOAT64
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.base.location import located
+from autograd_lab.dtypes import FLOAT64
+from autograd_lab.engine import Tensor, as_tensor
 from autograd_lab.ops.arithmetic import ceil, floor, maximum, minimum, where
 from autograd_lab.ops.elementary import cos, log
 from autograd_lab.precision.config import (

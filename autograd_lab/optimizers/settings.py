@@ -8,13 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import as_tensor
-from autograd_lab.core.dtypes import FLOAT64
-from autograd_lab.core.levels import read_setting
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import TracedTensor
-from autograd_lab.core.variable import Variable
+from autograd_lab.base.guarded import read_guarded
+from autograd_lab.base.location import located
 from autograd_lab.distribute.values import shared_state
+from autograd_lab.dtypes import FLOAT64
+from autograd_lab.engine import TracedTensor, Variable, as_tensor
 from autograd_lab.optimizers.schedules import LearningRateSchedule
 from autograd_lab.precision.config import checked_size, serialize
 
@@ -57,7 +55,7 @@ class LearningRate:
         self.source = value if _is_source(value) else self.number.assign(_checked_rate(value))
 
     def current(self, iterations: Variable) -> Any:
-        source = read_setting(self, "source")
+        source = read_guarded(self, "source")
         if isinstance(source, Variable):
             return source
         rate = source(iterations.read_value()) if _takes_step(source) else source()
@@ -69,7 +67,7 @@ class LearningRate:
     def config(self) -> Any:
         """A plain function stays as it is, so such a config works in memory only."""
         if isinstance(self.source, Variable):
-            return float(self.source._value)
+            return float(self.source.array)
         is_described = isinstance(self.source, LearningRateSchedule)
         return serialize(self.source) if is_described else self.source
 

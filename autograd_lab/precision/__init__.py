@@ -1,6 +1,6 @@
 """Training in narrow floats: loss scales, policies, autocast and emulated formats."""
 
-from autograd_lab.core.formats import Format
+from autograd_lab.dtypes import Format
 from autograd_lab.precision.loss_scale import DynamicLossScale, FixedLossScale, LossScale
 from autograd_lab.precision.policy import Policy, global_policy, policy_scope, set_global_policy
 from autograd_lab.precision.products import autocast

@@ -9,8 +9,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import TensorLike
+from autograd_lab.base.location import located
+from autograd_lab.engine import TensorLike
 
 
 class Configurable:

@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from autograd_lab.core.convert import as_float, as_tensor, widen, with_dtype
-from autograd_lab.core.dtypes import DType
-from autograd_lab.core.levels import bind
-from autograd_lab.core.tensor import Tensor, TensorLike
-from autograd_lab.core.tree import flatten
+from autograd_lab.base.tree import flatten
+from autograd_lab.dtypes import DType
+from autograd_lab.engine import Tensor, TensorLike, as_float, as_tensor, bind, widen, with_dtype
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import isfinite, minimum
 from autograd_lab.ops.gathering import IndexedSlices
@@ -21,7 +19,7 @@ Narrow = tuple[DType, ...]
 
 
 def narrow_dtypes(targets: Iterable[TensorLike]) -> Narrow:
-    return tuple(dict.fromkeys(x._spec.dtype for x in targets if x._spec.dtype.narrow))
+    return tuple(dict.fromkeys(x.spec.dtype for x in targets if x.spec.dtype.narrow))
 
 
 def ceiling(narrow: Narrow) -> float:
@@ -45,7 +43,7 @@ def on_values(fn: Callable[[Tensor], Tensor], gradient: Any) -> Any:
 
 
 def scaled(seed: Tensor, scale: Tensor) -> Tensor:
-    return with_dtype(widen(seed) * scale, seed._spec.dtype)
+    return with_dtype(widen(seed) * scale, seed.spec.dtype)
 
 
 def unscaled(gradient: Any, scale: Tensor, wide: bool = False) -> Any:
@@ -56,7 +54,7 @@ def unscaled(gradient: Any, scale: Tensor, wide: bool = False) -> Any:
 
     def divided(g: Tensor) -> Tensor:
         quotient = widen(g) / scale
-        return quotient if wide else with_dtype(quotient, g._spec.dtype)
+        return quotient if wide else with_dtype(quotient, g.spec.dtype)
 
     return on_values(divided, gradient)
 

@@ -14,12 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autograd_lab.core.convert import with_dtype
-from autograd_lab.core.dtypes import FLOAT64
-from autograd_lab.core.levels import bind
-from autograd_lab.core.tensor import Tensor
-from autograd_lab.core.variable import Variable
 from autograd_lab.distribute.values import shared_state
+from autograd_lab.dtypes import FLOAT64
+from autograd_lab.engine import Tensor, Variable, bind, with_dtype
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.gathering import SCATTER_SET
@@ -141,7 +138,7 @@ class History(Sequence[Update]):
 
     def _collect(self, rows: Any, written: Any) -> None:
         """Takes in the rows not seen yet. Replicas that share this history all bring the same."""
-        new = rows._value[np.arange(self._collected, int(written._value)) % _ROWS]
+        new = rows.array[np.arange(self._collected, int(written.array)) % _ROWS]
         for scale, next_scale, code, mask, loss in new.tolist():
             outcome, replicas = OUTCOMES[int(code)], _set_bits(int(mask))
             self._add(Update(self._next_step, scale, next_scale, outcome, replicas, loss))

@@ -8,15 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from autograd_lab.core.convert import as_tensor
-from autograd_lab.core.dtypes import FLOAT32
-from autograd_lab.core.levels import bind, state
-from autograd_lab.core.op import Op
-from autograd_lab.core.tensor import Tensor
-from autograd_lab.core.variable import Variable, assign_all
 from autograd_lab.distribute.replica import current_replica
 from autograd_lab.distribute.values import shared_state
-from autograd_lab.ir.stage import StageLevel
+from autograd_lab.dtypes import FLOAT32
+from autograd_lab.engine import LEVEL, Op, Tensor, Variable, as_tensor, assign_all, bind
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import isfinite, maximum, minimum, stop_gradient, where
 from autograd_lab.ops.shapes import with_shape
@@ -24,6 +19,7 @@ from autograd_lab.precision.config import Configurable, checked_count, checked_n
 from autograd_lab.precision.gradients import Narrow, all_finite, ceiling, scale_in_use
 from autograd_lab.precision.history import History
 from autograd_lab.precision.staged import bookkeeping, call_if, precompiled, warn
+from autograd_lab.program.stage import StageLevel
 
 PATIENCE = 30
 """How many steps in a row are skipped, with no lower scale left to try, before a warning."""
@@ -129,8 +125,8 @@ class FixedLossScale(LossScale):
 
     def _is_throwaway(self) -> bool:
         """Made inside a jitted function. A new history on every call would mean a new trace."""
-        stages = [level for level in state.level.chain() if isinstance(level, StageLevel)]
-        return any(level.first_serial < self._dead_ends._serial for level in stages)
+        stages = [level for level in LEVEL.value.chain() if isinstance(level, StageLevel)]
+        return any(level.first_serial < self._dead_ends.serial for level in stages)
 
     def get_config(self) -> dict[str, Any]:
         return {"value": self._value}
@@ -195,7 +191,7 @@ class DynamicLossScale(LossScale):
         }
 
     def __repr__(self) -> str:
-        return f"{super().__repr__()[:-1]}, current={float(self._scale._value)})"
+        return f"{super().__repr__()[:-1]}, current={float(self._scale.array)})"
 
 
 @precompiled

@@ -6,16 +6,19 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any, Self
 
-from autograd_lab.core.convert import as_tensor
-from autograd_lab.core.dtypes import FLOAT32, DType, as_dtype
-from autograd_lab.core.formats import STANDARD_FORMATS, Format
-from autograd_lab.core.levels import read_setting, state, using
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import TensorLike
-from autograd_lab.core.tree import flatten
+from autograd_lab.base.guarded import read_guarded
+from autograd_lab.base.location import located
+from autograd_lab.base.settings import Setting, setting, using
+from autograd_lab.base.tree import flatten
+from autograd_lab.dtypes import FLOAT32, STANDARD_FORMATS, DType, Format, as_dtype
+from autograd_lab.engine import AUTOCAST, TensorLike, as_tensor
 from autograd_lab.precision.config import serialize
 from autograd_lab.precision.loss_scale import LossScale, as_loss_scale, restored
 from autograd_lab.precision.products import FLOAT8_PRODUCTS
+from autograd_lab.precision.weights import WEIGHT_DTYPE
+
+POLICY: Setting[Policy | None] = setting(None, changes_ops=True)
+"""That of the innermost `policy_scope`."""
 
 
 class Policy:
@@ -76,14 +79,14 @@ class Policy:
         leaves, structure = flatten(inputs)
         dtype = self._compute
         if dtype is None:
-            dtype = next((x._spec.dtype.strong for x in leaves if _is_float(x)), None)
+            dtype = next((x.spec.dtype.strong for x in leaves if _is_float(x)), None)
         elif cast:
             inputs = structure.build([as_tensor(x, dtype) if _is_float(x) else x for x in leaves])
         # An outer layer's float8 is its own affair, but the user's `autocast` holds throughout.
-        products = None if state.autocast is FLOAT8_PRODUCTS else state.autocast
+        products = None if AUTOCAST.value is FLOAT8_PRODUCTS else AUTOCAST.value
         if self._name == "mixed_float8":
             products = FLOAT8_PRODUCTS
-        return inputs, using(weight_dtype=dtype, autocast=products)
+        return inputs, using({WEIGHT_DTYPE: dtype, AUTOCAST: products})
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Policy):
@@ -121,11 +124,11 @@ def _parse(name: Any) -> tuple[str, DType | None, DType]:
 
 
 def _as_shown(dtype: DType) -> Any:
-    return dtype.numpy if dtype.name in STANDARD_FORMATS else dtype.format
+    return dtype.storage if dtype.name in STANDARD_FORMATS else dtype.format
 
 
 def _is_float(value: Any) -> bool:
-    return isinstance(value, TensorLike) and value._spec.dtype.is_float
+    return isinstance(value, TensorLike) and value.spec.dtype.is_float
 
 
 class _Defaults:
@@ -141,7 +144,7 @@ def as_policy(value: Any) -> Policy:
 
 def global_policy() -> Policy:
     """The policy that new layers get: that of the innermost `policy_scope`, or the global one."""
-    return state.policy or read_setting(_Defaults, "policy")
+    return POLICY.value or read_guarded(_Defaults, "policy")
 
 
 def set_global_policy(policy: Any) -> None:
@@ -152,5 +155,6 @@ def set_global_policy(policy: Any) -> None:
 @contextlib.contextmanager
 def policy_scope(policy: Any) -> Iterator[Policy]:
     """Gives layers made in this block, on this thread, the policy. They keep it afterwards."""
-    with using(policy=as_policy("float32" if policy is None else policy)):
-        yield state.policy
+    chosen = as_policy("float32" if policy is None else policy)
+    with POLICY.using(chosen):
+        yield chosen

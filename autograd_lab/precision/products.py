@@ -7,13 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from autograd_lab.core.convert import promote, with_dtype
-from autograd_lab.core.dtypes import FLOAT32, FLOAT64, DType, as_dtype
-from autograd_lab.core.levels import bind, using
-from autograd_lab.core.op import Op
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.dtypes import FLOAT32, FLOAT64, DType, as_dtype
+from autograd_lab.engine import AUTOCAST, Op, Tensor, bind, promote, with_dtype
+from autograd_lab.ops.elementwise import batch_elementwise
 from autograd_lab.ops.matmul import product
-from autograd_lab.ops.pointwise import batch_pointwise
 from autograd_lab.precision.rounding import float_dtype, round_scaled
 
 E4M3, E5M2 = as_dtype("float8_e4m3fn"), as_dtype("float8_e5m2")
@@ -26,7 +23,7 @@ def autocast(dtype: Any) -> Iterator[None]:
     Softmax, norms and losses compute in float32, and other ops follow their inputs. float64 and
     integer products are left alone. `autocast(None)` turns it off for a block.
     """
-    with using(autocast=None if dtype is None else CastProducts(float_dtype(dtype, "dtype"))):
+    with AUTOCAST.using(None if dtype is None else CastProducts(float_dtype(dtype, "dtype"))):
         yield
 
 
@@ -56,7 +53,7 @@ class Float8Products:
             return product(x, y)
         x, y = promote(x, y)
         result = product(*[round_scaled(with_dtype(z, FLOAT32), E4M3) for z in (x, y)])
-        return with_dtype(bind(ROUND_GRADIENT, result), x._spec.dtype)
+        return with_dtype(bind(ROUND_GRADIENT, result), x.spec.dtype)
 
 
 FLOAT8_PRODUCTS = Float8Products()
@@ -65,9 +62,9 @@ ROUND_GRADIENT = Op(
     "round_gradient",
     lambda x: x,
     lambda x: x,
-    backward=[lambda g, _out, _x: round_scaled(g, E5M2)],
+    rules=[lambda g, out, x: round_scaled(g, E5M2)],
     formulas=["g, scaled and rounded to float8_e5m2"],
-    batch=batch_pointwise,
+    batch=batch_elementwise,
     family="linear",
     exact=True,
     expand=lambda x: x,
@@ -75,5 +72,5 @@ ROUND_GRADIENT = Op(
 
 
 def _left_alone(x: Tensor, y: Tensor) -> bool:
-    dtypes = x._spec.dtype, y._spec.dtype
+    dtypes = x.spec.dtype, y.spec.dtype
     return FLOAT64 in dtypes or not any(dtype.is_float for dtype in dtypes)

@@ -7,12 +7,9 @@ from typing import Any
 import numpy as np
 
 from autograd_lab import random
-from autograd_lab.core.convert import as_float, widen, with_dtype
-from autograd_lab.core.dtypes import FLOAT32, FLOAT64, DType, as_dtype
-from autograd_lab.core.formats import Format
-from autograd_lab.core.levels import bind
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.base.location import located
+from autograd_lab.dtypes import FLOAT32, FLOAT64, DType, Format, as_dtype
+from autograd_lab.engine import Tensor, as_float, bind, widen, with_dtype
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import STAND_IN, maximum, sign, stop_gradient, where
 
@@ -30,7 +27,7 @@ def quantize(x: Any, format: Any, rounding: str = "nearest") -> Tensor:
         rounded = with_dtype(plain, dtype)
     else:
         rounded = round_stochastically(plain, dtype, random.uniform(x.shape))
-    return bind(STAND_IN, with_dtype(rounded, x._spec.dtype), x)
+    return bind(STAND_IN, with_dtype(rounded, x.spec.dtype), x)
 
 
 def round_stochastically(x: Tensor, dtype: DType, noise: Tensor) -> Tensor:
@@ -38,12 +35,12 @@ def round_stochastically(x: Tensor, dtype: DType, noise: Tensor) -> Tensor:
     format = format_of(dtype)
     x = with_dtype(x, FLOAT64) if format.mantissa_bits > 20 or dtype.wide is FLOAT64 else x
     nearest = with_dtype(x, dtype)
-    near = with_dtype(nearest, x._spec.dtype)
+    near = with_dtype(nearest, x.spec.dtype)
     # The gap to the next number is from half to all of `eps * near`, on either side. So a stride
     # of 0.7 times that always lands closest to the neighbour on the other side of x.
     stride = maximum(abs(near) * (0.7 * format.eps), format.smallest_subnormal)
     other = with_dtype(near + sign(x - near) * stride, dtype)
-    gap = abs(with_dtype(other, x._spec.dtype) - near)
+    gap = abs(with_dtype(other, x.spec.dtype) - near)
     return where(noise * gap < abs(x - near), other, nearest)
 
 

@@ -10,19 +10,18 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from autograd_lab import backends
-from autograd_lab.core.levels import eagerly, state
-from autograd_lab.core.location import is_user_file
-from autograd_lab.core.observers import scope
-from autograd_lab.core.tensor import Tensor
-from autograd_lab.ir.stage import stage
+from autograd_lab import compiler
+from autograd_lab.base.location import is_user_file
+from autograd_lab.engine import LEVEL, REPLICA, Tensor, eagerly
 from autograd_lab.ops.effects import callback
-from autograd_lab.staging import cond
+from autograd_lab.program.scopes import scope
+from autograd_lab.program.stage import stage
+from autograd_lab.transforms.staging import cond
 
 
 def call_if(flag: Tensor, fn: Callable[..., object], *values: Tensor) -> None:
     """Calls `fn(*values)` if `flag` holds. Compiled code leaves for Python only then."""
-    if state.level.staged:
+    if LEVEL.value.staged:
         cond(flag, lambda: callback(fn, *values), lambda: None)
     elif flag:
         callback(fn, *values)
@@ -30,34 +29,34 @@ def call_if(flag: Tensor, fn: Callable[..., object], *values: Tensor) -> None:
 
 def bookkeeping() -> contextlib.AbstractContextManager[None]:
     """Keeps a loss scale's own arithmetic off tapes and out of pictures, where it can."""
-    return eagerly() if state.level.parent is None else scope("bookkeeping", "loss scale")
+    return eagerly() if LEVEL.value.parent is None else scope("bookkeeping", "loss scale")
 
 
 def precompiled(fn: Callable[..., tuple[Tensor, ...]]) -> Callable[..., tuple[Tensor, ...]]:
     """Speeds up `bookkeeping`: on scalars, an eager op costs ten times what its kernel does.
 
     `fn` takes Tensors by position and constants by keyword, and must read nothing else. That
-    spares it the checks of `jit`, and lets all loss scales share one program.
+    spares it the checks of `jit`, and lets all loss scales share one executable.
     """
 
     @functools.lru_cache(maxsize=64)
-    def program_for(*specs: Any, **constants: Any) -> Any:
-        graph = stage(functools.partial(fn, **constants), specs, "jit").graph
-        return backends.compiled(graph, "numpy"), [x.spec for x in graph.outputs]
+    def executable_for(*specs: Any, **constants: Any) -> Any:
+        program = stage(functools.partial(fn, **constants), specs, "jit").program
+        return compiler.compiled(program, "numpy"), program.output_specs
 
     @functools.wraps(fn)
     def run(*tensors: Tensor, **constants: Any) -> tuple[Tensor, ...]:
-        if state.level.parent is not None or state.level.staged:
+        if LEVEL.value.parent is not None or LEVEL.value.staged:
             return fn(*tensors, **constants)
-        program, specs = program_for(*[x._spec for x in tensors], **constants)
-        return tuple(map(Tensor, program(*[x._value for x in tensors]), specs))
+        executable, specs = executable_for(*[x.spec for x in tensors], **constants)
+        return tuple(map(Tensor, executable(*[x.array for x in tensors]), specs))
 
     return run
 
 
 def warn(message: str) -> None:
     """Warns at the user's line, and on the first replica only."""
-    if state.replica is not None and state.replica.replica_id_in_sync_group != 0:
+    if REPLICA.value is not None and REPLICA.value.replica_id_in_sync_group != 0:
         return
     frame: FrameType | None = sys._getframe()
     depth = 1

@@ -5,17 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from autograd_lab.core.convert import as_tensor
-from autograd_lab.core.dtypes import BOOL
-from autograd_lab.core.levels import bind, state, using
-from autograd_lab.core.tensor import Tensor, TensorLike
-from autograd_lab.core.tree import flatten, map_leaves
+from autograd_lab.base.tree import flatten, map_leaves
+from autograd_lab.dtypes import BOOL
+from autograd_lab.engine import (
+    LEVEL,
+    MUTED,
+    PHASE,
+    Tensor,
+    TensorLike,
+    as_tensor,
+    backpropagate,
+    bind,
+)
 from autograd_lab.ops.arithmetic import STAND_IN, stop_gradient
 from autograd_lab.precision.gradients import narrow_dtypes, scale_in_use, scaled, unscaled
 from autograd_lab.precision.loss_scale import Attempt, FixedLossScale, LossScale
 from autograd_lab.precision.staged import bookkeeping
-from autograd_lab.staging import while_loop
-from autograd_lab.transforms.tape import GradientTape
+from autograd_lab.transforms.gradient_tape import GradientTape
+from autograd_lab.transforms.staging import while_loop
 
 
 class ScaledTape(GradientTape):
@@ -37,7 +44,6 @@ class ScaledTape(GradientTape):
         seeds: Sequence[Tensor],
         sources: Sequence[TensorLike],
         keep: bool,
-        scale: Tensor | None = None,
     ) -> list[Any]:
         scale = self._current_scale(targets)
         return self._pass_at(scale, targets, seeds, sources, keep, wide=True)
@@ -50,9 +56,9 @@ class ScaledTape(GradientTape):
         self, scale: Tensor, targets: Any, seeds: Any, sources: Any, keep: bool, wide: bool = False
     ) -> list[Any]:
         """Every rule is linear in its gradient, so scaling the seeds scales the whole pass."""
-        with using(phase="backward"):
+        with PHASE.using("backward"):
             seeds = [scaled(seed, scale) for seed in seeds]
-            gradients = super()._backpropagate(targets, seeds, sources, keep, scale)
+            gradients = backpropagate(self._tape, targets, seeds, sources, keep=keep, scale=scale)
             return [unscaled(gradient, scale, wide) for gradient in gradients]
 
 
@@ -70,7 +76,6 @@ class LossScaleGradientTape(ScaledTape):
         seeds: Sequence[Tensor],
         sources: Sequence[TensorLike],
         keep: bool,
-        scale: Tensor | None = None,
     ) -> list[Any]:
         loss_scale, narrow = self._loss_scale, narrow_dtypes(targets)
         loss = targets[0] if len(targets) == 1 else None
@@ -88,7 +93,7 @@ class LossScaleGradientTape(ScaledTape):
                 again = ~as_tensor(finite, BOOL) & (scale_in_use(loss_scale(), narrow) < scale)
             return _Outcome(gradients, scale, again)
 
-        if state.level.staged and may_retry:
+        if LEVEL.value.staged and may_retry:
             return _retry_in_graph(attempt, pass_at)
         outcome = attempt()
         while may_retry and outcome.again:
@@ -116,7 +121,7 @@ def _retry_in_graph(
 
     last = while_loop(lambda outcome: outcome.again, constant_attempt, constant_attempt())
     last = map_leaves(stop_gradient, last)
-    with using(muted=True):
+    with MUTED.using(True):
         twins = flatten(pass_at(last.scale))[0]
     values, structure = flatten(last.gradients)
     return structure.build(bind(STAND_IN, *pair) for pair in zip(values, twins, strict=True))

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from autograd_lab.core.convert import with_dtype
-from autograd_lab.core.dtypes import DType
-from autograd_lab.core.levels import state
-from autograd_lab.core.tensor import Tensor
-from autograd_lab.core.variable import Variable
+from autograd_lab.base.settings import Setting, setting
+from autograd_lab.dtypes import DType
+from autograd_lab.engine import Tensor, Variable, with_dtype
+
+WEIGHT_DTYPE: Setting[DType | None] = setting(None, changes_ops=True)
+"""What self-casting weights read as."""
 
 
 class AutoCastVariable(Variable):
@@ -23,8 +24,8 @@ class AutoCastVariable(Variable):
 
     @property
     def dtype(self) -> np.dtype:
-        return self._read_dtype().numpy
+        return self._read_dtype().storage
 
     def _read_dtype(self) -> DType:
-        own = self._spec.dtype
-        return state.weight_dtype if own.is_float and state.weight_dtype is not None else own
+        own = self.spec.dtype
+        return WEIGHT_DTYPE.value if own.is_float and WEIGHT_DTYPE.value is not None else own

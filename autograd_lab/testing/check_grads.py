@@ -12,14 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autograd_lab.core.convert import as_operand, as_tensor
-from autograd_lab.core.dtypes import FLOAT64, Spec
-from autograd_lab.core.location import located
-from autograd_lab.core.observers import op_callback
-from autograd_lab.core.tensor import Tensor, TensorLike
-from autograd_lab.core.tree import Structure, flatten
+from autograd_lab.base.location import located
+from autograd_lab.base.tree import Structure, flatten
+from autograd_lab.dtypes import FLOAT64, Spec
+from autograd_lab.engine import Tensor, TensorLike, as_operand, as_tensor
 from autograd_lab.ops.gathering import IndexedSlices
 from autograd_lab.transforms.functional import jvp, tensor_results, vjp
+from autograd_lab.transforms.op_callback import op_callback
 
 _MODES = ("forward", "reverse")
 _ORDINALS = {1: "first", 2: "second", 3: "third"}
@@ -76,7 +75,7 @@ def _problem(f: Callable[..., Any], args: Sequence[Any], in_float64: bool) -> _P
     def function(*values: Tensor) -> list[Tensor]:
         given = dict(zip(varied, values, strict=True))
         result = f(*structure.build(given.get(i, leaf) for i, leaf in enumerate(leaves)))
-        floats = [out for out in tensor_results(f, result)[0] if out._spec.dtype.is_float]
+        floats = [out for out in tensor_results(f, result)[0] if out.spec.dtype.is_float]
         if not floats:
             raise located(ValueError, "check_grads found no float among the function's results.")
         return floats
@@ -91,7 +90,7 @@ def _problem(f: Callable[..., Any], args: Sequence[Any], in_float64: bool) -> _P
 
 def _is_varied(leaf: Any) -> bool:
     numeric = isinstance(leaf, TensorLike | np.ndarray | np.generic | float)
-    return type(leaf) is int or (numeric and as_operand(leaf)._spec.dtype.is_float)
+    return type(leaf) is int or (numeric and as_operand(leaf).spec.dtype.is_float)
 
 
 def _leaf_names(structure: Structure, name: str) -> list[str]:
@@ -109,21 +108,21 @@ def _joined(tensors: Sequence[Tensor]) -> np.ndarray:
 def _parted(vector: np.ndarray, like: Sequence[Tensor | Spec]) -> list[Tensor]:
     parts = np.split(vector, np.cumsum([x.size for x in like])[:-1])
     pairs = zip(parts, like, strict=True)
-    return [as_tensor(part.reshape(x.shape), x._spec.dtype) for part, x in pairs]
+    return [as_tensor(part.reshape(x.shape), x.spec.dtype) for part, x in pairs]
 
 
 def _coarsest_eps(problem: _Problem) -> float:
     """The precision of the narrowest float that the arguments pass through."""
-    reached = {x._serial: x._spec.dtype for x in problem.point}
+    reached = {x.serial: x.spec.dtype for x in problem.point}
 
     def follow(event: Any) -> None:
-        if any(getattr(x, "_serial", None) in reached for x in event.inputs):
+        if any(getattr(x, "serial", None) in reached for x in event.inputs):
             outputs = [out for out in event.outputs if not isinstance(out, IndexedSlices)]
-            reached.update({x._serial: x._spec.dtype for x in outputs if x._spec.dtype.is_float})
+            reached.update({x.serial: x.spec.dtype for x in outputs if x.spec.dtype.is_float})
 
     with op_callback(follow):
         results = problem.function(*problem.point)
-    dtypes = [*reached.values(), *(out._spec.dtype for out in results)]
+    dtypes = [*reached.values(), *(out.spec.dtype for out in results)]
     return max(dtype.format.eps for dtype in dtypes if dtype.format is not None)
 
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from autograd_lab.core.convert import cast
-from autograd_lab.core.dtypes import as_dtype
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.dtypes import as_dtype
+from autograd_lab.engine import Tensor, cast
 from autograd_lab.nn import regularizers
 from autograd_lab.nn.layer import Layer
 from autograd_lab.ops.arithmetic import add, multiply
@@ -35,9 +34,9 @@ class _OneWeight(Layer):
         )
 
     def _weight_for(self, x: Tensor) -> Any:
-        if self.assert_type not in (None, x._spec.dtype.name):
+        if self.assert_type not in (None, x.spec.dtype.name):
             raise AssertionError(f"{self.name!r} expected {self.assert_type}, but got {x.dtype}.")
-        return self.v if self.autocast_weight else cast(self.v, x._spec.dtype)
+        return self.v if self.autocast_weight else cast(self.v, x.spec.dtype)
 
 
 class AddLayer(_OneWeight):

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import as_tensor, with_dtype
-from autograd_lab.core.dtypes import FLOAT64, as_dtype
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.base.location import located
+from autograd_lab.dtypes import FLOAT64, as_dtype
+from autograd_lab.engine import Tensor, as_tensor, with_dtype
 from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.effects import callback
 from autograd_lab.transforms.custom import custom_gradient
@@ -23,16 +22,16 @@ def expect_gradient(value: Any, dtype: Any = None) -> Callable[[Any], Tensor]:
     """
 
     def check(gradient: Tensor, expected: Tensor) -> None:
-        found = gradient._spec.dtype
+        found = gradient.spec.dtype
         if dtype is not None and found is not as_dtype(dtype):
             message = f"Expected a gradient of dtype {as_dtype(dtype)}, but it has {found}."
             raise located(AssertionError, message)
         assert found.format is not None
         # Narrow results are exact. Wide ones may differ by the order of a sum.
         tolerance = 0 if found.narrow else 8 * 2.0**-found.format.mantissa_bits
-        wanted = with_dtype(expected, found)._value
+        wanted = with_dtype(expected, found).array
         fits = wanted.shape in ((), gradient.shape)
-        if not fits or not np.allclose(gradient._value, wanted, tolerance, 0, equal_nan=True):
+        if not fits or not np.allclose(gradient.array, wanted, tolerance, 0, equal_nan=True):
             raise located(AssertionError, f"Expected the gradient {expected}, but got {gradient}.")
 
     @custom_gradient
@@ -51,6 +50,6 @@ def nan_gradients(flag: Any) -> Callable[[Any], Tensor]:
 
     @custom_gradient
     def nan_gradients(x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-        return x, lambda g: g * with_dtype(where(flag, np.nan, 1.0), g._spec.dtype)
+        return x, lambda g: g * with_dtype(where(flag, np.nan, 1.0), g.spec.dtype)
 
     return lambda x: nan_gradients(as_tensor(x))

@@ -2,20 +2,47 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any
 
-from autograd_lab.core.convert import as_tensor
-from autograd_lab.core.levels import Assignments, Level, Params, state, using
-from autograd_lab.core.location import located
-from autograd_lab.core.op import Op
-from autograd_lab.core.tensor import Tensor, TracedTensor, TracedValueError
-from autograd_lab.core.tree import Structure, flatten
-from autograd_lab.core.variable import describe
+import numpy as np
+
+from autograd_lab.base.functions import Function, wrapper_for
+from autograd_lab.base.location import located
+from autograd_lab.base.settings import using
+from autograd_lab.base.tree import Structure, flatten
+from autograd_lab.dtypes import Array, Shape, Spec, as_dtype
+from autograd_lab.engine import (
+    AUTOCAST,
+    LEVEL,
+    Assignments,
+    Flags,
+    Level,
+    Op,
+    Params,
+    Rule,
+    Tensor,
+    TracedTensor,
+    TracedValueError,
+    TransformLevel,
+    as_tensor,
+    bind,
+    describe,
+)
+from autograd_lab.engine.backward import ADD_N, UNBROADCAST, match_spec
+from autograd_lab.ops import reductions
+from autograd_lab.ops.elementwise import batch_elementwise
 from autograd_lab.ops.gathering import IndexedSlices
-from autograd_lab.ops.shapes import repeat_for_examples, stack, with_axis_at
-from autograd_lab.transforms.wrapping import wrapper_for
+from autograd_lab.ops.shapes import (
+    batch_all,
+    map_all,
+    repeat_for_examples,
+    stack,
+    with_axis_at,
+    with_shape,
+)
 
 
 class BatchedTensor(TracedTensor):
@@ -24,10 +51,10 @@ class BatchedTensor(TracedTensor):
     __slots__ = ("examples",)
 
     def __init__(self, level: Level, examples: Tensor) -> None:
-        super().__init__(level, examples._spec.dtype.spec(examples.shape[1:]))
+        super().__init__(level, examples.spec.dtype.spec(examples.shape[1:]))
         self.examples = examples
 
-    def _stored(self, use: str) -> Any:
+    def _concrete(self, use: str) -> Any:
         raise located(
             TracedValueError,
             f"{use} needs one value, but under vmap this tensor has one for each example. Use "
@@ -38,24 +65,21 @@ class BatchedTensor(TracedTensor):
         return f"Tensor(<one example of {self.examples!r}>)"
 
 
-class BatchLevel(Level):
+class BatchLevel(TransformLevel):
     name = "vmap"
-    parent: Level
 
     def owns(self, x: Any) -> bool:
         return type(x) is BatchedTensor and x.level is self
 
     def apply(self, op: Op, inputs: Sequence[Any], params: Params) -> Any:
         mapped = [self.owns(x) for x in inputs]
-        with using(level=self.parent, autocast=None):
+        with using({LEVEL: self.parent, AUTOCAST: None}):
             if True not in mapped:
-                return self.parent.bind(op, inputs, params)
+                return bind(op, *inputs, **params)
             # Shapes are checked for one example, so that an error speaks of what the user wrote.
-            spec = op.result_for([x._spec for x in inputs], params)
-            if op.batch is None:
-                raise located(NotImplementedError, f"{op.name} cannot run under vmap.")
+            spec = op.spec_for(*[x.spec for x in inputs], **params)
             whole = [x.examples if own else x for x, own in zip(inputs, mapped, strict=True)]
-            output = op.batch(op, whole, mapped, **params)
+            output = batching_rule(op)(op, whole, mapped, **params)
         if op.multiple:
             return [self._wrap(*pair) for pair in zip(output, spec, strict=True)]
         return self._wrap(output, spec)
@@ -71,15 +95,65 @@ class BatchLevel(Level):
                     f"Under vmap each example would assign its own value to {describe(variable)}. "
                     "Return the values, and assign their sum or mean outside vmap.",
                 )
-        with using(level=self.parent):
+        with LEVEL.using(self.parent):
             self.parent.assign(assignments)
+
+
+def batching_rule(op: Op) -> Function:
+    """The op's own, or else the one that its kind allows."""
+    by_kind = batch_elementwise if op.family == "elementwise" else _ENGINE_RULES.get(op)
+    return op.batch or by_kind or batch_by_looping
+
+
+def _batch_unbroadcast(
+    op: Op, inputs: Sequence[Tensor], mapped: Flags, axes: Shape, shape: Shape
+) -> Tensor:
+    (x,) = inputs
+    summed = reductions.sum(x, [axis + 1 for axis in axes])
+    return with_shape(summed, (len(x), *shape))
+
+
+_ENGINE_RULES: dict[Op, Function] = {ADD_N: batch_all, UNBROADCAST: _batch_unbroadcast}
+
+
+def batch_by_looping(op: Op, inputs: Sequence[Tensor], mapped: Flags, **params: Any) -> Tensor:
+    """For a kernel of which nothing is known: one op that calls it for each example."""
+    return bind(_looped(op), *map_all(inputs, mapped), **params)
+
+
+@functools.lru_cache(maxsize=256)
+def _looped(op: Op) -> Op:
+    def kernel(*arrays: Array, **params: Any) -> Array:
+        rows = [op.kernel(*example, **params) for example in zip(*arrays, strict=True)]
+        if rows:
+            return np.stack(rows)
+        spec = result(*[as_dtype(x.dtype).spec(x.shape) for x in arrays], **params)
+        return np.empty(spec.shape, spec.dtype.compute)
+
+    def result(*specs: Spec, **params: Any) -> Spec:
+        one = op.spec_for(*[x.dtype.spec(x.shape[1:]) for x in specs], **params)
+        return one.dtype.spec((specs[0].shape[0], *one.shape))
+
+    def rule_for(position: int) -> Rule:
+        def rule(g: Tensor, *saved: Tensor, **params: Any) -> Tensor | None:
+            def for_one(g: Tensor, *saved: Tensor) -> list[Any]:
+                needed = tuple([place == position for place in range(len(op.rules))])
+                found = op.backward(g, saved, needed, params)[position]
+                return [None if found is None else match_spec(found, saved[1 + position].spec)]
+
+            return map_rows(for_one, g, *saved)[0]
+
+        return rule
+
+    rules = [rule and rule_for(position) for position, rule in enumerate(op.rules)]
+    return type(op)(op.name, kernel, result, rules, key=f"{op.key}.looped")
 
 
 def run_batched(
     fn: Callable[..., Sequence[Any]], inputs: Sequence[Any], mapped: Sequence[bool]
 ) -> tuple[list[Any], list[bool]]:
     """Runs `fn` on all examples. Returns its outputs, and which of them differ by example."""
-    level = BatchLevel(state.level)
+    level = BatchLevel(LEVEL.value)
     pairs = zip(inputs, mapped, strict=True)
     examples = [BatchedTensor(level, x) if is_mapped else x for x, is_mapped in pairs]
     outputs = level.run(lambda: fn(*examples))
@@ -93,12 +167,12 @@ def spread(values: Sequence[Any], mapped: Sequence[bool], size: int) -> list[Any
     return [x if is_mapped or x is None else repeat_for_examples(x, size) for x, is_mapped in pairs]
 
 
-def map_rows(fn: Callable[[Tensor], Sequence[Any]], rows: Tensor) -> list[Any]:
+def map_rows(fn: Callable[..., Sequence[Any]], *tensors: Tensor) -> list[Any]:
     """`fn` on each row, stacked: through vmap, or one by one if `fn` looks at the numbers."""
     try:
-        return spread(*run_batched(fn, [rows], [True]), len(rows))
+        return spread(*run_batched(fn, tensors, [True] * len(tensors)), len(tensors[0]))
     except TracedValueError:
-        columns = zip(*[fn(row) for row in rows], strict=True)
+        columns = zip(*[fn(*rows) for rows in zip(*tensors, strict=True)], strict=True)
         return [None if column[0] is None else stack(column) for column in columns]
 
 

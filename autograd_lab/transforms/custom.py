@@ -5,20 +5,26 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autograd_lab.core.convert import is_eager
-from autograd_lab.core.levels import bind
-from autograd_lab.core.location import located
-from autograd_lab.core.observers import scope
-from autograd_lab.core.op import Op
-from autograd_lab.core.tensor import Tensor, TensorLike
-from autograd_lab.core.variable import READ, Variable, describe
-from autograd_lab.ir.control import CUSTOM, split
+from autograd_lab.base.functions import function_name, wrapper_for
+from autograd_lab.base.location import located
+from autograd_lab.engine import (
+    READ,
+    JointRule,
+    Op,
+    Tensor,
+    TensorLike,
+    Variable,
+    bind,
+    describe,
+    is_eager,
+)
+from autograd_lab.ops.gathering import dense
 from autograd_lab.ops.shapes import batch_size
+from autograd_lab.program.control import Control, split
+from autograd_lab.program.scopes import scope
 from autograd_lab.transforms.batching import run_batched, spread
-from autograd_lab.transforms.custom_run import Run
+from autograd_lab.transforms.custom_run import CustomCall
 from autograd_lab.transforms.custom_staging import Pullback, portable
-from autograd_lab.transforms.pending import dense
-from autograd_lab.transforms.wrapping import function_name, wrapper_for
 
 
 def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -33,7 +39,7 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
     @wrapper_for(f)
     def with_custom_gradient(*args: Any, **kwargs: Any) -> Any:
         with scope("call", name):
-            run = Run(f, args, kwargs)
+            run = CustomCall(f, args, kwargs)
             operands = [*run.inputs, *[bind(READ, v) for v in run.variables]]
             strays = [bind(READ, x) if isinstance(x, Variable) else x for x in run.strays]
             # Eagerly the closure itself is kept, so `print` and the debugger work in it.
@@ -47,10 +53,10 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
     return with_custom_gradient
 
 
-Rule = Callable[[Sequence[Any], Sequence[Tensor], Sequence[bool]], list[Any]]
+CustomRule = Callable[[Sequence[Any], Sequence[Tensor], Sequence[bool]], list[Any]]
 
 
-def _rule(name: str, pullback: Pullback, count: int, strays: Sequence[TensorLike]) -> Rule:
+def _rule(name: str, pullback: Pullback, count: int, strays: Sequence[TensorLike]) -> CustomRule:
     """The op's operands are `count` that the pullback serves, then strays, then residuals."""
     complaints = [
         f"{name} uses {describe(x)} without taking it as a positional argument, so its backward "
@@ -72,20 +78,20 @@ def _rule(name: str, pullback: Pullback, count: int, strays: Sequence[TensorLike
 
 
 def _backward(
-    g: Any, _out: Any, inputs: Any, needed: Any, count: int, name: str, rule: Rule
+    g: Any, out: Any, inputs: Any, needed: Any, count: int, name: str, rule: CustomRule
 ) -> Any:
-    pairs = zip(g, _out, strict=True)
-    g = [dense(part, y._spec) if y._spec.dtype.is_float else None for part, y in pairs]
+    pairs = zip(g, out, strict=True)
+    g = [dense(part, y.spec) if y.spec.dtype.is_float else None for part, y in pairs]
     return [None] * count + rule(g, inputs[count:], needed[count:])
 
 
-def _batch(op: Op, inputs: Any, mapped: Any, count: int, name: str, rule: Rule) -> Any:
+def _batch(op: Op, inputs: Any, mapped: Any, count: int, name: str, rule: CustomRule) -> Any:
     size, operands_mapped = batch_size(inputs, mapped), mapped[count:]
 
     def for_all_examples(g: Sequence[Any], operands: Any, needed: Any) -> list[Any]:
         def for_one(*values: Any) -> list[Any]:
             pairs = zip(rule(values[:count], values[count:], needed), values[count:], strict=True)
-            return [part if part is None else dense(part, x._spec) for part, x in pairs]
+            return [part if part is None else dense(part, x.spec) for part, x in pairs]
 
         flags = [part is not None for part in g] + operands_mapped
         # The engine sums the examples' gradients for an operand that they share.
@@ -95,4 +101,14 @@ def _batch(op: Op, inputs: Any, mapped: Any, count: int, name: str, rule: Rule) 
     return bind(op, *values, *inputs[count:], count=count, name=name, rule=for_all_examples)
 
 
-CUSTOM.backward_all, CUSTOM.batch = _backward, _batch
+CUSTOM = Op(
+    Control.CUSTOM.value,
+    lambda *values, count, name, rule: values[:count],
+    lambda *specs, count, name, rule: list(specs[:count]),
+    joint_rule=JointRule(_backward, keeps_inputs=True),
+    run=lambda *inputs, count, name, rule: [Tensor(x.array, x.spec) for x in inputs[:count]],
+    batch=_batch,
+    formulas=["its own rule"],
+    multiple=True,
+    exact=True,
+)

@@ -8,20 +8,33 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import IDENTITY, as_operand, as_tensor, with_dtype
-from autograd_lab.core.levels import Listener, Params, bind, is_tracked, state
-from autograd_lab.core.location import located
-from autograd_lab.core.op import Op
-from autograd_lab.core.tensor import Literal, Tensor, TensorLike, next_serial
-from autograd_lab.core.tree import flatten
-from autograd_lab.core.variable import READ, Variable
-from autograd_lab.ir.control import split
+from autograd_lab.base.functions import function_name
+from autograd_lab.base.location import located
+from autograd_lab.base.tree import flatten
+from autograd_lab.engine import (
+    IDENTITY,
+    LEVEL,
+    READ,
+    Listener,
+    Literal,
+    Op,
+    Params,
+    Tensor,
+    TensorLike,
+    Variable,
+    as_operand,
+    as_tensor,
+    bind,
+    is_tracked,
+    next_serial,
+    with_dtype,
+)
 from autograd_lab.ops.gathering import IndexedSlices
-from autograd_lab.transforms.tape import seed_for
-from autograd_lab.transforms.wrapping import function_name
+from autograd_lab.program.control import split
+from autograd_lab.transforms.seeds import seed_for
 
 
-class Run:
+class CustomCall:
     """One call of the user's function: what went in, what came out, and how to go back."""
 
     def __init__(self, f: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
@@ -30,8 +43,8 @@ class Run:
         # Fresh identities tell a use of an argument from a use of the same tensor by closure.
         self.leaves = [_fresh(x) if isinstance(x, TensorLike | np.ndarray) else x for x in leaves]
         self.inputs = [x for x in self.leaves if isinstance(x, Tensor)]
-        self.numbers = {x for x in self.inputs if x._spec.dtype.weak and not is_tracked(x)}
-        level, origins = state.level, _Origins()
+        self.numbers = {x for x in self.inputs if x.spec.dtype.weak and not is_tracked(x)}
+        level, origins = LEVEL.value, _Origins()
         level.listen(origins)
         try:
             returned = f(*self.args_structure.build(self.leaves), **kwargs)
@@ -46,13 +59,13 @@ class Run:
         self.backward, self.assigns = returned[1], origins.assigns
         self.takes_variables = _takes_variables(self.backward)
         self.variables = [v for v in origins.variables if self.takes_variables and v.trainable]
-        known = {x._serial for x in (*self.inputs, *self.variables)}
-        self.strays = [x for x in origins.of(self.values) if x._serial not in known]
+        known = {x.serial for x in (*self.inputs, *self.variables)}
+        self.strays = [x for x in origins.of(self.values) if x.serial not in known]
 
-    def again(self, inputs: Sequence[Tensor]) -> Run:
+    def again(self, inputs: Sequence[Tensor]) -> CustomCall:
         fresh = iter(inputs)
         leaves = [next(fresh) if isinstance(x, Tensor) else x for x in self.leaves]
-        return Run(self.function, self.args_structure.build(leaves), self.kwargs)
+        return CustomCall(self.function, self.args_structure.build(leaves), self.kwargs)
 
     def pullback(self, g: Sequence[Any], *_: Any) -> list[Any]:
         """A checked gradient, or None, for each of the inputs and then each of the variables."""
@@ -114,14 +127,14 @@ class Run:
         return found
 
     def _checked(self, gradient: Any, x: Any) -> Any:
-        if gradient is None or not x._spec.dtype.is_float:
+        if gradient is None or not x.spec.dtype.is_float:
             return None
         what = f"The gradient that the rule of {self.name} returned"
         if isinstance(gradient, IndexedSlices):
-            fits = gradient.shape == x.shape and gradient.values._spec.dtype is x._spec.dtype
+            fits = gradient.shape == x.shape and gradient.values.spec.dtype is x.spec.dtype
             return gradient if fits else seed_for(x, gradient.dense(), what)
-        if x._spec.dtype.weak:
-            gradient = with_dtype(as_operand(gradient), x._spec.dtype.strong)
+        if x.spec.dtype.weak:
+            gradient = with_dtype(as_operand(gradient), x.spec.dtype.strong)
         return seed_for(x, gradient, what)
 
 
@@ -157,18 +170,20 @@ class _Origins(Listener):
         return [self.older[serial] for serial in sorted(reached & self.older.keys())]
 
     def _serials(self, values: Sequence[TensorLike]) -> list[int]:
-        floats = [x for x in values if x._spec.dtype.is_float and type(x) is not Literal]
+        floats = [x for x in values if x.spec.dtype.is_float and type(x) is not Literal]
         for x in floats:
-            if x._serial < self.first_serial or isinstance(x, Variable):
-                self.older[x._serial] = x
-        return [x._serial for x in floats]
+            if x.serial < self.first_serial or isinstance(x, Variable):
+                self.older[x.serial] = x
+        return [x.serial for x in floats]
 
-    def record(self, op: Op, inputs: Sequence[Any], params: Params, output: Any) -> None:
+    def record(
+        self, op: Op, inputs: Sequence[Any], params: Params, outputs: Sequence[Tensor]
+    ) -> None:
         if op is READ:
             self.variables[inputs[0]] = None
         parents = self._serials([x for i, x in enumerate(inputs) if op.carries_gradient(i)])
-        for out in output if op.multiple else [output]:
-            self.parents[out._serial] = parents
+        for out in outputs:
+            self.parents[out.serial] = parents
 
-    def note_exit(self, value: TensorLike, way: str, variable: Variable | None = None) -> None:
+    def note_exit(self, value: TensorLike, way: str, variable: TensorLike | None) -> None:
         self.assigns |= variable is not None

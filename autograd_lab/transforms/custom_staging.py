@@ -10,12 +10,12 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autograd_lab.core.levels import using
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor
-from autograd_lab.ir.interpret import interpret
-from autograd_lab.ir.stage import read_all, stage, tensors_in
-from autograd_lab.transforms.custom_run import Run
+from autograd_lab.base.location import located
+from autograd_lab.base.settings import using
+from autograd_lab.engine import AUTOCAST, MUTED, PHASE, Tensor
+from autograd_lab.program.executor import interpret
+from autograd_lab.program.stage import read_all, stage, tensors_in
+from autograd_lab.transforms.custom_run import CustomCall
 
 Pullback = Callable[[Sequence[Any], Sequence[Tensor], Sequence[Tensor]], list[Any]]
 """From the results' gradients, the inputs and the residuals, to the inputs' gradients."""
@@ -28,15 +28,15 @@ class _BeingStaged(threading.local):
 _being_staged = _BeingStaged()
 
 
-def portable(run: Run) -> tuple[list[Tensor], Pullback]:
+def portable(run: CustomCall) -> tuple[list[Tensor], Pullback]:
     """The residuals, and a pullback that works on any level."""
     code, outer = getattr(run.backward, "__code__", run.function), _being_staged.rules
     if code in outer:  # The rule calls its own function. Staging that rule too would never end.
         return [], _by_running_again(run)
-    specs = [x._spec if x._spec.dtype.is_float else None for x in run.values]
+    specs = [x.spec if x.spec.dtype.is_float else None for x in run.values]
     _being_staged.rules = (*outer, code)
     try:
-        with using(muted=False, phase="backward", autocast=None):
+        with using({MUTED: False, PHASE: "backward", AUTOCAST: None}):
             staged = stage(run.pullback, [specs], f"the transform around {run.name}")
     except Exception as error:  # No gradient may ever be asked for, so the error waits.
         return [], _raising(error)
@@ -45,18 +45,18 @@ def portable(run: Run) -> tuple[list[Tensor], Pullback]:
 
     def pullback(g: Any, inputs: Any, residuals: Any) -> list[Any]:
         operands = [*tensors_in(list(g)), *residuals, *read_all(staged.read)]
-        return staged.finish(interpret(staged.graph, operands))
+        return staged.finish(interpret(staged.program, operands))
 
     return list(staged.captured), pullback
 
 
-def _by_running_again(run: Run) -> Pullback:
+def _by_running_again(run: CustomCall) -> Pullback:
     if run.assigns:
         problem = f"{run.name} assigns to a Variable or draws random numbers, and calls itself."
         return _raising(located(TypeError, f"{problem} Do that outside, and pass the result in."))
 
     def pullback(g: Any, inputs: Any, residuals: Any) -> list[Any]:
-        with using(muted=True):
+        with MUTED.using(True):
             again = run.again(inputs[: len(run.inputs)])
         return again.pullback(g)
 

@@ -5,15 +5,30 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autograd_lab.core.convert import filled, with_dtype
-from autograd_lab.core.levels import Assignments, Level, Params, bind, state, using
-from autograd_lab.core.op import Op
-from autograd_lab.core.tensor import Tensor, TracedTensor
+from autograd_lab.base.settings import using
+from autograd_lab.engine import (
+    AUTOCAST,
+    LEVEL,
+    MUTED,
+    OBSERVERS,
+    Assignments,
+    Level,
+    Op,
+    Params,
+    Tape,
+    Tensor,
+    TracedTensor,
+    TransformLevel,
+    as_operand,
+    backpropagate,
+    bind,
+    filled,
+    with_dtype,
+)
+from autograd_lab.engine.backward import match_spec
 from autograd_lab.ops.arithmetic import add_n
+from autograd_lab.ops.gathering import dense
 from autograd_lab.ops.shapes import spread_to
-from autograd_lab.transforms.backward import apply_rules, backpropagate
-from autograd_lab.transforms.log import Log
-from autograd_lab.transforms.pending import dense
 
 Tangents = Sequence[Tensor | None]
 """None is not zero: it says that nothing flows, so it cannot meet an inf and become NaN."""
@@ -25,11 +40,11 @@ class DualTensor(TracedTensor):
     __slots__ = ("primal", "tangent")
 
     def __init__(self, level: Level, primal: Tensor, tangent: Tensor) -> None:
-        super().__init__(level, primal._spec)
+        super().__init__(level, primal.spec)
         self.primal, self.tangent = primal, tangent
 
-    def _stored(self, use: str) -> Any:
-        return self.primal._stored(use)
+    def _concrete(self, use: str) -> Any:
+        return self.primal._concrete(use)
 
     def __str__(self) -> str:
         return str(self.primal)
@@ -38,12 +53,11 @@ class DualTensor(TracedTensor):
         return f"Tensor({self.primal}, tangent={self.tangent}, dtype={self.dtype})"
 
 
-class ForwardLevel(Level):
+class ForwardLevel(TransformLevel):
     name = "jvp"
-    parent: Level
 
     def join(self, primal: Tensor, tangent: Tensor | None) -> Tensor:
-        if tangent is None or not primal._spec.dtype.is_float:
+        if tangent is None or not primal.spec.dtype.is_float:
             return primal
         return DualTensor(self, primal, tangent)
 
@@ -55,14 +69,14 @@ class ForwardLevel(Level):
     def apply(self, op: Op, inputs: Sequence[Any], params: Params) -> Any:
         primals, tangents = self.split(inputs)
         tangents = [t if op.carries_gradient(i) else None for i, t in enumerate(tangents)]
-        with using(level=self.parent, autocast=None):
+        with using({LEVEL: self.parent, AUTOCAST: None}):
             if all(tangent is None for tangent in tangents):
-                return self.parent.bind(op, primals, params)
+                return bind(op, *primals, **params)
             if op.forward is not None:
                 output, tangent = op.forward(primals, tangents, **params)
             else:
-                output = self.parent.bind(op, primals, params)
-                if not op.multiple and not output._spec.dtype.is_float:
+                output = bind(op, *primals, **params)
+                if not op.multiple and not output.spec.dtype.is_float:
                     return output
                 rule = _RULE_BY_FAMILY.get(op.family, _by_transposing)
                 tangent = rule(op, output, primals, tangents, params)
@@ -72,7 +86,7 @@ class ForwardLevel(Level):
 
     def assign(self, assignments: Assignments) -> None:
         primals, _ = self.split([value for _, value in assignments])
-        with using(level=self.parent):
+        with LEVEL.using(self.parent):
             self.parent.assign([(v, x) for (v, _), x in zip(assignments, primals, strict=True)])
 
 
@@ -80,26 +94,28 @@ def run_with_tangents(
     fn: Callable[..., Sequence[Any]], primals: Sequence[Any], tangents: Tangents
 ) -> tuple[list[Any], list[Any]]:
     """The outputs of `fn(*primals)`, and their tangents."""
-    level = ForwardLevel(state.level)
+    level = ForwardLevel(LEVEL.value)
     duals = [level.join(*pair) for pair in zip(primals, tangents, strict=True)]
     return level.split(level.run(lambda: fn(*duals)))
 
 
 def _summed(terms: Sequence[Tensor], output: Tensor) -> Tensor:
     terms = [spread_to(term, output.shape) for term in terms]
-    return with_dtype(terms[0] if len(terms) == 1 else add_n(terms), output._spec.dtype.strong)
+    return with_dtype(terms[0] if len(terms) == 1 else add_n(terms), output.spec.dtype.strong)
 
 
 def _pointwise(op: Op, output: Any, primals: Any, tangents: Tangents, params: Params) -> Tensor:
     """The Jacobian is diagonal, so it is its own transpose and the backward rule serves."""
-    rules = op.plans[tuple([tangent is not None for tangent in tangents])].rules
-    return _summed([rule(tangents[i], output, *primals, **params) for i, rule in rules], output)
+    pairs = [
+        (rule, t) for rule, t in zip(op.rules, tangents, strict=True) if rule and t is not None
+    ]
+    return _summed([as_operand(rule(t, output, *primals, **params)) for rule, t in pairs], output)
 
 
 def _linear(op: Op, output: Any, primals: Any, tangents: Tangents, params: Params) -> Any:
     """A linear function is its own derivative."""
     pairs = zip(primals, tangents, strict=True)
-    inputs = [dense(t, x._spec) if x._spec.dtype.is_float else x for x, t in pairs]
+    inputs = [dense(t, x.spec) if x.spec.dtype.is_float else x for x, t in pairs]
     return bind(op, *inputs, **params)
 
 
@@ -116,23 +132,22 @@ def _bilinear(op: Op, output: Any, primals: Any, tangents: Tangents, params: Par
 def _by_transposing(op: Op, output: Any, primals: Any, tangents: Tangents, params: Params) -> Any:
     """The backward rule is `g -> Jᵀg`, linear in g. Its own backward pass is then `t -> Jt`."""
     outputs = output if op.multiple else [output]
-    probes = [filled(out._spec, 0) for out in outputs]
+    probes = [filled(out.spec, 0) for out in outputs]
     needed = tuple([tangent is not None for tangent in tangents])
-    with using(muted=True):  # The rule is only being inspected: it must not print or assign.
-        with Log() as log:
-            for probe in probes:
-                log.watch(probe)
-            g = [probe if probe._spec.dtype.is_float else None for probe in probes]
-            sent = apply_rules(op, g if op.multiple else g[0], [output, *primals], needed, params)
-            targets = [dense(gradient, primals[i]._spec) for i, gradient in sent]
-        with using(observers=()):  # This is no backward pass of the user's.
-            found = backpropagate(log, targets, [tangents[i] for i, _ in sent], probes)
-    results = [t if t is None else dense(t, p._spec) for t, p in zip(found, probes, strict=True)]
+    with MUTED.using(True):  # The rule is only being inspected: it must not print or assign.
+        with Tape(probes) as tape:
+            g = [probe if probe.spec.dtype.is_float else None for probe in probes]
+            found = op.backward(g if op.multiple else g[0], [*outputs, *primals], needed, params)
+            sent = [i for i, gradient in enumerate(found) if gradient is not None and needed[i]]
+            targets = [dense(match_spec(found[i], primals[i].spec), primals[i].spec) for i in sent]
+        with OBSERVERS.using(()):  # This is no backward pass of the user's.
+            found = backpropagate(tape, targets, [tangents[i] for i in sent], probes)
+    results = [t if t is None else dense(t, p.spec) for t, p in zip(found, probes, strict=True)]
     return results if op.multiple else results[0]
 
 
 _RULE_BY_FAMILY: dict[str | None, Callable[..., Any]] = {
-    "pointwise": _pointwise,
+    "elementwise": _pointwise,
     "linear": _linear,
     "bilinear": _bilinear,
 }

@@ -5,19 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autograd_lab.core.convert import as_operand, as_tensor, filled, identity
-from autograd_lab.core.dtypes import FLOAT32
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor, TensorLike
-from autograd_lab.core.tree import Structure, flatten
-from autograd_lab.core.variable import Variable
-from autograd_lab.ops.gathering import IndexedSlices
-from autograd_lab.transforms.backward import backpropagate
+from autograd_lab.base.functions import Function, function_name, wrapper_for
+from autograd_lab.base.location import located
+from autograd_lab.base.tree import Structure, flatten
+from autograd_lab.dtypes import FLOAT32
+from autograd_lab.engine import (
+    Tape,
+    Tensor,
+    TensorLike,
+    Variable,
+    as_operand,
+    as_tensor,
+    backpropagate,
+    filled,
+    identity,
+)
+from autograd_lab.ops.gathering import IndexedSlices, dense
 from autograd_lab.transforms.forward import run_with_tangents
-from autograd_lab.transforms.log import Log
-from autograd_lab.transforms.pending import dense
-from autograd_lab.transforms.tape import seed_for
-from autograd_lab.transforms.wrapping import Function, function_name, wrapper_for
+from autograd_lab.transforms.seeds import seeds_for
 
 Argnums = int | Sequence[int]
 
@@ -31,7 +36,7 @@ def differentiable(tree: Any) -> tuple[list[Tensor], Structure]:
     tensors = []
     for leaf in leaves:
         x = as_operand(leaf)
-        dtype = x._spec.dtype
+        dtype = x.spec.dtype
         if not dtype.is_float and not dtype.weak:
             raise located(
                 TypeError,
@@ -90,7 +95,7 @@ def scalar_result(f: Function, result: Any) -> Tensor:
             f"The result of {function_name(f)} must be a scalar, but it has the {found}. Sum it, "
             "use jacobian for every element's derivative, or has_aux=True for extra results.",
         )
-    if not leaves[0]._spec.dtype.is_float:
+    if not leaves[0].spec.dtype.is_float:
         raise located(
             TypeError,
             f"The result of {function_name(f)} must be a float, but it holds {leaves[0].dtype}, "
@@ -109,15 +114,8 @@ def _split_aux(f: Function, result: Any, has_aux: bool) -> tuple[Any, Any]:
     return result[0], result[1]
 
 
-def watching(inputs: Sequence[Tensor]) -> Log:
-    log = Log()
-    for x in inputs:
-        log.watch(x)
-    return log
-
-
 def densified(gradients: Sequence[Any], like: Sequence[Tensor]) -> list[Tensor]:
-    return [dense(g, x._spec) for g, x in zip(gradients, like, strict=True)]
+    return [dense(g, x.spec) for g, x in zip(gradients, like, strict=True)]
 
 
 def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -127,10 +125,10 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
     def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
         partial, chosen = of_chosen_arguments(f, argnums, args, kwargs)
         inputs, structure = differentiable(chosen)
-        with watching(inputs) as log:
+        with Tape(inputs) as tape:
             result, aux = _split_aux(f, partial(structure.build(inputs)), has_aux)
             value = scalar_result(f, result)
-        found = backpropagate(log, [value], [filled(value._spec, 1)], inputs)
+        found = backpropagate(tape, [value], [filled(value.spec, 1)], inputs)
         return (value, aux) if has_aux else value, structure.build(densified(found, inputs))
 
     return value_and_gradient
@@ -158,19 +156,15 @@ def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     The pullback takes a gradient for the result, and returns a tuple with one for each primal.
     """
     inputs, structure = differentiable(primals)
-    with watching(inputs) as log:
+    with Tape(inputs) as tape:
         result, aux = _split_aux(f, f(*structure.build(inputs)), has_aux)
         outputs, result_structure = tensor_results(f, result)
 
     def pullback(cotangent: Any) -> tuple[Any, ...]:
-        given = result_structure.leaves_of(cotangent, "The cotangent")
-        seeds = [
-            seed_for(out, g, "The cotangent")
-            if g is not None and out._spec.dtype.is_float
-            else None
-            for out, g in zip(outputs, given, strict=True)
-        ]
-        found = backpropagate(log, outputs, seeds, inputs, keep=True)
+        seeds = seeds_for(
+            outputs, result_structure.leaves_of(cotangent, "The cotangent"), "The cotangent"
+        )
+        found = backpropagate(tape, outputs, seeds, inputs, keep=True)
         return structure.build(densified(found, inputs))
 
     return (result_structure.build(outputs), pullback, *([aux] if has_aux else []))
@@ -185,11 +179,7 @@ def jvp(
             TypeError, "jvp takes its primals and tangents as tuples: jvp(f, (x,), (dx,))."
         )
     inputs, structure = differentiable(tuple(primals))
-    given = structure.leaves_of(tangents, "The tangents")
-    directions = [
-        None if t is None else seed_for(x, t, "A tangent")
-        for x, t in zip(inputs, given, strict=True)
-    ]
+    directions = seeds_for(inputs, structure.leaves_of(tangents, "The tangents"), "A tangent")
     structures: list[Structure] = []
 
     def flat(*duals: Tensor) -> list[Any]:
@@ -216,17 +206,17 @@ def implicit_value_and_grad(f: Function) -> Function:
 
     @wrapper_for(f)
     def value_and_pairs(*args: Any, **kwargs: Any) -> tuple[Any, list[tuple[Any, Variable]]]:
-        with Log(watch_variables=True) as log:
+        with Tape(watch_variables=True) as tape:
             outputs, structure = tensor_results(f, f(*args, **kwargs))
-        variables = list(log.variables.values())
+        variables = list(tape.variables.values())
         if not variables:
             raise located(
                 ValueError,
                 f"{function_name(f)} read no trainable Variable, so there is nothing to "
                 "differentiate. Use grad to differentiate for its arguments.",
             )
-        seeds = [filled(out._spec, 1) if out._spec.dtype.is_float else None for out in outputs]
-        found = backpropagate(log, outputs, seeds, variables)
+        seeds = [filled(out.spec, 1) if out.spec.dtype.is_float else None for out in outputs]
+        found = backpropagate(tape, outputs, seeds, variables)
         return structure.build(outputs), list(zip(found, variables, strict=True))
 
     return value_and_pairs

@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import as_tensor
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor
-from autograd_lab.ops.shapes import moveaxis, with_shape
-from autograd_lab.transforms.backward import backpropagate
+from autograd_lab.base.functions import Function, wrapper_for
+from autograd_lab.base.location import located
+from autograd_lab.base.tree import PyTree
+from autograd_lab.dtypes import Spec
+from autograd_lab.engine import Gradient, Tape, Tensor, TensorLike, as_tensor, backpropagate
+from autograd_lab.ops.gathering import dense
+from autograd_lab.ops.shapes import moveaxis, spread_to, with_shape
 from autograd_lab.transforms.batching import map_rows, vmap
 from autograd_lab.transforms.functional import (
     Argnums,
-    densified,
     differentiable,
     jvp,
     of_chosen_arguments,
     tensor_results,
-    watching,
 )
-from autograd_lab.transforms.wrapping import Function, wrapper_for
 
 
 def jacobian(f: Function, argnums: Argnums = 0, mode: str = "reverse") -> Function:
@@ -46,31 +46,78 @@ def hessian(f: Function, argnums: Argnums = 0) -> Function:
     return jacobian(jacobian(f, argnums), argnums, mode="forward")
 
 
-def _unit_vectors(x: Tensor, count: int, first: int = 0) -> Tensor:
+def _unit_vectors(x: Spec, count: int, first: int = 0) -> Tensor:
     """`count` tensors shaped like `x`. Number `first + i` has a 1 at element i."""
     ones = np.eye(count, x.size, -first, dtype=bool).reshape(count, *x.shape)
-    return as_tensor(ones, x._spec.dtype)
+    return as_tensor(ones, x.dtype.strong)
 
 
-def _by_rows(partial: Function, chosen: Any, f: Function) -> Any:
+def _by_rows(partial: Function, chosen: PyTree, f: Function) -> PyTree:
     inputs, structure = differentiable(chosen)
-    with watching(inputs) as log:
+    with Tape(inputs) as tape:
         outputs, result_structure = tensor_results(f, partial(structure.build(inputs)))
 
-    def blocks(out: Tensor) -> Any:
-        def one_row(seed: Tensor) -> list[Tensor]:
-            return densified(backpropagate(log, [out], [seed], inputs, keep=True), inputs)
+    def backward(targets: Any, seeds: Any, sources: Any, keep: bool) -> list[Gradient | None]:
+        return backpropagate(tape, targets, seeds, sources, keep=keep)
 
-        rows = map_rows(one_row, _unit_vectors(out, out.size))
-        return structure.build(with_shape(block, out.shape + block.shape[1:]) for block in rows)
-
-    return result_structure.build(map(blocks, outputs))
+    return result_structure.build(
+        structure.build(jacobians(backward, out, inputs, zeros=True)) for out in outputs
+    )
 
 
-def _by_columns(partial: Function, chosen: Any, f: Function) -> Any:
+def jacobians(
+    backward: Function, target: TensorLike, sources: Sequence[TensorLike], zeros: bool
+) -> list[Tensor | None]:
+    """For each source. One that is not connected gets None, unless `zeros`."""
+    rows = _rows(backward, target, _unit_vectors(target.spec, target.size), sources, zeros)
+    return [x if x is None else with_shape(x, target.shape + x.shape[1:]) for x in rows]
+
+
+def require_same_examples(target: TensorLike, source: TensorLike) -> None:
+    if not target.ndim or target.shape[:1] != source.shape[:1]:
+        raise located(
+            ValueError,
+            "batch_jacobian needs the same examples along axis 0 of both, but the target has "
+            f"shape {target.shape} and the source {source.shape}.",
+        )
+
+
+def batch_jacobian(
+    backward: Function, target: TensorLike, source: TensorLike, zeros: bool
+) -> Tensor | None:
+    """Examples do not interact, so one pass serves the same element of them all."""
+    example = target.spec.dtype.spec((1, *target.shape[1:]))
+    (rows,) = _rows(backward, target, _unit_vectors(example, example.size), [source], zeros)
+    return (
+        rows if rows is None else with_shape(moveaxis(rows, 0, 1), target.shape + source.shape[1:])
+    )
+
+
+def _rows(
+    backward: Function,
+    target: TensorLike,
+    seeds: Tensor,
+    sources: Sequence[TensorLike],
+    zeros: bool,
+) -> list[Tensor | None]:
+    """A backward pass for each of the `seeds`, all at once."""
+
+    def one_row(seed: Tensor) -> list[Tensor | None]:
+        found = [None] * len(sources)
+        if target.spec.dtype.is_float:
+            found = backward([target], [spread_to(seed, target.shape)], sources, True)
+        pairs = zip(found, sources, strict=True)
+        return [None if g is None and not zeros else dense(g, x.spec) for g, x in pairs]
+
+    return map_rows(one_row, seeds)
+
+
+def _by_columns(partial: Function, chosen: PyTree, f: Function) -> PyTree:
     inputs, structure = differentiable(chosen)
     starts = list(itertools.accumulate((x.size for x in inputs), initial=0))
-    directions = [_unit_vectors(x, starts[-1], at) for x, at in zip(inputs, starts, strict=False)]
+    directions = [
+        _unit_vectors(x.spec, starts[-1], at) for x, at in zip(inputs, starts, strict=False)
+    ]
 
     @wrapper_for(f)
     def flat(*leaves: Tensor) -> Any:

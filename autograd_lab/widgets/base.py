@@ -10,7 +10,7 @@ import traitlets
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 
-from autograd_lab.tracing import export
+from autograd_lab.views import export
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

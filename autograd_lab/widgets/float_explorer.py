@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import traitlets
 
-from autograd_lab.core.dtypes import as_dtype
-from autograd_lab.core.formats import STANDARD_FORMATS, Format
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import TensorLike
-from autograd_lab.diagnosis.findings import number
-from autograd_lab.tracing import export, palette
+from autograd_lab.analysis.diagnosis.findings import number
+from autograd_lab.base.location import located
+from autograd_lab.dtypes import STANDARD_FORMATS, Format, as_dtype
+from autograd_lab.engine import TensorLike
+from autograd_lab.views import export, palette
 from autograd_lab.widgets import stills
 from autograd_lab.widgets.base import LabWidget
 

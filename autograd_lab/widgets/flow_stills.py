@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.formats import Format
-from autograd_lab.diagnosis.snapshot import Histogram, fates, walls
-from autograd_lab.tracing import palette
+from autograd_lab.analysis.training.snapshot import Histogram, fates, walls
+from autograd_lab.dtypes import Format
+from autograd_lab.views import palette
 from autograd_lab.widgets import stills
 
 LOSS_HEIGHT = 1.9

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import traitlets
 
-from autograd_lab.core.formats import Format
-from autograd_lab.core.location import located
-from autograd_lab.diagnosis.findings import number, percent, scale_text
-from autograd_lab.diagnosis.runs import Run, Snapshot
-from autograd_lab.diagnosis.saved_step import first_shard
-from autograd_lab.diagnosis.snapshot import fates, snapshot, walls
-from autograd_lab.diagnosis.subject import OWN_SCALE, subject_of
+from autograd_lab.analysis.diagnosis.findings import number, percent, scale_text
+from autograd_lab.analysis.diagnosis.subject import OWN_SCALE, subject_of
+from autograd_lab.analysis.training.runs import Run, Snapshot
+from autograd_lab.analysis.training.saved_step import first_shard
+from autograd_lab.analysis.training.snapshot import fates, snapshot, walls
+from autograd_lab.base.location import located
+from autograd_lab.dtypes import Format
 from autograd_lab.widgets import flow_stills, stills
 from autograd_lab.widgets.float_explorer import as_format
 from autograd_lab.widgets.live import LiveWidget

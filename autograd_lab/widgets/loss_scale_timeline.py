@@ -10,18 +10,19 @@ from typing import TYPE_CHECKING, Any
 
 import traitlets
 
-from autograd_lab.core.levels import state
-from autograd_lab.core.location import located
-from autograd_lab.core.variable import Variable
-from autograd_lab.diagnosis.findings import scale_text
-from autograd_lab.diagnosis.overflows import RecentOverflows
-from autograd_lab.diagnosis.saved_step import SavedStep, copied, variables_read
-from autograd_lab.diagnosis.subject import ModelLoss, subject_of
+from autograd_lab.analysis.diagnosis.findings import scale_text
+from autograd_lab.analysis.diagnosis.subject import ModelLoss, subject_of
+from autograd_lab.analysis.training.saved_step import SavedStep, copied, variables_read
+from autograd_lab.base.location import located
+from autograd_lab.engine import AUTOCAST, Variable
 from autograd_lab.precision.history import OUTCOMES, Span, Update
 from autograd_lab.precision.loss_scale import LossScale
-from autograd_lab.tracing import Trace, export, view
+from autograd_lab.tracing import Trace
+from autograd_lab.views import export
+from autograd_lab.views.tape import view
 from autograd_lab.widgets import stills, timeline_still
 from autograd_lab.widgets.live import LiveWidget, after_this_cell
+from autograd_lab.widgets.overflows import RecentOverflows
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -82,7 +83,7 @@ class LossScaleTimeline(LiveWidget):
         if self._variables[0] is not kind:
             self._variables = kind, variables_read(f, given)
         saved = SavedStep(
-            f, copied(given), {v: v._value for v in self._variables[1]}, state.autocast
+            f, copied(given), {v: v.array for v in self._variables[1]}, AUTOCAST.value
         )
         self._running = saved, self._loss_scale.history.total
         self._changed()

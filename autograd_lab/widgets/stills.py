@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autograd_lab.tracing import palette
+from autograd_lab.views import palette
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

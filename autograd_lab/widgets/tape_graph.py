@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import traitlets
 
-from autograd_lab.core.location import located
-from autograd_lab.tracing import view
-from autograd_lab.tracing.narration import narrate
-from autograd_lab.tracing.traces import Trace
+from autograd_lab.base.location import located
+from autograd_lab.tracing import Trace
+from autograd_lab.views.tape import view
+from autograd_lab.views.tape.narration import narrate
 from autograd_lab.widgets.base import LabWidget
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from autograd_lab.tracing.record import Node
+    from autograd_lab.analysis.trace.nodes import Node
 
 
 _RECENT_OUTPUTS = 4

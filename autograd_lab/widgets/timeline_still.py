@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from autograd_lab.precision.history import Span
-from autograd_lab.tracing import palette
+from autograd_lab.views import palette
 from autograd_lab.widgets import stills
 
 _MOST_LANES = 8

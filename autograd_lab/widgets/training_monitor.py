@@ -10,13 +10,11 @@ from typing import TYPE_CHECKING, Any
 import traitlets
 from IPython.core.getipython import get_ipython
 
-from autograd_lab.core.levels import state
-from autograd_lab.core.tensor import Tensor
-from autograd_lab.core.variable import Variable
-from autograd_lab.diagnosis import runs
-from autograd_lab.diagnosis.saved_step import MOST_BYTES, SavedStep
-from autograd_lab.diagnosis.snapshot import snapshot
-from autograd_lab.diagnosis.subject import OWN_SCALE, ModelLoss, subject_of
+from autograd_lab.analysis.diagnosis.subject import OWN_SCALE, ModelLoss, subject_of
+from autograd_lab.analysis.training import runs
+from autograd_lab.analysis.training.saved_step import MOST_BYTES, SavedStep
+from autograd_lab.analysis.training.snapshot import snapshot
+from autograd_lab.engine import AUTOCAST, Tensor, Variable
 from autograd_lab.nn.callbacks import Callback
 from autograd_lab.precision.loss_scale import LossScale
 from autograd_lab.widgets import stills
@@ -136,7 +134,7 @@ class TrainingMonitor(LiveWidget, Callback):
 
     def _saved(self, step: Step) -> SavedStep:
         loss = ModelLoss(self._model, step.data, self._weights)
-        return SavedStep(loss, (), step.buffers(), state.autocast)
+        return SavedStep(loss, (), step.buffers(), AUTOCAST.value)
 
     def _snapshot_of(self, step: Step) -> Callable[[], runs.Snapshot]:
         """A snapshot costs as much as many compiled steps, so it waits until somebody looks."""

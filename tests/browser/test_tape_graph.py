@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from autograd_lab.tracing import view
+from autograd_lab.views.tape import view
 from autograd_lab.widgets import TapeGraph
 from tests.tracing import programs
 

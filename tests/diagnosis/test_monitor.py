@@ -5,7 +5,7 @@ import pytest
 
 import autograd_lab as al
 from autograd_lab import distribute, nn, optimizers, precision, widgets
-from autograd_lab.diagnosis import runs
+from autograd_lab.analysis.training import runs
 from autograd_lab.widgets import training_monitor
 from tests.diagnosis import models, programs
 from tests.diagnosis.programs import X, Y

@@ -1,7 +1,7 @@
 import pytest
 
 import autograd_lab as al
-from autograd_lab.backends import native_is_installed
+from autograd_lab.compiler import native_is_installed
 
 
 def use_backend(name, monkeypatch):

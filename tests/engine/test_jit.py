@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import autograd_lab as al
 import autograd_lab.numpy as anp
-from autograd_lab.core.op import REGISTRY
+from autograd_lab.engine.op import REGISTRY
 
 
 def cell(source, namespace):

@@ -150,7 +150,7 @@ def test_names_from_other_frameworks_point_to_ours():
 
 @pytest.mark.parametrize("transform", [al.grad, al.jacobian, al.vmap, al.jit, al.remat])
 def test_transform_of_a_value_says_to_pass_the_function(transform):
-    with pytest.raises(TypeError, match=r"takes a function, but got a Tensor"):
+    with pytest.raises(TypeError, match=r"must be a function, but got a Tensor"):
         transform(anp.sin(1.0))
 
 

@@ -5,8 +5,11 @@ import inspect
 import pytest
 
 import autograd_lab as al
-from autograd_lab.core.levels import Listener, bind, state
-from autograd_lab.core.op import REGISTRY
+from autograd_lab.dtypes import FLOAT32
+from autograd_lab.engine import LEVEL, Listener, bind
+from autograd_lab.engine.op import REGISTRY
+from autograd_lab.ops.formulas import formula
+from autograd_lab.transforms.batching import batch_by_looping, batching_rule
 from tests.functions.references import FUNCTIONS
 from tests.functions.table import TABLE
 from tests.functions.test_table import NOT_TENSORS, assert_close, tensors, with_gradients
@@ -20,25 +23,27 @@ every_op = pytest.mark.parametrize("op", OPS.values(), ids=list(OPS))
 
 @every_op
 def test_it_has_a_batching_rule(op):
-    assert callable(op.batch)
+    assert batching_rule(op) is not batch_by_looping
 
 
 @every_op
 def test_each_backward_rule_has_a_formula(op):
-    if op.backward_all is not None:
-        assert not op.backward
+    if op.joint_rule is not None:
+        assert not op.rules
         assert op.formulas and all(op.formulas)
     else:
-        assert [bool(text) for text in op.formulas] == [bool(rule) for rule in op.backward]
+        params = {"dtype": FLOAT32} if op.key == "cast" else {}
+        written = [formula(op, position, params=params) for position in range(len(op.rules))]
+        assert list(map(bool, written)) == list(map(bool, op.rules))
 
 
 @every_op
 def test_its_rules_name_their_inputs_one_by_one(op):
     """The tape reads those names to learn which values to keep."""
-    for rule in filter(None, op.backward):
+    for rule in filter(None, op.rules):
         kinds = [parameter.kind for parameter in inspect.signature(rule).parameters.values()]
-        assert kinds[: 2 + len(op.backward)].count(inspect.Parameter.POSITIONAL_OR_KEYWORD) == (
-            2 + len(op.backward)
+        assert kinds[: 2 + len(op.rules)].count(inspect.Parameter.POSITIONAL_OR_KEYWORD) == (
+            2 + len(op.rules)
         )
 
 
@@ -46,7 +51,7 @@ class _Calls(Listener):
     def __init__(self):
         self.by_op = {}
 
-    def record(self, op, inputs, params, output):
+    def record(self, op, inputs, params, outputs):
         self.by_op.setdefault(op, []).append((inputs, params))
 
 
@@ -54,7 +59,7 @@ class _Calls(Listener):
 def calls_in_the_table():
     """Each op's calls while the table's functions are differentiated twice."""
     calls = _Calls()
-    state.level.listen(calls)
+    LEVEL.value.listen(calls)
     try:
         for name in TABLE.keys() - NOT_TENSORS:
             for case in TABLE[name]:
@@ -62,7 +67,7 @@ def calls_in_the_table():
                 for dtype in "float64", "float32":
                     with_gradients(f)(*tensors(case.draw(), dtype))
     finally:
-        state.level.unlisten(calls)
+        LEVEL.value.unlisten(calls)
     return calls.by_op
 
 
@@ -74,14 +79,14 @@ TESTED_ELSEWHERE = {
 
 
 def test_the_table_reaches_every_op(calls_in_the_table):
-    """Other packages test their own ops. Ours are those whose code is all in `ops` and `core`."""
+    """Other packages test their own ops. Ours are those whose code is all in `ops` and `engine`."""
 
     def is_ours(op):
-        parts = [op.kernel, op.result, op.backward_all, *op.backward]
+        parts = [op.kernel, op.result, op.joint_rule and op.joint_rule.function, *op.rules]
         homes = {getattr(part, "__module__", None) or "" for part in parts}
         homes = {home for home in homes if home.startswith("autograd_lab.")}
         return homes and all(
-            home.startswith(("autograd_lab.ops", "autograd_lab.core")) for home in homes
+            home.startswith(("autograd_lab.ops", "autograd_lab.engine")) for home in homes
         )
 
     missed = {key for key, op in OPS.items() if is_ours(op) and op not in calls_in_the_table}

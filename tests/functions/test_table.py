@@ -14,7 +14,7 @@ import pytest
 import autograd_lab as al
 import autograd_lab.numpy as anp
 from autograd_lab import nn
-from autograd_lab.core.tensor import TracedValueError
+from autograd_lab.engine import TracedValueError
 from autograd_lab.testing.check_grads import check_grads
 from tests.functions.references import FUNCTIONS
 from tests.functions.table import TABLE
@@ -92,8 +92,8 @@ def test_every_public_function_has_an_entry():
     for prefix, module in ("al", al), ("nn", nn):
         for name in module.__all__:
             home = getattr(getattr(module, name), "__module__", "").removeprefix("autograd_lab.")
-            computes = home.startswith(("ops", "numpy", "core.convert", "nn.activations"))
-            if computes and name.islower() and home != "ops.effects":
+            computes = home.startswith(("ops", "numpy", "engine.convert", "nn.activations"))
+            if computes and name.islower() and home not in ("ops.effects", "ops.defop"):
                 assert f"{prefix}.{name}" in TABLE
     assert len({getattr(anp, name) for name in anp.__all__}) >= 150
 
@@ -112,8 +112,8 @@ def test_values_shapes_and_dtypes_are_numpys(name):
             # Were it an input itself, a tape would give it the gradient of that input's other uses.
             assert name == "asarray" or not any(got is x for x in given if is_float(x))
             # The declared type is all that jit and vmap know, so the kernel must keep to it.
-            assert np.asarray(got._value).shape == got.shape
-            assert np.asarray(got._value).dtype == got.dtype
+            assert np.asarray(got.array).shape == got.shape
+            assert np.asarray(got.array).dtype == got.dtype
             from_python_floats = wanted.dtype == np.float64 and not any(map(is_float, inputs))
             assert got.dtype == wanted.dtype or (from_python_floats and got.dtype == np.float32)
 
@@ -151,7 +151,7 @@ def test_plain_numbers_and_lists_give_what_float32_tensors_give(name):
         if all(x.size for x in inputs):  # An empty list has lost its shape.
             actual = f(*[x.tolist() for x in inputs])
             assert_close(actual, f(*tensors(inputs, "float32")), 2e-5)
-            assert not any(y._spec.dtype.weak for y in actual)
+            assert not any(y.spec.dtype.weak for y in actual)
 
     if not name.startswith(LISTS_MEAN_SOMETHING_ELSE):
         for_each_case(name, check)
@@ -326,7 +326,7 @@ def test_narrow_floats_round_the_float32_result_once(name, dtype):
         for got, wanted, widest in zip(actual, desired, in_float64, strict=False):
             follows_inputs = wanted.dtype != widest.dtype
             assert got.dtype == (dtype if follows_inputs else wanted.dtype)
-            assert np.array_equal(got._value, got.numpy(), equal_nan=True), "stored unrounded"
+            assert np.array_equal(got.array, got.numpy(), equal_nan=True), "stored unrounded"
             np.testing.assert_allclose(
                 got.numpy().astype(float), wanted.numpy(), rtol=0.51 * eps, atol=2e-6
             )

@@ -8,8 +8,9 @@ import pytest
 import autograd_lab as al
 import autograd_lab.numpy as anp
 from autograd_lab import nn, optimizers, precision
-from autograd_lab.core.levels import state
+from autograd_lab.base.settings import SETTINGS
 from autograd_lab.data import Dataset
+from autograd_lab.engine import LEVEL
 from autograd_lab.testing.layers import MultiplyLayer
 from tests.models.support import chain, mean_prediction, random_array
 
@@ -288,12 +289,16 @@ def test_an_interrupt_anywhere_leaves_a_whole_step(run_eagerly):
     start += [model.layers[1]._generator._state]
     first = [variable.numpy() for variable in start]
     model.fit(X, Y, epochs=2, verbose=0, callbacks=[lambda *_: whole.append(everything(model))])
-    total, reached, settings = fit_until(model, None), set(), dict(vars(state))
+
+    def current_settings():
+        return [each.value for each in (LEVEL, *SETTINGS)]
+
+    total, reached, settings = fit_until(model, None), set(), current_settings()
     for last_line in np.linspace(1, total, 40 if run_eagerly else 300).astype(int):
         for variable, value in zip(start, first, strict=True):
             variable.assign(value)
         fit_until(model, last_line)
-        assert vars(state) == settings
+        assert current_settings() == settings
         reached.add(whole.index(everything(model)))
     assert reached == {0, 1, 2}
 

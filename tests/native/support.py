@@ -3,7 +3,7 @@ import os
 import numpy as np
 
 import autograd_lab as al
-from autograd_lab.core.tree import flatten
+from autograd_lab.base.tree import flatten
 
 
 def native(f):

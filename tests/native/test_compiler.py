@@ -10,8 +10,8 @@ import pytest
 
 import autograd_lab as al
 import autograd_lab.numpy as anp
-from autograd_lab import backends, data, nn, optimizers, precision
-from autograd_lab.backends.native import NativeProgram, lower_products, machine
+from autograd_lab import compiler, data, nn, optimizers, precision
+from autograd_lab.compiler.cpu import NativeExecutable, lower_products, machine
 from tests.native.support import assert_matches_eager, assert_same, count_loops, loops_of, native
 
 X = np.linspace(-1, 1, 6 * 40, dtype=np.float32).reshape(6, 40)
@@ -146,7 +146,7 @@ def test_a_step_with_its_retries_and_its_update_is_one_native_call():
         adam.apply_gradients([(tape.gradient(loss, w), w)])
 
     step(0 * X)  # The first call makes Adam's slots.
-    program = backends.compiled(step.inspect(X).traced, "native")
+    program = compiler.compiled(step.inspect(X).traced, "native")
     main, calls = program._main, []
     program._main = lambda *args: calls.append(args) or main(*args)
     step(X)
@@ -267,7 +267,7 @@ def test_baseline_code_uses_nothing_that_an_old_processor_lacks(monkeypatch):
     monkeypatch.setenv("AUTOGRAD_LAB_CPU", "baseline")
     from llvmlite import binding
 
-    from autograd_lab.backends.native.processor import current
+    from autograd_lab.compiler.cpu.processor import current
 
     if not binding.get_process_triple().startswith("x86_64"):
         pytest.skip("the instructions that it looks for are x86's")
@@ -308,8 +308,10 @@ MODELS = {
 
 @pytest.mark.parametrize("name", MODELS)
 def test_fit_stays_native_and_trains_as_the_numpy_back_end_does(name, monkeypatch):
-    programs, start = [], NativeProgram.__init__
-    monkeypatch.setattr(NativeProgram, "__init__", lambda p, g: programs.append(p) or start(p, g))
+    programs, start = [], NativeExecutable.__init__
+    monkeypatch.setattr(
+        NativeExecutable, "__init__", lambda p, g: programs.append(p) or start(p, g)
+    )
     (x, y), _ = data.load_digits()
 
     def losses(backend):

@@ -15,8 +15,8 @@ import pytest
 
 import autograd_lab as al
 import autograd_lab.numpy as anp
-from autograd_lab import backends, nn
-from autograd_lab.backends.native import effort, machine, threads
+from autograd_lab import compiler, nn
+from autograd_lab.compiler.cpu import effort, machine, threads
 from autograd_lab.ops.cross_entropy import sparse_softmax_cross_entropy
 from autograd_lab.ops.effects import callback
 from tests.native.support import assert_matches_eager, assert_same, native
@@ -25,7 +25,7 @@ TABLE = np.arange(15, dtype=np.float32).reshape(5, 3)
 
 
 def program_for(f, *args):
-    return backends.compiled(native(f).inspect(*args).traced, "native")
+    return compiler.compiled(native(f).inspect(*args).traced, "native")
 
 
 def first_line(error):

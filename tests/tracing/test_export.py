@@ -11,7 +11,7 @@ import pygraphviz
 import pytest
 
 import autograd_lab as al
-from autograd_lab.tracing.values import heat_map
+from autograd_lab.analysis.trace.values import heat_map
 from autograd_lab.widgets import TapeGraph
 from tests.tracing import programs
 

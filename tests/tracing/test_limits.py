@@ -8,7 +8,7 @@ import pytest
 
 import autograd_lab as al
 import autograd_lab.numpy as anp
-from autograd_lab.tracing.view import MOST_BOXES, View
+from autograd_lab.views.tape.view import MOST_BOXES, View
 from autograd_lab.widgets import TapeGraph
 from tests.tracing import programs
 

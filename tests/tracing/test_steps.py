@@ -9,8 +9,8 @@ import pytest
 import autograd_lab as al
 import autograd_lab.numpy as anp
 from autograd_lab import distribute, nn, optimizers
-from autograd_lab.tracing.values import format_bound, format_number
-from autograd_lab.tracing.view import View
+from autograd_lab.analysis.trace.values import format_bound, format_number
+from autograd_lab.views.tape.view import View
 from autograd_lab.widgets import TapeGraph
 from tests.tracing import programs
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from autograd_lab.core.location import located
-from autograd_lab.core.variable import Variable
+from autograd_lab.base.location import located
+from autograd_lab.engine import Variable
 from autograd_lab.nn import initializers, regularizers
 from autograd_lab.nn.layer import Layer
 

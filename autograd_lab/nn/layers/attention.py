@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 
 from autograd_lab import random
-from autograd_lab.core.convert import as_tensor
-from autograd_lab.core.dtypes import as_dtype
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor
-from autograd_lab.core.variable import Variable
+from autograd_lab.base.location import located
 from autograd_lab.data.dataset import whole_number
+from autograd_lab.dtypes import as_dtype
+from autograd_lab.engine import Tensor, Variable, as_tensor
 from autograd_lab.nn.building import first_value
 from autograd_lab.nn.layers.affine import _Affine, expect_shape, with_bias
 from autograd_lab.nn.layers.basic import drop, drop_rate
@@ -102,7 +100,7 @@ class MultiHeadAttention(_Affine):
     def _heads(self, x: Any, projection: Projection) -> Tensor:
         """From (batch, steps, features) to (batch, heads, steps, size of a head)."""
         kernel, bias = as_tensor(projection[0]), projection[1]
-        x = as_tensor(x, kernel._spec.dtype)  # `__call__` casts only the query.
+        x = as_tensor(x, kernel.spec.dtype)  # `__call__` casts only the query.
         expect_shape(self, x.shape, *_AXES, last=len(kernel))
         y = reshape(x @ reshape(kernel, (len(kernel), -1)), (*x.shape[:2], *kernel.shape[1:]))
         return moveaxis(with_bias(y, bias), 2, 1)
@@ -114,7 +112,7 @@ def _allowed(scores: Tensor, mask: Any, causal: bool) -> Tensor | None:
     if mask is None:
         return earlier
     mask = as_tensor(mask)
-    if mask._spec.dtype.is_float:
+    if mask.spec.dtype.is_float:
         raise located(
             TypeError,
             "`attention_mask` must be bools or integers that are true where a query may look. "

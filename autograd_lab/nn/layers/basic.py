@@ -6,12 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autograd_lab import random
-from autograd_lab.core.convert import as_float, with_dtype
-from autograd_lab.core.dtypes import INT64
-from autograd_lab.core.levels import read_setting, state
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.base.guarded import read_guarded
+from autograd_lab.base.location import located
 from autograd_lab.data.dataset import whole_number
+from autograd_lab.dtypes import INT64
+from autograd_lab.engine import Tensor, as_float, with_dtype
 from autograd_lab.nn import activations, initializers, regularizers
 from autograd_lab.nn.checks import number, refuse_values
 from autograd_lab.nn.layer import Layer
@@ -19,6 +18,7 @@ from autograd_lab.nn.layers.affine import _Affine, expect_shape, with_bias
 from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.gathering import gather
 from autograd_lab.ops.shapes import spread_to
+from autograd_lab.precision.weights import WEIGHT_DTYPE
 
 
 class Dense(_Affine):
@@ -93,7 +93,7 @@ class Dropout(Layer):
         self._generator = None if seed is None else random.Generator(seed)
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
-        rate = read_setting(self, "rate")
+        rate = read_guarded(self, "rate")
         return drop(x, rate, self._generator, self.noise_shape) if training else x
 
 
@@ -147,7 +147,7 @@ class Embedding(Layer):
 
     def call(self, indices: Tensor) -> Tensor:
         expect_shape(self, getattr(indices, "shape", None), "...")
-        if indices._spec.dtype.is_float:
+        if indices.spec.dtype.is_float:
             refuse_values(indices, lambda i: i % 1 != 0, "An Embedding takes integers, not {}.")
         indices = with_dtype(indices, INT64)
         refuse_values(
@@ -157,4 +157,4 @@ class Embedding(Layer):
             f"{self.input_dim - 1}. Make `input_dim` one more than the largest index.",
         )
         rows = gather(self.embeddings, indices)
-        return with_dtype(rows, state.weight_dtype or rows._spec.dtype)
+        return with_dtype(rows, WEIGHT_DTYPE.value or rows.spec.dtype)

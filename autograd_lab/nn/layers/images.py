@@ -6,10 +6,9 @@ import itertools
 import math
 from typing import Any
 
-from autograd_lab.core.convert import as_float
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.base.location import located
 from autograd_lab.data.dataset import whole_number
+from autograd_lab.engine import Tensor, as_float
 from autograd_lab.nn import activations
 from autograd_lab.nn.checks import one_of
 from autograd_lab.nn.layer import Layer

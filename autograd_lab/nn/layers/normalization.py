@@ -5,14 +5,21 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from autograd_lab.core.convert import as_float, as_tensor, widen, with_dtype
-from autograd_lab.core.dtypes import DType, as_dtype
-from autograd_lab.core.levels import state
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor
-from autograd_lab.core.variable import Variable, assign_all
+from autograd_lab.base.location import located
+from autograd_lab.dtypes import DType, as_dtype
+from autograd_lab.engine import (
+    REPLICA,
+    Tensor,
+    Variable,
+    as_float,
+    as_tensor,
+    assign_all,
+    widen,
+    with_dtype,
+)
 from autograd_lab.nn import initializers, regularizers
 from autograd_lab.nn.checks import number
+from autograd_lab.nn.context import SHARE
 from autograd_lab.nn.layer import Layer
 from autograd_lab.nn.layers.affine import expect_shape
 from autograd_lab.ops import reductions
@@ -20,6 +27,7 @@ from autograd_lab.ops.arithmetic import isfinite, square, stop_gradient, where
 from autograd_lab.ops.elementary import sqrt
 from autograd_lab.ops.normalization import normalize
 from autograd_lab.ops.shapes import as_axes, with_shape
+from autograd_lab.precision.weights import WEIGHT_DTYPE
 
 
 class _Normalization(Layer):
@@ -67,7 +75,7 @@ class _Normalization(Layer):
                 f"{self.axis}, but got an input of shape {x.shape}.",
             )
         x = as_float(x)
-        compute: DType = state.weight_dtype or x._spec.dtype
+        compute: DType = WEIGHT_DTYPE.value or x.spec.dtype
         y = self._standardize(with_dtype(x, compute.wide), training)
         if self.gamma is not None:
             y = y * self._aligned(self.gamma, y)
@@ -85,7 +93,7 @@ class _Normalization(Layer):
         return tuple(sorted(as_axes(self.axis, ndim)))
 
     def _aligned(self, weight: Any, x: Tensor) -> Tensor:
-        axes, value = self._axes(x.ndim), with_dtype(as_tensor(weight), x._spec.dtype)
+        axes, value = self._axes(x.ndim), with_dtype(as_tensor(weight), x.spec.dtype)
         return with_shape(
             value, tuple(x.shape[i] if i in axes else 1 for i in range(axes[0], x.ndim))
         )
@@ -145,10 +153,10 @@ class BatchNormalization(_Normalization):
 
 
 def _mean_of_all_replicas(x: Tensor, axes: tuple[int, ...]) -> Tensor:
-    if state.replica is None:
+    if REPLICA.value is None:
         return reductions.mean(x, axes, keepdims=True)
-    counts = float(state.share > 0)  # A replica with no rows of its own runs on a borrowed one.
-    count = as_tensor(counts * math.prod(x.shape[axis] for axis in axes), x._spec.dtype)
+    counts = float(SHARE.value > 0)  # A replica with no rows of its own runs on a borrowed one.
+    count = as_tensor(counts * math.prod(x.shape[axis] for axis in axes), x.spec.dtype)
     total = counts * reductions.sum(x, axes, keepdims=True)
-    total, count = state.replica.all_reduce("sum", (total, count))
+    total, count = REPLICA.value.all_reduce("sum", (total, count))
     return total / count

@@ -6,17 +6,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from autograd_lab.core.convert import as_tensor, filled
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor
-from autograd_lab.core.variable import Variable
+from autograd_lab.base.location import located
 from autograd_lab.data.dataset import whole_number
+from autograd_lab.engine import Tensor, Variable, as_tensor, filled
 from autograd_lab.nn import activations, initializers, regularizers
 from autograd_lab.nn.context import context
 from autograd_lab.nn.layers.affine import _Affine, expect_shape, with_bias
 from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.shapes import moveaxis
-from autograd_lab.staging import scan
+from autograd_lab.transforms.staging import scan
 
 States = tuple[Tensor, ...]
 _AXES = "batch", "steps", "features"
@@ -95,7 +93,7 @@ class _Recurrent(_Affine):
         return [x[:, i * self.units : (i + 1) * self.units] for i in range(self._gates)]
 
     def _first_states(self, given: Any, driven: Tensor) -> States:
-        spec = driven._spec.dtype.spec((driven.shape[1], self.units))
+        spec = driven.spec.dtype.spec((driven.shape[1], self.units))
         if given is None:
             return tuple(filled(spec, 0) for _ in range(self._states))
         listed = given if isinstance(given, list | tuple) else [given]

@@ -7,8 +7,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor
+from autograd_lab.base.location import located
+from autograd_lab.engine import Tensor
 from autograd_lab.nn.layer import Layer
 from autograd_lab.nn.layers.affine import expect_shape
 from autograd_lab.ops import reductions

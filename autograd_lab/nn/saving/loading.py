@@ -8,9 +8,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from autograd_lab import optimizers
-from autograd_lab.core.convert import as_tensor
-from autograd_lab.core.variable import Variable, assign_all
 from autograd_lab.distribute.strategy import Strategy, get_strategy
+from autograd_lab.engine import Variable, as_tensor, assign_all
 from autograd_lab.nn.config import Config, decode, session
 from autograd_lab.nn.context import context
 from autograd_lab.nn.graph import input_from_config, trial_values
@@ -144,14 +143,14 @@ def _assign(variables: dict[str, Variable], arrays: Arrays, whose: str) -> None:
             raise ValueError(f"{wanted}, which the file does not hold")
         if arrays[key].shape != variable.shape:
             raise ValueError(f"{wanted}, but the file holds one of shape {arrays[key].shape}")
-        if (arrays[key].dtype.kind == "f") != variable._spec.dtype.is_float:
+        if (arrays[key].dtype.kind == "f") != variable.spec.dtype.is_float:
             raise ValueError(
                 f"{wanted} in {variable.dtype}, but the file holds {arrays[key].dtype}"
             )
     for key in arrays:
         if key.startswith("weights/") and key not in variables:
             raise ValueError(f"it holds {key!r}, for which {whose} has no place")
-    assign_all((v, as_tensor(arrays[key], v._spec.dtype)) for key, v in variables.items())
+    assign_all((v, as_tensor(arrays[key], v.spec.dtype)) for key, v in variables.items())
 
 
 def _compile(model: Model, config: Config, arrays: Arrays, custom_objects: Any) -> None:

@@ -8,11 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.core.convert import as_tensor
-from autograd_lab.core.dtypes import as_dtype
-from autograd_lab.core.formats import Format
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor, TensorLike
+from autograd_lab.base.location import located
+from autograd_lab.dtypes import Format, as_dtype
+from autograd_lab.engine import Tensor, TensorLike, as_tensor
 from autograd_lab.nn.config import family_of, look_up
 from autograd_lab.nn.saving.file import Arrays
 from autograd_lab.nn.tracking import unused_name
@@ -52,9 +50,9 @@ class Writer:
             isinstance(value, np.ndarray) and value.dtype.kind not in "OUS"
         ):
             tensor, key = as_tensor(value), unused_name("constants/array", self.arrays)
-            self.arrays[key] = np.asarray(tensor._value)
+            self.arrays[key] = np.asarray(tensor.array)
             kind = "tensor" if isinstance(value, Tensor) else "array"
-            return _tagged(kind, key, dtype=tensor._spec.dtype.name)
+            return _tagged(kind, key, dtype=tensor.spec.dtype.name)
         if callable(value) and not isinstance(value, TensorLike):
             return self._function(value, place)
         raise located(
@@ -116,5 +114,5 @@ _MAKERS: dict[str, Callable[[Any], Any]] = {
     "tuple": tuple,
     "slice": lambda parts: slice(*parts),
     "ellipsis": lambda _: ...,
-    "dtype": lambda name: as_dtype(name).numpy,
+    "dtype": lambda name: as_dtype(name).storage,
 }

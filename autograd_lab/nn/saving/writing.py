@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autograd_lab.core.levels import state
-from autograd_lab.core.location import located
-from autograd_lab.core.tree import map_leaves
-from autograd_lab.core.variable import Variable
+from autograd_lab.base.location import located
+from autograd_lab.base.tree import map_leaves
+from autograd_lab.engine import LEVEL, REPLICA, Variable
 from autograd_lab.nn.config import Config, encode, session
 from autograd_lab.nn.graph import input_config
 from autograd_lab.nn.layer import Layer
@@ -40,9 +39,9 @@ def saved_variables(model: Model) -> dict[str, Variable]:
 
 
 def save_model(model: Model, path: str | os.PathLike[str]) -> None:
-    if state.level.staged:
+    if LEVEL.value.staged:
         raise located(RuntimeError, "A model cannot be saved from inside `jit`.")
-    arrays = {name: np.asarray(v._value) for name, v in saved_variables(model).items()}
+    arrays = {name: np.asarray(v.array) for name, v in saved_variables(model).items()}
     weights = parts_of(model, Variable)
     with session():  # One session, so that the policies and the optimizer still share their scale.
         description = {
@@ -62,7 +61,7 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
         state_arrays = model.optimizer._saved_state(weights)
         arrays |= {f"optimizer/{name}": array for name, array in state_arrays.items()}
     description = Writer(arrays).plain(description)
-    is_first_replica = state.replica is None or not state.replica.replica_id_in_sync_group
+    is_first_replica = REPLICA.value is None or not REPLICA.value.replica_id_in_sync_group
     if model.distribute_strategy.is_chief and is_first_replica:
         file.write(os.fspath(path), description, arrays)
 

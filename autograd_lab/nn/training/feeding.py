@@ -10,15 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from autograd_lab import random
-from autograd_lab.core.convert import as_tensor
-from autograd_lab.core.dtypes import as_dtype
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor
-from autograd_lab.core.tree import flatten
+from autograd_lab.base.location import located
+from autograd_lab.base.tree import flatten
 from autograd_lab.data.arrays import as_array, as_arrays, is_pandas
 from autograd_lab.data.dataset import Dataset, draw_seed, whole_number
+from autograd_lab.dtypes import as_dtype
+from autograd_lab.engine import Tensor, as_tensor
+from autograd_lab.engine.journal import undoing
 from autograd_lab.nn.checks import number
-from autograd_lab.nn.training.undoing import undone
 
 if TYPE_CHECKING:
     from autograd_lab.nn.model import Model
@@ -179,7 +178,7 @@ class _ArrayFeed(Feed):
     def _rows(self, index: np.ndarray) -> Any:
         tensors = []
         for array, dtype in zip(self.arrays, self.dtypes, strict=True):
-            rows = np.ascontiguousarray(array[index], dtype.storage)  # Indexing made it our own.
+            rows = np.ascontiguousarray(array[index], dtype.compute)  # Indexing made it our own.
             tensors.append(Tensor(rows, dtype.spec(rows.shape)))
         return self.structure.build(tensors)
 
@@ -218,7 +217,7 @@ class _StreamFeed(Feed):
 
     def sample(self) -> Any:
         if not isinstance(self.source, Iterator):
-            with undone():  # A shuffle must not move its random state on.
+            with undoing():  # A shuffle must not move its random state on.
                 return next(self._one_pass())
         first = next(self._one_pass())
         self.source = itertools.chain([first], self.source)

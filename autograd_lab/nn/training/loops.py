@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autograd_lab.core.location import located
-from autograd_lab.core.tree import flatten
+from autograd_lab.base.location import located
+from autograd_lab.base.tree import flatten
 from autograd_lab.data.dataset import whole_number
+from autograd_lab.engine.journal import swap_in
 from autograd_lab.nn.callback import Callback, CallbackList, as_numbers
 from autograd_lab.nn.history import History
 from autograd_lab.nn.training.feeding import Feed, count_rows
 from autograd_lab.nn.training.progress import progress_for
 from autograd_lab.nn.training.running import Step, figures, replayed_variables
-from autograd_lab.nn.training.undoing import interruptible, put_back
+from autograd_lab.nn.training.undoing import interruptible
 
 if TYPE_CHECKING:
     from autograd_lab.nn.model import Model
@@ -87,7 +88,7 @@ def _train_function(model: Model, watchers: list[Callback]) -> Callable[[Any], L
     variables = replayed_variables(model)
 
     def train(data: Any) -> Logs:
-        before = variables, [variable._value for variable in variables]
+        before = variables, [variable.array for variable in variables]
         logs, extras = runner.train(data, summarizers)
         if extras is None:  # The user's own `train_step` does not show its gradients.
             extras = figures(logs.get("loss", math.nan), 1.0, True), *[None] * len(watchers)
@@ -144,9 +145,9 @@ def _reset_metrics(model: Model) -> None:
 def _fresh_metrics(model: Model) -> Iterator[None]:
     """A callback may evaluate in the middle of an epoch, whose own sums must then go on."""
     training = model._randomness._in_use
-    sums = {v: v._value for metric in model.metrics for v in metric.variables} if training else {}
+    sums = {v: v.array for metric in model.metrics for v in metric.variables} if training else {}
     _reset_metrics(model)
     try:
         yield
     finally:
-        put_back(sums)
+        swap_in(sums)

@@ -7,20 +7,19 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from autograd_lab.core.convert import as_float, widen
-from autograd_lab.core.levels import state
-from autograd_lab.core.location import located
-from autograd_lab.core.observers import scope
-from autograd_lab.core.tensor import Tensor
-from autograd_lab.core.tree import flatten, map_leaves
+from autograd_lab.base.location import located
+from autograd_lab.base.tree import flatten, map_leaves
+from autograd_lab.engine import Tensor, as_float, widen
 from autograd_lab.nn import losses, metrics, targets
 from autograd_lab.nn.activations import activate, logits_of
 from autograd_lab.nn.checks import number
 from autograd_lab.nn.config import is_ours
+from autograd_lab.nn.context import SHARE
 from autograd_lab.nn.metrics import Mean, Metric
 from autograd_lab.nn.tracking import unused_name
 from autograd_lab.ops import reductions
 from autograd_lab.ops.elementary import sigmoid
+from autograd_lab.program.scopes import scope
 
 if TYPE_CHECKING:
     from autograd_lab.nn.model import Model
@@ -133,8 +132,8 @@ def _loss_of(head: Head, target: Any, output: Tensor, weights: Any) -> Tensor:
         return reductions.mean(as_float(loss.function(None, widen(as_float(output)))))
     is_built_in = is_ours(getattr(loss, "function", type(loss)))
     value = loss(target, _as_rows(output) if is_built_in else output, weights)
-    if loss.reduction == "sum" and 0 < state.share < 1:
-        return value / state.share  # The step weights it by the share, as it would a mean.
+    if loss.reduction == "sum" and 0 < SHARE.value < 1:
+        return value / SHARE.value  # The step weights it by the share, as it would a mean.
     return reductions.mean(value) if value.ndim else value
 
 

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from autograd_lab.core.dtypes import FLOAT16
-from autograd_lab.core.levels import eagerly, state, using
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import TensorLike
-from autograd_lab.core.tree import flatten
-from autograd_lab.core.variable import describe
+from autograd_lab.base.location import located
+from autograd_lab.base.tree import flatten
+from autograd_lab.dtypes import FLOAT16
+from autograd_lab.engine import AUTOCAST, MUTED, TensorLike, describe, eagerly
 from autograd_lab.nn.context import context
 from autograd_lab.nn.training.feeding import unpack
 from autograd_lab.optimizers import LossScaleOptimizer, Optimizer
 from autograd_lab.precision.staged import warn
-from autograd_lab.transforms.tape import GradientTape
+from autograd_lab.transforms.gradient_tape import GradientTape
 
 if TYPE_CHECKING:
     from autograd_lab.nn.layer import Layer
@@ -46,7 +44,7 @@ def _computing_layers(model: Model) -> list[Layer]:
 def try_forward_pass(model: Model, data: Any) -> bool:
     """Runs the model once, only to make its weights and metrics. True if it used float16."""
     outputs: dict[Any, Any] = {}
-    with eagerly(), using(muted=True), context.apart(outputs=outputs), GradientTape() as tape:
+    with eagerly(), MUTED.using(True), context.apart(outputs=outputs), GradientTape() as tape:
         x, y, sample_weight = unpack(data)
         y_pred = model(x, training=True)
         model.compute_loss(x, y, y_pred, sample_weight)
@@ -59,7 +57,7 @@ def try_forward_pass(model: Model, data: Any) -> bool:
             "nn.Layer, or if it is a setting, with trainable=False."
         )
     values = flatten(list(outputs.values()))[0]
-    return any(isinstance(x, TensorLike) and x._spec.dtype is FLOAT16 for x in values)
+    return any(isinstance(x, TensorLike) and x.spec.dtype is FLOAT16 for x in values)
 
 
 def settle_loss_scale(model: Model, saw_float16: bool) -> None:
@@ -68,7 +66,7 @@ def settle_loss_scale(model: Model, saw_float16: bool) -> None:
         return
     model.optimizer = with_loss_scale(model.optimizer, model)
     policies = [layer.dtype_policy for layer in _computing_layers(model)]
-    dtypes = [policy._compute for policy in policies] + [getattr(state.autocast, "dtype", None)]
+    dtypes = [policy._compute for policy in policies] + [getattr(AUTOCAST.value, "dtype", None)]
     uses_float16 = saw_float16 or FLOAT16 in dtypes
     is_unscaled = not isinstance(model.optimizer, LossScaleOptimizer)
     if uses_float16 and is_unscaled and model.distribute_strategy.is_chief:

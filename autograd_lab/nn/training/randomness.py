@@ -23,7 +23,7 @@ class RandomStream:
     @property
     def state(self) -> np.ndarray:
         if self._in_use:
-            return random._default._state._value
+            return random._default._state.array
         if self._state is None:
             self._state = np.array([draw_seed(random._default), 0], np.uint64)
         return self._state
@@ -32,9 +32,9 @@ class RandomStream:
     def in_use(self, strategy: Strategy) -> Iterator[None]:
         variable = random._default._state
         own = strategy.broadcast(self.state)  # All processes must shuffle alike.
-        outer, was_in_use = variable._value, self._in_use
+        outer, was_in_use = variable.array, self._in_use
         try:
-            variable._value, self._in_use = own, True
+            variable.array, self._in_use = own, True
             yield
         finally:
-            self._state, variable._value, self._in_use = variable._value, outer, was_in_use
+            self._state, variable.array, self._in_use = variable.array, outer, was_in_use

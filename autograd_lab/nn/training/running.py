@@ -8,22 +8,28 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from autograd_lab import random
-from autograd_lab.core.convert import as_tensor
-from autograd_lab.core.levels import CannotStage, state, using
-from autograd_lab.core.location import located
-from autograd_lab.core.tensor import Tensor, TracedValueError
-from autograd_lab.core.tree import map_leaves
-from autograd_lab.core.variable import Variable
+from autograd_lab.base.location import located
+from autograd_lab.base.tree import map_leaves
 from autograd_lab.distribute.replica import current_replica
 from autograd_lab.distribute.values import PerReplica
+from autograd_lab.engine import (
+    OBSERVERS,
+    STRATEGY,
+    CannotStage,
+    Tensor,
+    TracedValueError,
+    Variable,
+    as_tensor,
+)
+from autograd_lab.engine.journal import undoing
 from autograd_lab.nn.config import is_ours
-from autograd_lab.nn.context import context
+from autograd_lab.nn.context import SHARE, context
 from autograd_lab.nn.tracking import all_variables
 from autograd_lab.nn.training.feeding import Feed, count_rows, unpack
 from autograd_lab.nn.training.preparing import settle_loss_scale, try_forward_pass
-from autograd_lab.nn.training.undoing import put_back, undone
+from autograd_lab.nn.training.undoing import undone
 from autograd_lab.ops.shapes import stack
-from autograd_lab.staging import jit
+from autograd_lab.transforms.staging import jit
 
 if TYPE_CHECKING:
     from autograd_lab.nn.model import Model
@@ -63,16 +69,8 @@ class Runner:
     def train(self, data: Any, summarizers: Summarizers = ()) -> Any:
         """Returns the logs, and what `Step` needs if there are `summarizers`."""
         step = self._step(_train, summarizers)
-        journal: dict[Variable, Any] = {}
-        try:
-            with using(journal=journal):
-                result = self._on_replicas(step, data)
-        except BaseException:  # Ctrl-C too: weights, slots and scale stay at one whole step.
-            put_back(journal)
-            raise
-        if state.journal is not None:
-            state.journal.update(journal | state.journal)
-        return result
+        with undoing(on_error_only=True):  # Ctrl-C too: weights, slots and scale stay at one step.
+            return self._on_replicas(step, data)
 
     def test(self, data: Any) -> Any:
         return self._on_replicas(self._step(_test), data)
@@ -94,11 +92,11 @@ class Runner:
 
     def _on_replicas(self, step: Callable[[Any], Any], data: Any) -> Any:
         """Gives each replica its shard. They all return the same, because the logs are global."""
-        if self.model._strategy is None and state.strategy is None:
+        if self.model._strategy is None and STRATEGY.value is None:
             return step(data)
 
         def on_replica(shard: Any, share: float) -> Any:
-            with using(share=share):
+            with SHARE.using(share):
                 return step(shard)
 
         strategy, rows = self.model.distribute_strategy, count_rows(data)
@@ -116,8 +114,8 @@ class Runner:
 
 def _cut(data: Any, rows: slice) -> Any:
     def cut(x: Tensor) -> Tensor:
-        values = x._value[rows]
-        return Tensor(values, x._spec.dtype.spec(values.shape))
+        values = x.array[rows]
+        return Tensor(values, x.spec.dtype.spec(values.shape))
 
     return map_leaves(cut, data)
 
@@ -137,7 +135,7 @@ class _Compiled:
         self.jitted, self.is_new = jit(step), True
 
     def __call__(self, data: Any) -> Any:
-        if self.is_new and not state.observers:
+        if self.is_new and not OBSERVERS.value:
             # A trace that makes Variables is run once, by other code that may round otherwise.
             # Tracing ahead gives the first batch the very bits that a later one would get.
             with contextlib.suppress(CannotStage):
@@ -196,7 +194,7 @@ class Step:
     def __init__(self, model: Model, data: Any, before: Any, figures: Tensor, summary: Any) -> None:
         self._model, self._before = model, before
         self.data, self.summary = unpack(data), summary
-        self.loss, self.scale, finite = figures._value.tolist()
+        self.loss, self.scale, finite = figures.array.tolist()
         self.skipped = not finite
 
     def loss_fn(self) -> Tensor:

@@ -1,0 +1,1 @@
+"""Questions asked of a recorded run. The answers are data, and nothing here draws."""

@@ -1,0 +1,1 @@
+"""What is numerically wrong with a step, found by replaying it in other arithmetic."""

@@ -1,0 +1,154 @@
+"""Overflow and underflow: findings for steps that more exponent bits would cure."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from autograd_lab.analysis.diagnosis import remedies
+from autograd_lab.analysis.diagnosis.findings import (
+    Finding,
+    actor,
+    finding_at,
+    listed,
+    named,
+    number,
+    percent,
+    scale_text,
+)
+from autograd_lab.analysis.diagnosis.recording import Entry, Recording
+from autograd_lab.analysis.diagnosis.replay import Arithmetic, compute
+from autograd_lab.analysis.diagnosis.scales import ScaleSearch
+from autograd_lab.analysis.diagnosis.twin import HARMFUL_ERROR, Twin, allowance
+
+_STABLE_FORMS = {
+    "exp": "`nn.softmax`, `nn.logsumexp`, `nn.softplus` and `nn.sigmoid` never form a large `exp`.",
+    "cast": "Or rescale the values before the cast.",
+    "softmax": "If its logarithm is what you need, use `nn.log_softmax`.",
+    "sigmoid": "If its logarithm is what you need, use `nn.log_sigmoid`.",
+    "prod": "A sum of logarithms stays in range where a long product does not.",
+}
+
+
+def out_of_range(twin: Twin, scales: ScaleSearch) -> Finding:
+    """Blames the op after which unlimited exponents could no longer save the step."""
+    entry = twin.point_of_no_return(Arithmetic.UNBOUNDED, twin.harmed)
+    if all(np.isfinite(twin.recording.values[serial]).all() for serial in entry.outputs):
+        return underflow(twin, scales, entry)
+    return overflow(twin, scales, entry)
+
+
+def exact_result(recording: Recording, entry: Entry) -> tuple[np.ndarray, np.ndarray]:
+    """What an op gave, and what it would have given in float64 on the very same inputs."""
+    with np.errstate(all="ignore"):
+        inputs = [recording.values[serial] for serial in entry.inputs]
+        exact = compute(recording, entry, inputs, Arithmetic.FLOAT64)[0]
+    return np.asarray(recording.values[entry.outputs[0]]), np.asarray(exact)
+
+
+def overflow(twin: Twin, scales: ScaleSearch, entry: Entry, hint: str = "") -> Finding:
+    recording = twin.recording
+    dtype = recording.dtypes[entry.outputs[0]]
+    assert dtype.format is not None
+    got, exact = exact_result(recording, entry)
+    lost = ~np.isfinite(got)
+    largest = np.fmax.reduce(np.abs(exact[lost]), initial=0)
+    size = f"reaches {number(largest)}" if 0 < largest < math.inf else "grows too large"
+    if entry.phase == "backward" and recording.scale != 1:
+        size += f" at a loss scale of {scale_text(recording.scale)}"
+    link = ", but" if 0 < largest < math.inf else ":"
+    message = (
+        f"{actor(entry)} {size}{link} {dtype} ends at {number(dtype.format.max, 5)}, so "
+        f"{_share(lost)} {'NaN' if dtype.format.finite else 'inf'}."
+    )
+    if entry.phase == "forward" and (sink := _where_it_vanishes(recording, entry)):
+        message += f" The inf then vanishes in {named(sink)}, which gives a finite value."
+    remedy = _remedy(twin, scales, entry)
+    fix = " ".join(filter(None, [hint, remedy.fix, _stable_form(entry)]))
+    return finding_at("overflow", entry, f"{message} {consequences(twin)}", fix, remedy.trial)
+
+
+def underflow(twin: Twin, scales: ScaleSearch, entry: Entry) -> Finding:
+    dtype = twin.recording.dtypes[entry.outputs[0]]
+    assert dtype.format is not None
+    got, exact = exact_result(twin.recording, entry)
+    tiny = (exact != 0) & (np.abs(exact) < dtype.format.smallest_normal)
+    flushed = tiny & (got == 0)
+    typical = np.median(np.abs(exact[tiny])) if tiny.any() else 0
+    message = (
+        f"{actor(entry)} gives {'values around ' if got.size > 1 else ''}{number(typical, 1)}, "
+        f"but the smallest {dtype} above zero is {number(dtype.format.smallest_subnormal, 1)}"
+    )
+    bits = int(typical / dtype.format.smallest_subnormal).bit_length()
+    if flushed.sum() > tiny.sum() / 20 or (flushed.any() and bits < 2):
+        message += f", so {_share(flushed)} 0."
+    else:
+        left = f"{max(bits, 1)} of {dtype.format.mantissa_bits + 1} bits"
+        message += f". So near to that, a number keeps only about {left}."
+    remedy = _remedy(twin, scales, entry)
+    fix = " ".join(filter(None, [remedy.fix, _stable_form(entry)]))
+    return finding_at("underflow", entry, f"{message} {consequences(twin)}", fix, remedy.trial)
+
+
+def _stable_form(entry: Entry) -> str | None:
+    return _STABLE_FORMS.get(entry.op.name) if entry.phase == "forward" else None
+
+
+def _remedy(twin: Twin, scales: ScaleSearch, entry: Entry) -> remedies.Remedy:
+    if entry.phase == "backward" and (remedy := remedies.by_scale(twin, scales)):
+        return remedy
+    remedy = remedies.by_dtype(twin) or remedies.Remedy(
+        "A wider dtype does not cure this: rescale the values, or work with their logarithms."
+    )
+    if entry.phase == "backward":
+        return remedy._replace(fix=f"No loss scale is safe for all the gradients. {remedy.fix}")
+    return remedy
+
+
+def _share(mask: np.ndarray) -> str:
+    count = int(mask.sum())
+    if mask.size == 1:
+        return "it becomes"
+    if count == mask.size:
+        return "all of them become"
+    if mask.size < 100 or count < 10:
+        return f"{count} of its {mask.size:,} values become{'s' * (count == 1)}"
+    return f"{percent(count / mask.size)} of its values become"
+
+
+def _where_it_vanishes(recording: Recording, born: Entry) -> Entry | None:
+    values = recording.values
+    if not np.isfinite(values[recording.loss]).all():
+        return None
+    for entry in recording.downstream(born.outputs[0]):
+        takes_inf = any(np.isinf(values[serial]).any() for serial in entry.inputs)
+        floats = [values[s] for s in entry.outputs if recording.dtypes[s].is_float]
+        if takes_inf and floats and all(np.isfinite(x).all() for x in floats):
+            return entry
+    return None
+
+
+def consequences(twin: Twin) -> str:
+    """What became of the loss and the gradients, in a sentence or two."""
+    recording = twin.recording
+    wrong = twin.errors > allowance(twin.noise, HARMFUL_ERROR)
+    loss, right = (
+        np.ravel(values[recording.loss])[0] for values in (recording.values, twin.values)
+    )
+    if wrong[0]:
+        instead = f" where it should be {number(right)}" if np.isfinite(right) else ""
+        return f"The loss is {number(loss)}{instead}."
+    fates: dict[str, list[str]] = {}
+    for i, source in enumerate(recording.connected, start=1):
+        gradient = recording.values[twin.results[i]]
+        if not wrong[i]:
+            continue
+        if np.isinf(twin.errors[i]):
+            fate = "NaN" if np.isnan(gradient).any() else "inf"
+        else:
+            fate = "partly lost" if np.any(gradient) else "exactly 0"
+        fates.setdefault(fate, []).append(source.name)
+    clauses = [f"{fate} for {listed(names)}" for fate, names in fates.items()]
+    quiet = "Nothing is NaN" if np.isfinite(twin.errors).all() else "The loss is fine"
+    return f"{quiet}, but the gradient is {', and '.join(clauses)}."

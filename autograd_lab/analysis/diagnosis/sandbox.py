@@ -1,0 +1,65 @@
+"""Runs the user's code so that it leaves no mark, in the present or as of an earlier step."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.base.settings import Setting, using
+from autograd_lab.engine import (
+    LEVEL,
+    OBSERVERS,
+    PHASE,
+    READ,
+    REPLICA,
+    STRATEGY,
+    Assignments,
+    Level,
+    Op,
+    Params,
+    Tensor,
+    Variable,
+)
+from autograd_lab.engine.journal import undoing
+from autograd_lab.program.scopes import SCOPES
+
+
+@contextlib.contextmanager
+def nothing_changed(past: Mapping[Variable, Any] | None = None) -> Iterator[None]:
+    """Steps outside every tape, and on exit undoes all assignments and random draws.
+
+    The Variables in `past` read as the buffers given, here and in nested blocks.
+    """
+    level = LEVEL.value
+    if past is not None:
+        level = Past({variable.serial: buffer for variable, buffer in past.items()})
+    else:
+        level = Past(dict(level.buffers)) if isinstance(level, Past) else Level()
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    alone: dict[Setting[Any], object] = {OBSERVERS: (), SCOPES: (), REPLICA: None, STRATEGY: None}
+    try:
+        with using({LEVEL: level, PHASE: "forward", **alone}), undoing():
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+class Past(Level):
+    """Never touches the real Variables: a click can arrive on one thread while another trains."""
+
+    def __init__(self, buffers: dict[int, Any]) -> None:
+        super().__init__()
+        self.buffers = buffers
+
+    def apply(self, op: Op, inputs: Sequence[Any], params: Params) -> Any:
+        if op is READ and inputs[0].serial in self.buffers:
+            return Tensor(self.buffers[inputs[0].serial], inputs[0].spec)
+        return super().apply(op, inputs, params)
+
+    def assign(self, assignments: Assignments) -> None:
+        self.buffers.update({variable.serial: x.array for variable, x in assignments})

@@ -1,0 +1,110 @@
+"""What to look at: a function with its arguments, or a compiled model with a batch."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autograd_lab.base.location import located
+from autograd_lab.base.tree import flatten, map_leaves
+from autograd_lab.distribute.values import PerReplica
+from autograd_lab.engine import LEVEL, REPLICA, TensorLike, Variable, eagerly
+from autograd_lab.nn.context import SHARE
+from autograd_lab.nn.training.feeding import Feed, unpack
+from autograd_lab.precision.loss_scale import LossScale
+
+
+class Subject(NamedTuple):
+    """`f(*args)` is the loss. `loss_scale` is a number, or a `LossScale` whose value may move."""
+
+    f: Callable[..., Any]
+    args: Sequence[Any]
+    loss_scale: Any
+    optimizer: Any
+
+    @property
+    def scale(self) -> float:
+        value = self.loss_scale
+        with eagerly():
+            value = value() if isinstance(value, LossScale) else value
+            if isinstance(value, TensorLike | np.ndarray) and value.size == 1:
+                value = value.item()
+        if not isinstance(value, numbers.Real) or not 1 <= float(value) < math.inf:
+            raise located(
+                ValueError,
+                f"`loss_scale` must be a LossScale or a finite number of 1 or more, but got: "
+                f"{value!r}",
+            )
+        return float(value)
+
+
+class Default(float):
+    """The default loss scale: 1, unless the optimizer has its own. An explicit 1.0 stays 1."""
+
+
+OWN_SCALE = Default(1.0)
+
+
+def subject_of(
+    f: Any, args: Sequence[Any], loss_scale: Any = OWN_SCALE, optimizer: Any = None
+) -> Subject:
+    if not callable(f):
+        raise located(
+            TypeError,
+            f"Expected a function that computes the loss, but got {type(f).__name__}. Pass "
+            "`lambda: loss_of(x)`, not `loss_of(x)`: the step has to be run again.",
+        )
+    if optimizer is not None and not hasattr(optimizer, "_preview"):
+        raise located(
+            TypeError,
+            f"`optimizer` must be one of autograd_lab.optimizers, but got: {optimizer!r}",
+        )
+    if LEVEL.value.staged or REPLICA.value is not None:
+        raise located(
+            RuntimeError,
+            "A step cannot be examined from inside jit or strategy.run. Do it in the loop around "
+            "them, before the step.",
+        )
+    if getattr(f, "_objective", None) is not None:  # A compiled model.
+        optimizer = f.optimizer if optimizer is None else optimizer
+        f, args = _model_loss(f, *args), ()
+    if loss_scale is OWN_SCALE or loss_scale is None:
+        loss_scale = getattr(optimizer, "loss_scale", None) or 1.0
+    return Subject(f, args, loss_scale, optimizer)
+
+
+def _model_loss(model: Any, x: Any = None, y: Any = None, sample_weight: Any = None) -> ModelLoss:
+    feed = Feed.of(model, x, y, sample_weight, batch_size=None, check_finite=False)
+    if feed.batch_size is not None:  # Arrays are one batch, and a Dataset gives its first.
+        feed = Feed.of(model, x, y, sample_weight, batch_size=2**62, check_finite=False)
+    return ModelLoss(model, unpack(feed.sample()), model.trainable_variables)
+
+
+@dataclass(frozen=True)
+class ModelLoss:
+    """A model's training loss on one batch, as a function of nothing, and the weights it trains."""
+
+    model: Any
+    batch: Any
+    weights: Sequence[Variable]
+
+    def __call__(self) -> Any:
+        return self.model._training_loss(*self.batch)
+
+    def shares(self, replicas: int) -> tuple[PerReplica, PerReplica]:
+        """Each replica's rows and their part of the batch, as `fit` deals them out."""
+        count = len(flatten(self.batch)[0][0])
+        rows = np.array_split(np.arange(count), replicas)
+        picks = [mine if mine.size else [0] for mine in rows]  # An idle replica still joins in.
+        shards = [map_leaves(operator.itemgetter(pick), self.batch) for pick in picks]
+        return PerReplica(shards), PerReplica(mine.size / count for mine in rows)
+
+    def on_share(self, shard: Any, share: float) -> Any:
+        with SHARE.using(share):
+            return self.model._training_loss(*shard) * share

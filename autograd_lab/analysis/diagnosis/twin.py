@@ -1,0 +1,110 @@
+"""Judges a recorded step, and variations of it, against its float64 twin."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.analysis.diagnosis.recording import Entry, Recording
+from autograd_lab.analysis.diagnosis.replay import Arithmetic, Swaps, Values, replay
+
+SAFE_ERROR = 0.01
+"""A scale is safe if it keeps every gradient this close to the twin's."""
+
+HARMFUL_ERROR = 0.05
+"""An error above this is worth a finding."""
+
+_ALL_NOISE = 0.4  # Such as a bias before a batch norm, whose true gradient is zero.
+
+
+def relative_error(value: Any, right: Any) -> float:
+    """|value - right| / |right| over all elements, and inf if `value` is not finite."""
+    value, right = np.asarray(value, np.float64), np.asarray(right, np.float64)
+    if not np.isfinite(value).all():
+        return math.inf
+    size = np.abs(right).max(initial=0)
+    if not 0 < size < math.inf:
+        return 0.0
+    with np.errstate(all="ignore"):
+        error = np.linalg.norm((value - right).ravel() / size) / np.linalg.norm(
+            right.ravel() / size
+        )
+    return min(float(error), 1e300)
+
+
+class Twin:
+    """The step in float64, unscaled. An array of errors has the loss's, then each gradient's."""
+
+    def __init__(self, recording: Recording, swapped: Swaps | None = None) -> None:
+        self.recording = recording
+        self.values = replay(recording, Arithmetic.FLOAT64, scale=1.0, swapped=swapped)
+        gradients = [source.gradient for source in recording.sources]
+        self.results = [recording.loss, *[serial for serial in gradients if serial is not None]]
+        formats = [dtype.format for dtype in recording.narrow_dtypes if dtype.format]
+        smallest = max([format.smallest_normal for format in formats], default=0)
+        # A loss this close to 0 is only misprinted. What matters then is the gradient.
+        self._negligible = min(smallest, 2.0**-14)
+        self.errors = self.errors_of(recording.values)
+
+    def errors_of(self, values: Values, scale: float | None = None) -> np.ndarray:
+        scale = self.recording.scale if scale is None else scale
+        loss, *gradients = self.results
+        errors = [relative_error(values[loss], self.values[loss])]
+        if max(np.abs(x[loss]).max() for x in (values, self.values)) < self._negligible:
+            errors[0] = 0.0 if math.isfinite(errors[0]) else math.inf
+        for serial in gradients:
+            unscaled = np.asarray(values[serial], np.float64) / scale
+            errors.append(relative_error(unscaled, self.values[serial]))
+        return np.array(errors)
+
+    def errors_after(self, first: int, arithmetic: Arithmetic) -> np.ndarray:
+        """The errors if the ops from number `first` on used `arithmetic`."""
+
+        def choose(entry: Entry) -> Arithmetic:
+            return arithmetic if entry.index >= first else Arithmetic.AS_WRITTEN
+
+        return self.errors_of(replay(self.recording, choose))
+
+    @functools.cached_property
+    def noise(self) -> np.ndarray:
+        """The errors that rounding alone would leave, if no exponent ever ran out."""
+        return self.errors_after(0, Arithmetic.UNBOUNDED)
+
+    def harmed(self, errors: np.ndarray) -> bool:
+        """Whether overflow or underflow has done real harm to a result."""
+        if errors.max() <= HARMFUL_ERROR:
+            return False
+        return bool((errors > allowance(self.noise, HARMFUL_ERROR)).any())
+
+    def point_of_no_return(self, arithmetic: Arithmetic, bad: Callable[[Any], bool]) -> Entry:
+        """The first op after which even `arithmetic` for all the rest leaves `bad` errors."""
+        entries = self.recording.entries
+        return entries[
+            bisect.bisect_left(
+                range(len(entries) - 1),
+                True,
+                key=lambda last: bad(self.errors_after(last + 1, arithmetic)),
+            )
+        ]
+
+    def is_sound(self, result: int) -> bool:
+        """Whether a result is more than rounding noise, and unharmed by its dtype's range."""
+        if self.errors[result] <= HARMFUL_ERROR:
+            return True
+        return bool(self.errors[result] <= 2 * self.noise[result] < 2 * _ALL_NOISE)
+
+    def worst(self, errors: np.ndarray) -> float:
+        """The largest error, leaving out results that are nothing but rounding noise."""
+        counts = np.isinf(errors) | np.isinf(self.noise) | (self.noise < _ALL_NOISE)
+        return float(errors[counts].max() if counts.any() else errors.max())
+
+
+def allowance(noise: np.ndarray, tolerance: float) -> np.ndarray:
+    """The most error that each result may have: `tolerance`, or what its noise explains."""
+    with np.errstate(over="ignore"):
+        return np.where(noise < _ALL_NOISE, np.maximum(tolerance, 2 * noise), 1e300)

@@ -1,0 +1,118 @@
+"""Lost updates: small steps that vanish when they are added to a much larger number."""
+
+from __future__ import annotations
+
+import collections
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.analysis.diagnosis import remedies
+from autograd_lab.analysis.diagnosis.findings import (
+    Finding,
+    Trial,
+    finding_at,
+    listed,
+    number,
+    percent,
+)
+from autograd_lab.analysis.diagnosis.recording import Entry, Recording, Source
+from autograd_lab.analysis.diagnosis.sandbox import nothing_changed
+from autograd_lab.analysis.diagnosis.twin import Twin
+from autograd_lab.dtypes import FLOAT32, FLOAT64, DType
+from autograd_lab.engine import Tensor, Variable
+
+_HARMFUL_SHARE = 0.25
+
+
+def intended_updates(recording: Recording, optimizer: Any) -> dict[Source, np.ndarray]:
+    """What `optimizer` would add to each Variable, before that is rounded to the Variable."""
+    sources, pairs = [], []
+    for source in recording.sources:
+        if source.gradient is not None and isinstance(source.value, Variable):
+            spec = source.value.spec
+            with np.errstate(all="ignore"):
+                unscaled = recording.values[source.gradient] / spec.dtype.compute.type(
+                    recording.scale
+                )
+                pairs.append((Tensor(unscaled, spec.dtype.wide.spec(spec.shape)), source.value))
+            sources.append(source)
+    with nothing_changed():
+        updates = optimizer._preview(pairs) if pairs else []
+    return {s: np.asarray(u) for s, u in zip(sources, updates, strict=True) if u is not None}
+
+
+def _lost_share(weights: Any, update: np.ndarray, dtype: DType) -> float:
+    """How much of the update's size falls on weights that stay exactly as they were."""
+    with np.errstate(all="ignore"):
+        weights = np.asarray(weights, np.float64)
+        unmoved = dtype.convert(weights + update) == weights
+    total = np.abs(update).sum(dtype=np.float64)
+    return float(np.abs(update)[unmoved].sum(dtype=np.float64) / total) if total else 0.0
+
+
+def lost_update(twin: Twin, optimizer: Any) -> Finding | None:
+    recording = twin.recording
+    updates = intended_updates(recording, optimizer)
+    stochastic = optimizer.rounding == "stochastic"
+    shares = {}
+    for source, update in updates.items():
+        dtype = source.value.spec.dtype
+        # The update of a gradient that is itself wrong is not the fault.
+        is_sound = twin.is_sound(twin.results.index(source.gradient or -1))
+        # Rounded stochastically, a step that is too small is still right on average.
+        if not (stochastic and dtype.narrow) and is_sound:
+            shares[source] = _lost_share(recording.values[source.serial], update, dtype)
+    harmed = sorted((s for s in shares if shares[s] > _HARMFUL_SHARE), key=lambda s: -shares[s])
+    if not harmed:
+        return None
+
+    worst = harmed[0]
+    dtype, weights, update = worst.value.spec.dtype, recording.values[worst.serial], updates[worst]
+    assert dtype.format is not None
+    moving = update != 0
+    message = (
+        f"The optimizer's step for {worst.name} is about "
+        f"{number(np.median(np.abs(update[moving])), 1)}, but the last bit of such a {dtype} "
+        f"weight is worth {number(np.median(dtype.format.spacing(weights)[moving]), 1)}. A step "
+        f"under half of that rounds back to the old weight: {percent(shares[worst])} is lost."
+    )
+    if harmed[1:]:
+        message += f" So is much of the update of {listed([s.name for s in harmed[1:]])}."
+    wide = FLOAT32 if dtype.narrow else FLOAT64
+    fix = (
+        f"Keep float32 master weights and cast them to {dtype} for the computation, as the "
+        '"mixed_" policies do; or give the optimizer `rounding="stochastic"`.'
+        if dtype.narrow
+        else f"Raise the learning rate, rescale the weight to be nearer 1, or keep it in {wide}."
+    )
+    after = _lost_share(weights, update, wide)
+    trial = Trial(f"{wide} weights", shares[worst], after, "the share that is lost")
+    uses = list(recording.downstream(worst.serial))
+    first_use = next((entry for entry in uses if not entry.op.exact), uses[0])
+    return finding_at("lost_update", first_use, message, fix, trial, phase="update")
+
+
+def stalled_sum(twin: Twin, remedy: remedies.Remedy) -> Finding | None:
+    """The same loss inside the step: a running total that has outgrown its terms."""
+    recording = twin.recording
+    stalls: dict[Any, list[Entry]] = collections.defaultdict(list)
+    for entry in recording.forward:
+        if entry.op.name in ("add", "subtract") and recording.dtypes[entry.outputs[0]].is_float:
+            x, y, total = (recording.values[serial] for serial in entry.inputs + entry.outputs)
+            if np.mean(((total == x) | (np.abs(total) == np.abs(y))) & (x != 0) & (y != 0)) > 0.5:
+                stalls[entry.location].append(entry)
+    if not stalls:
+        return None
+    entries = max(stalls.values(), key=len)
+    entry = entries[0]
+    dtype = recording.dtypes[entry.outputs[0]]
+    assert dtype.format is not None
+    small, large = sorted(np.abs(recording.values[serial]).max() for serial in entry.inputs)
+    times = f" This line drops its term {len(entries):,} times." if len(entries) > 1 else ""
+    message = (
+        f"At {number(large)} the last bit of {dtype} is worth "
+        f"{number(dtype.format.spacing(large))}, so a term of {number(small)} changes nothing."
+        f"{times} The results are off by {percent(twin.errors[0] or twin.errors.max())}."
+    )
+    return finding_at("lost_update", entry, message, *remedy)

@@ -1,0 +1,261 @@
+"""Finds what can be folded: layers, calls, loops, their rounds, and each replica's lane.
+
+Each of these covers a run of consecutive ops. So they nest, and folding one never makes a cycle.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from autograd_lab.analysis.trace.naming import mention
+from autograd_lab.analysis.trace.nodes import BackwardPass, Node
+from autograd_lab.analysis.trace.syntax import Loop, Reader
+from autograd_lab.program.scopes import Scope
+from autograd_lab.program.sites import Call, Site
+
+MOST_CHILDREN = 40
+"""A group with more is cut into parts, so that unfolding never shows too much to draw."""
+MOST_DEPTH = 20
+MOST_OUTER_LEAVES = 8
+
+_ORDER = {"lane": 0, "loop": 1, "round": 2, "expression": 4, "library": 4}
+"""Of groups that cover the same ops, which is the outer one. Scopes count as 3."""
+
+
+@dataclass(eq=False)
+class Group:
+    """Covers the ops from `start` up to `stop`. Its `children` are Groups and Nodes."""
+
+    kind: str
+    label: str
+    start: int = 0
+    stop: int = 0
+    parent: Group | None = None
+    children: list[Any] = field(default_factory=list)
+
+    def descendants(self) -> Iterator[Group]:
+        for child in self.children:
+            if isinstance(child, Group):
+                yield child
+                yield from child.descendants()
+
+
+@dataclass(eq=False)
+class _Span:
+    """What a run of ops has in common."""
+
+    kind: str
+    label: str
+
+
+class _Paths:
+    """Gives each site the loops, rounds and calls that it lies in, outermost first."""
+
+    def __init__(self, reader: Reader) -> None:
+        self.reader = reader
+        self.known: dict[Site, tuple[_Span, ...]] = {}
+        self.rounds: dict[Call, list[tuple[Loop, _Span, _Span]]] = {}
+        self.latest: dict[Call, tuple[Site, _Span]] = {}
+
+    def __call__(self, site: Site | None) -> tuple[_Span, ...]:
+        unknown = []
+        while site is not None and site not in self.known:
+            unknown.append(site)
+            site = site.call.caller
+        path = () if site is None else self.known[site]
+        for site in reversed(unknown):
+            if path:
+                path[-1].kind = "expression"  # It runs the user's code, and not only ours.
+            path = self.known[site] = (*path[: 4 * MOST_DEPTH], *self._within_call(site))
+        return path
+
+    def _within_call(self, site: Site) -> list[_Span]:
+        expression, rounds = self.reader(site), self.rounds.setdefault(site.call, [])
+        loops = expression.loops
+        while rounds and (len(rounds) > len(loops) or rounds[-1][0] is not loops[len(rounds) - 1]):
+            rounds.pop()
+        span = _Span("library", expression.short or expression.text)
+        if site.call in self.latest:
+            before, same_span = self.latest[site.call]
+            if rounds and site.offset <= before.offset:
+                rounds[-1] = (*rounds[-1][:2], _Span("round", ""))
+            elif not loops and site.offset == before.offset:  # Python's `sum` calls us many times.
+                span = same_span
+        for loop in loops[len(rounds) :]:
+            rounds.append((loop, _Span("loop", loop.header), _Span("round", "")))
+        self.latest[site.call] = site, span
+        return [*(part for _, *parts in rounds for part in parts), span]
+
+
+def in_lanes(ops: Sequence[Node]) -> list[Node]:
+    """The ops in order, but with each replica's share of one `strategy.run` side by side."""
+    runs = itertools.groupby(ops, _run_of)
+    return [node for _, run in runs for node in sorted(run, key=lambda node: node.replica or 0)]
+
+
+def _run_of(node: Node) -> Site | None:
+    site = node._made_by.site if node._made_by else node._site
+    while site is not None and site.call.in_replica:
+        site = site.call.caller
+    return None if node.replica is None else site
+
+
+def group(ops: Sequence[Node], reader: Reader) -> Group:
+    """The tree of groups over `ops`, which are `in_lanes`, and over their leaves."""
+    root = Group("root", "", 0, len(ops))
+    starting: dict[int, list[Group]] = {}
+    for found in _worth_folding(_runs(ops, reader), ops):
+        starting.setdefault(found.start, []).append(found)
+    stack = [root]
+    for position, node in enumerate(ops):
+        while stack[-1].stop <= position:
+            stack.pop()
+        for found in starting.get(position, ()):
+            if found.stop <= stack[-1].stop and len(stack) <= MOST_DEPTH:
+                found.parent = stack[-1]
+                stack[-1].children.append(found)
+                stack.append(found)
+        stack[-1].children.append(node)
+    for found in [root, *root.descendants()]:
+        _number_rounds(found)
+        _cut(found)
+    _place_leaves(root, ops)
+    return root
+
+
+def _runs(ops: Sequence[Node], reader: Reader) -> list[Group]:
+    paths, groups = _Paths(reader), []
+    current: dict[Any, Group] = {}
+    for position, node in enumerate(ops):
+        keys: list[Any] = [*paths(node._site), *node._scopes]
+        if node._made_by is not None:
+            keys = [*paths(node._made_by.site), node._made_by]
+        if node.replica is not None:
+            keys.append((node.replica, _run_of(node)))
+        previous, current = current, {}
+        for key in keys:
+            if key not in previous:
+                previous[key] = Group("", "", position)
+                groups.append((key, previous[key]))
+            current[key] = previous[key]
+            current[key].stop = position + 1
+    for key, found in groups:
+        if isinstance(key, Scope):
+            found.kind, found.label = ("round" if key.kind == "step" else key.kind), str(key.name)
+        elif isinstance(key, BackwardPass):
+            found.kind, found.label = "backward", "ops of the backward pass"
+        elif isinstance(key, tuple):
+            found.kind, found.label = "lane", f"replica {key[0]}"
+        else:
+            found.kind, found.label = key.kind, key.label
+    return [found for _, found in groups]
+
+
+def _worth_folding(groups: list[Group], ops: Sequence[Node]) -> Iterator[Group]:
+    """Outermost first, and without those that would add a frame and say nothing new."""
+    groups.sort(key=lambda found: (found.start, -found.stop, _ORDER.get(found.kind, 3)))
+    for (start, stop), equal in itertools.groupby(groups, lambda found: (found.start, found.stop)):
+        same = list(equal)
+        named = [found for found in same if _ORDER.get(found.kind, 3) in (0, 3)]
+        if named:
+            yield from named
+            continue
+        whole = stop - start == len(ops)
+        work = stop - start if stop - start > 3 else sum(x.op != "cast" for x in ops[start:stop])
+        kinds = [found.kind for found in same]
+        loops, rounds = kinds.count("loop"), kinds.count("round")
+        if loops > rounds and work > 1:  # Otherwise it went round only once.
+            yield same[loops - 1]
+        elif work > 1 and not whole:
+            rest = [found for found in same if found.kind != "loop"]
+            yield rest[0] if rounds > loops else rest[-1]
+
+
+def _number_rounds(loop: Group) -> None:
+    rounds = [child for child in loop.children if getattr(child, "kind", None) == "round"]
+    for number, found in enumerate(rounds, 1):
+        found.label = f"round {number}"
+
+
+def _part_size(count: int) -> int:
+    """A round number that cuts `count` things into at most ten parts."""
+    sizes = (digit * 10**power for power in itertools.count(1) for digit in (1, 2, 5))
+    return next(size for size in sizes if count <= 10 * size)
+
+
+def _cut(whole: Group) -> None:
+    children = whole.children
+    if len(children) <= MOST_CHILDREN:
+        return
+    size = _part_size(len(children))
+    whole.children, start = [], whole.start
+    for first in range(0, len(children), size):
+        members = children[first : first + size]
+        stop = start + sum(x.stop - x.start if isinstance(x, Group) else 1 for x in members)
+        label = f"ops {start + 1}–{stop}"
+        if all(getattr(member, "kind", None) == "round" for member in members):
+            label = f"rounds {members[0].label.split()[1]}–{members[-1].label.split()[1]}"
+        part = Group("part", label, start, stop, whole, members)
+        for member in members:
+            if isinstance(member, Group):
+                member.parent = part
+        whole.children.append(part)
+        _cut(part)
+        start = stop
+
+
+def _place_leaves(root: Group, ops: Sequence[Node]) -> None:
+    """A leaf goes in the smallest group that holds its uses, but the user's own stay in sight."""
+    lineages: dict[Any, tuple[Group, ...]] = {root: (root,)}
+    for found in [root, *root.descendants()]:
+        lineage = lineages[found]
+        for child in found.children:
+            lineages[child] = (*lineage, child) if isinstance(child, Group) else lineage
+    homes: dict[Node, tuple[Group, ...]] = {}
+    for node in ops:
+        for leaf in node.inputs:
+            if leaf._applied is not None or leaf.op == "number":
+                continue
+            here = lineages[node]
+            home = homes.setdefault(leaf, here)
+            # A weight stays in its layer, though the optimizer reads it too.
+            if here[: len(home)] != home and not any(x.kind == "optimizer" for x in here):
+                homes[leaf] = tuple([a for a, b in zip(home, here, strict=False) if a is b])
+    placed: dict[Group, list[Node]] = {}
+    wanted = _worth_seeing(list(homes))
+    for leaf, lineage in homes.items():
+        owners = {"root", "lane", "optimizer", "backward", *["layer"] * (leaf.op == "variable")}
+        outer = [found for found in lineage if found.kind in owners][-1]
+        has_room = len(placed.get(outer, ())) < MOST_OUTER_LEAVES
+        placed.setdefault(outer if leaf in wanted and has_room else lineage[-1], []).append(leaf)
+    for found, leaves in placed.items():
+        _add_leaves(found, leaves, 0)
+
+
+def _worth_seeing(leaves: list[Node]) -> set[Node]:
+    """Not a counter or a metric, and not the `w` of each round of `for w in weights`."""
+    has_gradients = any(leaf._gradient is not None for leaf in leaves)
+    namesakes = Counter((leaf.replica, mention(leaf)) for leaf in leaves)
+    return {
+        leaf
+        for leaf in leaves
+        if mention(leaf) != "constant" and namesakes[leaf.replica, mention(leaf)] == 1
+        if leaf._gradient is not None or leaf.op != "variable" or not has_gradients
+    }
+
+
+def _add_leaves(home: Group, leaves: list[Node], first: int) -> None:
+    """Too many to draw, as when one op stacks a thousand constants, go into groups of their own."""
+    if len(leaves) <= MOST_CHILDREN:
+        home.children += leaves
+        return
+    size = _part_size(len(leaves))
+    for start in range(0, len(leaves), size):
+        members = leaves[start : start + size]
+        label = f"inputs {first + start + 1}–{first + start + len(members)}"
+        home.children.append(Group("part", label, parent=home))
+        _add_leaves(home.children[-1], members, first + start)

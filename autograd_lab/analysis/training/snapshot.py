@@ -1,0 +1,183 @@
+"""The numbers behind `GradientFlow`: one step's gradients by layer, beside a float32 twin."""
+
+from __future__ import annotations
+
+import collections
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.analysis.diagnosis.recording import Entry, Recording, Source, record
+from autograd_lab.analysis.diagnosis.replay import Arithmetic, Values, replay
+from autograd_lab.analysis.diagnosis.twin import relative_error
+from autograd_lab.analysis.diagnosis.updates import intended_updates
+from autograd_lab.dtypes import STANDARD_FORMATS, Format
+from autograd_lab.engine import Variable
+
+Histogram = dict[int, int]
+"""How many values lie from 2**k up to 2**(k + 1), for each k. Zeros, inf and NaN are left out."""
+
+
+def snapshot(f: Callable[..., Any], args: Sequence[Any], scale: float, optimizer: Any) -> dict:
+    """Plain data, as described in `GradientFlow.snapshots`."""
+    recording = record(f, args, scale)
+    twin = replay(recording, Arithmetic.FLOAT32) if recording.narrow_dtypes else recording.values
+    gradients = [recording.values[source.gradient or -1] for source in recording.connected]
+    is_applied = optimizer is not None and all(np.isfinite(g).all() for g in gradients)
+    updates = intended_updates(recording, optimizer) if is_applied else {}
+    layers = _layers(recording)
+    return {
+        "loss": float(np.ravel(recording.values[recording.loss])[0]),
+        "scale": recording.scale,
+        "format": _tightest_format(recording).name,
+        "stochastic": is_applied and optimizer.rounding == "stochastic",
+        "layers": [
+            _layer(recording, twin, name, sources, outputs, updates)
+            for name, (sources, outputs) in layers.items()
+        ],
+    }
+
+
+def layer_of(name: str) -> str | None:
+    """ "dense" for a weight named "dense/kernel"."""
+    return name.rpartition("/")[0] or None
+
+
+def _layers(recording: Recording) -> dict[str, tuple[list[Source], set[int]]]:
+    """Each layer's weights, and the gradients that arrive at the ops which use them.
+
+    Weights belong together if their names say so, or if one gradient serves both: in `x @ w + b`
+    the sum hands its own gradient on to the product.
+    """
+    weights = [s for s in recording.sources if isinstance(s.value, Variable)] or recording.sources
+    users = collections.defaultdict(list)
+    for entry in recording.forward:
+        for serial in entry.inputs:
+            users[serial].append(entry)
+    uses = {source: list(_real_uses(source.serial, users)) for source in weights}
+    groups: list[tuple[list[Source], set[int]]] = []
+    by_mark: dict[object, tuple[list[Source], set[int]]] = {}
+    for source in sorted(weights, key=lambda s: min([e.index for e in uses[s]], default=math.inf)):
+        outputs = [serial for entry in uses[source] for serial in entry.outputs]
+        arriving = {recording.gradient_of[s] for s in outputs if s in recording.gradient_of}
+        marks = [layer_of(source.name)] if layer_of(source.name) else sorted(arriving)
+        group = next((by_mark[mark] for mark in marks if mark in by_mark), None)
+        if group is None:
+            groups.append(group := ([], set()))
+        by_mark.update(dict.fromkeys(marks, group))
+        group[0].append(source)
+        group[1].update(arriving)
+    return {_name(group[0], i): group for i, group in enumerate(groups, start=1)}
+
+
+def _real_uses(serial: int, users: dict[int, list[Entry]]) -> Iterator[Entry]:
+    """The ops that combine a weight with something else, past its reads, casts and reshapes."""
+    pending = [serial]
+    while pending:
+        for entry in users[pending.pop()]:
+            if entry.op.exact and (len(entry.inputs) == 1 or entry.op.name == "stand_in"):
+                if entry.op.name != "stop_gradient":
+                    pending += entry.outputs
+            else:
+                yield entry
+
+
+def _name(sources: list[Source], position: int) -> str:
+    if all(isinstance(s.value, Variable) and not s.value.name for s in sources):
+        return f"layer {position}"
+    return layer_of(sources[0].name) or ", ".join(source.name for source in sources)
+
+
+def _tightest_format(recording: Recording) -> Format:
+    dtypes = {recording.dtypes[serial] for serial in recording.gradient_of.values()}
+    formats = [dtype.format for dtype in dtypes if dtype.format] or [STANDARD_FORMATS["float32"]]
+    return max(formats, key=lambda format: format.smallest_subnormal)
+
+
+def _layer(
+    recording: Recording,
+    twin: Values,
+    name: str,
+    sources: list[Source],
+    outputs: set[int],
+    updates: dict[Source, np.ndarray],
+) -> dict[str, Any]:
+    gradients = [source.gradient for source in sources if source.gradient is not None]
+    got, right = (_joined(values, gradients) for values in (recording.values, twin))
+    return {
+        "name": name,
+        "variables": [source.name for source in sources],
+        "size": _root_mean_square(got) / recording.scale,
+        "twin_size": _root_mean_square(right) / recording.scale,
+        "error": relative_error(got, right),
+        "weights": _compared(got, right),
+        "outputs": _compared(*(_joined(v, sorted(outputs)) for v in (recording.values, twin))),
+        "updates": _against_last_bit(recording, {s: updates[s] for s in sources if s in updates}),
+    }
+
+
+def _joined(values: Values, serials: Sequence[int]) -> np.ndarray:
+    return np.concatenate([np.ravel(values[serial]) for serial in serials] or [np.zeros(0)])
+
+
+def _root_mean_square(values: np.ndarray) -> float:
+    with np.errstate(all="ignore"):
+        return math.sqrt(np.square(values, dtype=np.float64).mean()) if values.size else 0.0
+
+
+def histogram(values: np.ndarray) -> Histogram:
+    exponents = np.frexp(values[(values != 0) & np.isfinite(values)])[1]
+    if not exponents.size:
+        return {}
+    lowest = int(exponents.min())
+    counts = np.bincount(exponents - lowest).tolist()
+    return {lowest - 1 + i: count for i, count in enumerate(counts) if count}
+
+
+def _compared(got: np.ndarray, right: np.ndarray) -> dict[str, Any]:
+    return {
+        "count": int(np.count_nonzero(right)),  # A zero that the twin has too is no loss.
+        "flushed": int(np.count_nonzero((got == 0) & (right != 0))),
+        "overflowed": int(got.size - np.count_nonzero(np.isfinite(got))),
+        "actual": histogram(got),
+        "twin": histogram(right),
+    }
+
+
+def _against_last_bit(recording: Recording, updates: dict[Source, np.ndarray]) -> dict | None:
+    ratios, lost = [], 0
+    with np.errstate(all="ignore"):
+        for source, update in updates.items():
+            dtype = source.value.spec.dtype
+            assert dtype.format is not None
+            weights = np.asarray(recording.values[source.serial], np.float64)
+            ratios.append(np.ravel(update / dtype.format.spacing(weights)))
+            lost += int(np.sum((dtype.convert(weights + update) == weights) & (update != 0)))
+    if not ratios:
+        return None
+    counts = histogram(np.concatenate(ratios))
+    return {"dtype": dtype.name, "count": sum(counts.values()), "lost": lost, "ratio": counts}
+
+
+def fates(layer: dict[str, Any], parts: Sequence[str], format: Format, shift: int | None) -> dict:
+    """How many of a layer's gradient values are `flushed` or have `overflowed`, out of `count`.
+
+    They are as measured if `shift` is None. Otherwise they are predicted from the twin, for
+    `format` and a scale that is 2**shift times the step's own.
+    """
+    found = {
+        key: sum(layer[part][key] for part in parts) for key in ("count", "flushed", "overflowed")
+    }
+    if shift is not None:
+        bins = [(k + shift, count) for part in parts for k, count in layer[part]["twin"].items()]
+        low, high = walls(format)
+        found["flushed"] = sum(count for k, count in bins if k < low)
+        found["overflowed"] = sum(count for k, count in bins if k >= high)
+    return found
+
+
+def walls(format: Format) -> tuple[int, int]:
+    """Values under 2**low round to 0, and those from about 2**high on overflow."""
+    return format.min_exponent - format.mantissa_bits - 1, format.max_exponent + 1

@@ -1,0 +1,52 @@
+"""Back ends: each turns an optimised program into a function from arrays to a sequence of arrays.
+
+Arrays come and go in their compute dtypes. A back end never writes to its inputs, nor to an output
+that it has handed out.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+import os
+from typing import Any
+
+from autograd_lab.base.location import located
+from autograd_lab.compiler.numpy_source import NumpyExecutable
+from autograd_lab.compiler.passes import optimised
+from autograd_lab.program.record import Program
+
+
+@functools.cache
+def native_is_installed() -> bool:
+    return all(importlib.util.find_spec(name) for name in ("llvmlite", f"{__name__}.cpu"))
+
+
+def choose(backend: str) -> str:
+    """Resolves "auto", whose meaning the environment variable AUTOGRAD_LAB_BACKEND can set."""
+    if backend == "auto":
+        backend = os.environ.get("AUTOGRAD_LAB_BACKEND") or "auto"
+    if backend == "auto":
+        return "native" if native_is_installed() else "numpy"
+    if backend not in ("native", "numpy"):
+        raise located(
+            ValueError, f'The back end must be "native", "numpy" or "auto", but got: {backend!r}'
+        )
+    if backend == "native" and not native_is_installed():
+        raise located(
+            RuntimeError,
+            'The native back end needs llvmlite. Install that, or use backend="numpy".',
+        )
+    return backend
+
+
+def compiled(program: Program, backend: str) -> Any:
+    """The executable for a raw program, made once."""
+
+    def make() -> Any:
+        if backend == "numpy":
+            return NumpyExecutable(optimised(program))
+        return importlib.import_module(f"{__name__}.cpu").NativeExecutable(optimised(program))
+
+    return program.derived(backend, make)

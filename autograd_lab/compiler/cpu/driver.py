@@ -1,0 +1,135 @@
+"""The last pass: writes `main`, which calls the kernels and holds the control flow.
+
+`main` never calls Python. When it needs Python it returns the number of a pause, and is then called
+again with that number to go on from there. All that it must remember is in the workspace. So a
+callback's exception, or Ctrl-C, is an ordinary exception in the loop that calls `main`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from autograd_lab.compiler.cpu import effort
+from autograd_lab.compiler.cpu.assembly import BOOL, INT64, UINT8, Call, Code
+from autograd_lab.compiler.cpu.kernels import Kernels
+from autograd_lab.compiler.cpu.processor import Processor
+from autograd_lab.compiler.cpu.steps import (
+    Branch,
+    Instruction,
+    Loop,
+    Pause,
+    Product,
+    Repeat,
+    walk,
+)
+from autograd_lab.compiler.cpu.views import View
+
+RESERVED = 64
+"""Bytes of the workspace before the temporaries. They count the work left until the next breath."""
+
+# `main` gets a Python tuple of NumPy arrays, and reads their addresses as C code would.
+_FIRST_ITEM, _DATA = tuple.__basicsize__, object.__basicsize__
+
+
+class Driver:
+    def __init__(self, steps: Sequence[Instruction], processor: Processor) -> None:
+        self.code = code = Code(processor)
+        self.kernels = Kernels(processor)
+        self.rounds = 1  # How often the step at hand runs.
+        self.pauses: dict[int, Pause | Call] = {}  # A call is one that threads share.
+        code.label("start")
+        self.refill()
+        self.block(steps)
+        cases = "".join([f"\n    i32 {n}, label %resume{n}" for n in self.pauses])
+        code.lines.insert(1, f"  switch i32 %pause, label %start [{cases}]")
+        head = "define i32 @main(ptr %arrays, ptr %workspace, i32 %pause) nounwind {"
+        self.main = "\n".join([head, *code.lines, "  ret i32 0", "}"])
+
+    def block(self, steps: Sequence[Instruction]) -> None:
+        for step in steps:
+            if isinstance(step, Pause):
+                self.pause(step)
+            elif isinstance(step, Branch):
+                self.branch(step)
+            elif isinstance(step, Repeat):
+                self.repeat(step)
+            else:
+                self.call(step)
+
+    def call(self, step: Loop | Product) -> None:
+        code, (call, shared) = self.code, self.kernels.call_for(step, self.rounds)
+        name, label = self.kernels.names[call.kernel], f"kernel{self.kernels.numbers[step]}"
+        code.do(f"br label %{label}")
+        code.label(label)
+        if shared:
+            code.do(f"; threads share @{name}")
+            self.pause(call)
+        else:
+            arguments = [*map(self.argument, call.views), *[f"i64 {n}" for n in call.lengths]]
+            code.do(f"call void @{name}({', '.join(arguments)})")
+
+    def argument(self, view: View) -> str:
+        if view.buffer.kind == "number":
+            return str(self.code.constant(view.buffer.value, view.dtype))
+        return f"ptr {self.address(view)}"
+
+    def address(self, view: View) -> str:
+        code, buffer = self.code, view.buffer
+        offset = view.offset * view.dtype.itemsize
+        if buffer.kind == "temporary":
+            pointer = code.address("%workspace", UINT8, RESERVED + buffer.place + offset)
+        else:
+            item = code.address("%arrays", UINT8, _FIRST_ITEM + tuple.__itemsize__ * buffer.place)
+            array = code.named(f"load ptr, ptr {item}", "%array")
+            data = code.named(f"load ptr, ptr {code.address(array, UINT8, _DATA)}", "%data")
+            pointer = code.address(data, UINT8, offset)
+        for counter, stride in view.moves:
+            turn = code.load(self.address(View(counter, (), ())), INT64)
+            pointer = code.address(pointer, view.dtype, turn * stride)
+        return pointer
+
+    def pause(self, pause: Pause | Call) -> None:
+        number = len(self.pauses) + 1
+        self.pauses[number] = pause
+        self.code.do(f"ret i32 {number}")
+        self.code.label(f"resume{number}")
+
+    def branch(self, step: Branch) -> None:
+        code = self.code
+        if_true, if_false, after = code.fresh("true"), code.fresh("false"), code.fresh("after")
+        flag = code.load(self.address(step.flag), BOOL)
+        code.do(f"br {flag}, label %{if_true}, label %{if_false}")
+        for label, steps in (if_true, step.if_true), (if_false, step.if_false):
+            code.label(label)
+            self.block(steps)
+            code.do(f"br label %{after}")
+        code.label(after)
+
+    def repeat(self, step: Repeat) -> None:
+        code, counts = self.code, step.length is not None
+        test, body, breath, after = map(code.fresh, ("test", "body", "breath", "after"))
+        if counts:
+            code.store(self.address(step.control), code.constant(0, INT64))
+        code.do(f"br label %{test}")
+        code.label(test)
+        control = code.load(self.address(step.control), step.control.dtype)
+        code.do(f"br {control < step.length if counts else control}, label %{body}, label %{after}")
+        code.label(body)
+        rounds, self.rounds = self.rounds, self.rounds * (step.length or effort.CAREFUL_FROM)
+        self.block(step.body)
+        self.rounds = rounds
+        if counts:
+            counter = self.address(step.control)
+            code.store(counter, code.load(counter, INT64) + 1)
+        # Now and then Python gets a turn, if only to notice Ctrl-C.
+        left = code.load("%workspace", INT64) - sum(map(effort.work, walk([step])))
+        code.store("%workspace", left)
+        code.do(f"br {left > 0}, label %{test}, label %{breath}")
+        code.label(breath)
+        self.pause(Pause("breathe", lambda: None, ()))
+        self.refill()
+        code.do(f"br label %{test}")
+        code.label(after)
+
+    def refill(self) -> None:
+        self.code.store("%workspace", self.code.constant(effort.BREATH, INT64))

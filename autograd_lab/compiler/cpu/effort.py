@@ -1,0 +1,26 @@
+"""Rough costs, in additions. They decide what is worth a thread, or LLVM's care, or a breath."""
+
+from __future__ import annotations
+
+from autograd_lab.compiler.cpu.elements import cost
+from autograd_lab.compiler.cpu.steps import Instruction, Loop, Product
+
+CAREFUL_FROM = 2**12
+"""A kernel that does less in a whole call is compiled in haste, which is three times as quick."""
+
+SHARED_FROM = 2**24
+"""For a loop that does less, waking a thread takes about as long as it saves."""
+
+BREATH = 2**28
+"""After so much, which takes some hundredths of a second, a repeat lets Python notice Ctrl-C."""
+
+CALL = 32
+"""What any step costs, at least."""
+
+
+def work(step: Instruction) -> int:
+    """Of the step itself, without the steps inside it."""
+    if isinstance(step, Loop):
+        lanes = 8 if step.size == 1 else 1  # One number takes as long as a vector of them.
+        return CALL + lanes * step.size * sum([cost(statement.op) for statement in step.statements])
+    return CALL + (step.target.size * step.left.shape[-1] if isinstance(step, Product) else 0)

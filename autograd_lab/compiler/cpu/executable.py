@@ -1,0 +1,162 @@
+"""Runs the passes on a program, and calls the machine code that comes out."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.compiler.cpu import (  # noqa: F401 (they register their rules)
+    lower_control,
+    lower_ops,
+    lower_products,
+    machine,
+    memory,
+    processor,
+    threads,
+)
+from autograd_lab.compiler.cpu.assembly import Call
+from autograd_lab.compiler.cpu.driver import RESERVED, Driver
+from autograd_lab.compiler.cpu.fuse import fuse
+from autograd_lab.compiler.cpu.listing import listing
+from autograd_lab.compiler.cpu.lower import Lowering
+from autograd_lab.compiler.cpu.steps import stored_buffers, walk
+from autograd_lab.compiler.cpu.views import Buffer, Kind, View, whole
+from autograd_lab.program.record import Atom, Const, Program
+
+# ctypes releases the GIL for the length of the call.
+_MAIN = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.py_object, ctypes.c_void_p, ctypes.c_int32)
+
+_LARGEST_SPARE = 2**25  # Bytes.
+_spare: list[Workspace] = []
+
+
+class Workspace:
+    """Memory for one call's temporaries. Between calls, any executable may have it."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        raw = np.empty(size + memory.CACHE_LINE, np.uint8)
+        self.bytes = raw[-raw.ctypes.data % memory.CACHE_LINE :]
+        self.address = self.bytes.ctypes.data
+
+
+class Compilation:
+    """A program after every pass. A call's arrays are its inputs, its outputs and its constants."""
+
+    def __init__(self, program: Program, target: processor.Processor) -> None:
+        given = set(program.inputs)
+        self.computed = [
+            x for x in dict.fromkeys(program.outputs) if not isinstance(x, Const) and x not in given
+        ]
+        inputs = [_array("input", x) for x in program.inputs]
+        outputs = [_array("output", x) for x in self.computed]
+        lowering = Lowering()
+        lowering.program(Program(program.inputs, program.nodes, self.computed), inputs, outputs)
+        self.steps, self.fallbacks = lowering.steps, tuple(lowering.fallbacks)
+        fuse(self.steps)
+        self.workspace = RESERVED + memory.plan(self.steps)
+        used = dict.fromkeys(b for step in walk(self.steps) for b in stored_buffers(step))
+        self.constants = [buffer for buffer in used if buffer.kind == "constant"]
+        self.arrays = [*[view.buffer for view in inputs + outputs], *self.constants]
+        for place, buffer in enumerate(self.arrays):
+            buffer.place = place
+        self.driver = Driver(self.steps, target)
+
+
+def _array(kind: Kind, atom: Atom) -> View:
+    return whole(Buffer(kind, atom.spec.dtype.compute, atom.spec.size), atom.spec.shape)
+
+
+class NativeExecutable:
+    """A program as machine code. Several threads may call it at once."""
+
+    def __init__(self, program: Program) -> None:
+        self._processor = processor.current()
+        # Not the program itself, which keeps this executable: a cycle would delay freeing the code.
+        self._graph = Program(program.inputs, program.nodes, program.outputs)
+        made = Compilation(program, self._processor)
+        driver = made.driver
+        self.fallbacks = made.fallbacks
+        """The names of the ops that have no native form, and call their NumPy kernel."""
+        self._code, kernels = machine.compile_program(
+            driver.main, driver.kernels.names, driver.kernels.work, self._processor
+        )
+        self._main = _MAIN(self._code.address)
+        self._pauses: dict[int, tuple[Callable[..., object], Sequence[View]]] = {}
+        for number, pause in driver.pauses.items():
+            if isinstance(pause, Call):
+                run = threads.shared(kernels[pause.kernel], pause)
+                self._pauses[number] = run, pause.views
+            else:
+                self._pauses[number] = pause.run, [*pause.inputs, *pause.outputs]
+        self._workspace = made.workspace
+        self._input_dtypes = [x.spec.dtype.compute for x in program.inputs]
+        self._input_shapes = [x.spec.shape for x in program.inputs]
+        self._output_dtypes = [x.spec.dtype.compute for x in made.computed]
+        self._output_shapes = [x.spec.shape for x in made.computed]
+        self._orders: Any = "C" * len(program.inputs)
+        # An output that is an input or a constant is handed on as it is.
+        known = [x for x in dict.fromkeys(program.outputs) if isinstance(x, Const)]
+        self._constants = [x.value for x in made.constants] + [x.value for x in known]
+        atoms = [*program.inputs, *made.computed, *made.constants, *known]
+        places = {atom: place for place, atom in enumerate(atoms)}
+        self._results = [places[x] for x in program.outputs]
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        given = list(map(np.asarray, inputs, self._input_dtypes, self._orders))
+        if [x.shape for x in given] != self._input_shapes:  # Machine code would read past the end.
+            raise ValueError(f"This executable takes arrays of the shapes {self._input_shapes}.")
+        outputs = map(np.empty, self._output_shapes, self._output_dtypes)
+        arrays = (*given, *outputs, *self._constants)
+        try:
+            workspace = _spare.pop()
+        except IndexError:
+            workspace = Workspace(self._workspace)
+        if workspace.size < self._workspace:
+            workspace = Workspace(self._workspace)
+        pause = 0
+        while pause := self._main(arrays, workspace.address, pause):
+            run, views = self._pauses[pause]
+            run(*[_as_array(view, arrays, workspace) for view in views])
+        if workspace.size <= _LARGEST_SPARE:  # Not after an error: a thread may still be at work.
+            _spare.append(workspace)
+        return [arrays[place] for place in self._results]
+
+    @functools.cached_property
+    def _again(self) -> Compilation:
+        """The passes' results are large and seldom wanted, so they are worked out again."""
+        return Compilation(self._graph, self._processor)
+
+    @property
+    def loops(self) -> str:
+        """The fused loops, in a notation like Python's."""
+        made = self._again
+        return listing(
+            made.steps, made.driver.kernels.numbers, made.arrays, made.workspace - RESERVED
+        )
+
+    @property
+    def llvm(self) -> str:
+        """The LLVM IR: a function for each distinct loop, and `main`, which calls them."""
+        driver = self._again.driver
+        return f"{machine.module_text(driver.kernels.names)}\n\n{driver.main}\n".lstrip()
+
+
+def _as_array(view: View, arrays: Sequence[Any], workspace: Workspace) -> Any:
+    if view.buffer.kind == "number":
+        return view.buffer.value
+    if not view.size:
+        return np.empty(view.shape, view.dtype)
+    buffer, itemsize, offset = view.buffer, view.dtype.itemsize, view.offset
+    for counter, stride in view.moves:
+        offset += stride * int(_as_array(View(counter, (), ()), arrays, workspace))
+    if buffer.kind == "temporary":
+        owner, start = workspace.bytes, RESERVED + buffer.place
+    else:
+        owner, start = arrays[buffer.place], 0
+    strides = [stride * itemsize for stride in view.strides]
+    return np.ndarray(view.shape, view.dtype, owner, start + offset * itemsize, strides)

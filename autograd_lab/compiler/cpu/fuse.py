@@ -1,0 +1,142 @@
+"""The second pass: loops over the same elements become one, so values stay in registers.
+
+It goes through the steps backward. Each loop slides down until it meets the first step that
+depends on it, and joins that step if it can. No step ever moves up, so nothing runs before the
+check that guards it, and what `remat` recomputes late stays late.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+
+from autograd_lab.compiler.cpu.elements import takes_vectors
+from autograd_lab.compiler.cpu.steps import Instruction, Loop, blocks, stored_buffers, walk
+from autograd_lab.compiler.cpu.views import Buffer, View
+from autograd_lab.dtypes import Shape
+
+LONGEST_LOOP = 120
+"""Statements. LLVM's time grows faster than a function's length, and short kernels recur."""
+
+_SMALL = 2**16  # Bytes that are not worth freeing early.
+
+
+def fuse(steps: list[Instruction]) -> None:
+    _fuse_block(steps)
+    users = Counter(buffer for step in walk(steps) for buffer in stored_buffers(step))
+    for step in walk(steps):
+        if isinstance(step, Loop) and not step.alone:
+            made = [s.target.buffer for s in step.statements if s.mode == "set"]
+            step.in_registers = frozenset(
+                b for b in made if b.kind == "temporary" and users[b] == 1
+            )
+
+
+def _fuse_block(steps: list[Instruction]) -> None:
+    end = len(steps)
+    first_read: dict[Buffer, int] = {}  # Among the later steps, by position.
+    first_write: dict[Buffer, int] = {}
+    groups: dict[int, _Group] = {}
+    nearest: dict[int, int] = {}  # By number of elements: the next loop with that many.
+    next_other = end  # The next step that is no loop.
+    kept = []
+    for position in reversed(range(end)):
+        step = steps[position]
+        for block in blocks(step):
+            _fuse_block(block)
+        inner = [step] if isinstance(step, Loop) else list(walk([step]))
+        reads = {x.buffer for s in inner for x in s.reads()}
+        writes = {x.buffer for s in inner for x in s.writes()}
+        place = position
+        if isinstance(step, Loop) and not step.alone:
+            limit = min(
+                [first_write.get(b, end) for b in reads | writes]
+                + [first_read.get(b, end) for b in writes]
+            )
+            freed = _bytes(b for b in reads if b not in first_read) - _bytes(writes)
+            candidates = [limit]
+            sibling = nearest.get(step.size, end)
+            if sibling < limit and (step.size == 1 or not reads.isdisjoint(groups[sibling].views)):
+                candidates.append(sibling)
+            for target in candidates:
+                hoards = freed > _SMALL and next_other < target  # Delay would keep memory in use.
+                if target in groups and not hoards and groups[target].take(step):
+                    place = target
+                    break
+            else:
+                groups[position], nearest[step.size] = _Group(step), position
+        else:
+            next_other = position
+        if place == position:
+            kept.append(step)
+        for buffers, first in (reads, first_read), (writes, first_write):
+            for buffer in buffers:
+                first[buffer] = min(place, first.get(buffer, end))
+    steps[:] = kept[::-1]
+
+
+def _bytes(buffers: Iterable[Buffer]) -> int:
+    return sum([buffer.nbytes for buffer in buffers if buffer.kind == "temporary"])
+
+
+class _Group:
+    """A loop, and what it touches."""
+
+    def __init__(self, loop: Loop) -> None:
+        self.loop = loop
+        self.views: dict[Buffer, set[View]] = {}
+        self.written: set[Buffer] = set()
+        self.reduced: set[Buffer] = set()
+        self._note(loop)
+
+    def _note(self, loop: Loop) -> None:
+        for view in (*loop.reads(), *loop.writes()):
+            self.views.setdefault(view.buffer, set()).add(view)
+        for statement in loop.statements:
+            (self.written if statement.mode == "set" else self.reduced).add(statement.target.buffer)
+
+    def take(self, earlier: Loop) -> bool:
+        """Puts the earlier loop's statements in front, if that changes no result."""
+        loop = self.loop
+        if earlier.size != loop.size or len(loop.statements) >= LONGEST_LOOP:
+            return False
+        if earlier.size > 1 and _takes_vectors(earlier) != _takes_vectors(loop):
+            return False  # One call to the C library would make all the rest go one by one.
+        if same_shape := _reshaped(earlier, loop.shape):
+            if not self._fits(same_shape):
+                return False
+            self._note(same_shape)
+            loop.statements[:0] = same_shape.statements
+            return True
+        reshaped = _reshaped(loop, earlier.shape)
+        if reshaped is None or not (other := _Group(reshaped)).take(earlier):
+            return False
+        loop.shape, loop.statements = reshaped.shape, reshaped.statements
+        self.views, self.written, self.reduced = other.views, other.written, other.reduced
+        return True
+
+    def _fits(self, earlier: Loop) -> bool:
+        """Whatever one loop writes, the other may touch only at the very same element."""
+        if earlier.size == 1:
+            return True
+        other = _Group(earlier)
+        for buffer in other.views.keys() & self.views.keys():
+            if buffer in self.reduced or buffer in other.reduced:  # Not ready until the end.
+                return False
+            changes = buffer in self.written or buffer in other.written
+            if changes and len(self.views[buffer] | other.views[buffer]) > 1:
+                return False
+        return True
+
+
+def _takes_vectors(loop: Loop) -> bool:
+    return takes_vectors(loop.statements[0])
+
+
+def _reshaped(loop: Loop, shape: Shape) -> Loop | None:
+    if loop.shape == shape:
+        return loop
+    statements = [s.with_views(lambda view: view.reshaped(shape)) for s in loop.statements]
+    if any(s.target is None or None in s.args for s in statements):
+        return None
+    return Loop(shape, statements)

@@ -1,0 +1,148 @@
+"""The steps as text, to show what was fused and what is kept in memory."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from autograd_lab.compiler.cpu.steps import (
+    Branch,
+    Instruction,
+    Loop,
+    Pause,
+    Product,
+    Repeat,
+    Statement,
+)
+from autograd_lab.compiler.cpu.views import Buffer, View
+
+_STEMS = {"input": "in", "output": "out", "constant": "const", "temporary": "tmp"}
+_PAIRS = "add + subtract - multiply * divide / floor_divide // remainder % equal == not_equal != "
+_PAIRS += (
+    "less < less_equal <= greater > greater_equal >= bitwise_and & bitwise_or | bitwise_xor ^ "
+)
+_PAIRS += "left_shift << right_shift >>"
+_SIGNS = dict(zip(_PAIRS.split()[::2], _PAIRS.split()[1::2], strict=True))
+_REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
+
+
+def listing(
+    steps: Sequence[Instruction],
+    kernels: Mapping[Loop | Product, int],
+    arrays: Sequence[Buffer],
+    workspace: int,
+) -> str:
+    head = [
+        "# in, out, const and tmp are in memory, indexed by element. r0, r1, … stay in registers.",
+        f"# The tmp arrays share a workspace of {workspace:,} bytes.",
+    ]
+    return "\n".join([*head, *_Lister(kernels, arrays).block(steps, "")])
+
+
+class _Lister:
+    def __init__(self, kernels: Mapping[Loop | Product, int], arrays: Sequence[Buffer]) -> None:
+        self.kernels = kernels
+        self.names: dict[Buffer, str] = {}
+        self.counts: Counter[str] = Counter()
+        for buffer in arrays:
+            self.name(buffer)
+
+    def name(self, buffer: Buffer, stem: str = "") -> str:
+        if buffer not in self.names:
+            stem = stem or _STEMS[buffer.kind]
+            self.names[buffer] = f"{stem}{self.counts[stem]}"
+            self.counts[stem] += 1
+        return self.names[buffer]
+
+    def block(self, steps: Sequence[Instruction], indent: str) -> Iterator[str]:
+        for step in steps:
+            yield from (indent + line for line in self.step(step))
+        if not steps:
+            yield f"{indent}pass"
+
+    def step(self, step: Instruction) -> Iterator[str]:
+        if isinstance(step, Loop):
+            yield from self.loop(step)
+        elif isinstance(step, Product):
+            target, left, right = map(self.array, (step.target, step.left, step.right))
+            yield f"{target} = {left} @ {right}  # kernel {self.kernels[step]}"
+        elif isinstance(step, Pause):
+            results = ", ".join(map(self.array, step.outputs))
+            call = f"{step.name}({', '.join(map(self.array, step.inputs))})  # in Python"
+            yield f"{results} = {call}" if results else call
+        elif isinstance(step, Branch):
+            yield f"if {self.element(step.flag)}:"
+            yield from self.block(step.if_true, "    ")
+            if step.if_false:
+                yield "else:"
+                yield from self.block(step.if_false, "    ")
+        else:
+            yield self.opening(step)
+            yield from self.block(step.body, "    ")
+
+    def opening(self, step: Repeat) -> str:
+        if step.length is None:
+            return f"while {self.element(step.control)}:"
+        return f"for {self.name(step.control.buffer, 'step')} in range({step.length}):"
+
+    def loop(self, loop: Loop) -> Iterator[str]:
+        sizes = [size for size in loop.shape if size > 1]
+        indices = ", ".join(map(_index, range(len(sizes))))
+        span = f"{'range' if len(sizes) == 1 else 'ndindex'}({', '.join(map(str, sizes))})"
+        yield f"{f'for {indices} in {span}' if sizes else 'once'}:  # kernel {self.kernels[loop]}"
+        self.counts["r"] = 0
+        for statement in loop.statements:
+            if statement.target.buffer in loop.in_registers:
+                self.name(statement.target.buffer, "r")
+            yield f"    {self.statement(statement)}"
+
+    def statement(self, statement: Statement) -> str:
+        op, target, views, param, mode = statement
+        args = [self.element(x) for x in views]
+        if op == "take":
+            return f"{self.element(target)} = {self.element(views[0], (args[1], param))}"
+        if op.startswith("scatter"):
+            sign = "+=" if op == "scatter_add" else "="
+            return f"{self.element(target, (args[1], param))} {sign} {args[0]}"
+        if mode != "set":
+            sizes = zip(target.shape, target.strides, strict=True)
+            strides = [stride for size, stride in sizes if size > 1]
+            over = ", ".join(_index(axis) for axis, stride in enumerate(strides) if not stride)
+            value = f"{_REDUCTIONS[op]} over {over} of {args[0]}"
+        elif op in _SIGNS:
+            value = f" {_SIGNS[op]} ".join(args)
+        elif op in ("round", "convert"):
+            value = f"{op}_to_{param.name}({args[0]})"
+        else:
+            extra = [] if param is None else [str(param)]
+            value = args[0] if op == "copy" else f"{op}({', '.join(args + extra)})"
+        return f"{self.element(target)} = {value}"
+
+    def element(self, view: View, *terms: tuple[str, int]) -> str:
+        if view.buffer.kind == "number":
+            return str(view.buffer.value)
+        name = self.name(view.buffer)
+        if view.buffer.size == 1 or name.startswith("r"):
+            return name
+        strides = [
+            stride for size, stride in zip(view.shape, view.strides, strict=True) if size > 1
+        ]
+        axes = [(_index(axis), stride) for axis, stride in enumerate(strides)]
+        return f"{name}[{self.position(view, [*terms, *axes]) or 0}]"
+
+    def array(self, view: View) -> str:
+        start = self.position(view, [])
+        name = self.name(view.buffer) + (f"[{start}:]" if start else "")
+        turned = len(view.shape) > 1 and view.strides[-2] == 1 < view.strides[-1]
+        return f"{name}<{'×'.join(map(str, view.shape))}{', transposed' * turned}>".replace(
+            "<>", ""
+        )
+
+    def position(self, view: View, terms: Sequence[tuple[str, int]]) -> str:
+        terms = [*[(self.name(counter), stride) for counter, stride in view.moves], *terms]
+        parts = [index if stride == 1 else f"{stride}*{index}" for index, stride in terms if stride]
+        return " + ".join([str(view.offset)] * bool(view.offset) + parts).replace("+ -", "- ")
+
+
+def _index(axis: int) -> str:
+    return "ijklmn"[axis] if axis < 6 else f"i{axis}"

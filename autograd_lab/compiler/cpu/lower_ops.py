@@ -1,0 +1,180 @@
+"""How each kind of op is lowered: views, elementwise ops, reductions, joins and indexing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.compiler.cpu import elements, python_steps
+from autograd_lab.compiler.cpu.lower import Lowering, lowers
+from autograd_lab.compiler.cpu.steps import Branch, Pause, Statement
+from autograd_lab.compiler.cpu.views import View, number
+from autograd_lab.dtypes import DType, Shape
+from autograd_lab.ops.reductions import Axes, count, reduced_shape
+from autograd_lab.ops.slicing import Window
+from autograd_lab.program.record import Node
+
+NUMPY_FROM = 2048
+"""On so many elements a function such as arctan goes to NumPy, which may have it vectorised."""
+
+lowers("reshape")(lambda to, node, x, shape: to.reshaped(x, shape))
+lowers("transpose")(lambda to, node, x, axes: x.transposed(axes))
+lowers("broadcast_to")(lambda to, node, x, shape: x.broadcast(shape))
+lowers("slice")(lambda to, node, x, window: x.sliced(window))
+
+
+@lowers(*elements.OPS)
+def _pointwise(to: Lowering, node: Node, *args: View, **params: Any) -> View | None:
+    key = node.op.key
+    flags, operands = (args[:1], args[1:]) if key == "where" else ((), args)
+    dtype = operands[0].dtype
+    if any(x.dtype != dtype for x in operands) or not elements.can_compute(key, dtype):
+        return None
+    into = to.result(node)
+    if into.dtype != elements.result_dtype(key, dtype):
+        return None
+    exponent = params.get("exponent")
+    if into.size >= NUMPY_FROM and elements.calls_c(key, dtype, exponent):
+        return None
+    return to.apply(key, *flags, *operands, param=exponent, into=into)
+
+
+@lowers("cast")
+def _cast(to: Lowering, node: Node, x: View, dtype: DType) -> View:
+    if not dtype.narrow:
+        if x.dtype == dtype.compute:
+            return x
+        return to.apply("convert", x, param=dtype.compute, into=to.result(node))
+    if x.dtype != dtype.compute:  # Going through float32 would round twice.
+        x = to.converted(x, elements.FLOAT64)
+    if x.dtype == dtype.compute:
+        return to.apply("round", x, param=dtype.format, into=to.result(node))
+    rounded = to.apply("round", x, param=dtype.format)
+    return to.apply("convert", rounded, param=dtype.compute, into=to.result(node))
+
+
+@lowers("add_n")
+def _add_n(to: Lowering, node: Node, total: View, *terms: View) -> View:
+    for term in terms[:-1]:
+        total = to.apply("add", total, term)
+    return to.apply("add", total, terms[-1], into=to.result(node)) if terms else total
+
+
+_COMBINE = {"sum": "add", "prod": "multiply", "cumsum": "add", "cumprod": "multiply"}
+_COMBINE |= {"max": "maximum", "min": "minimum", "any": "maximum", "all": "minimum"}
+
+
+@lowers("unbroadcast")
+def _unbroadcast(to: Lowering, node: Node, x: View, axes: Axes, shape: Shape) -> View:
+    if count(x.shape, axes) == 1:
+        return to.reshaped(x, shape)
+    return reduce(to, "add", x, axes, to.result(node))
+
+
+@lowers("sum", "prod", "max", "min", "any", "all")
+def _reduce(to: Lowering, node: Node, x: View, axes: Axes, keepdims: bool) -> View:
+    if count(x.shape, axes) == 1:
+        return to.reshaped(x, node.outputs[0].spec.shape)
+    return reduce(to, _COMBINE[node.op.key], x, axes, to.result(node))
+
+
+def reduce(to: Lowering, op: str, x: View, axes: Axes, into: View) -> View:
+    target = to.reshaped(into, reduced_shape(x.shape, axes, keepdims=True)).broadcast(x.shape)
+    if all(x.strides[axis] for axis, size in enumerate(x.shape) if size > 1):
+        order = sorted(range(len(x.shape)), key=lambda axis: -abs(x.strides[axis]))
+        if [a for a in order if x.shape[a] > 1] != [a for a, n in enumerate(x.shape) if n > 1]:
+            x, target = x.transposed(order), target.transposed(order)  # Walk as it lies in memory.
+    kept = [stride != 0 for stride, size in zip(target.strides, x.shape, strict=True) if size > 1]
+    if x.size and kept == sorted(kept, reverse=True):  # Each result is finished before the next.
+        to.loop(Statement(op, target, (x,), mode="reduce"))
+    else:
+        to.copy(number(elements.neutral(op, x.dtype), x.dtype), into)
+        to.loop(Statement(op, target, (x,), mode="accumulate"))
+    return into
+
+
+@lowers("cumsum", "cumprod")
+def _running(to: Lowering, node: Node, x: View, axis: int) -> View:
+    out, length = to.result(node), x.shape[axis]
+    if length:
+        to.copy(x.along(axis, 0), out.along(axis, 0))
+        earlier, later = range(length - 1), range(1, length)
+        args = out.along(axis, earlier), x.along(axis, later)
+        to.loop(Statement(_COMBINE[node.op.key], out.along(axis, later), args), serial=True)
+    return out
+
+
+@lowers("concatenate")
+def _concatenate(to: Lowering, node: Node, *parts: View, axis: int) -> View:
+    out, start = to.result(node), 0
+    for part in parts:
+        to.copy(part, out.along(axis, range(start, start + part.shape[axis])))
+        start += part.shape[axis]
+    return out
+
+
+@lowers("stack")
+def _stack(to: Lowering, node: Node, *parts: View, axis: int) -> View:
+    out = to.result(node)
+    for i, part in enumerate(parts):
+        to.copy(part, out.along(axis, i))
+    return out
+
+
+@lowers("unslice")
+def _unslice(
+    to: Lowering, node: Node, *parts: View, windows: Sequence[Window], shape: Shape
+) -> View:
+    out = to.result(node)
+    to.copy(number(0, out.dtype), out)
+    for part, window in zip(parts, windows, strict=True):
+        place = out.sliced(window)
+        to.apply("add", place, part, into=place)
+    return out
+
+
+@lowers("wrap_index")
+def _checked(to: Lowering, node: Node, indices: View, size: int) -> View:
+    """Counts negative indices from the left. If one is out of range, Python raises the error."""
+    indices = to.converted(indices, elements.INT64)
+    if not indices.size:
+        return indices
+    wrapped = to.apply("wrap", indices, param=size)
+    stray = to.apply("outside", wrapped, param=size)
+    if stray.size > 1:
+        axes = tuple(range(len(stray.shape)))
+        stray = reduce(to, "maximum", stray, axes, to.temporary((), elements.BOOL))
+    # An op that was expanded explains the mistake in its own words, given its own integers.
+    culprit, inputs = to.expanding[0] if to.expanding else (None, [])
+    shown = [to.in_memory(x) for x in (indices, *inputs) if x.dtype.kind in "iu"]
+    complain = python_steps.index_error(node, size, culprit)
+    to.steps.append(Branch(stray, [Pause("raise IndexError", complain, shown)], []))
+    return wrapped
+
+
+def _by_rows(to: Lowering, node: Node, table: View, indices: View) -> tuple[View, View]:
+    """The table's first row and the checked indices, both in the shape of the rows they pick."""
+    shape, row_axes = indices.shape + table.shape[1:], len(table.shape) - 1
+    indices = _checked(to, node, indices, table.shape[0])
+    spread = indices.strided(shape, indices.strides + (0,) * row_axes)
+    return to.in_memory(table).along(0, 0).broadcast(shape), spread
+
+
+@lowers("gather", "take")
+def _take(to: Lowering, node: Node, table: View, indices: View) -> View:
+    out = to.result(node)
+    args = _by_rows(to, node, table, indices)
+    to.loop(Statement("take", out, args, table.strides[0]), alone=True)
+    return out
+
+
+@lowers("scatter_add", "scatter_set")
+def _scatter(to: Lowering, node: Node, x: View, rows: View, indices: View) -> View:
+    out = to.copy(x, to.result(node))
+    first_row, indices = _by_rows(to, node, out, indices)
+    statement = Statement(node.op.key, first_row, (rows, indices), out.strides[0])
+    # Neighbours within a row never collide, but neighbouring indices may be equal.
+    to.loop(statement, alone=True, serial=np.prod(x.shape[1:]) == 1 or x.shape[0] == 1)
+    return out

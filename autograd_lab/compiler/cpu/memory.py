@@ -1,0 +1,87 @@
+"""The third pass: gives each temporary a place in one workspace, and reuses the places."""
+
+from __future__ import annotations
+
+import bisect
+from collections import defaultdict
+from collections.abc import Sequence
+
+from autograd_lab.compiler.cpu.steps import Instruction, Repeat, blocks, stored_buffers
+from autograd_lab.compiler.cpu.views import Buffer
+
+CACHE_LINE = 64
+
+
+def plan(steps: Sequence[Instruction]) -> int:
+    """Sets each temporary's `place`, and returns the workspace's size in bytes."""
+    born: dict[int, list[Buffer]] = defaultdict(list)
+    dead: dict[int, list[Buffer]] = defaultdict(list)
+    for buffer, (first, last) in _lifetimes(steps).items():
+        born[first].append(buffer)
+        dead[last].append(buffer)
+    workspace = _Workspace()
+    for time in sorted(born.keys() | dead.keys()):
+        for buffer in born[time]:
+            buffer.place = workspace.take(_padded(buffer))
+        for buffer in dead[time]:
+            workspace.give_back(buffer.place, _padded(buffer))
+    return workspace.size
+
+
+def _padded(buffer: Buffer) -> int:
+    """Whole cache lines, so that no vector straddles two needlessly."""
+    return -(-max(buffer.nbytes, 1) // CACHE_LINE) * CACHE_LINE
+
+
+def _lifetimes(steps: Sequence[Instruction]) -> dict[Buffer, tuple[int, int]]:
+    """When each temporary is first and last needed."""
+    spans: dict[Buffer, tuple[int, int]] = {}
+    clock = 0
+
+    def visit(steps: Sequence[Instruction], depth: int) -> set[Buffer]:
+        nonlocal clock
+        outer: set[Buffer] = set()
+        for step in steps:
+            start = clock = clock + 1
+            used = stored_buffers(step)
+            for block in blocks(step):
+                # A buffer from outside a repeat must last through all of it, for the next round.
+                inner = visit(block, depth + isinstance(step, Repeat))
+                used += sorted(inner, key=spans.__getitem__)
+            for buffer in used:
+                if buffer.kind == "temporary":
+                    spans[buffer] = min(start, spans.get(buffer, (start,))[0]), clock
+                    if buffer.depth < depth:
+                        outer.add(buffer)
+        return outer
+
+    visit(steps, 0)
+    return spans
+
+
+class _Workspace:
+    """Hands out the first gap that is large enough, or else grows."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.gaps: list[tuple[int, int]] = []  # Start and stop, in order. No two touch.
+
+    def take(self, nbytes: int) -> int:
+        for i, (start, stop) in enumerate(self.gaps):
+            if stop - start >= nbytes or stop == self.size:
+                self.gaps[i : i + 1] = [(start + nbytes, stop)] if start + nbytes < stop else []
+                break
+        else:
+            start = self.size
+        self.size = max(self.size, start + nbytes)
+        return start
+
+    def give_back(self, start: int, nbytes: int) -> None:
+        stop = start + nbytes
+        i = bisect.bisect(self.gaps, (start, stop))
+        if i < len(self.gaps) and self.gaps[i][0] == stop:
+            stop = self.gaps.pop(i)[1]
+        if i and self.gaps[i - 1][1] == start:
+            i -= 1
+            start = self.gaps.pop(i)[0]
+        self.gaps.insert(i, (start, stop))

@@ -1,0 +1,133 @@
+"""The steps of a lowered executable. They run in order, and speak of memory instead of values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from autograd_lab.compiler.cpu.views import Buffer, View
+from autograd_lab.dtypes import Shape
+
+
+class Statement(NamedTuple):
+    """`target = op(*args)`, for each element. All of its views have its loop's shape.
+
+    A reduction's target has stride 0 along the reduced axes, so many elements meet in one place.
+    There `op` combines them: starting afresh ("reduce"), or from what it finds ("accumulate").
+    """
+
+    op: str
+    target: View
+    args: tuple[View, ...]
+    param: Any = None
+    mode: Literal["set", "reduce", "accumulate"] = "set"
+
+    def with_views(self, change: Callable[[View], Any]) -> Statement:
+        args = tuple(map(change, self.args))
+        return Statement(self.op, change(self.target), args, self.param, self.mode)
+
+
+@dataclass(eq=False, slots=True)
+class Loop:
+    """Runs all its statements on one element, and then on the next."""
+
+    shape: Shape
+    statements: list[Statement]
+    alone: bool = False  # It reaches beyond the current element, so it cannot be fused.
+    serial: bool = False  # An element may need the one before it, so they go one at a time.
+    in_registers: frozenset[Buffer] = frozenset()  # No other step needs these: they get no memory.
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def reads(self) -> list[View]:
+        return [x for s in self.statements for x in s.args if x.buffer.kind != "number"]
+
+    def writes(self) -> list[View]:
+        return [s.target for s in self.statements]
+
+
+@dataclass(eq=False)
+class Product:
+    """`target = left @ right`, for stacks of one shape. The rows of `right` are contiguous."""
+
+    target: View
+    left: View
+    right: View
+
+    def reads(self) -> list[View]:
+        return [self.left, self.right]
+
+    def writes(self) -> list[View]:
+        return [self.target]
+
+
+@dataclass(eq=False)
+class Pause:
+    """The machine code returns, Python calls `run(*inputs, *outputs)`, and the code resumes."""
+
+    name: str
+    run: Callable[..., object]
+    inputs: Sequence[View]
+    outputs: Sequence[View] = ()
+
+    def reads(self) -> list[View]:
+        return list(self.inputs)
+
+    def writes(self) -> list[View]:
+        return list(self.outputs)
+
+
+@dataclass(eq=False)
+class Branch:
+    flag: View
+    if_true: list[Instruction]
+    if_false: list[Instruction]
+
+    def reads(self) -> list[View]:
+        return [self.flag]
+
+    def writes(self) -> list[View]:
+        return []
+
+
+@dataclass(eq=False)
+class Repeat:
+    """Runs `body` `length` times, counting in `control`; or without a length, while it is true."""
+
+    control: View
+    length: int | None
+    body: list[Instruction]
+
+    def reads(self) -> list[View]:
+        return [self.control]
+
+    def writes(self) -> list[View]:
+        return [] if self.length is None else [self.control]
+
+
+Instruction = Loop | Product | Pause | Branch | Repeat
+
+
+def blocks(step: Instruction) -> list[list[Instruction]]:
+    if isinstance(step, Branch):
+        return [step.if_true, step.if_false]
+    return [step.body] if isinstance(step, Repeat) else []
+
+
+def walk(steps: Sequence[Instruction]) -> Iterator[Instruction]:
+    """Every step, those inside branches and repeats too."""
+    for step in steps:
+        yield step
+        for block in blocks(step):
+            yield from walk(block)
+
+
+def stored_buffers(step: Instruction) -> list[Buffer]:
+    """The memory that the step itself touches."""
+    skipped = step.in_registers if isinstance(step, Loop) else ()
+    buffers = dict.fromkeys([view.buffer for view in (*step.reads(), *step.writes())])
+    return [buffer for buffer in buffers if buffer not in skipped]

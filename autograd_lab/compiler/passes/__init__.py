@@ -1,0 +1,15 @@
+"""The passes, in order. They work on a copy: transforms always start from the raw program."""
+
+from __future__ import annotations
+
+from autograd_lab.compiler.passes.lift import hoist_from_scans, inline_calls
+from autograd_lab.compiler.passes.prune import prune
+from autograd_lab.compiler.passes.simplify import simplify
+from autograd_lab.program.record import Program
+
+
+def optimised(program: Program) -> Program:
+    # Calls are opened only after `simplify`, which would merge what `remat` means to compute twice.
+    return program.derived(
+        "optimised", lambda: prune(hoist_from_scans(inline_calls(simplify(program))))
+    )

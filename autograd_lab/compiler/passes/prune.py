@@ -1,0 +1,71 @@
+"""Dead-code removal: keeps only what the outputs and the effects need, inside loops too."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import compress
+
+from autograd_lab.program.control import Control
+from autograd_lab.program.record import Atom, Node, Program
+
+Flags = Sequence[bool]
+
+
+def prune(program: Program) -> Program:
+    return _pruned(program, [True] * len(program.outputs))[0]
+
+
+def _pruned(program: Program, wanted: Flags) -> tuple[Program, list[bool]]:
+    """The program with only its `wanted` outputs, and which of its inputs it then uses."""
+    outputs = list(compress(program.outputs, wanted))
+    live: set[Atom] = set(outputs)
+    nodes = []
+    for node in reversed(program.nodes):
+        used = [var in live for var in node.outputs]
+        if any(used) or node.has_effect:
+            if node.op.key in (Control.SCAN, Control.WHILE):
+                node = _pruned_loop(node, used)
+            elif node.op.key in (Control.CALL, Control.COND):
+                node = _pruned_branches(node, used)
+            nodes.append(node)
+            live.update(node.inputs)
+    return Program(program.inputs, nodes[::-1], outputs), [var in live for var in program.inputs]
+
+
+def _taking(program: Program, used: Flags) -> Program:
+    return Program(compress(program.inputs, used), program.nodes, program.outputs)
+
+
+def _keeping(node: Node, inputs: Flags, outputs: Flags, **params: object) -> Node:
+    return node.rewired(
+        inputs=tuple(compress(node.inputs, inputs)),
+        outputs=tuple(compress(node.outputs, outputs)),
+        params=node.params | params,
+    )
+
+
+def _pruned_branches(node: Node, wanted: Flags) -> Node:
+    branches = {k: _pruned(v, wanted) for k, v in node.params.items() if isinstance(v, Program)}
+    used = [any(flags) for flags in zip(*[flags for _, flags in branches.values()], strict=True)]
+    programs = {key: _taking(program, used) for key, (program, _) in branches.items()}
+    return _keeping(
+        node, [True, *used] if node.op.key == Control.COND else used, wanted, **programs
+    )
+
+
+def _pruned_loop(node: Node, wanted: list[bool]) -> Node:
+    consts = node.params["consts"]
+    carries = node.params.get("carries", len(wanted))
+    if node.op.key == Control.WHILE:
+        wanted[0] = True
+    while True:  # A carried value that the next round reads must be computed too.
+        body, used = _pruned(node.params["body"], wanted)
+        carried = [a or b for a, b in zip(wanted[:carries], used[consts:], strict=False)]
+        if carried == wanted[:carries]:
+            break
+        wanted[:carries] = carried
+    used[consts : consts + carries] = carried
+    counts = {"consts": sum(used[:consts])} | (
+        {"carries": sum(carried)} if node.op.key == Control.SCAN else {}
+    )
+    return _keeping(node, used, wanted, body=_taking(body, used), **counts)

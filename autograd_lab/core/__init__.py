@@ -1,1 +1,0 @@
-"""Values, dtypes and `bind`: what every other package stands on. Internal."""

@@ -1,0 +1,170 @@
+"""Binary float formats, and rounding to them without leaving float32 or float64.
+
+NumPy's own float16 is slow, most of all on the tiny values that this package is about. So a
+narrow tensor computes in float32, and every op rounds its result with `Format.round`.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+_EXPONENT_MASK = np.uint32(0x7F80_0000)
+_SIGN_MASK = np.uint32(0x8000_0000)
+
+
+@dataclass(frozen=True)
+class Format:
+    """A float format with a sign bit, `exponent_bits` and `mantissa_bits`, laid out as in IEEE 754.
+
+    With `finite=True` there is no infinity, as in float8_e4m3fn: the top exponent holds ordinary
+    numbers, one bit pattern is NaN, and overflow gives NaN.
+    """
+
+    exponent_bits: int
+    mantissa_bits: int
+    finite: bool = field(default=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        most_exponent_bits = 10 if self.finite else 11
+        for name, low, high in ("exponent_bits", 2, most_exponent_bits), ("mantissa_bits", 1, 52):
+            bits = getattr(self, name)
+            if not isinstance(bits, int | np.integer) or not low <= bits <= high:
+                raise ValueError(
+                    f"`{name}` must be an integer from {low} to {high}, so that float64 can "
+                    f"emulate the format, but got: {bits!r}"
+                )
+            object.__setattr__(self, name, int(bits))
+
+    @property
+    def name(self) -> str:
+        """`float16` for a standard format, otherwise a name such as `e3m4`."""
+        spelled = f"e{self.exponent_bits}m{self.mantissa_bits}{'fn' if self.finite else ''}"
+        return next((name for name, known in STANDARD_FORMATS.items() if known == self), spelled)
+
+    @property
+    def bits(self) -> int:
+        return 1 + self.exponent_bits + self.mantissa_bits
+
+    @property
+    def bias(self) -> int:
+        return (1 << (self.exponent_bits - 1)) - 1
+
+    @property
+    def min_exponent(self) -> int:
+        return 1 - self.bias
+
+    @property
+    def max_exponent(self) -> int:
+        return self.bias + self.finite
+
+    @property
+    def eps(self) -> float:
+        """The gap between 1 and the next number."""
+        return math.ldexp(1, -self.mantissa_bits)
+
+    @property
+    def max(self) -> float:
+        return math.ldexp(2 - self.eps * (1 + self.finite), self.max_exponent)
+
+    @property
+    def smallest_normal(self) -> float:
+        return math.ldexp(1, self.min_exponent)
+
+    @property
+    def smallest_subnormal(self) -> float:
+        return math.ldexp(1, self.min_exponent - self.mantissa_bits)
+
+    def spacing(self, values: Any) -> Any:
+        """The gap between this format's numbers around each value: the worth of its last bit."""
+        values = np.asarray(values, np.float64)
+        exponent = np.where(values == 0, self.min_exponent, np.frexp(values)[1] - 1)
+        return np.ldexp(1.0, np.maximum(exponent, self.min_exponent) - self.mantissa_bits)
+
+    def round(self, values: Any) -> Any:
+        """Rounds float32 or float64 `values` to nearest, ties to even, keeping their dtype."""
+        if values.dtype == np.float32 and self.mantissa_bits <= 21:
+            if self.exponent_bits < 8:
+                return _at_least_1d(self._round_by_adding, values)
+            if self.exponent_bits == 8 and not self.finite:
+                return _at_least_1d(self._round_by_carrying, values)
+        return self._round_by_definition(values).astype(values.dtype)
+
+    def _round_by_definition(self, values: Any) -> Any:
+        gap = self.spacing(values)
+        rounded = np.rint(values / gap) * gap
+        beyond = np.copysign(np.nan if self.finite else np.inf, values)
+        return np.where(np.abs(rounded) > self.max, beyond, rounded)
+
+    def _round_by_adding(self, values: Any) -> Any:
+        """Adds and subtracts a number so large that float32 itself drops the unwanted bits."""
+        lowest, highest, lift, stretch, shrink = self._adding_constants
+        bits = values.view(np.uint32)
+        scratch = bits & _EXPONENT_MASK
+        scratch.clip(lowest, highest, out=scratch)
+        scratch += lift
+        large = scratch.view(np.float32)
+        rounded = values + large
+        rounded -= large
+        if self.finite:
+            rounded[np.abs(rounded) > self.max] = np.nan
+        else:  # Line our largest exponent up with float32's, so that overflow gives inf.
+            rounded *= stretch
+            rounded *= shrink
+        rounded_bits = rounded.view(np.uint32)
+        rounded_bits |= np.bitwise_and(bits, _SIGN_MASK, out=scratch)  # A zero keeps its sign.
+        return rounded
+
+    @functools.cached_property
+    def _adding_constants(self) -> tuple[Any, ...]:
+        headroom = 127 - self.max_exponent
+        return (
+            np.uint32((self.min_exponent + 127) << 23),
+            np.uint32((self.max_exponent + 128) << 23),
+            np.uint32((23 - self.mantissa_bits) << 23 | 1 << 22),  # times 1.5 * 2**(23 - mantissa)
+            np.float32(2.0**headroom),
+            np.float32(2.0**-headroom),
+        )
+
+    def _round_by_carrying(self, values: Any) -> Any:
+        """With float32's own exponent range, rounding is an integer addition and a mask."""
+        dropped = 23 - self.mantissa_bits
+        bits = values.view(np.uint32)
+        rounded = bits >> np.uint32(dropped)
+        rounded &= np.uint32(1)  # An odd last bit tips a tie upward.
+        rounded += np.uint32((1 << (dropped - 1)) - 1)
+        rounded += bits
+        rounded &= np.uint32(0xFFFF_FFFF >> dropped << dropped)
+        rounded = rounded.view(np.float32)
+        np.copyto(rounded, values, where=values != values)  # A NaN's payload must not carry.
+        return rounded
+
+
+def _at_least_1d(rounder: Any, values: Any) -> Any:
+    """NumPy scalars cannot be changed in place, and both fast methods work in place."""
+    return rounder(values) if values.ndim else rounder(values.reshape(1))[0]
+
+
+STANDARD_FORMATS = {
+    "float64": Format(11, 52),
+    "float32": Format(8, 23),
+    "float16": Format(5, 10),
+    "bfloat16": Format(8, 7),
+    "float8_e4m3fn": Format(4, 3, finite=True),
+    "float8_e5m2": Format(5, 2),
+}
+
+
+def storage_for(format: Format, compute: np.dtype) -> np.dtype:
+    """The NumPy dtype with this very format. If there is none, `compute` with a label."""
+    if format.name not in STANDARD_FORMATS:
+        return np.dtype(compute, metadata={"format": format})
+    if format.name.startswith(("bfloat", "float8")):
+        import ml_dtypes
+
+        return np.dtype(getattr(ml_dtypes, format.name))
+    return np.dtype(format.name)

@@ -1,0 +1,68 @@
+"""All of reverse mode. Read it in this order:
+
+op.py        what an op is: a kernel, and a backward rule for each input
+tensor.py    Tensor, + - * / with their rules, and `bind`, which applies an op
+variable.py  a tensor that can be assigned
+tape.py      writing ops down
+backward.py  walking them backward
+
+The other files serve transforms, pictures and replicas, and can wait.
+"""
+
+from autograd_lab.engine.backward import Gradient, backpropagate
+from autograd_lab.engine.context import (
+    AUTOCAST,
+    MUTED,
+    OBSERVERS,
+    PHASE,
+    REPLICA,
+    STRATEGY,
+    Assignments,
+)
+from autograd_lab.engine.convert import (
+    IDENTITY,
+    as_float,
+    as_tensor,
+    cast,
+    constant,
+    identity,
+    promote,
+    widen,
+)
+from autograd_lab.engine.observers import Observer, eagerly, observing
+from autograd_lab.engine.op import Flags, JointRule, Op, Params, Rule
+from autograd_lab.engine.tape import Tape
+from autograd_lab.engine.tensor import (
+    CAST,
+    LEVEL,
+    Level,
+    Listener,
+    Literal,
+    Operand,
+    Tensor,
+    TensorLike,
+    as_operand,
+    bind,
+    filled,
+    next_serial,
+    with_dtype,
+)
+from autograd_lab.engine.traced import (
+    CannotStage,
+    TracedTensor,
+    TracedValueError,
+    TransformLevel,
+    is_eager,
+    is_tracked,
+)
+from autograd_lab.engine.variable import READ, Variable, assign_all, describe
+
+__all__ = [
+    "AUTOCAST", "CAST", "IDENTITY", "LEVEL", "MUTED", "OBSERVERS", "PHASE", "READ", "REPLICA",
+    "STRATEGY", "Assignments", "CannotStage", "Flags", "Gradient", "JointRule", "Level", "Listener",
+    "Literal", "Observer", "Op", "Operand", "Params", "Rule", "Tape", "Tensor", "TensorLike",
+    "TracedTensor", "TracedValueError", "TransformLevel", "Variable", "as_float", "as_operand",
+    "as_tensor", "assign_all", "backpropagate", "bind", "cast", "constant", "describe", "eagerly",
+    "filled", "identity", "is_eager", "is_tracked", "next_serial", "observing", "promote", "widen",
+    "with_dtype",
+]  # fmt: skip

@@ -1,0 +1,60 @@
+"""Making Tensors, and bringing them to a dtype."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from autograd_lab.dtypes import FLOAT32, DTypeLike, as_dtype, common_dtype
+from autograd_lab.engine.op import elementwise_op
+from autograd_lab.engine.tensor import CAST, Literal, Operand, Tensor, as_operand, bind, with_dtype
+
+IDENTITY = elementwise_op(
+    "identity", lambda x: x, lambda g, out, x: g, exact=True, keeps_sparse=True
+)
+
+
+def constant(value: Operand, dtype: DTypeLike | None = None) -> Tensor:
+    """A Tensor made from a copy of `value`. Python floats give float32; arrays keep their dtype."""
+    tensor = as_tensor(value, dtype)
+    return identity(tensor) if tensor is value else tensor
+
+
+def identity(x: Operand) -> Tensor:
+    """The same values as a new tensor. Gradients pass through."""
+    return bind(IDENTITY, as_tensor(x))
+
+
+def cast(x: Operand, dtype: DTypeLike) -> Tensor:
+    """`x` rounded to `dtype`. Its gradient is cast back, and none flows through an integer."""
+    return bind(CAST, as_operand(x), dtype=as_dtype(dtype))
+
+
+def as_tensor(value: Operand, dtype: DTypeLike | None = None) -> Tensor:
+    """`value` as a Tensor, of `dtype` if given. A Tensor that already fits is returned itself."""
+    if type(value) is Tensor and dtype is None and not value.spec.dtype.weak:
+        return value
+    tensor = as_operand(value)
+    target = tensor.spec.dtype.strong if dtype is None else as_dtype(dtype)
+    if isinstance(value, np.ndarray):
+        tensor = Literal(tensor.array, tensor.spec)  # Our own copy: its cast needs no op.
+    tensor = with_dtype(tensor, target)
+    # The caller may go on to watch the result, and a Literal promises that nobody does.
+    return Tensor(tensor.array, tensor.spec) if type(tensor) is Literal else tensor
+
+
+def as_float(value: Operand) -> Tensor:
+    """Like `as_tensor`, but integers and bools become float32."""
+    tensor = as_tensor(value)
+    return tensor if tensor.spec.dtype.is_float else with_dtype(tensor, FLOAT32)
+
+
+def widen(x: Tensor) -> Tensor:
+    """`x` in the dtype in which its ops compute: float32 for a narrow float."""
+    return with_dtype(x, x.spec.dtype.wide)
+
+
+def promote(*values: Operand) -> list[Tensor]:
+    """The values as Tensors of one dtype."""
+    tensors = [as_operand(value) for value in values]
+    dtype = common_dtype({x.spec.dtype for x in tensors}).strong
+    return [as_tensor(with_dtype(x, dtype)) for x in tensors]

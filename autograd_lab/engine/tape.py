@@ -1,0 +1,104 @@
+"""The first half of reverse mode: writing down each op, and the values that its rules will use."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from autograd_lab.base.location import Location, user_location
+from autograd_lab.dtypes import Spec
+from autograd_lab.engine.op import Flags, Op, Params
+from autograd_lab.engine.tensor import LEVEL, Level, Listener, Tensor, TensorLike, next_serial
+from autograd_lab.engine.variable import READ, Variable
+
+
+@dataclass(slots=True)
+class Entry:
+    """One op on a tape. It names tensors by serial number, so it keeps only `saved` alive."""
+
+    op: Op
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    needed: Flags | None  # Which inputs were tracked. None if the tape was paused.
+    # Where a gradient flows: `[*outputs, *inputs]`, with a Spec for each that no rule uses.
+    saved: list[TensorLike | Spec] | None = None
+    params: Params | None = None
+
+
+class Exit(NamedTuple):
+    """A value left the engine, or was assigned to a `variable`, after `position` entries."""
+
+    position: int
+    serial: int
+    way: str
+    variable: int | None
+    location: Location | None
+    after: int  # Only tensors with a higher serial number can have been made from it.
+
+
+class Tape(Listener):
+    """Listens to one level. A tensor is *tracked* if it is watched or computed from one that is."""
+
+    def __init__(self, watched: Iterable[TensorLike] = (), watch_variables: bool = False) -> None:
+        self.watch_variables, self.paused = watch_variables, False
+        self.level: Level | None = None
+        self.entries: list[Entry] = []
+        self.exits: list[Exit] = []  # Only to explain a missing gradient.
+        self.watched: set[int] = set()
+        self.tracked: set[int] = set()
+        self.variables: dict[int, Variable] = {}
+        for value in watched:
+            self.watch(value)
+
+    def __enter__(self) -> Self:
+        self.level = LEVEL.value
+        self.level.listen(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self.level is not None:
+            self.level.unlisten(self)
+
+    def watch(self, value: TensorLike) -> None:
+        if value.spec.dtype.is_float:
+            self.watched.add(value.serial)
+            self.tracked.add(value.serial)
+            if isinstance(value, Variable):
+                self.variables[value.serial] = value
+
+    def record(
+        self, op: Op, inputs: Sequence[TensorLike], params: Params, outputs: Sequence[Tensor]
+    ) -> None:
+        if op is READ and self.tracks(inputs[0]):
+            self.watch(inputs[0])
+        serials, needed, made = [], [], []  # Loops, since a comprehension costs a function call.
+        for x in inputs:
+            serials.append(x.serial)
+            needed.append(x.serial in self.tracked)
+        entry = Entry(op, tuple(serials), (), None if self.paused else tuple(needed))
+        unused = op.unused(entry.needed, len(outputs)) if entry.needed else None
+        for y in outputs:
+            made.append(y.serial)
+            if unused is not None and y.spec.dtype.is_float:
+                self.tracked.add(y.serial)
+                entry.params = params
+        if unused is not None and entry.params is not None:
+            entry.saved = [*outputs, *inputs]
+            for place in unused:
+                entry.saved[place] = entry.saved[place].spec
+        entry.outputs = tuple(made)
+        self.entries.append(entry)
+
+    def tracks(self, value: TensorLike) -> bool:
+        by_itself = self.watch_variables and isinstance(value, Variable) and value.trainable
+        return not self.paused and (by_itself or value.serial in self.tracked)
+
+    def note_exit(self, value: TensorLike, way: str, variable: TensorLike | None) -> None:
+        into, position = None if variable is None else variable.serial, len(self.entries)
+        self.exits.append(Exit(position, value.serial, way, into, user_location(), next_serial()))
+
+    def release(self) -> None:
+        """Frees the values. The entries stay, so that a missing gradient can be explained."""
+        for entry in self.entries:
+            entry.saved = entry.params = None  # A custom rule's closure holds values too.

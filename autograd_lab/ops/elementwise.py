@@ -1,0 +1,97 @@
+"""Builders for ops that treat each element alone, so that defining one takes a line or two."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from inspect import Parameter, Signature
+from typing import Any
+
+from autograd_lab.base.functions import Function, positional_names
+from autograd_lab.base.location import located
+from autograd_lab.dtypes import BOOL, Spec
+from autograd_lab.dtypes.promotion import operand_dtypes
+from autograd_lab.engine import (
+    Literal,
+    Op,
+    Operand,
+    Rule,
+    Tensor,
+    as_operand,
+    as_tensor,
+    bind,
+    with_dtype,
+)
+from autograd_lab.engine.op import broadcast_shapes, elementwise_op
+from autograd_lab.engine.tensor import bind_pair
+from autograd_lab.ops.shapes import align_examples
+
+Unary = Callable[[Operand], Tensor]
+Binary = Callable[[Operand, Operand], Tensor]
+
+
+def batch_elementwise(
+    op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool], **params: Any
+) -> Any:
+    return bind(op, *align_examples(inputs, mapped), **params)
+
+
+def elementwise_operands(values: Sequence[Operand]) -> list[Tensor]:
+    """Like `promote`, but numbers and integers beside a narrow float are not rounded to it."""
+    tensors = [as_operand(value) for value in values]
+    only_literals = all(type(x) is Literal for x in tensors)
+    dtypes = operand_dtypes("anything", only_literals, *[x.spec.dtype for x in tensors])
+    return list(map(with_dtype, tensors, dtypes))
+
+
+def unary(name: str, kernel: Function, rule: Rule | None = None, **options: Any) -> Unary:
+    """Defines an op on one tensor, by default of floats, and returns its function."""
+    op = elementwise_op(name, kernel, rule, **{"accepts": "floats"} | options)
+    return function_of(op, 1, calling_module())
+
+
+def binary(name: str, kernel: Function, *rules: Rule | None, **options: Any) -> Binary:
+    """Defines an op on two tensors that broadcast, and returns its function."""
+    return function_of(elementwise_op(name, kernel, *rules, **options), 2, calling_module())
+
+
+def calling_module() -> str:
+    return sys._getframe(2).f_globals.get("__name__", "__main__")
+
+
+def function_of(op: Op, arity: int, module: str) -> Any:
+    """The function that promotes its operands and binds `op`. Pickle looks it up in `module`."""
+
+    def of_one(x: Operand, /) -> Tensor:
+        x = as_tensor(x)
+        if not x.spec.dtype.is_float:
+            x = with_dtype(x, *operand_dtypes(op.accepts, False, x.spec.dtype))
+        return bind(op, x)
+
+    def of_two(x: Operand, y: Operand, /) -> Tensor:
+        return bind_pair(op, x, y)
+
+    function: Any = of_one if arity == 1 else of_two
+    function.__name__ = function.__qualname__ = op.name
+    function.__module__, function.__doc__, function._op = module, "Element by element.", op
+    names = positional_names(op.rules[0])[2 : 2 + arity] if op.rules and op.rules[0] else ()
+    parameters = [Parameter(name, Parameter.POSITIONAL_ONLY) for name in names or "xy"[:arity]]
+    function.__signature__ = Signature(parameters)
+    return function
+
+
+def gives_bools(name: str) -> Function:
+    """The `result` of a comparison or a test."""
+    return lambda *specs: BOOL.spec(broadcast_shapes(name, *[x.shape for x in specs]))
+
+
+def takes_integers(name: str) -> Function:
+    """The `result` of an op on bits."""
+
+    def result(*specs: Spec) -> Spec:
+        dtype = next((x.dtype for x in specs if not x.dtype.weak), specs[-1].dtype)
+        if dtype.is_float:
+            raise located(TypeError, f"{name} works on integers and bools, but got {dtype}.")
+        return dtype.spec(broadcast_shapes(name, *[x.shape for x in specs]))
+
+    return result

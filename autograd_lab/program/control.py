@@ -1,0 +1,37 @@
+"""The ops that hold programs, as the compiler must know them. `transforms` defines the ops."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class Control(enum.StrEnum):
+    """Each is the `key` of an op."""
+
+    CALL = "call"
+    """Runs `program`: compiled by `backend` for `jit`, or op by op for `remat`, which has none."""
+
+    COND = "cond"
+    """Takes a flag, and then the inputs of both `if_true` and `if_false`."""
+
+    SCAN = "scan"
+    """Its `body` takes `consts` fixed values, `carries` carried ones, and a row of the others."""
+
+    WHILE = "while_loop"
+    """Its `body` takes `consts` fixed values, then carried ones: first whether to go on."""
+
+    CUSTOM = "custom_gradient"
+    """Returns its first `count` inputs. Its `rule` sends their gradients to the other inputs."""
+
+
+def split(values: Sequence[T], *counts: int) -> list[list[T]]:
+    """Cuts off a list of each length, and then the rest."""
+    parts, start = [], 0
+    for count in counts:
+        parts.append(list(values[start : start + count]))
+        start += count
+    return [*parts, list(values[start:])]

@@ -1,0 +1,33 @@
+"""Which layer, call or loop an op ran in."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import dataclass
+from typing import Literal
+
+from autograd_lab.base.settings import Setting, setting
+from autograd_lab.engine import LEVEL, OBSERVERS
+
+Kind = Literal["layer", "loss", "optimizer", "call", "loop", "step", "bookkeeping", "loss_scale"]
+
+
+@dataclass(frozen=True, eq=False)
+class Scope:
+    """One run of a layer, call or loop. Pictures fold the ops inside it into one box."""
+
+    kind: Kind
+    name: str
+
+
+SCOPES: Setting[tuple[Scope, ...]] = setting(())
+"""Outermost first."""
+
+_NO_SCOPE = contextlib.nullcontext()
+
+
+def scope(kind: Kind, name: str) -> contextlib.AbstractContextManager[None]:
+    """A block whose ops belong together. It does nothing unless they are being recorded."""
+    if OBSERVERS.value or LEVEL.value.staged:
+        return SCOPES.using((*SCOPES.value, Scope(kind, name)))
+    return _NO_SCOPE

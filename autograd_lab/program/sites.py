@@ -1,0 +1,102 @@
+"""Follows the user's call stack, so that each op knows which expression it belongs to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import FrameType
+
+from autograd_lab.base.location import Location, is_user_file, location_of
+
+
+class Call:
+    """One run of one of the user's functions, or of a cell."""
+
+    __slots__ = ("callee", "caller", "in_replica", "site")
+
+    def __init__(self, caller: Site | None, in_replica: bool) -> None:
+        self.caller = caller
+        self.in_replica = in_replica
+        self.callee: object = self  # The frame that `site` called. No frame is a Call.
+        self.site: Site | None = None
+
+
+class Site:
+    """One evaluation of one expression. `anp.var(x)` is one site with several ops."""
+
+    __slots__ = ("call", "location", "offset")
+
+    def __init__(self, call: Call, location: Location, offset: int = 0) -> None:
+        self.call = call
+        self.location = location
+        self.offset = offset  # Of its instruction, which tells when a loop has gone round.
+
+
+class CallStack:
+    """The user's frames in one thread. A replica's has an `outside`: the site that runs it."""
+
+    def __init__(self, outside: Callable[[], Site | None] | None = None) -> None:
+        self.outside = outside
+        self.calls: dict[FrameType, Call] = {}  # Outermost first.
+        self.frame: FrameType | None = None  # The user's frame at the latest site.
+        self.last_replayed: Site | None = None
+
+    def site(self, frame: FrameType | None) -> Site | None:
+        """The innermost user's expression that is running, looking outward from `frame`."""
+        frame, callee = _user_frame(frame, None)
+        if frame is None:
+            return self.outside() if self.outside else None
+        call = self.calls.get(frame) or self._enter(frame)
+        self.frame = frame
+        return _advance(call, frame, callee)
+
+    def replayed(self, caller: Site | None, location: Location) -> Site:
+        """The site of an op that a graph replays, as under `remat`, long after its frame ended."""
+        site = self.last_replayed
+        is_same = site and site.location == location
+        if site is None or not is_same or site.call.caller is not caller:
+            call = Call(caller, self.outside is not None)
+            site = self.last_replayed = Site(call, location)
+        return site
+
+    def _enter(self, innermost: FrameType) -> Call:
+        """Adds the frames that have begun since the last op, and drops those that have ended."""
+        frame: FrameType | None = innermost
+        callee: FrameType | None = None
+        begun = []
+        while frame is not None and frame not in self.calls:
+            begun.append((frame, callee))
+            frame, callee = _user_frame(frame.f_back, frame)
+        while self.calls and next(reversed(self.calls)) is not frame:
+            _release(self.calls.popitem()[1])
+        site = self.site(None) if frame is None else _advance(self.calls[frame], frame, callee)
+        for frame, callee in reversed(begun):
+            call = self.calls[frame] = Call(site, self.outside is not None)
+            site = _advance(call, frame, callee)
+        return call
+
+    def clear(self) -> None:
+        """Lets go of the frames, and with them of the user's local variables."""
+        for call in self.calls.values():
+            _release(call)
+        self.calls.clear()
+        self.frame = None
+
+
+def _user_frame(
+    frame: FrameType | None, callee: FrameType | None
+) -> tuple[FrameType | None, FrameType | None]:
+    while frame is not None and not is_user_file(frame.f_code.co_filename):
+        frame, callee = frame.f_back, frame
+    return frame, callee
+
+
+def _advance(call: Call, frame: FrameType, callee: FrameType | None) -> Site | None:
+    # The offset cannot tell two rounds of a loop apart, but each round calls with a new frame.
+    if callee is not call.callee:
+        call.callee = callee
+        call.site = Site(call, location_of(frame), frame.f_lasti)
+    return call.site
+
+
+def _release(call: Call) -> None:
+    call.callee = call.site = None

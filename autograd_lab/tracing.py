@@ -1,0 +1,176 @@
+"""`trace` and `Trace`: record a run, then look at it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+import os
+from collections import Counter
+from typing import TYPE_CHECKING, Any, Self
+
+from autograd_lab.analysis.trace.recorder import Recorder
+from autograd_lab.analysis.trace.values import dense, format_value
+from autograd_lab.base.location import located
+from autograd_lab.engine import LEVEL, observing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from autograd_lab.analysis.trace.nodes import Node, Record
+    from autograd_lab.views.tape.scene import Scene
+    from autograd_lab.views.tape.view import View
+
+__all__ = ["Trace", "trace"]
+
+MAX_OPS = 20_000
+MAX_BYTES = 2**28
+
+
+def trace(*, max_ops: int = MAX_OPS, max_bytes: int = MAX_BYTES) -> Trace:
+    """A context manager that records the ops and backward passes in its block, as a `Trace`.
+
+    If the block takes no gradient and its last op gives a scalar, the trace differentiates that.
+    Past `max_bytes` it keeps only statistics of each array, and past `max_ops` only counts of ops.
+    """
+    return Trace(max_ops=max_ops, max_bytes=max_bytes)
+
+
+class Trace:
+    """The record of a run, made by `trace` or `%autograd_trace`. A notebook shows it live."""
+
+    def __init__(self, *, max_ops: int = MAX_OPS, max_bytes: int = MAX_BYTES) -> None:
+        if operator.index(max_ops) < 1 or not max_bytes >= 0:
+            raise located(
+                ValueError,
+                "A trace needs `max_ops` of 1 or more and `max_bytes` of 0 or more, but got "
+                f"{max_ops} and {max_bytes}.",
+            )
+        self._recorder = Recorder(max_ops, max_bytes)
+        self._listening: contextlib.AbstractContextManager[None] | None = None
+        self._finished = False
+        self._result: Any = None  # What the code ends in, where that is known better than its ops.
+        self._failed = False
+        self._looks: dict[str, Any] = {}  # The magic's options for the picture.
+
+    def __enter__(self) -> Self:
+        if self._listening or self._finished:
+            raise located(RuntimeError, "A Trace records one block. Make a new one with trace().")
+        if LEVEL.value.parent is not None:
+            raise located(
+                RuntimeError,
+                f"A trace cannot start inside {LEVEL.value.name}, where tensors have no numbers "
+                "to show. Put `with trace():` around the call of the transformed function.",
+            )
+        self._listening = observing(self._recorder)
+        self._listening.__enter__()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        assert self._listening is not None
+        self._listening.__exit__(None, None, None)
+        self._recorder.release()
+        self._listening, self._finished, self._failed = None, True, kind is not None
+        if self._recorder.has_users_rules and not self._recorder.took_gradient:
+            _ = self._record  # Now, because what those rules close over may change later.
+
+    @functools.cached_property
+    def _record(self) -> Record:
+        from autograd_lab.analysis.trace.reading import read
+
+        if not self._finished:
+            raise located(
+                RuntimeError, "A trace can be read only after its `with` block has ended."
+            )
+        return read(self._recorder, self._result, self._failed)
+
+    @functools.cached_property
+    def _scene(self) -> Scene:
+        from autograd_lab.views.tape.scene import Scene
+
+        return Scene(self._record)
+
+    def _view(self) -> View:
+        from autograd_lab.views.tape.view import View
+
+        return View.of(self, **self._looks)
+
+    @functools.cached_property
+    def nodes(self) -> list[Node]:
+        """The forward ops in order, each with `op shape dtype value grad source lineno`."""
+        return [node for node in self._record.ops if node._made_by is None]
+
+    @functools.cached_property
+    def leaves(self) -> list[Node]:
+        """The Variables and constants that the ops started from, in order of first use."""
+        inputs = (x for node in self.nodes for x in node.inputs)
+        return list(dict.fromkeys(x for x in inputs if x.op in ("variable", "constant")))
+
+    def __getitem__(self, name: str) -> Node:
+        """The last op that the code calls `name`, or else the first such leaf."""
+        named = {x.name: x for x in (*reversed(self.leaves), *self.nodes) if x.name}
+        if name not in named:
+            known = ", ".join(sorted(named)[:20]) or "none"
+            raise KeyError(f"No node is called {name!r}. The names are: {known}.")
+        return named[name]
+
+    __iter__ = None  # Or Python would try t[0], t[1] and so on. Iterate over `nodes`.
+
+    @property
+    def notes(self) -> list[str]:
+        """Sentences on what is missing from the trace, such as all that was past a limit."""
+        return list(self._record.notes)
+
+    @property
+    def op_counts(self) -> dict[str, int]:
+        """How often each op ran, commonest first. Ops past the limit count too."""
+        counts = Counter(node.op for node in self.nodes) + self._recorder.dropped
+        return dict(counts.most_common())
+
+    def figure(self) -> Figure:
+        """A still, as a matplotlib figure."""
+        return self._view().figure()
+
+    def to_svg(self) -> str:
+        """A still, as the text of an SVG file."""
+        return self._view().to_svg()
+
+    def to_dot(self) -> str:
+        """The graph in Graphviz's language, folded as in the still."""
+        return self._view().to_dot()
+
+    def to_html(self) -> str:
+        """The live graph as one HTML page, which needs no kernel and no network."""
+        return self._view().to_html()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a still (.svg, .png or .dot), or the live graph as one offline page (.html)."""
+        self._view().save(path)
+
+    def _summary(self) -> str:
+        passes = self._record.passes
+        parts = [_counted(sum(self.op_counts.values()), "op")]
+        if len(passes) != 1:
+            parts.append(_counted(len(passes), "backward pass", "es"))
+        targets = [node for node, _ in passes[-1].seeds] if passes else self.nodes[-1:]
+        parts += [f"{x.name or 'result'} = {format_value(x._kept)}" for x in targets[:1]]
+        named = [x for x in self.leaves if x.name and x._gradient is not None]
+        if len(named) <= 4 and not any(x.shape for x in named):
+            parts += [
+                f"grad {x.name} = {format_value(dense(x._gradient), x._scale)}" for x in named
+            ]
+        else:
+            parts.append(_counted(len(named), "gradient"))
+        return ", ".join(parts)
+
+    def __repr__(self) -> str:
+        return f"Trace({self._summary() if self._finished else 'not finished'})"
+
+    def _ipython_display_(self) -> None:
+        from autograd_lab.widgets.tape_graph import TapeGraph
+
+        TapeGraph(self, **self._looks)._display_for_trace()
+
+
+def _counted(count: int, noun: str, plural: str = "s") -> str:
+    return f"{count:,} {noun}{'' if count == 1 else plural}"

@@ -1,0 +1,1 @@
+"""Pictures and wording of what `analysis` finds. Nothing here needs Jupyter."""
