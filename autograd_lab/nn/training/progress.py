@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import sys
 import time
 from typing import TYPE_CHECKING, Any, Self
@@ -28,6 +29,8 @@ def progress_for(
         verbose = int(is_watched and (steps or 0) >= _WORTH_A_BAR)
     elif verbose == "auto":
         verbose = 1 if is_watched else 2
+    if verbose == 1 and importlib.util.find_spec("tqdm") is None:
+        verbose = 2
     kind = (Progress, _Bar, _Lines)[int(verbose) if model.distribute_strategy.is_chief else 0]
     return kind(model, task, steps, epochs)
 
