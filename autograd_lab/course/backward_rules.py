@@ -10,8 +10,8 @@ import numpy as np
 from autograd_lab.course.exercise import Exercise, Mistake, close, filled
 from autograd_lab.course.grids import blank_page, draw_arrow, draw_grid
 from autograd_lab.course.picture import Picture
+from autograd_lab.views.charts import stills
 from autograd_lab.views.palette import GRADIENT, VALUE
-from autograd_lab.widgets import stills
 
 
 def show_both_ways(

@@ -11,7 +11,7 @@ import numpy as np
 from autograd_lab.course.exercise import Exercise, Mistake, filled
 from autograd_lab.course.picture import Picture
 from autograd_lab.views import palette
-from autograd_lab.widgets import stills
+from autograd_lab.views.charts import stills
 
 _COLOURS = {"float16": palette.ORANGE, "float32": palette.BLUE, "float64": palette.PURPLE}
 _STEPS = 10.0 ** np.linspace(-17, 0, 137)

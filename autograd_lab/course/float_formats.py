@@ -13,7 +13,7 @@ from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, filled
 from autograd_lab.course.picture import Picture
 from autograd_lab.precision import Format
 from autograd_lab.views import palette
-from autograd_lab.widgets import stills
+from autograd_lab.views.charts import stills
 
 _LINE_END = 16
 _MOST_BITS = 12

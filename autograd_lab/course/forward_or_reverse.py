@@ -12,7 +12,7 @@ from autograd_lab.course.exercise import Exercise, Mistake, close, filled
 from autograd_lab.course.grids import blank_page, draw_grid, write
 from autograd_lab.course.picture import Picture
 from autograd_lab.views import palette
-from autograd_lab.widgets import stills
+from autograd_lab.views.charts import stills
 
 
 def show_jacobian(columns: Sequence[Any], rows: Sequence[Any]) -> Picture:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from autograd_lab.views import palette
-from autograd_lab.widgets import stills
+from autograd_lab.views.charts import stills
 
 
 def blank_page(figure: Any, width: float, height: float) -> Any:

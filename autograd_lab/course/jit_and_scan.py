@@ -19,7 +19,7 @@ from autograd_lab.engine import LEVEL
 from autograd_lab.program.record import Program
 from autograd_lab.transforms.staging.jit import Jitted
 from autograd_lab.views import palette
-from autograd_lab.widgets import stills
+from autograd_lab.views.charts import stills
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

@@ -13,7 +13,7 @@ from autograd_lab.course.picture import Picture
 from autograd_lab.course.printing import show_warnings
 from autograd_lab.course.scores import show_accuracies
 from autograd_lab.views import palette
-from autograd_lab.widgets import stills
+from autograd_lab.views.charts import stills
 
 __all__ = ["clipping", "scaler", "show_accuracies", "show_chase", "show_warnings"]
 

@@ -12,7 +12,7 @@ from autograd_lab.course.picture import Picture
 from autograd_lab.course.scores import show_accuracies
 from autograd_lab.precision import Format
 from autograd_lab.views import palette
-from autograd_lab.widgets import stills
+from autograd_lab.views.charts import stills
 
 __all__ = ["exercise", "neighbours", "show_accuracies", "show_paths"]
 

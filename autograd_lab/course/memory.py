@@ -13,7 +13,7 @@ from autograd_lab.course.exercise import Exercise, Mistake, close, filled
 from autograd_lab.course.picture import Picture
 from autograd_lab.transforms.op_callback import OpEvent
 from autograd_lab.views import palette
-from autograd_lab.widgets import stills
+from autograd_lab.views.charts import stills
 
 _ROWS, _WIDTH = 16_384, 16  # One float32 activation takes exactly 1 MiB, and a weight only 1 KiB.
 

@@ -16,8 +16,8 @@ from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, close, f
 from autograd_lab.course.picture import Picture
 from autograd_lab.course.printing import show_warnings
 from autograd_lab.views import palette
+from autograd_lab.views.charts import stills
 from autograd_lab.views.report import Report
-from autograd_lab.widgets import stills
 
 _BATCH_SIZE = 32
 _EPOCHS = 20

@@ -11,7 +11,7 @@ import autograd_lab as al
 from autograd_lab.course.exercise import Exercise, Mistake, close, filled
 from autograd_lab.course.picture import Picture
 from autograd_lab.views import palette
-from autograd_lab.widgets import stills
+from autograd_lab.views.charts import stills
 
 
 def show_value_and_gradient(f: Callable[..., Any], low: int, high: int) -> Picture:

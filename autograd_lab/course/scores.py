@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from autograd_lab.course.picture import Picture
 from autograd_lab.views import palette
-from autograd_lab.widgets import stills
+from autograd_lab.views.charts import stills
 
 GUESSING = 0.1  # There are ten digits.
 POOR = 0.35

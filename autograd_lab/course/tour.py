@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from autograd_lab.course.picture import Picture
-from autograd_lab.widgets import stills
+from autograd_lab.views.charts import stills
 
 _SHOWN = 12
 

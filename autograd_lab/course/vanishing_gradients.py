@@ -12,7 +12,7 @@ from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, close, f
 from autograd_lab.course.picture import Picture
 from autograd_lab.course.scores import show_accuracies
 from autograd_lab.views import palette
-from autograd_lab.widgets import stills
+from autograd_lab.views.charts import stills
 
 __all__ = ["exercise", "show_accuracies", "show_sizes"]
 

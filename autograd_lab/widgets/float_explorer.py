@@ -14,7 +14,7 @@ from autograd_lab.base.location import located
 from autograd_lab.dtypes import STANDARD_FORMATS, Format, as_dtype
 from autograd_lab.engine import TensorLike
 from autograd_lab.views import export, palette
-from autograd_lab.widgets import stills
+from autograd_lab.views.charts import stills
 from autograd_lab.widgets.base import LabWidget
 
 if TYPE_CHECKING:

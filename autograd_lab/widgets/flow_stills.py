@@ -12,7 +12,7 @@ import numpy as np
 from autograd_lab.analysis.training.snapshot import Histogram, fates, walls
 from autograd_lab.dtypes import Format
 from autograd_lab.views import palette
-from autograd_lab.widgets import stills
+from autograd_lab.views.charts import stills
 
 LOSS_HEIGHT = 1.9
 _MOST_LABELS = 24

@@ -16,7 +16,8 @@ from autograd_lab.analysis.training.saved_step import first_shard
 from autograd_lab.analysis.training.snapshot import fates, snapshot, walls
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import Format
-from autograd_lab.widgets import flow_stills, stills
+from autograd_lab.views.charts import stills
+from autograd_lab.widgets import flow_stills
 from autograd_lab.widgets.float_explorer import as_format
 from autograd_lab.widgets.live import LiveWidget
 

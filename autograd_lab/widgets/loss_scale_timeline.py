@@ -19,8 +19,9 @@ from autograd_lab.precision.history import OUTCOMES, Span, Update
 from autograd_lab.precision.loss_scale import LossScale
 from autograd_lab.tracing import Trace
 from autograd_lab.views import export
+from autograd_lab.views.charts import stills
 from autograd_lab.views.tape import view
-from autograd_lab.widgets import stills, timeline_still
+from autograd_lab.widgets import timeline_still
 from autograd_lab.widgets.live import LiveWidget, after_this_cell
 from autograd_lab.widgets.overflows import RecentOverflows
 

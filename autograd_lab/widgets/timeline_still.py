@@ -9,7 +9,7 @@ import numpy as np
 
 from autograd_lab.precision.history import Span
 from autograd_lab.views import palette
-from autograd_lab.widgets import stills
+from autograd_lab.views.charts import stills
 
 _MOST_LANES = 8
 _MARKS = {

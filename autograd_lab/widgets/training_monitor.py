@@ -17,7 +17,7 @@ from autograd_lab.analysis.training.snapshot import snapshot
 from autograd_lab.engine import AUTOCAST, Tensor, Variable
 from autograd_lab.nn.callbacks import Callback
 from autograd_lab.precision.loss_scale import LossScale
-from autograd_lab.widgets import stills
+from autograd_lab.views.charts import stills
 from autograd_lab.widgets.gradient_flow import GradientFlow
 from autograd_lab.widgets.live import LiveWidget
 from autograd_lab.widgets.loss_scale_timeline import NOT_YET, LossScaleTimeline
