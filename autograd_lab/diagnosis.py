@@ -15,9 +15,9 @@ from autograd_lab.analysis.diagnosis.findings import Finding, Trial, percent, sc
 from autograd_lab.analysis.diagnosis.not_finite import not_finite
 from autograd_lab.analysis.diagnosis.notes import notes
 from autograd_lab.analysis.diagnosis.out_of_range import out_of_range
-from autograd_lab.analysis.diagnosis.recording import record
 from autograd_lab.analysis.diagnosis.replay import Arithmetic
 from autograd_lab.analysis.diagnosis.scales import ScaleSearch
+from autograd_lab.analysis.diagnosis.step import record
 from autograd_lab.analysis.diagnosis.subject import OWN_SCALE, Subject, subject_of
 from autograd_lab.analysis.diagnosis.twin import Twin, relative_error
 from autograd_lab.analysis.diagnosis.updates import lost_update, stalled_sum
@@ -43,7 +43,7 @@ def diagnose(
     """
     subject = subject_of(f, args, loss_scale, optimizer)
     twin = Twin(record(subject.f, subject.args, subject.scale))
-    recording = twin.recording
+    step = twin.step
     scales = ScaleSearch(twin)
     findings: list[Finding | None] = []
     remarks = []
@@ -60,7 +60,7 @@ def diagnose(
                 f"{percent(error)}. That is natural at a minimum; elsewhere, look for a "
                 f"difference of nearly equal numbers. {remedy.fix}"
             )
-    findings += disconnected(recording)
+    findings += disconnected(step)
     if subject.optimizer is not None and is_finite:
         findings.append(lost_update(twin, subject.optimizer))
 
@@ -76,16 +76,14 @@ def diagnose(
     return Report(
         findings=found,
         safe_scales=(2.0 ** scales.safe[0], 2.0 ** scales.safe[-1]) if scales.safe else None,
-        loss=float(np.ravel(recording.values[recording.loss])[0]),
-        loss_scale=recording.scale,
-        errors={
-            s.name: float(e) for s, e in zip(recording.connected, twin.errors[1:], strict=True)
-        },
+        loss=float(np.ravel(step.loss.array)[0]),
+        loss_scale=step.scale,
+        errors={s.name: float(e) for s, e in zip(step.connected, twin.errors[1:], strict=True)},
         errors_by_scale=scales.curve() if about_scale else {},
         notes=[*remarks, *notes(subject, twin, found)],
-        _scale_matters=about_scale or bool(recording.narrow_dtypes) or recording.scale != 1,
+        _scale_matters=about_scale or bool(step.narrow_dtypes) or step.scale != 1,
         _mends_itself=bool(skips),
-        _names=[source.name for source in recording.sources] + recording.layers,
+        _names=[source.name for source in step.sources] + step.layers,
     )
 
 
@@ -96,13 +94,13 @@ def _overflows_to_come(subject: Subject, scales: ScaleSearch, found: list[Findin
         return 0
     if found[0].kind != "overflow" or np.isfinite(scales.twin.errors).all():
         return 0  # A scale notices only inf and NaN.
-    excess = math.log2(scales.twin.recording.scale) - scales.safe[-1]
+    excess = math.log2(scales.twin.step.scale) - scales.safe[-1]
     return max(math.ceil(excess / math.log2(scale.multiplier)), 0)
 
 
 def _only_narrow_range_fails(twin: Twin) -> bool:
     """Whether only the range of a narrow dtype made the inf or NaN, so float32 does not have it."""
-    if not twin.recording.narrow_dtypes or np.isinf(twin.noise).any():
+    if not twin.step.narrow_dtypes or np.isinf(twin.noise).any():
         return False
     return bool(np.isfinite(twin.errors_after(0, Arithmetic.FLOAT32)).all())
 
@@ -112,10 +110,10 @@ def _overall_error(twin: Twin) -> float:
     if twin.errors.max() <= _LOST_DIGITS or not twin.results[1:]:
         return float(twin.errors[0])
     got, right = (
-        np.concatenate([np.ravel(values[serial]) for serial in twin.results[1:]], dtype=np.float64)
-        for values in (twin.recording.values, twin.values)
+        np.concatenate([np.ravel(values[value]) for value in twin.results[1:]], dtype=np.float64)
+        for values in (twin.step.results, twin.values)
     )
-    return max(float(twin.errors[0]), relative_error(got / twin.recording.scale, right))
+    return max(float(twin.errors[0]), relative_error(got / twin.step.scale, right))
 
 
 def _for_digits(twin: Twin) -> remedies.Remedy | None:

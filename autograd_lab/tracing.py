@@ -9,15 +9,16 @@ import os
 from collections import Counter
 from typing import TYPE_CHECKING, Any, Self
 
-from autograd_lab.analysis.trace.recorder import Recorder
-from autograd_lab.analysis.trace.values import dense, format_value
+from autograd_lab.analysis.trace.values import format_value
 from autograd_lab.base.location import located
 from autograd_lab.engine import LEVEL, observing
+from autograd_lab.program.recorder import Recorder
+from autograd_lab.program.summaries import made_dense
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from autograd_lab.analysis.trace.nodes import Node, Record
+    from autograd_lab.analysis.trace.nodes import TraceGraph, TraceNode
     from autograd_lab.views.tape.scene import Scene
     from autograd_lab.views.tape.view import View
 
@@ -25,6 +26,7 @@ __all__ = ["Trace", "trace"]
 
 MAX_OPS = 20_000
 MAX_BYTES = 2**28
+_NAME_SEARCHES = 2000
 
 
 def trace(*, max_ops: int = MAX_OPS, max_bytes: int = MAX_BYTES) -> Trace:
@@ -46,7 +48,7 @@ class Trace:
                 "A trace needs `max_ops` of 1 or more and `max_bytes` of 0 or more, but got "
                 f"{max_ops} and {max_bytes}.",
             )
-        self._recorder = Recorder(max_ops, max_bytes)
+        self._recorder = Recorder(max_ops, max_bytes, _NAME_SEARCHES)
         self._listening: contextlib.AbstractContextManager[None] | None = None
         self._finished = False
         self._result: Any = None  # What the code ends in, where that is known better than its ops.
@@ -71,11 +73,12 @@ class Trace:
         self._listening.__exit__(None, None, None)
         self._recorder.release()
         self._listening, self._finished, self._failed = None, True, kind is not None
-        if self._recorder.has_users_rules and not self._recorder.took_gradient:
-            _ = self._record  # Now, because what those rules close over may change later.
+        recording = self._recorder.recording
+        if not recording.took_gradient and any(node.op.run for node in recording.nodes):
+            _ = self._record  # Now, because what a custom rule closes over may change later.
 
     @functools.cached_property
-    def _record(self) -> Record:
+    def _record(self) -> TraceGraph:
         from autograd_lab.analysis.trace.reading import read
 
         if not self._finished:
@@ -96,17 +99,17 @@ class Trace:
         return View.of(self, **self._looks)
 
     @functools.cached_property
-    def nodes(self) -> list[Node]:
+    def nodes(self) -> list[TraceNode]:
         """The forward ops in order, each with `op shape dtype value grad source lineno`."""
         return [node for node in self._record.ops if node._made_by is None]
 
     @functools.cached_property
-    def leaves(self) -> list[Node]:
+    def leaves(self) -> list[TraceNode]:
         """The Variables and constants that the ops started from, in order of first use."""
         inputs = (x for node in self.nodes for x in node.inputs)
         return list(dict.fromkeys(x for x in inputs if x.op in ("variable", "constant")))
 
-    def __getitem__(self, name: str) -> Node:
+    def __getitem__(self, name: str) -> TraceNode:
         """The last op that the code calls `name`, or else the first such leaf."""
         named = {x.name: x for x in (*reversed(self.leaves), *self.nodes) if x.name}
         if name not in named:
@@ -124,7 +127,7 @@ class Trace:
     @property
     def op_counts(self) -> dict[str, int]:
         """How often each op ran, commonest first. Ops past the limit count too."""
-        counts = Counter(node.op for node in self.nodes) + self._recorder.dropped
+        counts = Counter(node.op for node in self.nodes) + self._recorder.recording.dropped
         return dict(counts.most_common())
 
     def figure(self) -> Figure:
@@ -157,7 +160,7 @@ class Trace:
         named = [x for x in self.leaves if x.name and x._gradient is not None]
         if len(named) <= 4 and not any(x.shape for x in named):
             parts += [
-                f"grad {x.name} = {format_value(dense(x._gradient), x._scale)}" for x in named
+                f"grad {x.name} = {format_value(made_dense(x._gradient), x._scale)}" for x in named
             ]
         else:
             parts.append(_counted(len(named), "gradient"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -43,6 +44,7 @@ class Tape(Listener):
     def __init__(self, watched: Iterable[TensorLike] = (), watch_variables: bool = False) -> None:
         self.watch_variables, self.paused = watch_variables, False
         self.level: Level | None = None
+        self.opened_at = self.closed_at = math.inf  # As serial numbers.
         self.entries: list[Entry] = []
         self.exits: list[Exit] = []  # Only to explain a missing gradient.
         self.watched: set[int] = set()
@@ -53,12 +55,14 @@ class Tape(Listener):
 
     def __enter__(self) -> Self:
         self.level = LEVEL.value
+        self.opened_at, self.closed_at = min(self.opened_at, next_serial()), math.inf
         self.level.listen(self)
         return self
 
     def __exit__(self, *exception: object) -> None:
         if self.level is not None:
             self.level.unlisten(self)
+            self.closed_at = min(self.closed_at, next_serial())
 
     def watch(self, value: TensorLike) -> None:
         if value.spec.dtype.is_float:

@@ -18,7 +18,7 @@ def execute(
     program: Program,
     inputs: Sequence[V],
     evaluate: Callable[[Node, list[V]], Sequence[V]],
-    constant: Callable[[Const], V],
+    constant: Callable[[Const], V] = lambda x: x.value,
 ) -> list[V]:
     """The program's outputs, if `evaluate` turns each node's inputs into its outputs.
 

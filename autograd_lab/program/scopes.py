@@ -23,6 +23,9 @@ class Scope:
 SCOPES: Setting[tuple[Scope, ...]] = setting(())
 """Outermost first."""
 
+BOOKKEEPING = ("bookkeeping", "loss_scale")
+"""The kinds of scope whose ops are the library's own accounts, and not the user's program."""
+
 _NO_SCOPE = contextlib.nullcontext()
 
 

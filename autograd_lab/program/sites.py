@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from types import FrameType
 
+import numpy as np
+
 from autograd_lab.base.location import Location, is_user_file, location_of
+from autograd_lab.engine import TensorLike
 
 
 class Call:
@@ -100,3 +103,16 @@ def _advance(call: Call, frame: FrameType, callee: FrameType | None) -> Site | N
 
 def _release(call: Call) -> None:
     call.callee = call.site = None
+
+
+def name_in(frame: FrameType, leaf: TensorLike) -> str | None:
+    """The name by which the user's code knows `leaf`, or the NumPy array that it is a copy of."""
+    code, local_values = frame.f_code, frame.f_locals
+    copied = None
+    for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars, *code.co_names):
+        value = local_values.get(name, frame.f_globals.get(name))
+        if value is leaf:
+            return name
+        if type(value) is np.ndarray and value.shape == leaf.shape and value.dtype == leaf.dtype:
+            copied = copied or (name if np.array_equal(value, leaf.array) else None)
+    return copied

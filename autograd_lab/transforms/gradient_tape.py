@@ -141,6 +141,7 @@ class GradientTape:
         if self._open and old.level is not None:
             old.level.unlisten(old)
             old.level.listen(self._tape)
+            self._tape.opened_at = old.opened_at
 
     def _backpropagate(
         self,

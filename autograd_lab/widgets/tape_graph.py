@@ -17,7 +17,7 @@ from autograd_lab.widgets.base import LabWidget
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from autograd_lab.analysis.trace.nodes import Node
+    from autograd_lab.analysis.trace.nodes import TraceNode
 
 
 _RECENT_OUTPUTS = 4
@@ -98,7 +98,7 @@ class TapeGraph(LabWidget):
             del oldest.trace
 
     @property
-    def selected(self) -> Node | None:
+    def selected(self) -> TraceNode | None:
         """The node that was clicked last, with its whole `value` and `grad`."""
         return None if self._selected < 0 else self.trace._scene.originals[self._selected]
 

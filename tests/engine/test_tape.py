@@ -324,3 +324,30 @@ def test_tape_works_after_an_error_inside_it():
             v + anp.ones(3)
         y = v * v
     assert_array_equal(tape.gradient(y, v), [2, 4])
+
+
+@pytest.mark.parametrize(
+    ("stairs", "name"),
+    [(lambda w: w // 2, "floor_divide"), (anp.round, "rint"), (anp.sign, "sign")],
+)
+def test_explain_and_diagnose_name_the_op_that_makes_a_gradient_zero(stairs, name):
+    w = al.Variable([3.0, 5.0])
+    with al.GradientTape() as tape:
+        loss = anp.sum(stairs(w))
+    assert tape.gradient(loss, w).tolist() == [0, 0]
+    said = tape.explain(loss, w)
+    assert "it is 0" in said and f"goes through {name}," in said
+    (finding,) = al.diagnose(lambda: anp.sum(stairs(w))).findings
+    assert (finding.kind, finding.op) == ("disconnected", name)
+
+
+def test_explain_blames_an_exit_only_if_the_target_could_have_come_from_it():
+    w, u = al.Variable(3.0), al.Variable(2.0)
+    with al.GradientTape(persistent=True) as tape:
+        squared, scaled = w * w, u * 5
+        number = squared.item()
+        from_others, from_number = scaled * u, u * number
+    later = squared + 1
+    assert "is unused" in tape.explain(from_others, w)
+    assert "cut by .item()" in tape.explain(from_number, w)
+    assert "outside the tape" in tape.explain(later, w)

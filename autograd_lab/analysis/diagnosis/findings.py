@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from autograd_lab.analysis.diagnosis.recording import Entry
+from autograd_lab.analysis.diagnosis.step import innermost_layer, place_of
 from autograd_lab.base.location import Location
+from autograd_lab.program.recording import RecordedNode
 
 Kind = Literal["overflow", "underflow", "nan", "lost_update", "disconnected"]
 
@@ -66,11 +67,23 @@ class Finding:
 
 
 def finding_at(
-    kind: Kind, entry: Entry, message: str, fix: str, trial: Trial | None = None, phase: str = ""
+    kind: Kind,
+    node: RecordedNode,
+    message: str,
+    fix: str,
+    trial: Trial | None = None,
+    phase: str = "",
 ) -> Finding:
-    place = where_in_code(entry.place)
+    place = where_in_code(place_of(node))
     return Finding(
-        kind, phase or entry.phase, entry.name, *place, entry.owner.layer, message, fix, trial
+        kind,
+        phase or node.phase,
+        node.name,
+        *place,
+        innermost_layer(node.owner),
+        message,
+        fix,
+        trial,
     )
 
 
@@ -78,17 +91,17 @@ def where_in_code(location: Location | None) -> tuple[int | None, str, str]:
     return (location.lineno, location.line, location.expression) if location else (None, "", "")
 
 
-def named(entry: Entry) -> str:
+def named(node: RecordedNode) -> str:
     """Such as "`exp` on line 3", or "the backward rule of `exp` on line 3"."""
-    rule = "the backward rule of " if entry.phase == "backward" else ""
-    line = f" on line {entry.place.lineno}" if entry.place else ""
-    return f"{rule}`{entry.name}`{line}"
+    rule = "the backward rule of " if node.phase == "backward" else ""
+    line = f" on line {place.lineno}" if (place := place_of(node)) else ""
+    return f"{rule}`{node.name}`{line}"
 
 
-def actor(entry: Entry) -> str:
+def actor(node: RecordedNode) -> str:
     """The subject of a sentence about the op at which a finding stands."""
-    name = f"`{entry.name}`"
-    return f"The backward rule of {name}" if entry.phase == "backward" else name
+    name = f"`{node.name}`"
+    return f"The backward rule of {name}" if node.phase == "backward" else name
 
 
 def number(value: float, digits: int = 3) -> str:

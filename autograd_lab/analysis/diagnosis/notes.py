@@ -7,26 +7,27 @@ from collections.abc import Iterator
 import numpy as np
 
 from autograd_lab.analysis.diagnosis.findings import Finding, listed, number, scale_text
+from autograd_lab.analysis.diagnosis.step import largest_scale
 from autograd_lab.analysis.diagnosis.subject import Subject
 from autograd_lab.analysis.diagnosis.twin import HARMFUL_ERROR, Twin, allowance, relative_error
 from autograd_lab.engine import Variable
 
 
 def notes(subject: Subject, twin: Twin, findings: list[Finding]) -> Iterator[str]:
-    recording = twin.recording
-    weights = [s for s in recording.connected if isinstance(s.value, Variable)]
+    step = twin.step
+    weights = [s for s in step.connected if isinstance(s.tensor, Variable)]
     kinds = {finding.kind for finding in findings}
-    if subject.scale > recording.largest_scale:
+    if subject.scale > largest_scale(step.loss.spec.dtype):
         yield (
-            f"A {recording.dtypes[recording.loss]} loss holds a scale of at most "
-            f"{scale_text(recording.scale)}, so that was used, as it would be in training."
+            f"A {step.loss.spec.dtype} loss holds a scale of at most "
+            f"{scale_text(step.scale)}, so that was used, as it would be in training."
         )
-    narrow = [source.name for source in weights if source.value.spec.dtype.narrow]
+    narrow = [source.name for source in weights if source.tensor.spec.dtype.narrow]
     if subject.optimizer is None and narrow:
         yield f"Pass `optimizer=` to check that updates of {listed(narrow)} are not lost."
     if kinds & {"underflow", "overflow", "nan"}:
         harmed = twin.errors > allowance(twin.noise, HARMFUL_ERROR)
-        pairs = zip(recording.connected, harmed[1:], strict=True)
+        pairs = zip(step.connected, harmed[1:], strict=True)
         names = [source.name for source, bad in pairs if bad and source not in weights]
         if weights and names and len(names) == harmed.sum():
             yield (
@@ -35,10 +36,10 @@ def notes(subject: Subject, twin: Twin, findings: list[Finding]) -> Iterator[str
             )
     if findings:
         return
-    loss, right = (np.ravel(x[recording.loss])[0] for x in (recording.values, twin.values))
+    loss, right = (np.ravel(x[step.loss])[0] for x in (step.results, twin.values))
     if not twin.errors[0] and relative_error(loss, right) > HARMFUL_ERROR:
         yield f"The loss reads {number(loss)} for {number(right)}, but its gradients are right."
-    if idle := [s.name for s in weights if not np.any(twin.values[s.gradient or -1])]:
+    if idle := [s.name for s in weights if not np.any(twin.values[step.connected[s]])]:
         yield (
             f"The gradient is exactly 0 for {listed(idle)}, in float64 too. Unless this is a "
             "minimum, look for dead ReLUs, a clip, or weights that all start at 0."

@@ -17,10 +17,11 @@ from autograd_lab.analysis.diagnosis.findings import (
     percent,
     scale_text,
 )
-from autograd_lab.analysis.diagnosis.recording import Entry, Recording
 from autograd_lab.analysis.diagnosis.replay import Arithmetic, compute
 from autograd_lab.analysis.diagnosis.scales import ScaleSearch
+from autograd_lab.analysis.diagnosis.step import RecordedStep
 from autograd_lab.analysis.diagnosis.twin import HARMFUL_ERROR, Twin, allowance
+from autograd_lab.program.recording import RecordedNode
 
 _STABLE_FORMS = {
     "exp": "`nn.softmax`, `nn.logsumexp`, `nn.softplus` and `nn.sigmoid` never form a large `exp`.",
@@ -33,51 +34,51 @@ _STABLE_FORMS = {
 
 def out_of_range(twin: Twin, scales: ScaleSearch) -> Finding:
     """Blames the op after which unlimited exponents could no longer save the step."""
-    entry = twin.point_of_no_return(Arithmetic.UNBOUNDED, twin.harmed)
-    if all(np.isfinite(twin.recording.values[serial]).all() for serial in entry.outputs):
-        return underflow(twin, scales, entry)
-    return overflow(twin, scales, entry)
+    node = twin.point_of_no_return(Arithmetic.UNBOUNDED, twin.harmed)
+    if all(np.isfinite(value.array).all() for value in node.outputs):
+        return underflow(twin, scales, node)
+    return overflow(twin, scales, node)
 
 
-def exact_result(recording: Recording, entry: Entry) -> tuple[np.ndarray, np.ndarray]:
+def exact_result(node: RecordedNode) -> tuple[np.ndarray, np.ndarray]:
     """What an op gave, and what it would have given in float64 on the very same inputs."""
     with np.errstate(all="ignore"):
-        inputs = [recording.values[serial] for serial in entry.inputs]
-        exact = compute(recording, entry, inputs, Arithmetic.FLOAT64)[0]
-    return np.asarray(recording.values[entry.outputs[0]]), np.asarray(exact)
+        inputs = [value.array for value in node.inputs]
+        exact = compute(node, inputs, Arithmetic.FLOAT64)[0]
+    return np.asarray(node.outputs[0].array), np.asarray(exact)
 
 
-def overflow(twin: Twin, scales: ScaleSearch, entry: Entry, hint: str = "") -> Finding:
-    recording = twin.recording
-    dtype = recording.dtypes[entry.outputs[0]]
+def overflow(twin: Twin, scales: ScaleSearch, node: RecordedNode, hint: str = "") -> Finding:
+    step = twin.step
+    dtype = node.outputs[0].spec.dtype
     assert dtype.format is not None
-    got, exact = exact_result(recording, entry)
+    got, exact = exact_result(node)
     lost = ~np.isfinite(got)
     largest = np.fmax.reduce(np.abs(exact[lost]), initial=0)
     size = f"reaches {number(largest)}" if 0 < largest < math.inf else "grows too large"
-    if entry.phase == "backward" and recording.scale != 1:
-        size += f" at a loss scale of {scale_text(recording.scale)}"
+    if node.phase == "backward" and step.scale != 1:
+        size += f" at a loss scale of {scale_text(step.scale)}"
     link = ", but" if 0 < largest < math.inf else ":"
     message = (
-        f"{actor(entry)} {size}{link} {dtype} ends at {number(dtype.format.max, 5)}, so "
+        f"{actor(node)} {size}{link} {dtype} ends at {number(dtype.format.max, 5)}, so "
         f"{_share(lost)} {'NaN' if dtype.format.finite else 'inf'}."
     )
-    if entry.phase == "forward" and (sink := _where_it_vanishes(recording, entry)):
+    if node.phase == "forward" and (sink := _where_it_vanishes(step, node)):
         message += f" The inf then vanishes in {named(sink)}, which gives a finite value."
-    remedy = _remedy(twin, scales, entry)
-    fix = " ".join(filter(None, [hint, remedy.fix, _stable_form(entry)]))
-    return finding_at("overflow", entry, f"{message} {consequences(twin)}", fix, remedy.trial)
+    remedy = _remedy(twin, scales, node)
+    fix = " ".join(filter(None, [hint, remedy.fix, _stable_form(node)]))
+    return finding_at("overflow", node, f"{message} {consequences(twin)}", fix, remedy.trial)
 
 
-def underflow(twin: Twin, scales: ScaleSearch, entry: Entry) -> Finding:
-    dtype = twin.recording.dtypes[entry.outputs[0]]
+def underflow(twin: Twin, scales: ScaleSearch, node: RecordedNode) -> Finding:
+    dtype = node.outputs[0].spec.dtype
     assert dtype.format is not None
-    got, exact = exact_result(twin.recording, entry)
+    got, exact = exact_result(node)
     tiny = (exact != 0) & (np.abs(exact) < dtype.format.smallest_normal)
     flushed = tiny & (got == 0)
     typical = np.median(np.abs(exact[tiny])) if tiny.any() else 0
     message = (
-        f"{actor(entry)} gives {'values around ' if got.size > 1 else ''}{number(typical, 1)}, "
+        f"{actor(node)} gives {'values around ' if got.size > 1 else ''}{number(typical, 1)}, "
         f"but the smallest {dtype} above zero is {number(dtype.format.smallest_subnormal, 1)}"
     )
     bits = int(typical / dtype.format.smallest_subnormal).bit_length()
@@ -86,22 +87,22 @@ def underflow(twin: Twin, scales: ScaleSearch, entry: Entry) -> Finding:
     else:
         left = f"{max(bits, 1)} of {dtype.format.mantissa_bits + 1} bits"
         message += f". So near to that, a number keeps only about {left}."
-    remedy = _remedy(twin, scales, entry)
-    fix = " ".join(filter(None, [remedy.fix, _stable_form(entry)]))
-    return finding_at("underflow", entry, f"{message} {consequences(twin)}", fix, remedy.trial)
+    remedy = _remedy(twin, scales, node)
+    fix = " ".join(filter(None, [remedy.fix, _stable_form(node)]))
+    return finding_at("underflow", node, f"{message} {consequences(twin)}", fix, remedy.trial)
 
 
-def _stable_form(entry: Entry) -> str | None:
-    return _STABLE_FORMS.get(entry.op.name) if entry.phase == "forward" else None
+def _stable_form(node: RecordedNode) -> str | None:
+    return _STABLE_FORMS.get(node.op.key) if node.phase == "forward" else None
 
 
-def _remedy(twin: Twin, scales: ScaleSearch, entry: Entry) -> remedies.Remedy:
-    if entry.phase == "backward" and (remedy := remedies.by_scale(twin, scales)):
+def _remedy(twin: Twin, scales: ScaleSearch, node: RecordedNode) -> remedies.Remedy:
+    if node.phase == "backward" and (remedy := remedies.by_scale(twin, scales)):
         return remedy
     remedy = remedies.by_dtype(twin) or remedies.Remedy(
         "A wider dtype does not cure this: rescale the values, or work with their logarithms."
     )
-    if entry.phase == "backward":
+    if node.phase == "backward":
         return remedy._replace(fix=f"No loss scale is safe for all the gradients. {remedy.fix}")
     return remedy
 
@@ -117,31 +118,28 @@ def _share(mask: np.ndarray) -> str:
     return f"{percent(count / mask.size)} of its values become"
 
 
-def _where_it_vanishes(recording: Recording, born: Entry) -> Entry | None:
-    values = recording.values
-    if not np.isfinite(values[recording.loss]).all():
+def _where_it_vanishes(step: RecordedStep, born: RecordedNode) -> RecordedNode | None:
+    if not np.isfinite(step.loss.array).all():
         return None
-    for entry in recording.downstream(born.outputs[0]):
-        takes_inf = any(np.isinf(values[serial]).any() for serial in entry.inputs)
-        floats = [values[s] for s in entry.outputs if recording.dtypes[s].is_float]
+    for node in step.downstream(born.outputs[0]):
+        takes_inf = any(np.isinf(value.array).any() for value in node.inputs)
+        floats = [y.array for y in node.outputs if y.spec.dtype.is_float]
         if takes_inf and floats and all(np.isfinite(x).all() for x in floats):
-            return entry
+            return node
     return None
 
 
 def consequences(twin: Twin) -> str:
     """What became of the loss and the gradients, in a sentence or two."""
-    recording = twin.recording
+    step = twin.step
     wrong = twin.errors > allowance(twin.noise, HARMFUL_ERROR)
-    loss, right = (
-        np.ravel(values[recording.loss])[0] for values in (recording.values, twin.values)
-    )
+    loss, right = (np.ravel(values[step.loss])[0] for values in (step.results, twin.values))
     if wrong[0]:
         instead = f" where it should be {number(right)}" if np.isfinite(right) else ""
         return f"The loss is {number(loss)}{instead}."
     fates: dict[str, list[str]] = {}
-    for i, source in enumerate(recording.connected, start=1):
-        gradient = recording.values[twin.results[i]]
+    for i, source in enumerate(step.connected, start=1):
+        gradient = twin.results[i].array
         if not wrong[i]:
             continue
         if np.isinf(twin.errors[i]):

@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from autograd_lab.analysis.diagnosis.findings import Trial, listed, scale_text
-from autograd_lab.analysis.diagnosis.recording import Entry, Recording
-from autograd_lab.analysis.diagnosis.replay import Arithmetic, replay
+from autograd_lab.analysis.diagnosis.replay import Arithmetic, Values, replay
 from autograd_lab.analysis.diagnosis.scales import ScaleSearch
+from autograd_lab.analysis.diagnosis.step import RecordedStep, innermost_layer
 from autograd_lab.analysis.diagnosis.twin import HARMFUL_ERROR, Twin, allowance
 from autograd_lab.dtypes import DType
 from autograd_lab.engine import CAST
+from autograd_lab.program.recording import RecordedNode
 
 
 class Remedy(NamedTuple):
@@ -26,7 +27,7 @@ def by_scale(twin: Twin, scales: ScaleSearch) -> Remedy | None:
     """Another loss scale, if any is safe."""
     if not scales.safe:
         return None
-    recording = twin.recording
+    step = twin.step
     best = scale_text(2.0**scales.best)
     fix = (
         f"Use a loss scale of {best}. A dynamic one finds a safe value by itself: wrap the "
@@ -40,14 +41,14 @@ def by_scale(twin: Twin, scales: ScaleSearch) -> Remedy | None:
             "has its source's dtype, so it would be flushed again once it is unscaled."
         )
     after = twin.worst(scales.errors_at(scales.best))
-    what = f"a loss scale of {best} in place of {scale_text(recording.scale)}"
+    what = f"a loss scale of {best} in place of {scale_text(step.scale)}"
     return Remedy(fix, Trial(what, twin.worst(twin.errors), after))
 
 
 def _too_narrow_for_their_gradients(twin: Twin) -> list[str]:
     names = []
-    for source, serial in zip(twin.recording.connected, twin.results[1:], strict=True):
-        dtype, largest = source.value.spec.dtype, np.abs(twin.values[serial]).max(initial=0)
+    for source, value in zip(twin.step.connected, twin.results[1:], strict=True):
+        dtype, largest = source.tensor.spec.dtype, np.abs(twin.values[value]).max(initial=0)
         if dtype.narrow and dtype.format and 0 < largest < 8 * dtype.format.smallest_subnormal:
             names.append(source.name)
     return names
@@ -55,8 +56,8 @@ def _too_narrow_for_their_gradients(twin: Twin) -> list[str]:
 
 def by_dtype(twin: Twin, allowed: np.ndarray | None = None) -> Remedy | None:
     """The shortest stretch of the code that cures the step by computing in a wider dtype."""
-    recording = twin.recording
-    stretches = [list(entries) for _, entries in itertools.groupby(recording.forward, _place)]
+    step = twin.step
+    stretches = [list(nodes) for _, nodes in itertools.groupby(step.forward, _place)]
     limit = allowance(twin.noise, HARMFUL_ERROR) if allowed is None else allowed
     if not stretches:
         return None
@@ -64,7 +65,7 @@ def by_dtype(twin: Twin, allowed: np.ndarray | None = None) -> Remedy | None:
 
         def errors(first: int, last: int, wide: Arithmetic = wide) -> np.ndarray:
             start, end = stretches[first][0].index, stretches[last][-1].index
-            return twin.errors_of(_replay_widened(recording, wide, range(start, end + 1)))
+            return twin.errors_of(_replay_widened(step, wide, range(start, end + 1)))
 
         def cures(first: int, last: int) -> bool:
             return bool((errors(first, last) <= limit).all())
@@ -77,7 +78,7 @@ def by_dtype(twin: Twin, allowed: np.ndarray | None = None) -> Remedy | None:
         part = _described([stretch[0] for stretch in stretches[first : last + 1]], count)
         if part.startswith("layer"):
             fix = f'Compute {part} in {wide.value}: pass `dtype="{wide.value}"` there.'
-        elif narrow := _cast_down(recording, stretches[first : last + 1]):
+        elif narrow := _cast_down(step, stretches[first : last + 1]):
             fix = f"Compute {part} in {wide.value}: do without the cast to {narrow} there."
         else:
             fix = (
@@ -90,31 +91,31 @@ def by_dtype(twin: Twin, allowed: np.ndarray | None = None) -> Remedy | None:
     return None
 
 
-def _cast_down(recording: Recording, stretches: list[list[Entry]]) -> DType | None:
+def _cast_down(step: RecordedStep, stretches: list[list[RecordedNode]]) -> DType | None:
     """The narrow dtype that these ops themselves cast to, if any. Casting up would not last."""
-    casts = (entry for stretch in stretches for entry in stretch if entry.op is CAST)
-    return next((x for entry in casts if (x := recording.dtypes[entry.outputs[0]]).narrow), None)
+    casts = (node for stretch in stretches for node in stretch if node.op is CAST)
+    return next((x for node in casts if (x := node.outputs[0].spec.dtype).narrow), None)
 
 
-def _replay_widened(recording: Recording, wide: Arithmetic, indices: range) -> dict:
+def _replay_widened(step: RecordedStep, wide: Arithmetic, indices: range) -> Values:
     """Widens these forward ops and their backward rules."""
-    return replay(recording, lambda e: wide if e.owner.index in indices else Arithmetic.AS_WRITTEN)
+    return replay(step, lambda e: wide if e.owner.index in indices else Arithmetic.AS_WRITTEN)
 
 
-def _place(entry: Entry) -> tuple[object, ...]:
-    location = entry.location
+def _place(node: RecordedNode) -> tuple[object, ...]:
+    location = node.location
     return (
-        (location.filename, location.function, location.lineno, entry.layer)
+        (location.filename, location.function, location.lineno, innermost_layer(node))
         if location
-        else (entry.layer,)
+        else (innermost_layer(node),)
     )
 
 
-def _described(firsts: list[Entry], count: int) -> str:
-    if all(entry.layer for entry in firsts):
-        layers = list(dict.fromkeys(str(entry.layer) for entry in firsts))
+def _described(firsts: list[RecordedNode], count: int) -> str:
+    if all(innermost_layer(node) for node in firsts):
+        layers = list(dict.fromkeys(str(innermost_layer(node)) for node in firsts))
         return f"layer{'s' * (len(layers) > 1)} {listed(layers)}"
-    lines = sorted({entry.location.lineno for entry in firsts if entry.location})
+    lines = sorted({node.location.lineno for node in firsts if node.location})
     if not lines or len(firsts) == count > 4:
         return "the whole step"
     return f"line{'s' * (len(lines) > 1)} {listed([str(line) for line in lines], most=4)}"

@@ -1,20 +1,24 @@
-"""Runs a recording's kernels again on plain arrays, in other arithmetic or at another scale."""
+"""Runs a recorded step again on plain arrays, in other arithmetic or at another scale."""
 
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis.recording import Entry, Recording
+from autograd_lab.analysis.diagnosis.step import RecordedStep
+from autograd_lab.compiler.numpy_source import array_function
+from autograd_lab.dtypes import Array
 from autograd_lab.engine import CAST
 from autograd_lab.ops.arithmetic import STAND_IN
-from autograd_lab.transforms.custom import CUSTOM
+from autograd_lab.program.executor import execute
+from autograd_lab.program.record import Atom
+from autograd_lab.program.recording import RecordedNode, Value
 
-Values = dict[int, Any]
-Swaps = Mapping[tuple[Entry, int], Any]
+Values = Mapping[Atom, Array]
+Swaps = Mapping[tuple[RecordedNode, Value], Array]
 """For a forward op and one of its inputs: what the op and its backward rule get instead."""
 
 
@@ -30,87 +34,84 @@ class Arithmetic(enum.Enum):
 
 
 def replay(
-    recording: Recording,
-    arithmetic: Arithmetic | Callable[[Entry], Arithmetic] = Arithmetic.AS_WRITTEN,
+    step: RecordedStep,
+    arithmetic: Arithmetic | Callable[[RecordedNode], Arithmetic] = Arithmetic.AS_WRITTEN,
     scale: float | None = None,
     swapped: Swaps | None = None,
+    wanted: Sequence[Value] = (),
 ) -> Values:
-    """Every tensor's value. Only the ops whose result could differ are computed again."""
-    values = dict(recording.values)
-    changed: set[int] = set()
-    wide: set[int] = set()
-    if scale is not None and scale != recording.scale:
-        values[recording.seed] = np.full_like(values[recording.seed], scale)
-        changed.add(recording.seed)
-    swapping = {owner for owner, _ in swapped or ()}
+    """The step's results, or the `wanted` values. Only ops that could differ are computed."""
+    program = step.recording.program(wanted) if wanted else step.program
+    widened: set[Value] = set()
+
+    def evaluate(node: Any, inputs: list[Array]) -> list[Array]:
+        how = arithmetic if isinstance(arithmetic, Arithmetic) else arithmetic(node)
+        differs = how is not Arithmetic.AS_WRITTEN
+        widened.update(node.outputs if differs else ())
+        for place, value in enumerate(node.inputs):
+            if value in widened and how is Arithmetic.AS_WRITTEN:  # A wide stretch casts back.
+                inputs[place] = value.spec.dtype.convert(inputs[place])
+            if swapped:
+                inputs[place] = swapped.get((node.owner, value), inputs[place])
+            differs = differs or inputs[place] is not value.kept.array
+        return compute(node, inputs, how) if differs else [y.kept.array for y in node.outputs]
+
+    inputs: list[Any] = list(program.inputs)
+    arrays = [x.array for x in inputs]
+    if scale is not None and scale != step.scale:
+        arrays[inputs.index(step.seed)] = np.full_like(step.seed.array, scale)
     with np.errstate(all="ignore"):
-        for entry in recording.entries:
-            how = arithmetic if isinstance(arithmetic, Arithmetic) else arithmetic(entry)
-            as_written = how is Arithmetic.AS_WRITTEN
-            if as_written and changed.isdisjoint(entry.inputs) and entry.owner not in swapping:
-                continue
-            inputs = [values[serial] for serial in entry.inputs]
-            for place, serial in enumerate(entry.inputs):
-                if as_written and serial in wide:  # The cast back at the end of a wide stretch.
-                    inputs[place] = recording.dtypes[serial].convert(inputs[place])
-                if swapped:
-                    inputs[place] = swapped.get((entry.owner, serial), inputs[place])
-            values.update(zip(entry.outputs, compute(recording, entry, inputs, how), strict=True))
-            changed.update(entry.outputs)
-            if not as_written:
-                wide.update(entry.outputs)
-    return values
+        return dict(zip(program.outputs, execute(program, arrays, evaluate), strict=True))
 
 
-def compute(recording: Recording, entry: Entry, inputs: list[Any], how: Arithmetic) -> list[Any]:
+def compute(node: RecordedNode, inputs: list[Array], how: Arithmetic) -> list[Array]:
     """The outputs of one op. Call it with NumPy's warnings off."""
-    op = entry.op
-    recorded = [recording.values[serial] for serial in entry.outputs]
-    dtypes = [recording.dtypes[serial] for serial in entry.outputs]
-    if (op.run is not None and op is not CUSTOM) or op.effect:
+    op, recorded = node.op, [y.array for y in node.outputs]
+    dtypes = [y.spec.dtype for y in node.outputs]
+    if op.effect or op.kernel is None:
         return recorded
     if how in (Arithmetic.FLOAT64, Arithmetic.UNBOUNDED):
         inputs = [_as_float64(x) for x in inputs]
     if op is CAST and dtypes[0].is_float and how is not Arithmetic.AS_WRITTEN:
-        result = inputs[0].astype(dtypes[0].compute if how is Arithmetic.FLOAT32 else np.float64)
+        results = [inputs[0].astype(dtypes[0].compute if how is Arithmetic.FLOAT32 else np.float64)]
     elif op is STAND_IN and how in (Arithmetic.FLOAT32, Arithmetic.FLOAT64):
-        result = inputs[1]  # `quantize` stands a rounded value in for this one.
+        results = [inputs[1]]  # `quantize` stands a rounded value in for this one.
     else:
         try:
-            result = op.kernel(*inputs, **entry.params)
+            if how is Arithmetic.AS_WRITTEN:
+                return array_function(node)(*inputs) if op.run is None else inputs[: len(dtypes)]
+            result = op.kernel(*inputs, **node.params)
         except (np.linalg.LinAlgError, IndexError, ValueError):
             # A kernel may refuse values that only this replay made, such as a singular matrix.
             return [x * np.nan if x.dtype.kind == "f" else x for x in recorded]
-    results = list(result) if op.multiple else [result]
-    if how is Arithmetic.UNBOUNDED and (op.expand or not (op.family or op.exact or op.multiple)):
-        results = [_with_inner_rounding(recording, entry, inputs, results[0]), *results[1:]]
-    for i, dtype in enumerate(dtypes):
-        if dtype.format is None:
-            continue
-        if how is Arithmetic.AS_WRITTEN:
-            results[i] = dtype.convert(results[i]) if not op.exact else results[i]
-        elif how is Arithmetic.UNBOUNDED and (op is CAST or not op.exact):
-            results[i] = _round_mantissa(results[i], dtype.format.mantissa_bits)
-    return results
+        results = list(result) if op.multiple else [result]
+    if how is not Arithmetic.UNBOUNDED:
+        return results
+    if not op.multiple and (op.expand or not (op.family or op.exact)):
+        results = [_with_inner_rounding(node, inputs, results[0])]
+    rounds = op is CAST or not op.exact
+    return [
+        _round_mantissa(x, dtype.format.mantissa_bits) if rounds and dtype.format else x
+        for x, dtype in zip(results, dtypes, strict=True)
+    ]
 
 
-def _with_inner_rounding(recording: Recording, entry: Entry, inputs: list[Any], wide: Any) -> Any:
+def _with_inner_rounding(node: RecordedNode, inputs: list[Array], wide: Array) -> Array:
     """A kernel of several steps, such as cross-entropy, also rounds inside. That is noise too."""
-    if entry.op.multiple or recording.dtypes[entry.outputs[0]].compute != np.float32:
-        return wide
+    dtype = node.outputs[0].spec.dtype
     narrow = [x.astype(np.float32) if x.dtype.kind == "f" else x for x in inputs]
-    if not all(np.array_equal(x, y) for x, y in zip(inputs, narrow, strict=True)):
+    if dtype.compute != np.float32 or not all(map(np.array_equal, inputs, narrow)):
         return wide
-    rounded = compute(recording, entry, narrow, Arithmetic.FLOAT32)[0]
+    rounded = compute(node, narrow, Arithmetic.FLOAT32)[0]
     in_range = np.isfinite(rounded) & (np.abs(wide) >= np.finfo(np.float32).smallest_normal)
     return np.where(in_range, rounded, wide)
 
 
-def _as_float64(x: Any) -> Any:
+def _as_float64(x: Array) -> Array:
     return x.astype(np.float64, copy=False) if x.dtype.kind == "f" else x
 
 
-def _round_mantissa(values: Any, mantissa_bits: int) -> Any:
+def _round_mantissa(values: Array, mantissa_bits: int) -> Array:
     values = np.asarray(values, np.float64)
     if mantissa_bits >= 52:
         return values

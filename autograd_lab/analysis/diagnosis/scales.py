@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from autograd_lab.analysis.diagnosis.replay import Arithmetic, replay
+from autograd_lab.analysis.diagnosis.step import largest_scale
 from autograd_lab.analysis.diagnosis.twin import SAFE_ERROR, Twin, allowance
 
 _MOST_POINTS = 42
@@ -19,20 +20,20 @@ class ScaleSearch:
     def __init__(self, twin: Twin) -> None:
         self.twin = twin
         self._errors: dict[int, np.ndarray] = {}
-        self._exponents = range(int(math.log2(twin.recording.largest_scale)) + 1)
+        self._exponents = range(int(math.log2(largest_scale(twin.step.loss.spec.dtype))) + 1)
         self._first_overflow = 0
         self.safe = self._search()
 
     def errors_at(self, exponent: int) -> np.ndarray:
         if exponent not in self._errors:
             scale = 2.0**exponent
-            values = replay(self.twin.recording, scale=scale)
+            values = replay(self.twin.step, scale=scale)
             self._errors[exponent] = self.twin.errors_of(values, scale)
         return self._errors[exponent]
 
     def _search(self) -> range:
         # No scale changes the forward pass, so its error is the floor for all of them.
-        floor = self.twin.errors_after(self.twin.recording.forward_count, Arithmetic.UNBOUNDED)
+        floor = self.twin.errors_after(self.twin.step.forward_count, Arithmetic.UNBOUNDED)
         if np.isinf(floor).any() or self.twin.harmed(floor):
             return range(0)
         allowed = allowance(floor, SAFE_ERROR)
@@ -59,7 +60,7 @@ class ScaleSearch:
 
     def curve(self) -> dict[float, float]:
         """The worst error at each scale, from 1 to a little past the first that overflows."""
-        used = round(math.log2(self.twin.recording.scale))
+        used = round(math.log2(self.twin.step.scale))
         shown = self._exponents[: max(self._first_overflow + 2, used + 1)]
         shown = shown[:: -(-len(shown) // _MOST_POINTS)]
         return {2.0**e: self.twin.worst(self.errors_at(e)) for e in shown}

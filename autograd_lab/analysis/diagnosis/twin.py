@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis.recording import Entry, Recording
 from autograd_lab.analysis.diagnosis.replay import Arithmetic, Swaps, Values, replay
+from autograd_lab.analysis.diagnosis.step import RecordedStep
+from autograd_lab.program.recording import RecordedNode
 
 SAFE_ERROR = 0.01
 """A scale is safe if it keeps every gradient this close to the twin's."""
@@ -40,35 +41,34 @@ def relative_error(value: Any, right: Any) -> float:
 class Twin:
     """The step in float64, unscaled. An array of errors has the loss's, then each gradient's."""
 
-    def __init__(self, recording: Recording, swapped: Swaps | None = None) -> None:
-        self.recording = recording
-        self.values = replay(recording, Arithmetic.FLOAT64, scale=1.0, swapped=swapped)
-        gradients = [source.gradient for source in recording.sources]
-        self.results = [recording.loss, *[serial for serial in gradients if serial is not None]]
-        formats = [dtype.format for dtype in recording.narrow_dtypes if dtype.format]
+    def __init__(self, step: RecordedStep, swapped: Swaps | None = None) -> None:
+        self.step = step
+        self.values = replay(step, Arithmetic.FLOAT64, scale=1.0, swapped=swapped)
+        self.results = [step.loss, *step.connected.values()]
+        formats = [dtype.format for dtype in step.narrow_dtypes if dtype.format]
         smallest = max([format.smallest_normal for format in formats], default=0)
         # A loss this close to 0 is only misprinted. What matters then is the gradient.
         self._negligible = min(smallest, 2.0**-14)
-        self.errors = self.errors_of(recording.values)
+        self.errors = self.errors_of(step.results)
 
     def errors_of(self, values: Values, scale: float | None = None) -> np.ndarray:
-        scale = self.recording.scale if scale is None else scale
+        scale = self.step.scale if scale is None else scale
         loss, *gradients = self.results
         errors = [relative_error(values[loss], self.values[loss])]
         if max(np.abs(x[loss]).max() for x in (values, self.values)) < self._negligible:
             errors[0] = 0.0 if math.isfinite(errors[0]) else math.inf
-        for serial in gradients:
-            unscaled = np.asarray(values[serial], np.float64) / scale
-            errors.append(relative_error(unscaled, self.values[serial]))
+        for value in gradients:
+            unscaled = np.asarray(values[value], np.float64) / scale
+            errors.append(relative_error(unscaled, self.values[value]))
         return np.array(errors)
 
     def errors_after(self, first: int, arithmetic: Arithmetic) -> np.ndarray:
         """The errors if the ops from number `first` on used `arithmetic`."""
 
-        def choose(entry: Entry) -> Arithmetic:
-            return arithmetic if entry.index >= first else Arithmetic.AS_WRITTEN
+        def choose(node: RecordedNode) -> Arithmetic:
+            return arithmetic if node.index >= first else Arithmetic.AS_WRITTEN
 
-        return self.errors_of(replay(self.recording, choose))
+        return self.errors_of(replay(self.step, choose))
 
     @functools.cached_property
     def noise(self) -> np.ndarray:
@@ -81,12 +81,14 @@ class Twin:
             return False
         return bool((errors > allowance(self.noise, HARMFUL_ERROR)).any())
 
-    def point_of_no_return(self, arithmetic: Arithmetic, bad: Callable[[Any], bool]) -> Entry:
+    def point_of_no_return(
+        self, arithmetic: Arithmetic, bad: Callable[[Any], bool]
+    ) -> RecordedNode:
         """The first op after which even `arithmetic` for all the rest leaves `bad` errors."""
-        entries = self.recording.entries
-        return entries[
+        nodes = self.step.nodes
+        return nodes[
             bisect.bisect_left(
-                range(len(entries) - 1),
+                range(len(nodes) - 1),
                 True,
                 key=lambda last: bad(self.errors_after(last + 1, arithmetic)),
             )

@@ -16,27 +16,24 @@ from autograd_lab.analysis.diagnosis.findings import (
     number,
     percent,
 )
-from autograd_lab.analysis.diagnosis.recording import Entry, Recording, Source
 from autograd_lab.analysis.diagnosis.sandbox import nothing_changed
+from autograd_lab.analysis.diagnosis.step import RecordedStep, Source
 from autograd_lab.analysis.diagnosis.twin import Twin
 from autograd_lab.dtypes import FLOAT32, FLOAT64, DType
-from autograd_lab.engine import Tensor, Variable
+from autograd_lab.engine import Tensor
+from autograd_lab.program.recording import RecordedNode
 
 _HARMFUL_SHARE = 0.25
 
 
-def intended_updates(recording: Recording, optimizer: Any) -> dict[Source, np.ndarray]:
+def intended_updates(step: RecordedStep, optimizer: Any) -> dict[Source, np.ndarray]:
     """What `optimizer` would add to each Variable, before that is rounded to the Variable."""
-    sources, pairs = [], []
-    for source in recording.sources:
-        if source.gradient is not None and isinstance(source.value, Variable):
-            spec = source.value.spec
-            with np.errstate(all="ignore"):
-                unscaled = recording.values[source.gradient] / spec.dtype.compute.type(
-                    recording.scale
-                )
-                pairs.append((Tensor(unscaled, spec.dtype.wide.spec(spec.shape)), source.value))
-            sources.append(source)
+    sources, pairs = [source for source in step.weights if source in step.connected], []
+    for source in sources:
+        dtype = source.tensor.spec.dtype
+        with np.errstate(all="ignore"):
+            unscaled = step.connected[source].array / dtype.compute.type(step.scale)
+        pairs.append((Tensor(unscaled, dtype.wide.spec(source.tensor.shape)), source.tensor))
     with nothing_changed():
         updates = optimizer._preview(pairs) if pairs else []
     return {s: np.asarray(u) for s, u in zip(sources, updates, strict=True) if u is not None}
@@ -52,23 +49,23 @@ def _lost_share(weights: Any, update: np.ndarray, dtype: DType) -> float:
 
 
 def lost_update(twin: Twin, optimizer: Any) -> Finding | None:
-    recording = twin.recording
-    updates = intended_updates(recording, optimizer)
+    step = twin.step
+    updates = intended_updates(step, optimizer)
     stochastic = optimizer.rounding == "stochastic"
     shares = {}
     for source, update in updates.items():
-        dtype = source.value.spec.dtype
+        dtype = source.tensor.spec.dtype
         # The update of a gradient that is itself wrong is not the fault.
-        is_sound = twin.is_sound(twin.results.index(source.gradient or -1))
+        is_sound = twin.is_sound(twin.results.index(step.connected[source]))
         # Rounded stochastically, a step that is too small is still right on average.
         if not (stochastic and dtype.narrow) and is_sound:
-            shares[source] = _lost_share(recording.values[source.serial], update, dtype)
+            shares[source] = _lost_share(source.value.array, update, dtype)
     harmed = sorted((s for s in shares if shares[s] > _HARMFUL_SHARE), key=lambda s: -shares[s])
     if not harmed:
         return None
 
     worst = harmed[0]
-    dtype, weights, update = worst.value.spec.dtype, recording.values[worst.serial], updates[worst]
+    dtype, weights, update = worst.tensor.spec.dtype, worst.value.array, updates[worst]
     assert dtype.format is not None
     moving = update != 0
     message = (
@@ -88,31 +85,31 @@ def lost_update(twin: Twin, optimizer: Any) -> Finding | None:
     )
     after = _lost_share(weights, update, wide)
     trial = Trial(f"{wide} weights", shares[worst], after, "the share that is lost")
-    uses = list(recording.downstream(worst.serial))
-    first_use = next((entry for entry in uses if not entry.op.exact), uses[0])
+    uses = list(step.downstream(worst.value))
+    first_use = next((node for node in uses if not node.op.exact), uses[0])
     return finding_at("lost_update", first_use, message, fix, trial, phase="update")
 
 
 def stalled_sum(twin: Twin, remedy: remedies.Remedy) -> Finding | None:
     """The same loss inside the step: a running total that has outgrown its terms."""
-    recording = twin.recording
-    stalls: dict[Any, list[Entry]] = collections.defaultdict(list)
-    for entry in recording.forward:
-        if entry.op.name in ("add", "subtract") and recording.dtypes[entry.outputs[0]].is_float:
-            x, y, total = (recording.values[serial] for serial in entry.inputs + entry.outputs)
+    step = twin.step
+    stalls: dict[Any, list[RecordedNode]] = collections.defaultdict(list)
+    for node in step.forward:
+        if node.op.key in ("add", "subtract") and node.outputs[0].spec.dtype.is_float:
+            x, y, total = (value.array for value in node.inputs + node.outputs)
             if np.mean(((total == x) | (np.abs(total) == np.abs(y))) & (x != 0) & (y != 0)) > 0.5:
-                stalls[entry.location].append(entry)
+                stalls[node.location].append(node)
     if not stalls:
         return None
-    entries = max(stalls.values(), key=len)
-    entry = entries[0]
-    dtype = recording.dtypes[entry.outputs[0]]
+    nodes = max(stalls.values(), key=len)
+    node = nodes[0]
+    dtype = node.outputs[0].spec.dtype
     assert dtype.format is not None
-    small, large = sorted(np.abs(recording.values[serial]).max() for serial in entry.inputs)
-    times = f" This line drops its term {len(entries):,} times." if len(entries) > 1 else ""
+    small, large = sorted(np.abs(value.array).max() for value in node.inputs)
+    times = f" This line drops its term {len(nodes):,} times." if len(nodes) > 1 else ""
     message = (
         f"At {number(large)} the last bit of {dtype} is worth "
         f"{number(dtype.format.spacing(large))}, so a term of {number(small)} changes nothing."
         f"{times} The results are off by {percent(twin.errors[0] or twin.errors.max())}."
     )
-    return finding_at("lost_update", entry, message, *remedy)
+    return finding_at("lost_update", node, message, *remedy)

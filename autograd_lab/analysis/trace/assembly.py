@@ -1,22 +1,25 @@
-"""Reads a recorder's log into nodes and backward passes."""
+"""Reads a recording into the nodes and backward passes that a trace shows."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
 from typing import Any
 
-from autograd_lab.analysis.trace.nodes import Applied, BackwardPass, Node, Rule, Sum
-from autograd_lab.analysis.trace.recorder import Recorder
+from autograd_lab.analysis.trace.nodes import BackwardPass, RuleStep, SumStep, TraceNode
 from autograd_lab.analysis.trace.syntax import Expression, Reader
-from autograd_lab.analysis.trace.values import Kept, dense
-from autograd_lab.engine import IDENTITY, Literal, Op, Params, Tensor, eagerly
+from autograd_lab.engine import IDENTITY, Tensor, eagerly
 from autograd_lab.ops.arithmetic import add_n
-from autograd_lab.program.scopes import Scope
-from autograd_lab.program.sites import Site
-
-HIDDEN_SCOPES = ("bookkeeping", "loss_scale")
-"""Ops in these are the library's own accounts, and show only if a gradient flows through them."""
+from autograd_lab.program.control import Control
+from autograd_lab.program.recording import (
+    GradientSum,
+    RecordedNode,
+    RecordedPass,
+    Recording,
+    RuleRun,
+    Value,
+    VariableRead,
+)
+from autograd_lab.program.summaries import made_dense
 
 Replica = int | None
 
@@ -26,188 +29,156 @@ class _OpenPass:
 
     def __init__(self, whole: BackwardPass) -> None:
         self.whole = whole
-        self.rule: Rule | None = None
-        self.latest: Node | None = None  # The op whose rule ran last.
-        self.parts: dict[Node, list[tuple[Node | None, Any]]] = {}
-        self.differentiated: list[Node] = []
+        self.latest: TraceNode | None = None  # The op whose rule ran last.
+        self.parts: dict[TraceNode, list[tuple[TraceNode | None, Any]]] = {}
+        self.differentiated: list[TraceNode] = []
 
 
 class Assembly:
-    """Each kind of log entry has a method of its name, with a leading underscore."""
+    """Bookkeeping and backward ops become nodes only if a gradient flows through them."""
 
-    def __init__(self, recorder: Recorder, reader: Reader, automatic: bool) -> None:
-        self.automatic = automatic
-        self.timeline: list[Node | BackwardPass] = []
-        self.reader = reader
-        self.names = dict(recorder.names)
-        self.made: dict[int, Node] = {}
-        self.leaves: dict[tuple[Replica, int], Node] = {}  # Each lane draws its own copy.
-        self.versions: dict[tuple[Replica, int], list[Node]] = {}  # By the Variable's serial.
+    def __init__(self, recording: Recording, reader: Reader, automatic: bool) -> None:
+        self.recording, self.reader, self.automatic = recording, reader, automatic
+        self.timeline: list[TraceNode | BackwardPass] = []
+        self.names: dict[int, str] = {}  # Of gradients, should the user's code take them up.
+        self.made: dict[int, TraceNode] = {}
+        self.leaves: dict[tuple[Replica, object], TraceNode] = {}  # Each lane draws its own copy.
+        self.versions: dict[tuple[Replica, int], list[TraceNode]] = {}  # By the Variable's serial.
         self.aliases: set[int] = set()
-        self.hidden: set[int] = set()
-        self.open: dict[Replica, _OpenPass] = {}
         self.last_pass: dict[Replica, BackwardPass] = {}
-        self.differentiated: set[int] = set()
-        self.summed: set[int] = set()
-        self.used_past_limit = recorder.used_past_limit
-        self.uses: Counter[int] = Counter()
-        self._survey(recorder.log)
-        for kind, *entry in recorder.log:
-            getattr(self, f"_{kind}")(*entry)
-        for replica in list(self.open):  # The log was full, or the run was interrupted.
-            self._end(replica)
+        events = [event for backward in recording.passes for event in backward.events]
+        self.summed = {x.serial for x in events if isinstance(x, GradientSum)}
+        self.differentiated = {serial for x in recording.passes for serial, _ in x.seeds}
+        self.differentiated |= {
+            y.serial for x in events if isinstance(x, RuleRun) for y in x.node.outputs
+        }
+        forward = [x for x in recording.nodes if x.phase == "forward" and not x.variable]
+        self.uses = Counter(_origin(value) for node in forward for value in node.inputs)
+        for item in recording.timeline:
+            if isinstance(item, RecordedPass):
+                self._pass(item)
+            else:
+                self._op(item, None)
 
-    def _survey(self, log: Sequence[tuple[Any, ...]]) -> None:
-        first_reads = {}
-        for entry in log:
-            if entry[0] == "rule":
-                self.differentiated.update(entry[2])
-            elif entry[0] == "sum":
-                self.summed.add(entry[2])
-            elif entry[0] == "pass":
-                self.differentiated.update(serial for serial, _ in entry[2])
-            elif entry[0] == "read":
-                first_reads[entry[4].serial] = entry[3]
-            elif entry[0] == "op" and entry[-1] == "forward":
-                for x in entry[3]:
-                    self.uses[first_reads.get(x.serial, x.serial)] += 1
-
-    def _find(self, replica: Replica, serial: int) -> Node | None:
+    def _find(self, replica: Replica, serial: int) -> TraceNode | None:
         return self.made.get(serial) or self.leaves.get((replica, serial))
 
-    def _input(self, replica: Replica, x: Kept) -> Node:
-        if type(x) is Literal:
-            return Node("number", x, replica)
-        node = self._find(replica, x.serial)
+    def _name(self, value: Value) -> str | None:
+        return value.name or self.names.get(value.serial)
+
+    def _input(self, replica: Replica, value: Value) -> TraceNode:
+        if value.is_literal:
+            return TraceNode("number", value.kept, replica)
+        node = self._find(replica, value.serial)
         if node is None:
-            node = Node("constant", x, replica, self.names.get(x.serial))
-            self.leaves[replica, x.serial] = node
-            if x.serial in self.hidden:
+            node = TraceNode("constant", value.kept, replica, self._name(value))
+            self.leaves[replica, value.serial] = node
+            if value.maker is not None and value.maker.phase == "backward":
                 node._text = "gradient"
         return node
 
-    def _read(
-        self, replica: Replica, variable: int, first: int, kept: Kept, name: str | None, _: bool
-    ) -> None:
-        node = self.leaves.get((replica, first))
+    def _read(self, read: RecordedNode, variable: VariableRead) -> None:
+        """All the reads between two assignments are one leaf."""
+        (value,), replica = read.outputs, read.replica
+        node = self.leaves.get(key := (replica, _origin(value)))
         if node is None:
-            node = Node("variable", kept, replica, None if name is None else str(name))
-            self.leaves[replica, first] = node
-            self.versions.setdefault((replica, variable), []).append(node)
-        self._alias(kept.serial, node)
+            name = None if variable.name is None else str(variable.name)
+            node = self.leaves[key] = TraceNode("variable", value.kept, replica, name)
+            self.versions.setdefault((replica, variable.serial), []).append(node)
+        self._alias(value.serial, node)
 
-    def _alias(self, serial: int, node: Node) -> None:
+    def _alias(self, serial: int, node: TraceNode) -> None:
         self.made[serial] = node
         self.aliases.add(serial)
 
-    def _op(
-        self,
-        replica: Replica,
-        op: Op,
-        inputs: Sequence[Kept],
-        params: Params,
-        outputs: Sequence[Kept],
-        site: Site | None,
-        scopes: tuple[Scope, ...],
-        phase: str,
-    ) -> None:
-        applied, current = Applied(op, inputs, params, outputs), self.open.get(replica)
-        if current and current.rule:
-            current.rule.ops.append(applied)
-        if phase == "backward" or any(scope.kind in HIDDEN_SCOPES for scope in scopes):
-            serials = [y.serial for y in outputs]
-            if self.differentiated.isdisjoint(serials):
-                self.hidden.update(serials if phase == "backward" else ())
-                return
-        operands = tuple([self._input(replica, x) for x in inputs])
-        expression = self.reader(site) if site else None
-        if op is IDENTITY and self._is_handover(operands[0], outputs[0], expression):
+    def _op(self, applied: RecordedNode, current: _OpenPass | None) -> None:
+        if applied.variable is not None:
+            return self._read(applied, applied.variable)
+        is_hidden = applied.phase == "backward" or applied.is_bookkeeping
+        if is_hidden and self.differentiated.isdisjoint([y.serial for y in applied.outputs]):
+            return
+        operands = tuple([self._input(applied.replica, x) for x in applied.inputs])
+        expression = self.reader(applied.site) if applied.site and not current else None
+        if applied.op is IDENTITY and self._is_handover(applied, expression):
             if operands[0]._applied is None:  # A leaf goes by the name that the formulas use.
-                operands[0].name = self.names.get(outputs[0].serial, operands[0].name)
-            return self._alias(outputs[0].serial, operands[0])
-        for y in outputs:
-            node = self.made[y.serial] = Node(op.name, y, replica, self.names.get(y.serial))
+                operands[0].name = self._name(applied.outputs[0]) or operands[0].name
+            return self._alias(applied.outputs[0].serial, operands[0])
+        for position, y in enumerate(applied.outputs):
+            node = self.made[y.serial] = TraceNode(
+                applied.op.name, y.kept, applied.replica, self._name(y)
+            )
             node.inputs, node._applied = operands, applied
             if current:
                 node._made_by = current.whole
                 node._expression = current.latest._expression if current.latest else None
                 current.differentiated.append(node)
-            else:
-                node._site, node._expression, node._scopes = site, expression, scopes
-                if "program" in params:
-                    node._follows = self._made_inside(node)
-                self.timeline.append(node)
+                continue
+            node._expression = expression
+            # A remat's ops are heard first, and then the op that stands for them on the tape.
+            inner = applied.inner_results[position] if applied.op.key == Control.CALL else None
+            if inner is not None and inner.serial in self.made:
+                node._follows = (self.made[inner.serial],)
+            self.timeline.append(node)
 
-    def _is_handover(self, source: Node, copy: Kept, expression: Expression | None) -> bool:
+    def _is_handover(self, copy: RecordedNode, expression: Expression | None) -> bool:
         """`grad` gives its argument a fresh identity. It is no node, if their gradients agree."""
         if expression and expression.op in ("identity", "constant"):
             return False
-        return self.uses[source._kept.serial] == 1 or copy.serial not in self.summed
+        return self.uses[_origin(copy.inputs[0])] == 1 or copy.outputs[0].serial not in self.summed
 
-    def _made_inside(self, call: Node) -> tuple[Node, ...]:
-        """A remat's ops are heard first, and then the op that stands for them on the tape."""
-        buffer = getattr(call._kept, "array", call)
-        for node in reversed(self.timeline):
-            if (
-                not isinstance(node, Node)
-                or call._scopes[-1:] != node._scopes[: len(call._scopes)][-1:]
-            ):
-                break
-            if getattr(node._kept, "array", None) is buffer:
-                return (node,)
-        return ()
-
-    def _pass(
-        self, replica: Replica, seeds: list[tuple[int, Kept]], scale: Tensor | None, site: Site
-    ) -> None:
-        known = [(self._find(replica, serial), seed) for serial, seed in seeds]
-        whole = BackwardPass(
-            [(node, seed) for node, seed in known if node],
-            None if scale is None else float(scale.array),
-            replica,
-            None if self.automatic else site,
-            self.automatic,
-        )
-        current = self.open[replica] = _OpenPass(whole)
-        for node, seed in whole.seeds:
+    def _pass(self, recorded: RecordedPass) -> None:
+        replica, site = recorded.replica, None if self.automatic else recorded.site
+        known = [(self._find(replica, serial), seed) for serial, seed in recorded.seeds]
+        seeds = [(node, seed) for node, seed in known if node]
+        current = _OpenPass(BackwardPass(seeds, recorded.scale, replica, site, self.automatic))
+        for node, seed in seeds:
             current.parts.setdefault(node, []).append((None, seed))
             self.names.setdefault(seed.serial, "seed")
+        for event in recorded.events:
+            if isinstance(event, RuleRun):
+                self._rule(event, current)
+            elif isinstance(event, GradientSum):
+                self._sum(event, current)
+            else:
+                self._op(event, current)
+        self._end(current)
 
-    def _rule(self, replica: Replica, serials: Sequence[int]) -> None:
-        current = self.open[replica]
-        if serials[0] in self.made and serials[0] not in self.aliases:
-            current.rule = Rule([self.made[serial] for serial in serials])
-            current.latest = current.rule.outputs[0]
+    def _rule(self, run: RuleRun, current: _OpenPass) -> None:
+        serials = [y.serial for y in run.node.outputs]
+        is_shown = serials[0] in self.made and serials[0] not in self.aliases
+        if is_shown:
+            current.latest = self.made[serials[0]]
+        for applied in run.ops:
+            self._op(applied, current)
+        if is_shown and run.sent is not None:
+            outputs = [self.made[serial] for serial in serials]
+            current.whole.steps.append(RuleStep(outputs, run.sent, run.ops))
+            for position, gradient in run.sent.items():
+                receiver = outputs[0].inputs[position]
+                current.parts.setdefault(receiver, []).append((outputs[0], gradient))
 
-    def _sent(self, replica: Replica, sent: dict[int, Any]) -> None:
-        current = self.open[replica]
-        rule, current.rule = current.rule, None
-        if rule is not None:
-            rule.sent = sent
-            current.whole.steps.append(rule)
-            sender = rule.outputs[0]
-            for position, gradient in sent.items():
-                current.parts.setdefault(sender.inputs[position], []).append((sender, gradient))
-
-    def _sum(self, replica: Replica, serial: int, total: Any) -> None:
-        current, node = self.open[replica], self._find(replica, serial)
-        has_unseen_parts = serial in self.used_past_limit
+    def _sum(self, event: GradientSum, current: _OpenPass) -> None:
+        (serial, total), replica = event, current.whole.replica
+        node, has_unseen_parts = (
+            self._find(replica, serial),
+            serial in self.recording.used_past_limit,
+        )
         if node is None:
             # A Variable that was assigned under the tape has several nodes, and one gradient.
-            versions = self.versions.get((replica, serial), [])
-            self._complete(current, versions, total, has_unseen_parts)
+            self._complete(
+                current, self.versions.get((replica, serial), []), total, has_unseen_parts
+            )
         elif serial not in self.aliases or node._applied or self.automatic:
             self._complete(current, [node], total, has_unseen_parts)
 
     def _complete(
-        self, current: _OpenPass, nodes: list[Node], total: Any, has_unseen_parts: bool = False
+        self, current: _OpenPass, nodes: list[TraceNode], total: Any, has_unseen_parts: bool = False
     ) -> None:
-        reached = [node for node in nodes if node in current.parts] or nodes[
-            : int(has_unseen_parts)
-        ]
+        reached = [node for node in nodes if node in current.parts]
+        reached = reached or nodes[: int(has_unseen_parts)]
         parts = [part for node in reached for part in current.parts.pop(node, ())]
         if len(parts) > 1 or (reached and has_unseen_parts):
-            current.whole.steps.append(Sum(reached[0], parts, total, has_unseen_parts))
+            current.whole.steps.append(SumStep(reached[0], parts, total, has_unseen_parts))
         for node in reached:
             current.whole.gradients[node] = node._gradient = total
             node._scale = current.whole.scale or 1.0
@@ -218,23 +189,26 @@ class Assembly:
             elif reached[0].name:
                 self.names.setdefault(total.serial, f"gradient of {reached[0].name}")
 
-    def _end(self, replica: Replica) -> None:
-        current = self.open.pop(replica, None)
-        if current is None:
-            return
+    def _end(self, current: _OpenPass) -> None:
         # Where the tape watched a Variable's reads, the engine never summed them.
         for node, parts in list(current.parts.items()):
-            terms = [dense(gradient) for _, gradient in parts]
+            terms = [made_dense(gradient) for _, gradient in parts]
             if len(terms) == 1 or all(isinstance(term, Tensor) for term in terms):
                 with eagerly():
                     self._complete(current, [node], add_n(terms) if terms[1:] else terms[0])
         whole = current.whole
         if whole.seeds or whole.steps:
             self.timeline += [whole, *current.differentiated]
-            before = self.last_pass.get(replica)
+            before = self.last_pass.get(whole.replica)
             if before and _is_retry(before, whole):
                 before.retry, whole.attempt = whole, before.attempt + 1
-            self.last_pass[replica] = whole
+            self.last_pass[whole.replica] = whole
+
+
+def _origin(value: Value) -> object:
+    """The same for all the reads that find one Variable holding one value."""
+    read = value.maker
+    return (read.variable.serial, *read.inputs) if read and read.variable else value
 
 
 def _is_retry(before: BackwardPass, after: BackwardPass) -> bool:

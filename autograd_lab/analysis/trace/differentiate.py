@@ -7,13 +7,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from autograd_lab.analysis.trace.assembly import HIDDEN_SCOPES
-from autograd_lab.analysis.trace.recorder import Recorder
 from autograd_lab.base.settings import using
 from autograd_lab.engine import (
     MUTED,
     REPLICA,
-    Literal,
     Tape,
     Tensor,
     backpropagate,
@@ -21,50 +18,46 @@ from autograd_lab.engine import (
     filled,
     observing,
 )
+from autograd_lab.program.executor import execute
+from autograd_lab.program.recorder import Recorder
+from autograd_lab.program.recording import Recording
 from autograd_lab.program.scopes import SCOPES
+from autograd_lab.program.summaries import Kept
 
 
-def last_result(recorder: Recorder) -> Any:
+def last_result(recording: Recording) -> Kept | None:
     """What the last op on floats gave. A loop's last op is often the comparison that ends it."""
-    for kind, _, *details in reversed(recorder.log):
-        if kind == "op" and details[3] and details[3][-1].spec.dtype.is_float:
-            return None if any(x.kind in HIDDEN_SCOPES for x in details[5]) else details[3][-1]
+    for node in reversed(recording.nodes):
+        if not node.variable and node.outputs and node.outputs[-1].spec.dtype.is_float:
+            return None if node.is_bookkeeping else node.outputs[-1].kept
     return None
 
 
 def differentiate(recorder: Recorder, target: Tensor) -> None:
-    """Adds to the log a pass from `target` to every float constant and trainable Variable."""
-    log, made, sources = Tape(), set(), []
-    reads: dict[int, Tensor] = {}  # All reads of one value count as the first.
+    """Records a pass from `target` to every float constant and trainable Variable."""
+    program = recorder.recording.program([recorder.value_of(target)])
+    inputs: list[Any] = list(program.inputs)
+    sources = [
+        x.kept for x in inputs if not x.is_literal and not (x.first_user and x.first_user.variable)
+    ]
+    tape, first_reads = Tape(sources), dict[object, Tensor]()
 
-    def watch(leaf: Tensor) -> None:
-        log.watch(leaf)
-        sources.append(leaf)
+    def tell_tape(node: Any, operands: list[Any]) -> list[Any]:
+        outputs = [y.kept for y in node.outputs]
+        if node.variable is None:
+            tape.record(node.op, operands, node.params, outputs)
+            return outputs
+        # All reads of one value count as the first.
+        first = first_reads.setdefault((node.variable.serial, *node.inputs), outputs[0])
+        if first is outputs[0] and node.variable.trainable:
+            tape.watch(first)
+            sources.append(first)
+        return [first]
 
-    for kind, _, *details in recorder.log:
-        if kind == "read":
-            _, first, value, _, trainable = details
-            reads[value.serial] = reads.get(first, value)
-            made.add(value.serial)
-            if trainable and first == value.serial:
-                watch(value)
-        elif kind == "op":
-            op, inputs, params, outputs = details[:4]
-            inputs = [reads.get(x.serial, x) for x in inputs]
-            for x in inputs:
-                if x.serial not in made and type(x) is not Literal:
-                    made.add(x.serial)
-                    watch(x)
-            made.update(y.serial for y in outputs)
-            log.record(op, inputs, params, outputs)
+    targets = execute(program, [x.kept for x in inputs], tell_tape)
     try:
         # Muted, so that a custom rule assigns nothing in a pass that nobody asked for.
         with eagerly(), using({SCOPES: (), REPLICA: None, MUTED: True}), observing(recorder):
-            backpropagate(
-                log,
-                [reads.get(target.serial, target)],
-                [filled(target.spec.dtype.strong.spec(()), 1)],
-                sources,
-            )
+            backpropagate(tape, targets, [filled(target.spec.dtype.strong.spec(()), 1)], sources)
     finally:
         recorder.release()

@@ -7,17 +7,18 @@ import re
 from collections.abc import Callable, Sequence
 
 from autograd_lab.analysis.trace.naming import mention
-from autograd_lab.analysis.trace.nodes import Applied, Node, Record
+from autograd_lab.analysis.trace.nodes import TraceGraph, TraceNode
 from autograd_lab.analysis.trace.syntax import SHORT
 from autograd_lab.analysis.trace.values import format_shape
 from autograd_lab.ops.formulas import SIGNS, argument_names, formula
+from autograd_lab.program.recording import RecordedNode
 
 _WORD = re.compile(r"((?<![\w.])[A-Za-z_]\w*)")
 _BRACKETS = re.compile(r"\([^()]*\)|\[[^\[\]]*\]")
 _OPERATOR = re.compile(r"[ +*/@%<>=]|(?<!\de)-")
 _MOST_ARGUMENTS = 6
 
-Spell = Callable[[Node], str]
+Spell = Callable[[TraceNode], str]
 
 
 @functools.lru_cache(maxsize=1024)
@@ -29,7 +30,7 @@ def enclosed(text: str) -> str:
     return f"({text})" if _OPERATOR.search(outer) else text
 
 
-def forward_formula(node: Node, spell: Spell) -> str:
+def forward_formula(node: TraceNode, spell: Spell) -> str:
     """`2 * 3` or `tanh(6)`."""
     arguments = [spell(x) for x in node.inputs[:_MOST_ARGUMENTS]]
     if node._applied and (sign := SIGNS.get(node._applied.op.key)):
@@ -39,7 +40,7 @@ def forward_formula(node: Node, spell: Spell) -> str:
     return f"{node.op}({', '.join(arguments)}{', …' * (len(node.inputs) > _MOST_ARGUMENTS)})"
 
 
-def spell_backward_ops(record: Record) -> None:
+def spell_backward_ops(record: TraceGraph) -> None:
     """The ops of a differentiated backward pass have no source, so they go by their formulas."""
     for node in record.ops:
         if node._made_by is not None and node._text == node.op:
@@ -47,9 +48,9 @@ def spell_backward_ops(record: Record) -> None:
             node._text = text if 0 < len(text) <= SHORT else node.op
 
 
-def _template(applied: Applied, position: int) -> tuple[Sequence[str], dict[str, int]]:
+def _template(applied: RecordedNode, position: int) -> tuple[Sequence[str], dict[str, int]]:
     """The formula with its words at the odd places, and the rule's arguments by position."""
-    op, inputs, params, outputs = applied
+    op, inputs, params, outputs = applied.op, applied.inputs, applied.params, applied.outputs
     specs = () if op.family == "elementwise" else [x.spec for x in (*outputs, *inputs)]
     names = argument_names(op, position, len(inputs))
     text = formula(op, position, specs, params) or f"{op.name}'s own rule, given g"
@@ -59,7 +60,9 @@ def _template(applied: Applied, position: int) -> tuple[Sequence[str], dict[str,
 _words = functools.lru_cache(maxsize=1024)(_WORD.split)
 
 
-def rule_formula(node: Node, position: int, g: str, spell: Spell) -> tuple[str, str, list[Node]]:
+def rule_formula(
+    node: TraceNode, position: int, g: str, spell: Spell
+) -> tuple[str, str, list[TraceNode]]:
     """The rule for one input in names and in numbers, and the nodes whose values it reads."""
     assert node._applied is not None
     params = node._applied.params
@@ -86,18 +89,18 @@ def rule_formula(node: Node, position: int, g: str, spell: Spell) -> tuple[str, 
     return before + "".join(names) + after, before + "".join(numbers) + after, read
 
 
-def upstream_name(node: Node) -> str:
+def upstream_name(node: TraceNode) -> str:
     """The gradient that arrives is called `g`, unless one of the user's values is."""
     return "ḡ" if "g" in [node.name, *[x.name for x in node.inputs]] else "g"
 
 
-def _is_broadcast(node: Node, source: Node) -> bool:
+def _is_broadcast(node: TraceNode, source: TraceNode) -> bool:
     assert node._applied is not None
     op = node._applied.op
     return (op.family == "elementwise" or op.name == "broadcast_to") and source.shape != node.shape
 
 
-def _engine_part(node: Node, source: Node) -> tuple[str, str]:
+def _engine_part(node: TraceNode, source: TraceNode) -> tuple[str, str]:
     """The text around a rule for what the engine adds: a sum that undoes broadcasting, a cast."""
     before = after = ""
     if _is_broadcast(node, source):
@@ -111,7 +114,7 @@ def _engine_part(node: Node, source: Node) -> tuple[str, str]:
     return before, after
 
 
-def broadcast_note(node: Node, position: int) -> str:
+def broadcast_note(node: TraceNode, position: int) -> str:
     source = node.inputs[position]
     if not _is_broadcast(node, source):
         return ""

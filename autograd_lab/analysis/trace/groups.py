@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from autograd_lab.analysis.trace.naming import mention
-from autograd_lab.analysis.trace.nodes import BackwardPass, Node
+from autograd_lab.analysis.trace.nodes import BackwardPass, TraceNode
 from autograd_lab.analysis.trace.syntax import Loop, Reader
 from autograd_lab.program.scopes import Scope
 from autograd_lab.program.sites import Call, Site
@@ -91,20 +91,20 @@ class _Paths:
         return [*(part for _, *parts in rounds for part in parts), span]
 
 
-def in_lanes(ops: Sequence[Node]) -> list[Node]:
+def in_lanes(ops: Sequence[TraceNode]) -> list[TraceNode]:
     """The ops in order, but with each replica's share of one `strategy.run` side by side."""
     runs = itertools.groupby(ops, _run_of)
     return [node for _, run in runs for node in sorted(run, key=lambda node: node.replica or 0)]
 
 
-def _run_of(node: Node) -> Site | None:
+def _run_of(node: TraceNode) -> Site | None:
     site = node._made_by.site if node._made_by else node._site
     while site is not None and site.call.in_replica:
         site = site.call.caller
     return None if node.replica is None else site
 
 
-def group(ops: Sequence[Node], reader: Reader) -> Group:
+def group(ops: Sequence[TraceNode], reader: Reader) -> Group:
     """The tree of groups over `ops`, which are `in_lanes`, and over their leaves."""
     root = Group("root", "", 0, len(ops))
     starting: dict[int, list[Group]] = {}
@@ -127,7 +127,7 @@ def group(ops: Sequence[Node], reader: Reader) -> Group:
     return root
 
 
-def _runs(ops: Sequence[Node], reader: Reader) -> list[Group]:
+def _runs(ops: Sequence[TraceNode], reader: Reader) -> list[Group]:
     paths, groups = _Paths(reader), []
     current: dict[Any, Group] = {}
     for position, node in enumerate(ops):
@@ -155,7 +155,7 @@ def _runs(ops: Sequence[Node], reader: Reader) -> list[Group]:
     return [found for _, found in groups]
 
 
-def _worth_folding(groups: list[Group], ops: Sequence[Node]) -> Iterator[Group]:
+def _worth_folding(groups: list[Group], ops: Sequence[TraceNode]) -> Iterator[Group]:
     """Outermost first, and without those that would add a frame and say nothing new."""
     groups.sort(key=lambda found: (found.start, -found.stop, _ORDER.get(found.kind, 3)))
     for (start, stop), equal in itertools.groupby(groups, lambda found: (found.start, found.stop)):
@@ -208,14 +208,14 @@ def _cut(whole: Group) -> None:
         start = stop
 
 
-def _place_leaves(root: Group, ops: Sequence[Node]) -> None:
+def _place_leaves(root: Group, ops: Sequence[TraceNode]) -> None:
     """A leaf goes in the smallest group that holds its uses, but the user's own stay in sight."""
     lineages: dict[Any, tuple[Group, ...]] = {root: (root,)}
     for found in [root, *root.descendants()]:
         lineage = lineages[found]
         for child in found.children:
             lineages[child] = (*lineage, child) if isinstance(child, Group) else lineage
-    homes: dict[Node, tuple[Group, ...]] = {}
+    homes: dict[TraceNode, tuple[Group, ...]] = {}
     for node in ops:
         for leaf in node.inputs:
             if leaf._applied is not None or leaf.op == "number":
@@ -225,7 +225,7 @@ def _place_leaves(root: Group, ops: Sequence[Node]) -> None:
             # A weight stays in its layer, though the optimizer reads it too.
             if here[: len(home)] != home and not any(x.kind == "optimizer" for x in here):
                 homes[leaf] = tuple([a for a, b in zip(home, here, strict=False) if a is b])
-    placed: dict[Group, list[Node]] = {}
+    placed: dict[Group, list[TraceNode]] = {}
     wanted = _worth_seeing(list(homes))
     for leaf, lineage in homes.items():
         owners = {"root", "lane", "optimizer", "backward", *["layer"] * (leaf.op == "variable")}
@@ -236,7 +236,7 @@ def _place_leaves(root: Group, ops: Sequence[Node]) -> None:
         _add_leaves(found, leaves, 0)
 
 
-def _worth_seeing(leaves: list[Node]) -> set[Node]:
+def _worth_seeing(leaves: list[TraceNode]) -> set[TraceNode]:
     """Not a counter or a metric, and not the `w` of each round of `for w in weights`."""
     has_gradients = any(leaf._gradient is not None for leaf in leaves)
     namesakes = Counter((leaf.replica, mention(leaf)) for leaf in leaves)
@@ -248,7 +248,7 @@ def _worth_seeing(leaves: list[Node]) -> set[Node]:
     }
 
 
-def _add_leaves(home: Group, leaves: list[Node], first: int) -> None:
+def _add_leaves(home: Group, leaves: list[TraceNode], first: int) -> None:
     """Too many to draw, as when one op stacks a thousand constants, go into groups of their own."""
     if len(leaves) <= MOST_CHILDREN:
         home.children += leaves

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from autograd_lab.analysis.trace.nodes import BackwardPass, Node, Record
+from autograd_lab.analysis.trace.nodes import BackwardPass, TraceGraph, TraceNode
 from autograd_lab.analysis.trace.syntax import Expression, Operand
 from autograd_lab.program.sites import Site
 
 _SPELLINGS = {"abs": "absolute", "astype": "cast", "T": "transpose", "pow": "power"}
 
 
-def name_nodes(record: Record) -> None:
-    by_site: dict[Site, list[Node]] = {}
+def name_nodes(record: TraceGraph) -> None:
+    by_site: dict[Site, list[TraceNode]] = {}
     for node in record.ops:
         assert node._applied is not None
-        op, _, params, outputs = node._applied
+        op, params = node._applied.op, node._applied.params
+        outputs = [y.kept for y in node._applied.outputs]
         if node.op == "cast":
             node._text = f"cast to {node._kept.spec.dtype}"
         elif op.run is not None and "name" in params:  # A custom gradient, or a remat.
@@ -35,11 +36,11 @@ def name_nodes(record: Record) -> None:
         _name_gradients(backward)
 
 
-def _position(node: Node, outputs: Sequence[object]) -> int:
+def _position(node: TraceNode, outputs: Sequence[object]) -> int:
     return next(place for place, output in enumerate(outputs) if output is node._kept)
 
 
-def _name_result(nodes: Sequence[Node]) -> None:
+def _name_result(nodes: Sequence[TraceNode]) -> None:
     """Finds the one of an expression's ops that is its value, and names it and its operands."""
     expression = nodes[0]._expression
     assert expression is not None
@@ -60,7 +61,7 @@ def _name_result(nodes: Sequence[Node]) -> None:
             _name_operand(node, operand)
 
 
-def _has_operands_in_order(result: Node, expression: Expression) -> bool:
+def _has_operands_in_order(result: TraceNode, expression: Expression) -> bool:
     """`stack([a, b])` has two inputs and one operand, and `2 < x` runs as `x > 2`."""
     return len(result.inputs) <= len(expression.operands) and result.op not in _TAKE_A_LIST
 
@@ -68,7 +69,7 @@ def _has_operands_in_order(result: Node, expression: Expression) -> bool:
 _TAKE_A_LIST = ("stack", "concatenate", "add_n", "einsum")
 
 
-def _name_operand(node: Node, operand: Operand) -> None:
+def _name_operand(node: TraceNode, operand: Operand) -> None:
     if node.name or node._text == operand.text:
         return
     if operand.kind == "name":
@@ -79,7 +80,7 @@ def _name_operand(node: Node, operand: Operand) -> None:
             node.op = "number"
 
 
-def _fold_in_numbers(node: Node) -> None:
+def _fold_in_numbers(node: TraceNode) -> None:
     """A scalar that a layer or an optimizer made for itself is no input of the user's."""
     for x in node.inputs if node._scopes else ():
         is_ours = node._scopes[-1].kind in ("layer", "loss", "optimizer")
@@ -111,14 +112,14 @@ def derivative(target: str, source: str) -> str:
     return f"∂{target}/∂{source}"
 
 
-def title(node: Node) -> str:
+def title(node: TraceNode) -> str:
     """What stands on the node: `h = x * w`, `x * w` or `w`."""
     if node._applied is None:
         return node.name or node._text
     return node._text if node.name in (None, node._text) else f"{node.name} = {node._text}"
 
 
-def mention(node: Node) -> str:
+def mention(node: TraceNode) -> str:
     """How a formula refers to the node."""
     if node.op == "cast" and not node.name:
         source = node.inputs[0]

@@ -2,30 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from autograd_lab.analysis.trace.syntax import Expression, Reader
-from autograd_lab.analysis.trace.values import Kept, dense, format_value
+from autograd_lab.analysis.trace.values import format_value
 from autograd_lab.dtypes import Shape
-from autograd_lab.engine import Op, Params, Tensor, eagerly
+from autograd_lab.engine import Tensor, eagerly
+from autograd_lab.program.recording import RecordedNode
 from autograd_lab.program.scopes import Scope
 from autograd_lab.program.sites import Site
+from autograd_lab.program.summaries import Kept, made_dense
 
 
-class Applied(NamedTuple):
-    """One run of an op."""
-
-    op: Op
-    inputs: Sequence[Kept]
-    params: Params
-    outputs: Sequence[Kept]
-
-
-class Node:
+class TraceNode:
     """A value in a trace: the result of an op, or a leaf that ops started from.
 
     `op` is the function's name, or for a leaf "variable", "constant" or "number". `name` is what
@@ -37,17 +29,25 @@ class Node:
         self.op = op
         self.name = name
         self.replica = replica
-        self.inputs: tuple[Node, ...] = ()
+        self.inputs: tuple[TraceNode, ...] = ()
         self._kept = kept
-        self._applied: Applied | None = None
-        self._site: Site | None = None
+        self._applied: RecordedNode | None = None
         self._expression: Expression | None = None
-        self._scopes: tuple[Scope, ...] = ()
         self._made_by: BackwardPass | None = None  # Set on a backward op that is differentiated.
         self._text = op  # How a picture spells the op: `x * w` where the source says so.
-        self._follows: tuple[Node, ...] = ()  # Drawn as inputs, though the op did not take them.
+        self._follows: tuple[
+            TraceNode, ...
+        ] = ()  # Drawn as inputs, though the op did not take them.
         self._gradient: Any = None
         self._scale = 1.0
+
+    @property
+    def _site(self) -> Site | None:
+        return self._applied.site if self._applied and not self._made_by else None
+
+    @property
+    def _scopes(self) -> tuple[Scope, ...]:
+        return self._applied.scopes if self._applied and not self._made_by else ()
 
     @property
     def shape(self) -> Shape:
@@ -68,7 +68,7 @@ class Node:
 
         It is dense, and any loss scale has been divided out, in float32 or wider.
         """
-        gradient = None if self._gradient is None else _as_numpy(dense(self._gradient))
+        gradient = None if self._gradient is None else _as_numpy(made_dense(self._gradient))
         if gradient is None or self._scale == 1:
             return gradient
         wide = self._kept.spec.dtype.compute
@@ -96,20 +96,20 @@ def _as_numpy(kept: Kept) -> Any:
 
 
 @dataclass(eq=False)
-class Rule:
+class RuleStep:
     """One op's backward rule: what it `sent` to its inputs, by position, and the ops it ran."""
 
-    outputs: list[Node]
+    outputs: list[TraceNode]
     sent: dict[int, Any] = field(default_factory=dict)
-    ops: list[Applied] = field(default_factory=list)
+    ops: list[RecordedNode] = field(default_factory=list)
 
 
 @dataclass(eq=False)
-class Sum:
+class SumStep:
     """A fan-out. Each part comes with the node that sent it, or None if it is a seed."""
 
-    node: Node
-    parts: list[tuple[Node | None, Any]]
+    node: TraceNode
+    parts: list[tuple[TraceNode | None, Any]]
     total: Any
     has_unseen_parts: bool  # From ops past the limit.
 
@@ -118,29 +118,31 @@ class Sum:
 class BackwardPass:
     """One walk from `seeds` toward the leaves. Its gradients still hold the loss `scale`."""
 
-    seeds: list[tuple[Node, Kept]]
+    seeds: list[tuple[TraceNode, Kept]]
     scale: float | None
     replica: int | None
     site: Site | None
     automatic: bool = False  # The trace ran it, because the code took no gradient.
-    steps: list[Rule | Sum] = field(default_factory=list)
-    gradients: dict[Node, Any] = field(default_factory=dict)
-    made: dict[Node, Node] = field(default_factory=dict)  # Gradients that are nodes themselves.
+    steps: list[RuleStep | SumStep] = field(default_factory=list)
+    gradients: dict[TraceNode, Any] = field(default_factory=dict)
+    made: dict[TraceNode, TraceNode] = field(
+        default_factory=dict
+    )  # Gradients that are nodes themselves.
     retry: BackwardPass | None = None  # The attempt at a lower scale that replaced this one.
     attempt: int = 1
 
 
 @dataclass
-class Record:
+class TraceGraph:
     """`timeline` has the ops and the passes in the order in which they ran."""
 
-    timeline: list[Node | BackwardPass]
+    timeline: list[TraceNode | BackwardPass]
     reader: Reader
     notes: list[str]
 
     @property
-    def ops(self) -> list[Node]:
-        return [item for item in self.timeline if isinstance(item, Node)]
+    def ops(self) -> list[TraceNode]:
+        return [item for item in self.timeline if isinstance(item, TraceNode)]
 
     @property
     def passes(self) -> list[BackwardPass]:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autograd_lab.analysis.trace.nodes import Applied
 from autograd_lab.analysis.trace.values import format_number
 from autograd_lab.dtypes import DType
 from autograd_lab.engine import CAST, Tensor
+from autograd_lab.program.recording import RecordedNode
 
 FLUSHED_SHARE = 0.1
 """Flushing a few of the smallest values is ordinary. From this share on it is marked."""
@@ -38,7 +38,7 @@ def not_finite(size: float, input_sizes: Sequence[float], dtype: DType) -> Troub
     return Trouble("carried", badge, f"The {badge} came in from an earlier step.")
 
 
-def flushed(ops: Sequence[Applied]) -> Trouble | None:
+def flushed(ops: Sequence[RecordedNode]) -> Trouble | None:
     """The worst loss to underflow among `ops`."""
     worst, dtype = 0.0, None
     for applied in ops:
@@ -53,12 +53,12 @@ def flushed(ops: Sequence[Applied]) -> Trouble | None:
     return Trouble("flushed", "→ 0", text)
 
 
-def _flushed_share(applied: Applied) -> float:
+def _flushed_share(applied: RecordedNode) -> float:
     """Runs the kernel again without the rounding, to tell a flushed zero from a true one."""
-    op, inputs, params, (output, *_) = applied
+    op, inputs, params, output = applied.op, applied.inputs, applied.params, applied.outputs[0]
     if op.multiple or op.run or (op.exact and op is not CAST):
         return 0
-    arrays = [x.array for x in (output, *inputs) if isinstance(x, Tensor)]
+    arrays = [x.array for x in (output, *inputs) if isinstance(x.kept, Tensor)]
     if len(arrays) <= len(inputs) or (kept := np.count_nonzero(arrays[0])) == output.spec.size:
         return 0
     with np.errstate(all="ignore"):

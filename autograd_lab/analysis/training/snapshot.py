@@ -4,37 +4,44 @@ from __future__ import annotations
 
 import collections
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis.recording import Entry, Recording, Source, record
 from autograd_lab.analysis.diagnosis.replay import Arithmetic, Values, replay
+from autograd_lab.analysis.diagnosis.step import RecordedStep, Source, record
 from autograd_lab.analysis.diagnosis.twin import relative_error
 from autograd_lab.analysis.diagnosis.updates import intended_updates
 from autograd_lab.dtypes import STANDARD_FORMATS, Format
 from autograd_lab.engine import Variable
+from autograd_lab.ops.arithmetic import STAND_IN, STOP_GRADIENT
+from autograd_lab.program.recording import RecordedNode, Value
 
 Histogram = dict[int, int]
 """How many values lie from 2**k up to 2**(k + 1), for each k. Zeros, inf and NaN are left out."""
 
+_serial = operator.attrgetter("serial")
+
 
 def snapshot(f: Callable[..., Any], args: Sequence[Any], scale: float, optimizer: Any) -> dict:
     """Plain data, as described in `GradientFlow.snapshots`."""
-    recording = record(f, args, scale)
-    twin = replay(recording, Arithmetic.FLOAT32) if recording.narrow_dtypes else recording.values
-    gradients = [recording.values[source.gradient or -1] for source in recording.connected]
+    step = record(f, args, scale)
+    layers = _layers(step)
+    wanted = [*step.connected.values(), *[g for _, arriving in layers.values() for g in arriving]]
+    how = Arithmetic.FLOAT32 if step.narrow_dtypes else Arithmetic.AS_WRITTEN
+    twin = replay(step, how, wanted=wanted)
+    gradients = [gradient.array for gradient in step.connected.values()]
     is_applied = optimizer is not None and all(np.isfinite(g).all() for g in gradients)
-    updates = intended_updates(recording, optimizer) if is_applied else {}
-    layers = _layers(recording)
+    updates = intended_updates(step, optimizer) if is_applied else {}
     return {
-        "loss": float(np.ravel(recording.values[recording.loss])[0]),
-        "scale": recording.scale,
-        "format": _tightest_format(recording).name,
+        "loss": float(np.ravel(step.loss.array)[0]),
+        "scale": step.scale,
+        "format": _tightest_format(step).name,
         "stochastic": is_applied and optimizer.rounding == "stochastic",
         "layers": [
-            _layer(recording, twin, name, sources, outputs, updates)
+            _layer(step, twin, name, sources, outputs, updates)
             for name, (sources, outputs) in layers.items()
         ],
     }
@@ -45,24 +52,24 @@ def layer_of(name: str) -> str | None:
     return name.rpartition("/")[0] or None
 
 
-def _layers(recording: Recording) -> dict[str, tuple[list[Source], set[int]]]:
+def _layers(step: RecordedStep) -> dict[str, tuple[list[Source], set[Value]]]:
     """Each layer's weights, and the gradients that arrive at the ops which use them.
 
     Weights belong together if their names say so, or if one gradient serves both: in `x @ w + b`
     the sum hands its own gradient on to the product.
     """
-    weights = [s for s in recording.sources if isinstance(s.value, Variable)] or recording.sources
+    weights = step.weights or step.sources
     users = collections.defaultdict(list)
-    for entry in recording.forward:
-        for serial in entry.inputs:
-            users[serial].append(entry)
-    uses = {source: list(_real_uses(source.serial, users)) for source in weights}
-    groups: list[tuple[list[Source], set[int]]] = []
-    by_mark: dict[object, tuple[list[Source], set[int]]] = {}
+    for node in step.forward:
+        for value in node.inputs:
+            users[value].append(node)
+    uses = {source: list(_real_uses(source.value, users)) for source in weights}
+    groups: list[tuple[list[Source], set[Value]]] = []
+    by_mark: dict[object, tuple[list[Source], set[Value]]] = {}
     for source in sorted(weights, key=lambda s: min([e.index for e in uses[s]], default=math.inf)):
-        outputs = [serial for entry in uses[source] for serial in entry.outputs]
-        arriving = {recording.gradient_of[s] for s in outputs if s in recording.gradient_of}
-        marks = [layer_of(source.name)] if layer_of(source.name) else sorted(arriving)
+        outputs = [value for node in uses[source] for value in node.outputs]
+        arriving = {step.gradient_of[s] for s in outputs if s in step.gradient_of}
+        marks = [layer_of(source.name)] if layer_of(source.name) else sorted(arriving, key=_serial)
         group = next((by_mark[mark] for mark in marks if mark in by_mark), None)
         if group is None:
             groups.append(group := ([], set()))
@@ -72,54 +79,56 @@ def _layers(recording: Recording) -> dict[str, tuple[list[Source], set[int]]]:
     return {_name(group[0], i): group for i, group in enumerate(groups, start=1)}
 
 
-def _real_uses(serial: int, users: dict[int, list[Entry]]) -> Iterator[Entry]:
+def _real_uses(value: Value, users: dict[Value, list[RecordedNode]]) -> Iterator[RecordedNode]:
     """The ops that combine a weight with something else, past its reads, casts and reshapes."""
-    pending = [serial]
+    pending = [value]
     while pending:
-        for entry in users[pending.pop()]:
-            if entry.op.exact and (len(entry.inputs) == 1 or entry.op.name == "stand_in"):
-                if entry.op.name != "stop_gradient":
-                    pending += entry.outputs
+        for node in users[pending.pop()]:
+            if node.op.exact and (len(node.inputs) == 1 or node.op is STAND_IN):
+                if node.op is not STOP_GRADIENT:
+                    pending += node.outputs
             else:
-                yield entry
+                yield node
 
 
 def _name(sources: list[Source], position: int) -> str:
-    if all(isinstance(s.value, Variable) and not s.value.name for s in sources):
+    if all(isinstance(s.tensor, Variable) and not s.tensor.name for s in sources):
         return f"layer {position}"
     return layer_of(sources[0].name) or ", ".join(source.name for source in sources)
 
 
-def _tightest_format(recording: Recording) -> Format:
-    dtypes = {recording.dtypes[serial] for serial in recording.gradient_of.values()}
+def _tightest_format(step: RecordedStep) -> Format:
+    dtypes = {value.spec.dtype for value in step.gradient_of.values()}
     formats = [dtype.format for dtype in dtypes if dtype.format] or [STANDARD_FORMATS["float32"]]
     return max(formats, key=lambda format: format.smallest_subnormal)
 
 
 def _layer(
-    recording: Recording,
+    step: RecordedStep,
     twin: Values,
     name: str,
     sources: list[Source],
-    outputs: set[int],
+    outputs: set[Value],
     updates: dict[Source, np.ndarray],
 ) -> dict[str, Any]:
     gradients = [source.gradient for source in sources if source.gradient is not None]
-    got, right = (_joined(values, gradients) for values in (recording.values, twin))
+    got, right = _joined(gradients, twin)
     return {
         "name": name,
         "variables": [source.name for source in sources],
-        "size": _root_mean_square(got) / recording.scale,
-        "twin_size": _root_mean_square(right) / recording.scale,
+        "size": _root_mean_square(got) / step.scale,
+        "twin_size": _root_mean_square(right) / step.scale,
         "error": relative_error(got, right),
         "weights": _compared(got, right),
-        "outputs": _compared(*(_joined(v, sorted(outputs)) for v in (recording.values, twin))),
-        "updates": _against_last_bit(recording, {s: updates[s] for s in sources if s in updates}),
+        "outputs": _compared(*_joined(sorted(outputs, key=_serial), twin)),
+        "updates": _against_last_bit(step, {s: updates[s] for s in sources if s in updates}),
     }
 
 
-def _joined(values: Values, serials: Sequence[int]) -> np.ndarray:
-    return np.concatenate([np.ravel(values[serial]) for serial in serials] or [np.zeros(0)])
+def _joined(values: Sequence[Value], twin: Values) -> tuple[np.ndarray, np.ndarray]:
+    """All their elements as they were, and as they are in the twin."""
+    got = [np.ravel(x.array) for x in values] or [np.zeros(0)]
+    return np.concatenate(got), np.concatenate([np.ravel(twin[x]) for x in values] or got)
 
 
 def _root_mean_square(values: np.ndarray) -> float:
@@ -146,13 +155,13 @@ def _compared(got: np.ndarray, right: np.ndarray) -> dict[str, Any]:
     }
 
 
-def _against_last_bit(recording: Recording, updates: dict[Source, np.ndarray]) -> dict | None:
+def _against_last_bit(step: RecordedStep, updates: dict[Source, np.ndarray]) -> dict | None:
     ratios, lost = [], 0
     with np.errstate(all="ignore"):
         for source, update in updates.items():
-            dtype = source.value.spec.dtype
+            dtype = source.tensor.spec.dtype
             assert dtype.format is not None
-            weights = np.asarray(recording.values[source.serial], np.float64)
+            weights = np.asarray(source.value.array, np.float64)
             ratios.append(np.ravel(update / dtype.format.spacing(weights)))
             lost += int(np.sum((dtype.convert(weights + update) == weights) & (update != 0)))
     if not ratios:

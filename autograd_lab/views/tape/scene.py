@@ -18,7 +18,7 @@ from typing import Any
 from autograd_lab.analysis.trace import formulas, trouble
 from autograd_lab.analysis.trace.groups import Group, group, in_lanes
 from autograd_lab.analysis.trace.naming import mention, target_name, title
-from autograd_lab.analysis.trace.nodes import BackwardPass, Node, Record, Rule, Sum
+from autograd_lab.analysis.trace.nodes import BackwardPass, RuleStep, SumStep, TraceGraph, TraceNode
 from autograd_lab.analysis.trace.syntax import Expression
 from autograd_lab.views import export
 from autograd_lab.views.tape.value_table import ValueTable
@@ -30,7 +30,7 @@ Data = dict[str, Any]
 
 
 class Scene:
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: TraceGraph) -> None:
         self.notes = record.notes
         self.values = ValueTable()
         self.nodes: list[Data] = []
@@ -38,16 +38,16 @@ class Scene:
         self.steps: list[Data] = [{"kind": "start"}]
         self.passes: list[Data] = []
         self.sources: list[Data] = []
-        self.originals: list[Node] = []  # One for each of `nodes`.
-        self._ids: dict[Node, int] = {}
+        self.originals: list[TraceNode] = []  # One for each of `nodes`.
+        self._ids: dict[TraceNode, int] = {}
         self._source_ids: dict[Expression, int] = {}
-        self._last_pass: dict[Node, int] = {}
+        self._last_pass: dict[TraceNode, int] = {}
         self._held_by: dict[int, list[Data]] = {}  # What each pass shows until another wipes it.
 
         ops = in_lanes(record.ops)
         self._add_groups(group(ops, record.reader), ops)
         for item in record.timeline:
-            if isinstance(item, Node):
+            if isinstance(item, TraceNode):
                 self._forward(item)
             else:
                 self._backward(item)
@@ -93,7 +93,7 @@ class Scene:
             index = self.groups[index]["parent"]
         return found
 
-    def _add_groups(self, root: Group, ops: list[Node]) -> None:
+    def _add_groups(self, root: Group, ops: list[TraceNode]) -> None:
         groups: dict[Any, int] = {found: i for i, found in enumerate([root, *root.descendants()])}
         homes = {child: index for found, index in groups.items() for child in found.children}
         for node in ops:
@@ -112,7 +112,7 @@ class Scene:
                 }
             )
 
-    def _add_node(self, node: Node, home: int) -> None:
+    def _add_node(self, node: TraceNode, home: int) -> None:
         ids = self._ids
         ids[node] = len(self.nodes)
         self.originals.append(node)
@@ -134,10 +134,10 @@ class Scene:
             entry["source"] = self._source_ids[expression]
         self.nodes.append(entry)
 
-    def _spell(self, node: Node) -> str:
+    def _spell(self, node: TraceNode) -> str:
         return self.values.text(node._kept)
 
-    def _add_step(self, step: Data, node: Node, found: trouble.Trouble | None) -> None:
+    def _add_step(self, step: Data, node: TraceNode, found: trouble.Trouble | None) -> None:
         step["node"] = self._ids[node]
         if found is not None:
             is_shared = node.op == "all_reduce"  # Its other inputs are in the other lanes.
@@ -157,7 +157,7 @@ class Scene:
                 text = "overflowed" if found.badge == "inf" else "made a NaN"
                 lane.setdefault("blame", {"from": len(self.steps), "text": text})
 
-    def _hold(self, node: Node, field: str, entry: Data, backward: bool = True) -> None:
+    def _hold(self, node: TraceNode, field: str, entry: Data, backward: bool = True) -> None:
         """Shows `entry` on the node from the step that is being made."""
         entry["from"] = len(self.steps)
         self.nodes[self._ids[node]][field].append(entry)
@@ -172,7 +172,7 @@ class Scene:
         dtype = self.values.dtype_at(self.values.add(result))
         return trouble.not_finite(size, list(map(self.values.largest, inputs)), dtype)
 
-    def _forward(self, node: Node) -> None:
+    def _forward(self, node: TraceNode) -> None:
         assert node._applied is not None
         self.nodes[self._ids[node]]["born"] = len(self.steps)
         step: Data = {"kind": "forward", "numbers": formulas.forward_formula(node, self._spell)}
@@ -180,7 +180,7 @@ class Scene:
             step["phase"] = "gradient's ops"
         elif any(scope.kind == "optimizer" for scope in node._scopes):
             step["phase"] = "update"
-        found = self._not_finite(node._kept, node._applied.inputs)
+        found = self._not_finite(node._kept, [x.kept for x in node._applied.inputs])
         self._add_step(step, node, found or trouble.flushed([node._applied]))
 
     def _backward(self, backward: BackwardPass) -> None:
@@ -204,14 +204,14 @@ class Scene:
         }
         self._held_by[number] = [summary]
 
-        fanned = {step.node for step in backward.steps if isinstance(step, Sum)}
+        fanned = {step.node for step in backward.steps if isinstance(step, SumStep)}
         for node, seed in backward.seeds:
             if node in self._ids:
                 self._arrive(node, seed, backward, fanned)
                 step = {"kind": "seed", "pass": number, "g": self.values.add(seed)}
                 self._add_step(step, node, self._not_finite(seed, []))
         for item in backward.steps:
-            if isinstance(item, Rule):
+            if isinstance(item, RuleStep):
                 self._rule(item, backward, fanned)
             else:
                 self._sum(item)
@@ -220,14 +220,16 @@ class Scene:
         summary["finite"] = kinds.isdisjoint(("made", "carried"))
         self.passes.append(summary)
 
-    def _arrive(self, node: Node, part: Any, backward: BackwardPass, fanned: set[Node]) -> None:
+    def _arrive(
+        self, node: TraceNode, part: Any, backward: BackwardPass, fanned: set[TraceNode]
+    ) -> None:
         if node in fanned:
             self._hold(node, "grads", {"value": self.values.add(part), "partial": 1})
         else:
             total = backward.gradients.get(node, part)
             self._hold(node, "grads", {"value": self.values.add(total)})
 
-    def _rule(self, rule: Rule, backward: BackwardPass, fanned: set[Node]) -> None:
+    def _rule(self, rule: RuleStep, backward: BackwardPass, fanned: set[TraceNode]) -> None:
         arrived = [x for x in rule.outputs if x in backward.gradients]
         if not arrived:
             return
@@ -252,7 +254,7 @@ class Scene:
         step["g"], step["called"] = self.values.add(upstream[0]), formulas.upstream_name(node)
         self._add_step(step, node, found or trouble.flushed(rule.ops))
 
-    def _sum(self, fan_out: Sum) -> None:
+    def _sum(self, fan_out: SumStep) -> None:
         if fan_out.node not in self._ids:
             return
         total = self.values.add(fan_out.total)
@@ -295,7 +297,7 @@ def _source(expression: Expression) -> Data:
     return {"text": text, "line": place.line, "lineno": place.lineno, "column": column}
 
 
-def _face(folded: Group, ops: list[Node]) -> Node:
+def _face(folded: Group, ops: list[TraceNode]) -> TraceNode:
     """The node that stands for a folded group: its last with a gradient, or else its last float."""
     if folded.start == folded.stop:  # It holds only leaves.
         last = folded.children[-1]

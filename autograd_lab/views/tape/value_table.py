@@ -7,18 +7,15 @@ from collections.abc import Iterable
 from typing import Any
 
 from autograd_lab.analysis.trace.values import (
-    SPELLED_OUT,
-    dense,
     format_bound,
     format_number,
     format_shape,
     format_value,
     heat_map,
-    largest,
-    statistics,
 )
 from autograd_lab.dtypes import DType
 from autograd_lab.engine import Tensor
+from autograd_lab.program.summaries import SPELLED_OUT, largest, made_dense, statistics
 
 
 class ValueTable:
@@ -43,7 +40,7 @@ class ValueTable:
     def _describe(self, value: Any) -> None:
         # Padding each slice's gradient with its zeros would make a loop over `x[i]` quadratic.
         is_slice = hasattr(value, "window") and math.prod(value.dense_shape) > SPELLED_OUT
-        kept = value.values if is_slice else dense(value)
+        kept = value.values if is_slice else made_dense(value)
         shape = value.dense_shape if is_slice else kept.spec.shape
         size, dtype = largest(kept), kept.spec.dtype
         text = format_shape(shape) if is_slice else format_value(kept)
@@ -71,11 +68,11 @@ class ValueTable:
         """A gradient with the loss scale divided out: its numbers, or else a bound on them."""
         if "brief" in self.entries[self.add(gradient)]:
             return format_bound(self.largest(gradient) / scale)
-        return format_value(dense(gradient), scale)
+        return format_value(made_dense(gradient), scale)
 
     def details(self, index: int) -> dict[str, Any]:
         """An array's statistics, and its heat map if its values were kept."""
-        kept = dense(self._known[index][0])
+        kept = made_dense(self._known[index][0])
         found = statistics(kept)
         heat = heat_map(kept) if isinstance(kept, Tensor) and kept.size else None
         return {"statistics": [*map(format_number, found[:3]), *found[3:]], "heat": heat}

@@ -1,0 +1,284 @@
+"""Listens to a run and makes its `Recording`, within a budget of ops and of bytes."""
+
+from __future__ import annotations
+
+import math
+import sys
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from autograd_lab.base.location import LOCATION
+from autograd_lab.dtypes import Array
+from autograd_lab.engine import (
+    IDENTITY,
+    PHASE,
+    READ,
+    REPLICA,
+    Gradient,
+    Literal,
+    Observer,
+    Op,
+    Params,
+    Tensor,
+    TensorLike,
+    Variable,
+)
+from autograd_lab.program.control import Control
+from autograd_lab.program.recording import (
+    GradientSum,
+    RecordedNode,
+    RecordedPass,
+    Recording,
+    RuleRun,
+    Value,
+    VariableRead,
+)
+from autograd_lab.program.scopes import SCOPES
+from autograd_lab.program.sites import CallStack, Site, name_in
+from autograd_lab.program.summaries import SPELLED_OUT, Summary, largest, made_dense
+
+_EVENTS_PER_OP = 20
+"""A limit on the whole record, since one tape can be asked for gradients again and again."""
+
+
+class _Lane:
+    """One thread's place in the run. Each replica has a thread."""
+
+    def __init__(self, stack: CallStack) -> None:
+        self.stack = stack
+        self.depth = 0  # Of backward passes. A rule that runs a tape of its own makes it 2.
+        self.backward: RecordedPass | None = None  # The outermost one, if it is being kept.
+        self.rule: RuleRun | None = None  # The rule that this pass is in.
+        self.rules_of: list[RecordedNode | None] = []  # That one's op, and those of inner rules.
+        self.skips = False  # The latest rule was of an op past the limit.
+        self.sums: list[RecordedNode] = []  # Backward ops outside any rule, which await an owner.
+
+
+class Recorder(Observer):
+    """Looks up to `name_searches` values among the user's variables, to learn their names."""
+
+    def __init__(
+        self, max_ops: float = math.inf, max_bytes: float = math.inf, name_searches: int = 0
+    ) -> None:
+        self.recording = Recording(max_ops, max_bytes)
+        self.variables: dict[int, Variable] = {}  # All that were read or left the engine.
+        self._searches = name_searches
+        self._ops = self._bytes = self._events = 0
+        self._held: dict[int, tuple[Array, Value]] = {}  # By each Variable, as last seen.
+        self._first_reads: dict[int, RecordedNode] = {}
+        self._names: dict[int, str | None] = {}  # Of Variables.
+        self._by_array: dict[int, Value] = {}
+        self._home = threading.get_ident()
+        self._lanes = {self._home: _Lane(CallStack())}
+
+    def release(self) -> None:
+        """Lets go of the user's frames and Variables, and ends any pass that was cut short."""
+        for lane in self._lanes.values():
+            lane.stack.clear()
+            self._end_pass(lane)
+        self._held.clear()
+        self.variables.clear()
+
+    def value_of(self, x: TensorLike) -> Value:
+        """The Value of a tensor, or of what a Variable holds. One from outside gets a new one."""
+        if isinstance(x, Variable):
+            return self._held_by(x, x.array)
+        value = self.recording.values.get(x.serial)
+        return self._keep(x) if value is None else value
+
+    def first_value_of(self, x: TensorLike) -> Value:
+        """The same, but for a Variable what it held when it was first read."""
+        read = self._first_reads.get(x.serial)
+        return self.value_of(x) if read is None else read.inputs[0]
+
+    def record(
+        self, op: Op, inputs: Sequence[Any], params: Params, outputs: Sequence[Tensor]
+    ) -> None:
+        lane, recording = self._lane(), self.recording
+        phase = "backward" if lane.depth else PHASE.value
+        recording.took_gradient |= phase == "backward"
+        if lane.depth and (lane.skips or not self._has_room()):
+            return
+        if not lane.depth and (self._ops >= recording.max_ops or not self._has_room()):
+            return self._count(op, inputs, outputs, lane)
+        if self.inlines_calls and op.kernel is None and not op.effect:
+            # A loop or a call, whose insides were heard already. It only hands their results on.
+            for y in outputs:
+                inner = self._holding(y.array)
+                self.record(IDENTITY, [inner.kept if inner else Tensor(y.array, y.spec)], {}, [y])
+            return
+        rule_of = lane.rules_of[-1] if lane.rules_of else None
+        # A backward op stands at its forward op's line, unless the user wrote the rule too.
+        has_line = not lane.depth or (rule_of is not None and rule_of.op.key == Control.CUSTOM)
+        site = self._site(lane) if has_line else None
+        if op is READ:
+            operands: tuple[Value, ...] = (self._held_by(inputs[0], outputs[0].array),)
+        else:
+            operands = tuple([self.value_of(x) for x in inputs])
+            self._ops += phase == "forward"
+        results = tuple([self._holding(y.array) for y in outputs]) if op.run else ()
+        if self._bytes > recording.max_bytes:  # A custom rule's closure holds values too.
+            params = {name: value for name, value in params.items() if not callable(value)}
+        made = tuple([self._keep(y, is_new=op is not READ) for y in outputs])
+        location = site.location if site else None
+        node = RecordedNode(op, operands, params, made, location, phase, SCOPES.value)
+        node.index, node.site, node.replica = len(recording.nodes), site, _replica()
+        node.rule_of, node.inner_results = rule_of, results
+        self._link(node, inputs, lane)
+        recording.nodes.append(node)
+        if lane.rule is not None:
+            lane.rule.ops.append(node)
+        else:
+            (lane.backward.events if lane.backward else recording.timeline).append(node)
+        if phase == "backward" and rule_of is None:
+            lane.sums.append(node)
+
+    def _link(self, node: RecordedNode, inputs: Sequence[Any], lane: _Lane) -> None:
+        for y in node.outputs:
+            y.maker = node
+        for value, x in zip(node.inputs, inputs, strict=True):
+            if value.first_user is None:
+                value.first_user = node
+                # `grad` hands its arguments over through `identity`, and they need names too.
+                if node.op is not READ and (value.maker is None or value.maker.op is IDENTITY):
+                    value.name = None if value.is_literal else self._name_of(x, lane)
+        if node.op is READ:
+            (variable,) = inputs
+            self._first_reads.setdefault(variable.serial, node)
+            if not (variable.name or self._names.get(variable.serial)):
+                self._names[variable.serial] = self._name_of(variable, lane, once=True)
+            name = variable.name or self._names[variable.serial]
+            node.variable = VariableRead(variable.serial, name, variable._trainable)
+
+    def _name_of(self, x: TensorLike, lane: _Lane, once: bool = False) -> str | None:
+        if not self._searches or lane.depth or lane.stack.frame is None:
+            return None
+        if once and x.serial in self._names:
+            return None
+        self._searches -= 1
+        return name_in(lane.stack.frame, x)
+
+    def _keep(self, x: TensorLike, is_new: bool = True) -> Value:
+        self._bytes += x.array.nbytes if is_new and type(x) is not Literal else 0
+        value = self.recording.values[x.serial] = Value(self._within_budget(x), type(x) is Literal)
+        self._by_array[id(x.array)] = value
+        return value
+
+    def _within_budget(self, value: Any) -> Any:
+        if self._bytes <= self.recording.max_bytes:
+            return value
+        tensor = made_dense(value)
+        if not isinstance(tensor, Tensor) or tensor.size <= SPELLED_OUT:
+            return tensor
+        self.recording.summarised = True
+        return Summary(tensor)
+
+    def _held_by(self, variable: Variable, array: Array) -> Value:
+        self.variables.setdefault(variable.serial, variable)
+        known, value = self._held.get(variable.serial, (None, None))
+        if value is None or known is not array:
+            value = self._keep(Tensor(array, variable.spec))
+            self._held[variable.serial] = array, value
+        return value
+
+    def _holding(self, array: Array) -> Value | None:
+        value = self._by_array.get(id(array))
+        return value if value and isinstance(value.kept, Tensor) and value.array is array else None
+
+    def _has_room(self) -> bool:
+        self._events += 1
+        self.recording.is_full = self._events > _EVENTS_PER_OP * self.recording.max_ops
+        return not self.recording.is_full
+
+    def _count(self, op: Op, inputs: Sequence[Any], outputs: Sequence[Tensor], lane: _Lane) -> None:
+        """All that is kept of an op past the limit."""
+        recording = self.recording
+        recording.used_past_limit.update(x.serial for x in inputs if self._knows(x.serial))
+        if op is READ:
+            return
+        recording.dropped[op.name] += 1
+        if not recording.first_dropped_fault and not all(largest(y) < math.inf for y in outputs):
+            recording.first_dropped_fault = op.name, self._site(lane)
+
+    def _knows(self, serial: int) -> bool:
+        return serial in self.recording.values or serial in self._first_reads
+
+    def _lane(self) -> _Lane:
+        thread = threading.get_ident()
+        return self._lanes.get(thread) or self._lanes.setdefault(
+            thread, _Lane(CallStack(self._waiting_site))
+        )
+
+    def _site(self, lane: _Lane) -> Site | None:
+        site = lane.stack.site(sys._getframe(2))
+        return site if LOCATION.value is None else lane.stack.replayed(site, LOCATION.value)
+
+    def _waiting_site(self) -> Site | None:
+        """Where the recording thread waits for its replicas."""
+        return self._lanes[self._home].stack.site(sys._current_frames().get(self._home))
+
+    def note_exit(self, value: TensorLike, way: str, variable: TensorLike | None) -> None:
+        if isinstance(value, Variable):
+            self.variables.setdefault(value.serial, value)
+        if variable is not None and value.serial in self.recording.values:
+            self._held[variable.serial] = value.array, self.recording.values[value.serial]
+
+    def backward_started(self, seeds: Sequence[tuple[int, Gradient]], scale: Tensor | None) -> None:
+        lane = self._lane()
+        self.recording.took_gradient = True
+        lane.depth += 1
+        if lane.depth == 1:
+            lane.skips = bool(self.recording.dropped)
+            if self._has_room():
+                kept = [(serial, self._within_budget(seed)) for serial, seed in seeds]
+                factor = None if scale is None else float(scale.array)
+                lane.backward = RecordedPass(kept, factor, _replica(), self._site(lane))
+
+    def gradient_summed(self, serial: int, parts: Sequence[Gradient], total: Gradient) -> None:
+        lane = self._lane()
+        self.charge_sums(serial)
+        if lane.depth == 1 and lane.backward and self._knows(serial) and self._has_room():
+            lane.backward.events.append(GradientSum(serial, self._within_budget(total)))
+
+    def charge_sums(self, serial: int) -> None:
+        """The sum at a fan-out belongs to the op that made the tensor, or that first used it."""
+        lane, value = self._lane(), self.recording.values.get(serial)
+        owner = (value.maker or value.first_user) if value else self._first_reads.get(serial)
+        for node in lane.sums:
+            if owner is not None and owner.index < node.index:
+                node.rule_of, node.location = owner, None
+        lane.sums.clear()
+
+    def rule_started(self, op: Op, outputs: Sequence[int]) -> None:
+        lane, value = self._lane(), self.recording.values.get(outputs[0])
+        node = value.maker if value else None
+        lane.rules_of.append(node)
+        if lane.depth == 1:
+            lane.skips = node is None and bool(self.recording.dropped)
+            if node is not None and lane.backward and self._has_room():
+                lane.rule = RuleRun(node)
+                lane.backward.events.append(lane.rule)
+
+    def rule_finished(self, op: Op, outputs: Sequence[int], sent: dict[int, Gradient]) -> None:
+        lane = self._lane()
+        lane.rules_of.pop()
+        if lane.depth == 1 and lane.rule is not None:
+            lane.rule.sent = {place: self._within_budget(part) for place, part in sent.items()}
+            lane.rule = None
+
+    def backward_finished(self) -> None:
+        lane = self._lane()
+        lane.depth = max(lane.depth - 1, 0)
+        del lane.rules_of[lane.depth :]  # A rule that raised never finished.
+        if not lane.depth:
+            self._end_pass(lane)
+
+    def _end_pass(self, lane: _Lane) -> None:
+        if lane.backward is not None:
+            self.recording.timeline.append(lane.backward)
+        lane.backward = lane.rule = None
+
+
+def _replica() -> int | None:
+    return None if REPLICA.value is None else REPLICA.value.replica_id_in_sync_group
