@@ -11,7 +11,7 @@ import numpy as np
 from autograd_lab.engine import Tensor
 from autograd_lab.ops.defop import CheckedOp
 from autograd_lab.ops.shapes import RESHAPE, TRANSPOSE
-from autograd_lab.ops.slicing import SLICE, numpy_index
+from autograd_lab.ops.slicing import SLICE, spell_window
 from autograd_lab.program.control import Control, split
 from autograd_lab.program.record import Atom, Const, Names, Node, Program
 
@@ -118,11 +118,10 @@ class _Writer:
         if kernel in _INFIX:
             value = f" {_INFIX[kernel]} ".join(arguments)
         elif node.op is SLICE:
-            index = ", ".join(map(_index, numpy_index(node.params["window"])))
-            value = f"{arguments[0]}[{index or '()'}]"
+            value = f"{arguments[0]}[{spell_window(node.params['window'])}]"
         elif node.op is RESHAPE or node.op is TRANSPOSE:
             (parameter,) = node.params.values()
-            value = f"{arguments[0]}.{node.op.name}({tuple(map(int, parameter))})"
+            value = f"{arguments[0]}.{node.op.key}({tuple(map(int, parameter))})"
         elif kernel is operator.neg:
             value = f"-{arguments[0]}"
         elif getattr(np, name := getattr(kernel, "__name__", ""), None) is kernel:
@@ -176,13 +175,6 @@ def _is_plain(value: Any) -> bool:
     if type(value) is tuple:
         return all(map(_is_plain, value))
     return value is None or type(value) in (int, bool, range)
-
-
-def _index(entry: int | slice) -> str:
-    if not isinstance(entry, slice):
-        return str(entry)
-    stop = "" if entry.stop is None else entry.stop
-    return f"{entry.start}:{stop}" + (f":{entry.step}" if entry.step not in (None, 1) else "")
 
 
 def _number(value: Any) -> str:

@@ -18,7 +18,6 @@ relu = unary(
     "relu",
     lambda x: np.maximum(x, 0),
     lambda g, out, x: where(out > 0, g, 0),
-    formulas=["g where out > 0, else 0"],
     accepts="numbers",
     exact=True,
     expand=lambda x: maximum(x, 0),
@@ -75,7 +74,6 @@ SOFTMAX = Op(
     _softmax_kernel,
     lambda x, axes: x,
     rules=[_softmax_rule],
-    formulas=["out * (g - sum(g * out))"],
     batch=batch_along_axis,
     expand=_softmax_by_ops,
 )
@@ -107,7 +105,6 @@ LOG_SOFTMAX = Op(
     _log_softmax_kernel,
     lambda x, axes: x,
     rules=[_log_softmax_rule],
-    formulas=["g - exp(out) * sum(g)"],
     batch=batch_along_axis,
     expand=_log_softmax_by_ops,
 )
@@ -141,7 +138,7 @@ LOGSUMEXP = reductions.reduction_op(
     "logsumexp",
     _logsumexp_kernel,
     rules=[_logsumexp_rule],
-    formulas=["g * softmax(x)"],
+    formulas=["g * softmax(x), over the same axes"],
     expand=_logsumexp_by_ops,
 )
 

@@ -96,7 +96,6 @@ CLIP = elementwise_op(
     lambda g, out, x, low, high: where((x >= low) & (x <= high), g, 0),
     lambda g, out, x, low, high: where((x < low) & (low <= high), g, 0),
     lambda g, out, x, low, high: where((x > high) | (low > high), g, 0),
-    formulas=["g where low <= x <= high", "g where x < low", "g where x > high"],
     expand=lambda x, low, high: minimum(maximum(x, low), high),
 )
 

@@ -42,7 +42,7 @@ CORRELATE: Op = Op(
     _kernel,
     _result,
     rules=[_signal_rule, lambda g, out, signal, window: bind(CORRELATE, signal, g)],
-    formulas=["convolve(g, window)", "correlate(signal, g)"],
+    formulas=["convolve(g, window)", ""],
     batch=lambda op, inputs, mapped: bind(op, *map_all(inputs, mapped)),
     family="bilinear",
 )

@@ -72,7 +72,10 @@ SOFTMAX_CROSS_ENTROPY = Op(
         _dense_logits_rule,
         lambda g, out, logits, labels: -_column(g) * log_softmax(widen(logits)),
     ],
-    formulas=["g * (softmax(logits) - labels)", "-g * log_softmax(logits)"],
+    formulas=[
+        "g * (softmax(logits) * sum(labels) - labels), row by row",
+        "-g * log_softmax(logits), row by row",
+    ],
     batch=batch_along_axis,
     expand=_dense_by_ops,
 )
@@ -123,7 +126,7 @@ SPARSE_SOFTMAX_CROSS_ENTROPY = Op(
         "one class number for each row",
     ),
     rules=[_sparse_rule, None],
-    formulas=["g * (softmax(logits) - one_hot(labels))", ""],
+    formulas=["g * (softmax(logits) - one_hot(labels)), row by row"],
     batch=batch_along_axis,
     expand=_sparse_by_ops,
 )
@@ -150,7 +153,7 @@ _sigmoid_cross_entropy = binary(
     lambda x, labels: x * ((x > 0) - labels) + np.log1p(np.exp(-np.abs(x))),
     _sigmoid_logits_rule,
     lambda g, out, logits, labels: -g * logits,
-    formulas=["g * (sigmoid(logits) - labels)", "-g * logits"],
+    formulas=["g * (sigmoid(logits) - labels)", ""],
     accepts="floats",
     expand=lambda x, labels: x * ((x > 0) - labels) + softplus(-abs(x)),
 )

@@ -55,7 +55,7 @@ CUMPROD = Op(
     lambda x, axis: np.multiply.accumulate(x, axis),
     lambda x, axis: x,
     rules=[_cumprod_rule],
-    formulas=["the sum of g * (each later product, with this factor left out)"],
+    formulas=["the sum of g * (each product from here on, without this factor)"],
     batch=batch_along_axis,
 )
 

@@ -39,7 +39,7 @@ CHOLESKY = matrix_op(
     np.linalg.cholesky,
     lambda a: a,
     rules=[_cholesky_rule],
-    formulas=["inv(out).T @ mirror_lower(out.T @ g) @ inv(out) / 2"],
+    formulas=["inv(out).mT @ mirror_lower(out.mT @ g) @ inv(out) / 2"],
 )
 
 NO_DERIVATIVE: Op = elementwise_op(
@@ -47,7 +47,7 @@ NO_DERIVATIVE: Op = elementwise_op(
     lambda undefined, x: np.where(undefined & (x != 0), np.nan, x),
     None,
     lambda g, out, undefined, x: bind(NO_DERIVATIVE, undefined, g),
-    formulas=["", "NaN where undefined"],
+    formulas=["where(undefined & (g != 0), nan, g)"],
     expand=lambda undefined, x: where(undefined & (x != 0), np.nan, x),
 )
 """Makes a gradient NaN where `undefined`, unless it is 0 there: a vector that nobody used."""
@@ -83,7 +83,7 @@ EIGH = matrix_op(
     np.linalg.eigh,
     lambda a: [a.dtype.spec(a.shape[:-1]), a],
     joint_rule=JointRule(_eigh_backward, keeps_outputs=True),
-    formulas=["V @ (diag(g_w) + (V.T @ g_V) / gaps(w)) @ V.T"],
+    formulas=["symmetric(V @ (diag(g_w) + (V.mT @ g_V) / gaps(w)) @ V.mT)"],
     multiple=True,
 )
 
@@ -122,7 +122,7 @@ SVD = matrix_op(
     lambda a: np.linalg.svd(a, full_matrices=False),
     _svd_result,
     joint_rule=JointRule(_svd_backward, keeps_outputs=True),
-    formulas=["U @ diag(g_s) @ Vh, plus the turning of U and Vh over gaps(s**2)"],
+    formulas=["U @ diag(g_s) @ Vh, plus what comes through U and Vh"],
     multiple=True,
 )
 
@@ -139,7 +139,7 @@ QR = matrix_op(
     np.linalg.qr,
     lambda a: [a, a.dtype.spec((*a.shape[:-2], a.shape[-1], a.shape[-1]))],
     joint_rule=JointRule(_qr_backward, keeps_outputs=True),
-    formulas=["(g_Q + Q @ mirror_lower(R @ g_R.T - g_Q.T @ Q)) @ inv(R).T"],
+    formulas=["(g_Q + Q @ mirror_lower(R @ g_R.mT - g_Q.mT @ Q)) @ inv(R).mT"],
     multiple=True,
 )
 """For a matrix that is square or tall."""

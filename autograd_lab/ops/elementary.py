@@ -67,7 +67,7 @@ _tanh_backward: Binary = binary(
     _times_tanh_slope,
     lambda g, out, x, value: _tanh_backward(g, value),
     lambda g, out, x, value: -2 * g * x * value,
-    formulas=["g * (1 - value**2)", "-2 * g * x * value"],
+    formulas=["g * (1 - value**2)", ""],
     expand=_times_tanh_slope,
 )
 _tanh = unary(
@@ -124,7 +124,6 @@ FIXED_POWER = elementwise_op(
     "power",
     _fixed_power_kernel,
     _fixed_power_rule,
-    formulas=["g * exponent * x**(exponent - 1)"],
     key="fixed_power",
 )
 

@@ -185,7 +185,7 @@ def _gather_op(name: str, key: str, gradient: type[IndexedSlices]) -> Op:
         _gather_kernel,
         lambda x, indices: x.dtype.spec(indices.shape + x.shape[1:]),
         rules=[rule, None],
-        formulas=["g, added to the rows that were read", ""],
+        formulas=["g, added to the rows that were read"],
         batch=_batch_gather,
         family="linear",
         exact=True,
@@ -250,7 +250,6 @@ SCATTER_ADD = Op(
         lambda g, out, x, rows, indices: bind(TAKE, g, indices),
         None,
     ],
-    formulas=["g", "g[indices]", ""],
     batch=_batch_scatter,
     family="linear",
 )
@@ -274,7 +273,10 @@ SCATTER_SET = Op(
     _scatter_set_kernel,
     _scatter_result,
     rules=[_overwritten_rule, _written_rule, None],
-    formulas=["g, with 0 where it was overwritten", "g[indices]", ""],
+    formulas=[
+        "g, with 0 where it was overwritten",
+        "g[indices], with 0 for a row that was overwritten",
+    ],
     batch=_batch_scatter,
     family="linear",
     exact=True,

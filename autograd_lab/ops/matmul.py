@@ -62,7 +62,6 @@ OUTER = Op(
     lambda x, y: _kernel(x[:, None], y[None]),  # BLAS is twice as fast as broadcasting.
     lambda x, y: x.dtype.spec(x.shape + y.shape),
     rules=[lambda g, out, x, y: product(g, y), lambda g, out, x, y: product(x, g)],
-    formulas=["g @ y", "x @ g"],
     batch=lambda op, inputs, mapped: _outer_by_ops(*inputs),
     family="bilinear",
     expand=_outer_by_ops,
@@ -114,7 +113,6 @@ MATMUL = Op(
     _kernel,
     _result,
     rules=[_left_rule, _right_rule],
-    formulas=["g @ y.T", "x.T @ g"],
     batch=_batch,
     family="bilinear",
 )

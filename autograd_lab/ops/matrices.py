@@ -56,7 +56,7 @@ def chain(first: Tensor, *others: Tensor) -> Tensor:
 
 
 def _per_matrix(g: Tensor) -> Tensor:
-    return with_shape(g, (*g.shape, 1, 1))
+    return with_shape(g, (*g.shape, 1, 1)) if g.ndim else g
 
 
 def _solve_result(a: Spec, b: Spec) -> Spec:
@@ -88,7 +88,6 @@ SOLVE: Op = matrix_op(
     np.linalg.solve,
     _solve_result,
     joint_rule=JointRule(_solve_backward, keeps_outputs=True, keeps_inputs=True),
-    formulas=["-solve(a.T, g) @ out.T", "solve(a.T, g)"],
     batch=lambda op, inputs, mapped: solve(*align_examples(inputs, mapped)),
 )
 INV = matrix_op(
@@ -96,7 +95,6 @@ INV = matrix_op(
     np.linalg.inv,
     lambda a: a,
     rules=[lambda g, out, a: -chain(out.mT, g, out.mT)],
-    formulas=["-out.T @ g @ out.T"],
 )
 
 
@@ -116,7 +114,7 @@ PINV = matrix_op(
     np.linalg.pinv,
     lambda a, rtol: a.dtype.spec((*a.shape[:-2], a.shape[-1], a.shape[-2])),
     rules=[_pinv_rule],
-    formulas=["-out.T @ g @ out.T, plus the parts of g outside the rows and columns of a"],
+    formulas=["-out.mT @ g @ out.mT, plus the parts of g outside the rows and columns of a"],
 )
 """For a matrix that is square or tall."""
 
@@ -135,7 +133,7 @@ SLOGDET = matrix_op(
     np.linalg.slogdet,
     lambda a: [_one_per_matrix(a)] * 2,
     joint_rule=JointRule(_slogdet_backward, keeps_inputs=True),
-    formulas=["g * inv(a).T"],
+    formulas=["g_logabsdet * inv(x0).mT, matrix by matrix"],
     multiple=True,
 )
 
@@ -147,7 +145,6 @@ DET = matrix_op(
     np.linalg.det,
     _one_per_matrix,
     rules=[lambda g, out, a: _per_matrix(g) * bind(COFACTORS, a)],
-    formulas=["g * cofactors(a)"],
 )
 
 
@@ -208,6 +205,6 @@ COFACTOR_CHANGE: Op = matrix_op(
     _cofactor_change,
     lambda a, change: a,
     rules=[_through_minors, lambda g, out, a, change: bind(COFACTOR_CHANGE, a, g)],
-    formulas=["the same for each minor of a, weighted by g", "the Hessian of det, times g"],
+    formulas=["the third derivative of det, times change and g", "the Hessian of det, times g"],
     batch=lambda op, inputs, mapped: bind(op, *map_all(inputs, mapped)),
 )

@@ -40,7 +40,7 @@ NORMALIZE = Op(
     _kernel,
     lambda x, axes, epsilon: x,
     rules=[_rule],
-    formulas=["(g - mean(g) - out * mean(g * out)) / std(x)"],
+    formulas=["(g - mean(g) - out * mean(g * out)) / sqrt(var(x) + epsilon), over the same axes"],
     batch=batch_along_axis,
     expand=lambda x, axes, epsilon: _normalized_and_spread(x, axes, epsilon)[0],
 )

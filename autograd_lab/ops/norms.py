@@ -37,7 +37,7 @@ NORM = Op(
     _kernel,
     lambda x, axes, keepdims, order: x.dtype.spec(reduced_shape(x.shape, axes, keepdims)),
     rules=[_rule],
-    formulas=["g * (x / out)**(order - 1), and 0 at the origin"],
+    formulas=["g * sign(x) * abs(x / out)**(order - 1), and 0 at the origin"],
     batch=batch_along_axis,
     expand=_by_ops,
 )

@@ -112,7 +112,6 @@ RESHAPE: Op = Op(
     lambda x, shape: x.reshape(shape),
     _reshape_result,
     rules=[lambda g, out, x, shape: bind(RESHAPE, g, shape=x.shape)],
-    formulas=["reshape(g)"],
     batch=lambda op, inputs, mapped, shape: bind(op, *inputs, shape=(len(inputs[0]), *shape)),
     family="linear",
     exact=True,
@@ -151,7 +150,6 @@ TRANSPOSE: Op = Op(
     lambda x, axes: x.transpose(axes),
     lambda x, axes: x.dtype.spec(tuple(x.shape[axis] for axis in axes)),
     rules=[lambda g, out, x, axes: bind(TRANSPOSE, g, axes=_inverse(axes))],
-    formulas=["transpose(g)"],
     batch=lambda op, inputs, mapped, axes: bind(op, *inputs, axes=(0, *(a + 1 for a in axes))),
     family="linear",
     exact=True,
@@ -211,7 +209,6 @@ BROADCAST_TO = Op(
     np.broadcast_to,
     _broadcast_result,
     rules=[lambda g, out, x, shape: g],  # The engine sums over whatever was broadcast.
-    formulas=["g"],
     batch=_batch_broadcast,
     family="linear",
     exact=True,
@@ -296,7 +293,7 @@ STACK = Op(
     lambda *parts, axis: np.stack(parts, axis) if axis else np.array(parts),
     _stack_result,
     joint_rule=JointRule(_stack_backward),
-    formulas=["its row of g"],
+    formulas=["its slice of g"],
     batch=batch_along_axis,
     family="linear",
     exact=True,
@@ -334,7 +331,7 @@ UNSTACK = Op(
 
 def unstack(x: Tensor) -> list[Tensor]:
     """The rows of `x`. One op for them all costs a tenth of one for each."""
-    # In a graph or a picture each row is a node, which can be removed or shown by itself.
+    # In a program or a picture each row is a node, which can be removed or shown by itself.
     if LEVEL.value.staged or OBSERVERS.value or not len(x):
         return list(x)
     return bind(UNSTACK, x)

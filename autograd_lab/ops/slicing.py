@@ -26,6 +26,18 @@ def _as_slice(positions: Any) -> slice:
     return slice(positions.start, positions.stop if positions.stop >= 0 else None, positions.step)
 
 
+def spell_window(window: Window) -> str:
+    """The text between the brackets: `0:2, 1`."""
+
+    def spelled(entry: int | slice) -> str:
+        if isinstance(entry, int):
+            return str(entry)
+        stop = "" if entry.stop is None else entry.stop
+        return f"{entry.start}:{stop}" + (f":{entry.step}" if entry.step not in (None, 1) else "")
+
+    return ", ".join(map(spelled, numpy_index(window))) or "()"
+
+
 def _slice_result(x: Spec, window: Window) -> Spec:
     kept = [len(entry) for entry in window if isinstance(entry, range)]
     return x.dtype.spec((*kept, *x.shape[len(window) :]))

@@ -1,6 +1,10 @@
 import pytest
 
 import autograd_lab as al
+from autograd_lab.engine import LEVEL, Listener
+from tests.functions.references import FUNCTIONS
+from tests.functions.table import TABLE
+from tests.functions.test_table import NOT_TENSORS, tensors, with_gradients
 
 
 def _by_tape(f):
@@ -30,3 +34,27 @@ def derivative(request):
         return lambda x: gradient(al.constant(x, getattr(x, "dtype", "float64")))
 
     return differentiate
+
+
+class _Calls(Listener):
+    def __init__(self):
+        self.by_op = {}
+
+    def record(self, op, inputs, params, outputs):
+        self.by_op.setdefault(op, []).append((inputs, params))
+
+
+@pytest.fixture(scope="session")
+def calls_in_the_table():
+    """Each op's calls while the table's functions are differentiated twice."""
+    calls = _Calls()
+    LEVEL.value.listen(calls)
+    try:
+        for name in sorted(TABLE.keys() - NOT_TENSORS):
+            for case in TABLE[name]:
+                f = with_gradients(lambda *x, name=name, c=case: c.call(FUNCTIONS[name][0], x))
+                for dtype in "float64", "float32":
+                    with_gradients(f)(*tensors(case.draw(), dtype))
+    finally:
+        LEVEL.value.unlisten(calls)
+    return calls.by_op

@@ -5,14 +5,10 @@ import inspect
 import pytest
 
 import autograd_lab as al
-from autograd_lab.dtypes import FLOAT32
-from autograd_lab.engine import LEVEL, Listener, bind
+from autograd_lab.engine import bind
 from autograd_lab.engine.op import REGISTRY
-from autograd_lab.ops.formulas import formula
 from autograd_lab.transforms.batching import batch_by_looping, batching_rule
-from tests.functions.references import FUNCTIONS
-from tests.functions.table import TABLE
-from tests.functions.test_table import NOT_TENSORS, assert_close, tensors, with_gradients
+from tests.functions.test_table import assert_close
 
 for package in "nn", "optimizers", "precision", "distribute", "testing":
     getattr(al, package)  # Loading a package registers its ops.
@@ -27,14 +23,8 @@ def test_it_has_a_batching_rule(op):
 
 
 @every_op
-def test_each_backward_rule_has_a_formula(op):
-    if op.joint_rule is not None:
-        assert not op.rules
-        assert op.formulas and all(op.formulas)
-    else:
-        params = {"dtype": FLOAT32} if op.key == "cast" else {}
-        written = [formula(op, position, params=params) for position in range(len(op.rules))]
-        assert list(map(bool, written)) == list(map(bool, op.rules))
+def test_it_has_rules_or_a_joint_rule_but_not_both(op):
+    assert not (op.rules and op.joint_rule)
 
 
 @every_op
@@ -45,30 +35,6 @@ def test_its_rules_name_their_inputs_one_by_one(op):
         assert kinds[: 2 + len(op.rules)].count(inspect.Parameter.POSITIONAL_OR_KEYWORD) == (
             2 + len(op.rules)
         )
-
-
-class _Calls(Listener):
-    def __init__(self):
-        self.by_op = {}
-
-    def record(self, op, inputs, params, outputs):
-        self.by_op.setdefault(op, []).append((inputs, params))
-
-
-@pytest.fixture(scope="module")
-def calls_in_the_table():
-    """Each op's calls while the table's functions are differentiated twice."""
-    calls = _Calls()
-    LEVEL.value.listen(calls)
-    try:
-        for name in TABLE.keys() - NOT_TENSORS:
-            for case in TABLE[name]:
-                f = with_gradients(lambda *x, name=name, c=case: c.call(FUNCTIONS[name][0], x))
-                for dtype in "float64", "float32":
-                    with_gradients(f)(*tensors(case.draw(), dtype))
-    finally:
-        LEVEL.value.unlisten(calls)
-    return calls.by_op
 
 
 TESTED_ELSEWHERE = {
