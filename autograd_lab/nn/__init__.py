@@ -34,9 +34,10 @@ from autograd_lab.nn.layers import (
     Reshape,
     SimpleRNN,
 )
+from autograd_lab.nn.loading import load_model
 from autograd_lab.nn.model import Model
-from autograd_lab.nn.saving.loading import load_model
 from autograd_lab.nn.sequential import Sequential
+from autograd_lab.nn.training.feeding import unpack_x_y_sample_weight
 from autograd_lab.ops.activations import (
     log_sigmoid,
     log_softmax,
@@ -92,4 +93,5 @@ __all__ = [
     "sigmoid",
     "softmax",
     "softplus",
+    "unpack_x_y_sample_weight",
 ]

@@ -1,25 +1,23 @@
-"""What happens once in a layer's life: `build`, and the making of weights."""
+"""What a layer's `build` needs: the shapes of the arguments, and the weights' initial values."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import inspect
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import using
 from autograd_lab.base.tree import map_leaves
 from autograd_lab.dtypes import Spec
 from autograd_lab.engine import MUTED, REPLICA, Tensor, as_tensor, eagerly, filled
 from autograd_lab.engine.journal import JOURNALS
-from autograd_lab.nn.context import context
-from autograd_lab.precision.policy import POLICY
+from autograd_lab.nn.context import (
+    LOADING,
+)
 from autograd_lab.precision.weights import WEIGHT_DTYPE
-
-if TYPE_CHECKING:
-    from autograd_lab.nn.layer import Layer
 
 
 @contextlib.contextmanager
@@ -29,50 +27,23 @@ def making_weights() -> Iterator[None]:
         yield
 
 
-def as_build_method(build: Callable[..., None]) -> Callable[..., None]:
-    """Wraps a subclass's `build`, so that it does the right thing whoever calls it, and when.
-
-    Layers made in `build` get the policy of the layer that makes them.
-    """
-
-    @functools.wraps(build)
-    def wrapped(layer: Layer, *args: Any, **kwargs: Any) -> None:
-        if layer._building:  # A subclass is calling `super().build`.
-            return build(layer, *args, **kwargs)
-        if layer.built:
-            return None
-        weights, regularized = dict(layer._weights), list(layer._regularized)
-        layer._building = True
-        try:
-            with making_weights(), POLICY.using(layer.dtype_policy):
-                build(layer, *args, **kwargs)
-        except BaseException:
-            # The next try must not find half of the weights already there.
-            layer._weights, layer._regularized = weights, regularized
-            raise
-        finally:
-            layer._building = False
-        layer.built, layer._built_for = True, (args, kwargs)
-        return None
-
-    return wrapped
-
-
-def shapes_for_build(layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+def shapes_for_build(
+    build: Function, call: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> list[Any]:
     """The first argument's shape, or for `build(query_shape, value_shape)` those arguments'."""
 
     def shapes(tree: Any) -> Any:
         return map_leaves(lambda leaf: getattr(leaf, "shape", None), tree)
 
-    names = list(inspect.signature(layer.build).parameters)
+    names = list(inspect.signature(build).parameters)
     if len(names) < 2 or not all(name.endswith("_shape") for name in names):
         return [shapes(args[0] if args else None)][: len(names)]
-    given = inspect.signature(layer.call).bind(*args, **kwargs).arguments
+    given = inspect.signature(call).bind(*args, **kwargs).arguments
     return [shapes(given.get(name.removesuffix("_shape"))) for name in names]
 
 
-def first_value(initializer: Callable[..., Any], spec: Spec, name: str) -> Tensor:
-    if context.loading:  # The file is about to give the values.
+def initial_value(initializer: Callable[..., Any], spec: Spec, name: str) -> Tensor:
+    if LOADING.value:  # The file is about to give the values.
         return filled(spec, 0)
     try:
         inspect.signature(initializer).bind(spec.shape, dtype=None)

@@ -2,16 +2,63 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol, Self
 
 from autograd_lab.base.location import located
+from autograd_lab.base.tree import PyTree
+from autograd_lab.dtypes import Array
+from autograd_lab.engine import Tensor, Variable
+from autograd_lab.engine.journal import remember, swap_in, undoing
 from autograd_lab.nn.config import by_name
 
-if TYPE_CHECKING:
-    from autograd_lab.nn.training.running import Step
-
 Logs = dict[str, Any]
+
+
+class _Replayable(Protocol):
+    def _training_loss(self, x: PyTree, y: PyTree, sample_weight: PyTree) -> Tensor: ...
+
+
+class Step:
+    """One training step that has been taken, as `Callback.on_train_step` gets it.
+
+    `loss` is that of the whole batch, `scale` the loss scale that was used, and `skipped` whether
+    the gradients overflowed. `summary` is what the callback's `summarize_gradients` returned, and
+    `data` is `(x, y, sample_weight)`.
+    """
+
+    def __init__(
+        self,
+        model: _Replayable,
+        data: tuple[PyTree, PyTree, PyTree],
+        before: tuple[list[Variable], list[Array]],
+        figures: Tensor,
+        summary: PyTree,
+    ) -> None:
+        self._model, self._before = model, before
+        self.data, self.summary = data, summary
+        self.loss, self.scale, finite = figures.array.tolist()
+        self.skipped = not finite
+
+    def loss_fn(self) -> Tensor:
+        """Computes the training loss of this step's batch, without replicas."""
+        return self._model._training_loss(*self.data)
+
+    def buffers(self) -> dict[Variable, Array]:
+        """The values from before this step of the weights, random states and optimizer."""
+        return dict(zip(*self._before, strict=True))
+
+    @contextlib.contextmanager
+    def rewound(self) -> Iterator[None]:
+        """A block in which the weights and the random state are as they were before this step.
+
+        Whatever it assigns is undone. In it, `al.diagnose(step.loss_fn)` examines the step.
+        """
+        with undoing():
+            remember(self._before[0])
+            swap_in(self.buffers())
+            yield
 
 
 class Callback:

@@ -10,11 +10,10 @@ from collections.abc import Callable
 
 from autograd_lab.base.location import located
 from autograd_lab.data.dataset import whole_number
-from autograd_lab.nn.callback import Callback, Logs
+from autograd_lab.nn.callback import Callback, Logs, Step
 from autograd_lab.nn.checks import number, one_of
 from autograd_lab.nn.config import register
 from autograd_lab.nn.history import History
-from autograd_lab.nn.training.running import Step
 
 __all__ = [
     "CSVLogger",

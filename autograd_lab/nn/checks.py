@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import math
 from collections.abc import Callable
 from typing import Any
@@ -49,3 +50,8 @@ def one_of(name: str, value: Any, *choices: Any) -> Any:
         listed = " or ".join(map(repr, choices))
         raise located(ValueError, f"`{name}` must be {listed}, but got: {value!r}")
     return value
+
+
+def require(library: str, feature: str) -> None:
+    if importlib.util.find_spec(library) is None:
+        raise located(ImportError, f"{feature} needs {library}. Run `pip install {library}`.")

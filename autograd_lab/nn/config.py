@@ -10,14 +10,13 @@ import contextlib
 import difflib
 import inspect
 import re
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 from autograd_lab.base.location import located
+from autograd_lab.base.settings import Setting, using
 from autograd_lab.engine import TensorLike
-
-Config = dict[str, Any]
+from autograd_lab.precision.config import Config, Configurable
 
 BUILT_IN: dict[tuple[str, str], Any] = {}
 """Our classes and functions, by family (such as "losses") and name."""
@@ -45,7 +44,7 @@ def snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
 
 
-class Configurable:
+class AutoConfigurable(Configurable):
     """Has `get_config` and `from_config` without writing them.
 
     Our classes keep each constructor argument in an attribute of the same name. A user's class
@@ -54,6 +53,7 @@ class Configurable:
 
     _family: ClassVar[str]
     _given: inspect.BoundArguments | None
+    __repr__ = object.__repr__  # `get_config` may refuse a user's class, and `repr` must not.
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -75,7 +75,7 @@ class Configurable:
     @classmethod
     def from_config(cls, config: Config, custom_objects: Mapping[str, Any] | None = None) -> Self:
         """A new object like the one that gave `config`."""
-        with session(custom_objects):
+        with config_scope(custom_objects):
             return cls(**decode(config))
 
     def _was_given(self, name: str) -> bool:
@@ -114,33 +114,23 @@ def _parameter_names(classes: list[Any]) -> Iterator[str]:
                 return
 
 
-class _Session(threading.local):
-    """One outermost `get_config` or `from_config`. Within it, a shared object stays shared."""
-
-    def __init__(self) -> None:
-        self.custom_objects: Mapping[str, Any] = {}
-        self.seen: dict[Any, Any] | None = None
-
-
-_session = _Session()
+_CUSTOM_OBJECTS: Setting[Mapping[str, Any]] = Setting({})
+_SEEN: Setting[dict[object, Any] | None] = Setting(None)
 
 
 @contextlib.contextmanager
-def session(custom_objects: Mapping[str, Any] | None = None) -> Iterator[dict[Any, Any]]:
+def config_scope(custom_objects: Mapping[str, Any] | None = None) -> Iterator[dict[Any, Any]]:
+    """One outermost `get_config` or `from_config`. Within it, a shared object stays shared."""
     if not isinstance(custom_objects, Mapping | None):
         raise located(TypeError, "`custom_objects` must be a dict, such as {'MyLayer': MyLayer}.")
-    before = _session.custom_objects, _session.seen
-    seen = {} if _session.seen is None else _session.seen
-    try:
-        _session.custom_objects, _session.seen = {**before[0], **(custom_objects or {})}, seen
+    seen = {} if _SEEN.value is None else _SEEN.value
+    with using({_CUSTOM_OBJECTS: {**_CUSTOM_OBJECTS.value, **(custom_objects or {})}, _SEEN: seen}):
         yield seen
-    finally:
-        _session.custom_objects, _session.seen = before
 
 
 def encode(value: Any) -> Any:
     """`value` with each object that has a config replaced by a description. Functions stay."""
-    with session() as seen:
+    with config_scope() as seen:
         if type(value) in (list, tuple):
             return type(value)(map(encode, value))
         if isinstance(value, dict):
@@ -162,7 +152,7 @@ def is_description(value: Any) -> bool:
 
 def decode(value: Any) -> Any:
     """Undoes `encode`."""
-    with session() as seen:
+    with config_scope() as seen:
         if type(value) in (list, tuple):
             return type(value)(map(decode, value))
         if not isinstance(value, dict):
@@ -173,7 +163,7 @@ def decode(value: Any) -> Any:
         if key not in seen:
             cls = look_up(value.get("family"), value["class_name"])
             # Our `from_config` decodes for itself. Any other expects its arguments ready made.
-            ready = family_of(cls) is not None and issubclass(cls, Configurable)
+            ready = family_of(cls) is not None and issubclass(cls, AutoConfigurable)
             seen[key] = cls.from_config(value["config"] if ready else decode(value["config"]))
         return seen[key]
 
@@ -184,8 +174,8 @@ def look_up(family: str | None, name: str, alias: str | None = None) -> Any:
             raise located(ValueError, f"autograd_lab has no {name!r} among its {family}.")
         return BUILT_IN[family, name]
     for key in alias, name:
-        if key is not None and key in _session.custom_objects:
-            return _session.custom_objects[key]
+        if key is not None and key in _CUSTOM_OBJECTS.value:
+            return _CUSTOM_OBJECTS.value[key]
     is_own_name = name.isidentifier() and name != alias
     raise located(
         ValueError,

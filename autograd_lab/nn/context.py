@@ -1,47 +1,44 @@
-"""What the layers of one forward pass share, in each thread."""
+"""What the layers of one forward pass share."""
 
 from __future__ import annotations
 
-import threading
-import weakref
-from typing import Any
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
-from autograd_lab.base.settings import setting
+from autograd_lab.base.settings import Setting, setting, using
+from autograd_lab.base.tree import PyTree
 from autograd_lab.engine import Tensor
 
 TRAINING = setting(False, changes_ops=True)
 """What a layer that is not told inherits."""
 SHARE = setting(1.0, changes_ops=True)
 """This replica's part of the batch."""
+LOADING = setting(False)
+"""Whether a file is about to give the weights their values."""
 
 
-class Context(threading.local):
-    def __init__(self) -> None:
-        self.in_layer = False
-        self.losses: weakref.WeakKeyDictionary[Any, list[Tensor]] = weakref.WeakKeyDictionary()
-        self.outcome: Any = None  # What the optimizer did in this step, for callbacks.
-        self.share_was_read = False
-        self.outputs: dict[Any, Any] | None = None  # By layer, for `summary`.
-        self.loading = False
+@dataclass
+class StepNotes:
+    """What `fit` must know of a `train_step`, which may be the user's."""
 
-    def having(self, **changes: Any) -> _Changed:
-        return _Changed(vars(self), changes)
-
-    def apart(self, **changes: Any) -> _Changed:
-        """For a pass whose penalties must not turn up in `layer.losses` afterwards."""
-        return self.having(losses=weakref.WeakKeyDictionary(), **changes)
+    read_batch_share: bool = False
+    tracked_loss: bool = False
 
 
-class _Changed:
-    def __init__(self, fields: dict[str, Any], changes: dict[str, Any]) -> None:
-        self.fields, self.changes = fields, changes
-
-    def __enter__(self) -> None:
-        self.before = {name: self.fields[name] for name in self.changes}
-        self.fields.update(self.changes)
-
-    def __exit__(self, *exception: object) -> None:
-        self.fields.update(self.before)
+# Each replica makes its own pass, so these are not declared with `setting`: none is inherited.
+IN_LAYER = Setting(False)
+LAYER_OUTPUTS: Setting[dict[object, PyTree] | None] = Setting(None)
+STEP_NOTES: Setting[StepNotes | None] = Setting(None)
+_ADDED_LOSSES: Setting[WeakKeyDictionary[object, list[Tensor]] | None] = Setting(None)
 
 
-context = Context()
+def added_losses() -> WeakKeyDictionary[object, list[Tensor]]:
+    """By layer, what `add_loss` was given in this thread's last pass."""
+    if _ADDED_LOSSES.value is None:
+        _ADDED_LOSSES.value = WeakKeyDictionary()
+    return _ADDED_LOSSES.value
+
+
+def separate_pass() -> using:
+    """For a pass whose penalties must not turn up in `layer.losses` afterwards."""
+    return _ADDED_LOSSES.using(None)

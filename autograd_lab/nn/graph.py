@@ -9,19 +9,18 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import flatten, map_leaves
 from autograd_lab.data.dataset import whole_number
 from autograd_lab.dtypes import FLOAT32, FLOAT64, DType, as_dtype
 from autograd_lab.engine import Tensor, as_tensor, with_dtype
 from autograd_lab.nn.checks import refuse_values
-from autograd_lab.nn.config import Config, decode, encode
-from autograd_lab.nn.rehearsal import placeholder, rehearse
+from autograd_lab.nn.config import decode, encode
+from autograd_lab.nn.shape_inference import infer_shapes, placeholder
 from autograd_lab.ops.shapes import with_shape
+from autograd_lab.precision.config import Config
 from autograd_lab.precision.policy import global_policy
-
-if TYPE_CHECKING:
-    from autograd_lab.nn.layer import Layer
 
 OpenShape = tuple[int | None, ...]
 
@@ -37,8 +36,10 @@ class Symbol:
     if TYPE_CHECKING:  # `nn.layers.operators` attaches the operators.
         __getitem__: ClassVar[Callable[..., Symbol]]
 
-    def __init__(self, shape: OpenShape, dtype: DType, name: str, node: Node | None = None) -> None:
-        self.shape, self._dtype, self.name, self._node = shape, dtype, name, node
+    def __init__(
+        self, shape: OpenShape, dtype: DType, name: str, call: LayerCall | None = None
+    ) -> None:
+        self.shape, self._dtype, self.name, self._node = shape, dtype, name, call
 
     @classmethod
     def like(cls, x: Any) -> Symbol:
@@ -118,7 +119,7 @@ def _substitute(tree: Any, value_of: Callable[[Symbol], Any]) -> Any:
 _TRIALS = (83, 128), (89, 192)
 
 
-def trial_values(tree: Any, trial: int = 0) -> Any:
+def placeholders_for(tree: Any, trial: int = 0) -> Any:
     """`tree` with a placeholder for each symbol."""
     batch, other = _TRIALS[trial]
 
@@ -129,41 +130,48 @@ def trial_values(tree: Any, trial: int = 0) -> Any:
     return _substitute(tree, stand_in)
 
 
-def symbols_for(first: Any, second: Any, name: str, node: Node | None = None) -> Any:
+def symbols_for(first: Any, second: Any, name: str, call: LayerCall | None = None) -> Any:
     """Symbols for the results of the two trials."""
     leaves, structure = flatten(map_leaves(as_tensor, first))
     symbols = []
     for x, y in zip(leaves, flatten(map_leaves(as_tensor, second))[0], strict=True):
         shape = tuple(a if a == b else None for a, b in zip(x.shape, y.shape, strict=True))
-        symbols.append(Symbol(shape, x.spec.dtype, name, node))
+        symbols.append(Symbol(shape, x.spec.dtype, name, call))
     return structure.build(symbols)
 
 
 @dataclass(eq=False)
-class Node:
+class LayerCall:
     """One call of a layer on symbols."""
 
-    layer: Layer
+    layer: Function
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     outputs: Any = None
     order: int = field(default_factory=itertools.count().__next__)
 
 
-def record_call(layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Node:
-    node = Node(layer, *map_leaves(lambda leaf: leaf, (args, kwargs)))  # Copies the user's lists.
+Node = LayerCall  # The name in models that version 0.1 pickled.
+
+
+def record_call(
+    layer: Function, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> LayerCall:
+    call = LayerCall(
+        layer, *map_leaves(lambda leaf: leaf, (args, kwargs))
+    )  # Copies the user's lists.
     try:
-        trials = [trial_values((args, kwargs), trial) for trial in (0, 1)]
-        first, second = (rehearse(layer, *args, **kwargs) for args, kwargs in trials)
+        trials = [placeholders_for((args, kwargs), trial) for trial in (0, 1)]
+        first, second = (infer_shapes(layer, *args, **kwargs) for args, kwargs in trials)
     except Exception as error:
         shapes = ", ".join(str(symbol.shape) for symbol in symbols_in((args, kwargs)))
         error.add_note(
-            f"This came from calling the layer {layer.name!r} on {shapes}. The sizes 83, 89, 128 "
+            f"This came from calling the layer {name!r} on {shapes}. The sizes 83, 89, 128 "
             "and 192 stand in for None."
         )
         raise
-    node.outputs = symbols_for(first, second, layer.name, node)
-    return node
+    call.outputs = symbols_for(first, second, name, call)
+    return call
 
 
 class Graph:
@@ -179,28 +187,28 @@ class Graph:
                 )
         self.inputs, self.outputs = (map_leaves(lambda leaf: leaf, x) for x in (inputs, outputs))
         self.sources = symbols_in(inputs)
-        known, nodes, waiting = set(map(id, self.sources)), set(), symbols_in(outputs)
+        known, calls, waiting = set(map(id, self.sources)), set(), symbols_in(outputs)
         if len(known) != len(self.sources):
             raise located(ValueError, "`inputs` lists one input twice.")
         while waiting:
             symbol = waiting.pop()
-            if id(symbol) in known or symbol._node in nodes:
+            if id(symbol) in known or symbol._node in calls:
                 continue
             if symbol._node is None:
                 raise located(
                     ValueError, f"The outputs depend on {symbol.name!r}, which is not in `inputs`."
                 )
-            nodes.add(symbol._node)
+            calls.add(symbol._node)
             waiting += symbols_in((symbol._node.args, symbol._node.kwargs))
-        self.nodes = sorted(nodes, key=lambda node: node.order)
+        self.nodes = sorted(calls, key=lambda call: call.order)
 
     def run(self, inputs: Any) -> Any:
         pairs = zip(self.sources, self._one_for_each_source(inputs), strict=True)
         values = {id(source): conform(x, source) for source, x in pairs}
-        for node in self.nodes:
-            args, kwargs = _substitute((node.args, node.kwargs), lambda symbol: values[id(symbol)])
-            results = flatten(node.layer(*args, **kwargs))[0]
-            for symbol, result in zip(symbols_in(node.outputs), results, strict=True):
+        for call in self.nodes:
+            args, kwargs = _substitute((call.args, call.kwargs), lambda symbol: values[id(symbol)])
+            results = flatten(call.layer(*args, **kwargs))[0]
+            for symbol, result in zip(symbols_in(call.outputs), results, strict=True):
                 values.setdefault(id(symbol), result)
         return _substitute(self.outputs, lambda symbol: values[id(symbol)])
 
@@ -223,9 +231,9 @@ class Graph:
 
     def get_config(self) -> Config:
         """Symbols are numbered as they appear: the inputs, then each call's outputs."""
-        symbols = self.sources + symbols_in([node.outputs for node in self.nodes])
+        symbols = self.sources + symbols_in([call.outputs for call in self.nodes])
         numbers = {id(symbol): number for number, symbol in reversed(list(enumerate(symbols)))}
-        layers = list(dict.fromkeys(node.layer for node in self.nodes))
+        layers = list(dict.fromkeys(call.layer for call in self.nodes))
 
         def refer(tree: Any) -> Any:
             return encode(_substitute(tree, lambda symbol: {"__symbol__": numbers[id(symbol)]}))
@@ -242,7 +250,7 @@ class Graph:
         }
 
 
-def replay(config: Config) -> dict[str, Any]:
+def graph_from_config(config: Config) -> dict[str, Any]:
     """The `inputs` and `outputs` of a new graph, from `Graph.get_config`."""
     symbols = [input_from_config(source) for source in config["sources"]]
     layers = decode(config["layers"])

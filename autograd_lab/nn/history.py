@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import io
 import math
 from typing import TYPE_CHECKING, Any
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from autograd_lab.nn.callback import Callback, Logs
+from autograd_lab.nn.checks import require
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,12 +37,14 @@ class History(Callback):
 
     def figure(self) -> Figure:
         """A matplotlib figure, with a panel for the loss and for each metric."""
+        require("matplotlib", "Plotting a History")
         from matplotlib.figure import Figure
 
         return self._draw(Figure)
 
     def plot(self) -> None:
         """Shows `figure()` through pyplot."""
+        require("matplotlib", "Plotting a History")
         from matplotlib import pyplot
 
         self._draw(pyplot.figure)
@@ -79,7 +83,7 @@ class History(Callback):
             axes.legend(frameon=False)
 
     def _repr_png_(self) -> Any:
-        if not self.epoch:
+        if not self.epoch or importlib.util.find_spec("matplotlib") is None:
             return None
         figure, file = self.figure(), io.BytesIO()
         figure.savefig(file, format="png", dpi=150)

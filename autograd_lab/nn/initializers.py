@@ -13,7 +13,7 @@ from autograd_lab.data.dataset import draw_seed
 from autograd_lab.dtypes import Shape
 from autograd_lab.engine import Tensor, as_tensor
 from autograd_lab.nn.checks import number, one_of
-from autograd_lab.nn.config import Configurable, by_name
+from autograd_lab.nn.config import AutoConfigurable, by_name
 from autograd_lab.ops.shapes import as_shape
 
 __all__ = [
@@ -37,7 +37,7 @@ __all__ = [
 ]
 
 
-class Initializer(Configurable):
+class Initializer(AutoConfigurable):
     """The base class. A subclass defines `__call__(shape, dtype)`.
 
     With a `seed`, a random initializer gives the same values every time. Without one, it follows

@@ -6,34 +6,49 @@ import collections
 import functools
 import inspect
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from autograd_lab.base.guarded import read_guarded
 from autograd_lab.base.location import located, user_location
+from autograd_lab.base.settings import using
 from autograd_lab.base.tree import flatten
 from autograd_lab.data.arrays import as_inputs
 from autograd_lab.data.dataset import whole_number
 from autograd_lab.dtypes import as_dtype
 from autograd_lab.engine import Tensor, Variable, as_float, as_tensor, assign_all, widen
 from autograd_lab.nn import initializers, regularizers
-from autograd_lab.nn.building import as_build_method, first_value, making_weights, shapes_for_build
-from autograd_lab.nn.config import Config, Configurable, session, snake_case
-from autograd_lab.nn.context import TRAINING, context
-from autograd_lab.nn.graph import Node, record_call, symbols_in
-from autograd_lab.nn.layer_config import layer_config, policy_from_config, restore_layer
+from autograd_lab.nn.building import initial_value, making_weights, shapes_for_build
+from autograd_lab.nn.config import AutoConfigurable, config_scope, encode, is_ours, snake_case
+from autograd_lab.nn.context import (
+    IN_LAYER,
+    LAYER_OUTPUTS,
+    TRAINING,
+    added_losses,
+)
+from autograd_lab.nn.graph import LayerCall, record_call, symbols_in
+from autograd_lab.nn.layer_config import (
+    named_parameters,
+    policy_config,
+    policy_from_config,
+    restore_layer,
+)
 from autograd_lab.nn.tracking import Holder, all_parts, unused_name
 from autograd_lab.ops import reductions
-from autograd_lab.precision.policy import global_policy
+from autograd_lab.precision.config import Config
+from autograd_lab.precision.policy import POLICY, Policy, global_policy
 from autograd_lab.precision.weights import WEIGHT_DTYPE, AutoCastVariable
 from autograd_lab.program.scopes import scope
 
 _name_counters: dict[str, Any] = collections.defaultdict(itertools.count)
 
+_SELDOM_GIVEN = "activity_regularizer", "input_shape", "autocast"
+"""Left out of a subclass's config unless it was given them: its `__init__` may not take them."""
 
-class Layer(Configurable, Holder):
+
+class Layer(AutoConfigurable, Holder):
     """The base class. A subclass makes its weights in `build` and uses them in `call`.
 
     `dtype` is a `precision.Policy` or its name. By default a layer keeps the global policy under
@@ -48,7 +63,7 @@ class Layer(Configurable, Holder):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if "build" in vars(cls):
-            cls.build = as_build_method(cls.build)  # type: ignore[method-assign]
+            cls.build = _as_build_method(cls.build)  # type: ignore[method-assign]
 
     def __init__(
         self,
@@ -74,7 +89,7 @@ class Layer(Configurable, Holder):
         self._built_for: tuple[Any, Any] | None = None  # The arguments of `build`.
         self._weights: dict[str, Variable] = {}
         self._regularized: list[tuple[Any, Variable]] = []
-        self._nodes: list[Node] = []
+        self._nodes: list[LayerCall] = []
 
     def build(self, input_shape: Any) -> None:
         """Makes the weights. It runs once, before the first call."""
@@ -89,14 +104,14 @@ class Layer(Configurable, Holder):
         if not self.built:
             self._build_for(args, kwargs)
         if symbols_in((args, kwargs)):  # The functional API: note the call, to run it later.
-            self._nodes.append(record_call(self, args, kwargs))
+            self._nodes.append(record_call(self, self.name, args, kwargs))
             return self._nodes[-1].outputs
-        if context.losses and not context.in_layer:  # A new pass has new penalties.
+        if not IN_LAYER.value and added_losses():  # A new pass has new penalties.
             for layer in self._all_layers():
-                context.losses.pop(layer, None)
+                added_losses().pop(layer, None)
 
         training = self._pass_training(args, kwargs)
-        with scope("layer", self.name), context.having(in_layer=True), TRAINING.using(training):
+        with scope("layer", self.name), using({IN_LAYER: True, TRAINING: training}):
             inputs, under_policy = self.dtype_policy._enter(args[:1], cast=self.autocast)
             with under_policy:  # Here the weights read in the compute dtype.
                 outputs = self.call(*inputs, *args[1:], **kwargs)
@@ -104,8 +119,8 @@ class Layer(Configurable, Holder):
                 for y in flatten(outputs)[0]:
                     batch_size = y.shape[0] if y.ndim else 1
                     self.add_loss(self.activity_regularizer(widen(as_float(y))) / batch_size)
-        if context.outputs is not None:
-            context.outputs.setdefault(self, outputs)
+        if LAYER_OUTPUTS.value is not None:
+            LAYER_OUTPUTS.value.setdefault(self, outputs)
         return outputs
 
     def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
@@ -131,7 +146,7 @@ class Layer(Configurable, Holder):
 
     def _build_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if hasattr(self.build, "__wrapped__"):
-            self.build(*shapes_for_build(self, args, kwargs))
+            self.build(*shapes_for_build(self.build, self.call, args, kwargs))
         self.built = True
         if not self._trainable:  # The layers inside it may not have existed when it was frozen.
             self.trainable = False
@@ -167,7 +182,7 @@ class Layer(Configurable, Holder):
             initializer = "glorot_uniform" if dtype.is_float else "zeros"
         key = unused_name(name or "weight", self._weights)
         with making_weights():
-            value = first_value(initializers.get(initializer), spec, f"{self.name}/{key}")
+            value = initial_value(initializers.get(initializer), spec, f"{self.name}/{key}")
             kind = AutoCastVariable if autocast else Variable
             weight = kind(value, name=f"{self.name}/{key}", trainable=trainable)
         if not self._trainable:
@@ -230,15 +245,15 @@ class Layer(Configurable, Holder):
 
     def add_loss(self, loss: Any) -> None:
         """From inside `call`: adds a term to this pass's `losses`, and so to the loss of `fit`."""
-        if not context.in_layer:
+        if not IN_LAYER.value:
             raise located(RuntimeError, "Call add_loss from inside a layer's `call`.")
-        context.losses.setdefault(self, []).append(_penalty(loss))
+        added_losses().setdefault(self, []).append(_penalty(loss))
 
     @property
     def losses(self) -> list[Tensor]:
         """The last pass's activity penalties and added losses, then the weights' penalties."""
         layers = self._all_layers()
-        found = [loss for layer in layers for loss in context.losses.get(layer, ())]
+        found = [loss for layer in layers for loss in added_losses().get(layer, ())]
         with WEIGHT_DTYPE.using(None):
             for layer in layers:
                 for regularizer, weight in layer._regularized:
@@ -263,14 +278,14 @@ class Layer(Configurable, Holder):
     @property
     def input(self) -> Any:
         """The symbols on which the layer was first called."""
-        return self._first_node().args[0]
+        return self._first_call().args[0]
 
     @property
     def output(self) -> Any:
         """The symbols that its first call on symbols gave, from which to make another Model."""
-        return self._first_node().outputs
+        return self._first_call().outputs
 
-    def _first_node(self) -> Node:
+    def _first_call(self) -> LayerCall:
         if not self._nodes:
             raise located(AttributeError, f"{self.name!r} has not been called on an nn.Input.")
         return self._nodes[0]
@@ -280,17 +295,66 @@ class Layer(Configurable, Holder):
 
     def get_config(self) -> Config:
         """The constructor's arguments, with the name and the policy. Weights are not included."""
-        with session():
-            return layer_config(self, self._arguments())
+        with config_scope():
+            return self._config_with(self._arguments())
+
+    def _config_with(self, arguments: Config) -> Config:
+        """The config of a layer that was made with these `arguments`."""
+        policy = policy_config(self.dtype_policy)
+        is_users = not is_ours(type(self))
+        if is_users and self._made_under != self.dtype_policy:
+            policy["made_under"] = policy_config(self._made_under)
+        # A subclass may have a `dtype` argument that means something else.
+        has_own_dtype = (
+            is_users and "dtype" in arguments and "dtype" in named_parameters(type(self))
+        )
+        config = {
+            name: value
+            for name, value in arguments.items()
+            if name not in _SELDOM_GIVEN or not is_users or self._was_given(name)
+        }
+        if has_own_dtype and isinstance(config["dtype"], Policy):
+            config["dtype"] = policy_config(config["dtype"])
+        config["dtype_policy" if has_own_dtype and self._was_given("dtype") else "dtype"] = policy
+        return encode(config | {"name": self.name, "trainable": self._trainable})
 
     @classmethod
     def from_config(cls, config: Config, custom_objects: Mapping[str, Any] | None = None) -> Self:
         """A new layer, with new weights, from `get_config`'s result."""
-        with session(custom_objects):
+        with config_scope(custom_objects):
             return restore_layer(cls, config)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}, {self.dtype_policy.name}>"
+
+
+def _as_build_method(build: Callable[..., None]) -> Callable[..., None]:
+    """Wraps a subclass's `build`, so that it does the right thing whoever calls it, and when.
+
+    Layers made in `build` get the policy of the layer that makes them.
+    """
+
+    @functools.wraps(build)
+    def wrapped(layer: Layer, *args: Any, **kwargs: Any) -> None:
+        if layer._building:  # A subclass is calling `super().build`.
+            return build(layer, *args, **kwargs)
+        if layer.built:
+            return None
+        weights, regularized = dict(layer._weights), list(layer._regularized)
+        layer._building = True
+        try:
+            with making_weights(), POLICY.using(layer.dtype_policy):
+                build(layer, *args, **kwargs)
+        except BaseException:
+            # The next try must not find half of the weights already there.
+            layer._weights, layer._regularized = weights, regularized
+            raise
+        finally:
+            layer._building = False
+        layer.built, layer._built_for = True, (args, kwargs)
+        return None
+
+    return wrapped
 
 
 def fresh_name(kind: str) -> str:

@@ -16,7 +16,7 @@ from autograd_lab.engine import Tensor, as_float, widen
 from autograd_lab.nn import targets
 from autograd_lab.nn.activations import Activation, logits_of
 from autograd_lab.nn.checks import number, one_of, refuse_values
-from autograd_lab.nn.config import Configurable, by_name, register, snake_case
+from autograd_lab.nn.config import AutoConfigurable, by_name, register, snake_case
 from autograd_lab.ops import cross_entropy, reductions
 from autograd_lab.ops.activations import softmax, softplus
 from autograd_lab.ops.arithmetic import absolute, maximum, minimum, square, where
@@ -174,7 +174,7 @@ def sparse_categorical_crossentropy(y_true: Any, y_pred: Any, from_logits: bool 
     return cross_entropy.sparse_softmax_cross_entropy(_logits(y_pred, softmax, from_logits), labels)
 
 
-class Loss(Configurable):
+class Loss(AutoConfigurable):
     """The base class. A subclass defines `call(y_true, y_pred)`: one value for each example.
 
     `reduction` is "sum_over_batch_size" (the mean, also called "mean"), "sum" or "none".

@@ -23,7 +23,7 @@ from autograd_lab.engine import (
 from autograd_lab.nn import initializers, losses, targets
 from autograd_lab.nn.building import making_weights
 from autograd_lab.nn.checks import number, refuse_values
-from autograd_lab.nn.config import Configurable, by_name, register, snake_case
+from autograd_lab.nn.config import AutoConfigurable, by_name, register, snake_case
 from autograd_lab.nn.context import SHARE
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import stop_gradient, where
@@ -104,7 +104,7 @@ class _Tally(Variable):
         return super().assign_add(delta)
 
 
-class Metric(Configurable):
+class Metric(AutoConfigurable):
     """The base class. A subclass keeps sums in `add_weight` Variables, adds to them with
     `assign_add` in `update_state(y_true, y_pred, sample_weight=None)`, and defines `result()`.
     """

@@ -6,14 +6,14 @@ from typing import Any
 
 from autograd_lab.engine import Tensor, as_float, widen
 from autograd_lab.nn.checks import number
-from autograd_lab.nn.config import Configurable, by_name
+from autograd_lab.nn.config import AutoConfigurable, by_name
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import absolute, square
 
 __all__ = ["L1", "L1L2", "L2", "Regularizer", "get", "l1", "l1_l2", "l2"]
 
 
-class Regularizer(Configurable):
+class Regularizer(AutoConfigurable):
     """The base class. A subclass defines `__call__(x)`, which returns a scalar."""
 
     _family = "regularizers"

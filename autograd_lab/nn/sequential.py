@@ -7,10 +7,10 @@ from typing import Any, Self
 
 from autograd_lab.base.guarded import read_guarded
 from autograd_lab.base.location import located
-from autograd_lab.nn.config import Config
 from autograd_lab.nn.graph import Input, Symbol, conform, input_config, input_from_config
 from autograd_lab.nn.layer import Layer
 from autograd_lab.nn.model import Model
+from autograd_lab.precision.config import Config
 
 
 class Sequential(Model):

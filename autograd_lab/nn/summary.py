@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from autograd_lab.base.tree import flatten
-from autograd_lab.nn.context import context
-from autograd_lab.nn.graph import symbols_for, trial_values
-from autograd_lab.nn.rehearsal import rehearse
+from autograd_lab.nn.context import (
+    LAYER_OUTPUTS,
+)
+from autograd_lab.nn.graph import placeholders_for, symbols_for
+from autograd_lab.nn.network import Network
+from autograd_lab.nn.shape_inference import infer_shapes
 
-if TYPE_CHECKING:
-    from autograd_lab.nn.model import Model
 
-
-def summary_lines(model: Model) -> list[str]:
+def summary_lines(model: Network) -> list[str]:
     outputs = _output_symbols(model)
     rows = [("Layer", "Type", "Output shape", "Output dtype", "Weights")]
     for layer in model.layers:
@@ -30,7 +30,7 @@ def summary_lines(model: Model) -> list[str]:
     return [f"Model {model.name!r}", table[0], rule, *table[1:], rule, _totals(model)]
 
 
-def _totals(model: Model) -> str:
+def _totals(model: Network) -> str:
     if not (model.built or model.weights):
         return "The weights are not made yet. Start the model with nn.Input, or call it on data."
     trainable = sum(weight.size for weight in model.trainable_variables)
@@ -41,15 +41,15 @@ def _totals(model: Model) -> str:
     return f"{counts}: {shown} in {dtypes}" if dtypes else "No weights"
 
 
-def _output_symbols(model: Model) -> dict[Any, Any]:
+def _output_symbols(model: Network) -> dict[Any, Any]:
     """What each layer returns, found by running the model on shapes alone."""
     if model._input_symbols is None:
         return {}
     trials: list[dict[Any, Any]] = [{}, {}]
     try:
         for trial, outputs in enumerate(trials):
-            with context.having(outputs=outputs):
-                rehearse(model, trial_values(model._input_symbols, trial))
+            with LAYER_OUTPUTS.using(outputs):
+                infer_shapes(model, placeholders_for(model._input_symbols, trial))
         return {
             layer: symbols_for(first, trials[1][layer], layer.name)
             for layer, first in trials[0].items()

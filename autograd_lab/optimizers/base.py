@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from autograd_lab.base.guarded import read_guarded
 from autograd_lab.base.location import located
+from autograd_lab.base.settings import Setting
 from autograd_lab.distribute.values import set_owner, shared_state
 from autograd_lab.dtypes import FLOAT64, UINT64
 from autograd_lab.engine import (
+    LEVEL,
+    Level,
     Tensor,
     Variable,
     as_tensor,
@@ -26,7 +29,7 @@ from autograd_lab.engine import (
 from autograd_lab.ops.gathering import SCATTER_ADD, IndexedSlices, dense
 from autograd_lab.ops.sampling import UNIFORM
 from autograd_lab.ops.shapes import stack
-from autograd_lab.optimizers import clipping, saving, schedules
+from autograd_lab.optimizers import clipping, schedules
 from autograd_lab.optimizers.changes import Changes, only_if, stored
 from autograd_lab.optimizers.pairs import (
     Gradients,
@@ -36,7 +39,11 @@ from autograd_lab.optimizers.pairs import (
     report_missing,
     summed_over_replicas,
 )
-from autograd_lab.optimizers.settings import LearningRate, Setting, setting_names
+from autograd_lab.optimizers.settings import (
+    Hyperparameter,
+    LearningRate,
+    hyperparameter_names,
+)
 from autograd_lab.precision.config import (
     Configurable,
     checked_count,
@@ -51,13 +58,19 @@ from autograd_lab.transforms.gradient_tape import GradientTape
 Slots = dict[str, Tensor]
 
 
-class Step(NamedTuple):
-    """What `fit` and its monitor learn of one step."""
+class StepReport(NamedTuple):
+    """What `fit` and its callbacks learn of one `minimize`."""
 
-    loss: Any
-    gradients: list[Any]  # Unscaled and summed over the replicas, but not clipped.
+    optimizer: Optimizer
+    level: Level  # The Tensors can be used only there.
+    loss: Tensor
+    gradients: Gradients  # Unscaled and summed over the replicas, but not clipped.
     scale: Tensor
     finite: Tensor  # False if the step was skipped.
+
+
+STEP_REPORTS: Setting[list[StepReport] | None] = Setting(None)
+"""Where `minimize` reports, if anybody listens. A replica does not inherit it."""
 
 
 class Optimizer(Configurable):
@@ -75,14 +88,14 @@ class Optimizer(Configurable):
         How a weight narrower than float32 takes its new value: "nearest" or "stochastic".
     """
 
-    weight_decay = Setting(checked_size, optional=True)
-    clipnorm = Setting(checked_positive, optional=True)
-    clipvalue = Setting(checked_positive, optional=True)
-    global_clipnorm = Setting(checked_positive, optional=True)
-    gradient_accumulation_steps = Setting(checked_count, optional=True)
-    rounding = Setting(checked_rounding)
-    seed = Setting(functools.partial(checked_count, least=0))
-    name = Setting(lambda value, _: str(value))
+    weight_decay = Hyperparameter(checked_size, optional=True)
+    clipnorm = Hyperparameter(checked_positive, optional=True)
+    clipvalue = Hyperparameter(checked_positive, optional=True)
+    global_clipnorm = Hyperparameter(checked_positive, optional=True)
+    gradient_accumulation_steps = Hyperparameter(checked_count, optional=True)
+    rounding = Hyperparameter(checked_rounding)
+    seed = Hyperparameter(functools.partial(checked_count, least=0))
+    name = Hyperparameter(lambda value, _: str(value))
 
     _edition = 0
 
@@ -104,7 +117,7 @@ class Optimizer(Configurable):
             raise located(
                 TypeError,
                 f"{type(self).__name__} has no argument `{next(iter(unknown))}`. It takes "
-                f"learning_rate, {', '.join(setting_names(type(self)))}.",
+                f"learning_rate, {', '.join(hyperparameter_names(type(self)))}.",
             )
         if sum(limit is not None for limit in (clipnorm, clipvalue, global_clipnorm)) > 1:
             raise located(ValueError, "Give only one of clipnorm, clipvalue and global_clipnorm.")
@@ -208,10 +221,15 @@ class Optimizer(Configurable):
 
     def minimize(self, loss_fn: Callable[[], Any], var_list: Any) -> Tensor:
         """Takes one step down `loss_fn()`, and returns the loss from before the step."""
-        return self._minimize(loss_fn, var_list).loss
+        loss, gradients = self._loss_and_gradients(loss_fn, checked_variables(var_list))
+        report_missing(gradients)
+        outcome = self._apply(gradients, loss)
+        if STEP_REPORTS.value is not None:
+            STEP_REPORTS.value.append(StepReport(self, LEVEL.value, loss, *outcome))
+        return loss
 
     def get_config(self) -> dict[str, Any]:
-        settings = {name: getattr(self, name) for name in setting_names(type(self))}
+        settings = {name: getattr(self, name) for name in hyperparameter_names(type(self))}
         return {"learning_rate": self._rate.config()} | settings
 
     @classmethod
@@ -232,11 +250,6 @@ class Optimizer(Configurable):
         return f"{type(self).__name__}({', '.join(shown)})"
 
     # One step, in the order in which it happens.
-
-    def _minimize(self, loss_fn: Callable[[], Any], var_list: Any) -> Step:
-        loss, gradients = self._loss_and_gradients(loss_fn, checked_variables(var_list))
-        report_missing(gradients)
-        return self._apply(gradients, loss)
 
     def _tape(self) -> GradientTape:
         return GradientTape(watch_accessed_variables=False)
@@ -260,12 +273,15 @@ class Optimizer(Configurable):
             )
         return loss, dict(zip(variables, tape.gradient(loss, variables), strict=True))
 
-    def _apply(self, gradients: Gradients, loss: Tensor | None = None) -> Step:
+    def _apply(
+        self, gradients: Gradients, loss: Tensor | None = None
+    ) -> tuple[Gradients, Tensor, Tensor]:
+        """Returns the summed gradients, the loss scale, and whether they were applied."""
         self.build(list(present(gradients)))
         with scope("optimizer", self.name):
             summed = summed_over_replicas(gradients)
             assign_all(self._changes(summed).items())
-        return Step(loss, list(summed.values()), as_tensor(1.0), as_tensor(True))
+        return summed, as_tensor(1.0), as_tensor(True)
 
     def _changes(self, gradients: Gradients) -> Changes:
         """The new value of every weight, slot and counter. Nothing is assigned yet."""
@@ -348,12 +364,6 @@ class Optimizer(Configurable):
             "learning_rate": self._rate.number,
             "accumulated_steps": self._accumulated,
         }
-
-    def _saved_state(self, weights: Mapping[str, Variable]) -> dict[str, np.ndarray]:
-        return saving.saved_state(self, weights)
-
-    def _load_state(self, weights: Mapping[str, Variable], saved: Mapping[str, Any]) -> None:
-        saving.load_state(self, weights, saved)
 
 
 def _slot_value(slot: Variable | None, weight: Variable) -> Tensor:

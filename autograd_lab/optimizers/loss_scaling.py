@@ -20,10 +20,11 @@ from autograd_lab.engine import (
     assign_all,
     widen,
 )
-from autograd_lab.optimizers.base import Optimizer, Step
+from autograd_lab.optimizers.base import Optimizer
 from autograd_lab.optimizers.changes import only_if
 from autograd_lab.optimizers.pairs import Gradients, present, summed_over_replicas
-from autograd_lab.precision.config import serialize
+from autograd_lab.optimizers.rules import RULES
+from autograd_lab.precision.config import find_class, serialize
 from autograd_lab.precision.gradients import Narrow, narrow_dtypes, scale_in_use, unscaled
 from autograd_lab.precision.loss_scale import Attempt, LossScale, as_loss_scale, restored
 from autograd_lab.precision.staged import bookkeeping, warn
@@ -118,7 +119,9 @@ class LossScaleOptimizer(Optimizer):
         self._loss_scale._updated_by_tape = False
         return ScaledTape(self._loss_scale, watch_accessed_variables=False)
 
-    def _apply(self, gradients: Gradients, loss: Tensor | None = None) -> Step:
+    def _apply(
+        self, gradients: Gradients, loss: Tensor | None = None
+    ) -> tuple[Gradients, Tensor, Tensor]:
         self._check_use(by_hand=loss is None)
         narrow = read_guarded(self, "_narrow") if loss is None else narrow_dtypes([loss])
         scale = self._scale_in_use(narrow)
@@ -130,7 +133,7 @@ class LossScaleOptimizer(Optimizer):
             finite = as_tensor(self._loss_scale.update(attempt), BOOL)
             skip = {self._skipped: self._skipped + 1}
             assign_all(only_if(finite, lambda: self._inner._changes(summed), skip).items())
-        return Step(loss, list(summed.values()), scale, finite)
+        return summed, scale, finite
 
     def _check_use(self, by_hand: bool) -> None:
         replica_id = current_replica().replica_id_in_sync_group
@@ -182,10 +185,10 @@ class LossScaleOptimizer(Optimizer):
     def from_config(
         cls, config: dict[str, Any], custom_objects: dict[str, Any] | None = None
     ) -> Self:
-        from autograd_lab.optimizers.names import deserialize  # It lists this class too.
-
         inner = config["optimizer"]
-        inner = deserialize(inner, custom_objects) if isinstance(inner, dict) else inner
+        if isinstance(inner, dict):
+            kind = find_class(inner, Optimizer, RULES, custom_objects)
+            inner = kind.from_config(inner["config"], custom_objects)
         return cls(inner, restored(config["loss_scale"], custom_objects))
 
     def __repr__(self) -> str:

@@ -8,7 +8,7 @@ from autograd_lab.engine import Tensor
 from autograd_lab.ops.arithmetic import maximum
 from autograd_lab.ops.elementary import sqrt
 from autograd_lab.optimizers.base import Optimizer, Slots
-from autograd_lab.optimizers.settings import Setting
+from autograd_lab.optimizers.settings import Hyperparameter
 from autograd_lab.precision.config import (
     checked_flag,
     checked_fraction,
@@ -24,8 +24,8 @@ def _checked_momentum(value: Any, name: str) -> float:
 class SGD(Optimizer):
     """Gradient descent, with momentum if asked. See `Optimizer` for the other arguments."""
 
-    momentum = Setting(_checked_momentum)
-    nesterov = Setting(checked_flag)
+    momentum = Hyperparameter(_checked_momentum)
+    nesterov = Hyperparameter(checked_flag)
 
     def __init__(
         self,
@@ -58,10 +58,10 @@ class Adam(Optimizer):
     arguments.
     """
 
-    beta_1 = Setting(checked_fraction)
-    beta_2 = Setting(checked_fraction)
-    epsilon = Setting(checked_size)
-    amsgrad = Setting(checked_flag)
+    beta_1 = Hyperparameter(checked_fraction)
+    beta_2 = Hyperparameter(checked_fraction)
+    epsilon = Hyperparameter(checked_size)
+    amsgrad = Hyperparameter(checked_flag)
 
     def __init__(
         self,
@@ -116,10 +116,10 @@ class RMSprop(Optimizer):
     `epsilon` is added under the root, as in Keras. See `Optimizer` for the other arguments.
     """
 
-    rho = Setting(checked_fraction)
-    momentum = Setting(_checked_momentum)
-    epsilon = Setting(checked_size)
-    centered = Setting(checked_flag)
+    rho = Hyperparameter(checked_fraction)
+    momentum = Hyperparameter(_checked_momentum)
+    epsilon = Hyperparameter(checked_size)
+    centered = Hyperparameter(checked_flag)
 
     def __init__(
         self,

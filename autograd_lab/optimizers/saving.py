@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from autograd_lab.engine import Variable, assign_all
-
-if TYPE_CHECKING:
-    from autograd_lab.optimizers.base import Optimizer
+from autograd_lab.optimizers.base import Optimizer
 
 _UNDECAYED = "excluded_from_weight_decay"
 

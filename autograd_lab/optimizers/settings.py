@@ -1,4 +1,4 @@
-"""An optimizer's settings. Each can be changed between steps, compiled ones included."""
+"""An optimizer's hyperparameters. Each can be changed between steps, compiled ones included."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from autograd_lab.optimizers.schedules import LearningRateSchedule
 from autograd_lab.precision.config import checked_size, serialize
 
 
-class Setting:
+class Hyperparameter:
     """An attribute that is checked whenever it is set, and is listed by `get_config`."""
 
     def __init__(self, check: Callable[[Any, str], Any], optional: bool = False) -> None:
@@ -38,9 +38,9 @@ class Setting:
         vars(instance)[self.name] = None if is_off else self.check(value, self.name)
 
 
-def setting_names(kind: type) -> list[str]:
+def hyperparameter_names(kind: type) -> list[str]:
     declared = [item for cls in kind.__mro__ for item in vars(cls).items()]
-    return [name for name, value in declared if isinstance(value, Setting)]
+    return [name for name, value in declared if isinstance(value, Hyperparameter)]
 
 
 class LearningRate:

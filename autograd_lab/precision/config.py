@@ -12,8 +12,12 @@ import numpy as np
 from autograd_lab.base.location import located
 from autograd_lab.engine import TensorLike
 
+Config = dict[str, Any]
+
 
 class Configurable:
+    """Can be described by plain data, and made again from that."""
+
     def get_config(self) -> dict[str, Any]:
         """The arguments that make a new object like this one, as plain data."""
         return {}

@@ -25,7 +25,7 @@ from autograd_lab.widgets.loss_scale_timeline import NOT_YET, LossScaleTimeline
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from autograd_lab.nn.training.running import Step
+    from autograd_lab.nn.callback import Step
 
 
 class TrainingMonitor(LiveWidget, Callback):

@@ -9,6 +9,7 @@ import pytest
 import autograd_lab as al
 from autograd_lab import optimizers
 from autograd_lab.optimizers import SGD, Adam, AdamW, LossScaleOptimizer, RMSprop, schedules
+from autograd_lab.optimizers.saving import load_state, saved_state
 
 RNG = np.random.default_rng(0)
 START = RNG.normal(size=(4, 2))
@@ -101,7 +102,7 @@ def test_a_saved_optimizer_goes_on_bit_for_bit(kind, reference, options):
     )
     second = optimizers.deserialize(json.loads(json.dumps(optimizers.serialize(first))))
     twin = al.Variable(w)
-    second._load_state({"w": twin}, first._saved_state({"w": w}))
+    load_state(second, {"w": twin}, saved_state(first, {"w": w}))
     assert trained(second, GRADIENTS, twin).tolist() == trained(first, GRADIENTS, w).tolist()
     assert [v.tolist() for v in second.variables] == [v.tolist() for v in first.variables]
 
@@ -113,9 +114,9 @@ def test_a_saved_optimizer_goes_on_bit_for_bit(kind, reference, options):
 def test_state_that_does_not_fit_changes_nothing(change, message):
     first, second = Adam(), Adam()
     weights = {"w": trained(first, GRADIENTS)}
-    saved = {k: v for k, v in (first._saved_state(weights) | change).items() if v is not None}
+    saved = {k: v for k, v in (saved_state(first, weights) | change).items() if v is not None}
     with pytest.raises(ValueError, match=message):
-        second._load_state(weights, saved)
+        load_state(second, weights, saved)
     assert second.iterations == 0
 
 

@@ -6,6 +6,7 @@ import pytest
 import autograd_lab as al
 from autograd_lab import optimizers
 from autograd_lab.optimizers import SGD, Adam, AdamW, RMSprop, schedules
+from autograd_lab.optimizers.saving import load_state, saved_state
 
 
 @pytest.mark.parametrize(
@@ -112,7 +113,7 @@ def test_a_variable_or_a_function_of_nothing_can_be_the_rate():
 def test_a_users_variable_as_the_rate_is_saved_by_its_value():
     optimizer = SGD(al.Variable(0.5))
     loaded = optimizers.deserialize(optimizers.serialize(optimizer))
-    loaded._load_state({}, optimizer._saved_state({}))
+    load_state(loaded, {}, saved_state(optimizer, {}))
     assert loaded.learning_rate == 0.5
 
 
@@ -140,7 +141,7 @@ def test_weights_can_be_spared_from_decay():
     optimizer.apply_gradients((0.0, w) for w in weights)
     assert [w.item() for w in weights] == [0.5, 1, 1]
     other, named = AdamW(1, weight_decay=0.5), dict(zip("abc", weights, strict=True))
-    other._load_state(named, optimizer._saved_state(named))
+    load_state(other, named, saved_state(optimizer, named))
     other.apply_gradients((0.0, w) for w in weights)
     assert [w.item() for w in weights] == [0.25, 1, 1]
 

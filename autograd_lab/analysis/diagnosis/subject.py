@@ -16,7 +16,7 @@ from autograd_lab.base.tree import flatten, map_leaves
 from autograd_lab.distribute.values import PerReplica
 from autograd_lab.engine import LEVEL, REPLICA, TensorLike, Variable, eagerly
 from autograd_lab.nn.context import SHARE
-from autograd_lab.nn.training.feeding import Feed, unpack
+from autograd_lab.nn.training.feeding import Feed, unpack_x_y_sample_weight
 from autograd_lab.precision.loss_scale import LossScale
 
 
@@ -80,10 +80,10 @@ def subject_of(
 
 
 def _model_loss(model: Any, x: Any = None, y: Any = None, sample_weight: Any = None) -> ModelLoss:
-    feed = Feed.of(model, x, y, sample_weight, batch_size=None, check_finite=False)
+    feed = Feed.of(model._layout(), x, y, sample_weight, batch_size=None, check_finite=False)
     if feed.batch_size is not None:  # Arrays are one batch, and a Dataset gives its first.
-        feed = Feed.of(model, x, y, sample_weight, batch_size=2**62, check_finite=False)
-    return ModelLoss(model, unpack(feed.sample()), model.trainable_variables)
+        feed = Feed.of(model._layout(), x, y, sample_weight, batch_size=2**62, check_finite=False)
+    return ModelLoss(model, unpack_x_y_sample_weight(feed.sample()), model.trainable_variables)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from autograd_lab.base.location import located
 from autograd_lab.data.dataset import whole_number
 from autograd_lab.dtypes import as_dtype
 from autograd_lab.engine import Tensor, Variable, as_tensor
-from autograd_lab.nn.building import first_value
+from autograd_lab.nn.building import initial_value
 from autograd_lab.nn.layers.affine import _Affine, expect_shape, with_bias
 from autograd_lab.nn.layers.basic import drop, drop_rate
 from autograd_lab.ops import reductions
@@ -64,7 +64,7 @@ class MultiHeadAttention(_Affine):
         def as_a_matrix(shape: Any, dtype: Any) -> Tensor:
             """An initializer would take the heads' axis for the window of a convolution."""
             spec = as_dtype(dtype).spec((math.prod(inputs), math.prod(outputs)))
-            return reshape(first_value(self.kernel_initializer, spec, name), shape)
+            return reshape(initial_value(self.kernel_initializer, spec, name), shape)
 
         shape = (*inputs, *outputs)
         kernel = self.add_weight(f"{name}_kernel", shape, as_a_matrix, self.kernel_regularizer)

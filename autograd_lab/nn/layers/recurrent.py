@@ -10,7 +10,9 @@ from autograd_lab.base.location import located
 from autograd_lab.data.dataset import whole_number
 from autograd_lab.engine import Tensor, Variable, as_tensor, filled
 from autograd_lab.nn import activations, initializers, regularizers
-from autograd_lab.nn.context import context
+from autograd_lab.nn.context import (
+    LOADING,
+)
 from autograd_lab.nn.layers.affine import _Affine, expect_shape, with_bias
 from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.shapes import moveaxis
@@ -189,6 +191,6 @@ class LSTM(_Gated):
 
     def _make_bias(self, width: int) -> Variable | None:
         bias = self._add_bias((width,))
-        if bias is not None and self.unit_forget_bias and not context.loading:
+        if bias is not None and self.unit_forget_bias and not LOADING.value:
             bias.assign(where(np.arange(width) // self.units == 1, 1, bias))
         return bias

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lab.nn.checks import require
+
 FORMAT_VERSION = 1
 VERSION_KEY, DESCRIPTION_KEY = "autograd_lab_format", "description"
 
@@ -24,6 +26,7 @@ _OTHER_FORMATS = {
 
 
 def write(path: str, description: Any, arrays: Arrays) -> None:
+    require("safetensors", "Saving or loading a model")
     import safetensors.numpy
 
     # safetensors writes an array's memory as it lies, so a transposed one must be copied first.
@@ -54,6 +57,7 @@ def write(path: str, description: Any, arrays: Arrays) -> None:
 
 def read(path: str) -> tuple[Any, Arrays]:
     """The description and the arrays. A ValueError says what is wrong with the file."""
+    require("safetensors", "Saving or loading a model")
     import safetensors
 
     with open(path, "rb") as file:

@@ -91,15 +91,15 @@ def _is_scalar_type(value: Any) -> bool:
     return isinstance(value, type) and issubclass(value, np.generic)
 
 
-def revived(value: Any, arrays: Arrays) -> Any:
+def from_json(value: Any, arrays: Arrays) -> Any:
     """Undoes `Writer.plain`. Functions come from the current `custom_objects`."""
     if isinstance(value, list):
-        return [revived(item, arrays) for item in value]
+        return [from_json(item, arrays) for item in value]
     if not isinstance(value, dict):
         return value
     if "$" not in value:
-        return {key: revived(item, arrays) for key, item in value.items()}
-    kind, content = value["$"], revived(value["value"], arrays)
+        return {key: from_json(item, arrays) for key, item in value.items()}
+    kind, content = value["$"], from_json(value["value"], arrays)
     if kind == "function":
         return look_up(value.get("family"), content, value.get("place"))
     if kind in ("tensor", "array"):

@@ -3,32 +3,32 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import map_leaves
 from autograd_lab.engine import LEVEL, REPLICA, Variable
-from autograd_lab.nn.config import Config, encode, session
+from autograd_lab.nn.config import config_scope, encode
 from autograd_lab.nn.graph import input_config
 from autograd_lab.nn.layer import Layer
 from autograd_lab.nn.layer_config import policy_config
 from autograd_lab.nn.saving import file
 from autograd_lab.nn.saving.plain import Writer
 from autograd_lab.nn.tracking import all_parts
+from autograd_lab.nn.training.trainer import Trainer
 from autograd_lab.optimizers import LossScaleOptimizer, serialize
+from autograd_lab.optimizers.saving import saved_state
+from autograd_lab.precision.config import Config
 from autograd_lab.random import Generator
 
-if TYPE_CHECKING:
-    from autograd_lab.nn.model import Model
 
-
-def parts_of(model: Model, kind: type) -> dict[str, Any]:
+def parts_of(model: Trainer, kind: type) -> dict[str, Any]:
     return {path: part for path, part in all_parts(model).items() if isinstance(part, kind)}
 
 
-def saved_variables(model: Model) -> dict[str, Variable]:
+def saved_variables(model: Trainer) -> dict[str, Variable]:
     """The model's own state, by its name in the file. The optimizer's comes on top."""
     found = {f"weights/{path}": weight for path, weight in parts_of(model, Variable).items()}
     found |= {f"random/{path}": each._state for path, each in parts_of(model, Generator).items()}
@@ -38,12 +38,14 @@ def saved_variables(model: Model) -> dict[str, Variable]:
     return found
 
 
-def save_model(model: Model, path: str | os.PathLike[str]) -> None:
+def save_model(model: Trainer, path: str | os.PathLike[str]) -> None:
     if LEVEL.value.staged:
         raise located(RuntimeError, "A model cannot be saved from inside `jit`.")
     arrays = {name: np.asarray(v.array) for name, v in saved_variables(model).items()}
     weights = parts_of(model, Variable)
-    with session():  # One session, so that the policies and the optimizer still share their scale.
+    with (
+        config_scope()
+    ):  # One scope, so that the policies and the optimizer still share their scale.
         description = {
             "model": encode(model),
             "layers": {
@@ -58,7 +60,7 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
     if model._objective is not None:
         arrays["fit/random_state"] = model._randomness.state
     if model.optimizer is not None:
-        state_arrays = model.optimizer._saved_state(weights)
+        state_arrays = saved_state(model.optimizer, weights)
         arrays |= {f"optimizer/{name}": array for name, array in state_arrays.items()}
     description = Writer(arrays).plain(description)
     is_first_replica = REPLICA.value is None or not REPLICA.value.replica_id_in_sync_group
@@ -82,7 +84,7 @@ def _weight_state(weight: Variable) -> Config:
     return {"name": weight.name, "trainable": weight._trainable, "frozen": frozen}
 
 
-def _compile_config(model: Model) -> Config | None:
+def _compile_config(model: Trainer) -> Config | None:
     if model._objective is None:
         return None
     optimizer, scale = model.optimizer, None

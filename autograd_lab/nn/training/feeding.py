@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,14 +18,12 @@ from autograd_lab.dtypes import as_dtype
 from autograd_lab.engine import Tensor, as_tensor
 from autograd_lab.engine.journal import undoing
 from autograd_lab.nn.checks import number
-
-if TYPE_CHECKING:
-    from autograd_lab.nn.model import Model
+from autograd_lab.nn.graph import Symbol
 
 _ROLES = "x", "y", "sample_weight"
 
 
-def unpack(data: Any) -> tuple[Any, Any, Any]:
+def unpack_x_y_sample_weight(data: Any) -> tuple[Any, Any, Any]:
     """A batch as `(x, y, sample_weight)`, with None for what it lacks."""
     if type(data) is not tuple:
         return data, None, None
@@ -49,6 +47,16 @@ def count_rows(data: Any) -> int:
     return len(flatten(data)[0][0])
 
 
+class DataLayout(NamedTuple):
+    """What a model says of the data that it takes."""
+
+    inputs: list[Symbol] | None
+    outputs: list[Symbol] | None
+    is_chain: bool  # A Sequential has one input and one output, even before it is built.
+    needs_features: bool
+    columns: list[str] | None
+
+
 class Feed:
     """A source of batches. `steps` is how many make an epoch, if that is known."""
 
@@ -64,7 +72,7 @@ class Feed:
 
     @staticmethod
     def of(
-        model: Model,
+        layout: DataLayout,
         x: Any,
         y: Any,
         sample_weight: Any,
@@ -76,11 +84,11 @@ class Feed:
             raise located(TypeError, "There are no data. Pass `x`, and for training `y`.")
         is_array = isinstance(x, list | tuple | dict | str | range) or hasattr(x, "shape")
         if is_array or not isinstance(x, Iterable):
-            _check_columns(model, x)
+            _check_columns(layout, x)
             parts = (
-                _as_rows(model, _nested(x, "x", model.inputs, is_chain=hasattr(model, "add"))),
-                _nested(y, "y", model.outputs, is_chain=hasattr(model, "add")),
-                _nested(sample_weight, "sample_weight", model.outputs, is_chain=False),
+                _as_rows(layout, _nested(x, "x", layout.inputs, is_chain=layout.is_chain)),
+                _nested(y, "y", layout.outputs, is_chain=layout.is_chain),
+                _nested(sample_weight, "sample_weight", layout.outputs, is_chain=False),
             )
             return _ArrayFeed(pack(*parts), batch_size, steps, check_finite)
         for name, value in zip(
@@ -90,7 +98,7 @@ class Feed:
                 raise located(
                     ValueError, f"A Dataset brings its own batches and targets. Leave out `{name}`."
                 )
-        return _StreamFeed(model, x, steps, check_finite)
+        return _StreamFeed(layout, x, steps, check_finite)
 
     def epoch(self) -> Iterator[Any]:
         """All the batches. With a `limit`, that many, going on from where the last epoch ended."""
@@ -102,7 +110,7 @@ class Feed:
         raise NotImplementedError
 
     def validation(
-        self, model: Model, data: Any, split: float, batch_size: int | None, steps: int | None
+        self, layout: DataLayout, data: Any, split: float, batch_size: int | None, steps: int | None
     ) -> Feed | None:
         """The feed to validate on. A `split` takes its rows out of this one."""
         if number("validation_split", split, 0, 1) and data is not None:
@@ -111,11 +119,11 @@ class Feed:
             data = self._split_off(split)
         if data is None:
             return None
-        x, y, weights = unpack(tuple(data) if isinstance(data, list) else data)
+        x, y, weights = unpack_x_y_sample_weight(tuple(data) if isinstance(data, list) else data)
         if not isinstance(x, Dataset | Iterator):
             batch_size = batch_size or self.batch_size
         try:
-            return Feed.of(model, x, y, weights, batch_size, steps, self.check_finite)
+            return Feed.of(layout, x, y, weights, batch_size, steps, self.check_finite)
         except ValueError as error:
             raise ValueError(f"In the validation data: {error}") from None
 
@@ -134,7 +142,7 @@ class Feed:
                 self._unfinished = self._one_pass()
 
     def _weighted(self, batch: Any) -> Any:
-        x, y, weights = unpack(batch)
+        x, y, weights = unpack_x_y_sample_weight(batch)
         if not isinstance(y, Tensor) or y.ndim > 2 or weights is not None:
             raise located(
                 ValueError,
@@ -192,17 +200,17 @@ class _ArrayFeed(Feed):
             )
         held_out = self.structure.build(array[kept:] for array in self.arrays)
         self.arrays = [array[:kept] for array in self.arrays]
-        return pack(*unpack(held_out)) if type(held_out) is tuple else (held_out,)
+        return pack(*unpack_x_y_sample_weight(held_out)) if type(held_out) is tuple else (held_out,)
 
 
 class _StreamFeed(Feed):
     """A Dataset, a generator or any other iterable of batches."""
 
     def __init__(
-        self, model: Model, source: Iterable[Any], steps: int | None, check_finite: bool
+        self, layout: DataLayout, source: Iterable[Any], steps: int | None, check_finite: bool
     ) -> None:
         super().__init__(steps, check_finite)
-        self.model = model
+        self.layout = layout
         self.source, self.steps, self.has_run = source, self.limit, False
         if isinstance(source, Dataset):
             if not source._batched:
@@ -227,10 +235,12 @@ class _StreamFeed(Feed):
         is_empty = True
         for batch in self.source:
             parts = zip(
-                unpack(tuple(batch) if isinstance(batch, list) else batch), _ROLES, strict=True
+                unpack_x_y_sample_weight(tuple(batch) if isinstance(batch, list) else batch),
+                _ROLES,
+                strict=True,
             )
             x, y, weights = (_nested(part, role, None, is_chain=False) for part, role in parts)
-            data = pack(_as_rows(self.model, x), y, weights)
+            data = pack(_as_rows(self.layout, x), y, weights)
             _check(data, self.check_finite, " of a batch")
             arrays, structure = flatten(data)
             is_empty, self.has_run = False, True
@@ -262,19 +272,19 @@ def _nested(value: Any, what: str, expected: list[Any] | None, is_chain: bool) -
     return arrays[0] if len(arrays) == 1 else arrays
 
 
-def _as_rows(model: Model, x: Any) -> Any:
+def _as_rows(layout: DataLayout, x: Any) -> Any:
     """A Dense layer would take a batch of single numbers for the features of one example."""
     is_vector = isinstance(x, np.ndarray) and x.ndim == 1
-    return x[:, None] if is_vector and model._needs_features else x
+    return x[:, None] if is_vector and layout.needs_features else x
 
 
 def column_names(x: Any) -> list[str] | None:
     return [str(name) for name in x.columns] if is_pandas(x) and x.ndim == 2 else None
 
 
-def _check_columns(model: Model, x: Any) -> None:
+def _check_columns(layout: DataLayout, x: Any) -> None:
     """The weights go with the columns by position."""
-    names, known = column_names(x), model._columns
+    names, known = column_names(x), layout.columns
     if names and known and names != known and sorted(names) == sorted(known):
         raise located(
             ValueError,
@@ -285,7 +295,7 @@ def _check_columns(model: Model, x: Any) -> None:
 def _check(data: Any, check_finite: bool, where: str = "") -> None:
     named = [
         (role, array)
-        for role, part in zip(_ROLES, unpack(data), strict=True)
+        for role, part in zip(_ROLES, unpack_x_y_sample_weight(data), strict=True)
         for array in flatten(part)[0]
     ]
     if len({len(array) for _, array in named}) > 1:

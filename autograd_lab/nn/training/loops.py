@@ -5,30 +5,44 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from autograd_lab.base.location import located
+from autograd_lab.base.settings import SETTINGS, using
 from autograd_lab.base.tree import flatten
 from autograd_lab.data.dataset import whole_number
+from autograd_lab.engine import LEVEL
 from autograd_lab.engine.journal import swap_in
-from autograd_lab.nn.callback import Callback, CallbackList, as_numbers
+from autograd_lab.nn.callback import Callback, CallbackList, Logs, Step, as_numbers
+from autograd_lab.nn.context import IN_LAYER
 from autograd_lab.nn.history import History
-from autograd_lab.nn.training.feeding import Feed, count_rows
+from autograd_lab.nn.training.feeding import Feed, count_rows, unpack_x_y_sample_weight
 from autograd_lab.nn.training.progress import progress_for
-from autograd_lab.nn.training.running import Step, figures, replayed_variables
-from autograd_lab.nn.training.undoing import interruptible
-
-if TYPE_CHECKING:
-    from autograd_lab.nn.model import Model
-
-Logs = dict[str, Any]
+from autograd_lab.nn.training.running import Runner, figures, replayed_variables
+from autograd_lab.nn.training.trainer import Trainer
+from autograd_lab.optimizers.base import STEP_REPORTS
 
 
-@interruptible
+@contextlib.contextmanager
+def _interruptible() -> Iterator[None]:
+    """Ctrl-C can land inside the exit of a `with` block, and leave a setting or a tape on."""
+    level, listeners = LEVEL.value, LEVEL.value.listeners
+    before = {each: each.value for each in (*SETTINGS, LEVEL, IN_LAYER, STEP_REPORTS)}
+    try:
+        with using({}):  # It exits for any inner block that could not.
+            yield
+    except KeyboardInterrupt:
+        level.listeners = listeners
+        for each, value in before.items():
+            each.value = value
+        raise
+
+
+@_interruptible()
 def fit(
-    model: Model,
+    runner: Runner,
     feed: Feed,
     validation: Feed | None,
     validation_freq: int,
@@ -39,17 +53,17 @@ def fit(
 ) -> History:
     numbers = range(whole_number("initial_epoch", initial_epoch), whole_number("epochs", epochs))
     whole_number("validation_freq", validation_freq, least=1)
-    history = History()
+    model, history = runner.model, History()
     params = {"epochs": epochs, "steps": feed.steps, "verbose": verbose}
     params["validates"] = validation is not None
     callbacks = CallbackList(given, history)
     progress = progress_for(model, "fit", verbose, feed.steps, numbers)
-    model._runner.prepare(feed)
+    runner.prepare(feed)
     model.history, model.stop_training, logs = history, False, {}
 
     with model._randomness.in_use(model.distribute_strategy), callbacks, progress:
         callbacks.begin(model, params)
-        train = _train_function(model, callbacks.overriding("on_train_step"))
+        train = _train_function(runner, callbacks.overriding("on_train_step"))
         before_batch = callbacks.hooks("on_train_batch_begin")
         after_batch = callbacks.hooks("on_train_batch_end")
         callbacks.tell("on_train_begin", {})
@@ -68,7 +82,7 @@ def fit(
             logs = as_numbers(logs)
             if validation is not None and (epoch + 1) % validation_freq == 0:
                 callbacks.tell("on_test_begin", {})
-                results = evaluate(model, validation, verbose=0)
+                results = evaluate(runner, validation, verbose=0)
                 callbacks.tell("on_test_end", results)
                 logs |= {f"val_{name}": value for name, value in results.items()}
             callbacks.tell("on_epoch_end", epoch, logs)
@@ -79,9 +93,9 @@ def fit(
     return history
 
 
-def _train_function(model: Model, watchers: list[Callback]) -> Callable[[Any], Logs]:
+def _train_function(runner: Runner, watchers: list[Callback]) -> Callable[[Any], Logs]:
     """Takes a step, and shows it to the callbacks that want to see each one."""
-    runner = model._runner
+    model = runner.model
     if not watchers:
         return lambda data: runner.train(data)[0]
     summarizers = tuple(watcher.summarize_gradients for watcher in watchers)
@@ -92,38 +106,41 @@ def _train_function(model: Model, watchers: list[Callback]) -> Callable[[Any], L
         logs, extras = runner.train(data, summarizers)
         if extras is None:  # The user's own `train_step` does not show its gradients.
             extras = figures(logs.get("loss", math.nan), 1.0, True), *[None] * len(watchers)
+        batch = unpack_x_y_sample_weight(data)
         for place, watcher in enumerate(watchers, 1):
-            watcher.on_train_step(Step(model, data, before, extras[0], extras[place]))
+            watcher.on_train_step(Step(model, batch, before, extras[0], extras[place]))
         return logs
 
     return train
 
 
-@interruptible
-def train_once(model: Model, feed: Feed) -> Logs:
-    model._runner.prepare(feed)
+@_interruptible()
+def train_once(runner: Runner, feed: Feed) -> Logs:
+    model = runner.model
+    runner.prepare(feed)
     _reset_metrics(model)
     with model._randomness.in_use(model.distribute_strategy):
-        return as_numbers(model._runner.train(feed.sample())[0])
+        return as_numbers(runner.train(feed.sample())[0])
 
 
-@interruptible
-def evaluate(model: Model, feed: Feed, verbose: Any) -> Logs:
-    with progress_for(model, "evaluate", verbose, feed.steps) as progress, _fresh_metrics(model):
+@_interruptible()
+def evaluate(runner: Runner, feed: Feed, verbose: Any) -> Logs:
+    model = runner.model
+    with progress_for(model, "evaluate", verbose, feed.steps) as progress, _separate_metrics(model):
         for data in feed.epoch():
-            logs = model._runner.test(data)
+            logs = runner.test(data)
             progress.step(logs)
         logs = as_numbers(logs)
         progress.end_epoch(logs)
     return logs
 
 
-@interruptible
-def predict(model: Model, feed: Feed, verbose: Any) -> Any:
+@_interruptible()
+def predict(runner: Runner, feed: Feed, verbose: Any) -> Any:
     batches = []
-    with progress_for(model, "predict", verbose, feed.steps) as progress:
+    with progress_for(runner.model, "predict", verbose, feed.steps) as progress:
         for data in feed.epoch():
-            outputs, structure = flatten(model._runner.predict(data))
+            outputs, structure = flatten(runner.predict(data))
             for output in outputs:
                 if output.shape[:1] != (count_rows(data),):
                     raise located(
@@ -136,13 +153,13 @@ def predict(model: Model, feed: Feed, verbose: Any) -> Any:
     return structure.build(np.concatenate(column) for column in zip(*batches, strict=True))
 
 
-def _reset_metrics(model: Model) -> None:
+def _reset_metrics(model: Trainer) -> None:
     for metric in model.metrics:
         metric.reset_state()
 
 
 @contextlib.contextmanager
-def _fresh_metrics(model: Model) -> Iterator[None]:
+def _separate_metrics(model: Trainer) -> Iterator[None]:
     """A callback may evaluate in the middle of an epoch, whose own sums must then go on."""
     training = model._randomness._in_use
     sums = {v: v.array for metric in model.metrics for v in metric.variables} if training else {}

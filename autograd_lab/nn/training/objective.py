@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import flatten, map_leaves
@@ -15,14 +15,11 @@ from autograd_lab.nn.activations import activate, logits_of
 from autograd_lab.nn.checks import number
 from autograd_lab.nn.config import is_ours
 from autograd_lab.nn.context import SHARE
+from autograd_lab.nn.graph import Symbol
 from autograd_lab.nn.metrics import Mean, Metric
 from autograd_lab.nn.tracking import unused_name
 from autograd_lab.ops import reductions
 from autograd_lab.ops.elementary import sigmoid
-from autograd_lab.program.scopes import scope
-
-if TYPE_CHECKING:
-    from autograd_lab.nn.model import Model
 
 
 class Head(NamedTuple):
@@ -54,12 +51,14 @@ class Objective:
         means = [head.loss_mean for head in self.heads if head.loss_mean is not None]
         return [self.loss_mean, *means, *(m for head in self.heads for m, _ in head.metrics)]
 
-    def losses(self, model: Model, y: Any, y_pred: Any, sample_weight: Any) -> list[Tensor]:
+    def losses(
+        self, symbols: list[Symbol] | None, y: Any, y_pred: Any, sample_weight: Any
+    ) -> list[Tensor]:
         """One scalar for each output that has a loss."""
         if self.arguments["loss"] is None:
             return []
         terms = []
-        for head, target, output, weights in self._lined_up(model, y, y_pred, sample_weight):
+        for head, target, output, weights in self._lined_up(symbols, y, y_pred, sample_weight):
             if head.loss is None:
                 continue
             value = _loss_of(head, target, output, weights)
@@ -68,25 +67,22 @@ class Objective:
             terms.append(value if head.weight == 1 else head.weight * value)
         return terms
 
-    def add_loss(self, loss: Any, rows: int) -> None:
-        """A batch counts by its size, so a short last one does not weigh too much."""
-        with scope("bookkeeping", "metrics"):
-            self.loss_mean.update_state(loss, rows)
-
-    def update_metrics(self, model: Model, y: Any, y_pred: Any, sample_weight: Any) -> None:
+    def update_metrics(
+        self, symbols: list[Symbol] | None, y: Any, y_pred: Any, sample_weight: Any
+    ) -> None:
         if not (self.arguments["metrics"] or self.arguments["weighted_metrics"]):
             return
-        for head, target, output, weights in self._lined_up(model, y, y_pred, sample_weight):
+        for head, target, output, weights in self._lined_up(symbols, y, y_pred, sample_weight):
             for metric, is_weighted in head.metrics:
                 if target is None:
                     raise _no_targets(f"The metric {metric.name!r}", head)
                 options = {"sample_weight": weights} if is_weighted else {}
                 metric.update_state(*targets.prepare(target, _as_rows(output)), **options)
 
-    def _lined_up(self, model: Model, y: Any, y_pred: Any, weights: Any) -> Any:
+    def _lined_up(self, symbols: list[Symbol] | None, y: Any, y_pred: Any, weights: Any) -> Any:
         outputs = flatten(y_pred)[0]
         if len(self.heads) != len(outputs):
-            self.heads = self._make_heads(_output_names(model, y_pred))
+            self.heads = self._make_heads(_output_names(symbols, y_pred))
         names = [head.name for head in self.heads]
         ys = _for_each(names, y, "The targets", shared=y is None or len(names) == 1)
         return zip(
@@ -153,13 +149,13 @@ def _no_targets(what: str, head: Head) -> ValueError:
     )
 
 
-def _output_names(model: Model, y_pred: Any) -> list[str]:
+def _output_names(symbols: list[Symbol] | None, y_pred: Any) -> list[str]:
     count = len(flatten(y_pred)[0])
     if isinstance(y_pred, dict) and len(y_pred) == count:
         return list(y_pred)
     names: list[str] = []
     for place in range(count):
-        name = model.outputs[place].name if model.outputs else f"output_{place + 1}"
+        name = symbols[place].name if symbols else f"output_{place + 1}"
         names.append(unused_name(name, names))
     return names
 

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from autograd_lab.base.location import located
+from autograd_lab.base.settings import using
 from autograd_lab.base.tree import flatten
 from autograd_lab.dtypes import FLOAT16
 from autograd_lab.engine import AUTOCAST, MUTED, TensorLike, describe, eagerly
-from autograd_lab.nn.context import context
-from autograd_lab.nn.training.feeding import unpack
+from autograd_lab.nn.context import (
+    LAYER_OUTPUTS,
+    separate_pass,
+)
+from autograd_lab.nn.layer import Layer
+from autograd_lab.nn.training.feeding import unpack_x_y_sample_weight
+from autograd_lab.nn.training.trainer import Trainer
 from autograd_lab.optimizers import LossScaleOptimizer, Optimizer
 from autograd_lab.precision.staged import warn
 from autograd_lab.transforms.gradient_tape import GradientTape
 
-if TYPE_CHECKING:
-    from autograd_lab.nn.layer import Layer
-    from autograd_lab.nn.model import Model
 
-
-def with_loss_scale(optimizer: Optimizer, model: Model) -> Optimizer:
+def with_loss_scale(optimizer: Optimizer, model: Trainer) -> Optimizer:
     """A bare optimizer, wrapped with the scale of the model's layers if they have one."""
     policies = [layer.dtype_policy for layer in _computing_layers(model)]
     scales = [policy.loss_scale for policy in policies if policy.loss_scale is not None]
@@ -36,16 +38,21 @@ def with_loss_scale(optimizer: Optimizer, model: Model) -> Optimizer:
     return LossScaleOptimizer(optimizer, first)
 
 
-def _computing_layers(model: Model) -> list[Layer]:
+def _computing_layers(model: Trainer) -> list[Layer]:
     """A Sequential or a graph only passes values on, so its own policy has no say."""
     return [layer for layer in model._all_layers() if not layer._only_connects]
 
 
-def try_forward_pass(model: Model, data: Any) -> bool:
+def try_forward_pass(model: Trainer, data: Any) -> bool:
     """Runs the model once, only to make its weights and metrics. True if it used float16."""
     outputs: dict[Any, Any] = {}
-    with eagerly(), MUTED.using(True), context.apart(outputs=outputs), GradientTape() as tape:
-        x, y, sample_weight = unpack(data)
+    with (
+        eagerly(),
+        using({MUTED: True, LAYER_OUTPUTS: outputs}),
+        separate_pass(),
+        GradientTape() as tape,
+    ):
+        x, y, sample_weight = unpack_x_y_sample_weight(data)
         y_pred = model(x, training=True)
         model.compute_loss(x, y, y_pred, sample_weight)
         model.compute_metrics(x, y, y_pred, sample_weight)
@@ -60,7 +67,7 @@ def try_forward_pass(model: Model, data: Any) -> bool:
     return any(isinstance(x, TensorLike) and x.spec.dtype is FLOAT16 for x in values)
 
 
-def settle_loss_scale(model: Model, saw_float16: bool) -> None:
+def settle_loss_scale(model: Trainer, saw_float16: bool) -> None:
     """Layers that were made after `compile` may have brought a scale with them."""
     if model.optimizer is None:
         return

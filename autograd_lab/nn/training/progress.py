@@ -5,15 +5,13 @@ from __future__ import annotations
 import importlib.util
 import sys
 import time
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
 from autograd_lab.nn.callback import as_numbers
 from autograd_lab.nn.checks import one_of
-
-if TYPE_CHECKING:
-    from autograd_lab.nn.model import Model
+from autograd_lab.nn.training.trainer import Trainer
 
 _SECONDS_BETWEEN_UPDATES = 0.1
 _WORTH_A_BAR = 200
@@ -21,7 +19,7 @@ _WORTH_A_BAR = 200
 
 
 def progress_for(
-    model: Model, task: str, verbose: Any, steps: int | None, epochs: range | None = None
+    model: Trainer, task: str, verbose: Any, steps: int | None, epochs: range | None = None
 ) -> Progress:
     one_of("verbose", verbose, "auto", 0, 1, 2)
     is_watched = _in_notebook() or (sys.stderr is not None and sys.stderr.isatty())
@@ -43,7 +41,7 @@ def _in_notebook() -> bool:
 class Progress:
     """This base class shows nothing."""
 
-    def __init__(self, model: Model, task: str, steps: int | None, epochs: range | None) -> None:
+    def __init__(self, model: Trainer, task: str, steps: int | None, epochs: range | None) -> None:
         self.model, self.task, self.steps, self.epochs = model, task, steps, epochs
         self.epochs_done = 0
 

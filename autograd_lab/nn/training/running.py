@@ -5,14 +5,16 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from autograd_lab import random
 from autograd_lab.base.location import located
+from autograd_lab.base.settings import using
 from autograd_lab.base.tree import map_leaves
 from autograd_lab.distribute.replica import current_replica
 from autograd_lab.distribute.values import PerReplica
 from autograd_lab.engine import (
+    LEVEL,
     OBSERVERS,
     STRATEGY,
     CannotStage,
@@ -23,16 +25,19 @@ from autograd_lab.engine import (
 )
 from autograd_lab.engine.journal import undoing
 from autograd_lab.nn.config import is_ours
-from autograd_lab.nn.context import SHARE, context
+from autograd_lab.nn.context import (
+    SHARE,
+    STEP_NOTES,
+    StepNotes,
+    separate_pass,
+)
 from autograd_lab.nn.tracking import all_variables
-from autograd_lab.nn.training.feeding import Feed, count_rows, unpack
+from autograd_lab.nn.training.feeding import Feed, count_rows
 from autograd_lab.nn.training.preparing import settle_loss_scale, try_forward_pass
-from autograd_lab.nn.training.undoing import undone
+from autograd_lab.nn.training.trainer import Trainer
 from autograd_lab.ops.shapes import stack
+from autograd_lab.optimizers.base import STEP_REPORTS, StepReport
 from autograd_lab.transforms.staging import jit
-
-if TYPE_CHECKING:
-    from autograd_lab.nn.model import Model
 
 Summarizers = tuple[Callable[..., Any], ...]
 
@@ -40,7 +45,7 @@ Summarizers = tuple[Callable[..., Any], ...]
 class Runner:
     """Keeps a model's compiled steps, from one `compile` to the next."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Trainer) -> None:
         self.model = model
         self._compiled: dict[Any, Callable[..., Any]] = {}
         self._prepared_for: Any = None
@@ -144,22 +149,27 @@ class _Compiled:
         return self.jitted(data)
 
 
-def _train(model: Model, summarizers: Summarizers, data: Any) -> Any:
-    with context.apart(outcome=None, share_was_read=False):
+def _train(model: Trainer, summarizers: Summarizers, data: Any) -> Any:
+    notes, replica = StepNotes(), current_replica()
+    reports: list[StepReport] = []
+    with separate_pass(), using({STEP_NOTES: notes, STEP_REPORTS: reports}):
         logs = _checked_logs(model.train_step(data), "train_step")
-        outcome, replica = context.outcome, current_replica()
-        if replica.num_replicas_in_sync > 1 and not context.share_was_read:
+        if replica.num_replicas_in_sync > 1 and not notes.read_batch_share:
             raise located(
                 RuntimeError,
                 "The optimizer sums the replicas' gradients, so your `train_step` must take the "
                 "gradient of `loss * self.batch_share`. Otherwise the step is too large.",
             )
-    if not summarizers or outcome is None:
+    # The Tensors of a `jit` or a `cond` inside the step cannot be read out here.
+    reports = [r for r in reports if r.optimizer is model.optimizer and r.level is LEVEL.value]
+    # A callback replays `compute_loss`, which without `track_loss` may not be this step's loss.
+    if not (summarizers and reports and notes.tracked_loss):
         return logs, None
-    pairs = list(zip(outcome.gradients, model.trainable_variables, strict=True))
+    report = reports[-1]
+    pairs = [(report.gradients.get(weight), weight) for weight in model.trainable_variables]
     summaries = [summarize(pairs) for summarize in summarizers]
-    loss = replica.all_reduce("sum", outcome.loss)
-    return logs, (figures(loss, outcome.scale, outcome.finite), *summaries)
+    loss = replica.all_reduce("sum", report.loss)
+    return logs, (figures(loss, report.scale, report.finite), *summaries)
 
 
 def figures(loss: Any, scale: Any, finite: Any) -> Tensor:
@@ -167,13 +177,13 @@ def figures(loss: Any, scale: Any, finite: Any) -> Tensor:
     return stack([as_tensor(x, "float64").reshape(()) for x in (loss, scale, finite)])
 
 
-def _test(model: Model, data: Any) -> Any:
-    with context.apart():
+def _test(model: Trainer, data: Any) -> Any:
+    with separate_pass():
         return _checked_logs(model.test_step(data), "test_step")
 
 
-def _predict(model: Model, data: Any) -> Any:
-    with context.apart():
+def _predict(model: Trainer, data: Any) -> Any:
+    with separate_pass():
         return map_leaves(as_tensor, model.predict_step(data))
 
 
@@ -183,37 +193,7 @@ def _checked_logs(logs: Any, method: str) -> dict[str, Tensor]:
     return {name: as_tensor(value) for name, value in logs.items()}
 
 
-class Step:
-    """One training step that has been taken, as `Callback.on_train_step` gets it.
-
-    `loss` is that of the whole batch, `scale` the loss scale that was used, and `skipped` whether
-    the gradients overflowed. `summary` is what the callback's `summarize_gradients` returned, and
-    `data` is `(x, y, sample_weight)`.
-    """
-
-    def __init__(self, model: Model, data: Any, before: Any, figures: Tensor, summary: Any) -> None:
-        self._model, self._before = model, before
-        self.data, self.summary = unpack(data), summary
-        self.loss, self.scale, finite = figures.array.tolist()
-        self.skipped = not finite
-
-    def loss_fn(self) -> Tensor:
-        """Computes the training loss of this step's batch, without replicas."""
-        return self._model._training_loss(*self.data)
-
-    def buffers(self) -> dict[Variable, Any]:
-        """The values from before this step of the weights, random states and optimizer."""
-        return dict(zip(*self._before, strict=True))
-
-    def rewound(self) -> contextlib.AbstractContextManager[None]:
-        """A block in which the weights and the random state are as they were before this step.
-
-        Whatever it assigns is undone. In it, `al.diagnose(step.loss_fn)` examines the step.
-        """
-        return undone(self.buffers())
-
-
-def replayed_variables(model: Model) -> list[Variable]:
+def replayed_variables(model: Trainer) -> list[Variable]:
     """All that a step depends on."""
     variables = [*all_variables(model), random._default._state]
     if model.optimizer is None:

@@ -1,4 +1,4 @@
-"""Running a layer on shapes alone: to build it, and to learn the shapes that it returns."""
+"""Shape inference: running a layer on shapes alone, to build it and learn what it returns."""
 
 from __future__ import annotations
 
@@ -19,11 +19,13 @@ from autograd_lab.engine import (
     Tensor,
     filled,
 )
-from autograd_lab.nn.context import context
+from autograd_lab.nn.context import (
+    separate_pass,
+)
 
 
 class Placeholder(Tensor):
-    """Zeros that take no memory, so a layer that looks at its values can be rehearsed too."""
+    """Zeros that take no memory, so a layer that looks at its values can be built too."""
 
     __slots__ = ()
 
@@ -53,7 +55,7 @@ class _ShapesOnly(Level):
         pass
 
 
-def rehearse(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def infer_shapes(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Calls `fn` without computing, changing a Variable, or telling any tape or observer."""
-    with using({LEVEL: _ShapesOnly(Level()), OBSERVERS: (), REPLICA: None}), context.apart():
+    with using({LEVEL: _ShapesOnly(Level()), OBSERVERS: (), REPLICA: None}), separate_pass():
         return fn(*args, **kwargs)

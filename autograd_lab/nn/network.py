@@ -1,0 +1,113 @@
+"""`Network`: the part of a `Model` that holds layers and connects them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from autograd_lab.base.location import located
+from autograd_lab.base.tree import flatten, map_leaves
+from autograd_lab.dtypes import FLOAT32
+from autograd_lab.engine import TensorLike
+from autograd_lab.nn.config import config_scope
+from autograd_lab.nn.context import (
+    TRAINING,
+)
+from autograd_lab.nn.graph import Graph, Symbol, graph_from_config, placeholders_for, symbols_in
+from autograd_lab.nn.layer import Layer
+from autograd_lab.nn.layer_config import restore_layer
+from autograd_lab.nn.shape_inference import infer_shapes
+from autograd_lab.nn.tracking import own_parts
+from autograd_lab.precision.config import Config
+
+
+class Network(Layer):
+    """Runs the graph from `inputs` to `outputs`, or else a subclass's `call`."""
+
+    def __init__(self, inputs: Any = None, outputs: Any = None, **kwargs: Any) -> None:
+        graph = None if inputs is None and outputs is None else Graph(inputs, outputs)
+        # A graph leaves the casting to its layers, whose policies may differ.
+        kwargs.setdefault("autocast", graph is None)
+        super().__init__(**kwargs)
+        self._graph, self._only_connects = graph, graph is not None
+        self._input_symbols: Any = None
+        self._output_symbols: Any = None
+        if graph is not None:
+            self._layers = tuple(dict.fromkeys(call.layer for call in graph.nodes))
+            self._input_symbols, self._output_symbols = graph.inputs, graph.outputs
+            self._build_for((), {})
+
+    def call(self, inputs: Any, training: bool | None = None) -> Any:
+        if self._graph is None:
+            return super().call(inputs)
+        with TRAINING.using(TRAINING.value if training is None else training):
+            return self._graph.run(inputs)
+
+    @property
+    def layers(self) -> list[Layer]:
+        """The layers that the model holds directly."""
+        return list(dict.fromkeys(part for _, part in own_parts(self) if isinstance(part, Layer)))
+
+    def get_layer(self, name: str | None = None, index: int | None = None) -> Layer:
+        """One of `layers`, by name or by place."""
+        if index is not None:
+            return self.layers[index]
+        for layer in self.layers:
+            if layer.name == name:
+                return layer
+        names = [layer.name for layer in self.layers]
+        raise located(ValueError, f"There is no layer {name!r}. The layers are {names}.")
+
+    @property
+    def input(self) -> Any:
+        """The symbols from `nn.Input` with which the model begins."""
+        return super().input if self._output_symbols is None else self._input_symbols
+
+    @property
+    def output(self) -> Any:
+        """The symbols with which the model ends."""
+        return super().output if self._output_symbols is None else self._output_symbols
+
+    @property
+    def inputs(self) -> list[Symbol] | None:
+        """`input` as a list, or None if the model did not start from `nn.Input`."""
+        return None if self._output_symbols is None else symbols_in(self._input_symbols)
+
+    @property
+    def outputs(self) -> list[Symbol] | None:
+        """`output` as a list, or None if the model did not start from `nn.Input`."""
+        return None if self._output_symbols is None else symbols_in(self._output_symbols)
+
+    def _build_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        super()._build_for(args, kwargs)
+        leaves = flatten(args)[0]
+        if len(args) == 1 and all(isinstance(x, TensorLike | Symbol) for x in leaves):
+            self._input_symbols = map_leaves(Symbol.like, args[0])  # For `summary`.
+
+    def _build_from_shape(self, input_shape: Any) -> None:
+        """Makes the weights of all the layers, for inputs of a shape such as (None, 64)."""
+        if not self._building:  # Otherwise this is a subclass's `super().build`.
+            infer_shapes(self, placeholders_for(Symbol(tuple(input_shape), FLOAT32, "input")))
+
+    def get_config(self) -> Config:
+        with config_scope():
+            arguments, given = self._arguments(), self._given
+            if self._graph is not None and (given is None or symbols_in(dict(given.arguments))):
+                arguments = {name: x for name, x in arguments.items() if not symbols_in(x)}
+                arguments["graph"] = self._graph.get_config()
+            for name in "inputs", "outputs":  # A subclass's `super().get_config()` lists these.
+                if not self._was_given(name):
+                    arguments.pop(name, None)
+            return self._config_with(arguments)
+
+    @classmethod
+    def from_config(cls, config: Config, custom_objects: Mapping[str, Any] | None = None) -> Self:
+        with config_scope(custom_objects):
+            config = dict(config)
+            if isinstance(config.get("graph"), dict) and "calls" in config["graph"]:
+                config |= graph_from_config(config.pop("graph"))
+            return restore_layer(cls, config)
+
+
+# Set afterwards, so that `__call__` does not take it for a subclass's own `build`.
+Network.build = Network._build_from_shape  # type: ignore[method-assign, assignment]

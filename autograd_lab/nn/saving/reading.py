@@ -1,0 +1,79 @@
+"""Reads a file's arrays into Variables, or says why they do not fit."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from autograd_lab.distribute.strategy import Strategy, get_strategy
+from autograd_lab.engine import Variable, as_tensor, assign_all
+from autograd_lab.nn.saving import file
+from autograd_lab.nn.saving.file import Arrays
+from autograd_lab.nn.saving.writing import parts_of
+from autograd_lab.nn.training.trainer import Trainer
+
+
+def load_weights(model: Trainer, path: str | os.PathLike[str]) -> None:
+    with explained(path):
+        if not (model.built or model.weights):
+            raise ValueError("the model has no weights yet. Call it on some data first")
+        _, arrays = read_once(os.fspath(path), get_strategy())
+        weights = {f"weights/{key}": v for key, v in parts_of(model, Variable).items()}
+        assign_saved(weights, arrays, "this model")
+
+
+@contextlib.contextmanager
+def explained(path: Any) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        reason, _, place = str(error).partition("\n  at ")
+        raise ValueError(f"Cannot load {path}: {reason.rstrip('.')}.") from (
+            error if place else None
+        )
+    except (
+        TypeError,
+        LookupError,
+        AttributeError,
+        ArithmeticError,
+        NotImplementedError,
+        RecursionError,
+        MemoryError,
+    ) as error:
+        raise ValueError(
+            f"Cannot load {path}: its description is damaged, or does not fit the classes in "
+            f"`custom_objects` ({type(error).__name__}: {error})"
+        ) from error
+
+
+def read_once(path: str, strategy: Strategy) -> Any:
+    content: Any = None
+    if strategy.is_chief:
+        try:
+            content = file.read(path)
+        except (OSError, ValueError) as error:  # The other processes are waiting for an answer.
+            content = error
+    content = strategy.broadcast(content)
+    if isinstance(content, Exception):
+        raise content
+    return content
+
+
+def assign_saved(variables: dict[str, Variable], arrays: Arrays, whose: str) -> None:
+    """All of them, or none."""
+    for key, variable in variables.items():
+        wanted = f"{whose} asks for {key!r} of shape {variable.shape}"
+        if key not in arrays:
+            raise ValueError(f"{wanted}, which the file does not hold")
+        if arrays[key].shape != variable.shape:
+            raise ValueError(f"{wanted}, but the file holds one of shape {arrays[key].shape}")
+        if (arrays[key].dtype.kind == "f") != variable.spec.dtype.is_float:
+            raise ValueError(
+                f"{wanted} in {variable.dtype}, but the file holds {arrays[key].dtype}"
+            )
+    for key in arrays:
+        if key.startswith("weights/") and key not in variables:
+            raise ValueError(f"it holds {key!r}, for which {whose} has no place")
+    assign_all((v, as_tensor(arrays[key], v.spec.dtype)) for key, v in variables.items())

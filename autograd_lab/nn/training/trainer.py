@@ -1,0 +1,130 @@
+"""`Trainer`: the part of a `Model` that works on one batch. `train_step` is the heart of it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from autograd_lab.base.location import located
+from autograd_lab.base.tree import PyTree
+from autograd_lab.distribute.strategy import Strategy, get_strategy
+from autograd_lab.engine import STRATEGY, Operand, Tensor, as_float, widen
+from autograd_lab.nn.callback import Logs
+from autograd_lab.nn.context import (
+    SHARE,
+    STEP_NOTES,
+    separate_pass,
+)
+from autograd_lab.nn.history import History
+from autograd_lab.nn.metrics import Metric
+from autograd_lab.nn.network import Network
+from autograd_lab.nn.tracking import all_parts
+from autograd_lab.nn.training.feeding import (
+    DataLayout,
+    count_rows,
+    unpack_x_y_sample_weight,
+)
+from autograd_lab.nn.training.objective import Objective
+from autograd_lab.nn.training.randomness import RandomStream
+from autograd_lab.ops.arithmetic import add_n
+from autograd_lab.program.scopes import scope
+
+
+class Trainer(Network):
+    """A subclass may override each step, `compute_loss` and `compute_metrics`."""
+
+    def __init__(self, inputs: PyTree = None, outputs: PyTree = None, **kwargs: Any) -> None:
+        super().__init__(inputs, outputs, **kwargs)
+        self.optimizer: Any = None
+        self.history: History | None = None
+        self.run_eagerly = self.stop_training = False
+        self._objective: Objective | None = None
+        self._columns: list[str] | None = None  # Those of the table that it was trained on.
+        self._strategy = STRATEGY.value
+        self._randomness = RandomStream()
+
+    def train_step(self, data: Any) -> Logs:
+        """Trains on one batch, `(x, y)` or `(x, y, sample_weight)`, and returns the logs."""
+        x, y, sample_weight = unpack_x_y_sample_weight(data)
+        y_pred = loss = None
+
+        def loss_fn() -> Tensor:
+            nonlocal y_pred, loss
+            y_pred = self(x, training=True)
+            loss = self.compute_loss(x, y, y_pred, sample_weight)
+            return loss if self.batch_share == 1 else loss * self.batch_share
+
+        # This scales the backward pass, sums over replicas, unscales, and applies or skips.
+        self.optimizer.minimize(loss_fn, self.trainable_variables)
+        self.track_loss(loss, data)
+        return self.compute_metrics(x, y, y_pred, sample_weight)
+
+    def test_step(self, data: Any) -> Logs:
+        """Evaluates one batch, and returns the logs."""
+        x, y, sample_weight = unpack_x_y_sample_weight(data)
+        y_pred = self(x, training=False)
+        self.track_loss(self.compute_loss(x, y, y_pred, sample_weight), data)
+        return self.compute_metrics(x, y, y_pred, sample_weight)
+
+    def predict_step(self, data: Any) -> Any:
+        """The outputs for one batch."""
+        return self(unpack_x_y_sample_weight(data)[0], training=False)
+
+    def compute_loss(
+        self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None
+    ) -> Tensor:
+        """The compiled losses plus the layers' penalties, in float32 or wider."""
+        terms = self._compiled().losses(self.outputs, y, y_pred, sample_weight) + self.losses
+        if not terms:
+            raise located(ValueError, "There is no loss to compute. Give `compile` a `loss`.")
+        return widen(as_float(terms[0] if len(terms) == 1 else add_n(terms)))
+
+    def track_loss(self, loss: Operand, data: PyTree) -> None:
+        """Adds what `compute_loss` gave for the batch `data` to the metric "loss".
+
+        A `train_step` that calls it also shows its `optimizer.minimize` to callbacks.
+        """
+        if STEP_NOTES.value is not None:
+            STEP_NOTES.value.tracked_loss = True
+        with scope("bookkeeping", "metrics"):  # A short last batch must not weigh too much.
+            self._compiled().loss_mean.update_state(loss, count_rows(data))
+
+    def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Logs:
+        """Adds a batch to the compiled metrics, and returns every metric's result so far."""
+        with scope("bookkeeping", "metrics"):
+            self._compiled().update_metrics(self.outputs, y, y_pred, sample_weight)
+            return {metric.name: metric.result() for metric in self.metrics}
+
+    def _training_loss(self, x: Any, y: Any = None, sample_weight: Any = None) -> Tensor:
+        """The scalar that `train_step` differentiates, for those who examine a step."""
+        with separate_pass():
+            return self.compute_loss(x, y, self(x, training=True), sample_weight)
+
+    @property
+    def batch_share(self) -> float:
+        """The part of the batch that this replica has: 1 without replicas.
+
+        The optimizer sums the replicas' gradients, so a `train_step` multiplies its loss by this.
+        """
+        if STEP_NOTES.value is not None:
+            STEP_NOTES.value.read_batch_share = True
+        return SHARE.value
+
+    def _layout(self) -> DataLayout:
+        is_chain = hasattr(self, "add")
+        return DataLayout(self.inputs, self.outputs, is_chain, self._needs_features, self._columns)
+
+    def _compiled(self) -> Objective:
+        if self._objective is None:
+            raise located(RuntimeError, "Call model.compile(optimizer, loss) first.")
+        return self._objective
+
+    @property
+    def metrics(self) -> list[Metric]:
+        """The running mean of the loss, the compiled metrics, and those that layers hold."""
+        held = [part for part in all_parts(self).values() if isinstance(part, Metric)]
+        return list(dict.fromkeys((self._objective.metrics if self._objective else []) + held))
+
+    @property
+    def distribute_strategy(self) -> Strategy:
+        """The strategy in whose scope the model was made or compiled, or else the current one."""
+        return self._strategy or get_strategy()
