@@ -13,13 +13,13 @@ from autograd_lab.compiler.cpu import effort
 from autograd_lab.compiler.cpu.assembly import BOOL, INT64, UINT8, Call, Code
 from autograd_lab.compiler.cpu.kernels import Kernels
 from autograd_lab.compiler.cpu.processor import Processor
-from autograd_lab.compiler.cpu.steps import (
+from autograd_lab.compiler.cpu.tasks import (
     Branch,
-    Instruction,
     Loop,
     Pause,
     Product,
     Repeat,
+    Task,
     walk,
 )
 from autograd_lab.compiler.cpu.views import View
@@ -32,33 +32,33 @@ _FIRST_ITEM, _DATA = tuple.__basicsize__, object.__basicsize__
 
 
 class Driver:
-    def __init__(self, steps: Sequence[Instruction], processor: Processor) -> None:
+    def __init__(self, tasks: Sequence[Task], processor: Processor) -> None:
         self.code = code = Code(processor)
         self.kernels = Kernels(processor)
-        self.rounds = 1  # How often the step at hand runs.
+        self.rounds = 1  # How often the task at hand runs.
         self.pauses: dict[int, Pause | Call] = {}  # A call is one that threads share.
         code.label("start")
         self.refill()
-        self.block(steps)
+        self.block(tasks)
         cases = "".join([f"\n    i32 {n}, label %resume{n}" for n in self.pauses])
         code.lines.insert(1, f"  switch i32 %pause, label %start [{cases}]")
         head = "define i32 @main(ptr %arrays, ptr %workspace, i32 %pause) nounwind {"
         self.main = "\n".join([head, *code.lines, "  ret i32 0", "}"])
 
-    def block(self, steps: Sequence[Instruction]) -> None:
-        for step in steps:
-            if isinstance(step, Pause):
-                self.pause(step)
-            elif isinstance(step, Branch):
-                self.branch(step)
-            elif isinstance(step, Repeat):
-                self.repeat(step)
+    def block(self, tasks: Sequence[Task]) -> None:
+        for task in tasks:
+            if isinstance(task, Pause):
+                self.pause(task)
+            elif isinstance(task, Branch):
+                self.branch(task)
+            elif isinstance(task, Repeat):
+                self.repeat(task)
             else:
-                self.call(step)
+                self.call(task)
 
-    def call(self, step: Loop | Product) -> None:
-        code, (call, shared) = self.code, self.kernels.call_for(step, self.rounds)
-        name, label = self.kernels.names[call.kernel], f"kernel{self.kernels.numbers[step]}"
+    def call(self, task: Loop | Product) -> None:
+        code, (call, shared) = self.code, self.kernels.call_for(task, self.rounds)
+        name, label = self.kernels.names[call.kernel], f"kernel{self.kernels.numbers[task]}"
         code.do(f"br label %{label}")
         code.label(label)
         if shared:
@@ -94,35 +94,35 @@ class Driver:
         self.code.do(f"ret i32 {number}")
         self.code.label(f"resume{number}")
 
-    def branch(self, step: Branch) -> None:
+    def branch(self, task: Branch) -> None:
         code = self.code
         if_true, if_false, after = code.fresh("true"), code.fresh("false"), code.fresh("after")
-        flag = code.load(self.address(step.flag), BOOL)
+        flag = code.load(self.address(task.flag), BOOL)
         code.do(f"br {flag}, label %{if_true}, label %{if_false}")
-        for label, steps in (if_true, step.if_true), (if_false, step.if_false):
+        for label, tasks in (if_true, task.if_true), (if_false, task.if_false):
             code.label(label)
-            self.block(steps)
+            self.block(tasks)
             code.do(f"br label %{after}")
         code.label(after)
 
-    def repeat(self, step: Repeat) -> None:
-        code, counts = self.code, step.length is not None
+    def repeat(self, task: Repeat) -> None:
+        code, counts = self.code, task.length is not None
         test, body, breath, after = map(code.fresh, ("test", "body", "breath", "after"))
         if counts:
-            code.store(self.address(step.control), code.constant(0, INT64))
+            code.store(self.address(task.control), code.constant(0, INT64))
         code.do(f"br label %{test}")
         code.label(test)
-        control = code.load(self.address(step.control), step.control.dtype)
-        code.do(f"br {control < step.length if counts else control}, label %{body}, label %{after}")
+        control = code.load(self.address(task.control), task.control.dtype)
+        code.do(f"br {control < task.length if counts else control}, label %{body}, label %{after}")
         code.label(body)
-        rounds, self.rounds = self.rounds, self.rounds * (step.length or effort.CAREFUL_FROM)
-        self.block(step.body)
+        rounds, self.rounds = self.rounds, self.rounds * (task.length or effort.CAREFUL_FROM)
+        self.block(task.body)
         self.rounds = rounds
         if counts:
-            counter = self.address(step.control)
+            counter = self.address(task.control)
             code.store(counter, code.load(counter, INT64) + 1)
         # Now and then Python gets a turn, if only to notice Ctrl-C.
-        left = code.load("%workspace", INT64) - sum(map(effort.work, walk([step])))
+        left = code.load("%workspace", INT64) - sum(map(effort.work, walk([task])))
         code.store("%workspace", left)
         code.do(f"br {left > 0}, label %{test}, label %{breath}")
         code.label(breath)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from autograd_lab.compiler.cpu.elements import cost
-from autograd_lab.compiler.cpu.steps import Instruction, Loop, Product
+from autograd_lab.compiler.cpu.tasks import Loop, Product, Task
 
 CAREFUL_FROM = 2**12
 """A kernel that does less in a whole call is compiled in haste, which is three times as quick."""
@@ -15,12 +15,12 @@ BREATH = 2**28
 """After so much, which takes some hundredths of a second, a repeat lets Python notice Ctrl-C."""
 
 CALL = 32
-"""What any step costs, at least."""
+"""What any task costs, at least."""
 
 
-def work(step: Instruction) -> int:
-    """Of the step itself, without the steps inside it."""
-    if isinstance(step, Loop):
-        lanes = 8 if step.size == 1 else 1  # One number takes as long as a vector of them.
-        return CALL + lanes * step.size * sum([cost(statement.op) for statement in step.statements])
-    return CALL + (step.target.size * step.left.shape[-1] if isinstance(step, Product) else 0)
+def work(task: Task) -> int:
+    """Of the task itself, without the tasks inside it."""
+    if isinstance(task, Loop):
+        lanes = 8 if task.size == 1 else 1  # One number takes as long as a vector of them.
+        return CALL + lanes * task.size * sum([cost(statement.op) for statement in task.statements])
+    return CALL + (task.target.size * task.left.shape[-1] if isinstance(task, Product) else 0)

@@ -21,7 +21,7 @@ from autograd_lab.compiler.cpu.assembly import (
 )
 from autograd_lab.compiler.cpu.processor import has_c_function
 from autograd_lab.compiler.cpu.rounding import round_to
-from autograd_lab.compiler.cpu.steps import Statement
+from autograd_lab.compiler.cpu.tasks import Statement
 
 _SAME_IN_C = "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh cbrt hypot"
 _IN_C = {name: name for name in _SAME_IN_C.split()}

@@ -23,7 +23,7 @@ from autograd_lab.compiler.cpu.driver import RESERVED, Driver
 from autograd_lab.compiler.cpu.fuse import fuse
 from autograd_lab.compiler.cpu.listing import listing
 from autograd_lab.compiler.cpu.lower import Lowering
-from autograd_lab.compiler.cpu.steps import stored_buffers, walk
+from autograd_lab.compiler.cpu.tasks import stored_buffers, walk
 from autograd_lab.compiler.cpu.views import Buffer, Kind, View, whole
 from autograd_lab.program.record import Atom, Const, Program
 
@@ -56,15 +56,15 @@ class Compilation:
         outputs = [_array("output", x) for x in self.computed]
         lowering = Lowering()
         lowering.program(Program(program.inputs, program.nodes, self.computed), inputs, outputs)
-        self.steps, self.fallbacks = lowering.steps, tuple(lowering.fallbacks)
-        fuse(self.steps)
-        self.workspace = RESERVED + memory.plan(self.steps)
-        used = dict.fromkeys(b for step in walk(self.steps) for b in stored_buffers(step))
+        self.tasks, self.fallbacks = lowering.tasks, tuple(lowering.fallbacks)
+        fuse(self.tasks)
+        self.workspace = RESERVED + memory.plan(self.tasks)
+        used = dict.fromkeys(b for task in walk(self.tasks) for b in stored_buffers(task))
         self.constants = [buffer for buffer in used if buffer.kind == "constant"]
         self.arrays = [*[view.buffer for view in inputs + outputs], *self.constants]
         for place, buffer in enumerate(self.arrays):
             buffer.place = place
-        self.driver = Driver(self.steps, target)
+        self.driver = Driver(self.tasks, target)
 
 
 def _array(kind: Kind, atom: Atom) -> View:
@@ -77,12 +77,12 @@ class NativeExecutable:
     def __init__(self, program: Program) -> None:
         self._processor = processor.current()
         # Not the program itself, which keeps this executable: a cycle would delay freeing the code.
-        self._graph = Program(program.inputs, program.nodes, program.outputs)
+        self._program = Program(program.inputs, program.nodes, program.outputs)
         made = Compilation(program, self._processor)
         driver = made.driver
         self.fallbacks = made.fallbacks
         """The names of the ops that have no native form, and call their NumPy kernel."""
-        self._code, kernels = machine.compile_program(
+        self._code, kernels = machine.compile_code(
             driver.main, driver.kernels.names, driver.kernels.work, self._processor
         )
         self._main = _MAIN(self._code.address)
@@ -129,14 +129,14 @@ class NativeExecutable:
     @functools.cached_property
     def _again(self) -> Compilation:
         """The passes' results are large and seldom wanted, so they are worked out again."""
-        return Compilation(self._graph, self._processor)
+        return Compilation(self._program, self._processor)
 
     @property
     def loops(self) -> str:
         """The fused loops, in a notation like Python's."""
         made = self._again
         return listing(
-            made.steps, made.driver.kernels.numbers, made.arrays, made.workspace - RESERVED
+            made.tasks, made.driver.kernels.numbers, made.arrays, made.workspace - RESERVED
         )
 
     @property

@@ -1,7 +1,7 @@
 """The second pass: loops over the same elements become one, so values stay in registers.
 
-It goes through the steps backward. Each loop slides down until it meets the first step that
-depends on it, and joins that step if it can. No step ever moves up, so nothing runs before the
+It goes through the tasks backward. Each loop slides down until it meets the first task that
+depends on it, and joins that task if it can. No task ever moves up, so nothing runs before the
 check that guards it, and what `remat` recomputes late stays late.
 """
 
@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from autograd_lab.compiler.cpu.elements import takes_vectors
-from autograd_lab.compiler.cpu.steps import Instruction, Loop, blocks, stored_buffers, walk
+from autograd_lab.compiler.cpu.tasks import Loop, Task, blocks, stored_buffers, walk
 from autograd_lab.compiler.cpu.views import Buffer, View
 from autograd_lab.dtypes import Shape
 
@@ -21,58 +21,58 @@ LONGEST_LOOP = 120
 _SMALL = 2**16  # Bytes that are not worth freeing early.
 
 
-def fuse(steps: list[Instruction]) -> None:
-    _fuse_block(steps)
-    users = Counter(buffer for step in walk(steps) for buffer in stored_buffers(step))
-    for step in walk(steps):
-        if isinstance(step, Loop) and not step.alone:
-            made = [s.target.buffer for s in step.statements if s.mode == "set"]
-            step.in_registers = frozenset(
+def fuse(tasks: list[Task]) -> None:
+    _fuse_block(tasks)
+    users = Counter(buffer for task in walk(tasks) for buffer in stored_buffers(task))
+    for task in walk(tasks):
+        if isinstance(task, Loop) and not task.alone:
+            made = [s.target.buffer for s in task.statements if s.mode == "set"]
+            task.in_registers = frozenset(
                 b for b in made if b.kind == "temporary" and users[b] == 1
             )
 
 
-def _fuse_block(steps: list[Instruction]) -> None:
-    end = len(steps)
-    first_read: dict[Buffer, int] = {}  # Among the later steps, by position.
+def _fuse_block(tasks: list[Task]) -> None:
+    end = len(tasks)
+    first_read: dict[Buffer, int] = {}  # Among the later tasks, by position.
     first_write: dict[Buffer, int] = {}
     groups: dict[int, _Group] = {}
     nearest: dict[int, int] = {}  # By number of elements: the next loop with that many.
-    next_other = end  # The next step that is no loop.
+    next_other = end  # The next task that is no loop.
     kept = []
     for position in reversed(range(end)):
-        step = steps[position]
-        for block in blocks(step):
+        task = tasks[position]
+        for block in blocks(task):
             _fuse_block(block)
-        inner = [step] if isinstance(step, Loop) else list(walk([step]))
+        inner = [task] if isinstance(task, Loop) else list(walk([task]))
         reads = {x.buffer for s in inner for x in s.reads()}
         writes = {x.buffer for s in inner for x in s.writes()}
         place = position
-        if isinstance(step, Loop) and not step.alone:
+        if isinstance(task, Loop) and not task.alone:
             limit = min(
                 [first_write.get(b, end) for b in reads | writes]
                 + [first_read.get(b, end) for b in writes]
             )
             freed = _bytes(b for b in reads if b not in first_read) - _bytes(writes)
             candidates = [limit]
-            sibling = nearest.get(step.size, end)
-            if sibling < limit and (step.size == 1 or not reads.isdisjoint(groups[sibling].views)):
+            sibling = nearest.get(task.size, end)
+            if sibling < limit and (task.size == 1 or not reads.isdisjoint(groups[sibling].views)):
                 candidates.append(sibling)
             for target in candidates:
                 hoards = freed > _SMALL and next_other < target  # Delay would keep memory in use.
-                if target in groups and not hoards and groups[target].take(step):
+                if target in groups and not hoards and groups[target].take(task):
                     place = target
                     break
             else:
-                groups[position], nearest[step.size] = _Group(step), position
+                groups[position], nearest[task.size] = _Group(task), position
         else:
             next_other = position
         if place == position:
-            kept.append(step)
+            kept.append(task)
         for buffers, first in (reads, first_read), (writes, first_write):
             for buffer in buffers:
                 first[buffer] = min(place, first.get(buffer, end))
-    steps[:] = kept[::-1]
+    tasks[:] = kept[::-1]
 
 
 def _bytes(buffers: Iterable[Buffer]) -> int:

@@ -1,4 +1,4 @@
-"""Finds the kernel for each step. Steps that differ only in their addresses share one."""
+"""Finds the kernel for each task. Tasks that differ only in their addresses share one."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ from autograd_lab.compiler.cpu.assembly import Call, Kernel
 from autograd_lab.compiler.cpu.loop_kernel import is_built_in, loop_kernel, with_fewest_axes
 from autograd_lab.compiler.cpu.processor import Processor
 from autograd_lab.compiler.cpu.product_kernel import product_kernel
-from autograd_lab.compiler.cpu.steps import Loop, Product
+from autograd_lab.compiler.cpu.tasks import Loop, Product
 from autograd_lab.compiler.cpu.transpose_kernel import is_transpose, transpose_kernel
 from autograd_lab.compiler.cpu.views import Buffer, View
 
 
 class _Written(NamedTuple):
     call: Call
-    picks: list[int]  # Which of the step's views are the call's.
+    picks: list[int]  # Which of the task's views are the call's.
     shared: bool
 
 
@@ -31,47 +31,47 @@ class Kernels:
         self.numbers: dict[Loop | Product, int] = {}
         self._written: dict[Any, _Written] = {}
 
-    def call_for(self, step: Loop | Product, rounds: int) -> tuple[Call, bool]:
-        """Also tells whether threads should share the call. The step runs `rounds` times."""
-        self.numbers[step] = len(self.numbers) + 1
-        pattern, views = _pattern(step)
+    def call_for(self, task: Loop | Product, rounds: int) -> tuple[Call, bool]:
+        """Also tells whether threads should share the call. The task runs `rounds` times."""
+        self.numbers[task] = len(self.numbers) + 1
+        pattern, views = _pattern(task)
         if pattern not in self._written:  # An unrolled loop has the same pattern again and again.
-            self._written[pattern] = self._write(step, views)
+            self._written[pattern] = self._write(task, views)
         call, picks, shared = self._written[pattern]
-        self.work[call.kernel] += rounds * effort.work(step)
+        self.work[call.kernel] += rounds * effort.work(task)
         return call._replace(views=[views[i] for i in picks]), shared
 
-    def _write(self, step: Loop | Product, views: list[View]) -> _Written:
+    def _write(self, task: Loop | Product, views: list[View]) -> _Written:
         shared = False
-        if isinstance(step, Product):
-            stem, call = "matmul", product_kernel(step, self.processor)
+        if isinstance(task, Product):
+            stem, call = "matmul", product_kernel(task, self.processor)
         else:
-            loop = with_fewest_axes(step)
+            loop = with_fewest_axes(task)
             views = _pattern(loop)[1]
             if is_transpose(loop):
                 stem, call = "transpose", transpose_kernel(loop, self.processor)
             else:
                 stem, call = "loop", loop_kernel(loop, self.processor)
                 shared = threads.worth_sharing(loop)
-        self.names.setdefault(call.kernel, f"{stem}_{self.numbers[step]}")
+        self.names.setdefault(call.kernel, f"{stem}_{self.numbers[task]}")
         picks = range(3) if stem == "matmul" else map(views.index, call.views)
         return _Written(call, list(picks), shared)
 
 
-def _pattern(step: Loop | Product) -> tuple[Any, list[View]]:
-    """All that a kernel's text depends on, and the step's views in the order of their first use."""
-    if isinstance(step, Product):
-        operands = [step.target, step.left, step.right]
+def _pattern(task: Loop | Product) -> tuple[Any, list[View]]:
+    """All that a kernel's text depends on, and the task's views in the order of their first use."""
+    if isinstance(task, Product):
+        operands = [task.target, task.left, task.right]
         return tuple([(x.dtype, x.shape, x.strides) for x in operands]), operands
     views: dict[View, int] = {}
     buffers: dict[Buffer, int] = {}
-    pattern: list[Any] = [step.shape, step.alone, step.serial]
-    for statement in step.statements:
+    pattern: list[Any] = [task.shape, task.alone, task.serial]
+    for statement in task.statements:
         pattern += statement.op, statement.param, statement.mode
         for view in (*statement.args, statement.target):
             buffer = view.buffer
             pattern += views.setdefault(view, len(views)), buffers.setdefault(buffer, len(buffers))
-            pattern += buffer.dtype.num, view.strides, buffer in step.in_registers
+            pattern += buffer.dtype.num, view.strides, buffer in task.in_registers
             if buffer.kind == "number":
                 pattern.append(is_built_in(view, statement) and buffer.value.tobytes())
     return tuple(pattern), list(views)

@@ -1,18 +1,18 @@
-"""The steps as text, to show what was fused and what is kept in memory."""
+"""The tasks as text, to show what was fused and what is kept in memory."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from autograd_lab.compiler.cpu.steps import (
+from autograd_lab.compiler.cpu.tasks import (
     Branch,
-    Instruction,
     Loop,
     Pause,
     Product,
     Repeat,
     Statement,
+    Task,
 )
 from autograd_lab.compiler.cpu.views import Buffer, View
 
@@ -27,7 +27,7 @@ _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "m
 
 
 def listing(
-    steps: Sequence[Instruction],
+    tasks: Sequence[Task],
     kernels: Mapping[Loop | Product, int],
     arrays: Sequence[Buffer],
     workspace: int,
@@ -36,7 +36,7 @@ def listing(
         "# in, out, const and tmp are in memory, indexed by element. r0, r1, … stay in registers.",
         f"# The tmp arrays share a workspace of {workspace:,} bytes.",
     ]
-    return "\n".join([*head, *_Lister(kernels, arrays).block(steps, "")])
+    return "\n".join([*head, *_Lister(kernels, arrays).block(tasks, "")])
 
 
 class _Lister:
@@ -54,36 +54,36 @@ class _Lister:
             self.counts[stem] += 1
         return self.names[buffer]
 
-    def block(self, steps: Sequence[Instruction], indent: str) -> Iterator[str]:
-        for step in steps:
-            yield from (indent + line for line in self.step(step))
-        if not steps:
+    def block(self, tasks: Sequence[Task], indent: str) -> Iterator[str]:
+        for task in tasks:
+            yield from (indent + line for line in self.task(task))
+        if not tasks:
             yield f"{indent}pass"
 
-    def step(self, step: Instruction) -> Iterator[str]:
-        if isinstance(step, Loop):
-            yield from self.loop(step)
-        elif isinstance(step, Product):
-            target, left, right = map(self.array, (step.target, step.left, step.right))
-            yield f"{target} = {left} @ {right}  # kernel {self.kernels[step]}"
-        elif isinstance(step, Pause):
-            results = ", ".join(map(self.array, step.outputs))
-            call = f"{step.name}({', '.join(map(self.array, step.inputs))})  # in Python"
+    def task(self, task: Task) -> Iterator[str]:
+        if isinstance(task, Loop):
+            yield from self.loop(task)
+        elif isinstance(task, Product):
+            target, left, right = map(self.array, (task.target, task.left, task.right))
+            yield f"{target} = {left} @ {right}  # kernel {self.kernels[task]}"
+        elif isinstance(task, Pause):
+            results = ", ".join(map(self.array, task.outputs))
+            call = f"{task.name}({', '.join(map(self.array, task.inputs))})  # in Python"
             yield f"{results} = {call}" if results else call
-        elif isinstance(step, Branch):
-            yield f"if {self.element(step.flag)}:"
-            yield from self.block(step.if_true, "    ")
-            if step.if_false:
+        elif isinstance(task, Branch):
+            yield f"if {self.element(task.flag)}:"
+            yield from self.block(task.if_true, "    ")
+            if task.if_false:
                 yield "else:"
-                yield from self.block(step.if_false, "    ")
+                yield from self.block(task.if_false, "    ")
         else:
-            yield self.opening(step)
-            yield from self.block(step.body, "    ")
+            yield self.opening(task)
+            yield from self.block(task.body, "    ")
 
-    def opening(self, step: Repeat) -> str:
-        if step.length is None:
-            return f"while {self.element(step.control)}:"
-        return f"for {self.name(step.control.buffer, 'step')} in range({step.length}):"
+    def opening(self, task: Repeat) -> str:
+        if task.length is None:
+            return f"while {self.element(task.control)}:"
+        return f"for {self.name(task.control.buffer, 'step')} in range({task.length}):"
 
     def loop(self, loop: Loop) -> Iterator[str]:
         sizes = [size for size in loop.shape if size > 1]

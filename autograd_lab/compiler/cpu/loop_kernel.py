@@ -22,7 +22,7 @@ from autograd_lab.compiler.cpu.assembly import (
     type_of,
 )
 from autograd_lab.compiler.cpu.processor import Processor
-from autograd_lab.compiler.cpu.steps import Loop, Statement
+from autograd_lab.compiler.cpu.tasks import Loop, Statement
 from autograd_lab.compiler.cpu.views import View, merge_axes
 
 

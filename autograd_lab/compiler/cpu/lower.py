@@ -1,4 +1,4 @@
-"""The first pass: from a program of values to steps on memory. Each op gets a loop of its own."""
+"""The first pass: from a program of values to tasks on memory. Each op gets a loop of its own."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from autograd_lab.compiler.cpu import python_steps
+from autograd_lab.compiler.cpu import python_tasks
 from autograd_lab.compiler.cpu.elements import result_dtype
 from autograd_lab.compiler.cpu.expand import expansion
-from autograd_lab.compiler.cpu.steps import Instruction, Loop, Pause, Statement
+from autograd_lab.compiler.cpu.tasks import Loop, Pause, Statement, Task
 from autograd_lab.compiler.cpu.views import Buffer, View, number, whole
 from autograd_lab.dtypes import Shape
 from autograd_lab.program.executor import execute
@@ -36,13 +36,13 @@ def lowers(*keys: str) -> Callable[[SomeRule], SomeRule]:
 class Around(NamedTuple):
     """A scan or while loop whose body is being lowered."""
 
-    before: list[Instruction]
+    before: list[Task]
     changing: set[Buffer]
 
 
 class Lowering:
     def __init__(self) -> None:
-        self.steps: list[Instruction] = []
+        self.tasks: list[Task] = []
         self.around: list[Around] = []
         self.homes: dict[Atom, View] = {}  # Where a value must end up. It is best computed there.
         self.constants: dict[Const, View] = {}
@@ -52,7 +52,7 @@ class Lowering:
     def program(
         self, program: Program, inputs: Sequence[View], homes: Sequence[View | None]
     ) -> list[View]:
-        """Appends the program's steps. Each output that has a home is left in it."""
+        """Appends the program's tasks. Each output that has a home is left in it."""
         outer, self.homes = self.homes, _homes(program, homes)
         outputs = execute(program, inputs, self.node, self.constant)
         self.homes = outer
@@ -90,7 +90,7 @@ class Lowering:
             self.fallbacks[node.op.name] = None
         outputs = [self.home(var) for var in node.outputs]
         inputs = [self.in_memory(x) for x in inputs]
-        self.steps.append(Pause(node.op.name, python_steps.for_node(node), inputs, outputs))
+        self.tasks.append(Pause(node.op.name, python_tasks.for_node(node), inputs, outputs))
         return outputs
 
     # Places for values.
@@ -120,12 +120,12 @@ class Lowering:
             self.constants[atom] = view.broadcast(atom.spec.shape)
         return self.constants[atom]
 
-    # Steps.
+    # Tasks.
 
     def loop(self, *statements: Statement, alone: bool = False, serial: bool = False) -> None:
         shape = statements[0].target.shape
         if 0 not in shape:
-            self.steps.append(Loop(shape, list(statements), alone or serial, serial))
+            self.tasks.append(Loop(shape, list(statements), alone or serial, serial))
 
     def apply(self, op: str, *args: View, param: Any = None, into: View | None = None) -> View:
         """`op` of `elements.py` on each element of the arguments, which broadcast."""
@@ -158,21 +158,21 @@ class Lowering:
         return x.reshaped(shape) or self.reshaped(self.copy(x), shape)
 
     def in_memory(self, x: View) -> View:
-        """For steps that take addresses, which a number does not have."""
+        """For tasks that take addresses, which a number does not have."""
         if x.buffer.kind != "number":
             return x
         stored = Buffer("constant", x.dtype, 1, value=np.array([x.buffer.value]))
         return x._replace(buffer=stored)
 
     @contextlib.contextmanager
-    def block(self, changing: set[Buffer] | None = None) -> Iterator[list[Instruction]]:
-        """Collects the steps of a branch, or of a repeated body that is `changing` buffers."""
-        steps, around = self.steps, self.around
-        self.steps = []
+    def block(self, changing: set[Buffer] | None = None) -> Iterator[list[Task]]:
+        """Collects the tasks of a branch, or of a repeated body that is `changing` buffers."""
+        tasks, around = self.tasks, self.around
+        self.tasks = []
         if changing is not None:
-            self.around = [*around, Around(steps, changing)]
-        yield self.steps
-        self.steps, self.around = steps, around
+            self.around = [*around, Around(tasks, changing)]
+        yield self.tasks
+        self.tasks, self.around = tasks, around
 
     def is_fixed(self, x: View) -> bool:
         """Whether `x` is the same in every round of the loop around."""
@@ -182,11 +182,11 @@ class Lowering:
 
     def copy_once(self, x: View) -> View:
         """A contiguous copy, made outside every loop in which `x` stays the same."""
-        steps, around = self.steps, self.around
+        tasks, around = self.tasks, self.around
         while self.is_fixed(x):
-            self.steps, self.around = self.around[-1].before, self.around[:-1]
+            self.tasks, self.around = self.around[-1].before, self.around[:-1]
         copied = self.copy(x)
-        self.steps, self.around = steps, around
+        self.tasks, self.around = tasks, around
         return copied
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from autograd_lab.compiler.cpu.elements import INT64
 from autograd_lab.compiler.cpu.lower import Lowering, lowers
-from autograd_lab.compiler.cpu.steps import Branch, Repeat
+from autograd_lab.compiler.cpu.tasks import Branch, Repeat
 from autograd_lab.compiler.cpu.views import View
 from autograd_lab.program.control import split
 from autograd_lab.program.record import Node, Program
@@ -19,10 +19,10 @@ def _cond(
     results = [to.home(var) for var in node.outputs]
     branches = []
     for program in if_true, if_false:
-        with to.block() as steps:
+        with to.block() as tasks:
             to.program(program, inputs, results)
-        branches.append(steps)
-    to.steps.append(Branch(to.in_memory(flag), *branches))
+        branches.append(tasks)
+    to.tasks.append(Branch(to.in_memory(flag), *branches))
     return results
 
 
@@ -43,10 +43,10 @@ def _scan(
     if length:
         counter = to.temporary((), INT64)
         rows_in, rows_out = ([x.row(counter.buffer, reverse) for x in group] for group in (xs, ys))
-        with to.block(changing={x.buffer for x in (counter, *carry, *ys)}) as steps:
+        with to.block(changing={x.buffer for x in (counter, *carry, *ys)}) as tasks:
             outputs = to.program(body, [*fixed, *carry, *rows_in], [*[None] * carries, *rows_out])
             _assign(to, carry, outputs[:carries])
-        to.steps.append(Repeat(counter, length, steps))
+        to.tasks.append(Repeat(counter, length, tasks))
     return [*carry, *ys]
 
 
@@ -55,9 +55,9 @@ def _while_loop(to: Lowering, node: Node, *inputs: View, body: Program, consts: 
     fixed, first = split(inputs, consts)
     carry = [to.home(var) for var in node.outputs]
     _assign(to, carry, first)
-    with to.block(changing={x.buffer for x in carry}) as steps:
+    with to.block(changing={x.buffer for x in carry}) as tasks:
         _assign(to, carry, to.program(body, [*fixed, *carry], [None] * len(carry)))
-    to.steps.append(Repeat(carry[0], None, steps))
+    to.tasks.append(Repeat(carry[0], None, tasks))
     return carry
 
 

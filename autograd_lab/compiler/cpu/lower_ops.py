@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.compiler.cpu import elements, python_steps
+from autograd_lab.compiler.cpu import elements, python_tasks
 from autograd_lab.compiler.cpu.lower import Lowering, lowers
-from autograd_lab.compiler.cpu.steps import Branch, Pause, Statement
+from autograd_lab.compiler.cpu.tasks import Branch, Pause, Statement
 from autograd_lab.compiler.cpu.views import View, number
 from autograd_lab.dtypes import DType, Shape
 from autograd_lab.ops.reductions import Axes, count, reduced_shape
@@ -26,7 +26,7 @@ lowers("slice")(lambda to, node, x, window: x.sliced(window))
 
 
 @lowers(*elements.OPS)
-def _pointwise(to: Lowering, node: Node, *args: View, **params: Any) -> View | None:
+def _elementwise(to: Lowering, node: Node, *args: View, **params: Any) -> View | None:
     key = node.op.key
     flags, operands = (args[:1], args[1:]) if key == "where" else ((), args)
     dtype = operands[0].dtype
@@ -149,8 +149,8 @@ def _checked(to: Lowering, node: Node, indices: View, size: int) -> View:
     # An op that was expanded explains the mistake in its own words, given its own integers.
     culprit, inputs = to.expanding[0] if to.expanding else (None, [])
     shown = [to.in_memory(x) for x in (indices, *inputs) if x.dtype.kind in "iu"]
-    complain = python_steps.index_error(node, size, culprit)
-    to.steps.append(Branch(stray, [Pause("raise IndexError", complain, shown)], []))
+    complain = python_tasks.index_error(node, size, culprit)
+    to.tasks.append(Branch(stray, [Pause("raise IndexError", complain, shown)], []))
     return wrapped
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from autograd_lab.compiler.cpu import python_steps
+from autograd_lab.compiler.cpu import python_tasks
 from autograd_lab.compiler.cpu.lower import Lowering, lowers
-from autograd_lab.compiler.cpu.steps import Pause, Product, Statement
+from autograd_lab.compiler.cpu.tasks import Pause, Product, Statement
 from autograd_lab.compiler.cpu.views import View, number
 from autograd_lab.program.record import Node
 
@@ -38,15 +38,15 @@ def _matmul(to: Lowering, node: Node, left: View, right: View) -> View:
         _multiply_and_sum(to, target, stacked(left), stacked(right))
     elif rows * inner * columns >= BLAS_FROM:
         operands = [stacked(x if _suits_blas(x) else to.copy_once(x)) for x in (left, right)]
-        to.steps.append(Pause("BLAS matmul", python_steps.matmul, operands, [target]))
+        to.tasks.append(Pause("BLAS matmul", python_tasks.matmul, operands, [target]))
     elif not ready and not to.is_fixed(right) and 8 <= rows < min(inner, columns) / 4:
         # A few rows times transposed weights. The product's transpose needs less turning over.
         turned = to.temporary(target.swapped().shape, target.dtype)
-        to.steps.append(Product(turned, stacked(right.swapped()), stacked(to.copy(left.swapped()))))
+        to.tasks.append(Product(turned, stacked(right.swapped()), stacked(to.copy(left.swapped()))))
         to.copy(turned.swapped(), target)
     else:
         right = right if ready else to.copy_once(right)
-        to.steps.append(Product(target, stacked(left), stacked(right)))
+        to.tasks.append(Product(target, stacked(left), stacked(right)))
     return result
 
 

@@ -35,7 +35,7 @@ def module_text(kernels: Mapping[Kernel, str]) -> str:
     return "\n\n".join([*definitions, "\n".join(declarations)])
 
 
-def compile_program(
+def compile_code(
     main: str, kernels: Mapping[Kernel, str], work: Counter[Kernel], processor: Processor
 ) -> tuple[Function, dict[Kernel, Function]]:
     with _lock:

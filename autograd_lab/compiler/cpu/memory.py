@@ -6,17 +6,17 @@ import bisect
 from collections import defaultdict
 from collections.abc import Sequence
 
-from autograd_lab.compiler.cpu.steps import Instruction, Repeat, blocks, stored_buffers
+from autograd_lab.compiler.cpu.tasks import Repeat, Task, blocks, stored_buffers
 from autograd_lab.compiler.cpu.views import Buffer
 
 CACHE_LINE = 64
 
 
-def plan(steps: Sequence[Instruction]) -> int:
+def plan(tasks: Sequence[Task]) -> int:
     """Sets each temporary's `place`, and returns the workspace's size in bytes."""
     born: dict[int, list[Buffer]] = defaultdict(list)
     dead: dict[int, list[Buffer]] = defaultdict(list)
-    for buffer, (first, last) in _lifetimes(steps).items():
+    for buffer, (first, last) in _lifetimes(tasks).items():
         born[first].append(buffer)
         dead[last].append(buffer)
     workspace = _Workspace()
@@ -33,20 +33,20 @@ def _padded(buffer: Buffer) -> int:
     return -(-max(buffer.nbytes, 1) // CACHE_LINE) * CACHE_LINE
 
 
-def _lifetimes(steps: Sequence[Instruction]) -> dict[Buffer, tuple[int, int]]:
+def _lifetimes(tasks: Sequence[Task]) -> dict[Buffer, tuple[int, int]]:
     """When each temporary is first and last needed."""
     spans: dict[Buffer, tuple[int, int]] = {}
     clock = 0
 
-    def visit(steps: Sequence[Instruction], depth: int) -> set[Buffer]:
+    def visit(tasks: Sequence[Task], depth: int) -> set[Buffer]:
         nonlocal clock
         outer: set[Buffer] = set()
-        for step in steps:
+        for task in tasks:
             start = clock = clock + 1
-            used = stored_buffers(step)
-            for block in blocks(step):
+            used = stored_buffers(task)
+            for block in blocks(task):
                 # A buffer from outside a repeat must last through all of it, for the next round.
-                inner = visit(block, depth + isinstance(step, Repeat))
+                inner = visit(block, depth + isinstance(task, Repeat))
                 used += sorted(inner, key=spans.__getitem__)
             for buffer in used:
                 if buffer.kind == "temporary":
@@ -55,7 +55,7 @@ def _lifetimes(steps: Sequence[Instruction]) -> dict[Buffer, tuple[int, int]]:
                         outer.add(buffer)
         return outer
 
-    visit(steps, 0)
+    visit(tasks, 0)
     return spans
 
 

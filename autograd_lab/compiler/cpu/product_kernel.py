@@ -12,7 +12,7 @@ import operator
 
 from autograd_lab.compiler.cpu.assembly import Call, Code, Value
 from autograd_lab.compiler.cpu.processor import Processor
-from autograd_lab.compiler.cpu.steps import Product
+from autograd_lab.compiler.cpu.tasks import Product
 from autograd_lab.compiler.cpu.views import View
 
 _BUSY = 8

@@ -15,7 +15,7 @@ import numpy as np
 from autograd_lab.compiler.cpu import effort
 from autograd_lab.compiler.cpu.assembly import Call
 from autograd_lab.compiler.cpu.machine import Function
-from autograd_lab.compiler.cpu.steps import Loop
+from autograd_lab.compiler.cpu.tasks import Loop
 
 _MOST_THREADS = 8
 _GRAIN = 64  # On an axis that goes by vectors, no part may begin or end in the middle of one.

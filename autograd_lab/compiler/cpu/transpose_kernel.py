@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from autograd_lab.compiler.cpu.assembly import Call, Code, Value
 from autograd_lab.compiler.cpu.processor import Processor
-from autograd_lab.compiler.cpu.steps import Loop
+from autograd_lab.compiler.cpu.tasks import Loop
 
 
 def is_transpose(loop: Loop) -> bool:

@@ -1,4 +1,4 @@
-"""The steps of a lowered executable. They run in order, and speak of memory instead of values."""
+"""The tasks that a program is lowered to. They run in order, and speak of memory, not values."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Loop:
     statements: list[Statement]
     alone: bool = False  # It reaches beyond the current element, so it cannot be fused.
     serial: bool = False  # An element may need the one before it, so they go one at a time.
-    in_registers: frozenset[Buffer] = frozenset()  # No other step needs these: they get no memory.
+    in_registers: frozenset[Buffer] = frozenset()  # No other task needs these: they get no memory.
 
     @property
     def size(self) -> int:
@@ -84,8 +84,8 @@ class Pause:
 @dataclass(eq=False)
 class Branch:
     flag: View
-    if_true: list[Instruction]
-    if_false: list[Instruction]
+    if_true: list[Task]
+    if_false: list[Task]
 
     def reads(self) -> list[View]:
         return [self.flag]
@@ -100,7 +100,7 @@ class Repeat:
 
     control: View
     length: int | None
-    body: list[Instruction]
+    body: list[Task]
 
     def reads(self) -> list[View]:
         return [self.control]
@@ -109,25 +109,25 @@ class Repeat:
         return [] if self.length is None else [self.control]
 
 
-Instruction = Loop | Product | Pause | Branch | Repeat
+Task = Loop | Product | Pause | Branch | Repeat
 
 
-def blocks(step: Instruction) -> list[list[Instruction]]:
-    if isinstance(step, Branch):
-        return [step.if_true, step.if_false]
-    return [step.body] if isinstance(step, Repeat) else []
+def blocks(task: Task) -> list[list[Task]]:
+    if isinstance(task, Branch):
+        return [task.if_true, task.if_false]
+    return [task.body] if isinstance(task, Repeat) else []
 
 
-def walk(steps: Sequence[Instruction]) -> Iterator[Instruction]:
-    """Every step, those inside branches and repeats too."""
-    for step in steps:
-        yield step
-        for block in blocks(step):
+def walk(tasks: Sequence[Task]) -> Iterator[Task]:
+    """Every task, those inside branches and repeats too."""
+    for task in tasks:
+        yield task
+        for block in blocks(task):
             yield from walk(block)
 
 
-def stored_buffers(step: Instruction) -> list[Buffer]:
-    """The memory that the step itself touches."""
-    skipped = step.in_registers if isinstance(step, Loop) else ()
-    buffers = dict.fromkeys([view.buffer for view in (*step.reads(), *step.writes())])
+def stored_buffers(task: Task) -> list[Buffer]:
+    """The memory that the task itself touches."""
+    skipped = task.in_registers if isinstance(task, Loop) else ()
+    buffers = dict.fromkeys([view.buffer for view in (*task.reads(), *task.writes())])
     return [buffer for buffer in buffers if buffer not in skipped]

@@ -16,7 +16,7 @@ def for_node(node: Node) -> Callable[..., None]:
     """Runs an op that has no native form. It takes the inputs, and then arrays to fill."""
     run, count = array_function(node), len(node.inputs)
 
-    def step(*arrays: np.ndarray) -> None:
+    def task(*arrays: np.ndarray) -> None:
         if node.op.run is not None:  # Copies: a callback may keep them, and the memory is reused.
             results = run(*[x.copy()[()] for x in arrays[:count]])
         else:
@@ -25,7 +25,7 @@ def for_node(node: Node) -> Callable[..., None]:
         for output, result in zip(arrays[count:], results, strict=True):
             output[...] = result
 
-    return step
+    return task
 
 
 def matmul(left: np.ndarray, right: np.ndarray, target: np.ndarray) -> None:
@@ -36,7 +36,7 @@ def matmul(left: np.ndarray, right: np.ndarray, target: np.ndarray) -> None:
 def index_error(node: Node, size: int, culprit: Node | None) -> Callable[..., None]:
     """Raises what eager code would. `culprit` is the op of whose expansion `node` is a part."""
 
-    def step(indices: np.ndarray, *integers: np.ndarray) -> None:
+    def task(indices: np.ndarray, *integers: np.ndarray) -> None:
         with LOCATION.using((culprit or node).location), np.errstate(all="ignore"):
             if culprit is not None:
                 real, specs = iter(integers), [x.spec for x in culprit.inputs]
@@ -45,4 +45,4 @@ def index_error(node: Node, size: int, culprit: Node | None) -> Callable[..., No
             check_bounds(indices, size)
         raise AssertionError("The machine code found a stray index, but NumPy does not.")
 
-    return step
+    return task
