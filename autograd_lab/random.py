@@ -4,17 +4,26 @@ from __future__ import annotations
 
 import operator
 import os
-from typing import Any
 
 import numpy as np
 
 from autograd_lab.base.location import located
-from autograd_lab.dtypes import FLOAT32, FLOAT64, INT64, DType, as_dtype
-from autograd_lab.engine import REPLICA, Op, Tensor, Variable, as_float, as_tensor, bind, with_dtype
+from autograd_lab.dtypes import FLOAT32, FLOAT64, INT64, DType, DTypeLike, as_dtype
+from autograd_lab.engine import (
+    REPLICA,
+    Op,
+    Operand,
+    Tensor,
+    Variable,
+    as_float,
+    as_tensor,
+    bind,
+    with_dtype,
+)
 from autograd_lab.ops.arithmetic import floor
 from autograd_lab.ops.gathering import take_along
 from autograd_lab.ops.sampling import NORMAL, UNIFORM
-from autograd_lab.ops.shapes import as_axis, as_shape, spread_to
+from autograd_lab.ops.shapes import ShapeLike, as_axis, as_shape, spread_to
 from autograd_lab.ops.sorting import ARGSORT
 
 __all__ = ["Generator", "bernoulli", "normal", "permutation", "randint", "seed", "uniform"]
@@ -37,7 +46,11 @@ class Generator:
         self._state.assign(_first_state(seed))
 
     def normal(
-        self, shape: Any = (), mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = "float32"
+        self,
+        shape: ShapeLike = (),
+        mean: Operand = 0.0,
+        stddev: Operand = 1.0,
+        dtype: DTypeLike = "float32",
     ) -> Tensor:
         """Normally distributed numbers. Gradients flow to `mean` and `stddev`."""
         dtype = _float_dtype(dtype)
@@ -50,7 +63,11 @@ class Generator:
         return with_dtype(spread_to(mean + stddev * noise, noise.shape), dtype)
 
     def uniform(
-        self, shape: Any = (), minval: Any = 0.0, maxval: Any = 1.0, dtype: Any = "float32"
+        self,
+        shape: ShapeLike = (),
+        minval: Operand = 0.0,
+        maxval: Operand = 1.0,
+        dtype: DTypeLike = "float32",
     ) -> Tensor:
         """Numbers spread evenly from `minval` up to `maxval`. Gradients flow to both."""
         dtype = _float_dtype(dtype)
@@ -60,7 +77,7 @@ class Generator:
         noise = self._draw(UNIFORM, shape, dtype.wide)
         return with_dtype(spread_to(minval + (maxval - minval) * noise, noise.shape), dtype)
 
-    def bernoulli(self, p: Any = 0.5, shape: Any = None) -> Tensor:
+    def bernoulli(self, p: Operand = 0.5, shape: ShapeLike | None = None) -> Tensor:
         """Bools that are true with probability `p`. The shape is that of `p` unless given."""
         if isinstance(p, int | float):
             if not 0 <= p <= 1:
@@ -70,7 +87,7 @@ class Generator:
         noise = self._draw(UNIFORM, p.shape if shape is None else shape, p.spec.dtype.wide)
         return spread_to(noise < p, noise.shape)
 
-    def randint(self, shape: Any, minval: int, maxval: int) -> Tensor:
+    def randint(self, shape: ShapeLike, minval: int, maxval: int) -> Tensor:
         """Integers from `minval` up to, but not including, `maxval`."""
         span = operator.index(maxval) - operator.index(minval)
         if not 0 < span <= 2**40:  # Beyond that, 53 random bits would favour some values.
@@ -79,7 +96,7 @@ class Generator:
             )
         return with_dtype(floor(self._draw(UNIFORM, shape, FLOAT64) * span), INT64) + minval
 
-    def permutation(self, n: Any, axis: int = 0) -> Tensor:
+    def permutation(self, n: Operand, axis: int = 0) -> Tensor:
         """The integers below `n` in random order. Given a tensor, shuffles it along `axis`."""
         if isinstance(n, int | np.integer) or getattr(n, "ndim", None) == 0:
             return bind(ARGSORT, self._draw(UNIFORM, operator.index(n), FLOAT64), axis=0)
@@ -87,7 +104,7 @@ class Generator:
         axis = as_axis(axis, x.ndim)
         return take_along(x, self.permutation(x.shape[axis]), axis)
 
-    def _draw(self, op: Op, shape: Any, dtype: DType) -> Tensor:
+    def _draw(self, op: Op, shape: ShapeLike, dtype: DType) -> Tensor:
         shape = as_shape(shape)
         if min(shape, default=0) < 0:
             raise located(
@@ -109,14 +126,14 @@ def _first_state(seed: int | None) -> np.ndarray:
         raise located(TypeError, f"A seed must be an integer or None, but got {seed!r}.") from None
 
 
-def _float_dtype(value: Any) -> DType:
+def _float_dtype(value: DTypeLike) -> DType:
     dtype = as_dtype(value)
     if not dtype.is_float:
         raise located(TypeError, f"This draws floats, not {dtype}. For integers, use randint.")
     return dtype
 
 
-def _refuse_numpys_order(name: str, shape: Any, third: Any) -> None:
+def _refuse_numpys_order(name: str, shape: ShapeLike, third: object) -> None:
     """`normal(0, 1, 5)` means five numbers to NumPy, and here it would quietly give none."""
     is_size = type(third) is int or isinstance(third, tuple)
     if isinstance(shape, float) or (_is_number(shape, 0) and is_size):
@@ -126,7 +143,7 @@ def _refuse_numpys_order(name: str, shape: Any, third: Any) -> None:
         )
 
 
-def _is_number(value: Any, number: float) -> bool:
+def _is_number(value: object, number: float) -> bool:
     return isinstance(value, int | float) and value == number
 
 

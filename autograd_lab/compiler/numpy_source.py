@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lab.dtypes import Array
 from autograd_lab.engine import Tensor
 from autograd_lab.ops.defop import CheckedOp
 from autograd_lab.ops.shapes import RESHAPE, TRANSPOSE
@@ -31,7 +32,7 @@ class NumpyExecutable:
         exec(compile(self.source, "<autograd_lab jit>", "exec"), writer.namespace)
         self._main = writer.namespace.pop("main")
 
-    def __call__(self, *arrays: Any) -> Sequence[Any]:
+    def __call__(self, *arrays: Array) -> Sequence[Array]:
         with np.errstate(all="ignore"):
             return self._main(*arrays)
 
@@ -171,13 +172,13 @@ class _Writer:
         return self.globals[id(value)]
 
 
-def _is_plain(value: Any) -> bool:
+def _is_plain(value: object) -> bool:
     if type(value) is tuple:
         return all(map(_is_plain, value))
     return value is None or type(value) in (int, bool, range)
 
 
-def _number(value: Any) -> str:
+def _number(value: Array) -> str:
     number = np.asarray(value)[()]
     if np.isfinite(number):
         return str(number)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from autograd_lab.base.location import located
-from autograd_lab.base.tree import Structure, flatten
+from autograd_lab.base.tree import PyTree, Structure, flatten
 from autograd_lab.engine import TensorLike, as_tensor
 
 
-def is_pandas(value: Any) -> bool:
+def is_pandas(value: object) -> bool:
     """Told without importing pandas, which is not a dependency."""
     return hasattr(value, "iloc") and hasattr(value, "to_numpy")
 
@@ -59,7 +59,7 @@ def _table(table: Any, what: str) -> np.ndarray:
     return np.stack(columns, axis=1)
 
 
-def as_arrays(tree: Any, what: str) -> Any:
+def as_arrays(tree: PyTree, what: str) -> PyTree:
     """Converts each part of nested tuples and dicts. A list is one array."""
     if isinstance(tree, dict):
         return {key: as_arrays(part, f"{what}[{key!r}]") for key, part in tree.items()}
@@ -76,7 +76,7 @@ class Table:
         self.arrays, self.structure = list(arrays), structure
 
     @classmethod
-    def of(cls, tree: Any, what: str) -> Table:
+    def of(cls, tree: PyTree, what: str) -> Table:
         arrays, structure = flatten(tree)
         lengths = [len(array) for array in arrays]
         if not lengths:
@@ -92,12 +92,12 @@ class Table:
     def __len__(self) -> int:
         return len(self.arrays[0])
 
-    def rows(self, index: Any) -> Any:
+    def rows(self, index: Any) -> PyTree:
         """The same nesting, with a Tensor of each array's rows at `index`."""
         return self.structure.build([as_tensor(np.asarray(a[index])) for a in self.arrays])
 
 
-def as_inputs(tree: Any) -> Any:
+def as_inputs(tree: PyTree) -> PyTree:
     """A layer's first argument, with a Tensor for each array, table and list of numbers in it."""
     if isinstance(tree, TensorLike):
         return tree
@@ -113,7 +113,7 @@ def as_inputs(tree: Any) -> Any:
     return getattr(type(tree), "_make", type(tree))(parts)
 
 
-def _only_numbers(tree: Any) -> bool:
+def _only_numbers(tree: object) -> bool:
     if isinstance(tree, list):
         return bool(tree) and all(map(_only_numbers, tree))
     return isinstance(tree, int | float | np.number | np.bool_)

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from autograd_lab import random
+from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
-from autograd_lab.base.tree import flatten, map_leaves
+from autograd_lab.base.tree import PyTree, flatten, map_leaves
 from autograd_lab.data.arrays import Table, as_arrays
 from autograd_lab.engine import as_tensor, eagerly
 from autograd_lab.ops.shapes import stack
 
-Stream = Callable[[], Iterator[Any]]
+Stream = Callable[[], Iterator[PyTree]]
 
 
 class Dataset:
@@ -38,7 +39,7 @@ class Dataset:
         self._batched = batched
 
     @classmethod
-    def from_tensor_slices(cls, tensors: Any) -> Dataset:
+    def from_tensor_slices(cls, tensors: PyTree) -> Dataset:
         """The rows of an array, or of a tuple or dict of arrays of one length. They are copied."""
         table = Table.of(map_leaves(np.array, as_arrays(tensors, "tensors")), "The tensors")
         return cls(lambda: iter(range(len(table))), len(table), table)
@@ -48,7 +49,7 @@ class Dataset:
         size = whole_number("batch_size", batch_size, least=1)
         join = _stack_elements if self._table is None else _stack_rows
 
-        def stream() -> Iterator[Any]:
+        def stream() -> Iterator[PyTree]:
             items = self._stream()
             while group := list(itertools.islice(items, size)):
                 if len(group) == size or not drop_remainder:
@@ -70,7 +71,7 @@ class Dataset:
         source = random._default if seed is None else random.Generator(seed)
         only_seed = None if reshuffle_each_iteration else draw_seed(source)
 
-        def stream() -> Iterator[Any]:
+        def stream() -> Iterator[PyTree]:
             rng = np.random.default_rng(draw_seed(source) if only_seed is None else only_seed)
             items = self._stream()
             waiting = list(itertools.islice(items, size))
@@ -82,10 +83,10 @@ class Dataset:
 
         return self._with(stream, self._length)
 
-    def map(self, map_func: Callable[..., Any]) -> Dataset:
+    def map(self, map_func: Function) -> Dataset:
         """Applies `map_func` to each element. A tuple is passed as separate arguments."""
 
-        def stream() -> Iterator[Any]:
+        def stream() -> Iterator[PyTree]:
             for element in self:
                 result = map_func(*element) if type(element) is tuple else map_func(element)
                 if isinstance(result, list):  # As in tf.data, `return [x, y]` is a pair.
@@ -98,7 +99,7 @@ class Dataset:
         """Goes through the elements `count` times, or for ever."""
         times = math.inf if count is None or count == -1 else whole_number("count", count)
 
-        def stream() -> Iterator[Any]:
+        def stream() -> Iterator[PyTree]:
             done = 0
             while done < times and self._length:
                 yield from self._stream()
@@ -119,14 +120,14 @@ class Dataset:
         length = max(self._length - count, 0)
         return self._with(lambda: itertools.islice(self._stream(), count, None), length)
 
-    def as_numpy_iterator(self) -> Iterator[Any]:
+    def as_numpy_iterator(self) -> Iterator[PyTree]:
         """The elements, with NumPy arrays in place of Tensors."""
         return (map_leaves(lambda x: x.numpy(), element) for element in self)
 
     def _with(self, stream: Stream, length: float) -> Dataset:
         return Dataset(stream, length, self._table, self._batched)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[PyTree]:
         return self._stream() if self._table is None else map(self._table.rows, self._stream())
 
     def __len__(self) -> int:
@@ -139,7 +140,7 @@ class Dataset:
         return f"<Dataset of {count} {'batches' if self._batched else 'elements'}>"
 
 
-def _stack_rows(group: list[Any]) -> np.ndarray:
+def _stack_rows(group: list[PyTree]) -> np.ndarray:
     if len({np.shape(rows) for rows in group}) > 1:
         raise located(
             ValueError, "Batches of different sizes cannot be batched again. Use drop_remainder."
@@ -147,7 +148,7 @@ def _stack_rows(group: list[Any]) -> np.ndarray:
     return np.array(group)
 
 
-def _stack_elements(group: list[Any]) -> Any:
+def _stack_elements(group: list[PyTree]) -> PyTree:
     structure = flatten(group[0])[1]
     parts = [structure.leaves_of(element, "Each element of a batch") for element in group]
     return structure.build([stack(column) for column in zip(*parts, strict=True)])

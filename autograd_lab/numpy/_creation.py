@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from autograd_lab.base.location import located
-from autograd_lab.dtypes import FLOAT32, FLOAT64, Shape, Spec, as_dtype
+from autograd_lab.dtypes import FLOAT32, FLOAT64, DTypeLike, Shape, Spec, as_dtype
 from autograd_lab.engine import (
+    Operand,
     Tensor,
     TensorLike,
     as_operand,
@@ -22,7 +23,14 @@ from autograd_lab.engine import (
 from autograd_lab.numpy._shared import check_choice, flat, widened, with_axes
 from autograd_lab.ops.arithmetic import floor, sign, stop_gradient, where
 from autograd_lab.ops.elementary import log10, power
-from autograd_lab.ops.shapes import as_shape, broadcast_to, stack, with_axis_at, with_shape
+from autograd_lab.ops.shapes import (
+    ShapeLike,
+    as_shape,
+    broadcast_to,
+    stack,
+    with_axis_at,
+    with_shape,
+)
 
 __all__ = [
     "arange", "array", "asarray", "astype", "copy", "diag_indices", "empty", "empty_like", "eye",
@@ -31,71 +39,83 @@ __all__ = [
 ]  # fmt: skip
 
 
-def array(object: Any, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0) -> Tensor:
+def array(
+    object: Operand, dtype: DTypeLike | None = None, *, copy: bool | None = True, ndmin: int = 0
+) -> Tensor:
     """A Tensor from numbers, arrays or nested lists of Tensors. Gradients flow to the Tensors."""
     x = constant(object, dtype) if copy else as_tensor(object, dtype)
     return with_shape(x, (1,) * (ndmin - x.ndim) + x.shape)
 
 
-def asarray(a: Any, dtype: Any = None) -> Tensor:
+def asarray(a: Operand, dtype: DTypeLike | None = None) -> Tensor:
     """Like `array`, but a Tensor that already fits is returned itself."""
     return as_tensor(a, dtype)
 
 
-def copy(a: Any) -> Tensor:
+def copy(a: Operand) -> Tensor:
     """The same values as a new tensor. Gradients pass through."""
     return constant(a)
 
 
-def astype(x: Any, dtype: Any, *, copy: bool = True) -> Tensor:
+def astype(x: Operand, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
     """`x` rounded to `dtype`. No gradient flows through an integer."""
     return cast(x, dtype) if copy else as_tensor(x, dtype)
 
 
-def _sizes(shape: Any) -> Shape:
+def _sizes(shape: ShapeLike) -> Shape:
     sizes = as_shape(shape)
     if min(sizes, default=0) < 0:
         raise located(ValueError, f"A shape cannot have negative sizes, but got {sizes}.")
     return sizes
 
 
-def _spec(shape: Any, dtype: Any) -> Spec:
+def _spec(shape: ShapeLike, dtype: DTypeLike | None) -> Spec:
     return (FLOAT32 if dtype is None else as_dtype(dtype)).spec(_sizes(shape))
 
 
-def _spec_like(a: Any, dtype: Any, shape: Any) -> Spec:
+def _spec_like(a: Operand, dtype: DTypeLike | None, shape: ShapeLike | None) -> Spec:
     model = (a if isinstance(a, TensorLike) else as_operand(a)).spec
     return _spec(
         model.shape if shape is None else shape, model.dtype.strong if dtype is None else dtype
     )
 
 
-def zeros(shape: Any, dtype: Any = None) -> Tensor:
+def zeros(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
     """Zeros, float32 by default."""
     return filled(_spec(shape, dtype), 0)
 
 
-def ones(shape: Any, dtype: Any = None) -> Tensor:
+def ones(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
     """Ones, float32 by default."""
     return filled(_spec(shape, dtype), 1)
 
 
-def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
+def full(shape: ShapeLike, fill_value: Operand, dtype: DTypeLike | None = None) -> Tensor:
     """`fill_value` everywhere. Gradients flow to it."""
     return broadcast_to(as_tensor(fill_value, dtype), _sizes(shape))
 
 
-def zeros_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Tensor:
+def zeros_like(
+    a: Operand, dtype: DTypeLike | None = None, *, shape: ShapeLike | None = None
+) -> Tensor:
     """Zeros with the shape and dtype of `a`."""
     return filled(_spec_like(a, dtype, shape), 0)
 
 
-def ones_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Tensor:
+def ones_like(
+    a: Operand, dtype: DTypeLike | None = None, *, shape: ShapeLike | None = None
+) -> Tensor:
     """Ones with the shape and dtype of `a`."""
     return filled(_spec_like(a, dtype, shape), 1)
 
 
-def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Tensor:
+def full_like(
+    a: Operand,
+    fill_value: Operand,
+    dtype: DTypeLike | None = None,
+    *,
+    shape: ShapeLike | None = None,
+) -> Tensor:
     """`fill_value` everywhere, with the shape and dtype of `a`."""
     spec = _spec_like(a, dtype, shape)
     return full(spec.shape, fill_value, spec.dtype)
@@ -104,22 +124,24 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) 
 empty, empty_like = zeros, zeros_like  # A tensor cannot be filled in later.
 
 
-def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Tensor:
+def eye(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike | None = None) -> Tensor:
     """A matrix with ones on diagonal `k`."""
     return as_tensor(np.eye(N, M, k, dtype=bool), FLOAT32 if dtype is None else dtype)
 
 
-def identity(n: int, dtype: Any = None) -> Tensor:
+def identity(n: int, dtype: DTypeLike | None = None) -> Tensor:
     """The identity matrix."""
     return eye(n, dtype=dtype)
 
 
-def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Tensor:
+def tri(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike | None = None) -> Tensor:
     """A matrix with ones on and below diagonal `k`."""
     return as_tensor(np.tri(N, M, k, dtype=bool), FLOAT32 if dtype is None else dtype)
 
 
-def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
+def arange(
+    start: Operand, stop: Operand = None, step: Operand = 1, dtype: DTypeLike | None = None
+) -> Tensor:
     """Evenly spaced values below `stop`. For ends that need a gradient, use `linspace`."""
     if stop is None:
         start, stop = 0, start
@@ -127,19 +149,19 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Te
     return as_tensor(values, FLOAT32 if dtype is None and values.dtype.kind == "f" else dtype)
 
 
-def _ends(start: Any, stop: Any, dtype: Any) -> tuple[Tensor, Tensor, Any]:
+def _ends(start: Operand, stop: Operand, dtype: DTypeLike | None) -> tuple[Tensor, Tensor, Any]:
     """Both ends in float64, so that only the result is rounded, and the result's dtype."""
     dtype = widened(start, stop)[1] if dtype is None else as_dtype(dtype)
     return as_tensor(start, FLOAT64), as_tensor(stop, FLOAT64), dtype
 
 
 def linspace(
-    start: Any,
-    stop: Any,
+    start: Operand,
+    stop: Operand,
     num: int = 50,
     endpoint: bool = True,
     retstep: bool = False,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     axis: int = 0,
 ) -> Any:
     """`num` evenly spaced values from `start` to `stop`. Gradients flow to both."""
@@ -158,12 +180,12 @@ def linspace(
 
 
 def logspace(
-    start: Any,
-    stop: Any,
+    start: Operand,
+    stop: Operand,
     num: int = 50,
     endpoint: bool = True,
-    base: Any = 10.0,
-    dtype: Any = None,
+    base: Operand = 10.0,
+    dtype: DTypeLike | None = None,
     axis: int = 0,
 ) -> Tensor:
     """`base ** linspace(start, stop, num)`, for one number `base`."""
@@ -173,7 +195,12 @@ def logspace(
 
 
 def geomspace(
-    start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+    start: Operand,
+    stop: Operand,
+    num: int = 50,
+    endpoint: bool = True,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
 ) -> Tensor:
     """`num` values from `start` to `stop`, each a fixed multiple of the one before."""
     start, stop, dtype = _ends(start, stop, dtype)
@@ -184,7 +211,7 @@ def geomspace(
     return with_dtype(with_axis_at(values, 0, axis), dtype)
 
 
-def meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> tuple[Tensor, ...]:
+def meshgrid(*xi: Operand, sparse: bool = False, indexing: str = "xy") -> tuple[Tensor, ...]:
     """The coordinates of every point of a grid, from the coordinates along each axis."""
     check_choice("indexing", indexing, ("xy", "ij"))
     lines, places = [flat(x) for x in xi], list(range(len(xi)))
@@ -198,7 +225,7 @@ def meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> tuple[Tens
     return tuple(grid if sparse else broadcast_to(grid, shape) for grid in grids)
 
 
-def vander(x: Any, N: int | None = None, increasing: bool = False) -> Tensor:
+def vander(x: Operand, N: int | None = None, increasing: bool = False) -> Tensor:
     """A matrix whose columns are the first `N` powers of `x`."""
     x = with_axes("vander", x, 1, 1)
     (count,) = _sizes(x.size if N is None else N)
@@ -207,7 +234,7 @@ def vander(x: Any, N: int | None = None, increasing: bool = False) -> Tensor:
     return stack([x**n for n in range(count)][:: 1 if increasing else -1], 1)
 
 
-def indices(dimensions: Any, dtype: Any = int) -> Tensor:
+def indices(dimensions: ShapeLike, dtype: DTypeLike | None = int) -> Tensor:
     """The index along each axis, for every element of a grid."""
     return as_tensor(np.indices(_sizes(dimensions)), dtype)
 

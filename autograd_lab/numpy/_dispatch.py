@@ -5,19 +5,20 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
+from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import map_leaves
-from autograd_lab.engine import TensorLike, as_operand, is_tracked
+from autograd_lab.engine import Operand, TensorLike, as_operand, is_tracked
 from autograd_lab.numpy import _reducing
 from autograd_lab.numpy._shared import WAYS_AROUND
 from autograd_lab.ops.activations import logsumexp
 
-_OURS: dict[Any, Callable[..., Any]] = {}
+_OURS: dict[Any, Function] = {}
 
 _ARRAY_LIBRARIES = {"matplotlib", "mpl_toolkits", "numpy", "pandas", "scipy", "seaborn", "sklearn"}
 """These go on to change in place what NumPy returns to them, so they must get real arrays."""
@@ -28,7 +29,7 @@ _OUTPUT_FUNCTIONS = {
 }  # fmt: skip
 """These compute nothing. They take a tensor as `np.asarray` does: only if it is not tracked."""
 
-_UFUNC_METHODS: dict[tuple[np.ufunc, str], Callable[..., Any]] = {
+_UFUNC_METHODS: dict[tuple[np.ufunc, str], Function] = {
     (np.add, "reduce"): _reducing.sum,
     (np.multiply, "reduce"): _reducing.prod,
     (np.maximum, "reduce"): _reducing.max,
@@ -46,7 +47,7 @@ def _called_by_array_library() -> bool:
     return caller.partition(".")[0] in _ARRAY_LIBRARIES
 
 
-def _on_arrays(function: Any, args: Any, kwargs: Any) -> Any:
+def _on_arrays(function: Function, args: Any, kwargs: Any) -> Any:
     args, kwargs = map_leaves(
         lambda leaf: np.asarray(leaf) if isinstance(leaf, TensorLike) else leaf, (args, kwargs)
     )
@@ -59,7 +60,7 @@ def _lacking(name: str) -> TypeError:
     )
 
 
-def _call(name: str, ours: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+def _call(name: str, ours: Function, args: Any, kwargs: dict[str, Any]) -> Any:
     out = kwargs.pop("out", None)
     try:
         result = ours(*args, **kwargs)
@@ -89,12 +90,14 @@ def _write(name: str, result: Any, out: Any) -> Any:
     return target
 
 
-def _outer(ours: Callable[..., Any], first: Any, second: Any) -> Any:
+def _outer(ours: Function, first: Operand, second: Operand) -> Any:
     x, y = as_operand(first), as_operand(second)
     return ours(x[(..., *[None] * y.ndim)] if x.ndim else x, y)
 
 
-def _array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+def _array_ufunc(
+    self: TensorLike, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any
+) -> Any:
     if _called_by_array_library():
         return _on_arrays(getattr(ufunc, method), inputs, kwargs)
     ours = _OURS.get(ufunc)
@@ -111,7 +114,9 @@ def _array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs
     return _call(name, ours, inputs, kwargs)
 
 
-def _array_function(self: Any, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+def _array_function(
+    self: TensorLike, function: Function, types: Collection[type], args: Any, kwargs: Any
+) -> Any:
     if function in _OUTPUT_FUNCTIONS or _called_by_array_library():
         return _on_arrays(function, args, kwargs)
     name = f"{function.__module__.replace('numpy', 'np', 1)}.{function.__name__}"

@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from autograd_lab.base.location import located
-from autograd_lab.engine import Tensor, as_tensor, promote, widen, with_dtype
+from autograd_lab.dtypes import DTypeLike
+from autograd_lab.engine import Operand, Tensor, as_tensor, promote, widen, with_dtype
 from autograd_lab.numpy._selecting import diagonal
 from autograd_lab.numpy._shared import fresh
 from autograd_lab.ops import reductions
@@ -34,7 +35,9 @@ class Term(NamedTuple):
         return with_shape(x, tuple(math.prod(sizes[label] for label in group) for group in groups))
 
 
-def einsum(subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = True) -> Tensor:
+def einsum(
+    subscripts: Any, *operands: Operand, dtype: DTypeLike | None = None, optimize: object = True
+) -> Tensor:
     """Sums of products in Einstein's notation. It picks a cheap order whatever `optimize` says."""
     if not isinstance(subscripts, str):
         subscripts, operands = _from_lists([subscripts, *operands])
@@ -68,7 +71,7 @@ def _from_lists(arguments: list[Any]) -> tuple[str, tuple[Any, ...]]:
     """Reads the form `einsum(x, [0, 1], y, [1, 2], [0, 2])`."""
     letters = string.ascii_uppercase + string.ascii_lowercase
 
-    def spelled(labels: Any) -> str:
+    def spelled(labels: Operand) -> str:
         if not all(label is ... or label in range(52) for label in labels):
             raise located(ValueError, f"einsum's labels are 0 to 51 or ..., but got {labels}.")
         return "".join("..." if label is ... else letters[label] for label in labels)

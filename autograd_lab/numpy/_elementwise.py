@@ -10,6 +10,7 @@ import numpy as np
 
 from autograd_lab.base.location import located
 from autograd_lab.engine import (
+    Operand,
     Tensor,
     as_float,
     as_operand,
@@ -88,7 +89,12 @@ __all__ = [
 
 
 def clip(
-    a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
+    a: Operand,
+    a_min: Operand = None,
+    a_max: Operand = None,
+    *,
+    min: Operand = None,
+    max: Operand = None,
 ) -> Tensor:
     """Limits `a` to an interval. At the edges the gradient still goes to `a`."""
     if (a_min is not None and min is not None) or (a_max is not None and max is not None):
@@ -105,54 +111,54 @@ def clip(
     return bind(CLIP, *elementwise_operands([x, *bounds]))
 
 
-def positive(x: Any) -> Tensor:
+def positive(x: Operand) -> Tensor:
     """`+x`: the same values."""
     return identity(x)
 
 
-def real(val: Any) -> Tensor:
+def real(val: Operand) -> Tensor:
     """The same values, as tensors are never complex."""
     return identity(val)
 
 
-def conjugate(x: Any) -> Tensor:
+def conjugate(x: Operand) -> Tensor:
     """The same values, as tensors are never complex."""
     return identity(x)
 
 
-def imag(val: Any) -> Tensor:
+def imag(val: Operand) -> Tensor:
     """Zeros, as tensors are never complex."""
     return filled(as_tensor(val).spec, 0)
 
 
-def fabs(x: Any) -> Tensor:
+def fabs(x: Operand) -> Tensor:
     """The absolute value, as a float."""
     return absolute(as_float(x))
 
 
-def reciprocal(x: Any) -> Tensor:
+def reciprocal(x: Operand) -> Tensor:
     """`1 / x`. Integers become floats first."""
     return 1 / as_float(x)
 
 
-def float_power(x1: Any, x2: Any) -> Tensor:
+def float_power(x1: Operand, x2: Operand) -> Tensor:
     """`x1 ** x2` in float64."""
     return power(as_tensor(x1, "float64"), as_tensor(x2, "float64"))
 
 
-def divmod(x1: Any, x2: Any) -> tuple[Tensor, Tensor]:
+def divmod(x1: Operand, x2: Operand) -> tuple[Tensor, Tensor]:
     """`(x1 // x2, x1 % x2)`."""
     return floor_divide(x1, x2), remainder(x1, x2)
 
 
-def modf(x: Any) -> tuple[Tensor, Tensor]:
+def modf(x: Operand) -> tuple[Tensor, Tensor]:
     """The fractional and the whole part, each with the sign of `x`."""
     x = as_float(x)
     whole = trunc(x)
     return where(absolute(x) == math.inf, 0, x - whole), whole
 
 
-def round(a: Any, decimals: int = 0) -> Tensor:
+def round(a: Operand, decimals: int = 0) -> Tensor:
     """Rounds to `decimals` places, ties to even. The gradient is zero."""
     x, decimals = as_tensor(a), operator.index(decimals)
     is_float, scale = x.spec.dtype.is_float, 10.0 ** max(decimals, -decimals)
@@ -163,32 +169,34 @@ def round(a: Any, decimals: int = 0) -> Tensor:
     return cast(rint(cast(x, "float64") / scale) * scale, x.spec.dtype)
 
 
-def copysign(x1: Any, x2: Any) -> Tensor:
+def copysign(x1: Operand, x2: Operand) -> Tensor:
     """The size of `x1` with the sign of `x2`."""
     return rounded_once(lambda x, y: where(signbit(x) == signbit(y), x, -x), x1, x2)
 
 
-def heaviside(x1: Any, x2: Any) -> Tensor:
+def heaviside(x1: Operand, x2: Operand) -> Tensor:
     """A step: 0 below zero, `x2` at zero and 1 above."""
     return rounded_once(lambda x, at_zero: where(x == 0, at_zero, (sign(x) + 1) / 2), x1, x2)
 
 
-def _without_nans(x1: Any, x2: Any) -> tuple[Tensor, Tensor]:
+def _without_nans(x1: Operand, x2: Operand) -> tuple[Tensor, Tensor]:
     x, y = promote(x1, x2)
     return where(isnan(x), y, x), where(isnan(y), x, y)
 
 
-def fmax(x1: Any, x2: Any) -> Tensor:
+def fmax(x1: Operand, x2: Operand) -> Tensor:
     """`maximum`, but a number wins over a NaN."""
     return maximum(*_without_nans(x1, x2))
 
 
-def fmin(x1: Any, x2: Any) -> Tensor:
+def fmin(x1: Operand, x2: Operand) -> Tensor:
     """`minimum`, but a number wins over a NaN."""
     return minimum(*_without_nans(x1, x2))
 
 
-def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Tensor:
+def nan_to_num(
+    x: Operand, *, nan: Operand = 0.0, posinf: Operand = None, neginf: Operand = None
+) -> Tensor:
     """Replaces NaN by `nan`, and infinities by the largest finite numbers unless told otherwise."""
     x = as_tensor(x)
     format = x.spec.dtype.format
@@ -199,17 +207,17 @@ def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
     return where(x == -np.inf, -format.max if neginf is None else neginf, out)
 
 
-def deg2rad(x: Any) -> Tensor:
+def deg2rad(x: Operand) -> Tensor:
     """Degrees as radians."""
     return as_float(x) * (math.pi / 180)
 
 
-def rad2deg(x: Any) -> Tensor:
+def rad2deg(x: Operand) -> Tensor:
     """Radians as degrees."""
     return as_float(x) * (180 / math.pi)
 
 
-def logaddexp2(x1: Any, x2: Any) -> Tensor:
+def logaddexp2(x1: Operand, x2: Operand) -> Tensor:
     """`log2(2**x1 + 2**x2)`, without overflow."""
     return rounded_once(lambda x, y: logaddexp(x * LN2, y * LN2) / LN2, x1, x2)
 
@@ -225,7 +233,7 @@ def _sinc(x: Tensor) -> Tensor:
     return where(near, series, sin(large) / large)
 
 
-def sinc(x: Any) -> Tensor:
+def sinc(x: Operand) -> Tensor:
     """`sin(πx) / (πx)`, which is 1 at 0 and smooth there."""
     return rounded_once(_sinc, x)
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from autograd_lab.base.location import located
-from autograd_lab.engine import Tensor, as_operand, as_tensor, promote
+from autograd_lab.dtypes import DTypeLike
+from autograd_lab.engine import Operand, Tensor, as_operand, as_tensor, promote
 from autograd_lab.numpy._reshaping import atleast_1d, atleast_2d, atleast_3d, ndim
 from autograd_lab.numpy._shared import (
     check_choice,
@@ -22,7 +23,17 @@ from autograd_lab.numpy._shared import (
 )
 from autograd_lab.ops import shapes
 from autograd_lab.ops.gathering import take_along
-from autograd_lab.ops.shapes import as_axis, as_shape, reshape, spread_to, with_axis_at, with_shape
+from autograd_lab.ops.shapes import (
+    AxisLike,
+    ShapeLike,
+    as_axes,
+    as_axis,
+    as_shape,
+    reshape,
+    spread_to,
+    with_axis_at,
+    with_shape,
+)
 from autograd_lab.ops.slicing import along
 
 __all__ = [
@@ -32,48 +43,50 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _cast_all(arrays: Iterable[Any], dtype: Any) -> Iterable[Any]:
+def _cast_all(arrays: Iterable[Operand], dtype: DTypeLike | None) -> Iterable[Operand]:
     return arrays if dtype is None else [as_tensor(x, dtype) for x in arrays]
 
 
-def concatenate(arrays: Iterable[Any], axis: int | None = 0, *, dtype: Any = None) -> Tensor:
+def concatenate(
+    arrays: Iterable[Operand], axis: int | None = 0, *, dtype: DTypeLike | None = None
+) -> Tensor:
     """Joins tensors along an existing axis, or flattened if `axis` is None."""
     return shapes.concatenate(_cast_all(arrays, dtype), axis)
 
 
-def stack(arrays: Iterable[Any], axis: int = 0, *, dtype: Any = None) -> Tensor:
+def stack(arrays: Iterable[Operand], axis: int = 0, *, dtype: DTypeLike | None = None) -> Tensor:
     """Joins tensors of one shape along a new axis."""
     return shapes.stack(_cast_all(arrays, dtype), axis)
 
 
-def _promoted(arrays: Iterable[Any]) -> list[Tensor]:
+def _promoted(arrays: Iterable[Operand]) -> list[Tensor]:
     """Promotes before any reshaping, while plain numbers can still adapt to the tensors."""
     arrays = list(arrays)
     return promote(*arrays) if arrays else []
 
 
-def vstack(tup: Iterable[Any], *, dtype: Any = None) -> Tensor:
+def vstack(tup: Iterable[Operand], *, dtype: DTypeLike | None = None) -> Tensor:
     """Joins tensors one below the other. A vector counts as a row."""
     return concatenate([atleast_2d(x) for x in _promoted(_cast_all(tup, dtype))])
 
 
-def hstack(tup: Iterable[Any], *, dtype: Any = None) -> Tensor:
+def hstack(tup: Iterable[Operand], *, dtype: DTypeLike | None = None) -> Tensor:
     """Joins tensors side by side, or vectors end to end."""
     parts = [atleast_1d(x) for x in _promoted(_cast_all(tup, dtype))]
     return concatenate(parts, 1 if parts and parts[0].ndim > 1 else 0)
 
 
-def dstack(tup: Iterable[Any]) -> Tensor:
+def dstack(tup: Iterable[Operand]) -> Tensor:
     """Joins tensors along their third axis."""
     return concatenate([atleast_3d(x) for x in _promoted(tup)], 2)
 
 
-def column_stack(tup: Iterable[Any]) -> Tensor:
+def column_stack(tup: Iterable[Operand]) -> Tensor:
     """Joins tensors side by side. A vector counts as a column."""
     return concatenate([x if x.ndim > 1 else reshape(x, (x.size, 1)) for x in _promoted(tup)], 1)
 
 
-def block(arrays: Any) -> Tensor:
+def block(arrays: Operand) -> Tensor:
     """Assembles nested lists of blocks. The innermost lists join along the last axis."""
 
     def leaves(item: Any, depth: int) -> list[tuple[Any, int]]:
@@ -96,12 +109,12 @@ def block(arrays: Any) -> Tensor:
     return fresh(assemble(arrays, -found[0][1]), arrays)
 
 
-def append(arr: Any, values: Any, axis: int | None = None) -> Tensor:
+def append(arr: Operand, values: Operand, axis: int | None = None) -> Tensor:
     """`arr` followed by `values`. Both are flattened unless `axis` is given."""
     return concatenate([arr, values], axis)
 
 
-def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
+def array_split(ary: Operand, indices_or_sections: Operand, axis: int = 0) -> list[Tensor]:
     """Cuts at the given indices, or into a number of parts whose sizes differ by at most 1."""
     x = as_tensor(ary)
     axis, cuts = as_axis(axis, x.ndim), known_now(indices_or_sections, "Where to split")
@@ -114,7 +127,7 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tenso
     return [along(x, axis, slice(start, stop)) for start, stop in edges]
 
 
-def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
+def split(ary: Operand, indices_or_sections: Operand, axis: int = 0) -> list[Tensor]:
     """Cuts at the given indices, or into a number of equal parts."""
     parts = array_split(ary, indices_or_sections, axis)
     if not ndim(indices_or_sections) and parts[0].shape[axis] != parts[-1].shape[axis]:
@@ -126,27 +139,27 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     return parts
 
 
-def vsplit(ary: Any, indices_or_sections: Any) -> list[Tensor]:
+def vsplit(ary: Operand, indices_or_sections: Operand) -> list[Tensor]:
     """`split` between rows."""
     return split(with_axes("vsplit", ary, 2), indices_or_sections, 0)
 
 
-def hsplit(ary: Any, indices_or_sections: Any) -> list[Tensor]:
+def hsplit(ary: Operand, indices_or_sections: Operand) -> list[Tensor]:
     """`split` between columns, or along a vector."""
     return split(ary, indices_or_sections, 1 if ndim(ary) > 1 else 0)
 
 
-def dsplit(ary: Any, indices_or_sections: Any) -> list[Tensor]:
+def dsplit(ary: Operand, indices_or_sections: Operand) -> list[Tensor]:
     """`split` along the third axis."""
     return split(ary, indices_or_sections, 2)
 
 
-def unstack(x: Any, *, axis: int = 0) -> tuple[Tensor, ...]:
+def unstack(x: Operand, *, axis: int = 0) -> tuple[Tensor, ...]:
     """The slices along `axis`, which `stack` would join again."""
     return tuple(shapes.unstack(with_axis_at(as_tensor(x), axis, 0)))
 
 
-def tile(A: Any, reps: Any) -> Tensor:
+def tile(A: Operand, reps: ShapeLike) -> Tensor:
     """Repeats the whole tensor, `reps[i]` times along axis i."""
     x, counts = as_tensor(A), as_shape(reps)
     sizes = (1,) * (len(counts) - x.ndim) + x.shape
@@ -156,7 +169,7 @@ def tile(A: Any, reps: Any) -> Tensor:
     return reshape(copies, [count * size for count, size in pairs])
 
 
-def repeat(a: Any, repeats: Any, axis: int | None = None) -> Tensor:
+def repeat(a: Operand, repeats: Operand, axis: int | None = None) -> Tensor:
     """Repeats each element, by one count for all or by its own."""
     (x, axis), counts = flat_or_along(a, axis), known_now(repeats, "How often to repeat")
     if counts.size != 1 or counts.min() < 0:
@@ -166,21 +179,23 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Tensor:
     return reshape(copies, (*before[:-1], before[-1] * count, *after))
 
 
-def resize(a: Any, new_shape: Any) -> Tensor:
+def resize(a: Operand, new_shape: ShapeLike) -> Tensor:
     """Fills a new shape with the elements in order, starting again when they run out."""
     x = flat(a)
     x = x if x.size else append(x, as_tensor(0, x.spec.dtype))
     return x[np.resize(np.arange(x.size), as_shape(new_shape))]
 
 
-def roll(a: Any, shift: Any, axis: Any = None) -> Tensor:
+def roll(a: Operand, shift: Operand, axis: AxisLike = None) -> Tensor:
     """Shifts the elements along `axis`. Those that leave at one end come back at the other."""
     x = as_tensor(a)
     if axis is None:
         return reshape(roll(flat(x), shift, 0), x.shape)
     if isinstance(shift, Tensor) and not shift.ndim and not ndim(axis):  # It may be traced.
-        axis = as_axis(axis, x.ndim)
-        return take_along(x, (np.arange(x.shape[axis]) - shift) % max(x.shape[axis], 1), axis)
+        (axis,) = as_axes(axis, x.ndim)
+        return take_along(
+            x, (as_tensor(np.arange(x.shape[axis])) - shift) % max(x.shape[axis], 1), axis
+        )
     for steps, along_axis in np.broadcast(known_now(shift, "Several shifts of roll"), axis):
         axis = as_axis(along_axis, x.ndim)
         cut = -operator.index(steps) % max(x.shape[axis], 1)
@@ -189,7 +204,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Tensor:
 
 
 def pad(
-    array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = None
+    array: Operand, pad_width: Operand, mode: str = "constant", *, constant_values: Operand = None
 ) -> Tensor:
     """Extends each axis. `mode` is "constant", "edge", "reflect", "symmetric" or "wrap"."""
     check_choice("mode", mode, ("constant", "edge", "reflect", "symmetric", "wrap"))
@@ -226,21 +241,21 @@ def _resized(x: Tensor, axis: int, size: int) -> tuple[int, ...]:
     return (*x.shape[:axis], size, *x.shape[axis + 1 :])
 
 
-def _places(obj: Any, use: str) -> Any:
+def _places(obj: Operand | slice, use: str) -> Any:
     if isinstance(obj, slice):
         return obj
     places = known_now(obj, use)
     return places if places.size else places.astype(int)
 
 
-def delete(arr: Any, obj: Any, axis: int | None = None) -> Tensor:
+def delete(arr: Operand, obj: Operand | slice, axis: int | None = None) -> Tensor:
     """A copy without the slices at the indices `obj`."""
     x, axis = flat_or_along(arr, axis)
     kept = np.delete(np.arange(x.shape[axis]), _places(obj, "What to delete"))
     return take_along(x, as_tensor(kept), axis)
 
 
-def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Tensor:
+def insert(arr: Operand, obj: Operand | slice, values: Operand, axis: int | None = None) -> Tensor:
     """A copy with `values` put in before the indices `obj`."""
     (x, axis), new = flat_or_along(arr, axis), as_operand(values)
     # Let NumPy insert the elements' positions, and read the values from there.

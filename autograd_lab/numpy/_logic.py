@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from autograd_lab.engine import Tensor, as_tensor
+from autograd_lab.engine import Operand, Tensor, as_tensor
 from autograd_lab.numpy._shared import widened
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import (
@@ -36,55 +36,59 @@ __all__ = [
 ]  # fmt: skip
 
 
-def logical_and(x1: Any, x2: Any) -> Tensor:
+def logical_and(x1: Operand, x2: Operand) -> Tensor:
     """Where both are true. Any number but zero is true."""
     return as_tensor(x1, bool) & as_tensor(x2, bool)
 
 
-def logical_or(x1: Any, x2: Any) -> Tensor:
+def logical_or(x1: Operand, x2: Operand) -> Tensor:
     """Where at least one is true."""
     return as_tensor(x1, bool) | as_tensor(x2, bool)
 
 
-def logical_xor(x1: Any, x2: Any) -> Tensor:
+def logical_xor(x1: Operand, x2: Operand) -> Tensor:
     """Where exactly one is true."""
     return as_tensor(x1, bool) ^ as_tensor(x2, bool)
 
 
-def logical_not(x: Any) -> Tensor:
+def logical_not(x: Operand) -> Tensor:
     """Where `x` is false or zero."""
     return ~as_tensor(x, bool)
 
 
-def isposinf(x: Any) -> Tensor:
+def isposinf(x: Operand) -> Tensor:
     """Where `x` is +inf."""
     return equal(x, math.inf)
 
 
-def isneginf(x: Any) -> Tensor:
+def isneginf(x: Operand) -> Tensor:
     """Where `x` is -inf."""
     return equal(x, -math.inf)
 
 
-def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Tensor:
+def isclose(
+    a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False
+) -> Tensor:
     """Where `abs(a - b) <= atol + rtol * abs(b)`."""
     (x, y), _ = widened(*[_exact_float(value) for value in (a, b)])
     close = ((abs(x - y) <= atol + rtol * abs(y)) & isfinite(y)) | (x == y)
     return close | (isnan(x) & isnan(y)) if equal_nan else close
 
 
-def _exact_float(value: Any) -> Any:
+def _exact_float(value: Operand) -> Any:
     """float32 would make large neighbouring integers equal."""
     is_integer = getattr(getattr(value, "dtype", None), "kind", "f") in "iu"
     return as_tensor(value, "float64") if is_integer else value
 
 
-def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Tensor:
+def allclose(
+    a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False
+) -> Tensor:
     """Whether `isclose` holds everywhere."""
     return reductions.all(isclose(a, b, rtol, atol, equal_nan))
 
 
-def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Tensor:
+def array_equal(a1: Operand, a2: Operand, equal_nan: bool = False) -> Tensor:
     """Whether the shapes and all the elements are equal."""
     if as_tensor(a1).shape != as_tensor(a2).shape:
         return as_tensor(False)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
+from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.engine import Tensor, TensorLike, cast
 from autograd_lab.numpy import _creation, _elementwise, _reshaping, _selecting
@@ -19,28 +19,28 @@ _SAME_AS_FUNCTION = [
 ]  # fmt: skip
 
 
-def _reshape(self: Any, *shape: Any, order: str = "C") -> Tensor:
+def _reshape(self: TensorLike, *shape: Any, order: str = "C") -> Tensor:
     """The same elements in a new shape, given as one tuple or as separate sizes."""
     return _reshaping.reshape(self, shape[0] if len(shape) == 1 else shape, order)
 
 
-def _transpose(self: Any, *axes: Any) -> Tensor:
+def _transpose(self: TensorLike, *axes: Any) -> Tensor:
     """Reorders the axes, given as one tuple or one by one. By default it reverses them."""
     return _reshaping.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
 
-def _round(self: Any, ndigits: int | None = None) -> Tensor:
+def _round(self: TensorLike, ndigits: int | None = None) -> Tensor:
     rounded = _elementwise.round(self, ndigits or 0)
     return cast(rounded, int) if ndigits is None else rounded
 
 
-def _to_numpy(self: Any) -> np.ndarray:
+def _to_numpy(self: TensorLike) -> np.ndarray:
     """`np.asarray`, under the name that matplotlib looks for."""
     return np.asarray(self)
 
 
-def _in_place(name: str, instead: str) -> Callable[..., Any]:
-    def refuse(self: Any, *args: Any, **kwargs: Any) -> Any:
+def _in_place(name: str, instead: str) -> Function:
+    def refuse(self: TensorLike, *args: object, **kwargs: object) -> NoReturn:
         raise located(
             TypeError, f".{name}() would change the tensor in place. Write `x = {instead}`."
         )
@@ -48,7 +48,7 @@ def _in_place(name: str, instead: str) -> Callable[..., Any]:
     return refuse
 
 
-def attach_methods(functions: dict[str, Any]) -> None:
+def attach_methods(functions: dict[str, Function]) -> None:
     members = {name: functions[name] for name in _SAME_AS_FUNCTION} | {
         "astype": _creation.astype,
         "compress": lambda self, condition, axis=None: _selecting.compress(condition, self, axis),

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from autograd_lab.dtypes import BOOL
-from autograd_lab.engine import Tensor, as_tensor, bind, filled, promote
+from autograd_lab.engine import Operand, Tensor, as_tensor, bind, filled, promote
 from autograd_lab.numpy._selecting import take, take_along_axis
 from autograd_lab.numpy._shared import check_choice, flat, flat_or_along, known_now, with_axes
 from autograd_lab.ops.elementwise import elementwise_operands
@@ -20,7 +21,7 @@ _KINDS = (None, "stable", "quicksort", "mergesort", "heapsort")
 
 
 def argsort(
-    a: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+    a: Operand, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
 ) -> Tensor:
     """The indices that would sort along `axis`. It is stable, which suits every `kind`."""
     check_choice("kind", kind, _KINDS)
@@ -30,27 +31,27 @@ def argsort(
 
 
 def sort(
-    a: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+    a: Operand, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
 ) -> Tensor:
     """Sorts along `axis`, NaNs last. Each element's gradient goes back to where it came from."""
     x, axis = flat_or_along(a, axis)
     return take_along_axis(x, argsort(x, axis, kind, stable=stable), axis)
 
 
-def argpartition(a: Any, kth: Any, axis: int | None = -1) -> Tensor:
+def argpartition(a: Operand, kth: int | Sequence[int], axis: int | None = -1) -> Tensor:
     """The indices that would `partition` along `axis`."""
     x, axis = flat_or_along(a, axis)
     check_bounds(np.asarray(kth), x.shape[axis])
     return argsort(x, axis)
 
 
-def partition(a: Any, kth: Any, axis: int | None = -1) -> Tensor:
+def partition(a: Operand, kth: int | Sequence[int], axis: int | None = -1) -> Tensor:
     """Puts element `kth` in its sorted place, with the smaller ones before it. It sorts fully."""
     x, axis = flat_or_along(a, axis)
     return take_along_axis(x, argpartition(x, kth, axis), axis)
 
 
-def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Tensor:
+def searchsorted(a: Operand, v: Operand, side: str = "left", sorter: Operand = None) -> Tensor:
     """Where to insert the values `v` into the sorted vector `a` to keep it sorted."""
     check_choice("side", side, ("left", "right"))
     table, values = elementwise_operands([a, v])
@@ -58,7 +59,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Tens
     return bind(SEARCHSORTED, table if sorter is None else table[sorter], values, side=side)
 
 
-def isin(element: Any, test_elements: Any, *, invert: bool = False) -> Tensor:
+def isin(element: Operand, test_elements: Operand, *, invert: bool = False) -> Tensor:
     """Whether each element is among `test_elements`."""
     x, candidates = promote(element, test_elements)
     if not candidates.size:
@@ -69,7 +70,7 @@ def isin(element: Any, test_elements: Any, *, invert: bool = False) -> Tensor:
 
 
 def unique(
-    ar: Any,
+    ar: Operand,
     return_index: bool = False,
     return_inverse: bool = False,
     return_counts: bool = False,

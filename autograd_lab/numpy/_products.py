@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 from autograd_lab.base.location import located
-from autograd_lab.engine import Tensor, as_operand, promote
+from autograd_lab.engine import Operand, Tensor, as_operand, promote
 from autograd_lab.numpy._einsum import einsum
 from autograd_lab.numpy._shared import flat, rounded_once, with_axes
 from autograd_lab.ops.matmul import matmul
-from autograd_lab.ops.shapes import as_axes, stack, transpose, with_axis_at, with_shape
+from autograd_lab.ops.shapes import AxisLike, as_axes, stack, transpose, with_axis_at, with_shape
 
 __all__ = [
     "cross", "dot", "einsum", "inner", "kron", "matmul", "matvec", "outer", "tensordot", "vdot",
@@ -18,7 +18,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-def dot(a: Any, b: Any) -> Tensor:
+def dot(a: Operand, b: Operand) -> Tensor:
     """Sums over the last axis of `a` and the last but one of `b`. A scalar just multiplies."""
     x, y = as_operand(a), as_operand(b)
     if not x.ndim or not y.ndim:
@@ -26,45 +26,45 @@ def dot(a: Any, b: Any) -> Tensor:
     return matmul(x, y) if y.ndim <= 2 else tensordot(x, y, (-1, -2))
 
 
-def inner(a: Any, b: Any) -> Tensor:
+def inner(a: Operand, b: Operand) -> Tensor:
     """Sums over the last axis of both."""
     x, y = as_operand(a), as_operand(b)
     return tensordot(x, y, (-1, -1)) if x.ndim and y.ndim else x * y
 
 
-def vdot(a: Any, b: Any) -> Tensor:
+def vdot(a: Operand, b: Operand) -> Tensor:
     """The dot product of the flattened tensors."""
     return matmul(*map(flat, promote(a, b)))
 
 
-def outer(a: Any, b: Any) -> Tensor:
+def outer(a: Operand, b: Operand) -> Tensor:
     """The matrix of all products of an element of `a` with one of `b`."""
     x, y = map(flat, promote(a, b))
     return with_shape(x, (x.size, 1)) * y
 
 
-def vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Tensor:
+def vecdot(x1: Operand, x2: Operand, *, axis: int = -1) -> Tensor:
     """Dot products along `axis`. The other axes broadcast."""
     x, y = (with_axis_at(x, axis, -1) for x in promote(x1, x2))
     return matmul(x[..., None, :], y[..., None])[..., 0, 0]
 
 
-def matvec(x1: Any, x2: Any) -> Tensor:
+def matvec(x1: Operand, x2: Operand) -> Tensor:
     """Stacks of matrices times stacks of vectors."""
     x, y = promote(x1, x2)
     return matmul(with_axes("matvec", x, 2), with_axes("matvec", y, 1)[..., None])[..., 0]
 
 
-def vecmat(x1: Any, x2: Any) -> Tensor:
+def vecmat(x1: Operand, x2: Operand) -> Tensor:
     """Stacks of vectors times stacks of matrices."""
     x, y = promote(x1, x2)
     return matmul(with_axes("vecmat", x, 1)[..., None, :], with_axes("vecmat", y, 2))[..., 0, :]
 
 
-def tensordot(a: Any, b: Any, axes: Any = 2) -> Tensor:
+def tensordot(a: Operand, b: Operand, axes: int | Sequence[AxisLike] = 2) -> Tensor:
     """Sums over pairs of axes: `(a's, b's)`, or a count of a's last and b's first."""
     x, y = as_operand(a), as_operand(b)
-    if not isinstance(axes, tuple | list):
+    if not isinstance(axes, Sequence):
         axes = list(range(-axes, 0)), list(range(axes))
     x_axes, y_axes = as_axes(axes[0], x.ndim), as_axes(axes[1], y.ndim)
     summed = [x.shape[i] for i in x_axes]
@@ -83,7 +83,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Tensor:
     return with_shape(matmul(left, right), (*rows, *columns))
 
 
-def kron(a: Any, b: Any) -> Tensor:
+def kron(a: Operand, b: Operand) -> Tensor:
     """The Kronecker product: a copy of `b` for each element of `a`, scaled by it."""
     x, y = promote(a, b)
     x_sizes, y_sizes = (1,) * (y.ndim - x.ndim) + x.shape, (1,) * (x.ndim - y.ndim) + y.shape
@@ -93,7 +93,12 @@ def kron(a: Any, b: Any) -> Tensor:
 
 
 def cross(
-    a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+    a: Operand,
+    b: Operand,
+    axisa: int = -1,
+    axisb: int = -1,
+    axisc: int = -1,
+    axis: int | None = None,
 ) -> Tensor:
     """The cross product of vectors with three elements."""
     if axis is not None:

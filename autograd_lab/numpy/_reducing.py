@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from autograd_lab.base.location import located
-from autograd_lab.dtypes import as_dtype
-from autograd_lab.engine import Op, Tensor, as_tensor, bind, filled, widen, with_dtype
+from autograd_lab.dtypes import DTypeLike, as_dtype
+from autograd_lab.engine import Op, Operand, Tensor, as_tensor, bind, filled, widen, with_dtype
 from autograd_lab.numpy._selecting import diagonal
 from autograd_lab.numpy._shared import flat_or_along
 from autograd_lab.ops import arithmetic, reductions
 from autograd_lab.ops.arithmetic import isnan
 from autograd_lab.ops.cumulative import CUMPROD, CUMSUM, PROD
 from autograd_lab.ops.reductions import SUM, as_summable, count, reduce
-from autograd_lab.ops.shapes import as_axes, concatenate, spread_to
+from autograd_lab.ops.shapes import AxisLike, as_axes, concatenate, spread_to
 
 __all__ = [
     "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "cumprod", "cumsum",
@@ -23,7 +22,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-def masked(x: Tensor, mask: Any, neutral: Any) -> Tensor:
+def masked(x: Tensor, mask: Operand, neutral: Operand) -> Tensor:
     """`x`, with a value that changes no result in the places that a `where` argument leaves out."""
     if mask is True:
         return x
@@ -33,7 +32,13 @@ def masked(x: Tensor, mask: Any, neutral: Any) -> Tensor:
 
 
 def _combine(
-    op: Op, a: Any, axis: Any, dtype: Any, keepdims: bool, initial: Any, mask: Any
+    op: Op,
+    a: Operand,
+    axis: AxisLike,
+    dtype: DTypeLike | None,
+    keepdims: bool,
+    initial: Operand,
+    mask: Operand,
 ) -> Tensor:
     x = as_tensor(a, dtype)
     terms = as_summable(masked(x, mask, int(op is PROD)))
@@ -47,13 +52,13 @@ def _combine(
 
 
 def sum(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
+    a: Operand,
+    axis: AxisLike = None,
+    dtype: DTypeLike | None = None,
     *,
     keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
+    initial: Operand = None,
+    where: Operand = True,
 ) -> Tensor:
     """The sum over `axis`: one axis, several, or by default all."""
     if dtype is None and initial is None and where is True:
@@ -62,19 +67,21 @@ def sum(
 
 
 def prod(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
+    a: Operand,
+    axis: AxisLike = None,
+    dtype: DTypeLike | None = None,
     *,
     keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
+    initial: Operand = None,
+    where: Operand = True,
 ) -> Tensor:
     """The product over `axis`. Its derivatives are right at zeros too."""
     return _combine(PROD, a, axis, dtype, keepdims, initial, where)
 
 
-def _extreme(op: Op, a: Any, axis: Any, keepdims: bool, initial: Any, mask: Any) -> Tensor:
+def _extreme(
+    op: Op, a: Operand, axis: AxisLike, keepdims: bool, initial: Operand, mask: Operand
+) -> Tensor:
     x = as_tensor(a)
     if initial is None:
         if mask is not True:
@@ -88,56 +95,74 @@ def _extreme(op: Op, a: Any, axis: Any, keepdims: bool, initial: Any, mask: Any)
 
 
 def max(
-    a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+    a: Operand,
+    axis: AxisLike = None,
+    *,
+    keepdims: bool = False,
+    initial: Operand = None,
+    where: Operand = True,
 ) -> Tensor:
     """The largest element over `axis`. Ties share the gradient evenly."""
     return _extreme(reductions.MAX, a, axis, keepdims, initial, where)
 
 
 def min(
-    a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+    a: Operand,
+    axis: AxisLike = None,
+    *,
+    keepdims: bool = False,
+    initial: Operand = None,
+    where: Operand = True,
 ) -> Tensor:
     """The smallest element over `axis`. Ties share the gradient evenly."""
     return _extreme(reductions.MIN, a, axis, keepdims, initial, where)
 
 
-def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+def ptp(a: Operand, axis: AxisLike = None, *, keepdims: bool = False) -> Tensor:
     """The largest element less the smallest."""
     x = as_tensor(a)
     return max(x, axis, keepdims=keepdims) - min(x, axis, keepdims=keepdims)
 
 
-def argmax(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+def argmax(a: Operand, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The index of the first largest element along `axis`, or in the flattened tensor."""
     return reductions.argmax(a, axis, keepdims)
 
 
-def argmin(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+def argmin(a: Operand, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The index of the first smallest element along `axis`, or in the flattened tensor."""
     return reductions.argmin(a, axis, keepdims)
 
 
-def all(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Tensor:
+def all(
+    a: Operand, axis: AxisLike = None, *, keepdims: bool = False, where: Operand = True
+) -> Tensor:
     """Whether every element over `axis` is true."""
     return reductions.all(masked(as_tensor(a), where, True), axis, keepdims)
 
 
-def any(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Tensor:
+def any(
+    a: Operand, axis: AxisLike = None, *, keepdims: bool = False, where: Operand = True
+) -> Tensor:
     """Whether some element over `axis` is true."""
     return reductions.any(masked(as_tensor(a), where, False), axis, keepdims)
 
 
-def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+def count_nonzero(a: Operand, axis: AxisLike = None, *, keepdims: bool = False) -> Tensor:
     """How many elements over `axis` are not zero."""
     return sum(as_tensor(a, bool), axis, keepdims=keepdims)
 
 
-def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Tensor:
+def trace(
+    a: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike | None = None
+) -> Tensor:
     """The sum of a diagonal."""
     return sum(diagonal(a, offset, axis1, axis2), -1, dtype)
 
 
-def _running(op: Op, a: Any, axis: int | None, dtype: Any, include_initial: bool = False) -> Tensor:
+def _running(
+    op: Op, a: Operand, axis: int | None, dtype: DTypeLike | None, include_initial: bool = False
+) -> Tensor:
     x, axis = flat_or_along(as_summable(as_tensor(a, dtype)), axis)
     if include_initial:
         first = x.spec.dtype.spec((*x.shape[:axis], 1, *x.shape[axis + 1 :]))
@@ -146,12 +171,12 @@ def _running(op: Op, a: Any, axis: int | None, dtype: Any, include_initial: bool
     return out if dtype is None else with_dtype(out, as_dtype(dtype))
 
 
-def cumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
+def cumsum(a: Operand, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
     """The running sum along `axis`, or through the flattened tensor."""
     return _running(CUMSUM, a, axis, dtype)
 
 
-def cumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
+def cumprod(a: Operand, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
     """The running product along `axis`. Its derivatives are right at zeros too."""
     return _running(CUMPROD, a, axis, dtype)
 
@@ -163,45 +188,57 @@ def _only_axis(x: Tensor, axis: int | None) -> int | None:
 
 
 def cumulative_sum(
-    x: Any, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+    x: Operand,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    include_initial: bool = False,
 ) -> Tensor:
     """`cumsum`, which can begin with the empty sum."""
     return _running(CUMSUM, x, _only_axis(as_tensor(x), axis), dtype, include_initial)
 
 
 def cumulative_prod(
-    x: Any, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+    x: Operand,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    include_initial: bool = False,
 ) -> Tensor:
     """`cumprod`, which can begin with the empty product."""
     return _running(CUMPROD, x, _only_axis(as_tensor(x), axis), dtype, include_initial)
 
 
-def _nan_as(a: Any, neutral: float) -> Tensor:
+def _nan_as(a: Operand, neutral: float) -> Tensor:
     x = as_tensor(a)
     return arithmetic.where(isnan(x), neutral, x) if x.spec.dtype.is_float else x
 
 
-def nansum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+def nansum(
+    a: Operand, axis: AxisLike = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> Tensor:
     """`sum`, leaving out NaNs."""
     return sum(_nan_as(a, 0), axis, dtype, keepdims=keepdims)
 
 
-def nanprod(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+def nanprod(
+    a: Operand, axis: AxisLike = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> Tensor:
     """`prod`, leaving out NaNs."""
     return prod(_nan_as(a, 1), axis, dtype, keepdims=keepdims)
 
 
-def nancumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
+def nancumsum(a: Operand, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
     """`cumsum`, leaving out NaNs."""
     return cumsum(_nan_as(a, 0), axis, dtype)
 
 
-def nancumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
+def nancumprod(a: Operand, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
     """`cumprod`, leaving out NaNs."""
     return cumprod(_nan_as(a, 1), axis, dtype)
 
 
-def _nan_extreme(op: Op, a: Any, axis: Any, keepdims: bool, neutral: float) -> Tensor:
+def _nan_extreme(op: Op, a: Operand, axis: AxisLike, keepdims: bool, neutral: float) -> Tensor:
     x = as_tensor(a)
     if not x.spec.dtype.is_float:
         return reduce(op, x, axis, keepdims)
@@ -210,12 +247,12 @@ def _nan_extreme(op: Op, a: Any, axis: Any, keepdims: bool, neutral: float) -> T
     return with_dtype(out, x.spec.dtype)
 
 
-def nanmax(a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+def nanmax(a: Operand, axis: AxisLike = None, *, keepdims: bool = False) -> Tensor:
     """`max`, leaving out NaNs."""
     return _nan_extreme(reductions.MAX, a, axis, keepdims, -math.inf)
 
 
-def nanmin(a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+def nanmin(a: Operand, axis: AxisLike = None, *, keepdims: bool = False) -> Tensor:
     """`min`, leaving out NaNs."""
     return _nan_extreme(reductions.MIN, a, axis, keepdims, math.inf)
 

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from autograd_lab.base.location import located
-from autograd_lab.dtypes import Shape, as_dtype, common_dtype
-from autograd_lab.engine import Tensor, TensorLike, as_operand, as_tensor
+from autograd_lab.dtypes import DTypeLike, Shape, as_dtype, common_dtype
+from autograd_lab.engine import Operand, Tensor, TensorLike, as_operand, as_tensor
 from autograd_lab.engine.op import broadcast_shapes as common_shape
 from autograd_lab.numpy._shared import check_choice, with_axes
 from autograd_lab.ops import shapes
 from autograd_lab.ops.shapes import (
+    AxisLike,
+    ShapeLike,
     as_axes,
     as_axis,
     as_shape,
@@ -33,23 +35,23 @@ __all__ = [
 ]  # fmt: skip
 
 
-def shape(a: Any) -> Shape:
+def shape(a: Operand) -> Shape:
     """The size of each axis."""
     return (a if isinstance(a, TensorLike | np.ndarray) else as_operand(a)).shape
 
 
-def ndim(a: Any) -> int:
+def ndim(a: Operand) -> int:
     """The number of axes."""
     return len(shape(a))
 
 
-def size(a: Any, axis: Any = None) -> int:
+def size(a: Operand, axis: AxisLike = None) -> int:
     """The number of elements, in all or along `axis`."""
     sizes = shape(a)
     return math.prod(sizes[i] for i in as_axes(axis, len(sizes)))
 
 
-def result_type(*arrays_and_dtypes: Any) -> np.dtype:
+def result_type(*arrays_and_dtypes: Operand | DTypeLike) -> np.dtype:
     """The dtype of an op on these tensors, numbers or dtypes."""
     dtypes = [
         as_dtype(x) if isinstance(x, str | type | np.dtype) else as_operand(x).spec.dtype
@@ -58,7 +60,7 @@ def result_type(*arrays_and_dtypes: Any) -> np.dtype:
     return common_dtype(dtypes).strong.storage
 
 
-def reshape(a: Any, shape: Any, order: str = "C") -> Tensor:
+def reshape(a: Operand, shape: ShapeLike, order: str = "C") -> Tensor:
     """The same elements in a new shape. One size may be -1, for whatever is left."""
     if order == "C":
         return shapes.reshape(a, shape)
@@ -66,12 +68,12 @@ def reshape(a: Any, shape: Any, order: str = "C") -> Tensor:
     return transpose(shapes.reshape(transpose(a), as_shape(shape)[::-1]))
 
 
-def ravel(a: Any, order: str = "C") -> Tensor:
+def ravel(a: Operand, order: str = "C") -> Tensor:
     """All the elements along one axis."""
     return reshape(a, -1, order)
 
 
-def squeeze(a: Any, axis: Any = None) -> Tensor:
+def squeeze(a: Operand, axis: AxisLike = None) -> Tensor:
     """Removes axes of size 1: those in `axis`, or by default all of them."""
     x = as_tensor(a)
     axes = as_axes(axis, x.ndim)
@@ -80,74 +82,74 @@ def squeeze(a: Any, axis: Any = None) -> Tensor:
     return reshape(x, [n for i, n in enumerate(x.shape) if n != 1 or i not in axes])
 
 
-def swapaxes(a: Any, axis1: int, axis2: int) -> Tensor:
+def swapaxes(a: Operand, axis1: int, axis2: int) -> Tensor:
     """Exchanges two axes."""
     x = as_tensor(a)
     first, second = as_axis(axis1, x.ndim), as_axis(axis2, x.ndim)
     return transpose(x, [{first: second, second: first}.get(i, i) for i in range(x.ndim)])
 
 
-def rollaxis(a: Any, axis: int, start: int = 0) -> Tensor:
+def rollaxis(a: Operand, axis: int, start: int = 0) -> Tensor:
     """Moves `axis` to just before axis `start`."""
     x = as_tensor(a)
     axis, start = as_axis(axis, x.ndim), start if start == x.ndim else as_axis(start, x.ndim)
     return moveaxis(x, axis, start - (axis < start))
 
 
-def _at_least(arrays: tuple[Any, ...], padded: Callable[[Shape], Shape]) -> Any:
+def _at_least(arrays: tuple[Operand, ...], padded: Callable[[Shape], Shape]) -> Any:
     results = tuple(reshape(x, padded(x.shape)) for x in map(as_tensor, arrays))
     return results[0] if len(results) == 1 else results
 
 
-def atleast_1d(*arys: Any) -> Any:
+def atleast_1d(*arys: Operand) -> Any:
     """Makes a scalar a vector."""
     return _at_least(arys, lambda sizes: sizes or (1,))
 
 
-def atleast_2d(*arys: Any) -> Any:
+def atleast_2d(*arys: Operand) -> Any:
     """Makes a scalar or a vector a matrix with one row."""
     return _at_least(arys, lambda sizes: (1,) * (2 - len(sizes)) + sizes)
 
 
-def atleast_3d(*arys: Any) -> Any:
+def atleast_3d(*arys: Operand) -> Any:
     """Like `atleast_2d`, and then gives a matrix a last axis of size 1."""
     return _at_least(arys, lambda s: s if len(s) > 2 else (1,) * (2 - len(s)) + s + (1,))
 
 
-def broadcast_shapes(*args: Any) -> Shape:
+def broadcast_shapes(*args: ShapeLike) -> Shape:
     """The shape that these shapes broadcast to."""
     return common_shape("broadcast", *map(as_shape, args))
 
 
-def broadcast_arrays(*args: Any) -> tuple[Tensor, ...]:
+def broadcast_arrays(*args: Operand) -> tuple[Tensor, ...]:
     """The tensors, broadcast to one shape."""
     tensors = [as_tensor(x) for x in args]
     common = broadcast_shapes(*[x.shape for x in tensors])
     return tuple(broadcast_to(x, common) for x in tensors)
 
 
-def flip(m: Any, axis: Any = None) -> Tensor:
+def flip(m: Operand, axis: AxisLike = None) -> Tensor:
     """Reverses the order along `axis`, or by default along all axes."""
     x = as_tensor(m)
     axes = as_axes(axis, x.ndim)
     return x[tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim))]
 
 
-def flipud(m: Any) -> Tensor:
+def flipud(m: Operand) -> Tensor:
     """Reverses the rows."""
     return flip(m, 0)
 
 
-def fliplr(m: Any) -> Tensor:
+def fliplr(m: Operand) -> Tensor:
     """Reverses the columns."""
     return flip(m, 1)
 
 
-def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Tensor:
+def rot90(m: Operand, k: int = 1, axes: AxisLike = (0, 1)) -> Tensor:
     """Turns by `k` right angles, from the first of `axes` towards the second."""
     x = with_axes("rot90", m, 2)
     first, second = as_axes(axes, x.ndim)
-    x = flip(x, [(), second, (first, second), first][k % 4])
+    x = flip(x, ((), second, (first, second), first)[k % 4])
     return swapaxes(x, first, second) if k % 2 else x
 
 

@@ -3,17 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from typing import Any
+from types import ModuleType
+from typing import NoReturn
 
 import numpy as np
 
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import FLOAT32, DType, common_dtype
-from autograd_lab.engine import Tensor, TensorLike, as_operand, as_tensor, identity, with_dtype
+from autograd_lab.engine import (
+    Operand,
+    Tensor,
+    TensorLike,
+    as_operand,
+    as_tensor,
+    identity,
+    with_dtype,
+)
 from autograd_lab.ops.shapes import as_axis, with_shape
 
 
-def widened(*values: Any) -> tuple[list[Tensor], DType]:
+def widened(*values: Operand) -> tuple[list[Tensor], DType]:
     """The values as floats of at least 32 bits, and the dtype to round a result to."""
     operands = [as_operand(value) for value in values]
     dtype = common_dtype({x.spec.dtype for x in operands}).strong
@@ -21,40 +30,40 @@ def widened(*values: Any) -> tuple[list[Tensor], DType]:
     return [as_tensor(x, dtype.wide) for x in operands], dtype
 
 
-def rounded_once(steps: Callable[..., Tensor], *values: Any) -> Tensor:
+def rounded_once(steps: Callable[..., Tensor], *values: Operand) -> Tensor:
     """`steps(*values)`, made to act as one op: narrow floats are rounded only at the end."""
     tensors, dtype = widened(*values)
     return with_dtype(steps(*tensors), dtype)
 
 
-def fresh(result: Tensor, given: Any) -> Tensor:
+def fresh(result: Tensor, given: Operand) -> Tensor:
     """A result is never the input itself, or a tape would mix up the gradients of the two."""
     return identity(result) if result is given else result
 
 
-def known_now(value: Any, use: str) -> np.ndarray:
+def known_now(value: Operand, use: str) -> np.ndarray:
     """Values that decide a result's shape. `use` words the error under `jit` and `vmap`."""
     return np.asarray(value._concrete(use) if isinstance(value, TensorLike) else value)
 
 
-def flat(value: Any) -> Tensor:
+def flat(value: Operand) -> Tensor:
     x = as_tensor(value)
     return with_shape(x, (x.size,))
 
 
-def flat_or_along(value: Any, axis: int | None) -> tuple[Tensor, int]:
+def flat_or_along(value: Operand, axis: int | None) -> tuple[Tensor, int]:
     """NumPy's reading of `axis=None`: work on the flattened tensor."""
     x = flat(value) if axis is None else as_tensor(value)
     return x, as_axis(axis or 0, x.ndim)
 
 
-def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+def check_choice(name: str, value: object, choices: Collection[object]) -> None:
     if not isinstance(value, str | int | float | None) or value not in choices:
         listed = ", ".join(map(repr, choices))
         raise located(ValueError, f"{name}={value!r} is not supported. Use one of: {listed}.")
 
 
-def with_axes(name: str, value: Any, least: int, most: int | None = None) -> Tensor:
+def with_axes(name: str, value: Operand, least: int, most: int | None = None) -> Tensor:
     """`value` as a Tensor, if it has as many axes as the function `name` needs."""
     x = as_tensor(value)
     if x.ndim < least or (most is not None and x.ndim > most):
@@ -71,10 +80,10 @@ WAYS_AROUND = (
 )
 
 
-def lacking_attribute(module: str, numpy_module: Any) -> Callable[[str], Any]:
+def lacking_attribute(module: str, numpy_module: ModuleType) -> Callable[[str], NoReturn]:
     """A module's `__getattr__` that tells a name of NumPy's which we lack from a misspelling."""
 
-    def refuse(name: str) -> Any:
+    def refuse(name: str) -> NoReturn:
         message = f"module {module!r} has no attribute {name!r}"
         if name == "random":
             message += ". Use autograd_lab.random."

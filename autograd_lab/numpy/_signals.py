@@ -9,6 +9,7 @@ import numpy as np
 from autograd_lab.base.location import located
 from autograd_lab.engine import (
     AUTOCAST,
+    Operand,
     Tensor,
     as_operand,
     as_tensor,
@@ -22,13 +23,15 @@ from autograd_lab.numpy._shared import check_choice, flat, fresh, rounded_once, 
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import maximum, minimum, where
 from autograd_lab.ops.correlation import CORRELATE, with_zeros_around
-from autograd_lab.ops.shapes import as_axes, as_axis, concatenate, spread_to, with_axis_at
+from autograd_lab.ops.shapes import AxisLike, as_axes, as_axis, concatenate, spread_to, with_axis_at
 from autograd_lab.ops.slicing import along
 
 __all__ = ["convolve", "correlate", "diff", "gradient", "interp", "polyval", "trapezoid"]
 
 
-def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Tensor:
+def diff(
+    a: Operand, n: int = 1, axis: int = -1, prepend: Operand = None, append: Operand = None
+) -> Tensor:
     """The differences between neighbours along `axis`, taken `n` times."""
     if n < 0:
         raise located(ValueError, f"diff needs an order from 0 up, but got {n}.")
@@ -67,7 +70,7 @@ def _slopes(f: Tensor, spacing: Tensor, edge_order: int) -> Tensor:
     return concatenate([first, middle, last], -1)
 
 
-def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
+def gradient(f: Operand, *varargs: Operand, axis: AxisLike = None, edge_order: int = 1) -> Any:
     """The slopes of sampled values, by finite differences. For a function's, use `grad`."""
     check_choice("edge_order", edge_order, (1, 2))
     (values,), dtype = widened(f)
@@ -85,7 +88,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
     return results[0] if len(results) == 1 else results
 
 
-def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Tensor:
+def trapezoid(y: Operand, x: Operand = None, dx: Operand = 1.0, axis: int = -1) -> Tensor:
     """The integral along `axis` by the trapezoid rule."""
 
     def steps(y: Tensor, spacing: Tensor) -> Tensor:
@@ -99,7 +102,9 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Tensor:
     return rounded_once(steps, y, dx if x is None else x)
 
 
-def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Tensor:
+def interp(
+    x: Operand, xp: Operand, fp: Operand, left: Operand = None, right: Operand = None
+) -> Tensor:
     """Straight lines between the points `(xp, fp)`, read at `x`. `xp` must increase."""
 
     def steps(x: Tensor, xp: Tensor, fp: Tensor) -> Tensor:
@@ -123,7 +128,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Ten
     return rounded_once(steps, x, xp, fp)
 
 
-def polyval(p: Any, x: Any) -> Tensor:
+def polyval(p: Operand, x: Operand) -> Tensor:
     """The polynomial with coefficients `p`, highest power first, at `x`."""
 
     def horner(coefficients: Tensor, x: Tensor) -> Tensor:
@@ -140,7 +145,7 @@ def polyval(p: Any, x: Any) -> Tensor:
     return horner(*promote(*operands))
 
 
-def _vectors(name: str, a: Any, v: Any, mode: str) -> list[Tensor]:
+def _vectors(name: str, a: Operand, v: Operand, mode: str) -> list[Tensor]:
     check_choice("mode", mode, ("full", "same", "valid"))
     vectors = [flat(with_axes(name, x, 0, 1)) for x in promote(a, v)]
     if not all(x.size for x in vectors):
@@ -160,13 +165,13 @@ def _slide(signal: Tensor, window: Tensor, mode: str) -> Tensor:
     return bind(CORRELATE, signal, window)
 
 
-def correlate(a: Any, v: Any, mode: str = "valid") -> Tensor:
+def correlate(a: Operand, v: Operand, mode: str = "valid") -> Tensor:
     """The dot product of the vector `v` with each stretch of the vector `a`."""
     x, y = _vectors("correlate", a, v, mode)
     return _slide(x, y, mode) if x.size >= y.size else _slide(y, x, mode)[::-1]
 
 
-def convolve(a: Any, v: Any, mode: str = "full") -> Tensor:
+def convolve(a: Operand, v: Operand, mode: str = "full") -> Tensor:
     """The convolution of two vectors."""
     signal, window = sorted(_vectors("convolve", a, v, mode), key=len, reverse=True)
     return _slide(signal, window[::-1], mode)

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
-from autograd_lab.dtypes import INT64, as_dtype
-from autograd_lab.engine import Tensor, as_float, as_tensor, bind, filled, with_dtype
+from autograd_lab.dtypes import INT64, DTypeLike, as_dtype
+from autograd_lab.engine import Operand, Tensor, as_float, as_tensor, bind, filled, with_dtype
 from autograd_lab.numpy._ordering import sort
 from autograd_lab.numpy._reducing import masked
 from autograd_lab.numpy._reshaping import atleast_2d, squeeze
@@ -22,7 +23,7 @@ from autograd_lab.ops.gathering import as_indices
 from autograd_lab.ops.matmul import product
 from autograd_lab.ops.norms import NORM
 from autograd_lab.ops.reductions import count, reduced_shape
-from autograd_lab.ops.shapes import as_axes, concatenate, moveaxis, spread_to, with_shape
+from autograd_lab.ops.shapes import AxisLike, as_axes, concatenate, moveaxis, spread_to, with_shape
 
 __all__ = [
     "average", "bincount", "corrcoef", "cov", "mean", "median", "nanmean", "nanstd", "nanvar",
@@ -30,7 +31,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _floats(a: Any, dtype: Any) -> Tensor:
+def _floats(a: Operand, dtype: DTypeLike | None) -> Tensor:
     if dtype is None:
         return as_float(a)
     if not as_dtype(dtype).is_float:
@@ -38,7 +39,7 @@ def _floats(a: Any, dtype: Any) -> Tensor:
     return as_tensor(a, dtype)
 
 
-def _counted(x: Tensor, axis: Any, keepdims: bool, mask: Any) -> Any:
+def _counted(x: Tensor, axis: AxisLike, keepdims: bool, mask: Operand) -> Tensor | int:
     if mask is True:
         return count(x.shape, as_axes(axis, x.ndim))
     counted = reductions.sum(spread_to(as_tensor(mask, bool), x.shape), axis, keepdims)
@@ -46,7 +47,12 @@ def _counted(x: Tensor, axis: Any, keepdims: bool, mask: Any) -> Any:
 
 
 def mean(
-    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+    a: Operand,
+    axis: AxisLike = None,
+    dtype: DTypeLike | None = None,
+    *,
+    keepdims: bool = False,
+    where: Operand = True,
 ) -> Tensor:
     """The mean over `axis`: one axis, several, or by default all."""
     if where is True:
@@ -59,7 +65,7 @@ def mean(
     return rounded_once(steps, _floats(a, dtype))
 
 
-def _deviations(x: Tensor, axis: Any, mask: Any) -> Tensor:
+def _deviations(x: Tensor, axis: AxisLike, mask: Operand) -> Tensor:
     return masked(x - mean(x, axis, keepdims=True, where=mask), mask, 0)
 
 
@@ -69,19 +75,21 @@ def _ddof(ddof: float, correction: float | None) -> float:
     return ddof if correction is None else correction
 
 
-def _freedom(x: Tensor, axis: Any, keepdims: bool, mask: Any, ddof: float) -> Any:
+def _freedom(
+    x: Tensor, axis: AxisLike, keepdims: bool, mask: Operand, ddof: float
+) -> Tensor | float:
     left = _counted(x, axis, keepdims, mask) - ddof
     return max(left, 0) if mask is True else arithmetic.maximum(left, 0)
 
 
 def var(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
+    a: Operand,
+    axis: AxisLike = None,
+    dtype: DTypeLike | None = None,
     *,
     ddof: float = 0,
     keepdims: bool = False,
-    where: Any = True,
+    where: Operand = True,
     correction: float | None = None,
 ) -> Tensor:
     """The variance over `axis`: the sum of squared deviations, divided by `n - ddof`."""
@@ -95,13 +103,13 @@ def var(
 
 
 def std(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
+    a: Operand,
+    axis: AxisLike = None,
+    dtype: DTypeLike | None = None,
     *,
     ddof: float = 0,
     keepdims: bool = False,
-    where: Any = True,
+    where: Operand = True,
     correction: float | None = None,
 ) -> Tensor:
     """The square root of `var`. Its gradient is 0 where all elements are equal."""
@@ -119,27 +127,44 @@ def std(
     return rounded_once(steps, _floats(a, dtype))
 
 
-def nanmean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+def nanmean(
+    a: Operand, axis: AxisLike = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> Tensor:
     """`mean`, leaving out NaNs."""
     return mean(a, axis, dtype, keepdims=keepdims, where=~isnan(a))
 
 
 def nanvar(
-    a: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
+    a: Operand,
+    axis: AxisLike = None,
+    dtype: DTypeLike | None = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
 ) -> Tensor:
     """`var`, leaving out NaNs."""
     return var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=~isnan(a))
 
 
 def nanstd(
-    a: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
+    a: Operand,
+    axis: AxisLike = None,
+    dtype: DTypeLike | None = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
 ) -> Tensor:
     """`std`, leaving out NaNs."""
     return std(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=~isnan(a))
 
 
 def average(
-    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
+    a: Operand,
+    axis: AxisLike = None,
+    weights: Operand = None,
+    returned: bool = False,
+    *,
+    keepdims: bool = False,
 ) -> Any:
     """The weighted mean. With `returned`, also the sum of the weights."""
     (x, w), dtype = widened(a, 1 if weights is None else weights)
@@ -156,7 +181,7 @@ def average(
     return (out, with_dtype(total, dtype)) if returned else out
 
 
-_POSITIONS: dict[str, Any] = {
+_POSITIONS: dict[str, Function] = {
     "linear": lambda place: place,
     "lower": np.floor,
     "higher": np.ceil,
@@ -166,7 +191,7 @@ _POSITIONS: dict[str, Any] = {
 
 
 def quantile(
-    a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False
+    a: Operand, q: Operand, axis: AxisLike = None, *, method: str = "linear", keepdims: bool = False
 ) -> Tensor:
     """The value below which the fraction `q` of the elements lie. `q` is a constant."""
     check_choice("method", method, _POSITIONS)
@@ -191,13 +216,13 @@ def quantile(
 
 
 def percentile(
-    a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False
+    a: Operand, q: Operand, axis: AxisLike = None, *, method: str = "linear", keepdims: bool = False
 ) -> Tensor:
     """`quantile`, with `q` from 0 to 100."""
     return quantile(a, np.asarray(q, np.float64) / 100, axis, method=method, keepdims=keepdims)
 
 
-def median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+def median(a: Operand, axis: AxisLike = None, *, keepdims: bool = False) -> Tensor:
     """The middle element over `axis`, or the mean of the middle two."""
     return quantile(a, 0.5, axis, keepdims=keepdims)
 
@@ -210,7 +235,7 @@ def _covariance(parts: list[Tensor], rowvar: bool, ddof: float) -> Tensor:
 
 
 def cov(
-    m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None
+    m: Operand, y: Operand = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None
 ) -> Tensor:
     """The covariance matrix of the rows, or without `rowvar` of the columns."""
     parts, dtype = widened(*([m] if y is None else [m, y]))
@@ -219,7 +244,7 @@ def cov(
     )
 
 
-def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Tensor:
+def corrcoef(x: Operand, y: Operand = None, rowvar: bool = True) -> Tensor:
     """The matrix of Pearson's correlation coefficients."""
     parts, dtype = widened(*([x] if y is None else [x, y]))
     covariance = _covariance(parts, rowvar, 1)
@@ -230,7 +255,7 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Tensor:
     return with_dtype(squeeze(ratios - excess), dtype)
 
 
-def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Tensor:
+def bincount(x: Operand, weights: Operand = None, minlength: int = 0) -> Tensor:
     """How often each integer occurs, or the sum of its weights. `x` must be known before `jit`."""
     bins = as_indices(with_axes("bincount", x, 1, 1))
     values = known_now(x, "The number of bins (try zeros(n).at[x].add(weights))")

@@ -8,15 +8,15 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.linalg import LinAlgError
 
 from autograd_lab.base.location import located
-from autograd_lab.dtypes import DType
-from autograd_lab.engine import Tensor, as_tensor, bind, filled, promote, with_dtype
+from autograd_lab.dtypes import DType, DTypeLike
+from autograd_lab.engine import Operand, Tensor, as_tensor, bind, filled, promote, with_dtype
 from autograd_lab.numpy import _products, _reducing, _selecting
 from autograd_lab.numpy._einsum import einsum
 from autograd_lab.numpy._products import vecdot
@@ -35,6 +35,7 @@ from autograd_lab.ops.decompositions import SPARE_VECTORS, mirror_lower
 from autograd_lab.ops.matmul import matmul, product
 from autograd_lab.ops.norms import NORM
 from autograd_lab.ops.shapes import (
+    AxisLike,
     as_axes,
     concatenate,
     matrix_transpose,
@@ -79,7 +80,7 @@ def _check(name: str, x: Tensor, square: bool) -> None:
         raise located(LinAlgError, f"{name} needs {kind} or a stack of them, not shape {x.shape}.")
 
 
-def _matrix(name: str, a: Any, square: bool = True) -> tuple[Tensor, DType]:
+def _matrix(name: str, a: Operand, square: bool = True) -> tuple[Tensor, DType]:
     (x,), dtype = widened(a)
     _check(name, x, square)
     return x, dtype
@@ -89,7 +90,7 @@ def _rounded(parts: Iterable[Tensor], dtype: DType) -> list[Tensor]:
     return [with_dtype(part, dtype) for part in parts]
 
 
-def solve(a: Any, b: Any) -> Tensor:
+def solve(a: Operand, b: Operand) -> Tensor:
     """The `x` for which `a @ x` is `b`. `b` is one vector, or else a stack of matrices."""
     (x, y), dtype = widened(a, b)
     _check("solve", x, square=True)
@@ -98,13 +99,13 @@ def solve(a: Any, b: Any) -> Tensor:
     return with_dtype(matrices.solve(x, y), dtype)
 
 
-def inv(a: Any) -> Tensor:
+def inv(a: Operand) -> Tensor:
     """The inverse."""
     x, dtype = _matrix("inv", a)
     return with_dtype(bind(matrices.INV, x), dtype)
 
 
-def pinv(a: Any, rcond: float | None = None, *, rtol: float | None = None) -> Tensor:
+def pinv(a: Operand, rcond: float | None = None, *, rtol: float | None = None) -> Tensor:
     """The pseudo-inverse. Its derivative holds for changes that keep the rank.
 
     Singular values below `rtol` times the largest count as zero, by default their rounding error.
@@ -118,7 +119,9 @@ def pinv(a: Any, rcond: float | None = None, *, rtol: float | None = None) -> Te
     return with_dtype(out if tall else out.mT, dtype)
 
 
-def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def lstsq(
+    a: Operand, b: Operand, rcond: float | None = None
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The least-squares solution, its squared residuals (never empty), the rank and `svdvals`."""
     rcond = None if rcond is None or rcond < 0 else rcond  # -1 is NumPy's old "machine precision".
     (x, y), dtype = widened(a, b)
@@ -128,26 +131,26 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Tensor, Tensor, T
     return solution, residuals, matrix_rank(x, rtol=rcond), values
 
 
-def det(a: Any) -> Tensor:
+def det(a: Operand) -> Tensor:
     """The determinant. Its derivatives are right for singular matrices too."""
     x, dtype = _matrix("det", a)
     return with_dtype(bind(matrices.DET, x), dtype)
 
 
-def slogdet(a: Any) -> SlogdetResult:
+def slogdet(a: Operand) -> SlogdetResult:
     """The determinant's sign, and the log of its size."""
     x, dtype = _matrix("slogdet", a)
     return SlogdetResult(*_rounded(bind(matrices.SLOGDET, x), dtype))
 
 
-def cholesky(a: Any, *, upper: bool = False) -> Tensor:
+def cholesky(a: Operand, *, upper: bool = False) -> Tensor:
     """The triangular `L` for which `L @ L.T` is `a`. It reads one triangle of `a`."""
     x, dtype = _matrix("cholesky", a)
     lower = bind(decompositions.CHOLESKY, mirror_lower(x.mT if upper else x))
     return with_dtype(lower.mT if upper else lower, dtype)
 
 
-def eigh(a: Any, UPLO: str = "L") -> EighResult:
+def eigh(a: Operand, UPLO: str = "L") -> EighResult:
     """The rising eigenvalues and the eigenvectors of a symmetric matrix, from one triangle."""
     check_choice("UPLO", UPLO, ("L", "U"))
     x, dtype = _matrix("eigh", a)
@@ -155,12 +158,12 @@ def eigh(a: Any, UPLO: str = "L") -> EighResult:
     return EighResult(*_rounded(parts, dtype))
 
 
-def eigvalsh(a: Any, UPLO: str = "L") -> Tensor:
+def eigvalsh(a: Operand, UPLO: str = "L") -> Tensor:
     """The rising eigenvalues of a symmetric matrix, from one triangle."""
     return eigh(a, UPLO).eigenvalues
 
 
-def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+def svd(a: Operand, full_matrices: bool = True, compute_uv: bool = True) -> Any:
     """The singular value decomposition `U @ diag(S) @ Vh`."""
     x, dtype = _matrix("svd", a, square=False)
     u, s, vh = bind(decompositions.SVD, x)
@@ -173,12 +176,12 @@ def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
     return SVDResult(*_rounded([u, s, vh], dtype))
 
 
-def svdvals(x: Any) -> Tensor:
+def svdvals(x: Operand) -> Tensor:
     """The singular values, falling."""
     return svd(x, compute_uv=False)
 
 
-def qr(a: Any, mode: str = "reduced") -> Any:
+def qr(a: Operand, mode: str = "reduced") -> Any:
     """Orthonormal columns `Q` and an upper triangle `R` whose product is `a`."""
     check_choice("mode", mode, ("reduced", "complete", "r"))
     x, dtype = _matrix("qr", a, square=False)
@@ -192,7 +195,9 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     return with_dtype(r, dtype) if mode == "r" else QRResult(*_rounded([q, r], dtype))
 
 
-def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: float = 2) -> Tensor:
+def vector_norm(
+    x: Operand, *, axis: AxisLike = None, keepdims: bool = False, ord: float = 2
+) -> Tensor:
     """The `ord`-norm over `axis`. Its gradient at the origin is 0."""
     if isinstance(ord, str):
         raise located(ValueError, f"ord={ord!r} is for matrices. For vectors it is a number.")
@@ -210,7 +215,7 @@ def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: float 
     return rounded_once(steps, full_precision(x))
 
 
-def matrix_norm(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Tensor:
+def matrix_norm(x: Operand, *, keepdims: bool = False, ord: Any = "fro") -> Tensor:
     """The `ord`-norm of the last two axes. Its gradient at the zero matrix is 0."""
     check_choice("ord", ord, ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf))
     x, dtype = _matrix("matrix_norm", full_precision(x), square=False)
@@ -224,7 +229,7 @@ def matrix_norm(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Tensor:
     return with_dtype(out[..., None, None] if keepdims else out, dtype)
 
 
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Tensor:
+def norm(x: Operand, ord: Any = None, axis: AxisLike = None, keepdims: bool = False) -> Tensor:
     """A vector norm over one axis, or a matrix norm over two. By default, the Euclidean of all."""
     x = as_tensor(x)
     axes = as_axes(axis, x.ndim)
@@ -236,7 +241,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> T
     return with_shape(out, reductions.reduced_shape(x.shape, axes, keepdims))
 
 
-def cond(x: Any, p: Any = None) -> Tensor:
+def cond(x: Operand, p: Operand = None) -> Tensor:
     """The condition number: by default, the largest singular value over the smallest."""
     x, dtype = _matrix("cond", x, square=p not in (None, 2, -2))
     if p not in (None, 2, -2):
@@ -245,7 +250,7 @@ def cond(x: Any, p: Any = None) -> Tensor:
     return with_dtype(s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1], dtype)
 
 
-def matrix_rank(A: Any, tol: Any = None, *, rtol: float | None = None) -> Tensor:
+def matrix_rank(A: Operand, tol: Operand = None, *, rtol: float | None = None) -> Tensor:
     """How many singular values exceed `tol`, or `rtol` times the largest, or their rounding."""
     if tol is not None and rtol is not None:
         raise located(ValueError, "matrix_rank takes `tol` or `rtol`, but got both.")
@@ -259,7 +264,7 @@ def matrix_rank(A: Any, tol: Any = None, *, rtol: float | None = None) -> Tensor
     return reductions.sum(s > as_tensor(tol, s.spec.dtype)[..., None], -1)
 
 
-def matrix_power(a: Any, n: int) -> Tensor:
+def matrix_power(a: Operand, n: int) -> Tensor:
     """The matrix times itself `n` times, by repeated squaring. A negative `n` inverts it."""
     x, n = as_tensor(a), operator.index(n)
     _check("matrix_power", x, square=True)
@@ -275,7 +280,7 @@ def matrix_power(a: Any, n: int) -> Tensor:
     return fresh(rounded_once(steps, x) if x.spec.dtype.narrow else steps(x), a)
 
 
-def multi_dot(arrays: Iterable[Any]) -> Tensor:
+def multi_dot(arrays: Iterable[Operand]) -> Tensor:
     """The product of several matrices, in a cheap order. The first and last may be vectors."""
     arrays = list(arrays)
     if not 2 <= len(arrays) <= 51:
@@ -291,26 +296,26 @@ def multi_dot(arrays: Iterable[Any]) -> Tensor:
     return einsum(*[item for pair in zip(factors, labels, strict=True) for item in pair])
 
 
-def cross(x1: Any, x2: Any, *, axis: int = -1) -> Tensor:
+def cross(x1: Operand, x2: Operand, *, axis: int = -1) -> Tensor:
     """The cross product of vectors with three elements along `axis`."""
     return _products.cross(x1, x2, axis=axis)
 
 
-def outer(x1: Any, x2: Any) -> Tensor:
+def outer(x1: Operand, x2: Operand) -> Tensor:
     """The outer product of two vectors."""
     return _products.outer(*[with_axes("linalg.outer", x, 1, 1) for x in promote(x1, x2)])
 
 
-def tensordot(x1: Any, x2: Any, *, axes: Any = 2) -> Tensor:
+def tensordot(x1: Operand, x2: Operand, *, axes: int | Sequence[AxisLike] = 2) -> Tensor:
     """Sums over pairs of axes."""
     return _products.tensordot(x1, x2, axes)
 
 
-def diagonal(x: Any, *, offset: int = 0) -> Tensor:
+def diagonal(x: Operand, *, offset: int = 0) -> Tensor:
     """A diagonal of the last two axes."""
     return _selecting.diagonal(x, offset, -2, -1)
 
 
-def trace(x: Any, *, offset: int = 0, dtype: Any = None) -> Tensor:
+def trace(x: Operand, *, offset: int = 0, dtype: DTypeLike | None = None) -> Tensor:
     """The sum of a diagonal of the last two axes."""
     return _reducing.trace(x, offset, -2, -1, dtype)

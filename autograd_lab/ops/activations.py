@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from autograd_lab.engine import AUTOCAST, Op, Tensor, as_float, bind, widen
+from autograd_lab.dtypes import Array, Spec
+from autograd_lab.engine import AUTOCAST, Op, Operand, Tensor, as_float, bind, widen
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import absolute, isfinite, maximum, where
 from autograd_lab.ops.elementary import exp, log, log1p, sigmoid
 from autograd_lab.ops.elementwise import unary
 from autograd_lab.ops.reductions import Axes, restore_axes
-from autograd_lab.ops.shapes import as_axes, batch_along_axis, with_shape
+from autograd_lab.ops.shapes import AxisLike, as_axes, batch_along_axis, with_shape
 
 relu = unary(
     "relu",
@@ -30,18 +29,18 @@ softplus = unary(
 )
 
 
-def log_sigmoid(x: Any) -> Tensor:
+def log_sigmoid(x: Operand) -> Tensor:
     """`log(sigmoid(x))`, without underflow for very negative `x`."""
     return -softplus(-as_float(x))
 
 
-def full_precision(x: Any) -> Tensor:
+def full_precision(x: Operand) -> Tensor:
     """The input of a function that autocast keeps in float32."""
     x = as_float(x)
     return widen(x) if getattr(AUTOCAST.value, "widens_reductions", False) else x
 
 
-def _peak(x: Any, axes: Axes) -> Any:
+def _peak(x: Array, axes: Axes) -> Array:
     """What to subtract so that no exp overflows. A row that is all -inf has nothing to take."""
     peak = np.maximum.reduce(x, axes, keepdims=True, initial=-np.inf)
     return np.where(np.isfinite(peak), peak, 0)
@@ -54,7 +53,7 @@ def _peak_by_ops(x: Tensor, axes: Axes) -> Tensor:
     return where(isfinite(peak), peak, 0)
 
 
-def _softmax_kernel(x: Any, axes: Axes) -> Any:
+def _softmax_kernel(x: Array, axes: Axes) -> Array:
     weights = np.exp(x - _peak(x, axes))
     return weights / np.add.reduce(weights, axes, keepdims=True)
 
@@ -64,7 +63,7 @@ def _softmax_by_ops(x: Tensor, axes: Axes) -> Tensor:
     return weights / reductions.sum(weights, axes, keepdims=True)
 
 
-def _softmax_rule(g: Tensor, out: Tensor, x: Any, axes: Axes) -> Tensor:
+def _softmax_rule(g: Tensor, out: Tensor, x: Spec, axes: Axes) -> Tensor:
     g, out = widen(g), widen(out)
     return out * (g - reductions.sum(g * out, axes, keepdims=True))
 
@@ -79,13 +78,13 @@ SOFTMAX = Op(
 )
 
 
-def softmax(x: Any, axis: Any = -1) -> Tensor:
+def softmax(x: Operand, axis: AxisLike = -1) -> Tensor:
     """`exp(x) / sum(exp(x))` along `axis`."""
     x = full_precision(x)
     return bind(SOFTMAX, x, axes=tuple(sorted(as_axes(axis, x.ndim))))
 
 
-def _log_softmax_kernel(x: Any, axes: Axes) -> Any:
+def _log_softmax_kernel(x: Array, axes: Axes) -> Array:
     shifted = x - _peak(x, axes)
     return shifted - np.log(np.add.reduce(np.exp(shifted), axes, keepdims=True))
 
@@ -95,7 +94,7 @@ def _log_softmax_by_ops(x: Tensor, axes: Axes) -> Tensor:
     return shifted - log(reductions.sum(exp(shifted), axes, keepdims=True))
 
 
-def _log_softmax_rule(g: Tensor, out: Tensor, x: Any, axes: Axes) -> Tensor:
+def _log_softmax_rule(g: Tensor, out: Tensor, x: Spec, axes: Axes) -> Tensor:
     g = widen(g)
     return g - exp(widen(out)) * reductions.sum(g, axes, keepdims=True)
 
@@ -110,13 +109,13 @@ LOG_SOFTMAX = Op(
 )
 
 
-def log_softmax(x: Any, axis: Any = -1) -> Tensor:
+def log_softmax(x: Operand, axis: AxisLike = -1) -> Tensor:
     """`log(softmax(x))` along `axis`, finite even where the softmax underflows."""
     x = full_precision(x)
     return bind(LOG_SOFTMAX, x, axes=tuple(sorted(as_axes(axis, x.ndim))))
 
 
-def _logsumexp_kernel(x: Any, axes: Axes, keepdims: bool) -> Any:
+def _logsumexp_kernel(x: Array, axes: Axes, keepdims: bool) -> Array:
     peak = _peak(x, axes)
     total = peak + np.log(np.add.reduce(np.exp(x - peak), axes, keepdims=True))
     return total if keepdims else np.squeeze(total, axes)
@@ -143,6 +142,6 @@ LOGSUMEXP = reductions.reduction_op(
 )
 
 
-def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
+def logsumexp(x: Operand, axis: AxisLike = None, keepdims: bool = False) -> Tensor:
     """`log(sum(exp(x)))` over `axis`."""
     return reductions.reduce(LOGSUMEXP, full_precision(x), axis, keepdims)

@@ -10,8 +10,8 @@ import numpy as np
 
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
-from autograd_lab.dtypes import BOOL, common_dtype
-from autograd_lab.engine import Tensor, as_operand, as_tensor, bind, promote, with_dtype
+from autograd_lab.dtypes import BOOL, Array, common_dtype
+from autograd_lab.engine import Operand, Tensor, as_operand, as_tensor, bind, promote, with_dtype
 from autograd_lab.engine.backward import ADD_N
 from autograd_lab.engine.op import elementwise_op
 from autograd_lab.engine.tensor import ADD, DIVIDE, MULTIPLY, NEGATIVE, SUBTRACT
@@ -60,7 +60,7 @@ def _flat(name: str, kernel: Function) -> Unary:
     return unary(name, kernel, lambda g, out, x: where(False, g, 0), **_STAIRCASE)
 
 
-def _whole_numbers_pass(kernel: Any) -> Any:
+def _whole_numbers_pass(kernel: Function) -> Function:
     return lambda x: kernel(x) if x.dtype.kind == "f" else x
 
 
@@ -128,7 +128,7 @@ left_shift = _on_bits("left_shift", np.left_shift)
 right_shift = _on_bits("right_shift", np.right_shift)
 
 
-def _where_kernel(condition: Any, x: Any, y: Any) -> Any:
+def _where_kernel(condition: Array, x: Array, y: Array) -> Array:
     # np.where branches on each element, and a mask such as ReLU's defeats branch prediction.
     # Backward rules choose between a gradient and zero, which a product of the bits can do.
     if condition.size > 512 and not y.ndim and y.tobytes() == bytes(y.itemsize):
@@ -146,7 +146,7 @@ WHERE = elementwise_op(
 )
 
 
-def where(condition: Any, x: Any, y: Any) -> Tensor:
+def where(condition: Operand, x: Operand, y: Operand) -> Tensor:
     """`x` where `condition` holds, and `y` elsewhere. Both are computed everywhere."""
     x, y = as_operand(x), as_operand(y)
     dtype = common_dtype((x.spec.dtype, y.spec.dtype)).strong
@@ -157,7 +157,7 @@ def where(condition: Any, x: Any, y: Any) -> Tensor:
 STOP_GRADIENT = elementwise_op("stop_gradient", lambda x: x, exact=True)
 
 
-def stop_gradient(x: Any) -> Tensor:
+def stop_gradient(x: Operand) -> Tensor:
     """The same values, treated as a constant by every tape and transform."""
     return bind(STOP_GRADIENT, as_tensor(x))
 
@@ -174,7 +174,7 @@ STAND_IN = elementwise_op(
 """Has the value of its first input and the derivative of its second."""
 
 
-def add_n(xs: Iterable[Any]) -> Tensor:
+def add_n(xs: Iterable[Operand]) -> Tensor:
     """The sum of several tensors of one shape, rounded once."""
     terms = list(xs)
     if not terms:

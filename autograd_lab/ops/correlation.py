@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from autograd_lab.dtypes import Spec
+from autograd_lab.dtypes import Array, Spec
 from autograd_lab.engine import Op, Tensor, bind
 from autograd_lab.ops.shapes import map_all
 from autograd_lab.ops.slicing import UNSLICE
 
 
-def _kernel(signal: Any, window: Any) -> Any:
+def _kernel(signal: Array, window: Array) -> Array:
     """Any leading axes come from vmap, and are the same for both."""
     out = np.empty((*signal.shape[:-1], signal.shape[-1] - window.shape[-1] + 1), signal.dtype)
     for example in np.ndindex(signal.shape[:-1]):

@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
 
 import numpy as np
 
 from autograd_lab.base.location import located
-from autograd_lab.dtypes import INT64, Spec, as_dtype
-from autograd_lab.engine import Op, Tensor, as_operand, as_tensor, bind, promote, widen, with_dtype
+from autograd_lab.dtypes import INT64, Array, DTypeLike, Spec, as_dtype
+from autograd_lab.engine import (
+    Op,
+    Operand,
+    Tensor,
+    as_operand,
+    as_tensor,
+    bind,
+    promote,
+    widen,
+    with_dtype,
+)
 from autograd_lab.ops import reductions
 from autograd_lab.ops.activations import LOG_SOFTMAX, full_precision, log_softmax, softmax, softplus
 from autograd_lab.ops.arithmetic import where
@@ -19,7 +28,9 @@ from autograd_lab.ops.gathering import WRAP_INDEX
 from autograd_lab.ops.shapes import as_axis, batch_along_axis, expand_dims, with_axis_at, with_shape
 
 
-def one_hot(indices: Any, num_classes: int, dtype: Any = "float32", axis: int = -1) -> Tensor:
+def one_hot(
+    indices: Operand, num_classes: int, dtype: DTypeLike = "float32", axis: int = -1
+) -> Tensor:
     """A new axis with 1 at each index and 0 elsewhere. An index out of range gives all zeros."""
     indices, num_classes = as_tensor(indices), operator.index(num_classes)
     if num_classes < 0:
@@ -43,7 +54,7 @@ def _column(g: Tensor) -> Tensor:
     return with_shape(widen(g), (*g.shape, 1))
 
 
-def _dense_kernel(logits: Any, labels: Any) -> Any:
+def _dense_kernel(logits: Array, labels: Array) -> Array:
     surprise = -LOG_SOFTMAX.kernel(logits, (logits.ndim - 1,))
     return np.add.reduce(labels * np.where(labels == 0, 0, surprise), -1)  # Not 0 * inf.
 
@@ -81,7 +92,7 @@ SOFTMAX_CROSS_ENTROPY = Op(
 )
 
 
-def softmax_cross_entropy(logits: Any, labels: Any, axis: int = -1) -> Tensor:
+def softmax_cross_entropy(logits: Operand, labels: Operand, axis: int = -1) -> Tensor:
     """`-sum(labels * log_softmax(logits))` along `axis`. The labels are probabilities."""
     logits, labels = promote(full_precision(logits), labels)
     if labels.shape == logits.shape:
@@ -90,7 +101,7 @@ def softmax_cross_entropy(logits: Any, labels: Any, axis: int = -1) -> Tensor:
     return bind(SOFTMAX_CROSS_ENTROPY, logits, labels)
 
 
-def _sparse_kernel(logits: Any, labels: Any) -> Any:
+def _sparse_kernel(logits: Array, labels: Array) -> Array:
     classes = logits.shape[-1]
     if labels.size and not 0 <= labels.min() <= labels.max() < classes:
         stray = np.extract((labels < 0) | (labels >= classes), labels)[0]
@@ -132,7 +143,7 @@ SPARSE_SOFTMAX_CROSS_ENTROPY = Op(
 )
 
 
-def sparse_softmax_cross_entropy(logits: Any, labels: Any, axis: int = -1) -> Tensor:
+def sparse_softmax_cross_entropy(logits: Operand, labels: Operand, axis: int = -1) -> Tensor:
     """`-log_softmax(logits)[labels]` along `axis`. The labels are class numbers."""
     labels = as_tensor(labels)
     if labels.spec.dtype.is_float and labels.size:
@@ -159,6 +170,6 @@ _sigmoid_cross_entropy = binary(
 )
 
 
-def sigmoid_cross_entropy(logits: Any, labels: Any) -> Tensor:
+def sigmoid_cross_entropy(logits: Operand, labels: Operand) -> Tensor:
     """The cross-entropy of `sigmoid(logits)` against labels from 0 to 1, element by element."""
     return _sigmoid_cross_entropy(full_precision(logits), as_operand(labels))

@@ -6,12 +6,12 @@ A gradient that needs one is NaN, never a plausible number.
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
-from autograd_lab.dtypes import Spec
-from autograd_lab.engine import JointRule, Op, Tensor, as_tensor, bind, filled
+from autograd_lab.dtypes import Array, Spec
+from autograd_lab.engine import Flags, JointRule, Op, Tensor, as_tensor, bind, filled
 from autograd_lab.engine.op import elementwise_op
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import add_n, where
@@ -29,7 +29,7 @@ def mirror_lower(a: Tensor) -> Tensor:
     return where(np.tri(a.shape[-1], dtype=bool), a, a.mT)
 
 
-def _cholesky_rule(g: Tensor, out: Tensor, a: Any) -> Tensor:
+def _cholesky_rule(g: Tensor, out: Tensor, a: Spec) -> Tensor:
     inner = mirror_lower(product(out.mT, g)) / 2
     return bind(SOLVE, out.mT, bind(SOLVE, out.mT, inner).mT)
 
@@ -67,7 +67,9 @@ def _over_gaps(matrix: Tensor, values: Tensor) -> Tensor:
     return bind(NO_DERIVATIVE, repeated, where(diagonal, 0, matrix)) / where(diagonal, 1, gaps)
 
 
-def _eigh_backward(g: Any, out: Any, inputs: Any, needed: Any) -> list[Any]:
+def _eigh_backward(
+    g: Sequence[Tensor | None], out: Sequence[Tensor], inputs: Sequence[Tensor], needed: Flags
+) -> list[Tensor]:
     (g_values, g_vectors), (values, vectors) = g, out
     if not values.size:
         return [filled(vectors.spec, 0)]
@@ -99,7 +101,9 @@ def _through_vectors(g: Tensor, vectors: Tensor, s: Tensor) -> Tensor:
     return inside + outside / row
 
 
-def _svd_backward(g: Any, out: Any, inputs: Any, needed: Any) -> list[Any]:
+def _svd_backward(
+    g: Sequence[Tensor | None], out: Sequence[Tensor], inputs: Sequence[Tensor], needed: Flags
+) -> list[Tensor]:
     (g_u, g_s, g_vh), (u, s, vh) = g, out
     if not s.size:
         return [product(u, vh)]
@@ -127,7 +131,9 @@ SVD = matrix_op(
 )
 
 
-def _qr_backward(g: Any, out: Any, inputs: Any, needed: Any) -> list[Any]:
+def _qr_backward(
+    g: Sequence[Tensor | None], out: Sequence[Tensor], inputs: Sequence[Tensor], needed: Flags
+) -> list[Tensor]:
     q, r = out
     g_q, g_r = (filled(x.spec, 0) if part is None else part for part, x in zip(g, out, strict=True))
     inner = mirror_lower(product(r, g_r.mT) - product(g_q.mT, q))
@@ -145,7 +151,7 @@ QR = matrix_op(
 """For a matrix that is square or tall."""
 
 
-def _spare_vectors(a: Any, of: str) -> Any:
+def _spare_vectors(a: Array, of: str) -> Array:
     m, n = a.shape[-2:]
     if of == "qr":
         return np.linalg.qr(a, "complete")[0][..., n:]
@@ -158,7 +164,7 @@ def _spare_result(a: Spec, of: str) -> Spec:
     return a.dtype.spec((*a.shape[:-2], long, long - short))
 
 
-def _spare_rule(g: Tensor, out: Any, a: Spec, of: str) -> Tensor:
+def _spare_rule(g: Tensor, out: Spec, a: Spec, of: str) -> Tensor:
     def refused(x: Tensor) -> Tensor:
         return bind(NO_DERIVATIVE, as_tensor(True), x)
 

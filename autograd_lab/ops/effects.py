@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from autograd_lab.base.functions import Function
 from autograd_lab.base.location import LOCATION
-from autograd_lab.engine import MUTED, Op, Tensor, as_tensor, bind, eagerly
+from autograd_lab.engine import MUTED, Op, Operand, Tensor, as_tensor, bind, eagerly
 from autograd_lab.ops.shapes import batch_size
 
 
@@ -16,7 +17,7 @@ def _run(*tensors: Tensor, fn: Callable[..., object]) -> list[Tensor]:
     return []
 
 
-def _batch(op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool], fn: Any) -> Any:
+def _batch(op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool], fn: Function) -> Any:
     def for_each_example(*tensors: Tensor) -> None:
         for i in range(batch_size(tensors, mapped)):
             fn(*[x[i] if is_mapped else x for x, is_mapped in zip(tensors, mapped, strict=True)])
@@ -29,7 +30,7 @@ CALLBACK = Op(
 )
 
 
-def callback(fn: Callable[..., object], *values: Any) -> None:
+def callback(fn: Callable[..., object], *values: Operand) -> None:
     """Calls `fn(*values)` with real Tensors whenever this point is reached, under `jit` too.
 
     Use it to print or assert in compiled code. It is not called again in a recomputation, and

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.dtypes import Spec
-from autograd_lab.engine import Tensor, as_float, as_operand, as_tensor, bind, widen
+from autograd_lab.dtypes import Array, Spec
+from autograd_lab.engine import Operand, Tensor, as_float, as_operand, as_tensor, bind, widen
 from autograd_lab.engine.op import elementwise_op
 from autograd_lab.ops.arithmetic import isinf, where
 from autograd_lab.ops.defop import defop
@@ -46,7 +46,7 @@ arcsinh = defop("arcsinh", np.arcsinh, lambda g, out, x: g / hypot(x, 1))
 arccosh = defop("arccosh", np.arccosh, lambda g, out, x: g / sqrt(x - 1) / sqrt(x + 1))
 
 
-def _sigmoid_kernel(x: Any) -> Any:
+def _sigmoid_kernel(x: Array) -> Array:
     return 1 / (1 + np.exp(-x))  # Where exp overflows, 1 / inf is the 0 that is wanted.
 
 
@@ -82,7 +82,7 @@ _tanh_float64 = unary(
 )
 
 
-def tanh(x: Any) -> Tensor:
+def tanh(x: Operand) -> Tensor:
     """The hyperbolic tangent, element by element."""
     # A rule that reads only the output halves what a deep network keeps, but gives 0 once tanh
     # has rounded to 1. Training dtypes take that trade; float64 keeps the tails.
@@ -111,7 +111,7 @@ def _fixed_power_rule(g: Tensor, out: Spec, x: Tensor, exponent: float) -> Tenso
     return g * (exponent * (x if exponent == 2 else power(x, exponent - 1)))
 
 
-def _fixed_power_kernel(x: Any, exponent: float) -> Any:
+def _fixed_power_kernel(x: Array, exponent: float) -> Array:
     if exponent == 2:
         return x * x
     if exponent % 1 != 0:
@@ -128,7 +128,7 @@ FIXED_POWER = elementwise_op(
 )
 
 
-def power(x: Any, y: Any) -> Tensor:
+def power(x: Operand, y: Operand) -> Tensor:
     """`x ** y`, element by element."""
     if type(y) in (int, float) and not isinstance(x, int | float | list | tuple | np.generic):
         x = as_operand(x)

@@ -10,10 +10,11 @@ import numpy as np
 
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import Container
-from autograd_lab.dtypes import INT64, DType, Shape, Spec
+from autograd_lab.dtypes import INT64, Array, DType, DTypeLike, Shape, Spec
 from autograd_lab.engine import (
     Gradient,
     Op,
+    Operand,
     Tensor,
     as_operand,
     as_tensor,
@@ -26,6 +27,7 @@ from autograd_lab.engine.op import elementwise_op
 from autograd_lab.engine.tensor import to_tensor
 from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.shapes import (
+    ShapeLike,
     as_axis,
     as_shape,
     concatenate,
@@ -44,7 +46,7 @@ class IndexedSlices(Container):
 
     __slots__ = ("dense_shape", "indices", "values")
 
-    def __init__(self, values: Any, indices: Any, dense_shape: Any) -> None:
+    def __init__(self, values: Operand, indices: Operand, dense_shape: ShapeLike) -> None:
         self.values = as_tensor(values) if isinstance(values, np.ndarray | list) else values
         self.indices = as_indices(indices) if isinstance(indices, np.ndarray | list) else indices
         self.dense_shape = as_shape(dense_shape)
@@ -62,10 +64,10 @@ class IndexedSlices(Container):
         zeros = filled(self.values.spec.dtype.spec(self.dense_shape), 0)
         return bind(SCATTER_ADD, zeros, self.values, self.indices)
 
-    def numpy(self) -> Any:
+    def numpy(self) -> Array:
         return self.dense().numpy()
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return self.dense().__array__(dtype, copy)
 
     def _take_apart(self) -> tuple[Sequence[Any], Any]:
@@ -124,7 +126,7 @@ def dense(gradient: Gradient | None, spec: Spec) -> Tensor:
     return gradient if isinstance(gradient, Tensor) else gradient.dense()
 
 
-def as_indices(value: Any) -> Tensor:
+def as_indices(value: Operand) -> Tensor:
     indices = as_tensor(value)
     if not indices.spec.dtype.is_integer and indices.size:
         raise located(
@@ -137,13 +139,13 @@ def index_error(index: int, size: int) -> IndexError:
     return located(IndexError, f"index {index} is out of bounds for an axis of size {size}.")
 
 
-def check_bounds(indices: Any, size: int) -> None:
+def check_bounds(indices: Array, size: int) -> None:
     if indices.size and not -size <= indices.min() <= indices.max() < size:
         outside = (indices < -size) | (indices >= size)
         raise index_error(int(np.extract(outside, indices)[0]), size)
 
 
-def _wrap_kernel(indices: Any, size: int) -> Any:
+def _wrap_kernel(indices: Array, size: int) -> Array:
     check_bounds(indices, size)
     return np.where(indices < 0, indices + size, indices)
 
@@ -159,7 +161,7 @@ def _merge_examples(x: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
     return with_shape(x, (examples * rows, *rest)), bind(WRAP_INDEX, indices, size=rows) + starts
 
 
-def _gather_kernel(x: Any, indices: Any) -> Any:
+def _gather_kernel(x: Array, indices: Array) -> Array:
     check_bounds(indices, len(x))
     return x[indices]
 
@@ -197,7 +199,7 @@ GATHER = _gather_op("gather", "gather", IndexedSlices)
 TAKE = _gather_op("getitem", "take", RowGradient)
 
 
-def gather(x: Any, indices: Any, axis: int = 0) -> Tensor:
+def gather(x: Operand, indices: Operand, axis: int = 0) -> Tensor:
     """The slices of `x` at `indices` along `axis`. On axis 0 a tape gives `IndexedSlices`."""
     x, indices = as_tensor(x), as_indices(indices)
     axis = as_axis(axis, x.ndim)
@@ -218,7 +220,7 @@ def _scatter_result(x: Spec, rows: Spec, indices: Spec) -> Spec:
     return x
 
 
-def _scatter_add_kernel(x: Any, rows: Any, indices: Any) -> Any:
+def _scatter_add_kernel(x: Array, rows: Array, indices: Array) -> Array:
     check_bounds(indices, len(x))
     out = np.array(x, order="C")
     width = math.prod(x.shape[1:])
@@ -228,7 +230,7 @@ def _scatter_add_kernel(x: Any, rows: Any, indices: Any) -> Any:
     return out
 
 
-def _scatter_set_kernel(x: Any, rows: Any, indices: Any) -> Any:
+def _scatter_set_kernel(x: Array, rows: Array, indices: Array) -> Array:
     check_bounds(indices, len(x))
     out = np.array(x, order="C")
     out[np.ravel(indices)] = np.reshape(rows, (indices.size, *x.shape[1:]))

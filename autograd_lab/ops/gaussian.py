@@ -14,8 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lab.base.functions import Function
 from autograd_lab.dtypes import Spec
-from autograd_lab.engine import Tensor, widen
+from autograd_lab.engine import Operand, Tensor, widen
 from autograd_lab.ops.arithmetic import absolute, square, where
 from autograd_lab.ops.elementary import exp, sigmoid
 from autograd_lab.ops.elementwise import unary
@@ -70,7 +71,7 @@ def _gelu(xp: Any, x: Any) -> Any:
     return x * (0.5 * _erfc(xp, x * -_ROOT_HALF))
 
 
-def _define(name: str, body: Any, formula: str, rule: Any) -> Callable[[Any], Tensor]:
+def _define(name: str, body: Function, formula: str, rule: Function) -> Callable[[Operand], Tensor]:
     return unary(
         name, lambda x: body(np, x), rule, formulas=[formula], expand=lambda x: body(_OPS, x)
     )
@@ -112,6 +113,6 @@ _tanh_gelu = unary(
 )
 
 
-def gelu(x: Any, approximate: bool = False) -> Tensor:
+def gelu(x: Operand, approximate: bool = False) -> Tensor:
     """`x` times the normal distribution's cdf at `x`. `approximate` uses tanh for the cdf."""
     return _tanh_gelu(x) if approximate else _exact_gelu(x)

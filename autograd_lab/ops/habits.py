@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from autograd_lab.engine import TensorLike
 
@@ -40,7 +40,7 @@ def _missing(name: str, advice: str) -> property:
     return property(explain)
 
 
-def _real_members(self: Any) -> list[str]:
+def _real_members(self: object) -> list[str]:
     return [name for name in object.__dir__(self) if name not in ON_A_TENSOR]
 
 

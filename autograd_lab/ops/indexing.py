@@ -10,7 +10,7 @@ import numpy as np
 
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import Shape
-from autograd_lab.engine import LEVEL, Op, Tensor, as_operand, as_tensor, bind, with_dtype
+from autograd_lab.engine import LEVEL, Op, Operand, Tensor, as_operand, as_tensor, bind, with_dtype
 from autograd_lab.engine.op import broadcast_shapes
 from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.gathering import (
@@ -25,7 +25,7 @@ from autograd_lab.ops.shapes import moveaxis, spread_to, transpose, with_shape
 from autograd_lab.ops.slicing import SLICE
 
 
-def getitem(x: Any, index: Any) -> Tensor:
+def getitem(x: Operand, index: Any) -> Tensor:
     """`x[index]`, in every form that NumPy allows."""
     x = as_tensor(x)
     if type(index) is int and x.spec.ndim:
@@ -66,7 +66,7 @@ def getitem(x: Any, index: Any) -> Tensor:
     return _take(x, arrays, min(arrays) if adjacent else 0) if arrays else x
 
 
-def _is_one_index(entry: Any) -> bool:
+def _is_one_index(entry: object) -> bool:
     return type(entry) is Tensor and not entry.ndim and entry.spec.dtype.is_integer
 
 
@@ -139,7 +139,7 @@ def _take(x: Tensor, arrays: dict[int, Tensor], destination: int) -> Tensor:
 class At:
     """`x.at[index].set(values)` and `.add(values)`: changed copies of an immutable tensor."""
 
-    def __init__(self, x: Any, index: Any = ...) -> None:
+    def __init__(self, x: Operand, index: Any = ...) -> None:
         self._x, self._index = x, index
 
     def __getitem__(self, index: Any) -> At:
@@ -148,15 +148,15 @@ class At:
     def get(self) -> Tensor:
         return getitem(self._x, self._index)
 
-    def set(self, values: Any) -> Tensor:
+    def set(self, values: Operand) -> Tensor:
         """A copy with `values` at the index. Where an index repeats, the last value wins."""
         return self._scatter(SCATTER_SET, values)
 
-    def add(self, values: Any) -> Tensor:
+    def add(self, values: Operand) -> Tensor:
         """A copy with `values` added at the index. Where an index repeats, all are added."""
         return self._scatter(SCATTER_ADD, values)
 
-    def _scatter(self, op: Op, values: Any) -> Tensor:
+    def _scatter(self, op: Op, values: Operand) -> Tensor:
         x, values = as_tensor(self._x), as_operand(values)
         if values.spec.dtype.is_float and not x.spec.dtype.is_float:
             raise located(

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from autograd_lab.base.location import located
-from autograd_lab.dtypes import Spec
-from autograd_lab.engine import AUTOCAST, Op, Tensor, as_tensor, bind, promote
+from autograd_lab.dtypes import Array, Spec
+from autograd_lab.engine import AUTOCAST, Op, Operand, Tensor, as_tensor, bind, promote
 from autograd_lab.engine.op import broadcast_shapes
 from autograd_lab.ops.shapes import RESHAPE, align_examples, matrix_transpose, with_shape
 
@@ -30,7 +29,7 @@ def _result(x: Spec, y: Spec) -> Spec:
     return x.dtype.spec((*stacks, *x.shape[-2:-1], *(y.shape[-1:] if y.ndim > 1 else ())))
 
 
-def _kernel(x: Any, y: Any) -> Any:
+def _kernel(x: Array, y: Array) -> Array:
     # `dot` costs half as much to call as `@`, but given a single element it makes 0 * inf zero.
     if x.ndim < 3 and y.ndim < 3 and x.size > 1 and y.size > 1:
         return x.dot(y)
@@ -118,14 +117,14 @@ MATMUL = Op(
 )
 
 
-def product(x: Any, y: Any) -> Tensor:
+def product(x: Operand, y: Operand) -> Tensor:
     """`matmul` in the operands' own precision, whatever autocast says."""
     if type(x) is Tensor and type(y) is Tensor and x.spec.dtype is y.spec.dtype:
         return bind(MATMUL, x, y)
     return bind(MATMUL, *promote(x, y))
 
 
-def matmul(x: Any, y: Any) -> Tensor:
+def matmul(x: Operand, y: Operand) -> Tensor:
     """The matrix product `x @ y`, with NumPy's rules for vectors and stacks of matrices."""
     if (autocast := AUTOCAST.value) is not None:
         return autocast.matmul(as_tensor(x), as_tensor(y))

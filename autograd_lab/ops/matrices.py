@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
-from autograd_lab.dtypes import Spec
-from autograd_lab.engine import JointRule, Op, Tensor, as_tensor, bind
+from autograd_lab.dtypes import Array, Spec
+from autograd_lab.engine import Flags, JointRule, Op, Tensor, as_tensor, bind
 from autograd_lab.engine.op import broadcast_shapes
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import where
@@ -19,10 +20,10 @@ from autograd_lab.ops.matmul import product
 from autograd_lab.ops.shapes import align_examples, map_all, moveaxis, with_shape
 
 
-def lapack(name: str, routine: Callable[..., Any]) -> Callable[..., Any]:
+def lapack(name: str, routine: Function) -> Function:
     """A kernel for which a matrix with inf or NaN gives NaN: an overflow is data, not an error."""
 
-    def kernel(a: Any, *others: Any, **params: Any) -> Any:
+    def kernel(a: Array, *others: Array, **params: Any) -> Array:
         broken = ~np.isfinite(a).all((-2, -1))
         if broken.any():
             a = np.where(broken[..., None, None], np.eye(*a.shape[-2:], dtype=a.dtype), a)
@@ -33,7 +34,7 @@ def lapack(name: str, routine: Callable[..., Any]) -> Callable[..., Any]:
         if not broken.any():
             return result
 
-        def spoiled(part: Any) -> Any:
+        def spoiled(part: Array) -> Array:
             own_axes = 2 if others else part.ndim - broken.ndim
             return np.where(broken.reshape(broken.shape + (1,) * own_axes), np.nan, part)
 
@@ -42,7 +43,7 @@ def lapack(name: str, routine: Callable[..., Any]) -> Callable[..., Any]:
     return kernel
 
 
-def matrix_op(name: str, routine: Any, result: Any, **options: Any) -> Op:
+def matrix_op(name: str, routine: Function, result: Function, **options: Any) -> Op:
     """An op on the last two axes. To vmap, the examples are one more axis of the stack."""
     options.setdefault("batch", batch_elementwise)
     return Op(name, lapack(name, routine), result, **options)
@@ -69,7 +70,9 @@ def _solve_result(a: Spec, b: Spec) -> Spec:
     return a.dtype.spec((*broadcast_shapes("solve", a.shape[:-2], b.shape[:-2]), *b.shape[-2:]))
 
 
-def _solve_backward(g: Tensor, out: Tensor, inputs: Any, needed: Any) -> list[Any]:
+def _solve_backward(
+    g: Tensor, out: Tensor, inputs: Sequence[Tensor], needed: Flags
+) -> list[Tensor | None]:
     for_b = bind(SOLVE, inputs[0].mT, g)
     return [-product(for_b, out.mT) if needed[0] else None, for_b]
 
@@ -123,7 +126,9 @@ def _one_per_matrix(a: Spec) -> Spec:
     return a.dtype.spec(a.shape[:-2])
 
 
-def _slogdet_backward(g: Any, out: Spec, inputs: Any, needed: Any) -> list[Any]:
+def _slogdet_backward(
+    g: Sequence[Tensor | None], out: Spec, inputs: Sequence[Tensor], needed: Flags
+) -> list[Tensor]:
     (a,) = inputs
     return [where(False, a, 0) if g[1] is None else _per_matrix(g[1]) * bind(INV, a).mT]
 
@@ -148,19 +153,19 @@ DET = matrix_op(
 )
 
 
-def _products_of_others(values: Any) -> Any:
+def _products_of_others(values: Array) -> Array:
     ones = np.ones_like(values[..., :1])
     before = np.cumprod(np.concatenate([ones, values[..., :-1]], -1), -1)
     after = np.cumprod(np.concatenate([ones, values[..., :0:-1]], -1), -1)
     return before * after[..., ::-1]
 
 
-def _signed_svd(a: Any) -> tuple[Any, Any, Any, Any]:
+def _signed_svd(a: Array) -> tuple[Array, Array, Array, Array]:
     u, s, vh = np.linalg.svd(a.astype(np.float64))
     return np.sign(np.linalg.det(u) * np.linalg.det(vh))[..., None, None], u, s, vh
 
 
-def _cofactors(a: Any) -> Any:
+def _cofactors(a: Array) -> Array:
     wide = a.astype(np.float64)
     determinant = np.linalg.det(wide)[..., None, None]
     if np.all((np.abs(determinant) > 1e-150) & (np.abs(determinant) < 1e150)):
@@ -169,7 +174,7 @@ def _cofactors(a: Any) -> Any:
     return (sign * (u * _products_of_others(s)[..., None, :]) @ vh).astype(a.dtype)
 
 
-def _cofactor_change(a: Any, change: Any) -> Any:
+def _cofactor_change(a: Array, change: Array) -> Array:
     sign, u, s, vh = _signed_svd(a)
     turned, diagonal = u.mT @ change @ vh.mT, np.eye(a.shape[-1], dtype=bool)
     without_two = np.where(diagonal, 0, _products_of_others(np.where(diagonal, 1, s[..., None, :])))

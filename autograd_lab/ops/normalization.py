@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from autograd_lab.dtypes import Spec
-from autograd_lab.engine import Op, Tensor, bind, widen
+from autograd_lab.dtypes import Array, Spec
+from autograd_lab.engine import Op, Operand, Tensor, bind, widen
 from autograd_lab.ops.activations import full_precision
 from autograd_lab.ops.arithmetic import square
 from autograd_lab.ops.elementary import sqrt
 from autograd_lab.ops.reductions import Axes, count, mean
-from autograd_lab.ops.shapes import as_axes, batch_along_axis
+from autograd_lab.ops.shapes import AxisLike, as_axes, batch_along_axis
 
 
-def _kernel(x: Any, axes: Axes, epsilon: float) -> Any:
+def _kernel(x: Array, axes: Axes, epsilon: float) -> Array:
     n = count(x.shape, axes)
     centered = x - np.add.reduce(x, axes, keepdims=True) / n
     variance = np.add.reduce(centered * centered, axes, keepdims=True) / n
@@ -46,7 +44,7 @@ NORMALIZE = Op(
 )
 
 
-def normalize(x: Any, axis: Any = -1, epsilon: float = 1e-5) -> Tensor:
+def normalize(x: Operand, axis: AxisLike = -1, epsilon: float = 1e-5) -> Tensor:
     """`(x - mean) / sqrt(variance + epsilon)` over `axis`."""
     x = full_precision(x)
     return bind(NORMALIZE, x, axes=tuple(sorted(as_axes(axis, x.ndim))), epsilon=float(epsilon))

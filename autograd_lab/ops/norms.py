@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
+from autograd_lab.dtypes import Array
 from autograd_lab.engine import Op, Tensor
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import sign
@@ -14,7 +13,7 @@ from autograd_lab.ops.reductions import Axes, reduced_shape, restore_axes
 from autograd_lab.ops.shapes import batch_along_axis
 
 
-def _kernel(x: Any, axes: Axes, keepdims: bool, order: float) -> Any:
+def _kernel(x: Array, axes: Axes, keepdims: bool, order: float) -> Array:
     if order == 2:
         return np.sqrt((x * x).sum(axes, keepdims=keepdims))
     return (np.abs(x) ** order).sum(axes, keepdims=keepdims) ** (1 / order)

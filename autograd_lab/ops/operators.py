@@ -9,6 +9,7 @@ from autograd_lab.base.location import located
 from autograd_lab.engine import (
     IDENTITY,
     Op,
+    Operand,
     Tensor,
     TensorLike,
     Variable,
@@ -46,18 +47,18 @@ def _reflected(function: Binary) -> Binary:
 def _equality(function: Binary) -> Binary:
     """`t == None` and `t == "auto"` are questions about the object, not about its elements."""
 
-    def compare(self: Any, other: Any) -> Any:
+    def compare(self: TensorLike, other: Operand) -> Any:
         numeric = isinstance(other, TensorLike | int | float | list | tuple)
         return function(self, other) if numeric or hasattr(other, "__array__") else NotImplemented
 
     return compare
 
 
-def _keeping_numbers(op: Op, function: Callable[[Any], Tensor]) -> Callable[[Any], Tensor]:
+def _keeping_numbers(op: Op, function: Callable[[Operand], Tensor]) -> Callable[[Operand], Tensor]:
     return lambda self: bind(op, self) if self.spec.dtype.weak else function(self)
 
 
-def _refuse_setitem(self: Any, index: Any, value: Any) -> None:
+def _refuse_setitem(self: TensorLike, index: object, value: object) -> None:
     raise located(
         TypeError,
         "Tensors cannot be changed in place, because a tape may still need the old values. "

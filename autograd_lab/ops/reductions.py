@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import BOOL, INT64, UINT64, Shape, Spec
-from autograd_lab.engine import Op, Tensor, as_float, as_tensor, bind, with_dtype
+from autograd_lab.engine import Op, Operand, Tensor, as_float, as_tensor, bind, with_dtype
 from autograd_lab.ops.arithmetic import where
-from autograd_lab.ops.shapes import as_axes, batch_along_axis, spread_to, with_shape
+from autograd_lab.ops.shapes import AxisLike, as_axes, batch_along_axis, spread_to, with_shape
 
 Axes = tuple[int, ...]
 
@@ -30,7 +30,7 @@ def restore_axes(reduced: Tensor, shape: Shape, axes: Axes) -> Tensor:
     return with_shape(reduced, reduced_shape(shape, axes, keepdims=True))
 
 
-def reduction_op(name: str, kernel: Any, needs_elements: bool = False, **options: Any) -> Op:
+def reduction_op(name: str, kernel: Function, needs_elements: bool = False, **options: Any) -> Op:
     """An op with the parameters `axes` (sorted) and `keepdims`."""
 
     def result(x: Spec, axes: Axes, keepdims: bool) -> Spec:
@@ -43,15 +43,15 @@ def reduction_op(name: str, kernel: Any, needs_elements: bool = False, **options
     return Op(name, kernel, result, batch=batch_along_axis, **options)
 
 
-def reduce(op: Op, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
+def reduce(op: Op, x: Tensor, axis: AxisLike, keepdims: bool) -> Tensor:
     return bind(op, x, axes=tuple(sorted(as_axes(axis, x.ndim))), keepdims=bool(keepdims))
 
 
-def by_ufunc(ufunc: Any) -> Callable[..., Any]:
+def by_ufunc(ufunc: np.ufunc) -> Function:
     return lambda x, axes, keepdims: ufunc.reduce(x, axes, keepdims=keepdims)
 
 
-def as_summable(value: Any) -> Tensor:
+def as_summable(value: Operand) -> Tensor:
     """Small integers and bools are counted in 64 bits, as in NumPy."""
     x = as_tensor(value)
     dtype = x.spec.dtype
@@ -67,7 +67,7 @@ SUM = reduction_op(
 )
 
 
-def sum(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
+def sum(x: Operand, axis: AxisLike = None, keepdims: bool = False) -> Tensor:
     """The sum over `axis`: one axis, several, or by default all."""
     return reduce(SUM, as_summable(x), axis, keepdims)
 
@@ -90,7 +90,7 @@ MEAN = reduction_op(
 )
 
 
-def mean(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
+def mean(x: Operand, axis: AxisLike = None, keepdims: bool = False) -> Tensor:
     """The mean over `axis`: one axis, several, or by default all."""
     return reduce(MEAN, as_float(x), axis, keepdims)
 
@@ -117,22 +117,22 @@ ALL = reduction_op("all", by_ufunc(np.logical_and))
 ANY = reduction_op("any", by_ufunc(np.logical_or))
 
 
-def max(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
+def max(x: Operand, axis: AxisLike = None, keepdims: bool = False) -> Tensor:
     """The largest element over `axis`. Ties share the gradient evenly."""
     return reduce(MAX, as_tensor(x), axis, keepdims)
 
 
-def min(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
+def min(x: Operand, axis: AxisLike = None, keepdims: bool = False) -> Tensor:
     """The smallest element over `axis`. Ties share the gradient evenly."""
     return reduce(MIN, as_tensor(x), axis, keepdims)
 
 
-def all(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
+def all(x: Operand, axis: AxisLike = None, keepdims: bool = False) -> Tensor:
     """Whether every element over `axis` is true."""
     return reduce(ALL, with_dtype(as_tensor(x), BOOL), axis, keepdims)
 
 
-def any(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
+def any(x: Operand, axis: AxisLike = None, keepdims: bool = False) -> Tensor:
     """Whether some element over `axis` is true."""
     return reduce(ANY, with_dtype(as_tensor(x), BOOL), axis, keepdims)
 
@@ -152,7 +152,7 @@ ARGMAX = _position_op("argmax")
 ARGMIN = _position_op("argmin")
 
 
-def _position(op: Op, value: Any, axis: int | None, keepdims: bool) -> Tensor:
+def _position(op: Op, value: Operand, axis: int | None, keepdims: bool) -> Tensor:
     x = as_tensor(value)
     axes = as_axes(axis, x.ndim)
     found = (
@@ -163,12 +163,12 @@ def _position(op: Op, value: Any, axis: int | None, keepdims: bool) -> Tensor:
     return with_shape(found, reduced_shape(x.shape, axes, keepdims))
 
 
-def argmax(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
+def argmax(x: Operand, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The index of the first largest element along `axis`, or in the flattened tensor."""
     return _position(ARGMAX, x, axis, keepdims)
 
 
-def argmin(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
+def argmin(x: Operand, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The index of the first smallest element along `axis`, or in the flattened tensor."""
     return _position(ARGMIN, x, axis, keepdims)
 

@@ -6,7 +6,7 @@ import itertools
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from autograd_lab.dtypes.from_python import items_in
 from autograd_lab.engine import (
     LEVEL,
     OBSERVERS,
+    Flags,
     JointRule,
     Op,
     Operand,
@@ -28,13 +29,18 @@ from autograd_lab.engine import (
 )
 from autograd_lab.engine.tensor import to_tensor
 
+ShapeLike = int | Sequence[int]
+AxisLike = int | Sequence[int] | None
+"""One axis, several, or None for all of them."""
+
 
 def as_shape(shape: Any) -> Shape:
+    """From a `ShapeLike`, or an array or a Tensor of sizes."""
     several = isinstance(shape, tuple | list | range) or getattr(shape, "ndim", 0) > 0
     return tuple([operator.index(size) for size in (shape if several else (shape,))])
 
 
-def as_axis(axis: Any, ndim: int) -> int:
+def as_axis(axis: SupportsIndex, ndim: int) -> int:
     axis = operator.index(axis)
     if not -ndim <= axis < ndim:
         raise located(
@@ -43,8 +49,8 @@ def as_axis(axis: Any, ndim: int) -> int:
     return axis % ndim
 
 
-def as_axes(axes: Any, ndim: int) -> tuple[int, ...]:
-    """One axis, several, or None for all of them, counted from the left."""
+def as_axes(axes: AxisLike, ndim: int) -> tuple[int, ...]:
+    """Counted from the left."""
     if axes is None:
         return tuple(range(ndim))
     found = tuple([as_axis(axis, ndim) for axis in as_shape(axes)])
@@ -118,7 +124,7 @@ RESHAPE: Op = Op(
 )
 
 
-def reshape(x: Any, shape: Any) -> Tensor:
+def reshape(x: Operand, shape: ShapeLike) -> Tensor:
     """The same elements in a new shape. One size may be -1, for whatever is left."""
     x, shape = as_tensor(x), as_shape(shape)
     if shape.count(-1) == 1:
@@ -133,7 +139,7 @@ def with_shape(x: Tensor, shape: Shape) -> Tensor:
     return x if x.shape == shape else bind(RESHAPE, x, shape=shape)
 
 
-def expand_dims(a: Any, axis: Any) -> Tensor:
+def expand_dims(a: Operand, axis: int | Sequence[int]) -> Tensor:
     """Inserts an axis of size 1 at each position in `axis`."""
     x = as_tensor(a)
     ndim = x.ndim + len(as_shape(axis))
@@ -156,7 +162,7 @@ TRANSPOSE: Op = Op(
 )
 
 
-def transpose(a: Any, axes: Any = None) -> Tensor:
+def transpose(a: Operand, axes: AxisLike = None) -> Tensor:
     """Reorders the axes. By default it reverses them."""
     x = as_tensor(a)
     order = tuple(reversed(range(x.ndim))) if axes is None else as_axes(axes, x.ndim)
@@ -165,7 +171,7 @@ def transpose(a: Any, axes: Any = None) -> Tensor:
     return bind(TRANSPOSE, x, axes=order)
 
 
-def moveaxis(a: Any, source: Any, destination: Any) -> Tensor:
+def moveaxis(a: Operand, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
     """Moves axes to new positions, and keeps the others in order."""
     x = as_tensor(a)
     sources, destinations = as_axes(source, x.ndim), as_axes(destination, x.ndim)
@@ -183,7 +189,7 @@ def with_axis_at(x: Tensor, source: int, destination: int) -> Tensor:
     return x if same else moveaxis(x, source, destination)
 
 
-def matrix_transpose(x: Any) -> Tensor:
+def matrix_transpose(x: Operand) -> Tensor:
     """Swaps the last two axes."""
     x = as_tensor(x)
     ndim = x.spec.ndim
@@ -199,7 +205,9 @@ def _broadcast_result(x: Spec, shape: Shape) -> Spec:
     return x.dtype.spec(shape)
 
 
-def _batch_broadcast(op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool], shape: Shape) -> Any:
+def _batch_broadcast(
+    op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool], shape: Shape
+) -> Tensor:
     (x,) = align_examples(inputs, mapped, len(shape))
     return bind(op, x, shape=(len(x), *shape))
 
@@ -215,7 +223,7 @@ BROADCAST_TO = Op(
 )
 
 
-def broadcast_to(array: Any, shape: Any) -> Tensor:
+def broadcast_to(array: Operand, shape: ShapeLike) -> Tensor:
     """Repeats `array` along new axes and along axes of size 1."""
     return bind(BROADCAST_TO, as_tensor(array), shape=as_shape(shape))
 
@@ -237,7 +245,9 @@ def _concatenate_result(*parts: Spec, axis: int) -> Spec:
     return parts[0].dtype.spec((*before, sum(part.shape[axis] for part in parts), *after))
 
 
-def _concatenate_backward(g: Tensor, out: Spec, parts: Any, needed: Any, axis: int) -> list[Any]:
+def _concatenate_backward(
+    g: Tensor, out: Spec, parts: Sequence[Spec], needed: Flags, axis: int
+) -> list[Tensor | None]:
     ends = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
     return [
         g[(slice(None),) * axis + (slice(start, stop),)] if is_needed else None
@@ -257,14 +267,14 @@ CONCATENATE = Op(
 )
 
 
-def _parts(name: str, tensors: Iterable[Any]) -> list[Tensor]:
+def _parts(name: str, tensors: Iterable[Operand]) -> list[Tensor]:
     tensors = list(tensors)
     if not tensors:
         raise located(ValueError, f"{name} needs at least one tensor.")
     return promote(*tensors)
 
 
-def concatenate(tensors: Iterable[Any], axis: int | None = 0) -> Tensor:
+def concatenate(tensors: Iterable[Operand], axis: int | None = 0) -> Tensor:
     """Joins tensors along an existing axis, or flattened if `axis` is None."""
     parts = _parts("concatenate", tensors)
     if axis is None:
@@ -284,7 +294,9 @@ def _stack_result(*parts: Spec, axis: int) -> Spec:
     return parts[0].dtype.spec((*shape[:axis], len(parts), *shape[axis:]))
 
 
-def _stack_backward(g: Tensor, out: Spec, parts: Any, needed: Any, axis: int) -> list[Any]:
+def _stack_backward(
+    g: Tensor, out: Spec, parts: Sequence[Spec], needed: Flags, axis: int
+) -> list[Tensor]:
     return unstack(with_axis_at(g, axis, 0))
 
 
@@ -300,7 +312,7 @@ STACK = Op(
 )
 
 
-def stack(tensors: Iterable[Any], axis: int = 0) -> Tensor:
+def stack(tensors: Iterable[Operand], axis: int = 0) -> Tensor:
     """Joins tensors of one shape along a new axis."""
     parts = _parts("stack", tensors)
     return bind(STACK, *parts, axis=as_axis(axis, parts[0].ndim + 1))

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autograd_lab.dtypes import DType, Shape, Spec
-from autograd_lab.engine import Gradient, JointRule, Op, Tensor, bind, with_dtype
+from autograd_lab.dtypes import Array, DType, Shape, Spec
+from autograd_lab.engine import Flags, Gradient, JointRule, Op, Tensor, bind, with_dtype
 from autograd_lab.engine.backward import total
 from autograd_lab.ops.shapes import batch_size, map_all
 
@@ -17,10 +17,10 @@ Window = tuple[int | range, ...]
 
 
 def numpy_index(window: Window) -> tuple[int | slice, ...]:
-    return tuple([entry if type(entry) is int else _as_slice(entry) for entry in window])
+    return tuple([_as_slice(entry) if isinstance(entry, range) else entry for entry in window])
 
 
-def _as_slice(positions: Any) -> slice:
+def _as_slice(positions: range) -> slice:
     if not positions:
         return slice(0, 0)
     return slice(positions.start, positions.stop if positions.stop >= 0 else None, positions.step)
@@ -72,7 +72,7 @@ class SliceGradient(NamedTuple):
         return total([*others, padded], spec, wide=wide)
 
 
-def _slice_kernel(x: Any, window: Window) -> Any:
+def _slice_kernel(x: Array, window: Window) -> Array:
     is_row = len(window) == 1 and type(window[0]) is int
     return x[window[0] if is_row else numpy_index(window)]
 
@@ -92,7 +92,7 @@ SLICE = Op(
 )
 
 
-def _unslice_kernel(*parts: Any, windows: Sequence[Window], shape: Shape) -> Any:
+def _unslice_kernel(*parts: Array, windows: Sequence[Window], shape: Shape) -> Array:
     total = np.zeros(shape, parts[0].dtype)
     for part, window in zip(parts, windows, strict=True):
         total[numpy_index(window)] += part
@@ -100,15 +100,24 @@ def _unslice_kernel(*parts: Any, windows: Sequence[Window], shape: Shape) -> Any
 
 
 def _unslice_backward(
-    g: Tensor, out: Spec, parts: Any, needed: Any, windows: Sequence[Window], shape: Shape
-) -> list[Any]:
+    g: Tensor,
+    out: Spec,
+    parts: Sequence[Spec],
+    needed: Flags,
+    windows: Sequence[Window],
+    shape: Shape,
+) -> list[Tensor | None]:
     pairs = zip(windows, needed, strict=True)
     return [bind(SLICE, g, window=window) if wanted else None for window, wanted in pairs]
 
 
 def _batch_unslice(
-    op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool], windows: Any, shape: Shape
-) -> Any:
+    op: Op,
+    inputs: Sequence[Tensor],
+    mapped: Sequence[bool],
+    windows: Sequence[Window],
+    shape: Shape,
+) -> Tensor:
     size = batch_size(inputs, mapped)
     windows = tuple((range(size), *window) for window in windows)
     return bind(op, *map_all(inputs, mapped), windows=windows, shape=(size, *shape))

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from autograd_lab.dtypes import INT64
+from autograd_lab.dtypes import INT64, Array
 from autograd_lab.engine import Op, Tensor, bind
 from autograd_lab.ops.shapes import batch_along_axis, map_all
 
@@ -19,7 +18,7 @@ ARGSORT = Op(
 )
 
 
-def _search_kernel(table: Any, values: Any, side: Any) -> Any:
+def _search_kernel(table: Array, values: Array, side: Array) -> Array:
     """Under vmap, `table` is a stack of sorted rows, and `values` has the same leading axes."""
     places = np.empty(values.shape, np.int64)
     for example in np.ndindex(table.shape[:-1]):

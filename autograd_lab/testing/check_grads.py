@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
-from autograd_lab.base.tree import Structure, flatten
-from autograd_lab.dtypes import FLOAT64, Spec
+from autograd_lab.base.tree import PyTree, Structure, flatten
+from autograd_lab.dtypes import FLOAT64, Array, Spec
 from autograd_lab.engine import Tensor, TensorLike, as_operand, as_tensor
 from autograd_lab.ops.gathering import IndexedSlices
 from autograd_lab.transforms.functional import jvp, tensor_results, vjp
@@ -25,8 +26,8 @@ _ORDINALS = {1: "first", 2: "second", 3: "third"}
 
 
 def check_grads(
-    f: Callable[..., Any],
-    args: Sequence[Any],
+    f: Function,
+    args: Sequence[PyTree],
     order: int = 2,
     modes: Sequence[str] = _MODES,
     *,
@@ -66,7 +67,7 @@ class _Problem(NamedTuple):
     history: tuple[str, ...] = ()  # The modes that made `function` from the user's.
 
 
-def _problem(f: Callable[..., Any], args: Sequence[Any], in_float64: bool) -> _Problem:
+def _problem(f: Function, args: Sequence[PyTree], in_float64: bool) -> _Problem:
     leaves, structure = flatten(tuple(args))
     varied = [i for i, leaf in enumerate(leaves) if _is_varied(leaf)]
     if not varied:
@@ -88,7 +89,7 @@ def _problem(f: Callable[..., Any], args: Sequence[Any], in_float64: bool) -> _P
     return _Problem(function, point, [names[i] for i in varied])
 
 
-def _is_varied(leaf: Any) -> bool:
+def _is_varied(leaf: object) -> bool:
     numeric = isinstance(leaf, TensorLike | np.ndarray | np.generic | float)
     return type(leaf) is int or (numeric and as_operand(leaf).spec.dtype.is_float)
 
@@ -212,7 +213,7 @@ class _Checker:
         mode: str,
         direction: np.ndarray,
         weights: np.ndarray,
-        measured: Any,
+        measured: Array,
     ) -> tuple[float, float] | None:
         """What `mode` gives and what finite differences give, if they disagree."""
         (slopes, allowed), (function, point, *_) = measured, problem

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from autograd_lab.base.location import located
-from autograd_lab.dtypes import FLOAT64, as_dtype
-from autograd_lab.engine import Tensor, as_tensor, with_dtype
+from autograd_lab.dtypes import FLOAT64, DTypeLike, as_dtype
+from autograd_lab.engine import Operand, Tensor, as_tensor, with_dtype
 from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.effects import callback
 from autograd_lab.transforms.custom import custom_gradient
 
 
-def expect_gradient(value: Any, dtype: Any = None) -> Callable[[Any], Tensor]:
+def expect_gradient(value: Operand, dtype: DTypeLike | None = None) -> Callable[[Operand], Tensor]:
     """An identity function that raises AssertionError unless its gradient is `value`, of `dtype`.
 
     `value` is rounded to the gradient's dtype, and a Variable is read during the backward pass.
@@ -45,7 +44,7 @@ def expect_gradient(value: Any, dtype: Any = None) -> Callable[[Any], Tensor]:
     return lambda x: expect_gradient(as_tensor(x))
 
 
-def nan_gradients(flag: Any) -> Callable[[Any], Tensor]:
+def nan_gradients(flag: Operand) -> Callable[[Operand], Tensor]:
     """An identity function whose gradient is NaN while `flag`, a bool or a Variable, is true."""
 
     @custom_gradient

@@ -42,7 +42,7 @@ def _literal(number: Any, dtype: np.dtype) -> str:
 
 
 def _operator(on_floats: str, on_signed: str, on_unsigned: str = "", swap: bool = False) -> Any:
-    def method(self: Value, other: Any) -> Value:
+    def method(self: Value, other: Value | float) -> Value:
         x, y = (self.like(other), self) if swap else (self, self.like(other))
         kind = self.dtype.kind
         word = on_floats if kind == "f" else on_signed if kind == "i" else on_unsigned or on_signed
@@ -70,7 +70,7 @@ class Value:
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
-    def like(self, other: Any) -> Value:
+    def like(self, other: Value | float) -> Value:
         if isinstance(other, Value):
             return other
         return self.code.constant(other, self.dtype, self.lanes)
@@ -98,9 +98,10 @@ class Value:
     def __invert__(self) -> Value:
         return self ^ -1
 
-    def choose(self, if_true: Any, if_false: Any) -> Value:
+    def choose(self, if_true: Value | float, if_false: Value | float) -> Value:
         """`where(self, if_true, if_false)`. One of the two may be a plain number."""
         model = if_true if isinstance(if_true, Value) else if_false
+        assert isinstance(model, Value)
         text = f"select {self}, {model.like(if_true)}, {model.like(if_false)}"
         return self.code.value(text, model.dtype, model.lanes)
 
@@ -114,12 +115,12 @@ class Value:
             return Value(self.code, self.name, dtype, self.lanes)
         return self.cast("bitcast", dtype)
 
-    def intrinsic(self, name: str, *others: Any) -> Value:
+    def intrinsic(self, name: str, *others: Value | float) -> Value:
         """One of LLVM's own functions, such as sqrt, on arguments of this type."""
         name = f"llvm.{name}.{_suffix(self.dtype, self.lanes)}"
         return self.code.call(name, [self, *map(self.like, others)], self.dtype, self.lanes)
 
-    def times_plus(self, factor: Any, term: Any) -> Value:
+    def times_plus(self, factor: Value | float, term: Value | float) -> Value:
         """`self * factor + term`, in one instruction where the processor has it."""
         if self.code.processor.modern:  # Not left to LLVM, whose choice may vary with its effort.
             return self.intrinsic("fma", factor, term)

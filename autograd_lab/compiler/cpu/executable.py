@@ -25,6 +25,7 @@ from autograd_lab.compiler.cpu.listing import listing
 from autograd_lab.compiler.cpu.lower import Lowering
 from autograd_lab.compiler.cpu.tasks import stored_buffers, walk
 from autograd_lab.compiler.cpu.views import Buffer, Kind, View, whole
+from autograd_lab.dtypes import Array
 from autograd_lab.program.record import Atom, Const, Program
 
 # ctypes releases the GIL for the length of the call.
@@ -106,7 +107,7 @@ class NativeExecutable:
         places = {atom: place for place, atom in enumerate(atoms)}
         self._results = [places[x] for x in program.outputs]
 
-    def __call__(self, *inputs: Any) -> list[Any]:
+    def __call__(self, *inputs: Array) -> list[Array]:
         given = list(map(np.asarray, inputs, self._input_dtypes, self._orders))
         if [x.shape for x in given] != self._input_shapes:  # Machine code would read past the end.
             raise ValueError(f"This executable takes arrays of the shapes {self._input_shapes}.")
@@ -146,7 +147,7 @@ class NativeExecutable:
         return f"{machine.module_text(driver.kernels.names)}\n\n{driver.main}\n".lstrip()
 
 
-def _as_array(view: View, arrays: Sequence[Any], workspace: Workspace) -> Any:
+def _as_array(view: View, arrays: Sequence[Array], workspace: Workspace) -> Array:
     if view.buffer.kind == "number":
         return view.buffer.value
     if not view.size:

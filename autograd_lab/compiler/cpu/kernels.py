@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import NamedTuple
 
 from autograd_lab.compiler.cpu import effort, threads
 from autograd_lab.compiler.cpu.assembly import Call, Kernel
@@ -29,7 +30,7 @@ class Kernels:
         self.names: dict[Kernel, str] = {}
         self.work: Counter[Kernel] = Counter()
         self.numbers: dict[Loop | Product, int] = {}
-        self._written: dict[Any, _Written] = {}
+        self._written: dict[Hashable, _Written] = {}
 
     def call_for(self, task: Loop | Product, rounds: int) -> tuple[Call, bool]:
         """Also tells whether threads should share the call. The task runs `rounds` times."""
@@ -58,14 +59,14 @@ class Kernels:
         return _Written(call, list(picks), shared)
 
 
-def _pattern(task: Loop | Product) -> tuple[Any, list[View]]:
+def _pattern(task: Loop | Product) -> tuple[Hashable, list[View]]:
     """All that a kernel's text depends on, and the task's views in the order of their first use."""
     if isinstance(task, Product):
         operands = [task.target, task.left, task.right]
         return tuple([(x.dtype, x.shape, x.strides) for x in operands]), operands
     views: dict[View, int] = {}
     buffers: dict[Buffer, int] = {}
-    pattern: list[Any] = [task.shape, task.alone, task.serial]
+    pattern: list[Hashable] = [task.shape, task.alone, task.serial]
     for statement in task.statements:
         pattern += statement.op, statement.param, statement.mode
         for view in (*statement.args, statement.target):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -26,7 +25,7 @@ lowers("slice")(lambda to, node, x, window: x.sliced(window))
 
 
 @lowers(*elements.OPS)
-def _elementwise(to: Lowering, node: Node, *args: View, **params: Any) -> View | None:
+def _elementwise(to: Lowering, node: Node, *args: View, **params: object) -> View | None:
     key = node.op.key
     flags, operands = (args[:1], args[1:]) if key == "where" else ((), args)
     dtype = operands[0].dtype

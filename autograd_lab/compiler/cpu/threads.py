@@ -8,7 +8,6 @@ import itertools
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from autograd_lab.compiler.cpu import effort
 from autograd_lab.compiler.cpu.assembly import Call
 from autograd_lab.compiler.cpu.machine import Function
 from autograd_lab.compiler.cpu.tasks import Loop
+from autograd_lab.dtypes import Array
 
 _MOST_THREADS = 8
 _GRAIN = 64  # On an axis that goes by vectors, no part may begin or end in the middle of one.
@@ -54,7 +54,7 @@ def shared(function: Function, call: Call) -> Callable[..., None]:
     starts = {length // grain * i // threads * grain for i in range(threads)}
     edges = [*sorted(starts), length]
 
-    def run(*arrays: Any) -> None:
+    def run(*arrays: Array) -> None:
         operands = [x.ctypes.data if isinstance(x, np.ndarray) else x.item() for x in arrays]
         first, *others = [(*operands, *span) for span in itertools.pairwise(edges)]
         needed = function, arrays  # Even if Ctrl-C ends this call before the threads.

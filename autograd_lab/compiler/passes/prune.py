@@ -8,14 +8,12 @@ from itertools import compress
 from autograd_lab.program.control import Control
 from autograd_lab.program.record import Atom, Node, Program
 
-Flags = Sequence[bool]
-
 
 def prune(program: Program) -> Program:
     return _pruned(program, [True] * len(program.outputs))[0]
 
 
-def _pruned(program: Program, wanted: Flags) -> tuple[Program, list[bool]]:
+def _pruned(program: Program, wanted: Sequence[bool]) -> tuple[Program, list[bool]]:
     """The program with only its `wanted` outputs, and which of its inputs it then uses."""
     outputs = list(compress(program.outputs, wanted))
     live: set[Atom] = set(outputs)
@@ -32,11 +30,11 @@ def _pruned(program: Program, wanted: Flags) -> tuple[Program, list[bool]]:
     return Program(program.inputs, nodes[::-1], outputs), [var in live for var in program.inputs]
 
 
-def _taking(program: Program, used: Flags) -> Program:
+def _taking(program: Program, used: Sequence[bool]) -> Program:
     return Program(compress(program.inputs, used), program.nodes, program.outputs)
 
 
-def _keeping(node: Node, inputs: Flags, outputs: Flags, **params: object) -> Node:
+def _keeping(node: Node, inputs: Sequence[bool], outputs: Sequence[bool], **params: object) -> Node:
     return node.rewired(
         inputs=tuple(compress(node.inputs, inputs)),
         outputs=tuple(compress(node.outputs, outputs)),
@@ -44,7 +42,7 @@ def _keeping(node: Node, inputs: Flags, outputs: Flags, **params: object) -> Nod
     )
 
 
-def _pruned_branches(node: Node, wanted: Flags) -> Node:
+def _pruned_branches(node: Node, wanted: Sequence[bool]) -> Node:
     branches = {k: _pruned(v, wanted) for k, v in node.params.items() if isinstance(v, Program)}
     used = [any(flags) for flags in zip(*[flags for _, flags in branches.values()], strict=True)]
     programs = {key: _taking(program, used) for key, (program, _) in branches.items()}

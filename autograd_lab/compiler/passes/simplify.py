@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 
@@ -24,8 +24,8 @@ _LARGEST_FOLD = 4096
 
 def simplify(program: Program) -> Program:
     replaced: dict[Atom, Atom] = {}
-    constants: dict[Any, Const] = {}
-    computed: dict[Any, Node] = {}
+    constants: dict[Hashable, Const] = {}
+    computed: dict[Hashable, Node] = {}
     nodes = []
     eager = Level()
 
