@@ -23,7 +23,15 @@ from autograd_lab.ops.gathering import as_indices
 from autograd_lab.ops.matmul import product
 from autograd_lab.ops.norms import NORM
 from autograd_lab.ops.reductions import count, reduced_shape
-from autograd_lab.ops.shapes import AxisLike, as_axes, concatenate, moveaxis, spread_to, with_shape
+from autograd_lab.ops.shapes import (
+    AxisLike,
+    as_axes,
+    concatenate,
+    moveaxis,
+    sorted_axes,
+    spread_to,
+    with_shape,
+)
 
 __all__ = [
     "average", "bincount", "corrcoef", "cov", "mean", "median", "nanmean", "nanstd", "nanvar",
@@ -116,7 +124,7 @@ def std(
     ddof = _ddof(ddof, correction)
 
     def steps(x: Tensor) -> Tensor:
-        axes = tuple(sorted(as_axes(axis, x.ndim)))
+        axes = sorted_axes(axis, x.ndim)
         if count(x.shape, axes) == 1:  # Always 0, so there is no kink to spoil its derivatives.
             return var(x, axis, ddof=ddof, keepdims=keepdims, where=where)
         # The mean of equal numbers can be off by a rounding. A second pass leaves exact zeros.

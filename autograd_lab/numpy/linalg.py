@@ -40,6 +40,7 @@ from autograd_lab.ops.shapes import (
     concatenate,
     matrix_transpose,
     moveaxis,
+    sorted_axes,
     with_shape,
 )
 
@@ -203,7 +204,7 @@ def vector_norm(
         raise located(ValueError, f"ord={ord!r} is for matrices. For vectors it is a number.")
 
     def steps(x: Tensor) -> Tensor:
-        axes = tuple(sorted(as_axes(axis, x.ndim)))
+        axes = sorted_axes(axis, x.ndim)
         if ord == math.inf:
             return _reducing.max(abs(x), axes, keepdims=keepdims, initial=None if x.size else 0)
         if ord == -math.inf:

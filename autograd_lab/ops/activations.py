@@ -11,7 +11,7 @@ from autograd_lab.ops.arithmetic import absolute, isfinite, maximum, where
 from autograd_lab.ops.elementary import exp, log, log1p, sigmoid
 from autograd_lab.ops.elementwise import unary
 from autograd_lab.ops.reductions import Axes, restore_axes
-from autograd_lab.ops.shapes import AxisLike, as_axes, batch_along_axis, with_shape
+from autograd_lab.ops.shapes import AxisLike, batch_along_axis, sorted_axes, with_shape
 
 relu = unary(
     "relu",
@@ -81,7 +81,7 @@ SOFTMAX = Op(
 def softmax(x: Operand, axis: AxisLike = -1) -> Tensor:
     """`exp(x) / sum(exp(x))` along `axis`."""
     x = full_precision(x)
-    return bind(SOFTMAX, x, axes=tuple(sorted(as_axes(axis, x.ndim))))
+    return bind(SOFTMAX, x, axes=sorted_axes(axis, x.ndim))
 
 
 def _log_softmax_kernel(x: Array, axes: Axes) -> Array:
@@ -112,7 +112,7 @@ LOG_SOFTMAX = Op(
 def log_softmax(x: Operand, axis: AxisLike = -1) -> Tensor:
     """`log(softmax(x))` along `axis`, finite even where the softmax underflows."""
     x = full_precision(x)
-    return bind(LOG_SOFTMAX, x, axes=tuple(sorted(as_axes(axis, x.ndim))))
+    return bind(LOG_SOFTMAX, x, axes=sorted_axes(axis, x.ndim))
 
 
 def _logsumexp_kernel(x: Array, axes: Axes, keepdims: bool) -> Array:

@@ -120,12 +120,7 @@ def _fixed_power_kernel(x: Array, exponent: float) -> Array:
     return np.copysign(size, x) if exponent % 2 else size
 
 
-FIXED_POWER = elementwise_op(
-    "power",
-    _fixed_power_kernel,
-    _fixed_power_rule,
-    key="fixed_power",
-)
+FIXED_POWER = elementwise_op("power", _fixed_power_kernel, _fixed_power_rule, key="fixed_power")
 
 
 def power(x: Operand, y: Operand) -> Tensor:

@@ -108,12 +108,7 @@ def _batch(op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool]) -> Tensor:
 
 
 MATMUL = Op(
-    "matmul",
-    _kernel,
-    _result,
-    rules=[_left_rule, _right_rule],
-    batch=_batch,
-    family="bilinear",
+    "matmul", _kernel, _result, rules=[_left_rule, _right_rule], batch=_batch, family="bilinear"
 )
 
 

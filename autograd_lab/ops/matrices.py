@@ -94,10 +94,7 @@ SOLVE: Op = matrix_op(
     batch=lambda op, inputs, mapped: solve(*align_examples(inputs, mapped)),
 )
 INV = matrix_op(
-    "inv",
-    np.linalg.inv,
-    lambda a: a,
-    rules=[lambda g, out, a: -chain(out.mT, g, out.mT)],
+    "inv", np.linalg.inv, lambda a: a, rules=[lambda g, out, a: -chain(out.mT, g, out.mT)]
 )
 
 

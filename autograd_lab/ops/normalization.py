@@ -10,7 +10,7 @@ from autograd_lab.ops.activations import full_precision
 from autograd_lab.ops.arithmetic import square
 from autograd_lab.ops.elementary import sqrt
 from autograd_lab.ops.reductions import Axes, count, mean
-from autograd_lab.ops.shapes import AxisLike, as_axes, batch_along_axis
+from autograd_lab.ops.shapes import AxisLike, batch_along_axis, sorted_axes
 
 
 def _kernel(x: Array, axes: Axes, epsilon: float) -> Array:
@@ -47,4 +47,4 @@ NORMALIZE = Op(
 def normalize(x: Operand, axis: AxisLike = -1, epsilon: float = 1e-5) -> Tensor:
     """`(x - mean) / sqrt(variance + epsilon)` over `axis`."""
     x = full_precision(x)
-    return bind(NORMALIZE, x, axes=tuple(sorted(as_axes(axis, x.ndim))), epsilon=float(epsilon))
+    return bind(NORMALIZE, x, axes=sorted_axes(axis, x.ndim), epsilon=float(epsilon))

@@ -12,7 +12,14 @@ from autograd_lab.base.location import located
 from autograd_lab.dtypes import BOOL, INT64, UINT64, Shape, Spec
 from autograd_lab.engine import Op, Operand, Tensor, as_float, as_tensor, bind, with_dtype
 from autograd_lab.ops.arithmetic import where
-from autograd_lab.ops.shapes import AxisLike, as_axes, batch_along_axis, spread_to, with_shape
+from autograd_lab.ops.shapes import (
+    AxisLike,
+    as_axes,
+    batch_along_axis,
+    sorted_axes,
+    spread_to,
+    with_shape,
+)
 
 Axes = tuple[int, ...]
 
@@ -44,7 +51,7 @@ def reduction_op(name: str, kernel: Function, needs_elements: bool = False, **op
 
 
 def reduce(op: Op, x: Tensor, axis: AxisLike, keepdims: bool) -> Tensor:
-    return bind(op, x, axes=tuple(sorted(as_axes(axis, x.ndim))), keepdims=bool(keepdims))
+    return bind(op, x, axes=sorted_axes(axis, x.ndim), keepdims=bool(keepdims))
 
 
 def by_ufunc(ufunc: np.ufunc) -> Function:

@@ -59,6 +59,10 @@ def as_axes(axes: AxisLike, ndim: int) -> tuple[int, ...]:
     return found
 
 
+def sorted_axes(axes: AxisLike, ndim: int) -> tuple[int, ...]:
+    return tuple(sorted(as_axes(axes, ndim)))
+
+
 # Helpers for batching rules, where mapped tensors have their examples along axis 0.
 
 

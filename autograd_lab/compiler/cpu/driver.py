@@ -13,15 +13,7 @@ from autograd_lab.compiler.cpu import effort
 from autograd_lab.compiler.cpu.assembly import BOOL, INT64, UINT8, Call, Code
 from autograd_lab.compiler.cpu.kernels import Kernels
 from autograd_lab.compiler.cpu.processor import Processor
-from autograd_lab.compiler.cpu.tasks import (
-    Branch,
-    Loop,
-    Pause,
-    Product,
-    Repeat,
-    Task,
-    walk,
-)
+from autograd_lab.compiler.cpu.tasks import Branch, Loop, Pause, Product, Repeat, Task, walk
 from autograd_lab.compiler.cpu.views import View
 
 RESERVED = 64

@@ -10,15 +10,7 @@ from typing import Any
 import numpy as np
 
 from autograd_lab.compiler.cpu import functions
-from autograd_lab.compiler.cpu.assembly import (
-    BOOL,
-    FLOAT32,
-    FLOAT64,
-    INT32,
-    INT64,
-    UINT64,
-    Value,
-)
+from autograd_lab.compiler.cpu.assembly import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT64, Value
 from autograd_lab.compiler.cpu.processor import has_c_function
 from autograd_lab.compiler.cpu.rounding import round_to
 from autograd_lab.compiler.cpu.tasks import Statement

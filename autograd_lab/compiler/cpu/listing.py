@@ -5,15 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from autograd_lab.compiler.cpu.tasks import (
-    Branch,
-    Loop,
-    Pause,
-    Product,
-    Repeat,
-    Statement,
-    Task,
-)
+from autograd_lab.compiler.cpu.tasks import Branch, Loop, Pause, Product, Repeat, Statement, Task
 from autograd_lab.compiler.cpu.views import Buffer, View
 
 _STEMS = {"input": "in", "output": "out", "constant": "const", "temporary": "tmp"}

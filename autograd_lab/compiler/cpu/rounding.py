@@ -4,14 +4,7 @@ from __future__ import annotations
 
 import math
 
-from autograd_lab.compiler.cpu.assembly import (
-    FLOAT16,
-    FLOAT32,
-    FLOAT64,
-    UINT32,
-    UINT64,
-    Value,
-)
+from autograd_lab.compiler.cpu.assembly import FLOAT16, FLOAT32, FLOAT64, UINT32, UINT64, Value
 from autograd_lab.dtypes import STANDARD_FORMATS, Format
 
 
