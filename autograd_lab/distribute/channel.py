@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from autograd_lab.base.location import located
-from autograd_lab.distribute.meeting import EXITED, ReplicaError, Request, too_late
+from autograd_lab.distribute.rendezvous import EXITED, ReplicaError, Request, too_late
+from autograd_lab.dtypes import Array
 
 _SPIN_SECONDS = 0.002
 """Peers are usually this close behind. After that, sleeping leaves them the processor."""
@@ -62,7 +63,7 @@ class Channel:
                 raise ReplicaError(self.farewell)
         return [requests[rank] for rank in range(self.size)]
 
-    def add_up(self, arrays: list[Any], timeout: float | None) -> list[Any]:
+    def add_up(self, arrays: list[Array], timeout: float | None) -> list[Array]:
         """Sums the arrays over all processes, in one all-reduce for each dtype."""
         totals: dict[int, Any] = {}
         self.out_of_step = True

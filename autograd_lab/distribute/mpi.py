@@ -4,16 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from autograd_lab import random
+from autograd_lab.base.functions import Function
+from autograd_lab.base.tree import PyTree
 from autograd_lab.distribute.channel import open_channel
-from autograd_lab.distribute.meeting import RETURNED, ReplicaError, Request, blame, disagreement
+from autograd_lab.distribute.rendezvous import (
+    RETURNED,
+    Combine,
+    ReplicaError,
+    Request,
+    blame,
+    disagreement,
+)
 from autograd_lab.distribute.replica import ReplicaContext, first_to_differ
 from autograd_lab.distribute.strategy import ReplicatedStrategy
+from autograd_lab.dtypes import Array
 from autograd_lab.engine import REPLICA, Assignments, Tensor, Variable
 from autograd_lab.engine.journal import write
 
@@ -34,13 +43,13 @@ class MPIStrategy(ReplicatedStrategy):
         self.local_replica_ids = range(rank, rank + 1)
         self._copy_from_chief(random._default._state)
 
-    def broadcast(self, value: Any) -> Any:
+    def broadcast(self, value: PyTree) -> PyTree:
         """Replica 0's `value`, in every process. It may be anything that can be pickled."""
         return self._from_chief("broadcasts a value", super().broadcast(value))
 
-    def _from_chief(self, action: str, value: Any) -> Any:
+    def _from_chief(self, action: str, value: PyTree) -> Any:
         sent = value if self.is_chief else None
-        return self._replica._meet(action, sent, lambda values: values[0])
+        return self._replica._rendezvous(action, sent, lambda values: values[0])
 
     def _copy_from_chief(self, variable: Variable) -> None:
         variable.array = self._from_chief(f"makes a Variable ({variable.spec})", variable.array)
@@ -50,7 +59,7 @@ class MPIStrategy(ReplicatedStrategy):
         if REPLICA.value is None:
             self._copy_from_chief(variable)
 
-    def _run_replicas(self, fn: Callable[..., Any], calls: list[tuple[Any, Any]]) -> list[Any]:
+    def _run_replicas(self, fn: Function, calls: list[tuple[PyTree, PyTree]]) -> list[Any]:
         replica, ((args, kwargs),) = self._replica, calls
         try:
             with REPLICA.using(replica):
@@ -58,11 +67,11 @@ class MPIStrategy(ReplicatedStrategy):
         except BaseException as error:
             # Tell the others, unless they know already. Their reply is this same bad news.
             with contextlib.suppress(ReplicaError):
-                replica._attend(Request.for_error(error), list)
+                replica._wait_for_all(Request.for_error(error), list)
             blame(error, replica.replica_id_in_sync_group)
             raise
         else:
-            replica._attend(Request(RETURNED), list)
+            replica._wait_for_all(Request(RETURNED), list)
             return [result]
         finally:
             replica.failure = None
@@ -75,28 +84,28 @@ class _ProcessReplica(ReplicaContext):
         self.failure: str | None = None
         super().__init__(self.channel.rank, self.channel.size)
 
-    def _attend(self, request: Request, serve: Callable[[list[Any]], Any]) -> Any:
-        # After a failed meeting the others have left the run, so nobody would come to another.
+    def _wait_for_all(self, request: Request, combine: Combine) -> Any:
+        # After a failed rendezvous the others have left the run, so nobody would come to another.
         if self.failure is not None:
             raise ReplicaError(self.failure)
         requests = self.channel.exchange(request, self.strategy.timeout)
         if problem := disagreement(requests):
             self.failure = problem if self.strategy._running else None
             raise ReplicaError(problem)
-        return serve([request.payload for request in requests])
+        return combine([request.payload for request in requests])
 
-    def _add_up(self, action: str, arrays: list[Any]) -> list[Any]:
-        return self._meet(
+    def _add_up(self, action: str, arrays: list[Array]) -> list[Array]:
+        return self._rendezvous(
             action, None, lambda _: self.channel.add_up(arrays, self.strategy.timeout)
         )
 
     def _assign_if_equal(self, action: str, assignments: Assignments) -> tuple[int, int] | None:
-        prints = self._meet(action, [fingerprint(x.array) for _, x in assignments], list)
+        prints = self._rendezvous(action, [fingerprint(x.array) for _, x in assignments], list)
         agreed = list(assignments)
         for place, column in enumerate(zip(*prints, strict=True)):
             if len(set(column)) > 1:  # They may differ only in the bits of a NaN or a zero.
                 variable, tensor = agreed[place]
-                values = self._meet("compares values", tensor.array, list)
+                values = self._rendezvous("compares values", tensor.array, list)
                 if (replica_id := first_to_differ(values)) is not None:
                     return place, replica_id
                 agreed[place] = variable, Tensor(values[0], tensor.spec)
@@ -108,7 +117,7 @@ _FOLD_WORDS = 1021
 """A prime, so that no row length of a weight lines up with the folds."""
 
 
-def fingerprint(values: Any) -> bytes:
+def fingerprint(values: PyTree) -> bytes:
     """A few bytes that tell arrays apart, so that weights can be compared without being sent.
 
     A hash alone would take longer than the training step. Large arrays are first folded up by

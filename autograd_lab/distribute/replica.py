@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from autograd_lab.base.location import located
-from autograd_lab.base.tree import map_leaves
-from autograd_lab.distribute.meeting import Request
+from autograd_lab.base.tree import PyTree, map_leaves
+from autograd_lab.distribute.rendezvous import Combine, Request
 from autograd_lab.distribute.values import flatten_whole, label_of, owner_of
+from autograd_lab.dtypes import Array
 from autograd_lab.engine import (
     LEVEL,
     REPLICA,
@@ -47,7 +48,7 @@ class ReplicaContext:
         self.replica_id_in_sync_group = replica_id
         self.num_replicas_in_sync = count
 
-    def all_reduce(self, op: str, value: Any) -> Any:
+    def all_reduce(self, op: str, value: PyTree) -> PyTree:
         """The "sum", "mean", "max" or "min" of every replica's `value`, on every replica.
 
         `value` may be a nest of tensors, which travels as one message. Gradients flow through.
@@ -61,7 +62,7 @@ class ReplicaContext:
             return structure.build(self._sums(leaves))
         return structure.build(map(self._mean, leaves, self._sums(map_leaves(_wide_float, leaves))))
 
-    def all_gather(self, value: Any) -> Any:
+    def all_gather(self, value: PyTree) -> PyTree:
         """Every replica's `value`, stacked along a new first axis."""
         is_mine = np.arange(self.num_replicas_in_sync) == self.replica_id_in_sync_group
         leaves, structure = flatten_whole(value)
@@ -72,7 +73,7 @@ class ReplicaContext:
             for x, stacked in zip(tensors, self._sums(rows), strict=True)
         )
 
-    def _mean(self, part: Any, total: Any) -> Any:
+    def _mean(self, part: PyTree, total: PyTree) -> PyTree:
         def divided(x: Tensor, like: Any) -> Tensor:
             return with_dtype(x / self.num_replicas_in_sync, as_float(like).spec.dtype)
 
@@ -97,7 +98,7 @@ class ReplicaContext:
     def _join_rows(self, sparse: IndexedSlices, place: int) -> IndexedSlices:
         dtype = sparse.values.spec.dtype
         action = f"all-reduces rows of {dtype.spec(sparse.shape)} as item {place}"
-        parts = self._meet(action, (sparse.values.array, sparse.indices.array), list)
+        parts = self._rendezvous(action, (sparse.values.array, sparse.indices.array), list)
         values, indices = (np.concatenate(column) for column in zip(*parts, strict=True))
         return IndexedSlices(Tensor(values, dtype.spec(values.shape)), indices, sparse.shape)
 
@@ -132,19 +133,19 @@ class ReplicaContext:
 
     # How replicas reach each other. These bodies serve a replica that is alone.
 
-    def _attend(self, request: Request, serve: Callable[[list[Any]], Any]) -> Any:
-        """Waits for all the replicas' requests, and returns `serve(their payloads)`."""
-        return serve([request.payload])
+    def _wait_for_all(self, request: Request, combine: Combine) -> Any:
+        """Waits for all the replicas' requests, and returns `combine(their payloads)`."""
+        return combine([request.payload])
 
-    def _meet(self, action: str, payload: Any, serve: Callable[[list[Any]], Any]) -> Any:
-        return self._attend(Request.here(action, payload), serve)
+    def _rendezvous(self, action: str, payload: Any, combine: Combine) -> Any:
+        return self._wait_for_all(Request.here(action, payload), combine)
 
-    def _add_up(self, action: str, arrays: list[Any]) -> list[Any]:
-        return self._meet(action, arrays, _add_columns)
+    def _add_up(self, action: str, arrays: list[Array]) -> list[Array]:
+        return self._rendezvous(action, arrays, _add_columns)
 
     def _assign_if_equal(self, action: str, assignments: Assignments) -> tuple[int, int] | None:
         """Assigns, or returns the place of a value that differs and a replica on which it does."""
-        return self._meet(action, assignments, _assign_once)
+        return self._rendezvous(action, assignments, _assign_once)
 
     def __repr__(self) -> str:
         return f"<replica {self.replica_id_in_sync_group} of {self.num_replicas_in_sync}>"
@@ -178,11 +179,11 @@ def _is_plain(x: Tensor) -> bool:
     return LEVEL.value.parent is None and not is_tracked(x)
 
 
-def _wide_float(value: Any) -> Tensor:
+def _wide_float(value: PyTree) -> Tensor:
     return widen(as_tensor(value))  # The sum of narrow floats may overflow where the mean does not.
 
 
-def reduction_name(op: Any) -> str:
+def reduction_name(op: object) -> str:
     if not isinstance(op, str) or op.lower() not in ("sum", "mean", "max", "min"):
         raise located(ValueError, f'`op` must be "sum", "mean", "max" or "min", but got: {op!r}')
     return op.lower()
@@ -204,7 +205,7 @@ def _run_all_reduce(*tensors: Tensor, places: tuple[int, ...]) -> list[Tensor]:
 
 
 def _all_reduce_backward(
-    gs: Sequence[Any], out: Any, inputs: Any, needed: Sequence[bool], places: Any
+    gs: Sequence[Any], out: Any, inputs: PyTree, needed: Sequence[bool], places: Any
 ) -> list[Any]:
     """Each input went into every replica's result, so it gets the sum of all their gradients."""
     wanted = {i: g for i, g in enumerate(gs) if g is not None and needed[i]}

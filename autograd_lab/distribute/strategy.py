@@ -8,8 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
-from autograd_lab.base.tree import flatten, map_leaves
+from autograd_lab.base.tree import PyTree, flatten, map_leaves
 from autograd_lab.distribute.replica import current_replica, reduction_name
 from autograd_lab.distribute.values import PerReplica, regroup, select, set_label, set_owner
 from autograd_lab.engine import (
@@ -51,10 +52,10 @@ class Strategy:
 
     def run(
         self,
-        fn: Callable[..., Any],
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
-    ) -> Any:
+        fn: Function,
+        args: Sequence[PyTree] = (),
+        kwargs: Mapping[str, PyTree] | None = None,
+    ) -> PyTree:
         """Calls `fn(*args, **kwargs)` on every replica, and returns `PerReplica` results.
 
         Each replica gets its own part of an argument that is a `PerReplica`. To compile the work,
@@ -79,12 +80,12 @@ class Strategy:
         ]
         return self._run(fn, calls)
 
-    def local_results(self, value: Any) -> tuple[Any, ...]:
+    def local_results(self, value: PyTree) -> tuple[Any, ...]:
         """`value` as each replica in this process has it."""
         count = len(self.local_replica_ids)
         return tuple(select(value, place, count) for place in range(count))
 
-    def reduce(self, op: str, value: Any, axis: int | None = None) -> Any:
+    def reduce(self, op: str, value: PyTree, axis: int | None = None) -> PyTree:
         """The "sum", "mean", "max" or "min" of `value` over all replicas, and over `axis` if given.
 
         A mean over `axis` counts every element once, so shards of different sizes are fine.
@@ -94,17 +95,17 @@ class Strategy:
             return map_leaves(lambda x: getattr(reductions, op)(x, axis), self.gather(value, axis))
         return self._agreed(lambda part: current_replica().all_reduce(op, part), value)
 
-    def gather(self, value: Any, axis: int = 0) -> Any:
+    def gather(self, value: PyTree, axis: int = 0) -> PyTree:
         """All the replicas' values, joined along `axis`. It undoes `split`."""
 
-        def join(part: Any) -> Any:
+        def join(part: PyTree) -> Any:
             leaves, structure = flatten(map_leaves(as_tensor, part))
-            parts = current_replica()._meet(f"gathers {structure}", leaves, list)
+            parts = current_replica()._rendezvous(f"gathers {structure}", leaves, list)
             return structure.build(concatenate(column, axis) for column in zip(*parts, strict=True))
 
         return self._agreed(join, value)
 
-    def split(self, batch: Any) -> Any:
+    def split(self, batch: PyTree) -> PyTree:
         """Cuts each array in `batch` along axis 0 into one shard for each replica.
 
         The first shards are one row longer where the rows do not divide evenly.
@@ -131,11 +132,11 @@ class Strategy:
 
         return map_leaves(cut, batch)
 
-    def broadcast(self, value: Any) -> Any:
+    def broadcast(self, value: PyTree) -> PyTree:
         """Replica 0's `value`, in every process."""
         return self.local_results(value)[0]
 
-    def update(self, variable: Variable, fn: Callable[..., Any], args: Sequence[Any] = ()) -> Any:
+    def update(self, variable: Variable, fn: Function, args: Sequence[PyTree] = ()) -> PyTree:
         """Calls `fn(variable, *args)` once for each copy of `variable`, from outside `run`."""
         if REPLICA.value is not None:
             raise located(RuntimeError, "Call update() outside run(). Inside, just assign.")
@@ -147,11 +148,11 @@ class Strategy:
             )
         return fn(variable, *args)
 
-    def _run(self, fn: Callable[..., Any], calls: list[tuple[Any, Any]]) -> Any:
+    def _run(self, fn: Function, calls: list[tuple[PyTree, PyTree]]) -> PyTree:
         ((args, kwargs),) = calls
         return fn(*args, **kwargs)
 
-    def _agreed(self, fn: Callable[[Any], Any], value: Any) -> Any:
+    def _agreed(self, fn: Callable[[Any], Any], value: PyTree) -> Any:
         """The result of a function that gives the same on every replica."""
         return self.local_results(self.run(fn, (value,)))[0]
 
@@ -177,7 +178,7 @@ class ReplicatedStrategy(Strategy):
         self._running = False
         self._adopted = 0
 
-    def _run(self, fn: Callable[..., Any], calls: list[tuple[Any, Any]]) -> Any:
+    def _run(self, fn: Function, calls: list[tuple[PyTree, PyTree]]) -> PyTree:
         if REPLICA.value is not None:
             raise located(
                 RuntimeError,
@@ -197,7 +198,7 @@ class ReplicatedStrategy(Strategy):
             finally:
                 self._running = False
 
-    def _run_replicas(self, fn: Callable[..., Any], calls: list[tuple[Any, Any]]) -> list[Any]:
+    def _run_replicas(self, fn: Function, calls: list[tuple[PyTree, PyTree]]) -> list[Any]:
         raise NotImplementedError
 
     def _adopt(self, variable: Variable) -> None:

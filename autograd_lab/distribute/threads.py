@@ -15,10 +15,13 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import SETTINGS, using
-from autograd_lab.distribute.meeting import (
+from autograd_lab.base.tree import PyTree
+from autograd_lab.distribute.rendezvous import (
     RETURNED,
+    Combine,
     ReplicaError,
     Request,
     blame,
@@ -55,7 +58,7 @@ class MirroredStrategy(ReplicatedStrategy):
             _ThreadReplica(i, num_replicas) for i in range(num_replicas)
         ]
 
-    def _run_replicas(self, fn: Callable[..., Any], calls: list[tuple[Any, Any]]) -> list[Any]:
+    def _run_replicas(self, fn: Function, calls: list[tuple[PyTree, PyTree]]) -> list[Any]:
         threads = [
             _ReplicaThread(replica, functools.partial(fn, *args, **kwargs))
             for replica, (args, kwargs) in zip(self._replicas, calls, strict=True)
@@ -81,7 +84,7 @@ class MirroredStrategy(ReplicatedStrategy):
             raise ReplicaError(problem)
         if requests[0].action == RETURNED:
             return False
-        answer = threads[0].serve([request.payload for request in requests])
+        answer = threads[0].combine([request.payload for request in requests])
         for thread in threads:
             thread.answer = answer
         return True
@@ -102,7 +105,7 @@ class _ReplicaThread(threading.Thread):
         self.resumed, self.paused = threading.Semaphore(0), threading.Semaphore(0)
         self.busy = self.stopping = False
         self.request = Request(RETURNED)
-        self.serve: Callable[[list[Any]], Any] = list
+        self.combine: Combine = list
         self.answer = self.result = None
         self.error: BaseException | None = None
 
@@ -116,9 +119,9 @@ class _ReplicaThread(threading.Thread):
         self.busy = False
         self.paused.release()
 
-    def attend(self, request: Request, serve: Callable[[list[Any]], Any]) -> Any:
+    def wait_for_all(self, request: Request, combine: Combine) -> Any:
         if not self.stopping:
-            self.request, self.serve = request, serve
+            self.request, self.combine = request, combine
             self.busy = False
             self.paused.release()
             self.resumed.acquire()
@@ -149,8 +152,8 @@ class _ReplicaThread(threading.Thread):
 
 
 class _ThreadReplica(ReplicaContext):
-    def _attend(self, request: Request, serve: Callable[[list[Any]], Any]) -> Any:
+    def _wait_for_all(self, request: Request, combine: Combine) -> Any:
         thread = threading.current_thread()
         if not isinstance(thread, _ReplicaThread):
             raise located(RuntimeError, "A collective needs every replica. Call it inside run().")
-        return thread.attend(request, serve)
+        return thread.wait_for_all(request, combine)

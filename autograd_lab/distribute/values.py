@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import using
-from autograd_lab.base.tree import LEAF, Container, Structure, flatten, map_leaves
+from autograd_lab.base.tree import LEAF, Container, PyTree, Structure, flatten, map_leaves
 from autograd_lab.engine import REPLICA, STRATEGY, Variable, eagerly
 
 
@@ -18,7 +18,7 @@ class PerReplica:
     def __init__(self, values: Iterable[Any]) -> None:
         self.values = tuple(values)
 
-    def _refuse(self, *args: Any, **kwargs: Any) -> Any:
+    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
         raise located(
             TypeError,
             "This value differs between replicas, so it is not one tensor. Combine it with "
@@ -32,7 +32,7 @@ class PerReplica:
         return f"PerReplica({list(self.values)})"
 
 
-def flatten_whole(tree: Any) -> tuple[list[Any], Structure]:
+def flatten_whole(tree: PyTree) -> tuple[list[Any], Structure]:
     """Like `flatten`, but None and a sparse gradient are leaves."""
     structure = _pruned(flatten(tree)[1])
     return structure.leaves_of(tree, "The value"), structure
@@ -44,7 +44,7 @@ def _pruned(structure: Structure) -> Structure:
     return structure._replace(children=tuple(map(_pruned, structure.children)))
 
 
-def select(tree: Any, place: int, count: int) -> Any:
+def select(tree: PyTree, place: int, count: int) -> PyTree:
     """`tree` as the replica at `place`, among the `count` in this process, sees it."""
     if not any(isinstance(leaf, PerReplica) for leaf in flatten(tree)[0]):
         return tree  # The very object, so that a list or a dict can collect results.
@@ -63,13 +63,13 @@ def select(tree: Any, place: int, count: int) -> Any:
     return map_leaves(pick, tree)
 
 
-def regroup(results: Sequence[Any]) -> Any:
+def regroup(results: Sequence[PyTree]) -> PyTree:
     """The replicas' results as one nest with PerReplica leaves. A shared Variable stays one."""
     columns, structures = zip(*map(flatten_whole, results), strict=True)
     if any(structure != structures[0] for structure in structures):
         return PerReplica(results)
 
-    def join(values: Sequence[Any]) -> Any:
+    def join(values: Sequence[PyTree]) -> Any:
         first = values[0]
         shared = first is None or (isinstance(first, Variable) and owner_of(first) is None)
         return first if shared and all(value is first for value in values) else PerReplica(values)
@@ -102,7 +102,7 @@ def set_label(variable: Variable, number: int | None) -> None:
     )
 
 
-def shared_state(value: Any, name: str) -> Variable:
+def shared_state(value: PyTree, name: str) -> Variable:
     """A Variable for bookkeeping. Every replica starts it alike, so nothing needs to be sent."""
     with eagerly(), using({STRATEGY: None, REPLICA: None}):
         return Variable(value, name=name, trainable=False)

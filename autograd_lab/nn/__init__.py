@@ -12,28 +12,7 @@ from autograd_lab.nn import (
 from autograd_lab.nn.graph import Input
 from autograd_lab.nn.history import History
 from autograd_lab.nn.layer import Layer
-from autograd_lab.nn.layers import (
-    GRU,
-    LSTM,
-    Activation,
-    Add,
-    BatchNormalization,
-    Concatenate,
-    Conv2D,
-    Dense,
-    Dropout,
-    Embedding,
-    Flatten,
-    GlobalAveragePooling1D,
-    GlobalAveragePooling2D,
-    Lambda,
-    LayerNormalization,
-    MaxPooling2D,
-    MultiHeadAttention,
-    Multiply,
-    Reshape,
-    SimpleRNN,
-)
+from autograd_lab.nn.layers import *  # noqa: F403
 from autograd_lab.nn.loading import load_model
 from autograd_lab.nn.model import Model
 from autograd_lab.nn.sequential import Sequential
@@ -51,31 +30,11 @@ from autograd_lab.ops.elementary import sigmoid
 from autograd_lab.ops.gaussian import gelu
 
 __all__ = [
-    "GRU",
-    "LSTM",
-    "Activation",
-    "Add",
-    "BatchNormalization",
-    "Concatenate",
-    "Conv2D",
-    "Dense",
-    "Dropout",
-    "Embedding",
-    "Flatten",
-    "GlobalAveragePooling1D",
-    "GlobalAveragePooling2D",
     "History",
     "Input",
-    "Lambda",
     "Layer",
-    "LayerNormalization",
-    "MaxPooling2D",
     "Model",
-    "MultiHeadAttention",
-    "Multiply",
-    "Reshape",
     "Sequential",
-    "SimpleRNN",
     "activations",
     "callbacks",
     "gelu",
@@ -95,3 +54,4 @@ __all__ = [
     "softplus",
     "unpack_x_y_sample_weight",
 ]
+__all__ += layers.__all__

@@ -6,8 +6,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from autograd_lab.engine import Tensor, as_float, as_tensor, is_tracked
-from autograd_lab.nn.config import by_name, register
+from autograd_lab.engine import Operand, Tensor, as_float, as_tensor, is_tracked
+from autograd_lab.nn.config import Identifier, by_name, register
 from autograd_lab.ops.activations import log_sigmoid, log_softmax, relu, softmax, softplus
 from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.elementary import exp, expm1, sigmoid, tanh
@@ -32,24 +32,24 @@ __all__ = [
 Activation = Callable[[Any], Tensor]
 
 
-def linear(x: Any) -> Tensor:
+def linear(x: Operand) -> Tensor:
     """`x` itself."""
     return as_tensor(x)
 
 
-def silu(x: Any) -> Tensor:
+def silu(x: Operand) -> Tensor:
     """`x * sigmoid(x)`, also called swish."""
     x = as_float(x)
     return x * sigmoid(x)
 
 
-def leaky_relu(x: Any) -> Tensor:
+def leaky_relu(x: Operand) -> Tensor:
     """`x` above 0, and `0.2 * x` below."""
     x = as_float(x)
     return where(x > 0, x, 0.2 * x)
 
 
-def elu(x: Any) -> Tensor:
+def elu(x: Operand) -> Tensor:
     """`x` above 0, and `exp(x) - 1` below."""
     x = as_float(x)
     # The inner `where` keeps an overflow in the unused branch from making the gradient NaN.
@@ -60,7 +60,7 @@ register("activations", linear, relu, leaky_relu, elu, gelu, silu, softplus, tan
 register("activations", sigmoid, log_sigmoid, softmax, log_softmax)
 
 
-def get(identifier: Any) -> Activation:
+def get(identifier: Identifier) -> Activation:
     """The activation for a name such as "relu". None means `linear`, and a function stays."""
     if identifier is None:
         return linear

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import using
-from autograd_lab.base.tree import map_leaves
+from autograd_lab.base.tree import PyTree, map_leaves
 from autograd_lab.dtypes import Spec
 from autograd_lab.engine import MUTED, REPLICA, Tensor, as_tensor, eagerly, filled
 from autograd_lab.engine.journal import JOURNALS
@@ -28,11 +28,11 @@ def making_weights() -> Iterator[None]:
 
 
 def shapes_for_build(
-    build: Function, call: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
+    build: Function, call: Function, args: tuple[PyTree, ...], kwargs: dict[str, PyTree]
 ) -> list[Any]:
     """The first argument's shape, or for `build(query_shape, value_shape)` those arguments'."""
 
-    def shapes(tree: Any) -> Any:
+    def shapes(tree: Any) -> PyTree:
         return map_leaves(lambda leaf: getattr(leaf, "shape", None), tree)
 
     names = list(inspect.signature(build).parameters)
@@ -42,7 +42,7 @@ def shapes_for_build(
     return [shapes(given.get(name.removesuffix("_shape"))) for name in names]
 
 
-def initial_value(initializer: Callable[..., Any], spec: Spec, name: str) -> Tensor:
+def initial_value(initializer: Function, spec: Spec, name: str) -> Tensor:
     if LOADING.value:  # The file is about to give the values.
         return filled(spec, 0)
     try:

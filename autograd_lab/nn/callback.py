@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, Self
 
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree
 from autograd_lab.dtypes import Array
-from autograd_lab.engine import Tensor, Variable
+from autograd_lab.engine import Gradient, Tensor, Variable
 from autograd_lab.engine.journal import remember, swap_in, undoing
-from autograd_lab.nn.config import by_name
+from autograd_lab.nn.config import Identifier, by_name
 
 Logs = dict[str, Any]
 
@@ -107,7 +107,7 @@ class Callback:
         """Gets each step's loss, scale and summary, and the means to replay it."""
 
     @staticmethod
-    def summarize_gradients(pairs: list[tuple[Any, Any]]) -> Any:
+    def summarize_gradients(pairs: list[tuple[Gradient | None, Variable]]) -> PyTree:
         """Runs inside the compiled step. The Tensors that it returns become `step.summary`.
 
         `pairs` are `(gradient or None, variable)`: unscaled, summed over replicas, not clipped.
@@ -118,8 +118,10 @@ class Callback:
 
 
 class CallbackList:
-    def __init__(self, given: Any, history: Callback) -> None:
-        listed = given if isinstance(given, list | tuple) else [] if given is None else [given]
+    def __init__(self, given: Sequence[Callback | Identifier] | None, history: Callback) -> None:
+        listed: Sequence[Any] = (
+            given if isinstance(given, list | tuple) else [] if given is None else [given]
+        )
         self.callbacks = [*map(_as_callback, listed), history]  # The others may add to the logs.
 
     def begin(self, model: Any, params: dict[str, Any]) -> None:
@@ -139,7 +141,7 @@ class CallbackList:
         older = [getattr(c, older_name) for c in self.callbacks if hasattr(c, older_name)]
         return [getattr(callback, name) for callback in self.overriding(name)] + older
 
-    def tell(self, name: str, *args: Any) -> None:
+    def tell(self, name: str, *args: object) -> None:
         for callback in self.callbacks:
             getattr(callback, name)(*args)
 
@@ -150,7 +152,7 @@ class CallbackList:
         self.tell("_close")
 
 
-def _as_callback(given: Any) -> Callback:
+def _as_callback(given: Callback | Identifier) -> Callback:
     found = given if isinstance(given, Callback) else by_name(given, "callbacks")
     if isinstance(found, Callback):
         return found

@@ -36,7 +36,7 @@ def refuse_values(x: Tensor | np.ndarray, is_bad: Callable[[Any], Any], message:
         callback(check, x)
 
 
-def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+def number(name: str, value: float, low: float = -math.inf, high: float = math.inf) -> float:
     is_number = isinstance(value, int | float | np.number) and not isinstance(value, bool)
     if not (is_number and math.isfinite(value) and low <= value <= high):
         limits = f" from {low} to {high}" if high < math.inf else f", {low} or more"
@@ -45,7 +45,7 @@ def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf
     return float(value)
 
 
-def one_of(name: str, value: Any, *choices: Any) -> Any:
+def one_of(name: str, value: object, *choices: Any) -> Any:
     if value not in choices:
         listed = " or ".join(map(repr, choices))
         raise located(ValueError, f"`{name}` must be {listed}, but got: {value!r}")

@@ -10,13 +10,17 @@ import contextlib
 import difflib
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Self
 
+from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import Setting, using
 from autograd_lab.engine import TensorLike
 from autograd_lab.precision.config import Config, Configurable
+
+Identifier = str | Config | Function | None
+"""An activation, a loss or the like: its name, its config, its class, or the thing itself."""
 
 BUILT_IN: dict[tuple[str, str], Any] = {}
 """Our classes and functions, by family (such as "losses") and name."""
@@ -28,12 +32,12 @@ def register(family: str, *things: Any) -> None:
     BUILT_IN.update({(family, thing.__name__): thing for thing in things})
 
 
-def family_of(thing: Any) -> str | None:
+def family_of(thing: object) -> str | None:
     """None for a user's class or function, even one that is named like ours."""
     return next((family for (family, _), known in BUILT_IN.items() if known is thing), None)
 
 
-def is_ours(code: Any) -> bool:
+def is_ours(code: object) -> bool:
     """Whether a class or function is part of `nn`, and not a user's."""
     return str(getattr(code, "__module__", "")).startswith(
         ("autograd_lab.nn.", "autograd_lab.testing.")
@@ -60,7 +64,7 @@ class AutoConfigurable(Configurable):
         if is_ours(cls) and not cls.__name__.startswith("_"):
             register(cls._family, cls)
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+    def __new__(cls, *args: object, **kwargs: object) -> Self:
         self = super().__new__(cls)
         self._given = None
         if not is_ours(cls):
@@ -73,7 +77,9 @@ class AutoConfigurable(Configurable):
         return encode(self._arguments())
 
     @classmethod
-    def from_config(cls, config: Config, custom_objects: Mapping[str, Any] | None = None) -> Self:
+    def from_config(
+        cls, config: Config, custom_objects: Mapping[str, object] | None = None
+    ) -> Self:
         """A new object like the one that gave `config`."""
         with config_scope(custom_objects):
             return cls(**decode(config))
@@ -119,7 +125,7 @@ _SEEN: Setting[dict[object, Any] | None] = Setting(None)
 
 
 @contextlib.contextmanager
-def config_scope(custom_objects: Mapping[str, Any] | None = None) -> Iterator[dict[Any, Any]]:
+def config_scope(custom_objects: Mapping[str, object] | None = None) -> Iterator[dict[Any, Any]]:
     """One outermost `get_config` or `from_config`. Within it, a shared object stays shared."""
     if not isinstance(custom_objects, Mapping | None):
         raise located(TypeError, "`custom_objects` must be a dict, such as {'MyLayer': MyLayer}.")
@@ -185,10 +191,10 @@ def look_up(family: str | None, name: str, alias: str | None = None) -> Any:
 
 
 def by_name(
-    identifier: Any, family: str, aliases: Mapping[str, Callable[..., Any]] | None = None
+    identifier: Identifier, family: str, aliases: Mapping[str, Function] | None = None
 ) -> Any:
     """Resolves a string, class or config to an object of `family`. A function stays as it is."""
-    if is_description(identifier):
+    if isinstance(identifier, dict) and is_description(identifier):
         return decode({"family": family} | identifier)
     if isinstance(identifier, str):
         known = {name: thing for (kind, name), thing in BUILT_IN.items() if kind == family}

@@ -5,16 +5,16 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar, NoReturn
 
 import numpy as np
 
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
-from autograd_lab.base.tree import flatten, map_leaves
+from autograd_lab.base.tree import PyTree, flatten, map_leaves
 from autograd_lab.data.dataset import whole_number
-from autograd_lab.dtypes import FLOAT32, FLOAT64, DType, as_dtype
-from autograd_lab.engine import Tensor, as_tensor, with_dtype
+from autograd_lab.dtypes import FLOAT32, FLOAT64, DType, DTypeLike, as_dtype
+from autograd_lab.engine import Operand, Tensor, as_tensor, with_dtype
 from autograd_lab.nn.checks import refuse_values
 from autograd_lab.nn.config import decode, encode
 from autograd_lab.nn.shape_inference import infer_shapes, placeholder
@@ -42,7 +42,7 @@ class Symbol:
         self.shape, self._dtype, self.name, self._node = shape, dtype, name, call
 
     @classmethod
-    def like(cls, x: Any) -> Symbol:
+    def like(cls, x: PyTree) -> Symbol:
         """For any number of examples like those in `x`."""
         dtype = x._dtype if isinstance(x, Symbol) else x.spec.dtype
         return cls((None, *x.shape[1:]) if x.ndim else (), dtype, "input")
@@ -55,7 +55,7 @@ class Symbol:
     def ndim(self) -> int:
         return len(self.shape)
 
-    def _refuse(self, *args: Any, **kwargs: Any) -> Any:
+    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
         raise located(
             TypeError,
             "A symbol from nn.Input has no values: only layers, arithmetic and slicing accept "
@@ -71,7 +71,7 @@ class Symbol:
 def Input(
     shape: Sequence[int | None],
     batch_size: int | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
     name: str | None = None,
 ) -> Symbol:
@@ -88,7 +88,7 @@ def Input(
     return Symbol(sizes, as_dtype(dtype), name)
 
 
-def conform(x: Any, wanted: Symbol) -> Tensor:
+def conform(x: PyTree, wanted: Symbol) -> Tensor:
     """`x` as the model's input `wanted`: in its dtype, and with a last axis of 1 put right."""
     x = given = as_tensor(x)
     if x.ndim == wanted.ndim - 1 and wanted.shape[-1] == 1:
@@ -107,11 +107,11 @@ def conform(x: Any, wanted: Symbol) -> Tensor:
     return with_dtype(x, wanted._dtype)
 
 
-def symbols_in(tree: Any) -> list[Symbol]:
+def symbols_in(tree: PyTree) -> list[Symbol]:
     return [leaf for leaf in flatten(tree)[0] if isinstance(leaf, Symbol)]
 
 
-def _substitute(tree: Any, value_of: Callable[[Symbol], Any]) -> Any:
+def _substitute(tree: PyTree, value_of: Callable[[Symbol], object]) -> PyTree:
     return map_leaves(lambda leaf: value_of(leaf) if isinstance(leaf, Symbol) else leaf, tree)
 
 
@@ -119,7 +119,7 @@ def _substitute(tree: Any, value_of: Callable[[Symbol], Any]) -> Any:
 _TRIALS = (83, 128), (89, 192)
 
 
-def placeholders_for(tree: Any, trial: int = 0) -> Any:
+def placeholders_for(tree: PyTree, trial: int = 0) -> PyTree:
     """`tree` with a placeholder for each symbol."""
     batch, other = _TRIALS[trial]
 
@@ -130,7 +130,7 @@ def placeholders_for(tree: Any, trial: int = 0) -> Any:
     return _substitute(tree, stand_in)
 
 
-def symbols_for(first: Any, second: Any, name: str, call: LayerCall | None = None) -> Any:
+def symbols_for(first: PyTree, second: PyTree, name: str, call: LayerCall | None = None) -> PyTree:
     """Symbols for the results of the two trials."""
     leaves, structure = flatten(map_leaves(as_tensor, first))
     symbols = []
@@ -145,9 +145,9 @@ class LayerCall:
     """One call of a layer on symbols."""
 
     layer: Function
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    outputs: Any = None
+    args: tuple[PyTree, ...]
+    kwargs: dict[str, PyTree]
+    outputs: PyTree = None
     order: int = field(default_factory=itertools.count().__next__)
 
 
@@ -155,7 +155,7 @@ Node = LayerCall  # The name in models that version 0.1 pickled.
 
 
 def record_call(
-    layer: Function, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+    layer: Function, name: str, args: tuple[PyTree, ...], kwargs: dict[str, PyTree]
 ) -> LayerCall:
     call = LayerCall(
         layer, *map_leaves(lambda leaf: leaf, (args, kwargs))
@@ -177,7 +177,7 @@ def record_call(
 class Graph:
     """The calls that lead from `inputs` to `outputs`, in the order in which they were made."""
 
-    def __init__(self, inputs: Any, outputs: Any) -> None:
+    def __init__(self, inputs: PyTree, outputs: PyTree) -> None:
         for what, tree in ("inputs", inputs), ("outputs", outputs):
             if not symbols_in(tree) or len(symbols_in(tree)) != len(flatten(tree)[0]):
                 raise located(
@@ -202,7 +202,7 @@ class Graph:
             waiting += symbols_in((symbol._node.args, symbol._node.kwargs))
         self.nodes = sorted(calls, key=lambda call: call.order)
 
-    def run(self, inputs: Any) -> Any:
+    def run(self, inputs: PyTree) -> PyTree:
         pairs = zip(self.sources, self._one_for_each_source(inputs), strict=True)
         values = {id(source): conform(x, source) for source, x in pairs}
         for call in self.nodes:
@@ -212,7 +212,7 @@ class Graph:
                 values.setdefault(id(symbol), result)
         return _substitute(self.outputs, lambda symbol: values[id(symbol)])
 
-    def _one_for_each_source(self, inputs: Any) -> list[Any]:
+    def _one_for_each_source(self, inputs: PyTree) -> list[Operand]:
         names = [source.name for source in self.sources]
         if isinstance(inputs, dict):
             if isinstance(self.inputs, dict):
@@ -235,7 +235,7 @@ class Graph:
         numbers = {id(symbol): number for number, symbol in reversed(list(enumerate(symbols)))}
         layers = list(dict.fromkeys(call.layer for call in self.nodes))
 
-        def refer(tree: Any) -> Any:
+        def refer(tree: PyTree) -> PyTree:
             return encode(_substitute(tree, lambda symbol: {"__symbol__": numbers[id(symbol)]}))
 
         return {
@@ -250,12 +250,12 @@ class Graph:
         }
 
 
-def graph_from_config(config: Config) -> dict[str, Any]:
+def graph_from_config(config: Config) -> dict[str, PyTree]:
     """The `inputs` and `outputs` of a new graph, from `Graph.get_config`."""
     symbols = [input_from_config(source) for source in config["sources"]]
     layers = decode(config["layers"])
 
-    def resolve(tree: Any) -> Any:
+    def resolve(tree: PyTree) -> PyTree:
         if isinstance(tree, dict) and "__symbol__" in tree:
             return symbols[tree["__symbol__"]]
         if isinstance(tree, dict):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import io
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from autograd_lab.nn.callback import Callback, Logs
 from autograd_lab.nn.checks import require
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _TRAINING, _VALIDATION = "#0072b2", "#e69f00"  # Readers who are colour-blind can tell them apart.
@@ -50,7 +52,7 @@ class History(Callback):
         self._draw(pyplot.figure)
         pyplot.show()
 
-    def _draw(self, new_figure: Any) -> Figure:
+    def _draw(self, new_figure: Callable[..., Figure]) -> Figure:
         curves = [name for name, values in self.history.items() if _is_number(values[0])]
         names = list(dict.fromkeys(name.removeprefix("val_") for name in curves))
         columns = min(max(len(names), 1), 3)
@@ -60,7 +62,7 @@ class History(Callback):
             self._draw_panel(figure.add_subplot(rows, columns, place), name)
         return figure
 
-    def _draw_panel(self, axes: Any, name: str) -> None:
+    def _draw_panel(self, axes: Axes, name: str) -> None:
         shown = []
         kinds = (name, "training", _TRAINING, "-"), (f"val_{name}", "validation", _VALIDATION, "--")
         for key, label, colour, style in kinds:
@@ -76,13 +78,13 @@ class History(Callback):
             axes.set_yscale("log")
         axes.set_title(name, parse_math=False)
         axes.set_xlabel("epoch")
-        axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+        axes.locator_params("x", integer=True, min_n_ticks=1)
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
         if len(axes.lines) > 1:
             axes.legend(frameon=False)
 
-    def _repr_png_(self) -> Any:
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]] | None:
         if not self.epoch or importlib.util.find_spec("matplotlib") is None:
             return None
         figure, file = self.figure(), io.BytesIO()
@@ -94,5 +96,5 @@ class History(Callback):
         return f"History({count}: {', '.join(self.history)})" if self.epoch else f"History({count})"
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> bool:
     return isinstance(value, int | float | np.number)

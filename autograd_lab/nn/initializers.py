@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from autograd_lab import random
+from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.data.dataset import draw_seed
-from autograd_lab.dtypes import Shape
-from autograd_lab.engine import Tensor, as_tensor
+from autograd_lab.dtypes import DTypeLike, Shape
+from autograd_lab.engine import Operand, Tensor, as_tensor
 from autograd_lab.nn.checks import number, one_of
-from autograd_lab.nn.config import AutoConfigurable, by_name
+from autograd_lab.nn.config import AutoConfigurable, Identifier, by_name
 from autograd_lab.ops.shapes import as_shape
 
 __all__ = [
@@ -47,7 +48,7 @@ class Initializer(AutoConfigurable):
     _family = "initializers"
     seed: int | None = None
 
-    def __call__(self, shape: Any, dtype: Any = None) -> Tensor:
+    def __call__(self, shape: int | Sequence[int], dtype: DTypeLike | None = None) -> Tensor:
         return as_tensor(self._values(as_shape(shape)), "float32" if dtype is None else dtype)
 
     def _values(self, shape: Shape) -> np.ndarray:
@@ -74,7 +75,7 @@ class Ones(Initializer):
 class Constant(Initializer):
     """One number everywhere, or an array that broadcasts to the weight's shape."""
 
-    def __init__(self, value: Any = 0.0) -> None:
+    def __init__(self, value: Operand = 0.0) -> None:
         self.value = value if isinstance(value, int | float) else np.array(value)
 
     def _values(self, shape: Shape) -> np.ndarray:
@@ -224,7 +225,7 @@ class Orthogonal(Initializer):
         return self.gain * (q if rows >= columns else q.T).reshape(shape)
 
 
-def get(identifier: Any) -> Any:
+def get(identifier: Identifier) -> Function:
     """The initializer for a name such as "he_normal", a config, a class or a function."""
     aliases = {"uniform": RandomUniform, "normal": RandomNormal, "zero": Zeros, "one": Ones}
     return by_name(identifier, "initializers", aliases)

@@ -6,22 +6,30 @@ import collections
 import functools
 import inspect
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
+from autograd_lab.base.functions import Function
 from autograd_lab.base.guarded import read_guarded
 from autograd_lab.base.location import located, user_location
 from autograd_lab.base.settings import using
-from autograd_lab.base.tree import flatten
+from autograd_lab.base.tree import PyTree, flatten
 from autograd_lab.data.arrays import as_inputs
 from autograd_lab.data.dataset import whole_number
-from autograd_lab.dtypes import as_dtype
-from autograd_lab.engine import Tensor, Variable, as_float, as_tensor, assign_all, widen
+from autograd_lab.dtypes import DTypeLike, as_dtype
+from autograd_lab.engine import Operand, Tensor, Variable, as_float, as_tensor, assign_all, widen
 from autograd_lab.nn import initializers, regularizers
 from autograd_lab.nn.building import initial_value, making_weights, shapes_for_build
-from autograd_lab.nn.config import AutoConfigurable, config_scope, encode, is_ours, snake_case
+from autograd_lab.nn.config import (
+    AutoConfigurable,
+    Identifier,
+    config_scope,
+    encode,
+    is_ours,
+    snake_case,
+)
 from autograd_lab.nn.context import (
     IN_LAYER,
     LAYER_OUTPUTS,
@@ -38,11 +46,11 @@ from autograd_lab.nn.layer_config import (
 from autograd_lab.nn.tracking import Holder, all_parts, unused_name
 from autograd_lab.ops import reductions
 from autograd_lab.precision.config import Config
-from autograd_lab.precision.policy import POLICY, Policy, global_policy
+from autograd_lab.precision.policy import POLICY, Policy, PolicyLike, global_policy
 from autograd_lab.precision.weights import WEIGHT_DTYPE, AutoCastVariable
 from autograd_lab.program.scopes import scope
 
-_name_counters: dict[str, Any] = collections.defaultdict(itertools.count)
+_name_counters: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
 
 _SELDOM_GIVEN = "activity_regularizer", "input_shape", "autocast"
 """Left out of a subclass's config unless it was given them: its `__init__` may not take them."""
@@ -69,9 +77,9 @@ class Layer(AutoConfigurable, Holder):
         self,
         *,
         name: str | None = None,
-        dtype: Any = None,
+        dtype: PolicyLike | Config | None = None,
         trainable: bool = True,
-        activity_regularizer: Any = None,
+        activity_regularizer: Identifier = None,
         autocast: bool = True,
         input_shape: Sequence[int | None] | None = None,
     ) -> None:
@@ -86,19 +94,19 @@ class Layer(AutoConfigurable, Holder):
         self._made_under = global_policy()  # Which the layers that a subclass makes will get.
         self._made_at = user_location()  # `diagnose` points here.
         self._trainable = bool(trainable)
-        self._built_for: tuple[Any, Any] | None = None  # The arguments of `build`.
+        self._built_for: tuple[PyTree, PyTree] | None = None  # The arguments of `build`.
         self._weights: dict[str, Variable] = {}
-        self._regularized: list[tuple[Any, Variable]] = []
+        self._regularized: list[tuple[Function, Variable]] = []
         self._nodes: list[LayerCall] = []
 
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: PyTree) -> None:
         """Makes the weights. It runs once, before the first call."""
 
-    def call(self, *args: Any, **kwargs: Any) -> Any:
+    def call(self, *args: Any, **kwargs: Any) -> PyTree:
         """The layer's computation. With a `training` parameter, it is told whether it trains."""
         raise located(NotImplementedError, f"{type(self).__name__} must define `call`.")
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: Any, **kwargs: Any) -> PyTree:
         """Builds if need be, casts the first argument, and runs `call` under the policy."""
         args = self._positional(args, kwargs)
         if not self.built:
@@ -123,7 +131,9 @@ class Layer(AutoConfigurable, Holder):
             LAYER_OUTPUTS.value.setdefault(self, outputs)
         return outputs
 
-    def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    def _positional(
+        self, args: tuple[PyTree, ...], kwargs: dict[str, PyTree]
+    ) -> tuple[PyTree, ...]:
         """The positional arguments. The first is always among them, and is made of Tensors."""
         if "_weights" not in vars(self):
             raise located(
@@ -134,7 +144,7 @@ class Layer(AutoConfigurable, Holder):
             args = (kwargs.pop(names[0]),)
         return (as_inputs(args[0]), *args[1:]) if args else args
 
-    def _pass_training(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    def _pass_training(self, args: tuple[PyTree, ...], kwargs: dict[str, PyTree]) -> bool:
         """Whether this call trains. A layer that is not told does as the layer around it."""
         names = _parameters(type(self).call)
         by_position = "training" in names[: len(args)]
@@ -144,7 +154,7 @@ class Layer(AutoConfigurable, Holder):
             kwargs["training"] = training
         return training
 
-    def _build_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def _build_for(self, args: tuple[PyTree, ...], kwargs: dict[str, PyTree]) -> None:
         if hasattr(self.build, "__wrapped__"):
             self.build(*shapes_for_build(self.build, self.call, args, kwargs))
         self.built = True
@@ -156,10 +166,10 @@ class Layer(AutoConfigurable, Holder):
     def add_weight(
         self,
         name: str | None = None,
-        shape: Any = (),
-        initializer: Any = None,
-        regularizer: Any = None,
-        dtype: Any = None,
+        shape: int | Sequence[int | None] | None = (),
+        initializer: Identifier = None,
+        regularizer: Identifier = None,
+        dtype: DTypeLike | None = None,
         trainable: bool = True,
         autocast: bool = True,
     ) -> Variable:
@@ -187,8 +197,8 @@ class Layer(AutoConfigurable, Holder):
             weight = kind(value, name=f"{self.name}/{key}", trainable=trainable)
         if not self._trainable:
             _set_frozen(weight, True)
-        if regularizer is not None:
-            self._regularized.append((regularizers.get(regularizer), weight))
+        if (penalty := regularizers.get(regularizer)) is not None:
+            self._regularized.append((penalty, weight))
         self._weights[key] = weight
         return weight
 
@@ -227,7 +237,7 @@ class Layer(AutoConfigurable, Holder):
         """Copies of the weights, as NumPy arrays."""
         return [np.array(weight.numpy()) for weight in self.weights]
 
-    def set_weights(self, weights: Sequence[Any]) -> None:
+    def set_weights(self, weights: Sequence[Operand]) -> None:
         """Assigns arrays in the order of `weights`: all of them, or if one does not fit, none."""
         own = self.weights
         if len(weights) != len(own):
@@ -243,7 +253,7 @@ class Layer(AutoConfigurable, Holder):
 
     # Penalties
 
-    def add_loss(self, loss: Any) -> None:
+    def add_loss(self, loss: Operand) -> None:
         """From inside `call`: adds a term to this pass's `losses`, and so to the loss of `fit`."""
         if not IN_LAYER.value:
             raise located(RuntimeError, "Call add_loss from inside a layer's `call`.")
@@ -276,12 +286,12 @@ class Layer(AutoConfigurable, Holder):
     variable_dtype = dtype
 
     @property
-    def input(self) -> Any:
+    def input(self) -> PyTree:
         """The symbols on which the layer was first called."""
         return self._first_call().args[0]
 
     @property
-    def output(self) -> Any:
+    def output(self) -> PyTree:
         """The symbols that its first call on symbols gave, from which to make another Model."""
         return self._first_call().outputs
 
@@ -319,7 +329,9 @@ class Layer(AutoConfigurable, Holder):
         return encode(config | {"name": self.name, "trainable": self._trainable})
 
     @classmethod
-    def from_config(cls, config: Config, custom_objects: Mapping[str, Any] | None = None) -> Self:
+    def from_config(
+        cls, config: Config, custom_objects: Mapping[str, object] | None = None
+    ) -> Self:
         """A new layer, with new weights, from `get_config`'s result."""
         with config_scope(custom_objects):
             return restore_layer(cls, config)
@@ -364,11 +376,11 @@ def fresh_name(kind: str) -> str:
 
 
 @functools.cache
-def _parameters(call: Any) -> tuple[str, ...]:
+def _parameters(call: Function) -> tuple[str, ...]:
     return tuple(inspect.signature(call).parameters)[1:]
 
 
-def _penalty(value: Any) -> Tensor:
+def _penalty(value: Operand) -> Tensor:
     value = widen(as_float(as_tensor(value)))
     return reductions.sum(value) if value.ndim else value
 

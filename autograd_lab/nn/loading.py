@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Any
 
 from autograd_lab import optimizers
+from autograd_lab.base.tree import PyTree
 from autograd_lab.distribute.strategy import get_strategy
 from autograd_lab.engine import Variable
 from autograd_lab.nn.config import config_scope, decode
@@ -29,7 +29,7 @@ from autograd_lab.precision.config import Config
 
 def load_model(
     path: str | os.PathLike[str],
-    custom_objects: Mapping[str, Any] | None = None,
+    custom_objects: Mapping[str, object] | None = None,
     compile: bool = True,
 ) -> Model:
     """The model that `Model.save` wrote, ready to go on training exactly where it stopped.
@@ -84,7 +84,7 @@ def _build(model: Model, description: Config) -> None:
         infer_shapes(model, placeholders_for(model._input_symbols))
 
 
-def _symbols(tree: Any) -> Any:
+def _symbols(tree: PyTree) -> PyTree:
     if isinstance(tree, dict):
         if "batch_shape" in tree:
             return input_from_config(tree)
@@ -92,7 +92,9 @@ def _symbols(tree: Any) -> Any:
     return tree and type(tree)(map(_symbols, tree))
 
 
-def _compile(model: Model, config: Config, arrays: Arrays, custom_objects: Any) -> None:
+def _compile(
+    model: Model, config: Config, arrays: Arrays, custom_objects: Mapping[str, object] | None
+) -> None:
     optimizer = config.pop("optimizer")
     optimizer = optimizer and optimizers.deserialize(optimizer, dict(custom_objects or {}))
     config = decode(config)

@@ -11,12 +11,14 @@ import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
-from autograd_lab.engine import Tensor, as_float, widen
+from autograd_lab.base.tree import PyTree
+from autograd_lab.engine import Operand, Tensor, as_float, widen
 from autograd_lab.nn import targets
 from autograd_lab.nn.activations import Activation, logits_of
 from autograd_lab.nn.checks import number, one_of, refuse_values
-from autograd_lab.nn.config import AutoConfigurable, by_name, register, snake_case
+from autograd_lab.nn.config import AutoConfigurable, Identifier, by_name, register, snake_case
 from autograd_lab.ops import cross_entropy, reductions
 from autograd_lab.ops.activations import softmax, softplus
 from autograd_lab.ops.arithmetic import absolute, maximum, minimum, square, where
@@ -59,26 +61,26 @@ def _clip(x: Tensor, low: float, high: float) -> Tensor:
     return where(x < low, low, where(x > high, high, x))
 
 
-def mean_squared_error(y_true: Any, y_pred: Any) -> Tensor:
+def mean_squared_error(y_true: Operand, y_pred: Operand) -> Tensor:
     """The mean of `(y_pred - y_true)**2` over the last axis."""
     y_true, y_pred = targets.paired(y_true, y_pred)
     return _mean_over_features(square(y_pred - y_true))
 
 
-def mean_absolute_error(y_true: Any, y_pred: Any) -> Tensor:
+def mean_absolute_error(y_true: Operand, y_pred: Operand) -> Tensor:
     """The mean of `abs(y_pred - y_true)` over the last axis."""
     y_true, y_pred = targets.paired(y_true, y_pred)
     return _mean_over_features(absolute(y_pred - y_true))
 
 
-def mean_absolute_percentage_error(y_true: Any, y_pred: Any) -> Tensor:
+def mean_absolute_percentage_error(y_true: Operand, y_pred: Operand) -> Tensor:
     """The mean of `100 * abs((y_pred - y_true) / y_true)` over the last axis."""
     y_true, y_pred = targets.paired(y_true, y_pred)
     errors = absolute(y_pred - y_true) / maximum(absolute(y_true), _EPSILON)
     return 100 * _mean_over_features(errors)
 
 
-def huber(y_true: Any, y_pred: Any, delta: float = 1.0) -> Tensor:
+def huber(y_true: Operand, y_pred: Operand, delta: float = 1.0) -> Tensor:
     """Half the squared error up to `delta`, and a straight line beyond, so outliers pull less."""
     y_true, y_pred = targets.paired(y_true, y_pred)
     error = absolute(y_pred - y_true)
@@ -86,21 +88,21 @@ def huber(y_true: Any, y_pred: Any, delta: float = 1.0) -> Tensor:
     return _mean_over_features(near * (error - 0.5 * near))
 
 
-def log_cosh(y_true: Any, y_pred: Any) -> Tensor:
+def log_cosh(y_true: Operand, y_pred: Operand) -> Tensor:
     """The mean of `log(cosh(y_pred - y_true))` over the last axis."""
     y_true, y_pred = targets.paired(y_true, y_pred)
     error = y_pred - y_true
     return _mean_over_features(error + softplus(-2 * error) - math.log(2))
 
 
-def hinge(y_true: Any, y_pred: Any) -> Tensor:
+def hinge(y_true: Operand, y_pred: Operand) -> Tensor:
     """The mean of `max(1 - y_true * y_pred, 0)`. Labels are -1 and 1, or 0 and 1."""
     y_true, y_pred = targets.paired(y_true, y_pred)
     refuse_values(y_true, lambda y: (abs(y) != 1) & (y != 0), "The label {} is not -1, 0 or 1.")
     return _mean_over_features(maximum(1 - where(y_true == 0, -1, y_true) * y_pred, 0))
 
 
-def kl_divergence(y_true: Any, y_pred: Any) -> Tensor:
+def kl_divergence(y_true: Operand, y_pred: Operand) -> Tensor:
     """`sum(y_true * log(y_true / y_pred))` over the last axis."""
     y_true, y_pred = targets.paired(y_true, y_pred)
     targets.check_probabilities(y_true)
@@ -135,7 +137,7 @@ def _refuse_one_class(y_pred: Tensor) -> None:
 
 
 def binary_crossentropy(
-    y_true: Any, y_pred: Any, from_logits: bool = False, label_smoothing: float = 0.0
+    y_true: Operand, y_pred: Operand, from_logits: bool = False, label_smoothing: float = 0.0
 ) -> Tensor:
     """The cross-entropy of yes-or-no labels, averaged over the last axis."""
     y_true, y_pred = targets.paired(y_true, y_pred)
@@ -149,7 +151,7 @@ def binary_crossentropy(
 
 
 def categorical_crossentropy(
-    y_true: Any, y_pred: Any, from_logits: bool = False, label_smoothing: float = 0.0
+    y_true: Operand, y_pred: Operand, from_logits: bool = False, label_smoothing: float = 0.0
 ) -> Tensor:
     """The cross-entropy of one-hot labels, with the classes along the last axis."""
     y_true, y_pred = targets.paired(y_true, y_pred)
@@ -167,7 +169,9 @@ def categorical_crossentropy(
     return cross_entropy.softmax_cross_entropy(_logits(y_pred, softmax, from_logits), y_true)
 
 
-def sparse_categorical_crossentropy(y_true: Any, y_pred: Any, from_logits: bool = False) -> Tensor:
+def sparse_categorical_crossentropy(
+    y_true: Operand, y_pred: Operand, from_logits: bool = False
+) -> Tensor:
     """The cross-entropy of class numbers, with the classes along the last axis of `y_pred`."""
     _refuse_one_class(targets.prepare(0, y_pred)[1])
     labels, y_pred = targets.labelled(y_true, y_pred)
@@ -191,11 +195,11 @@ class Loss(AutoConfigurable):
         )
         self.name = name or snake_case(type(self).__name__)
 
-    def call(self, y_true: Tensor, y_pred: Tensor) -> Any:
+    def call(self, y_true: Tensor, y_pred: Tensor) -> PyTree:
         """One value for each example. The predictions arrive in float32 or wider."""
         raise NotImplementedError(f"{type(self).__name__} must define `call(y_true, y_pred)`.")
 
-    def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Tensor:
+    def __call__(self, y_true: Operand, y_pred: Operand, sample_weight: Operand = None) -> Tensor:
         with scope("loss", self.name):
             y_true, y_pred = targets.prepare(y_true, y_pred)
             values = widen(as_float(self.call(y_true, y_pred)))
@@ -306,6 +310,6 @@ SHORT_NAMES = {
 }
 
 
-def get(identifier: Any) -> Any:
+def get(identifier: Identifier) -> Function:
     """The loss for a name such as "mse", a config, a class or a function."""
     return by_name(identifier, "losses", SHORT_NAMES)

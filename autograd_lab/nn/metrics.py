@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from autograd_lab.base.functions import Function
 from autograd_lab.data.dataset import whole_number
-from autograd_lab.dtypes import FLOAT32, FLOAT64
+from autograd_lab.dtypes import FLOAT32, FLOAT64, DTypeLike
 from autograd_lab.engine import (
     REPLICA,
+    Operand,
     Tensor,
     Variable,
     as_float,
@@ -23,7 +25,7 @@ from autograd_lab.engine import (
 from autograd_lab.nn import initializers, losses, targets
 from autograd_lab.nn.building import making_weights
 from autograd_lab.nn.checks import number, refuse_values
-from autograd_lab.nn.config import AutoConfigurable, by_name, register, snake_case
+from autograd_lab.nn.config import AutoConfigurable, Identifier, by_name, register, snake_case
 from autograd_lab.nn.context import SHARE
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import stop_gradient, where
@@ -60,26 +62,26 @@ __all__ = [
 ]
 
 
-def binary_accuracy(y_true: Any, y_pred: Any, threshold: float = 0.5) -> Tensor:
+def binary_accuracy(y_true: Operand, y_pred: Operand, threshold: float = 0.5) -> Tensor:
     """The part of the last axis where `y_pred > threshold` agrees with the label."""
     y_true, y_pred = targets.paired(y_true, y_pred)
     return reductions.mean(((y_pred > threshold) == (y_true > 0.5)) & (y_pred == y_pred), -1)
 
 
-def sparse_categorical_accuracy(y_true: Any, y_pred: Any) -> Tensor:
+def sparse_categorical_accuracy(y_true: Operand, y_pred: Operand) -> Tensor:
     """1 where the largest prediction is that of the labelled class, otherwise 0."""
     labels, y_pred = targets.labelled(y_true, y_pred)
     has_answer = reductions.all(y_pred == y_pred, -1)  # argmax would take a NaN for the largest.
     return as_float((reductions.argmax(y_pred, -1) == labels) & has_answer)
 
 
-def categorical_accuracy(y_true: Any, y_pred: Any) -> Tensor:
+def categorical_accuracy(y_true: Operand, y_pred: Operand) -> Tensor:
     """`sparse_categorical_accuracy` for one-hot labels."""
     y_true, y_pred = targets.paired(y_true, y_pred)
     return sparse_categorical_accuracy(reductions.argmax(y_true, -1), y_pred)
 
 
-def sparse_top_k_categorical_accuracy(y_true: Any, y_pred: Any, k: int = 5) -> Tensor:
+def sparse_top_k_categorical_accuracy(y_true: Operand, y_pred: Operand, k: int = 5) -> Tensor:
     """1 where fewer than `k` classes score higher than the labelled one, otherwise 0."""
     labels, y_pred = targets.labelled(y_true, y_pred)
     is_label = one_hot(labels, y_pred.shape[-1], bool)
@@ -87,7 +89,7 @@ def sparse_top_k_categorical_accuracy(y_true: Any, y_pred: Any, k: int = 5) -> T
     return as_float((reductions.sum(y_pred > score, -1) < k) & (score == score)[..., 0])
 
 
-def top_k_categorical_accuracy(y_true: Any, y_pred: Any, k: int = 5) -> Tensor:
+def top_k_categorical_accuracy(y_true: Operand, y_pred: Operand, k: int = 5) -> Tensor:
     """`sparse_top_k_categorical_accuracy` for one-hot labels."""
     y_true, y_pred = targets.paired(y_true, y_pred)
     return sparse_top_k_categorical_accuracy(reductions.argmax(y_true, -1), y_pred, k)
@@ -96,7 +98,7 @@ def top_k_categorical_accuracy(y_true: Any, y_pred: Any, k: int = 5) -> Tensor:
 class _Tally(Variable):
     """A metric's running sum. On replicas, it grows by the sum of what they all add."""
 
-    def assign_add(self, delta: Any) -> Self:
+    def assign_add(self, delta: Operand) -> Self:
         delta = stop_gradient(delta)
         if REPLICA.value is not None:
             delta = delta if SHARE.value else filled(delta.spec, 0)
@@ -117,7 +119,11 @@ class Metric(AutoConfigurable):
         self._first_values: list[Tensor] = []
 
     def add_weight(
-        self, name: str, shape: Any = (), initializer: Any = "zeros", dtype: Any = "float64"
+        self,
+        name: str,
+        shape: int | Sequence[int] = (),
+        initializer: Identifier = "zeros",
+        dtype: DTypeLike = "float64",
     ) -> Variable:
         """A Variable for a running sum, which `reset_state` sets back to its first value."""
         with making_weights():
@@ -157,7 +163,7 @@ class Mean(Metric):
         # examples would stop growing at 2**24.
         self._sums = self.add_weight("total_and_count", (2,))
 
-    def update_state(self, values: Any, sample_weight: Any = None) -> None:
+    def update_state(self, values: Operand, sample_weight: Operand = None) -> None:
         values = with_dtype(as_tensor(values), FLOAT64)
         count = filled(FLOAT64.spec(()), values.size)
         if sample_weight is not None:
@@ -182,7 +188,7 @@ class _MeanOf(Mean):
     _function: ClassVar[Callable[..., Tensor]]
     _options: ClassVar[tuple[str, ...]] = ()
 
-    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:  # type: ignore[override]
+    def update_state(self, y_true: Operand, y_pred: Operand, sample_weight: Operand = None) -> None:  # type: ignore[override]
         y_true, y_pred = targets.prepare(y_true, y_pred)
         values = targets.per_example(as_float(self._values(y_true, y_pred)), y_pred)
         super().update_state(values, sample_weight)
@@ -195,7 +201,7 @@ class _MeanOf(Mean):
 class MeanMetricWrapper(_MeanOf):
     """The mean of `fn(y_true, y_pred)` over all examples."""
 
-    def __init__(self, fn: Callable[..., Any], name: str | None = None) -> None:
+    def __init__(self, fn: Function, name: str | None = None) -> None:
         super().__init__(name or getattr(fn, "__name__", None) or getattr(fn, "name", None))
         self.fn = fn
 
@@ -303,13 +309,13 @@ class SparseCategoricalCrossentropy(_Crossentropy):
 class _Confusion(Metric):
     """Counts the positive and the negative examples whose prediction is above each threshold."""
 
-    def __init__(self, thresholds: Any, name: str | None, from_logits: bool) -> None:
+    def __init__(self, thresholds: Sequence[float], name: str | None, from_logits: bool) -> None:
         super().__init__(name)
         self.from_logits = bool(from_logits)
         self._cuts = np.array([-np.inf, *thresholds], np.float32)  # The first counts them all.
         self._above = self.add_weight("above", (2, len(self._cuts)))
 
-    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+    def update_state(self, y_true: Operand, y_pred: Operand, sample_weight: Operand = None) -> None:
         y_true, y_pred = targets.paired(y_true, y_pred)
         targets.check_probabilities(y_true)
         y_pred = sigmoid(y_pred) if self.from_logits else targets.probabilities(y_pred)
@@ -320,27 +326,23 @@ class _Confusion(Metric):
         self._above.assign_add(reductions.sum(where(above, kinds, 0), 1))
 
 
-class Precision(_Confusion):
-    """Of the predictions above `thresholds`, the part whose label is 1."""
-
+class _AtOneThreshold(_Confusion):
     def __init__(
         self, thresholds: float = 0.5, name: str | None = None, from_logits: bool = False
     ) -> None:
         self.thresholds = number("thresholds", thresholds, 0, 1)
         super().__init__([thresholds], name, from_logits)
+
+
+class Precision(_AtOneThreshold):
+    """Of the predictions above `thresholds`, the part whose label is 1."""
 
     def result(self) -> Tensor:
         return _ratio(self._above[0, 1], self._above[0, 1] + self._above[1, 1])
 
 
-class Recall(_Confusion):
+class Recall(_AtOneThreshold):
     """Of the labels that are 1, the part whose prediction is above `thresholds`."""
-
-    def __init__(
-        self, thresholds: float = 0.5, name: str | None = None, from_logits: bool = False
-    ) -> None:
-        self.thresholds = number("thresholds", thresholds, 0, 1)
-        super().__init__([thresholds], name, from_logits)
 
     def result(self) -> Tensor:
         return _ratio(self._above[0, 1], self._above[0, 0])
@@ -365,7 +367,7 @@ class AUC(_Confusion):
 register("metrics", *(globals()[name] for name in __all__ if name.islower() and name != "get"))
 
 
-def get(identifier: Any) -> Metric:
+def get(identifier: Identifier) -> Metric:
     """The Metric for a name such as "mae", a config, a class, a function or a loss."""
     aliases = {name: getattr(losses, name) for name in losses.__all__ if name.islower()}
     del aliases["get"]

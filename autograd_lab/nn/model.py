@@ -9,7 +9,8 @@ from typing import Any
 from autograd_lab import optimizers
 from autograd_lab.base.tree import PyTree
 from autograd_lab.engine import STRATEGY
-from autograd_lab.nn.callback import Logs
+from autograd_lab.nn.callback import Callback, Logs
+from autograd_lab.nn.config import Identifier
 from autograd_lab.nn.history import History
 from autograd_lab.nn.saving import reading, writing
 from autograd_lab.nn.summary import summary_lines
@@ -23,6 +24,8 @@ from autograd_lab.nn.training.preparing import with_loss_scale
 from autograd_lab.nn.training.randomness import RandomStream
 from autograd_lab.nn.training.running import Runner
 from autograd_lab.nn.training.trainer import Trainer
+from autograd_lab.optimizers import Optimizer
+from autograd_lab.precision.config import Config
 
 
 class Model(Trainer):
@@ -37,13 +40,13 @@ class Model(Trainer):
 
     def compile(
         self,
-        optimizer: Any = "rmsprop",
-        loss: Any = None,
-        metrics: Any = (),
+        optimizer: Optimizer | str | Config | None = "rmsprop",
+        loss: PyTree = None,
+        metrics: PyTree = (),
         run_eagerly: bool = False,
         *,
-        loss_weights: Any = None,
-        weighted_metrics: Any = (),
+        loss_weights: PyTree = None,
+        weighted_metrics: PyTree = (),
     ) -> None:
         """Chooses how to train. Each part is a name, an instance or a function.
 
@@ -59,17 +62,17 @@ class Model(Trainer):
 
     def fit(
         self,
-        x: Any = None,
-        y: Any = None,
+        x: PyTree = None,
+        y: PyTree = None,
         batch_size: int | None = None,
         epochs: int = 1,
-        verbose: Any = "auto",
-        callbacks: Sequence[Any] | None = None,
+        verbose: int | str = "auto",
+        callbacks: Sequence[Callback | Identifier] | None = None,
         validation_split: float = 0.0,
-        validation_data: Any = None,
+        validation_data: PyTree = None,
         shuffle: bool = True,
         class_weight: Mapping[int, float] | None = None,
-        sample_weight: Any = None,
+        sample_weight: PyTree = None,
         initial_epoch: int = 0,
         steps_per_epoch: int | None = None,
         validation_steps: int | None = None,
@@ -110,11 +113,11 @@ class Model(Trainer):
 
     def evaluate(
         self,
-        x: Any = None,
-        y: Any = None,
+        x: PyTree = None,
+        y: PyTree = None,
         batch_size: int | None = None,
-        verbose: Any = "auto",
-        sample_weight: Any = None,
+        verbose: int | str = "auto",
+        sample_weight: PyTree = None,
         steps: int | None = None,
         *,
         return_dict: bool = False,
@@ -127,9 +130,9 @@ class Model(Trainer):
 
     def predict(
         self,
-        x: Any,
+        x: PyTree,
         batch_size: int | None = None,
-        verbose: Any = "auto",
+        verbose: int | str = "auto",
         steps: int | None = None,
         *,
         check_finite: bool = True,
@@ -139,7 +142,12 @@ class Model(Trainer):
         return loops.predict(self._runner, feed, verbose)
 
     def train_on_batch(
-        self, x: Any, y: Any = None, sample_weight: Any = None, *, return_dict: bool = False
+        self,
+        x: PyTree,
+        y: PyTree = None,
+        sample_weight: PyTree = None,
+        *,
+        return_dict: bool = False,
     ) -> Any:
         """Takes one step on all of `x`, and returns what `evaluate` would for that step."""
         self._compiled()

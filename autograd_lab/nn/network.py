@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from autograd_lab.base.location import located
-from autograd_lab.base.tree import flatten, map_leaves
+from autograd_lab.base.tree import PyTree, flatten, map_leaves
 from autograd_lab.dtypes import FLOAT32
 from autograd_lab.engine import TensorLike
 from autograd_lab.nn.config import config_scope
@@ -24,20 +24,20 @@ from autograd_lab.precision.config import Config
 class Network(Layer):
     """Runs the graph from `inputs` to `outputs`, or else a subclass's `call`."""
 
-    def __init__(self, inputs: Any = None, outputs: Any = None, **kwargs: Any) -> None:
+    def __init__(self, inputs: PyTree = None, outputs: PyTree = None, **kwargs: Any) -> None:
         graph = None if inputs is None and outputs is None else Graph(inputs, outputs)
         # A graph leaves the casting to its layers, whose policies may differ.
         kwargs.setdefault("autocast", graph is None)
         super().__init__(**kwargs)
         self._graph, self._only_connects = graph, graph is not None
-        self._input_symbols: Any = None
-        self._output_symbols: Any = None
+        self._input_symbols: PyTree = None
+        self._output_symbols: PyTree = None
         if graph is not None:
             self._layers = tuple(dict.fromkeys(call.layer for call in graph.nodes))
             self._input_symbols, self._output_symbols = graph.inputs, graph.outputs
             self._build_for((), {})
 
-    def call(self, inputs: Any, training: bool | None = None) -> Any:
+    def call(self, inputs: PyTree, training: bool | None = None) -> PyTree:
         if self._graph is None:
             return super().call(inputs)
         with TRAINING.using(TRAINING.value if training is None else training):
@@ -59,12 +59,12 @@ class Network(Layer):
         raise located(ValueError, f"There is no layer {name!r}. The layers are {names}.")
 
     @property
-    def input(self) -> Any:
+    def input(self) -> PyTree:
         """The symbols from `nn.Input` with which the model begins."""
         return super().input if self._output_symbols is None else self._input_symbols
 
     @property
-    def output(self) -> Any:
+    def output(self) -> PyTree:
         """The symbols with which the model ends."""
         return super().output if self._output_symbols is None else self._output_symbols
 
@@ -78,13 +78,13 @@ class Network(Layer):
         """`output` as a list, or None if the model did not start from `nn.Input`."""
         return None if self._output_symbols is None else symbols_in(self._output_symbols)
 
-    def _build_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def _build_for(self, args: tuple[PyTree, ...], kwargs: dict[str, PyTree]) -> None:
         super()._build_for(args, kwargs)
         leaves = flatten(args)[0]
         if len(args) == 1 and all(isinstance(x, TensorLike | Symbol) for x in leaves):
             self._input_symbols = map_leaves(Symbol.like, args[0])  # For `summary`.
 
-    def _build_from_shape(self, input_shape: Any) -> None:
+    def _build_from_shape(self, input_shape: Sequence[int | None]) -> None:
         """Makes the weights of all the layers, for inputs of a shape such as (None, 64)."""
         if not self._building:  # Otherwise this is a subclass's `super().build`.
             infer_shapes(self, placeholders_for(Symbol(tuple(input_shape), FLOAT32, "input")))
@@ -101,7 +101,9 @@ class Network(Layer):
             return self._config_with(arguments)
 
     @classmethod
-    def from_config(cls, config: Config, custom_objects: Mapping[str, Any] | None = None) -> Self:
+    def from_config(
+        cls, config: Config, custom_objects: Mapping[str, object] | None = None
+    ) -> Self:
         with config_scope(custom_objects):
             config = dict(config)
             if isinstance(config.get("graph"), dict) and "calls" in config["graph"]:

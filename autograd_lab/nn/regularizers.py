@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from autograd_lab.engine import Tensor, as_float, widen
+from autograd_lab.base.functions import Function
+from autograd_lab.engine import Operand, Tensor, as_float, widen
 from autograd_lab.nn.checks import number
-from autograd_lab.nn.config import AutoConfigurable, by_name
+from autograd_lab.nn.config import AutoConfigurable, Identifier, by_name
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import absolute, square
 
@@ -18,7 +17,7 @@ class Regularizer(AutoConfigurable):
 
     _family = "regularizers"
 
-    def __call__(self, x: Any) -> Tensor:
+    def __call__(self, x: Operand) -> Tensor:
         raise NotImplementedError(f"{type(self).__name__} must define `__call__(x)`.")
 
 
@@ -28,7 +27,7 @@ class L1L2(Regularizer):
     def __init__(self, l1: float = 0.0, l2: float = 0.0) -> None:
         self.l1, self.l2 = number("l1", l1, low=0), number("l2", l2, low=0)
 
-    def __call__(self, x: Any) -> Tensor:
+    def __call__(self, x: Operand) -> Tensor:
         x = widen(as_float(x))
         if not self.l1:
             return self.l2 * reductions.sum(square(x))
@@ -58,7 +57,7 @@ def l1_l2(l1: float = 0.01, l2: float = 0.01) -> L1L2:
     return L1L2(l1, l2)
 
 
-def get(identifier: Any) -> Any:
+def get(identifier: Identifier) -> Function | None:
     """The regularizer for a name such as "l2", a config, a class or a function. None stays None."""
     if identifier is None:
         return None

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from autograd_lab.base.guarded import read_guarded
 from autograd_lab.base.location import located
+from autograd_lab.base.tree import PyTree
 from autograd_lab.nn.graph import Input, Symbol, conform, input_config, input_from_config
 from autograd_lab.nn.layer import Layer
 from autograd_lab.nn.model import Model
@@ -20,7 +21,7 @@ class Sequential(Model):
     makes them.
     """
 
-    def __init__(self, layers: Iterable[Any] | None = None, **kwargs: Any) -> None:
+    def __init__(self, layers: Iterable[Layer | Symbol] | None = None, **kwargs: Any) -> None:
         kwargs.setdefault("autocast", False)
         super().__init__(**kwargs)
         self._layers, self._only_connects = (), True
@@ -29,7 +30,7 @@ class Sequential(Model):
         for layer in layers or ():
             self.add(layer)
 
-    def add(self, layer: Any) -> None:
+    def add(self, layer: Layer | Symbol) -> None:
         """Puts a layer at the end."""
         is_first = not self._layers and self._output_symbols is None
         if isinstance(layer, Symbol) and is_first and layer._node is None:
@@ -54,7 +55,7 @@ class Sequential(Model):
         if not self._trainable:
             layer.trainable = False
 
-    def call(self, inputs: Any, training: bool | None = None) -> Any:
+    def call(self, inputs: PyTree, training: bool | None = None) -> PyTree:
         if self._output_symbols is not None:
             is_wrapped = isinstance(inputs, list | tuple) and len(inputs) == 1
             inputs = conform(inputs[0] if is_wrapped else inputs, self._input_symbols)
@@ -70,7 +71,9 @@ class Sequential(Model):
         return arguments
 
     @classmethod
-    def from_config(cls, config: Config, custom_objects: Mapping[str, Any] | None = None) -> Self:
+    def from_config(
+        cls, config: Config, custom_objects: Mapping[str, object] | None = None
+    ) -> Self:
         first, *rest = config.get("layers") or [None]
         if isinstance(first, dict) and "batch_shape" in first:
             config = config | {"layers": [input_from_config(first), *rest]}

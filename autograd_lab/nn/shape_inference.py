@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import using
 from autograd_lab.dtypes import Spec
@@ -55,7 +56,7 @@ class _ShapesOnly(Level):
         pass
 
 
-def infer_shapes(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def infer_shapes(fn: Function, *args: Any, **kwargs: Any) -> Any:
     """Calls `fn` without computing, changing a Variable, or telling any tape or observer."""
     with using({LEVEL: _ShapesOnly(Level()), OBSERVERS: (), REPLICA: None}), separate_pass():
         return fn(*args, **kwargs)

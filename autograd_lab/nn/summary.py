@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from autograd_lab.base.tree import flatten
+from autograd_lab.base.tree import PyTree, flatten
 from autograd_lab.nn.context import (
     LAYER_OUTPUTS,
 )
 from autograd_lab.nn.graph import placeholders_for, symbols_for
+from autograd_lab.nn.layer import Layer
 from autograd_lab.nn.network import Network
 from autograd_lab.nn.shape_inference import infer_shapes
 
@@ -41,11 +42,11 @@ def _totals(model: Network) -> str:
     return f"{counts}: {shown} in {dtypes}" if dtypes else "No weights"
 
 
-def _output_symbols(model: Network) -> dict[Any, Any]:
+def _output_symbols(model: Network) -> dict[Layer, PyTree]:
     """What each layer returns, found by running the model on shapes alone."""
     if model._input_symbols is None:
         return {}
-    trials: list[dict[Any, Any]] = [{}, {}]
+    trials: list[dict[Any, PyTree]] = [{}, {}]
     try:
         for trial, outputs in enumerate(trials):
             with LAYER_OUTPUTS.using(outputs):

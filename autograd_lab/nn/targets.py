@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from autograd_lab.base.location import located
 from autograd_lab.data.arrays import as_array, is_pandas
 from autograd_lab.dtypes import INT64, Shape
-from autograd_lab.engine import Tensor, as_float, as_tensor, widen, with_dtype
+from autograd_lab.engine import Operand, Tensor, as_float, as_tensor, widen, with_dtype
 from autograd_lab.nn.activations import pass_logits_on
 from autograd_lab.nn.checks import refuse_values
 from autograd_lab.ops.shapes import spread_to, with_shape
 
 
-def _tensor(value: Any, what: str) -> Tensor:
+def _tensor(value: Operand, what: str) -> Tensor:
     return as_tensor(as_array(value, what) if is_pandas(value) else value)
 
 
-def prepare(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:
+def prepare(y_true: Operand, y_pred: Operand) -> tuple[Tensor, Tensor]:
     """Predictions and float targets in float32 or wider, with (n,) and (n, 1) reconciled."""
     given = as_float(_tensor(y_pred, "y_pred"))
     y_true, y_pred = _tensor(y_true, "y_true"), widen(given)
@@ -30,7 +28,7 @@ def prepare(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:
     return y_true, y_pred
 
 
-def paired(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:
+def paired(y_true: Operand, y_pred: Operand) -> tuple[Tensor, Tensor]:
     """One float target for each prediction."""
     y_true, y_pred = prepare(y_true, y_pred)
     if y_true.shape != y_pred.shape:
@@ -47,7 +45,7 @@ def paired(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:
     return with_dtype(y_true, y_pred.spec.dtype), y_pred
 
 
-def labelled(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:
+def labelled(y_true: Operand, y_pred: Operand) -> tuple[Tensor, Tensor]:
     """One integer class number for each row of predictions."""
     labels, y_pred = _tensor(y_true, "y_true"), prepare(0, y_pred)[1]
     rows = y_pred.shape[:-1]
@@ -62,7 +60,7 @@ def labelled(y_true: Any, y_pred: Any) -> tuple[Tensor, Tensor]:
     return with_shape(with_dtype(labels, INT64), rows), y_pred
 
 
-def check_labels(labels: Any, classes: int) -> None:
+def check_labels(labels: Operand, classes: int) -> None:
     if labels.dtype.kind not in "biu":
         refuse_values(labels, lambda y: y % 1 != 0, "The label {} is not a whole class number.")
     refuse_values(
@@ -73,7 +71,7 @@ def check_labels(labels: Any, classes: int) -> None:
     )
 
 
-def check_probabilities(targets: Any) -> None:
+def check_probabilities(targets: Operand) -> None:
     refuse_values(
         targets,
         lambda y: (y < 0) | (y > 1) | (y != y),
@@ -97,7 +95,7 @@ def per_example(values: Tensor, y_pred: Tensor) -> Tensor:
     return values if values.ndim else spread_to(values, y_pred.shape[:1])
 
 
-def spread_weights(sample_weight: Any, values: Tensor) -> Tensor:
+def spread_weights(sample_weight: Operand, values: Tensor) -> Tensor:
     """One weight for each of `values`, from one for each example or for each of its steps."""
     weights = with_dtype(_tensor(sample_weight, "sample_weight"), values.spec.dtype)
     shape: Shape = weights.shape

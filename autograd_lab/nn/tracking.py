@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 from autograd_lab.base.location import located
@@ -28,7 +28,7 @@ def own_parts(holder: Holder) -> Iterator[tuple[str, Any]]:
             yield from _inside(name.lstrip("_"), value, ())
 
 
-def _is_worth_a_look(value: Any) -> bool:
+def _is_worth_a_look(value: object) -> bool:
     return isinstance(value, _WORTH_A_LOOK) or (
         callable(value) and isinstance(inspect.unwrap(value), Holder)
     )
@@ -67,7 +67,7 @@ def all_parts(holder: Holder) -> dict[str, Any]:
     return found
 
 
-def unused_name(name: str, taken: Any) -> str:
+def unused_name(name: str, taken: Container[str]) -> str:
     candidate, count = name, 0
     while candidate in taken:
         count += 1

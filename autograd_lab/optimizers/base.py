@@ -5,19 +5,23 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from autograd_lab.base.guarded import read_guarded
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import Setting
+from autograd_lab.base.tree import PyTree
 from autograd_lab.distribute.values import set_owner, shared_state
 from autograd_lab.dtypes import FLOAT64, UINT64
 from autograd_lab.engine import (
     LEVEL,
+    Gradient,
     Level,
+    Operand,
     Tensor,
+    TensorLike,
     Variable,
     as_tensor,
     assign_all,
@@ -42,9 +46,11 @@ from autograd_lab.optimizers.pairs import (
 from autograd_lab.optimizers.settings import (
     Hyperparameter,
     LearningRate,
+    LearningRateLike,
     hyperparameter_names,
 )
 from autograd_lab.precision.config import (
+    Config,
     Configurable,
     checked_count,
     checked_positive,
@@ -101,7 +107,7 @@ class Optimizer(Configurable):
 
     def __init__(
         self,
-        learning_rate: Any = 0.001,
+        learning_rate: LearningRateLike = 0.001,
         *,
         weight_decay: float | None = None,
         clipnorm: float | None = None,
@@ -111,7 +117,7 @@ class Optimizer(Configurable):
         rounding: str = "nearest",
         seed: int = 0,
         name: str | None = None,
-        **unknown: Any,
+        **unknown: object,
     ) -> None:
         if unknown:
             raise located(
@@ -133,7 +139,7 @@ class Optimizer(Configurable):
         self._undecayed: set[Variable] = set()
         self._undecayed_names: list[re.Pattern[str]] = []
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name == "lr":
             raise located(AttributeError, "It is called `learning_rate`, not `lr`.")
         super().__setattr__(name, value)
@@ -160,12 +166,12 @@ class Optimizer(Configurable):
     # What users call.
 
     @property
-    def learning_rate(self) -> Any:
+    def learning_rate(self) -> Tensor | Variable:
         """A Variable, or under a schedule the Tensor that the next step will use."""
         return self._rate.current(self._iterations)
 
     @learning_rate.setter
-    def learning_rate(self, value: Any) -> None:
+    def learning_rate(self, value: LearningRateLike) -> None:
         self._rate.set(value)
 
     @property
@@ -179,7 +185,7 @@ class Optimizer(Configurable):
         slots = [slot for named in self._slots.values() for slot in named.values()]
         return [*self._counters().values(), *slots]
 
-    def build(self, var_list: Any) -> None:
+    def build(self, var_list: PyTree) -> None:
         """Makes the slots of these Variables now. Otherwise their first update does."""
         names = self.slot_names() + ["accumulator"] * bool(self.gradient_accumulation_steps)
         for variable in checked_variables(var_list):
@@ -197,14 +203,18 @@ class Optimizer(Configurable):
             raise located(KeyError, f"{self.name} has the slots {self.slot_names()}, not {name!r}.")
         return self._slots[variable][name]
 
-    def exclude_from_weight_decay(self, var_list: Any = (), var_names: Iterable[str] = ()) -> None:
+    def exclude_from_weight_decay(
+        self, var_list: PyTree = (), var_names: Iterable[str] = ()
+    ) -> None:
         """Spares these Variables, and those whose name contains one of these patterns."""
         patterns = [var_names] if isinstance(var_names, str) else var_names or ()
         self._undecayed_names += [re.compile(pattern) for pattern in patterns]
         self._undecayed.update(checked_variables(var_list))
         self._edition += 1
 
-    def get_gradients(self, loss_fn: Callable[[], Any], var_list: Any) -> list[Any]:
+    def get_gradients(
+        self, loss_fn: Callable[[], TensorLike], var_list: PyTree
+    ) -> list[Gradient | None]:
         """The gradient of `loss_fn()` for each Variable, or None where it has no effect."""
         variables = checked_variables(var_list)
         _, gradients = self._loss_and_gradients(loss_fn, variables)
@@ -213,13 +223,13 @@ class Optimizer(Configurable):
             for variable in variables
         ]
 
-    def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Variable]]) -> None:
+    def apply_gradients(self, grads_and_vars: Iterable[tuple[Operand, Variable]]) -> None:
         """Updates each Variable from its gradient. On replicas, the gradients are summed first."""
         gradients = checked_pairs(grads_and_vars)
         report_missing(gradients)
         self._apply(gradients)
 
-    def minimize(self, loss_fn: Callable[[], Any], var_list: Any) -> Tensor:
+    def minimize(self, loss_fn: Callable[[], TensorLike], var_list: PyTree) -> Tensor:
         """Takes one step down `loss_fn()`, and returns the loss from before the step."""
         loss, gradients = self._loss_and_gradients(loss_fn, checked_variables(var_list))
         report_missing(gradients)
@@ -228,14 +238,12 @@ class Optimizer(Configurable):
             STEP_REPORTS.value.append(StepReport(self, LEVEL.value, loss, *outcome))
         return loss
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Config:
         settings = {name: getattr(self, name) for name in hyperparameter_names(type(self))}
         return {"learning_rate": self._rate.config()} | settings
 
     @classmethod
-    def from_config(
-        cls, config: dict[str, Any], custom_objects: dict[str, Any] | None = None
-    ) -> Self:
+    def from_config(cls, config: Config, custom_objects: dict[str, object] | None = None) -> Self:
         """A new optimizer, with no state, from what `get_config` returned."""
         config = dict(config)
         if "learning_rate" in config:
@@ -255,7 +263,7 @@ class Optimizer(Configurable):
         return GradientTape(watch_accessed_variables=False)
 
     def _loss_and_gradients(
-        self, loss_fn: Callable[[], Any], variables: list[Variable]
+        self, loss_fn: Callable[[], TensorLike], variables: list[Variable]
     ) -> tuple[Tensor, Gradients]:
         if not callable(loss_fn):
             raise located(
@@ -352,7 +360,7 @@ class Optimizer(Configurable):
 
     # For `diagnose`, the monitor and saved models.
 
-    def _preview(self, pairs: Iterable[tuple[Any, Variable]]) -> list[Tensor | None]:
+    def _preview(self, pairs: Iterable[tuple[Operand, Variable]]) -> list[Tensor | None]:
         """What the next step would add to each weight, before rounding. It changes nothing."""
         gradients = checked_pairs(pairs)
         updates, _ = self._updates(present(gradients))

@@ -7,11 +7,13 @@ from typing import Any, Self
 
 from autograd_lab.base.guarded import read_guarded
 from autograd_lab.base.location import located
+from autograd_lab.base.tree import PyTree
 from autograd_lab.distribute.replica import current_replica
 from autograd_lab.distribute.values import flatten_whole, shared_state
 from autograd_lab.dtypes import BOOL
 from autograd_lab.engine import (
     LEVEL,
+    Operand,
     Tensor,
     TracedTensor,
     Variable,
@@ -23,10 +25,16 @@ from autograd_lab.engine import (
 from autograd_lab.optimizers.base import Optimizer
 from autograd_lab.optimizers.changes import only_if
 from autograd_lab.optimizers.pairs import Gradients, present, summed_over_replicas
-from autograd_lab.optimizers.rules import RULES
-from autograd_lab.precision.config import find_class, serialize
+from autograd_lab.optimizers.rules import OPTIMIZERS
+from autograd_lab.precision.config import Config, find_class, serialize
 from autograd_lab.precision.gradients import Narrow, narrow_dtypes, scale_in_use, unscaled
-from autograd_lab.precision.loss_scale import Attempt, LossScale, as_loss_scale, restored
+from autograd_lab.precision.loss_scale import (
+    Attempt,
+    LossScale,
+    LossScaleLike,
+    as_loss_scale,
+    restored,
+)
 from autograd_lab.precision.staged import bookkeeping, warn
 from autograd_lab.precision.tape import ScaledTape
 from autograd_lab.program.scopes import scope
@@ -41,7 +49,7 @@ class LossScaleOptimizer(Optimizer):
     Settings such as `learning_rate` are those of the wrapped optimizer.
     """
 
-    def __init__(self, optimizer: Optimizer, loss_scale: Any = "dynamic") -> None:
+    def __init__(self, optimizer: Optimizer, loss_scale: LossScaleLike = "dynamic") -> None:
         if isinstance(optimizer, LossScaleOptimizer):
             raise located(
                 ValueError,
@@ -65,7 +73,7 @@ class LossScaleOptimizer(Optimizer):
             raise AttributeError(name)
         return getattr(self._inner, name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name in ("loss_scale", "skipped_steps", "inner_optimizer", "optimizer"):
             raise located(AttributeError, f"`{name}` cannot be set. Make a new LossScaleOptimizer.")
         if name.startswith("_"):
@@ -101,7 +109,7 @@ class LossScaleOptimizer(Optimizer):
         self._still_scaled.add(replica_id)
         return widen(loss) * self._scale_in_use(self._narrow)
 
-    def get_unscaled_gradients(self, grads: Any) -> Any:
+    def get_unscaled_gradients(self, grads: PyTree) -> PyTree:
         """`grads` divided by the scale, in float32 or wider so that they cannot underflow now."""
         self._still_scaled.discard(current_replica().replica_id_in_sync_group)
         is_stream = isinstance(grads, Iterable) and not hasattr(grads, "shape")
@@ -165,29 +173,29 @@ class LossScaleOptimizer(Optimizer):
     def slot_names(self) -> list[str]:
         return self._inner.slot_names()
 
-    def build(self, var_list: Any) -> None:
+    def build(self, var_list: PyTree) -> None:
         self._inner.build(var_list)
 
-    def exclude_from_weight_decay(self, var_list: Any = (), var_names: Iterable[str] = ()) -> None:
+    def exclude_from_weight_decay(
+        self, var_list: PyTree = (), var_names: Iterable[str] = ()
+    ) -> None:
         self._inner.exclude_from_weight_decay(var_list, var_names)
 
-    def _preview(self, pairs: Iterable[tuple[Any, Variable]]) -> list[Tensor | None]:
+    def _preview(self, pairs: Iterable[tuple[Operand, Variable]]) -> list[Tensor | None]:
         return self._inner._preview(pairs)
 
     def _counters(self) -> dict[str, Variable]:
         scale = {f"loss_scale/{name}": v for name, v in self._loss_scale._state().items()}
         return self._inner._counters() | {"skipped_steps": self._skipped} | scale
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Config:
         return {"optimizer": serialize(self._inner), "loss_scale": serialize(self._loss_scale)}
 
     @classmethod
-    def from_config(
-        cls, config: dict[str, Any], custom_objects: dict[str, Any] | None = None
-    ) -> Self:
+    def from_config(cls, config: Config, custom_objects: dict[str, object] | None = None) -> Self:
         inner = config["optimizer"]
         if isinstance(inner, dict):
-            kind = find_class(inner, Optimizer, RULES, custom_objects)
+            kind = find_class(inner, Optimizer, OPTIMIZERS, custom_objects)
             inner = kind.from_config(inner["config"], custom_objects)
         return cls(inner, restored(config["loss_scale"], custom_objects))
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from autograd_lab.base.location import located
-from autograd_lab.base.tree import flatten
+from autograd_lab.base.tree import PyTree, flatten
 from autograd_lab.distribute.replica import current_replica
 from autograd_lab.distribute.values import PerReplica
-from autograd_lab.engine import Variable, as_tensor, describe
+from autograd_lab.engine import Gradient, Operand, Variable, as_tensor, describe
 from autograd_lab.ops.gathering import IndexedSlices
 from autograd_lab.precision.staged import warn
 
@@ -17,14 +17,14 @@ Gradients = dict[Variable, Any]
 """Each is a Tensor, `IndexedSlices` or None."""
 
 
-def checked_variables(var_list: Any) -> list[Variable]:
+def checked_variables(var_list: PyTree) -> list[Variable]:
     """A Variable, a nest or an iterable of them, as a list."""
     is_stream = isinstance(var_list, Iterable) and not hasattr(var_list, "shape")
     nest = list(var_list) if is_stream and not isinstance(var_list, dict | str) else var_list
     return list(map(_checked_variable, flatten(nest)[0]))
 
 
-def _checked_variable(variable: Any) -> Variable:
+def _checked_variable(variable: object) -> Variable:
     if not isinstance(variable, Variable):
         raise located(
             TypeError,
@@ -41,7 +41,7 @@ def _checked_variable(variable: Any) -> Variable:
 
 
 def checked_pairs(pairs: Iterable[Any]) -> Gradients:
-    checked: dict[Variable, Any] = {}
+    checked: Gradients = {}
     for pair in pairs:
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise located(
@@ -58,7 +58,7 @@ def checked_pairs(pairs: Iterable[Any]) -> Gradients:
     return checked
 
 
-def _checked_gradient(gradient: Any, variable: Variable) -> Any:
+def _checked_gradient(gradient: Operand, variable: Variable) -> Gradient:
     if isinstance(gradient, PerReplica):
         raise located(
             TypeError,
@@ -75,7 +75,7 @@ def _checked_gradient(gradient: Any, variable: Variable) -> Any:
     return gradient
 
 
-def _widened(gradient: Any, variable: Variable) -> Any:
+def _widened(gradient: Operand, variable: Variable) -> Gradient:
     dtype = variable.spec.dtype.wide
     if isinstance(gradient, IndexedSlices):
         return IndexedSlices(as_tensor(gradient.values, dtype), gradient.indices, gradient.shape)

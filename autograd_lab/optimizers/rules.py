@@ -8,7 +8,7 @@ from autograd_lab.engine import Tensor
 from autograd_lab.ops.arithmetic import maximum
 from autograd_lab.ops.elementary import sqrt
 from autograd_lab.optimizers.base import Optimizer, Slots
-from autograd_lab.optimizers.settings import Hyperparameter
+from autograd_lab.optimizers.settings import Hyperparameter, LearningRateLike
 from autograd_lab.precision.config import (
     checked_flag,
     checked_fraction,
@@ -17,7 +17,7 @@ from autograd_lab.precision.config import (
 )
 
 
-def _checked_momentum(value: Any, name: str) -> float:
+def _checked_momentum(value: object, name: str) -> float:
     return checked_number(value, name, "from 0 to 1", lambda x: 0 <= x <= 1)
 
 
@@ -29,7 +29,7 @@ class SGD(Optimizer):
 
     def __init__(
         self,
-        learning_rate: Any = 0.01,
+        learning_rate: LearningRateLike = 0.01,
         momentum: float = 0.0,
         nesterov: bool = False,
         **options: Any,
@@ -65,7 +65,7 @@ class Adam(Optimizer):
 
     def __init__(
         self,
-        learning_rate: Any = 0.001,
+        learning_rate: LearningRateLike = 0.001,
         beta_1: float = 0.9,
         beta_2: float = 0.999,
         epsilon: float = 1e-7,
@@ -98,7 +98,7 @@ class AdamW(Adam):
 
     def __init__(
         self,
-        learning_rate: Any = 0.001,
+        learning_rate: LearningRateLike = 0.001,
         weight_decay: float = 0.004,
         beta_1: float = 0.9,
         beta_2: float = 0.999,
@@ -123,7 +123,7 @@ class RMSprop(Optimizer):
 
     def __init__(
         self,
-        learning_rate: Any = 0.001,
+        learning_rate: LearningRateLike = 0.001,
         rho: float = 0.9,
         momentum: float = 0.0,
         epsilon: float = 1e-7,
@@ -150,4 +150,4 @@ class RMSprop(Optimizer):
         return -stride
 
 
-RULES = (SGD, Adam, AdamW, RMSprop)
+OPTIMIZERS = (SGD, Adam, AdamW, RMSprop)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
+from autograd_lab.dtypes import Array
 from autograd_lab.engine import Variable, assign_all
 from autograd_lab.optimizers.base import Optimizer
 
@@ -27,7 +27,7 @@ def saved_state(optimizer: Optimizer, weights: Mapping[str, Variable]) -> dict[s
 
 
 def load_state(
-    optimizer: Optimizer, weights: Mapping[str, Variable], saved: Mapping[str, Any]
+    optimizer: Optimizer, weights: Mapping[str, Variable], saved: Mapping[str, Array]
 ) -> None:
     """Undoes `saved_state`. If anything is missing or does not fit, it assigns nothing."""
     wanted = optimizer._counters()

@@ -11,10 +11,11 @@ import numpy as np
 
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import FLOAT64
-from autograd_lab.engine import Tensor, as_tensor
+from autograd_lab.engine import Operand, Tensor, as_tensor
 from autograd_lab.ops.arithmetic import ceil, floor, maximum, minimum, where
 from autograd_lab.ops.elementary import cos, log
 from autograd_lab.precision.config import (
+    Config,
     Configurable,
     checked_count,
     checked_flag,
@@ -42,10 +43,10 @@ class LearningRateSchedule(Configurable):
     By default the config is the public attributes, so name them as the constructor's arguments.
     """
 
-    def __call__(self, step: Any) -> Tensor:
+    def __call__(self, step: Operand) -> Tensor:
         raise NotImplementedError(f"{type(self).__name__} must define __call__(self, step).")
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Config:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
 
@@ -62,7 +63,7 @@ class _Decay(LearningRateSchedule):
         self.decay_rate = checked_size(decay_rate, "decay_rate")
         self.staircase = checked_flag(staircase, "staircase")
 
-    def _periods(self, step: Any) -> Tensor:
+    def _periods(self, step: Operand) -> Tensor:
         periods = as_tensor(step, FLOAT64) / self.decay_steps
         return floor(periods) if self.staircase else periods
 
@@ -70,14 +71,14 @@ class _Decay(LearningRateSchedule):
 class ExponentialDecay(_Decay):
     """Multiplies the rate by `decay_rate` every `decay_steps`: smoothly, or as a `staircase`."""
 
-    def __call__(self, step: Any) -> Tensor:
+    def __call__(self, step: Operand) -> Tensor:
         return self.initial_learning_rate * self.decay_rate ** self._periods(step)
 
 
 class InverseTimeDecay(_Decay):
     """`initial_learning_rate / (1 + decay_rate * step / decay_steps)`."""
 
-    def __call__(self, step: Any) -> Tensor:
+    def __call__(self, step: Operand) -> Tensor:
         return self.initial_learning_rate / (1 + self.decay_rate * self._periods(step))
 
 
@@ -96,7 +97,7 @@ class PiecewiseConstantDecay(LearningRateSchedule):
         if any(a >= b for a, b in itertools.pairwise(self.boundaries)):
             raise located(ValueError, f"`boundaries` must increase, but got: {boundaries!r:.200}")
 
-    def __call__(self, step: Any) -> Tensor:
+    def __call__(self, step: Operand) -> Tensor:
         step = as_tensor(step, FLOAT64)
         rate = as_tensor(np.full(step.shape, self.values[0]))
         for boundary, value in zip(self.boundaries, self.values[1:], strict=True):
@@ -124,7 +125,7 @@ class PolynomialDecay(LearningRateSchedule):
         self.power = checked_positive(power, "power")
         self.cycle = checked_flag(cycle, "cycle")
 
-    def __call__(self, step: Any) -> Tensor:
+    def __call__(self, step: Operand) -> Tensor:
         periods = as_tensor(step, FLOAT64) / self.decay_steps
         done = periods / maximum(ceil(periods), 1) if self.cycle else minimum(periods, 1)
         fall = self.initial_learning_rate - self.end_learning_rate
@@ -154,7 +155,7 @@ class CosineDecay(LearningRateSchedule):
         if self.warmup_steps and warmup_target is None:
             raise located(ValueError, "`warmup_steps` needs a `warmup_target` to rise to.")
 
-    def __call__(self, step: Any) -> Tensor:
+    def __call__(self, step: Operand) -> Tensor:
         step, start = as_tensor(step, FLOAT64), self.initial_learning_rate
         peak = start if self.warmup_target is None else self.warmup_target
         done = minimum((step - self.warmup_steps) / self.decay_steps, 1)
@@ -179,7 +180,7 @@ class CosineDecayRestarts(LearningRateSchedule):
         self.m_mul = checked_size(m_mul, "m_mul")
         self.alpha = checked_size(alpha, "alpha")
 
-    def __call__(self, step: Any) -> Tensor:
+    def __call__(self, step: Operand) -> Tensor:
         periods, growth = as_tensor(step, FLOAT64) / self.first_decay_steps, self.t_mul
         if growth == 1:
             restarts = floor(periods)
@@ -200,7 +201,7 @@ def _fade(height: Tensor, alpha: float) -> Tensor:
     return alpha + (1 - alpha) * height
 
 
-def restored(saved: Any, custom_objects: dict[str, Any] | None = None) -> Any:
+def restored(saved: Any, custom_objects: dict[str, object] | None = None) -> Any:
     """The schedule that `serialize` described. Anything else is returned as it is."""
     if not isinstance(saved, dict):
         return saved

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lab.base.functions import Function
 from autograd_lab.base.guarded import read_guarded
 from autograd_lab.base.location import located
 from autograd_lab.distribute.values import shared_state
 from autograd_lab.dtypes import FLOAT64
-from autograd_lab.engine import TracedTensor, Variable, as_tensor
+from autograd_lab.engine import Tensor, TensorLike, TracedTensor, Variable, as_tensor
 from autograd_lab.optimizers.schedules import LearningRateSchedule
 from autograd_lab.precision.config import checked_size, serialize
 
@@ -20,20 +21,20 @@ from autograd_lab.precision.config import checked_size, serialize
 class Hyperparameter:
     """An attribute that is checked whenever it is set, and is listed by `get_config`."""
 
-    def __init__(self, check: Callable[[Any, str], Any], optional: bool = False) -> None:
+    def __init__(self, check: Callable[[Any, str], object], optional: bool = False) -> None:
         self.check, self.optional = check, optional
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 
-    def __get__(self, instance: Any, owner: type) -> Any:
+    def __get__(self, instance: object, owner: type) -> Any:
         if instance is None:
             return self
         if self.name not in vars(instance):
             raise AttributeError(f"{owner.__name__}.__init__ must call super().__init__().")
         return vars(instance)[self.name]
 
-    def __set__(self, instance: Any, value: Any) -> None:
+    def __set__(self, instance: object, value: object) -> None:
         is_off = value is None and self.optional
         vars(instance)[self.name] = None if is_off else self.check(value, self.name)
 
@@ -43,18 +44,21 @@ def hyperparameter_names(kind: type) -> list[str]:
     return [name for name, value in declared if isinstance(value, Hyperparameter)]
 
 
+LearningRateLike = float | TensorLike | Function
+
+
 class LearningRate:
     """A number, kept in a Variable so that changing it compiles nothing again, or a schedule."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         first = np.float64(0) if _is_source(value) else _checked_rate(value)
         self.number = shared_state(first, "learning_rate")
         self.source: Any = value if _is_source(value) else self.number
 
-    def set(self, value: Any) -> None:
+    def set(self, value: object) -> None:
         self.source = value if _is_source(value) else self.number.assign(_checked_rate(value))
 
-    def current(self, iterations: Variable) -> Any:
+    def current(self, iterations: Variable) -> Tensor | Variable:
         source = read_guarded(self, "source")
         if isinstance(source, Variable):
             return source
@@ -72,13 +76,13 @@ class LearningRate:
         return serialize(self.source) if is_described else self.source
 
 
-def _is_source(value: Any) -> bool:
+def _is_source(value: object) -> bool:
     """Whether `value` is asked for the rate at every step."""
     is_function = callable(value) and not isinstance(value, type)
     return is_function or (isinstance(value, Variable) and not value.ndim)
 
 
-def _checked_rate(value: Any) -> Any:
+def _checked_rate(value: object) -> Any:
     if isinstance(value, TracedTensor) and not value.ndim:  # It has no number to check yet.
         return value
     if isinstance(value, list | tuple) and any(isinstance(item, Variable) for item in value):
@@ -90,7 +94,7 @@ def _checked_rate(value: Any) -> Any:
     return np.float64(checked_size(value, "learning_rate"))
 
 
-def _takes_step(schedule: Callable[..., Any]) -> bool:
+def _takes_step(schedule: Function) -> bool:
     return isinstance(schedule, LearningRateSchedule) or bool(
         inspect.signature(schedule).parameters
     )

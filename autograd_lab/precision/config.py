@@ -18,12 +18,12 @@ Config = dict[str, Any]
 class Configurable:
     """Can be described by plain data, and made again from that."""
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Config:
         """The arguments that make a new object like this one, as plain data."""
         return {}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
+    def from_config(cls, config: Config) -> Self:
         """A new object from what `get_config` returned."""
         return cls(**config)
 
@@ -32,13 +32,13 @@ class Configurable:
         return f"{type(self).__name__}({arguments})"
 
 
-def serialize(instance: Configurable) -> dict[str, Any]:
+def serialize(instance: Configurable) -> Config:
     """The class name and the config of `instance`, as plain data."""
     return {"class_name": type(instance).__name__, "config": instance.get_config()}
 
 
 def find_class(
-    saved: Any, base: type, known: Sequence[type], custom_objects: dict[str, Any] | None
+    saved: object, base: type, known: Sequence[type], custom_objects: dict[str, object] | None
 ) -> Any:
     """The class that `serialize` named: one of the user's, or one of ours."""
     if not isinstance(saved, dict) or not isinstance(saved.get("config"), dict):
@@ -54,11 +54,12 @@ def find_class(
 
 
 def checked_number(
-    value: Any, name: str, wanted: str, allows: Callable[[float], bool] = lambda x: True
+    value: object, name: str, wanted: str, allows: Callable[[float], bool] = lambda x: True
 ) -> float:
     """`value` as a float, if it is a number that `allows` accepts. `wanted` words the error."""
-    is_scalar = isinstance(value, TensorLike | np.ndarray) and not value.ndim
-    number = value.item() if is_scalar else value
+    number = value
+    if isinstance(value, TensorLike | np.ndarray) and not value.ndim:
+        number = value.item()
     if isinstance(number, numbers.Real) and not isinstance(number, bool):
         result = math.inf if isinstance(number, int) and abs(number) > 1e308 else float(number)
         if allows(result):
@@ -66,24 +67,24 @@ def checked_number(
     raise located(ValueError, f"`{name}` must be {wanted}, but got: {value!r:.200}")
 
 
-def checked_count(value: Any, name: str, least: int = 1) -> int:
+def checked_count(value: object, name: str, least: int = 1) -> int:
     wanted = f"a whole number of at least {least}"
     return int(checked_number(value, name, wanted, lambda x: least <= x < 2**62 and x % 1 == 0))
 
 
-def checked_size(value: Any, name: str) -> float:
+def checked_size(value: object, name: str) -> float:
     return checked_number(value, name, "a finite number of at least 0", lambda x: 0 <= x < math.inf)
 
 
-def checked_positive(value: Any, name: str) -> float:
+def checked_positive(value: object, name: str) -> float:
     return checked_number(value, name, "a finite number above 0", lambda x: 0 < x < math.inf)
 
 
-def checked_fraction(value: Any, name: str) -> float:
+def checked_fraction(value: object, name: str) -> float:
     return checked_number(value, name, "at least 0 and below 1", lambda x: 0 <= x < 1)
 
 
-def checked_flag(value: Any, name: str) -> bool:
+def checked_flag(value: object, name: str) -> bool:
     if not isinstance(value, int | np.bool_) or value not in (0, 1):
         raise located(ValueError, f"`{name}` must be True or False, but got: {value!r:.200}")
     return bool(value)

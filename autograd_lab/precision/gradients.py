@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
-from autograd_lab.base.tree import flatten
+from autograd_lab.base.tree import PyTree, flatten
 from autograd_lab.dtypes import DType
-from autograd_lab.engine import Tensor, TensorLike, as_float, as_tensor, bind, widen, with_dtype
+from autograd_lab.engine import (
+    Gradient,
+    Operand,
+    Tensor,
+    TensorLike,
+    as_float,
+    as_tensor,
+    bind,
+    widen,
+    with_dtype,
+)
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import isfinite, minimum
 from autograd_lab.ops.gathering import IndexedSlices
@@ -27,7 +36,7 @@ def ceiling(narrow: Narrow) -> float:
     return min([2.0 ** format_of(dtype).max_exponent for dtype in narrow], default=float("inf"))
 
 
-def scale_in_use(scale: Any, narrow: Narrow) -> Tensor:
+def scale_in_use(scale: Operand, narrow: Narrow) -> Tensor:
     """`scale` as the targets' dtypes can hold it. Unscaling must divide by just this number."""
     scale = as_tensor(scale, "float32")
     for dtype in narrow:
@@ -35,7 +44,7 @@ def scale_in_use(scale: Any, narrow: Narrow) -> Tensor:
     return scale
 
 
-def on_values(fn: Callable[[Tensor], Tensor], gradient: Any) -> Any:
+def on_values(fn: Callable[[Tensor], Tensor], gradient: Gradient | None) -> Gradient | None:
     """Applies `fn` to a gradient's numbers. None stays None, and sparse stays sparse."""
     if isinstance(gradient, IndexedSlices):
         return IndexedSlices(fn(gradient.values), gradient.indices, gradient.dense_shape)
@@ -46,7 +55,7 @@ def scaled(seed: Tensor, scale: Tensor) -> Tensor:
     return with_dtype(widen(seed) * scale, seed.spec.dtype)
 
 
-def unscaled(gradient: Any, scale: Tensor, wide: bool = False) -> Any:
+def unscaled(gradient: Gradient | None, scale: Tensor, wide: bool = False) -> Gradient | None:
     """Divides, because the reciprocal of a scale such as 10 would add a rounding error.
 
     With `wide`, a narrow gradient stays float32, so that it cannot underflow after all.
@@ -59,7 +68,7 @@ def unscaled(gradient: Any, scale: Tensor, wide: bool = False) -> Any:
     return on_values(divided, gradient)
 
 
-def all_finite(gradients: Sequence[Any]) -> Tensor:
+def all_finite(gradients: Sequence[PyTree]) -> Tensor:
     """Whether no gradient holds inf or NaN, in any example of an enclosing `vmap`."""
     flags = [reductions.all(isfinite(leaf)) for leaf in flatten(list(gradients))[0]]
     return bind(reductions.ALL_EXAMPLES, reductions.all(stack(flags)) if flags else as_tensor(True))

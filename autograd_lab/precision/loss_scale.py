@@ -8,14 +8,21 @@ from typing import Any, Self
 
 import numpy as np
 
+from autograd_lab.base.tree import PyTree
 from autograd_lab.distribute.replica import current_replica
 from autograd_lab.distribute.values import shared_state
 from autograd_lab.dtypes import FLOAT32
-from autograd_lab.engine import LEVEL, Op, Tensor, Variable, as_tensor, assign_all, bind
+from autograd_lab.engine import LEVEL, Op, Tensor, TensorLike, Variable, as_tensor, assign_all, bind
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import isfinite, maximum, minimum, stop_gradient, where
 from autograd_lab.ops.shapes import with_shape
-from autograd_lab.precision.config import Configurable, checked_count, checked_number, find_class
+from autograd_lab.precision.config import (
+    Config,
+    Configurable,
+    checked_count,
+    checked_number,
+    find_class,
+)
 from autograd_lab.precision.gradients import Narrow, all_finite, ceiling, scale_in_use
 from autograd_lab.precision.history import History
 from autograd_lab.precision.staged import bookkeeping, call_if, precompiled, warn
@@ -27,15 +34,15 @@ PATIENCE = 30
 _LARGEST_SCALE = float(np.finfo(np.float32).max)
 
 
-class Attempt(list[Any]):
+class Attempt(list[PyTree]):
     """The gradients of one backward pass, with what else a tape or an optimizer knows of it."""
 
     def __init__(
         self,
-        gradients: Iterable[Any],
+        gradients: Iterable[PyTree],
         narrow: Narrow = (),
-        loss: Any = None,
-        before_sum: list[Any] | None = None,
+        loss: TensorLike | None = None,
+        before_sum: list[PyTree] | None = None,
         will_retry: bool = False,
     ) -> None:
         super().__init__(gradients)
@@ -53,7 +60,7 @@ class LossScale(Configurable):
 
     _updated_by_tape = False  # Lets an optimizer refuse to count the same step again.
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+    def __new__(cls, *args: object, **kwargs: object) -> Self:
         self = super().__new__(cls)  # Here, so that a subclass need not call __init__.
         self._history = History()
         self._dead_ends = shared_state(0, "dead_ends")
@@ -70,7 +77,7 @@ class LossScale(Configurable):
         """Each update's scale and outcome."""
         return self._history
 
-    def update(self, grads: Any) -> Tensor:
+    def update(self, grads: PyTree) -> Tensor:
         """Adjusts the scale after a backward pass, and returns whether `grads` were all finite.
 
         On replicas every one gets the same answer: an overflow on one is an overflow on all.
@@ -100,7 +107,9 @@ class LossScale(Configurable):
     def adjust(self, finite: Tensor) -> None:
         """A subclass assigns its next value here. To work under `jit`, use `where`, not `if`."""
 
-    def _adjusted(self, finite: Tensor, limit: float) -> tuple[Tensor, list[Any]]:
+    def _adjusted(
+        self, finite: Tensor, limit: float
+    ) -> tuple[Tensor, list[tuple[Variable, Tensor]]]:
         """The next scale, and any assignments that are still needed to bring it about."""
         self.adjust(finite)
         return self(), []
@@ -112,6 +121,9 @@ class LossScale(Configurable):
         """The Variables that a saved model must hold, by name."""
         found = {name.lstrip("_"): v for name, v in vars(self).items() if isinstance(v, Variable)}
         return dict(sorted(found.items()))
+
+
+LossScaleLike = LossScale | float | str
 
 
 class FixedLossScale(LossScale):
@@ -128,7 +140,7 @@ class FixedLossScale(LossScale):
         stages = [level for level in LEVEL.value.chain() if isinstance(level, StageLevel)]
         return any(level.first_serial < self._dead_ends.serial for level in stages)
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Config:
         return {"value": self._value}
 
 
@@ -172,18 +184,22 @@ class DynamicLossScale(LossScale):
         """Grows or shrinks the scale by the rule above."""
         assign_all(self._by_rule(finite, math.inf)[1])
 
-    def _adjusted(self, finite: Tensor, limit: float) -> tuple[Tensor, list[Any]]:
+    def _adjusted(
+        self, finite: Tensor, limit: float
+    ) -> tuple[Tensor, list[tuple[Variable, Tensor]]]:
         is_overridden = type(self).adjust is not DynamicLossScale.adjust
         return super()._adjusted(finite, limit) if is_overridden else self._by_rule(finite, limit)
 
-    def _by_rule(self, finite: Tensor, limit: float) -> tuple[Tensor, list[Any]]:
+    def _by_rule(
+        self, finite: Tensor, limit: float
+    ) -> tuple[Tensor, list[tuple[Variable, Tensor]]]:
         before = self._scale.read_value(), self._good_steps.read_value()
         scale, good_steps = _dynamic_rule(
             finite, *before, period=self._period, multiplier=self._multiplier, limit=limit
         )
         return scale, [(self._scale, scale), (self._good_steps, good_steps)]
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Config:
         return {
             "initial_loss_scale": self._initial,
             "increment_period": self._period,
@@ -241,7 +257,7 @@ def _ask_all_replicas(attempt: Attempt) -> tuple[Tensor, Tensor]:
     return overflows > 0, loss
 
 
-def _listed(grads: Any) -> Any:
+def _listed(grads: PyTree) -> PyTree:
     is_stream = isinstance(grads, Iterable) and not hasattr(grads, "__len__")
     return list(grads) if is_stream else grads
 
@@ -271,12 +287,12 @@ def _warn_of_skips(scale: Tensor, loss: Tensor | None = None) -> None:
     )
 
 
-def _checked_scale(value: Any, name: str) -> float:
+def _checked_scale(value: object, name: str) -> float:
     wanted = "a number of at least 1 that is finite in float32"
     return checked_number(value, name, wanted, lambda x: 1 <= x <= _LARGEST_SCALE)
 
 
-def as_loss_scale(value: Any) -> LossScale:
+def as_loss_scale(value: object) -> LossScale:
     """The scale for a number, for "dynamic", or a LossScale itself."""
     if isinstance(value, LossScale):
         return value
@@ -286,7 +302,7 @@ def as_loss_scale(value: Any) -> LossScale:
     return FixedLossScale(_checked_scale(value, "loss_scale"))
 
 
-def restored(saved: Any, custom_objects: dict[str, Any] | None = None) -> Any:
+def restored(saved: object, custom_objects: dict[str, object] | None = None) -> Any:
     """The scale that `serialize` described. Anything else is returned as it is."""
     if not isinstance(saved, dict):
         return saved

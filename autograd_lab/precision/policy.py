@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 from autograd_lab.base.guarded import read_guarded
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import Setting, setting, using
-from autograd_lab.base.tree import flatten
-from autograd_lab.dtypes import FLOAT32, STANDARD_FORMATS, DType, Format, as_dtype
+from autograd_lab.base.tree import PyTree, flatten
+from autograd_lab.dtypes import FLOAT32, STANDARD_FORMATS, DType, DTypeLike, Format, as_dtype
 from autograd_lab.engine import AUTOCAST, TensorLike, as_tensor
-from autograd_lab.precision.config import serialize
-from autograd_lab.precision.loss_scale import LossScale, as_loss_scale, restored
+from autograd_lab.precision.config import Config, serialize
+from autograd_lab.precision.loss_scale import LossScale, LossScaleLike, as_loss_scale, restored
 from autograd_lab.precision.products import FLOAT8_PRODUCTS
 from autograd_lab.precision.weights import WEIGHT_DTYPE
 
@@ -36,7 +36,7 @@ class Policy:
     "mixed_float16", and none otherwise.
     """
 
-    def __init__(self, name: Any, loss_scale: Any = "auto") -> None:
+    def __init__(self, name: DTypeLike, loss_scale: LossScaleLike | None = "auto") -> None:
         self._name, self._compute, self._variable = _parse(name)
         if isinstance(loss_scale, str) and loss_scale == "auto":
             loss_scale = "dynamic" if self._name == "mixed_float16" else None
@@ -61,20 +61,18 @@ class Policy:
         """The scale that `compile` gives to an optimizer that has none."""
         return self._loss_scale
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Config:
         """The name and the loss scale's settings, as plain data."""
         scale = self._loss_scale
         return {"name": self._name, "loss_scale": None if scale is None else serialize(scale)}
 
     @classmethod
-    def from_config(
-        cls, config: dict[str, Any], custom_objects: dict[str, Any] | None = None
-    ) -> Self:
+    def from_config(cls, config: Config, custom_objects: dict[str, object] | None = None) -> Self:
         """A new policy, with a new loss scale, from what `get_config` returned."""
         scale = config.get("loss_scale", "auto")
         return cls(config["name"], None if scale is None else restored(scale, custom_objects))
 
-    def _enter(self, inputs: Any, cast: bool = True) -> tuple[Any, using]:
+    def _enter(self, inputs: PyTree, cast: bool = True) -> tuple[Any, using]:
         """A layer's first argument, cast, and the state in which its `call` must run."""
         leaves, structure = flatten(inputs)
         dtype = self._compute
@@ -100,7 +98,10 @@ class Policy:
         return f"Policy({self._name!r}, loss_scale={self._loss_scale!r})"
 
 
-def _parse(name: Any) -> tuple[str, DType | None, DType]:
+PolicyLike: TypeAlias = Policy | DTypeLike
+
+
+def _parse(name: DTypeLike) -> tuple[str, DType | None, DType]:
     """A policy's proper name, its compute dtype and its variable dtype."""
     if isinstance(name, Format):
         name = f"mixed_{name.name}" if as_dtype(name).narrow else name.name
@@ -127,7 +128,7 @@ def _as_shown(dtype: DType) -> Any:
     return dtype.storage if dtype.name in STANDARD_FORMATS else dtype.format
 
 
-def _is_float(value: Any) -> bool:
+def _is_float(value: object) -> bool:
     return isinstance(value, TensorLike) and value.spec.dtype.is_float
 
 
@@ -135,7 +136,7 @@ class _Defaults:
     policy = Policy("float32")
 
 
-def as_policy(value: Any) -> Policy:
+def as_policy(value: PolicyLike | None) -> Policy:
     """The policy for a name or a dtype. None means the current one."""
     if value is None:
         return global_policy()
@@ -147,13 +148,13 @@ def global_policy() -> Policy:
     return POLICY.value or read_guarded(_Defaults, "policy")
 
 
-def set_global_policy(policy: Any) -> None:
+def set_global_policy(policy: PolicyLike | None) -> None:
     """Gives layers made from now on this `Policy`, or the one of this name. None means float32."""
     _Defaults.policy = as_policy("float32" if policy is None else policy)
 
 
 @contextlib.contextmanager
-def policy_scope(policy: Any) -> Iterator[Policy]:
+def policy_scope(policy: PolicyLike | None) -> Iterator[Policy]:
     """Gives layers made in this block, on this thread, the policy. They keep it afterwards."""
     chosen = as_policy("float32" if policy is None else policy)
     with POLICY.using(chosen):

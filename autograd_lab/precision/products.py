@@ -5,9 +5,8 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
-from autograd_lab.dtypes import FLOAT32, FLOAT64, DType, as_dtype
+from autograd_lab.dtypes import FLOAT32, FLOAT64, DType, DTypeLike, as_dtype
 from autograd_lab.engine import AUTOCAST, Op, Tensor, bind, promote, with_dtype
 from autograd_lab.ops.elementwise import batch_elementwise
 from autograd_lab.ops.matmul import product
@@ -17,7 +16,7 @@ E4M3, E5M2 = as_dtype("float8_e4m3fn"), as_dtype("float8_e5m2")
 
 
 @contextlib.contextmanager
-def autocast(dtype: Any) -> Iterator[None]:
+def autocast(dtype: DTypeLike) -> Iterator[None]:
     """Inside this block, matmul and convolution cast their operands to `dtype`.
 
     Softmax, norms and losses compute in float32, and other ops follow their inputs. float64 and

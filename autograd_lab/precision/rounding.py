@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from autograd_lab import random
 from autograd_lab.base.location import located
-from autograd_lab.dtypes import FLOAT32, FLOAT64, DType, Format, as_dtype
-from autograd_lab.engine import Tensor, as_float, bind, widen, with_dtype
+from autograd_lab.dtypes import FLOAT32, FLOAT64, DType, DTypeLike, Format, as_dtype
+from autograd_lab.engine import Operand, Tensor, as_float, bind, widen, with_dtype
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import STAND_IN, maximum, sign, stop_gradient, where
 
 
-def quantize(x: Any, format: Any, rounding: str = "nearest") -> Tensor:
+def quantize(x: Operand, format: DTypeLike, rounding: str = "nearest") -> Tensor:
     """`x` with only the values that `format` has. The gradient passes straight through.
 
     `format` is a `Format` or a float dtype. The result is float32, or float64 if `x` is.
@@ -61,7 +59,7 @@ def format_of(dtype: DType) -> Format:
     return dtype.format
 
 
-def float_dtype(value: Any, argument: str) -> DType:
+def float_dtype(value: DTypeLike, argument: str) -> DType:
     dtype = as_dtype(value)
     if not dtype.is_float:
         raise located(TypeError, f"`{argument}` must be a float dtype or a Format, not {dtype}.")

@@ -12,6 +12,7 @@ from typing import Any
 
 from autograd_lab import compiler
 from autograd_lab.base.location import is_user_file
+from autograd_lab.dtypes import Spec
 from autograd_lab.engine import LEVEL, REPLICA, Tensor, eagerly
 from autograd_lab.ops.effects import callback
 from autograd_lab.program.scopes import scope
@@ -40,12 +41,12 @@ def precompiled(fn: Callable[..., tuple[Tensor, ...]]) -> Callable[..., tuple[Te
     """
 
     @functools.lru_cache(maxsize=64)
-    def executable_for(*specs: Any, **constants: Any) -> Any:
+    def executable_for(*specs: Spec, **constants: object) -> Any:
         program = stage(functools.partial(fn, **constants), specs, "jit").program
         return compiler.compiled(program, "numpy"), program.output_specs
 
     @functools.wraps(fn)
-    def run(*tensors: Tensor, **constants: Any) -> tuple[Tensor, ...]:
+    def run(*tensors: Tensor, **constants: object) -> tuple[Tensor, ...]:
         if LEVEL.value.parent is not None or LEVEL.value.staged:
             return fn(*tensors, **constants)
         executable, specs = executable_for(*[x.spec for x in tensors], **constants)

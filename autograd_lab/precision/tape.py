@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from autograd_lab.base.tree import flatten, map_leaves
 from autograd_lab.dtypes import BOOL
@@ -11,6 +11,7 @@ from autograd_lab.engine import (
     LEVEL,
     MUTED,
     PHASE,
+    Gradient,
     Tensor,
     TensorLike,
     as_tensor,
@@ -44,7 +45,7 @@ class ScaledTape(GradientTape):
         seeds: Sequence[Tensor],
         sources: Sequence[TensorLike],
         keep: bool,
-    ) -> list[Any]:
+    ) -> list[Gradient | None]:
         scale = self._current_scale(targets)
         return self._pass_at(scale, targets, seeds, sources, keep, wide=True)
 
@@ -53,8 +54,14 @@ class ScaledTape(GradientTape):
             return scale_in_use(self._loss_scale(), narrow_dtypes(targets))
 
     def _pass_at(
-        self, scale: Tensor, targets: Any, seeds: Any, sources: Any, keep: bool, wide: bool = False
-    ) -> list[Any]:
+        self,
+        scale: Tensor,
+        targets: Sequence[TensorLike],
+        seeds: Sequence[Tensor],
+        sources: Sequence[TensorLike],
+        keep: bool,
+        wide: bool = False,
+    ) -> list[Gradient | None]:
         """Every rule is linear in its gradient, so scaling the seeds scales the whole pass."""
         with PHASE.using("backward"):
             seeds = [scaled(seed, scale) for seed in seeds]
@@ -76,13 +83,13 @@ class LossScaleGradientTape(ScaledTape):
         seeds: Sequence[Tensor],
         sources: Sequence[TensorLike],
         keep: bool,
-    ) -> list[Any]:
+    ) -> list[Gradient | None]:
         loss_scale, narrow = self._loss_scale, narrow_dtypes(targets)
         loss = targets[0] if len(targets) == 1 else None
         may_retry = type(loss_scale) is not FixedLossScale
         loss_scale._updated_by_tape = True
 
-        def pass_at(scale: Tensor) -> list[Any]:
+        def pass_at(scale: Tensor) -> list[Gradient | None]:
             return self._pass_at(scale, targets, seeds, sources, keep or may_retry)
 
         def attempt() -> _Outcome:
@@ -102,21 +109,21 @@ class LossScaleGradientTape(ScaledTape):
 
 
 class _Outcome(NamedTuple):
-    gradients: list[Any]
+    gradients: list[Gradient | None]
     scale: Tensor
     again: Tensor  # The same on all replicas, or some would wait in vain for the others.
 
 
 def _retry_in_graph(
-    attempt: Callable[[], _Outcome], pass_at: Callable[[Tensor], list[Any]]
-) -> list[Any]:
+    attempt: Callable[[], _Outcome], pass_at: Callable[[Tensor], list[Gradient | None]]
+) -> list[Gradient | None]:
     """The same loop as a `while_loop`. It has no backward rule, and failed passes hold NaN.
 
     So the gradients take their values from the loop, and their own derivatives from one more
     pass at the final scale. `jit` removes that pass unless something differentiates it.
     """
 
-    def constant_attempt(_previous: Any = None) -> _Outcome:
+    def constant_attempt(_previous: object = None) -> _Outcome:
         return map_leaves(stop_gradient, attempt())
 
     last = while_loop(lambda outcome: outcome.again, constant_attempt, constant_attempt())

@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from autograd_lab.base.location import located
-from autograd_lab.engine import Variable
+from autograd_lab.engine import Operand, Tensor, Variable
 from autograd_lab.nn import initializers, regularizers
+from autograd_lab.nn.config import Identifier
+from autograd_lab.nn.graph import OpenShape
 from autograd_lab.nn.layer import Layer
 
 
@@ -15,10 +17,10 @@ class _Affine(Layer):
         self,
         *,
         use_bias: bool = True,
-        kernel_initializer: Any = "glorot_uniform",
-        bias_initializer: Any = "zeros",
-        kernel_regularizer: Any = None,
-        bias_regularizer: Any = None,
+        kernel_initializer: Identifier = "glorot_uniform",
+        bias_initializer: Identifier = "zeros",
+        kernel_regularizer: Identifier = None,
+        bias_regularizer: Identifier = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -28,20 +30,20 @@ class _Affine(Layer):
         self.kernel_regularizer = regularizers.get(kernel_regularizer)
         self.bias_regularizer = regularizers.get(bias_regularizer)
 
-    def _add_kernel(self, shape: Any, name: str = "kernel") -> Variable:
+    def _add_kernel(self, shape: OpenShape, name: str = "kernel") -> Variable:
         return self.add_weight(name, shape, self.kernel_initializer, self.kernel_regularizer)
 
-    def _add_bias(self, shape: Any, name: str = "bias") -> Variable | None:
+    def _add_bias(self, shape: OpenShape, name: str = "bias") -> Variable | None:
         if not self.use_bias:
             return None
         return self.add_weight(name, shape, self.bias_initializer, self.bias_regularizer)
 
 
-def with_bias(x: Any, bias: Any) -> Any:
+def with_bias(x: Operand, bias: Operand) -> Tensor:
     return x if bias is None else x + bias
 
 
-def expect_shape(layer: Layer, shape: Any, *axes: str, last: int | None = None) -> None:
+def expect_shape(layer: Layer, shape: object, *axes: str, last: int | None = None) -> None:
     """Refuses an input that does not have these axes, of which "..." stands for any number."""
     if not isinstance(shape, tuple) or not all(isinstance(n, int | None) for n in shape):
         raise located(

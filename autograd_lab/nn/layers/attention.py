@@ -9,9 +9,10 @@ import numpy as np
 
 from autograd_lab import random
 from autograd_lab.base.location import located
+from autograd_lab.base.tree import PyTree
 from autograd_lab.data.dataset import whole_number
-from autograd_lab.dtypes import as_dtype
-from autograd_lab.engine import Tensor, Variable, as_tensor
+from autograd_lab.dtypes import DTypeLike, Shape, as_dtype
+from autograd_lab.engine import Operand, Tensor, Variable, as_tensor
 from autograd_lab.nn.building import initial_value
 from autograd_lab.nn.layers.affine import _Affine, expect_shape, with_bias
 from autograd_lab.nn.layers.basic import drop, drop_rate
@@ -50,7 +51,7 @@ class MultiHeadAttention(_Affine):
         self.output_shape = output_shape and whole_number("output_shape", output_shape, least=1)
         self._generator = None if seed is None else random.Generator(seed)
 
-    def build(self, query_shape: Any, value_shape: Any, key_shape: Any = None) -> None:  # type: ignore[override]
+    def build(self, query_shape: Shape, value_shape: Shape, key_shape: Shape | None = None) -> None:  # type: ignore[override]
         key_shape = key_shape or value_shape
         for shape in query_shape, value_shape, key_shape:
             expect_shape(self, shape, *_AXES)
@@ -61,7 +62,7 @@ class MultiHeadAttention(_Affine):
         self._output = self._add("output", (heads, self.value_dim), (width,))
 
     def _add(self, name: str, inputs: tuple[int, ...], outputs: tuple[int, ...]) -> Projection:
-        def as_a_matrix(shape: Any, dtype: Any) -> Tensor:
+        def as_a_matrix(shape: Shape, dtype: DTypeLike) -> Tensor:
             """An initializer would take the heads' axis for the window of a convolution."""
             spec = as_dtype(dtype).spec((math.prod(inputs), math.prod(outputs)))
             return reshape(initial_value(self.kernel_initializer, spec, name), shape)
@@ -73,13 +74,13 @@ class MultiHeadAttention(_Affine):
     def call(
         self,
         query: Tensor,
-        value: Any,
-        key: Any = None,
-        attention_mask: Any = None,
+        value: Operand,
+        key: Operand = None,
+        attention_mask: Operand = None,
         return_attention_scores: bool = False,
         training: bool = False,
         use_causal_mask: bool = False,
-    ) -> Any:
+    ) -> PyTree:
         # Scaling before the product keeps the scores further from float16's limit.
         queries = self._heads(query, self._query) / math.sqrt(self.key_dim)
         keys = self._heads(value if key is None else key, self._key)
@@ -97,7 +98,7 @@ class MultiHeadAttention(_Affine):
         output = with_bias(joined @ reshape(kernel, (-1, kernel.shape[-1])), bias)
         return (output, weights) if return_attention_scores else output
 
-    def _heads(self, x: Any, projection: Projection) -> Tensor:
+    def _heads(self, x: Operand, projection: Projection) -> Tensor:
         """From (batch, steps, features) to (batch, heads, steps, size of a head)."""
         kernel, bias = as_tensor(projection[0]), projection[1]
         x = as_tensor(x, kernel.spec.dtype)  # `__call__` casts only the query.
@@ -106,7 +107,7 @@ class MultiHeadAttention(_Affine):
         return moveaxis(with_bias(y, bias), 2, 1)
 
 
-def _allowed(scores: Tensor, mask: Any, causal: bool) -> Tensor | None:
+def _allowed(scores: Tensor, mask: Operand, causal: bool) -> Tensor | None:
     queries, keys = (as_tensor(np.arange(size)) for size in scores.shape[-2:])
     earlier = queries[:, None] >= keys if causal else None
     if mask is None:

@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from autograd_lab import random
+from autograd_lab.base.functions import Function
 from autograd_lab.base.guarded import read_guarded
 from autograd_lab.base.location import located
+from autograd_lab.base.tree import PyTree
 from autograd_lab.data.dataset import whole_number
 from autograd_lab.dtypes import INT64
-from autograd_lab.engine import Tensor, as_float, with_dtype
+from autograd_lab.engine import Operand, Tensor, as_float, with_dtype
 from autograd_lab.nn import activations, initializers, regularizers
 from autograd_lab.nn.checks import number, refuse_values
+from autograd_lab.nn.config import Identifier
+from autograd_lab.nn.graph import OpenShape
 from autograd_lab.nn.layer import Layer
 from autograd_lab.nn.layers.affine import _Affine, expect_shape, with_bias
 from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.gathering import gather
 from autograd_lab.ops.shapes import spread_to
 from autograd_lab.precision.weights import WEIGHT_DTYPE
+from autograd_lab.random import Generator
 
 
 class Dense(_Affine):
@@ -31,13 +36,13 @@ class Dense(_Affine):
     _needs_features = True
 
     def __init__(
-        self, units: int, activation: Any = None, use_bias: bool = True, **kwargs: Any
+        self, units: int, activation: Identifier = None, use_bias: bool = True, **kwargs: Any
     ) -> None:
         super().__init__(use_bias=use_bias, **kwargs)
         self.units = whole_number("units", units, least=1)
         self.activation = activations.get(activation)
 
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: OpenShape) -> None:
         expect_shape(self, input_shape, "...", "features")
         self.kernel = self._add_kernel((input_shape[-1], self.units))
         self.bias = self._add_bias((self.units,))
@@ -50,7 +55,7 @@ class Dense(_Affine):
 class Activation(Layer):
     """Applies a function, or the one with a name such as "relu"."""
 
-    def __init__(self, activation: Any, **kwargs: Any) -> None:
+    def __init__(self, activation: Identifier, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.activation = activations.get(activation)
 
@@ -62,13 +67,13 @@ class Lambda(Layer):
     """`function(x, **arguments)` as a layer. For weights, subclass `Layer` instead."""
 
     def __init__(
-        self, function: Callable[..., Any], arguments: dict[str, Any] | None = None, **kwargs: Any
+        self, function: Function, arguments: dict[str, Any] | None = None, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
         self.function = activations.get(function)
         self.arguments = dict(arguments or {})
 
-    def call(self, x: Any) -> Any:
+    def call(self, x: Operand) -> PyTree:
         if self.arguments:
             return self.function(x, **self.arguments)
         return activations.activate(self.function, x)
@@ -97,13 +102,18 @@ class Dropout(Layer):
         return drop(x, rate, self._generator, self.noise_shape) if training else x
 
 
-def drop_rate(name: str, rate: Any) -> float:
+def drop_rate(name: str, rate: float) -> float:
     if number(name, rate, 0, 1) == 1:
         raise located(ValueError, f"`{name}` is the part that is dropped, and must be below 1.")
     return float(rate)
 
 
-def drop(x: Tensor, rate: float, generator: Any, noise_shape: Any = None) -> Tensor:
+def drop(
+    x: Tensor,
+    rate: float,
+    generator: Generator | None,
+    noise_shape: Sequence[int | None] | None = None,
+) -> Tensor:
     if not rate:
         return x
     x, shape = as_float(x), x.shape
@@ -124,8 +134,8 @@ class Embedding(Layer):
         self,
         input_dim: int,
         output_dim: int,
-        embeddings_initializer: Any = "uniform",
-        embeddings_regularizer: Any = None,
+        embeddings_initializer: Identifier = "uniform",
+        embeddings_regularizer: Identifier = None,
         **kwargs: Any,
     ) -> None:
         # float16 cannot tell the indices 2048 and 2049 apart.
@@ -136,7 +146,7 @@ class Embedding(Layer):
         self.embeddings_initializer = initializers.get(embeddings_initializer)
         self.embeddings_regularizer = regularizers.get(embeddings_regularizer)
 
-    def build(self, input_shape: Any = None) -> None:
+    def build(self, input_shape: OpenShape | None = None) -> None:
         self.embeddings = self.add_weight(
             "embeddings",
             (self.input_dim, self.output_dim),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from autograd_lab.base.location import located
@@ -11,6 +12,8 @@ from autograd_lab.data.dataset import whole_number
 from autograd_lab.engine import Tensor, as_float
 from autograd_lab.nn import activations
 from autograd_lab.nn.checks import one_of
+from autograd_lab.nn.config import Identifier
+from autograd_lab.nn.graph import OpenShape
 from autograd_lab.nn.layer import Layer
 from autograd_lab.nn.layers.affine import _Affine, expect_shape, with_bias
 from autograd_lab.numpy import pad
@@ -30,12 +33,12 @@ class Conv2D(_Affine):
     def __init__(
         self,
         filters: int,
-        kernel_size: Any,
-        strides: Any = (1, 1),
+        kernel_size: int | Sequence[int],
+        strides: int | Sequence[int] = (1, 1),
         padding: str = "valid",
         *,
-        dilation_rate: Any = (1, 1),
-        activation: Any = None,
+        dilation_rate: int | Sequence[int] = (1, 1),
+        activation: Identifier = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -46,7 +49,7 @@ class Conv2D(_Affine):
         self.dilation_rate = _pair("dilation_rate", dilation_rate)
         self.activation = activations.get(activation)
 
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: OpenShape) -> None:
         expect_shape(self, input_shape, *_AXES)
         self.kernel = self._add_kernel((*self.kernel_size, input_shape[-1], self.filters))
         self.bias = self._add_bias((self.filters,))
@@ -62,7 +65,11 @@ class MaxPooling2D(Layer):
     """The largest value in each window. By default the windows do not overlap."""
 
     def __init__(
-        self, pool_size: Any = (2, 2), strides: Any = None, padding: str = "valid", **kwargs: Any
+        self,
+        pool_size: int | Sequence[int] = (2, 2),
+        strides: int | Sequence[int] | None = None,
+        padding: str = "valid",
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.pool_size = _pair("pool_size", pool_size)
@@ -75,7 +82,7 @@ class MaxPooling2D(Layer):
         return reductions.max(stack(views), 0)
 
 
-def _pair(name: str, value: Any) -> Pair:
+def _pair(name: str, value: int | Sequence[int]) -> Pair:
     sizes = value if isinstance(value, tuple | list) else (value, value)
     if len(sizes) != 2:
         raise located(ValueError, f"`{name}` must be one number or two, but got: {value!r}")

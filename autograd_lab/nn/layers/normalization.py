@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import DType, as_dtype
 from autograd_lab.engine import (
     REPLICA,
+    Operand,
     Tensor,
     Variable,
     as_float,
@@ -19,7 +21,9 @@ from autograd_lab.engine import (
 )
 from autograd_lab.nn import initializers, regularizers
 from autograd_lab.nn.checks import number
+from autograd_lab.nn.config import Identifier
 from autograd_lab.nn.context import SHARE
+from autograd_lab.nn.graph import OpenShape
 from autograd_lab.nn.layer import Layer
 from autograd_lab.nn.layers.affine import expect_shape
 from autograd_lab.ops import reductions
@@ -37,15 +41,15 @@ class _Normalization(Layer):
 
     def __init__(
         self,
-        axis: Any = -1,
+        axis: int | Sequence[int] = -1,
         *,
         epsilon: float = 1e-3,
         center: bool = True,
         scale: bool = True,
-        beta_initializer: Any = "zeros",
-        gamma_initializer: Any = "ones",
-        beta_regularizer: Any = None,
-        gamma_regularizer: Any = None,
+        beta_initializer: Identifier = "zeros",
+        gamma_initializer: Identifier = "ones",
+        beta_regularizer: Identifier = None,
+        gamma_regularizer: Identifier = None,
         **kwargs: Any,
     ) -> None:
         kwargs.setdefault("autocast", False)
@@ -57,7 +61,7 @@ class _Normalization(Layer):
         self.beta_regularizer = regularizers.get(beta_regularizer)
         self.gamma_regularizer = regularizers.get(gamma_regularizer)
 
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: OpenShape) -> None:
         expect_shape(self, input_shape, "...", "features")
         self._shape = tuple(input_shape[axis] for axis in self._axes(len(input_shape)))
         self.gamma = self.beta = None
@@ -86,13 +90,15 @@ class _Normalization(Layer):
     def _standardize(self, x: Tensor, training: bool) -> Tensor:
         raise NotImplementedError
 
-    def _add(self, name: str, start: Any, penalty: Any = None, **options: Any) -> Variable:
+    def _add(
+        self, name: str, start: Identifier, penalty: Identifier = None, **options: Any
+    ) -> Variable:
         return self.add_weight(name, self._shape, start, penalty, autocast=False, **options)
 
     def _axes(self, ndim: int) -> tuple[int, ...]:
         return tuple(sorted(as_axes(self.axis, ndim)))
 
-    def _aligned(self, weight: Any, x: Tensor) -> Tensor:
+    def _aligned(self, weight: Operand, x: Tensor) -> Tensor:
         axes, value = self._axes(x.ndim), with_dtype(as_tensor(weight), x.spec.dtype)
         return with_shape(
             value, tuple(x.shape[i] if i in axes else 1 for i in range(axes[0], x.ndim))
@@ -124,7 +130,7 @@ class BatchNormalization(_Normalization):
         super().__init__(axis, epsilon=epsilon, **kwargs)
         self.momentum = number("momentum", momentum, 0, 1)
 
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: OpenShape) -> None:
         expect_shape(self, input_shape, "batch", "...", "features")
         super().build(input_shape)
         wide = as_dtype(self.dtype).wide

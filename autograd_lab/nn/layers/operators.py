@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from autograd_lab.base.tree import PyTree
 from autograd_lab.nn.checks import one_of
 from autograd_lab.nn.graph import Symbol
 from autograd_lab.nn.layer import Layer, fresh_name
@@ -22,7 +23,7 @@ class Operation(Layer):
         super().__init__(**kwargs)
         self.autocast, self._only_connects = False, True
 
-    def call(self, operands: list[Any], index: Any = None) -> Any:
+    def call(self, operands: list[Any], index: Any = None) -> PyTree:
         if self.operation == "getitem":
             return operands[0][index]
         return getattr(operator, self.operation)(*operands)

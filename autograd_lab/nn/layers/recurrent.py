@@ -7,12 +7,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from autograd_lab.base.location import located
+from autograd_lab.base.tree import PyTree
 from autograd_lab.data.dataset import whole_number
-from autograd_lab.engine import Tensor, Variable, as_tensor, filled
+from autograd_lab.engine import Operand, Tensor, Variable, as_tensor, filled
 from autograd_lab.nn import activations, initializers, regularizers
+from autograd_lab.nn.config import Identifier
 from autograd_lab.nn.context import (
     LOADING,
 )
+from autograd_lab.nn.graph import OpenShape
 from autograd_lab.nn.layers.affine import _Affine, expect_shape, with_bias
 from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.shapes import moveaxis
@@ -29,10 +32,10 @@ class _Recurrent(_Affine):
     def __init__(
         self,
         units: int,
-        activation: Any = "tanh",
+        activation: Identifier = "tanh",
         *,
-        recurrent_initializer: Any = "orthogonal",
-        recurrent_regularizer: Any = None,
+        recurrent_initializer: Identifier = "orthogonal",
+        recurrent_regularizer: Identifier = None,
         return_sequences: bool = False,
         return_state: bool = False,
         go_backwards: bool = False,
@@ -46,7 +49,7 @@ class _Recurrent(_Affine):
         self.return_sequences, self.return_state = bool(return_sequences), bool(return_state)
         self.go_backwards = bool(go_backwards)
 
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: OpenShape) -> None:
         expect_shape(self, input_shape, *_AXES)
         width = self._gates * self.units
         self.kernel = self._add_kernel((input_shape[-1], width))
@@ -58,7 +61,7 @@ class _Recurrent(_Affine):
         )
         self.bias = self._make_bias(width)
 
-    def call(self, sequences: Tensor, initial_state: Any = None, mask: Any = None) -> Any:
+    def call(self, sequences: Tensor, initial_state: PyTree = None, mask: Operand = None) -> PyTree:
         expect_shape(self, getattr(sequences, "shape", None), *_AXES, last=self.kernel.shape[0])
         input_bias, recurrent_bias = self._biases()
         # The inputs' part of every step is one large product, outside the loop.
@@ -94,7 +97,7 @@ class _Recurrent(_Affine):
     def _split(self, x: Tensor) -> list[Tensor]:
         return [x[:, i * self.units : (i + 1) * self.units] for i in range(self._gates)]
 
-    def _first_states(self, given: Any, driven: Tensor) -> States:
+    def _first_states(self, given: PyTree, driven: Tensor) -> States:
         spec = driven.spec.dtype.spec((driven.shape[1], self.units))
         if given is None:
             return tuple(filled(spec, 0) for _ in range(self._states))
@@ -109,7 +112,7 @@ class _Recurrent(_Affine):
         return states
 
 
-def _steps_of(mask: Any, sequences: Tensor) -> Tensor | None:
+def _steps_of(mask: Operand, sequences: Tensor) -> Tensor | None:
     if mask is None:
         return None
     mask = as_tensor(mask, bool)
@@ -138,8 +141,8 @@ class _Gated(_Recurrent):
     def __init__(
         self,
         units: int,
-        activation: Any = "tanh",
-        recurrent_activation: Any = "sigmoid",
+        activation: Identifier = "tanh",
+        recurrent_activation: Identifier = "sigmoid",
         **kwargs: Any,
     ) -> None:
         super().__init__(units, activation, **kwargs)

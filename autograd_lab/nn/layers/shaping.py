@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from autograd_lab.base.location import located
+from autograd_lab.base.tree import PyTree
 from autograd_lab.engine import Tensor
 from autograd_lab.nn.layer import Layer
 from autograd_lab.nn.layers.affine import expect_shape
@@ -77,7 +78,7 @@ class Concatenate(Layer):
         return concatenate(_parts(self, inputs), self.axis)
 
 
-def _parts(layer: Layer, inputs: Any) -> Sequence[Tensor]:
+def _parts(layer: Layer, inputs: PyTree) -> Sequence[Tensor]:
     kind = type(layer).__name__
     if not isinstance(inputs, list | tuple) or not inputs:
         raise located(TypeError, f"{kind} takes a list of tensors: nn.{kind}()([a, b]).")

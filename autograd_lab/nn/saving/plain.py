@@ -16,7 +16,7 @@ from autograd_lab.nn.saving.file import Arrays
 from autograd_lab.nn.tracking import unused_name
 
 
-def _tagged(kind: str, value: Any = None, **more: Any) -> dict[str, Any]:
+def _tagged(kind: str, value: object = None, **more: Any) -> dict[str, Any]:
     return {"$": kind, "value": value, **more}
 
 
@@ -87,11 +87,11 @@ class Writer:
         return _tagged("function", key, place=place)
 
 
-def _is_scalar_type(value: Any) -> bool:
+def _is_scalar_type(value: object) -> bool:
     return isinstance(value, type) and issubclass(value, np.generic)
 
 
-def from_json(value: Any, arrays: Arrays) -> Any:
+def from_json(value: object, arrays: Arrays) -> Any:
     """Undoes `Writer.plain`. Functions come from the current `custom_objects`."""
     if isinstance(value, list):
         return [from_json(item, arrays) for item in value]

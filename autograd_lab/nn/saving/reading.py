@@ -25,14 +25,12 @@ def load_weights(model: Trainer, path: str | os.PathLike[str]) -> None:
 
 
 @contextlib.contextmanager
-def explained(path: Any) -> Iterator[None]:
+def explained(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        reason, _, place = str(error).partition("\n  at ")
-        raise ValueError(f"Cannot load {path}: {reason.rstrip('.')}.") from (
-            error if place else None
-        )
+        explanation = ValueError(f"Cannot load {path}: {error}")
+        raise explanation.with_traceback(error.__traceback__) from None
     except (
         TypeError,
         LookupError,

@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from autograd_lab import random
 from autograd_lab.base.location import located
-from autograd_lab.base.tree import flatten
+from autograd_lab.base.tree import PyTree, flatten
 from autograd_lab.data.arrays import as_array, as_arrays, is_pandas
 from autograd_lab.data.dataset import Dataset, draw_seed, whole_number
 from autograd_lab.dtypes import as_dtype
@@ -23,7 +23,7 @@ from autograd_lab.nn.graph import Symbol
 _ROLES = "x", "y", "sample_weight"
 
 
-def unpack_x_y_sample_weight(data: Any) -> tuple[Any, Any, Any]:
+def unpack_x_y_sample_weight(data: PyTree) -> tuple[PyTree, PyTree, PyTree]:
     """A batch as `(x, y, sample_weight)`, with None for what it lacks."""
     if type(data) is not tuple:
         return data, None, None
@@ -37,13 +37,13 @@ def unpack_x_y_sample_weight(data: Any) -> tuple[Any, Any, Any]:
     return x, y, sample_weight
 
 
-def pack(x: Any, y: Any, sample_weight: Any) -> Any:
+def pack(x: PyTree, y: PyTree, sample_weight: PyTree) -> PyTree:
     if sample_weight is not None:
         return x, y, sample_weight
     return (x, y) if y is not None else (x,) if type(x) is tuple else x
 
 
-def count_rows(data: Any) -> int:
+def count_rows(data: PyTree) -> int:
     return len(flatten(data)[0][0])
 
 
@@ -68,14 +68,14 @@ class Feed:
     def __init__(self, steps: int | None, check_finite: bool) -> None:
         self.limit = None if steps is None else whole_number("steps", steps, least=1)
         self.check_finite = check_finite
-        self._unfinished: Iterator[Any] = iter(())
+        self._unfinished: Iterator[PyTree] = iter(())
 
     @staticmethod
     def of(
         layout: DataLayout,
-        x: Any,
-        y: Any,
-        sample_weight: Any,
+        x: PyTree,
+        y: PyTree,
+        sample_weight: PyTree,
         batch_size: int | None,
         steps: int | None = None,
         check_finite: bool = True,
@@ -100,17 +100,22 @@ class Feed:
                 )
         return _StreamFeed(layout, x, steps, check_finite)
 
-    def epoch(self) -> Iterator[Any]:
+    def epoch(self) -> Iterator[PyTree]:
         """All the batches. With a `limit`, that many, going on from where the last epoch ended."""
         batches = self._one_pass() if self.limit is None else self._next(self.limit)
         return batches if self.class_weight is None else map(self._weighted, batches)
 
-    def sample(self) -> Any:
+    def sample(self) -> PyTree:
         """One batch, without using it up."""
         raise NotImplementedError
 
     def validation(
-        self, layout: DataLayout, data: Any, split: float, batch_size: int | None, steps: int | None
+        self,
+        layout: DataLayout,
+        data: PyTree,
+        split: float,
+        batch_size: int | None,
+        steps: int | None,
     ) -> Feed | None:
         """The feed to validate on. A `split` takes its rows out of this one."""
         if number("validation_split", split, 0, 1) and data is not None:
@@ -127,13 +132,13 @@ class Feed:
         except ValueError as error:
             raise ValueError(f"In the validation data: {error}") from None
 
-    def _one_pass(self) -> Iterator[Any]:
+    def _one_pass(self) -> Iterator[PyTree]:
         raise NotImplementedError
 
-    def _split_off(self, part: float) -> Any:
+    def _split_off(self, part: float) -> PyTree:
         raise located(ValueError, "`validation_split` needs arrays. Pass `validation_data`.")
 
-    def _next(self, count: int) -> Iterator[Any]:
+    def _next(self, count: int) -> Iterator[PyTree]:
         while count:
             for batch in itertools.islice(self._unfinished, count):
                 count -= 1
@@ -141,7 +146,7 @@ class Feed:
             if count:
                 self._unfinished = self._one_pass()
 
-    def _weighted(self, batch: Any) -> Any:
+    def _weighted(self, batch: PyTree) -> PyTree:
         x, y, weights = unpack_x_y_sample_weight(batch)
         if not isinstance(y, Tensor) or y.ndim > 2 or weights is not None:
             raise located(
@@ -159,7 +164,7 @@ class Feed:
 
 class _ArrayFeed(Feed):
     def __init__(
-        self, data: Any, batch_size: int | None, steps: int | None, check_finite: bool
+        self, data: PyTree, batch_size: int | None, steps: int | None, check_finite: bool
     ) -> None:
         super().__init__(steps, check_finite)
         self.batch_size: int = whole_number(
@@ -173,24 +178,24 @@ class _ArrayFeed(Feed):
     def steps(self) -> int:  # type: ignore[override]
         return self.limit or math.ceil(len(self.arrays[0]) / self.batch_size)
 
-    def sample(self) -> Any:
+    def sample(self) -> PyTree:
         return self._rows(np.arange(min(len(self.arrays[0]), self.batch_size)))
 
-    def _one_pass(self) -> Iterator[Any]:
+    def _one_pass(self) -> Iterator[PyTree]:
         order = np.arange(len(self.arrays[0]))
         if self.shuffle and len(order) > self.batch_size:
             np.random.default_rng(draw_seed(random._default)).shuffle(order)
         for start in range(0, len(order), self.batch_size):
             yield self._rows(order[start : start + self.batch_size])
 
-    def _rows(self, index: np.ndarray) -> Any:
+    def _rows(self, index: np.ndarray) -> PyTree:
         tensors = []
         for array, dtype in zip(self.arrays, self.dtypes, strict=True):
             rows = np.ascontiguousarray(array[index], dtype.compute)  # Indexing made it our own.
             tensors.append(Tensor(rows, dtype.spec(rows.shape)))
         return self.structure.build(tensors)
 
-    def _split_off(self, part: float) -> Any:
+    def _split_off(self, part: float) -> PyTree:
         rows = len(self.arrays[0])
         kept = math.floor(rows * (1 - part) + 1e-9)
         if not 0 < kept < rows:
@@ -207,7 +212,7 @@ class _StreamFeed(Feed):
     """A Dataset, a generator or any other iterable of batches."""
 
     def __init__(
-        self, layout: DataLayout, source: Iterable[Any], steps: int | None, check_finite: bool
+        self, layout: DataLayout, source: Iterable[PyTree], steps: int | None, check_finite: bool
     ) -> None:
         super().__init__(steps, check_finite)
         self.layout = layout
@@ -223,7 +228,7 @@ class _StreamFeed(Feed):
                 )
             self.steps = self.limit or len(source)
 
-    def sample(self) -> Any:
+    def sample(self) -> PyTree:
         if not isinstance(self.source, Iterator):
             with undoing():  # A shuffle must not move its random state on.
                 return next(self._one_pass())
@@ -231,7 +236,7 @@ class _StreamFeed(Feed):
         self.source = itertools.chain([first], self.source)
         return first
 
-    def _one_pass(self) -> Iterator[Any]:
+    def _one_pass(self) -> Iterator[PyTree]:
         is_empty = True
         for batch in self.source:
             parts = zip(
@@ -255,7 +260,7 @@ class _StreamFeed(Feed):
             raise located(ValueError, "The data set is empty: it gave no batches.")
 
 
-def _nested(value: Any, what: str, expected: list[Any] | None, is_chain: bool) -> Any:
+def _nested(value: PyTree, what: str, expected: list[Symbol] | None, is_chain: bool) -> PyTree:
     """Arrays in dicts, tuples and lists. A list may also be the rows of one array."""
     if not isinstance(value, list):
         return None if value is None else as_arrays(value, what)
@@ -272,17 +277,17 @@ def _nested(value: Any, what: str, expected: list[Any] | None, is_chain: bool) -
     return arrays[0] if len(arrays) == 1 else arrays
 
 
-def _as_rows(layout: DataLayout, x: Any) -> Any:
+def _as_rows(layout: DataLayout, x: PyTree) -> PyTree:
     """A Dense layer would take a batch of single numbers for the features of one example."""
     is_vector = isinstance(x, np.ndarray) and x.ndim == 1
     return x[:, None] if is_vector and layout.needs_features else x
 
 
-def column_names(x: Any) -> list[str] | None:
+def column_names(x: PyTree) -> list[str] | None:
     return [str(name) for name in x.columns] if is_pandas(x) and x.ndim == 2 else None
 
 
-def _check_columns(layout: DataLayout, x: Any) -> None:
+def _check_columns(layout: DataLayout, x: PyTree) -> None:
     """The weights go with the columns by position."""
     names, known = column_names(x), layout.columns
     if names and known and names != known and sorted(names) == sorted(known):
@@ -292,7 +297,7 @@ def _check_columns(layout: DataLayout, x: Any) -> None:
         )
 
 
-def _check(data: Any, check_finite: bool, where: str = "") -> None:
+def _check(data: PyTree, check_finite: bool, where: str = "") -> None:
     named = [
         (role, array)
         for role, part in zip(_ROLES, unpack_x_y_sample_weight(data), strict=True)

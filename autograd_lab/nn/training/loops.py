@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import SETTINGS, using
-from autograd_lab.base.tree import flatten
+from autograd_lab.base.tree import PyTree, flatten
 from autograd_lab.data.dataset import whole_number
 from autograd_lab.engine import LEVEL
 from autograd_lab.engine.journal import swap_in
 from autograd_lab.nn.callback import Callback, CallbackList, Logs, Step, as_numbers
+from autograd_lab.nn.config import Identifier
 from autograd_lab.nn.context import IN_LAYER
 from autograd_lab.nn.history import History
 from autograd_lab.nn.training.feeding import Feed, count_rows, unpack_x_y_sample_weight
 from autograd_lab.nn.training.progress import progress_for
-from autograd_lab.nn.training.running import Runner, figures, replayed_variables
+from autograd_lab.nn.training.running import Runner, replayed_variables, step_scalars
 from autograd_lab.nn.training.trainer import Trainer
 from autograd_lab.optimizers.base import STEP_REPORTS
 
@@ -48,8 +48,8 @@ def fit(
     validation_freq: int,
     initial_epoch: int,
     epochs: int,
-    given: Any,
-    verbose: Any,
+    given: Sequence[Callback | Identifier] | None,
+    verbose: int | str,
 ) -> History:
     numbers = range(whole_number("initial_epoch", initial_epoch), whole_number("epochs", epochs))
     whole_number("validation_freq", validation_freq, least=1)
@@ -93,7 +93,7 @@ def fit(
     return history
 
 
-def _train_function(runner: Runner, watchers: list[Callback]) -> Callable[[Any], Logs]:
+def _train_function(runner: Runner, watchers: list[Callback]) -> Callable[[PyTree], Logs]:
     """Takes a step, and shows it to the callbacks that want to see each one."""
     model = runner.model
     if not watchers:
@@ -101,11 +101,11 @@ def _train_function(runner: Runner, watchers: list[Callback]) -> Callable[[Any],
     summarizers = tuple(watcher.summarize_gradients for watcher in watchers)
     variables = replayed_variables(model)
 
-    def train(data: Any) -> Logs:
+    def train(data: PyTree) -> Logs:
         before = variables, [variable.array for variable in variables]
         logs, extras = runner.train(data, summarizers)
         if extras is None:  # The user's own `train_step` does not show its gradients.
-            extras = figures(logs.get("loss", math.nan), 1.0, True), *[None] * len(watchers)
+            extras = step_scalars(logs.get("loss", math.nan), 1.0, True), *[None] * len(watchers)
         batch = unpack_x_y_sample_weight(data)
         for place, watcher in enumerate(watchers, 1):
             watcher.on_train_step(Step(model, batch, before, extras[0], extras[place]))
@@ -124,7 +124,7 @@ def train_once(runner: Runner, feed: Feed) -> Logs:
 
 
 @_interruptible()
-def evaluate(runner: Runner, feed: Feed, verbose: Any) -> Logs:
+def evaluate(runner: Runner, feed: Feed, verbose: int | str) -> Logs:
     model = runner.model
     with progress_for(model, "evaluate", verbose, feed.steps) as progress, _separate_metrics(model):
         for data in feed.epoch():
@@ -136,7 +136,7 @@ def evaluate(runner: Runner, feed: Feed, verbose: Any) -> Logs:
 
 
 @_interruptible()
-def predict(runner: Runner, feed: Feed, verbose: Any) -> Any:
+def predict(runner: Runner, feed: Feed, verbose: int | str) -> PyTree:
     batches = []
     with progress_for(runner.model, "predict", verbose, feed.steps) as progress:
         for data in feed.epoch():

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
+from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
-from autograd_lab.base.tree import flatten, map_leaves
+from autograd_lab.base.tree import PyTree, flatten, map_leaves
 from autograd_lab.engine import Tensor, as_float, widen
 from autograd_lab.nn import losses, metrics, targets
 from autograd_lab.nn.activations import activate, logits_of
 from autograd_lab.nn.checks import number
-from autograd_lab.nn.config import is_ours
+from autograd_lab.nn.config import Identifier, is_ours
 from autograd_lab.nn.context import SHARE
 from autograd_lab.nn.graph import Symbol
 from autograd_lab.nn.metrics import Mean, Metric
@@ -33,7 +34,9 @@ class Head(NamedTuple):
 
 
 class Objective:
-    def __init__(self, loss: Any, metrics: Any, loss_weights: Any, weighted_metrics: Any) -> None:
+    def __init__(
+        self, loss: PyTree, metrics: PyTree, loss_weights: PyTree, weighted_metrics: PyTree
+    ) -> None:
         self.arguments = {
             "loss": loss,
             "metrics": metrics,
@@ -52,7 +55,7 @@ class Objective:
         return [self.loss_mean, *means, *(m for head in self.heads for m, _ in head.metrics)]
 
     def losses(
-        self, symbols: list[Symbol] | None, y: Any, y_pred: Any, sample_weight: Any
+        self, symbols: list[Symbol] | None, y: PyTree, y_pred: PyTree, sample_weight: PyTree
     ) -> list[Tensor]:
         """One scalar for each output that has a loss."""
         if self.arguments["loss"] is None:
@@ -68,7 +71,7 @@ class Objective:
         return terms
 
     def update_metrics(
-        self, symbols: list[Symbol] | None, y: Any, y_pred: Any, sample_weight: Any
+        self, symbols: list[Symbol] | None, y: PyTree, y_pred: PyTree, sample_weight: PyTree
     ) -> None:
         if not (self.arguments["metrics"] or self.arguments["weighted_metrics"]):
             return
@@ -79,7 +82,9 @@ class Objective:
                 options = {"sample_weight": weights} if is_weighted else {}
                 metric.update_state(*targets.prepare(target, _as_rows(output)), **options)
 
-    def _lined_up(self, symbols: list[Symbol] | None, y: Any, y_pred: Any, weights: Any) -> Any:
+    def _lined_up(
+        self, symbols: list[Symbol] | None, y: PyTree, y_pred: PyTree, weights: PyTree
+    ) -> Iterator[tuple[Head, PyTree, Tensor, PyTree]]:
         outputs = flatten(y_pred)[0]
         if len(self.heads) != len(outputs):
             self.heads = self._make_heads(_output_names(symbols, y_pred))
@@ -119,7 +124,7 @@ class Objective:
         return heads
 
 
-def _loss_of(head: Head, target: Any, output: Tensor, weights: Any) -> Tensor:
+def _loss_of(head: Head, target: PyTree, output: Tensor, weights: PyTree) -> Tensor:
     loss = head.loss
     assert loss is not None
     if target is None:  # Only the user's own function can do without targets.
@@ -149,7 +154,7 @@ def _no_targets(what: str, head: Head) -> ValueError:
     )
 
 
-def _output_names(symbols: list[Symbol] | None, y_pred: Any) -> list[str]:
+def _output_names(symbols: list[Symbol] | None, y_pred: PyTree) -> list[str]:
     count = len(flatten(y_pred)[0])
     if isinstance(y_pred, dict) and len(y_pred) == count:
         return list(y_pred)
@@ -160,7 +165,7 @@ def _output_names(symbols: list[Symbol] | None, y_pred: Any) -> list[str]:
     return names
 
 
-def _for_each(names: list[str], value: Any, what: str, shared: bool = True) -> list[Any]:
+def _for_each(names: list[str], value: PyTree, what: str, shared: bool = True) -> list[PyTree]:
     """One item for each output: from a dict by name, from a list, or the same for all."""
     if isinstance(value, dict) and "class_name" not in value:
         if not set(value) <= set(names):
@@ -180,7 +185,7 @@ def _for_each(names: list[str], value: Any, what: str, shared: bool = True) -> l
     return items
 
 
-def _metrics_for_each(names: list[str], given: Any) -> list[list[Any]]:
+def _metrics_for_each(names: list[str], given: PyTree) -> list[list[Identifier]]:
     """A flat list serves every output. A dict, or a list of lists, tells them apart."""
     is_flat = isinstance(given, list | tuple) and not any(
         isinstance(m, list | tuple) for m in given
@@ -190,21 +195,21 @@ def _metrics_for_each(names: list[str], given: Any) -> list[list[Any]]:
 
 
 class _FunctionLoss(losses.Loss):
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Function) -> None:
         name = getattr(function, "__name__", "")
         super().__init__(name=name if name.isidentifier() else "loss")
         self.function = function
 
-    def call(self, y_true: Tensor, y_pred: Tensor) -> Any:
+    def call(self, y_true: Tensor, y_pred: Tensor) -> PyTree:
         return self.function(y_true, y_pred)
 
 
-def _as_loss(identifier: Any) -> losses.Loss | None:
+def _as_loss(identifier: Identifier) -> losses.Loss | None:
     loss = None if identifier is None else losses.get(identifier)
     return loss if isinstance(loss, losses.Loss | None) else _FunctionLoss(loss)
 
 
-def _as_metric(identifier: Any, loss: losses.Loss | None) -> Metric:
+def _as_metric(identifier: Identifier, loss: losses.Loss | None) -> Metric:
     if not (isinstance(identifier, str) and identifier in ("accuracy", "acc")):
         return metrics.get(identifier)
     function = getattr(loss, "function", None) or getattr(type(loss), "_function", None)

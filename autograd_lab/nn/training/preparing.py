@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import using
-from autograd_lab.base.tree import flatten
+from autograd_lab.base.tree import PyTree, flatten
 from autograd_lab.dtypes import FLOAT16
 from autograd_lab.engine import AUTOCAST, MUTED, TensorLike, describe, eagerly
 from autograd_lab.nn.context import (
@@ -43,9 +41,9 @@ def _computing_layers(model: Trainer) -> list[Layer]:
     return [layer for layer in model._all_layers() if not layer._only_connects]
 
 
-def try_forward_pass(model: Trainer, data: Any) -> bool:
+def try_forward_pass(model: Trainer, data: PyTree) -> bool:
     """Runs the model once, only to make its weights and metrics. True if it used float16."""
-    outputs: dict[Any, Any] = {}
+    outputs: dict[object, PyTree] = {}
     with (
         eagerly(),
         using({MUTED: True, LAYER_OUTPUTS: outputs}),

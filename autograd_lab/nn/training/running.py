@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any
 
 from autograd_lab import random
+from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import using
-from autograd_lab.base.tree import map_leaves
+from autograd_lab.base.tree import PyTree, map_leaves
 from autograd_lab.distribute.replica import current_replica
 from autograd_lab.distribute.values import PerReplica
 from autograd_lab.engine import (
@@ -18,6 +18,7 @@ from autograd_lab.engine import (
     OBSERVERS,
     STRATEGY,
     CannotStage,
+    Operand,
     Tensor,
     TracedValueError,
     Variable,
@@ -39,7 +40,7 @@ from autograd_lab.ops.shapes import stack
 from autograd_lab.optimizers.base import STEP_REPORTS, StepReport
 from autograd_lab.transforms.staging import jit
 
-Summarizers = tuple[Callable[..., Any], ...]
+Summarizers = tuple[Function, ...]
 
 
 class Runner:
@@ -47,10 +48,10 @@ class Runner:
 
     def __init__(self, model: Trainer) -> None:
         self.model = model
-        self._compiled: dict[Any, Callable[..., Any]] = {}
-        self._prepared_for: Any = None
+        self._compiled: dict[object, Function] = {}
+        self._prepared_for: object = None
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type[Runner], tuple[Trainer]]:
         return Runner, (self.model,)  # A copy of a model compiles for itself.
 
     def prepare(self, feed: Feed) -> None:
@@ -71,21 +72,21 @@ class Runner:
                 raise located(ValueError, "The model has no weights to train, or all are frozen.")
             model.optimizer.build(model.trainable_variables)
 
-    def train(self, data: Any, summarizers: Summarizers = ()) -> Any:
+    def train(self, data: PyTree, summarizers: Summarizers = ()) -> PyTree:
         """Returns the logs, and what `Step` needs if there are `summarizers`."""
         step = self._step(_train, summarizers)
         with undoing(on_error_only=True):  # Ctrl-C too: weights, slots and scale stay at one step.
             return self._on_replicas(step, data)
 
-    def test(self, data: Any) -> Any:
+    def test(self, data: PyTree) -> PyTree:
         return self._on_replicas(self._step(_test), data)
 
-    def predict(self, data: Any) -> Any:
+    def predict(self, data: PyTree) -> PyTree:
         """Every process predicts for itself, so one of them may do so alone."""
         with self.model.distribute_strategy.scope():
             return self._step(_predict)(data)
 
-    def _step(self, function: Callable[..., Any], *options: Any) -> Callable[..., Any]:
+    def _step(self, function: Function, *options: object) -> Function:
         if self.model.run_eagerly:
             return functools.partial(function, self.model, *options)
         key = function, options
@@ -95,12 +96,12 @@ class Runner:
             self._compiled[key] = _Compiled(function, self.model, *options)
         return self._compiled[key]
 
-    def _on_replicas(self, step: Callable[[Any], Any], data: Any) -> Any:
+    def _on_replicas(self, step: Callable[[PyTree], PyTree], data: PyTree) -> PyTree:
         """Gives each replica its shard. They all return the same, because the logs are global."""
         if self.model._strategy is None and STRATEGY.value is None:
             return step(data)
 
-        def on_replica(shard: Any, share: float) -> Any:
+        def on_replica(shard: PyTree, share: float) -> PyTree:
             with SHARE.using(share):
                 return step(shard)
 
@@ -117,7 +118,7 @@ class Runner:
         return strategy.local_results(results)[0]
 
 
-def _cut(data: Any, rows: slice) -> Any:
+def _cut(data: PyTree, rows: slice) -> PyTree:
     def cut(x: Tensor) -> Tensor:
         values = x.array[rows]
         return Tensor(values, x.spec.dtype.spec(values.shape))
@@ -126,8 +127,8 @@ def _cut(data: Any, rows: slice) -> Any:
 
 
 class _Compiled:
-    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
-        def step(data: Any) -> Any:
+    def __init__(self, function: Function, *arguments: object) -> None:
+        def step(data: PyTree) -> PyTree:
             try:
                 return function(*arguments, data)
             except TracedValueError as error:
@@ -139,7 +140,7 @@ class _Compiled:
         step.__name__ = f"{function.__name__[1:]}_step"  # As a trace shows it.
         self.jitted, self.is_new = jit(step), True
 
-    def __call__(self, data: Any) -> Any:
+    def __call__(self, data: PyTree) -> PyTree:
         if self.is_new and not OBSERVERS.value:
             # A trace that makes Variables is run once, by other code that may round otherwise.
             # Tracing ahead gives the first batch the very bits that a later one would get.
@@ -149,7 +150,7 @@ class _Compiled:
         return self.jitted(data)
 
 
-def _train(model: Trainer, summarizers: Summarizers, data: Any) -> Any:
+def _train(model: Trainer, summarizers: Summarizers, data: PyTree) -> PyTree:
     notes, replica = StepNotes(), current_replica()
     reports: list[StepReport] = []
     with separate_pass(), using({STEP_NOTES: notes, STEP_REPORTS: reports}):
@@ -169,25 +170,25 @@ def _train(model: Trainer, summarizers: Summarizers, data: Any) -> Any:
     pairs = [(report.gradients.get(weight), weight) for weight in model.trainable_variables]
     summaries = [summarize(pairs) for summarize in summarizers]
     loss = replica.all_reduce("sum", report.loss)
-    return logs, (figures(loss, report.scale, report.finite), *summaries)
+    return logs, (step_scalars(loss, report.scale, report.finite), *summaries)
 
 
-def figures(loss: Any, scale: Any, finite: Any) -> Tensor:
+def step_scalars(loss: Operand, scale: Operand, finite: Operand) -> Tensor:
     """As one Tensor, because each output of a compiled step costs time."""
     return stack([as_tensor(x, "float64").reshape(()) for x in (loss, scale, finite)])
 
 
-def _test(model: Trainer, data: Any) -> Any:
+def _test(model: Trainer, data: PyTree) -> dict[str, Tensor]:
     with separate_pass():
         return _checked_logs(model.test_step(data), "test_step")
 
 
-def _predict(model: Trainer, data: Any) -> Any:
+def _predict(model: Trainer, data: PyTree) -> PyTree:
     with separate_pass():
         return map_leaves(as_tensor, model.predict_step(data))
 
 
-def _checked_logs(logs: Any, method: str) -> dict[str, Tensor]:
+def _checked_logs(logs: object, method: str) -> dict[str, Tensor]:
     if not isinstance(logs, dict):
         raise located(TypeError, f"`{method}` must return a dict, such as {{'loss': loss}}.")
     return {name: as_tensor(value) for name, value in logs.items()}

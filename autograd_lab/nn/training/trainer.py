@@ -42,7 +42,7 @@ class Trainer(Network):
         self._strategy = STRATEGY.value
         self._randomness = RandomStream()
 
-    def train_step(self, data: Any) -> Logs:
+    def train_step(self, data: PyTree) -> Logs:
         """Trains on one batch, `(x, y)` or `(x, y, sample_weight)`, and returns the logs."""
         x, y, sample_weight = unpack_x_y_sample_weight(data)
         y_pred = loss = None
@@ -58,19 +58,23 @@ class Trainer(Network):
         self.track_loss(loss, data)
         return self.compute_metrics(x, y, y_pred, sample_weight)
 
-    def test_step(self, data: Any) -> Logs:
+    def test_step(self, data: PyTree) -> Logs:
         """Evaluates one batch, and returns the logs."""
         x, y, sample_weight = unpack_x_y_sample_weight(data)
         y_pred = self(x, training=False)
         self.track_loss(self.compute_loss(x, y, y_pred, sample_weight), data)
         return self.compute_metrics(x, y, y_pred, sample_weight)
 
-    def predict_step(self, data: Any) -> Any:
+    def predict_step(self, data: PyTree) -> PyTree:
         """The outputs for one batch."""
         return self(unpack_x_y_sample_weight(data)[0], training=False)
 
     def compute_loss(
-        self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None
+        self,
+        x: PyTree = None,
+        y: PyTree = None,
+        y_pred: PyTree = None,
+        sample_weight: PyTree = None,
     ) -> Tensor:
         """The compiled losses plus the layers' penalties, in float32 or wider."""
         terms = self._compiled().losses(self.outputs, y, y_pred, sample_weight) + self.losses
@@ -88,13 +92,15 @@ class Trainer(Network):
         with scope("bookkeeping", "metrics"):  # A short last batch must not weigh too much.
             self._compiled().loss_mean.update_state(loss, count_rows(data))
 
-    def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Logs:
+    def compute_metrics(
+        self, x: PyTree, y: PyTree, y_pred: PyTree, sample_weight: PyTree = None
+    ) -> Logs:
         """Adds a batch to the compiled metrics, and returns every metric's result so far."""
         with scope("bookkeeping", "metrics"):
             self._compiled().update_metrics(self.outputs, y, y_pred, sample_weight)
             return {metric.name: metric.result() for metric in self.metrics}
 
-    def _training_loss(self, x: Any, y: Any = None, sample_weight: Any = None) -> Tensor:
+    def _training_loss(self, x: PyTree, y: PyTree = None, sample_weight: PyTree = None) -> Tensor:
         """The scalar that `train_step` differentiates, for those who examine a step."""
         with separate_pass():
             return self.compute_loss(x, y, self(x, training=True), sample_weight)

@@ -7,7 +7,7 @@ the others get an error in place of an endless wait.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from autograd_lab.base.location import user_location
@@ -16,13 +16,16 @@ RETURNED = "returned from the function"
 RAISED = "raised"
 EXITED = "exited"
 
+Combine = Callable[[list[Any]], Any]
+"""Makes the answer for all replicas from their payloads, whose type depends on the action."""
+
 
 class ReplicaError(RuntimeError):
     """Another replica failed, or the replicas did not all reach the same collective."""
 
 
 class Request(NamedTuple):
-    """What one replica brings to a meeting. All must bring the same `action`."""
+    """What one replica brings to a rendezvous. All must bring the same `action`."""
 
     action: str
     payload: Any = None
@@ -85,7 +88,8 @@ def blame(error: BaseException, replica_id: int) -> None:
     """Makes a replica's own exception say where it came from. It keeps its type and traceback."""
     if isinstance(error, ReplicaError) or not isinstance(error, Exception):
         return
-    if error.args == (str(error),):
-        error.args = (f"{error}\n  on replica {replica_id}",)
-    if f"replica {replica_id}" not in str(error):
+    message = str(error)
+    if error.args == (message,):
+        error.args = (f"{message}\n  on replica {replica_id}",)
+    if str(error) == message:  # Its text does not come from its `args`.
         error.add_note(f"  on replica {replica_id}")
