@@ -14,14 +14,8 @@ from autograd_lab.ops.effects import callback
 from autograd_lab.ops.gathering import IndexedSlices, gather
 from autograd_lab.transforms.batching import vmap
 from autograd_lab.transforms.custom import custom_gradient
-from autograd_lab.transforms.functional import (
-    grad,
-    implicit_grad,
-    implicit_value_and_grad,
-    jvp,
-    value_and_grad,
-    vjp,
-)
+from autograd_lab.transforms.functional import implicit_grad, implicit_value_and_grad, jvp, vjp
+from autograd_lab.transforms.grad import grad, value_and_grad
 from autograd_lab.transforms.gradient_tape import GradientTape
 from autograd_lab.transforms.jacobians import hessian, jacobian
 from autograd_lab.transforms.op_callback import op_callback

@@ -12,6 +12,7 @@ import numpy as np
 from autograd_lab import random
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
+from autograd_lab.base.matching import leaves_along
 from autograd_lab.base.tree import PyTree, flatten, map_leaves
 from autograd_lab.data.arrays import Table, as_arrays
 from autograd_lab.engine import as_tensor, eagerly
@@ -150,7 +151,7 @@ def _stack_rows(group: list[PyTree]) -> np.ndarray:
 
 def _stack_elements(group: list[PyTree]) -> PyTree:
     structure = flatten(group[0])[1]
-    parts = [structure.leaves_of(element, "Each element of a batch") for element in group]
+    parts = [leaves_along(structure, element, "Each element of a batch") for element in group]
     return structure.build([stack(column) for column in zip(*parts, strict=True)])
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 from autograd_lab.base.location import located
+from autograd_lab.base.matching import leaves_along
 from autograd_lab.base.settings import using
 from autograd_lab.base.tree import LEAF, Container, PyTree, Structure, flatten, map_leaves
 from autograd_lab.engine import REPLICA, STRATEGY, Variable, eagerly
@@ -35,7 +36,7 @@ class PerReplica:
 def flatten_whole(tree: PyTree) -> tuple[list[Any], Structure]:
     """Like `flatten`, but None and a sparse gradient are leaves."""
     structure = _pruned(flatten(tree)[1])
-    return structure.leaves_of(tree, "The value"), structure
+    return leaves_along(structure, tree, "The value"), structure
 
 
 def _pruned(structure: Structure) -> Structure:

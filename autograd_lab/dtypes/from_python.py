@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from autograd_lab.base.location import located
-from autograd_lab.dtypes.dtype import Array, Spec
-from autograd_lab.dtypes.names import BOOL, PYTHON_FLOAT, as_dtype
+from autograd_lab.dtypes.dtype import Array, DType, Spec
+from autograd_lab.dtypes.names import BOOL, INT64, PYTHON_FLOAT, as_dtype
 
 
 def from_python(value: object) -> tuple[Array, Spec, bool]:
@@ -27,6 +27,15 @@ def from_python(value: object) -> tuple[Array, Spec, bool]:
         dtype = PYTHON_FLOAT if plain and dtype.is_float else dtype.as_weak
     # NumPy is much faster on scalars than on arrays with no axes.
     return array if array.ndim else array[()], dtype.spec(array.shape), is_literal
+
+
+def literal_as(array: Array, own: DType, dtype: DType) -> Array:
+    """Unlike a tensor, a plain integer must not wrap around."""
+    with np.errstate(all="ignore"):
+        converted = dtype.convert(array)
+    if dtype.is_integer and own is INT64.as_weak and np.any(converted != array):
+        raise located(OverflowError, f"{array} does not fit in {dtype}. Use a wider dtype.")
+    return converted
 
 
 def _is_plain(item: object, alone: bool) -> bool:

@@ -9,7 +9,8 @@ backward.py  walking them backward
 The other files serve transforms, pictures and replicas, and can wait.
 """
 
-from autograd_lab.engine.backward import Gradient, backpropagate
+from autograd_lab.engine.assignment import assign_all, describe
+from autograd_lab.engine.backward import Gradient, backpropagate, dense
 from autograd_lab.engine.context import (
     AUTOCAST,
     MUTED,
@@ -55,14 +56,14 @@ from autograd_lab.engine.traced import (
     is_eager,
     is_tracked,
 )
-from autograd_lab.engine.variable import READ, Variable, assign_all, describe
+from autograd_lab.engine.variable import READ, Variable
 
 __all__ = [
     "AUTOCAST", "CAST", "IDENTITY", "LEVEL", "MUTED", "OBSERVERS", "PHASE", "READ", "REPLICA",
     "STRATEGY", "Assignments", "CannotStage", "Flags", "Gradient", "JointRule", "Level", "Listener",
     "Literal", "Observer", "Op", "Operand", "Params", "Rule", "Tape", "Tensor", "TensorLike",
     "TracedTensor", "TracedValueError", "TransformLevel", "Variable", "as_float", "as_operand",
-    "as_tensor", "assign_all", "backpropagate", "bind", "cast", "constant", "describe", "eagerly",
-    "filled", "identity", "is_eager", "is_tracked", "next_serial", "observing", "promote", "widen",
-    "with_dtype",
+    "as_tensor", "assign_all", "backpropagate", "bind", "cast", "constant", "dense", "describe",
+    "eagerly", "filled", "identity", "is_eager", "is_tracked", "next_serial", "observing",
+    "promote", "widen", "with_dtype",
 ]  # fmt: skip

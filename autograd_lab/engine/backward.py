@@ -65,6 +65,13 @@ def match_spec(gradient: Gradient, spec: Spec) -> Gradient:
     return with_dtype(gradient, dtype)
 
 
+def dense(gradient: Gradient | None, spec: Spec) -> Tensor:
+    """Any gradient as an ordinary Tensor, with zeros for None."""
+    if gradient is None:
+        return filled(spec.dtype.strong.spec(spec.shape), 0)
+    return gradient if isinstance(gradient, Tensor) else gradient.dense()
+
+
 def total(parts: Sequence[Any], spec: Spec, keep_sparse: bool = False, wide: bool = False) -> Any:
     """The sum of a tensor's gradients, rounded once, or not at all if `wide`."""
     dtype = spec.dtype.strong
@@ -166,18 +173,18 @@ class _Walk:
             return
         for observer in self.observers:
             observer.rule_started(op, entry.outputs)
-        sent = {}
-        for position, gradient in enumerate(op.backward(g, saved, needed, entry.params)):
-            if gradient is None or not needed[position]:
-                continue
+        sent = op.backward(g, saved, needed, entry.params)
+        for position, gradient in sent.items():
             spec = saved[count + position].spec
             if type(gradient) is not Tensor or gradient.spec is not spec:
-                gradient = match_spec(gradient, spec)
-            sent[position] = gradient
+                sent[position] = gradient = match_spec(gradient, spec)
             parts = self.waiting[entry.inputs[position]]
             parts.append(gradient)
-            if len(parts) >= self.most_parts and len(parts) * spec.nbytes > self.most_bytes:
-                _sum_early(parts, spec)
+            is_crowded = (
+                len(parts) >= self.most_parts and len(parts) * spec.nbytes > self.most_bytes
+            )
+            if is_crowded and isinstance(gradient, Tensor):  # Sparse parts take little memory.
+                parts[:] = [total(parts, spec, wide=True)]
         for observer in self.observers:
             observer.rule_finished(op, entry.outputs, sent)
 
@@ -191,9 +198,3 @@ class _Walk:
                 inputs = entry.saved[len(g) :]
                 self.results[serial] = entry.op.rule_between(g, inputs, position, **entry.params)
         return g if senders else None
-
-
-def _sum_early(parts: list[Gradient], spec: Spec) -> None:
-    """Saves memory. Sparse parts take little, so only a dense one sets this off."""
-    if isinstance(parts[-1], Tensor):
-        parts[:] = [total(parts, spec, wide=True)]

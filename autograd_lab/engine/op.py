@@ -23,6 +23,7 @@ uses. In place of one that it ignores, or only asks for `.shape` or `.ndim`, it 
 """
 
 REGISTRY: dict[str, Op] = {}
+_IN_A_SPEC = ("shape", "ndim", "size", "spec")
 
 
 class JointRule(NamedTuple):
@@ -63,8 +64,9 @@ class Op:
         self.key = self.key or self.name
         if self.key.isidentifier():  # A user's op has a dot in its key, and may be defined again.
             assert REGISTRY.setdefault(self.key, self) is self, f"two ops are called {self.key}"
-        # These are asked on every op, and working them out costs more than a small kernel does.
-        remembered = functools.lru_cache(4096, typed=True)
+        # What depends only on the op and on shapes is worked out once, and not on every call.
+        self._ignored = [unused_arguments(rule, _IN_A_SPEC) if rule else () for rule in self.rules]
+        remembered = functools.lru_cache(4096)
         self.spec_for = self.result if self.run or self.joint_rule else remembered(self.result)
         self.unused = self._unused if self.joint_rule else remembered(self._unused)
 
@@ -84,21 +86,24 @@ class Op:
         if joint := self.joint_rule:
             kept = [joint.keeps_outputs] * outputs + [joint.keeps_inputs] * len(needed)
             return [i for i, keep in enumerate(kept) if not keep] if any(needed) else None
-        rules = [rule for rule, wanted in zip(self.rules, needed, strict=False) if rule and wanted]
-        unused = [unused_arguments(rule, ("shape", "ndim", "size", "spec")) for rule in rules]
+        running = [self._ignored[i] for i, rule in enumerate(self.rules) if rule and needed[i]]
         places = range(1 + len(needed))  # A rule's arguments are one further on, after `g`.
-        return [i for i in places if all(i + 1 in each for each in unused)] if rules else None
+        return [i for i in places if all(i + 1 in each for each in running)] if running else None
 
-    def backward(self, g: Any, saved: Sequence[Any], needed: Flags, params: Params) -> list[Any]:
-        """A gradient, or None, for each input. `saved` is `[*outputs, *inputs]`."""
+    def backward(
+        self, g: Any, saved: Sequence[Any], needed: Flags, params: Params
+    ) -> dict[int, Any]:
+        """The gradients of the `needed` inputs, by position. `saved` is `[*outputs, *inputs]`."""
         if self.joint_rule:
             count = len(saved) - len(needed)
             out = saved[:count] if self.multiple else saved[0]
-            return self.joint_rule.function(g, out, saved[count:], needed, **params)
-        gradients = []
+            found = enumerate(self.joint_rule.function(g, out, saved[count:], needed, **params))
+            return {position: x for position, x in found if needed[position] and x is not None}
+        sent = {}
         for position, rule in enumerate(self.rules):
-            gradients.append(rule(g, *saved, **params) if rule and needed[position] else None)
-        return gradients
+            if needed[position] and rule and (gradient := rule(g, *saved, **params)) is not None:
+                sent[position] = gradient
+        return sent
 
     def __repr__(self) -> str:
         return self.key

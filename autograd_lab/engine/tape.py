@@ -23,8 +23,8 @@ class Entry:
     outputs: tuple[int, ...]
     needed: Flags | None  # Which inputs were tracked. None if the tape was paused.
     # Where a gradient flows: `[*outputs, *inputs]`, with a Spec for each that no rule uses.
-    saved: list[TensorLike | Spec] | None = None
-    params: Params | None = None
+    saved: list[TensorLike | Spec] | None
+    params: Params | None
 
 
 class Exit(NamedTuple):
@@ -76,23 +76,23 @@ class Tape(Listener):
     ) -> None:
         if op is READ and self.tracks(inputs[0]):
             self.watch(inputs[0])
-        serials, needed, made = [], [], []  # Loops, since a comprehension costs a function call.
-        for x in inputs:
+        tracked, serials, flags, made = self.tracked, [], [], []
+        for x in inputs:  # A loop, since a comprehension would cost a function call on every op.
             serials.append(x.serial)
-            needed.append(x.serial in self.tracked)
-        entry = Entry(op, tuple(serials), (), None if self.paused else tuple(needed))
-        unused = op.unused(entry.needed, len(outputs)) if entry.needed else None
+            flags.append(x.serial in tracked)
+        needed = None if self.paused else tuple(flags)
+        unused = op.unused(needed, len(outputs)) if needed else None
+        saved: list[TensorLike | Spec] | None = None
         for y in outputs:
             made.append(y.serial)
             if unused is not None and y.spec.dtype.is_float:
-                self.tracked.add(y.serial)
-                entry.params = params
-        if unused is not None and entry.params is not None:
-            entry.saved = [*outputs, *inputs]
+                tracked.add(y.serial)
+                saved = saved or [*outputs, *inputs]
+        if saved and unused:
             for place in unused:
-                entry.saved[place] = entry.saved[place].spec
-        entry.outputs = tuple(made)
-        self.entries.append(entry)
+                saved[place] = saved[place].spec
+        kept_params = params if saved else None
+        self.entries.append(Entry(op, tuple(serials), tuple(made), needed, saved, kept_params))
 
     def tracks(self, value: TensorLike) -> bool:
         by_itself = self.watch_variables and isinstance(value, Variable) and value.trainable

@@ -18,9 +18,9 @@ import numpy as np
 from autograd_lab.base.guarded import read_guarded
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import Setting
-from autograd_lab.dtypes import INT64, Array, DType, Spec
+from autograd_lab.dtypes import Array, DType, Spec
 from autograd_lab.dtypes.array_like import ArrayLike
-from autograd_lab.dtypes.from_python import from_python
+from autograd_lab.dtypes.from_python import from_python, literal_as
 from autograd_lab.dtypes.promotion import operand_dtypes
 from autograd_lab.engine.context import REPLICA, Assignments
 from autograd_lab.engine.journal import write
@@ -145,9 +145,12 @@ def bind(op: Op, *inputs: TensorLike, **params: Any) -> Any:
 def bind_pair(op: Op, x: Operand, y: Operand) -> Tensor:
     """Binds an elementwise op, once its two operands are Tensors of a common dtype."""
     x, y = as_operand(x), as_operand(y)
-    only_literals = type(x) is Literal is type(y)
-    x_dtype, y_dtype = operand_dtypes(op.accepts, only_literals, x.spec.dtype, y.spec.dtype)
-    return bind(op, with_dtype(x, x_dtype), with_dtype(y, y_dtype))
+    dtype = x.spec.dtype
+    if dtype is not y.spec.dtype or dtype.weak or not dtype.is_float:
+        only_literals = type(x) is Literal is type(y)
+        x_dtype, y_dtype = operand_dtypes(op.accepts, only_literals, dtype, y.spec.dtype)
+        x, y = with_dtype(x, x_dtype), with_dtype(y, y_dtype)
+    return bind(op, x, y)
 
 
 def as_operand(value: Operand) -> Tensor:
@@ -176,11 +179,7 @@ def with_dtype(x: Tensor, dtype: DType) -> Tensor:
     if type(x) is not Literal:
         return bind(CAST, x, dtype=dtype)
     if dtype not in x.casts:
-        with np.errstate(all="ignore"):
-            array = dtype.convert(x.array)
-        if dtype.is_integer and x.spec.dtype is INT64.as_weak and np.any(array != x.array):
-            raise located(OverflowError, f"{x.array} does not fit in {dtype}. Use a wider dtype.")
-        x.casts[dtype] = Literal(array, dtype.spec(x.shape))
+        x.casts[dtype] = Literal(literal_as(x.array, x.spec.dtype, dtype), dtype.spec(x.shape))
     return x.casts[dtype]
 
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any, Self
 
 from autograd_lab.base.guarded import read_guarded
-from autograd_lab.base.location import located
 from autograd_lab.dtypes import Array, DTypeLike
-from autograd_lab.engine.context import MUTED, STRATEGY
+from autograd_lab.engine.assignment import assign_all
+from autograd_lab.engine.context import STRATEGY
 from autograd_lab.engine.convert import as_tensor
 from autograd_lab.engine.op import elementwise_op
 from autograd_lab.engine.tensor import (
@@ -17,11 +16,9 @@ from autograd_lab.engine.tensor import (
     Operand,
     Tensor,
     TensorLike,
-    as_operand,
     bind,
     next_serial,
     to_tensor,
-    with_dtype,
 )
 
 READ = elementwise_op("read_value", lambda x: x, lambda g, out, x: g, exact=True, keeps_sparse=True)
@@ -94,35 +91,3 @@ class Variable(TensorLike):
 
 
 to_tensor.register(Variable, lambda variable: variable.read_value())
-
-
-def describe(value: TensorLike) -> str:
-    """How a message refers to a Variable or Tensor."""
-    if isinstance(value, Variable):
-        return f"Variable {value.name!r}" if value.name else f"a Variable ({value.spec})"
-    return f"a Tensor ({value.spec})"
-
-
-def assign_all(pairs: Iterable[tuple[Variable, Operand]]) -> None:
-    """Assigns to several Variables as one step: to all of them, or if one fails, to none."""
-    assignments = [(variable, _assignable(variable, as_operand(x))) for variable, x in pairs]
-    if assignments and not MUTED.value:
-        for variable, tensor in assignments:
-            tensor._note_exit("an assignment", variable)
-        LEVEL.value.assign(assignments)
-
-
-def _assignable(variable: Variable, x: Tensor) -> Tensor:
-    if x.shape != variable.shape:
-        raise located(
-            ValueError,
-            f"Cannot assign a value of shape {x.shape} to {describe(variable)}, whose shape is "
-            f"{variable.shape}. A Variable keeps its shape: reshape or broadcast the value.",
-        )
-    if x.spec.dtype.is_float and not variable.spec.dtype.is_float:
-        raise located(
-            TypeError,
-            f"Cannot assign floats to {describe(variable)}, which holds {variable.dtype}: they "
-            "would be truncated. Create the Variable from a float (1.0, not 1), or cast the value.",
-        )
-    return with_dtype(x, variable.spec.dtype)

@@ -11,6 +11,7 @@ import numpy as np
 
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
+from autograd_lab.base.matching import leaves_along
 from autograd_lab.base.tree import PyTree, flatten, map_leaves
 from autograd_lab.data.dataset import whole_number
 from autograd_lab.dtypes import FLOAT32, FLOAT64, DType, DTypeLike, as_dtype
@@ -216,7 +217,7 @@ class Graph:
         names = [source.name for source in self.sources]
         if isinstance(inputs, dict):
             if isinstance(self.inputs, dict):
-                return flatten(self.inputs)[1].leaves_of(inputs, "The model's inputs")
+                return leaves_along(flatten(self.inputs)[1], inputs, "The model's inputs")
             if set(inputs) != set(names):
                 raise located(
                     ValueError, f"The model's inputs are {names}, but the data has {list(inputs)}."

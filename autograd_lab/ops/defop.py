@@ -75,6 +75,10 @@ def _is_float_ufunc(kernel: Function, arity: int) -> bool:
 class CheckedOp(Op):
     """An op whose kernel and rules are a user's, so what they return is checked on every call."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.spec_for = functools.lru_cache(4096, typed=True)(self.result)  # 2 is not 2.0 here.
+
     def compute(self, arrays: Sequence[Array], params: Params, spec: Spec) -> Array:
         values = self.kernel(*arrays, **params)
         kinds_fit = np.can_cast(values.dtype, spec.dtype.compute, "same_kind")
@@ -87,9 +91,11 @@ class CheckedOp(Op):
             )
         return spec.dtype.convert(values)[()]
 
-    def backward(self, g: Any, saved: Sequence[Any], needed: Flags, params: Params) -> list[Any]:
-        pairs = zip(super().backward(g, saved, needed, params), saved[1:], strict=True)
-        return [x if x is None else self._checked(x, source.spec, g.spec) for x, source in pairs]
+    def backward(
+        self, g: Any, saved: Sequence[Any], needed: Flags, params: Params
+    ) -> dict[int, Any]:
+        sent = super().backward(g, saved, needed, params)
+        return {i: self._checked(x, saved[1 + i].spec, g.spec) for i, x in sent.items()}
 
     def _checked(self, gradient: Operand, source: Spec, output: Spec) -> Tensor:
         """The engine would sum over any extra axis, taking it for broadcasting."""

@@ -119,13 +119,6 @@ def _joined(rows: Sequence[IndexedSlices]) -> IndexedSlices:
     return kind(values, concatenate([part.indices for part in rows]), rows[0].dense_shape)
 
 
-def dense(gradient: Gradient | None, spec: Spec) -> Tensor:
-    """Any gradient as an ordinary Tensor, with zeros for None."""
-    if gradient is None:
-        return filled(spec.dtype.strong.spec(spec.shape), 0)
-    return gradient if isinstance(gradient, Tensor) else gradient.dense()
-
-
 def as_indices(value: Operand) -> Tensor:
     indices = as_tensor(value)
     if not indices.spec.dtype.is_integer and indices.size:

@@ -26,11 +26,12 @@ from autograd_lab.engine import (
     as_tensor,
     assign_all,
     bind,
+    dense,
     filled,
     widen,
     with_dtype,
 )
-from autograd_lab.ops.gathering import SCATTER_ADD, IndexedSlices, dense
+from autograd_lab.ops.gathering import SCATTER_ADD, IndexedSlices
 from autograd_lab.ops.sampling import UNIFORM
 from autograd_lab.ops.shapes import stack
 from autograd_lab.optimizers import clipping, schedules

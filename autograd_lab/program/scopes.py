@@ -26,11 +26,11 @@ SCOPES: Setting[tuple[Scope, ...]] = setting(())
 BOOKKEEPING = ("bookkeeping", "loss_scale")
 """The kinds of scope whose ops are the library's own accounts, and not the user's program."""
 
-_NO_SCOPE = contextlib.nullcontext()
+NO_SCOPE = contextlib.nullcontext()
 
 
 def scope(kind: Kind, name: str) -> contextlib.AbstractContextManager[None]:
     """A block whose ops belong together. It does nothing unless they are being recorded."""
     if OBSERVERS.value or LEVEL.value.staged:
         return SCOPES.using((*SCOPES.value, Scope(kind, name)))
-    return _NO_SCOPE
+    return NO_SCOPE

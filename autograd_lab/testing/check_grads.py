@@ -18,7 +18,8 @@ from autograd_lab.base.tree import PyTree, Structure, flatten
 from autograd_lab.dtypes import FLOAT64, Array, Spec
 from autograd_lab.engine import Tensor, TensorLike, as_operand, as_tensor
 from autograd_lab.ops.gathering import IndexedSlices
-from autograd_lab.transforms.functional import jvp, tensor_results, vjp
+from autograd_lab.transforms.functional import jvp, vjp
+from autograd_lab.transforms.grad import tensor_results
 from autograd_lab.transforms.op_callback import op_callback
 
 _MODES = ("forward", "reverse")

@@ -138,7 +138,7 @@ def _looped(op: Op) -> Op:
         def rule(g: Tensor, *saved: Tensor, **params: Any) -> Tensor | None:
             def for_one(g: Tensor, *saved: Tensor) -> list[Any]:
                 needed = tuple([place == position for place in range(len(op.rules))])
-                found = op.backward(g, saved, needed, params)[position]
+                found = op.backward(g, saved, needed, params).get(position)
                 return [None if found is None else match_spec(found, saved[1 + position].spec)]
 
             return map_rows(for_one, g, *saved)[0]

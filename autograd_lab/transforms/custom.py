@@ -15,10 +15,10 @@ from autograd_lab.engine import (
     TensorLike,
     Variable,
     bind,
+    dense,
     describe,
     is_eager,
 )
-from autograd_lab.ops.gathering import dense
 from autograd_lab.ops.shapes import batch_size
 from autograd_lab.program.control import Control, split
 from autograd_lab.program.scopes import scope

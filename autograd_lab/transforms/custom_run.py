@@ -10,6 +10,7 @@ import numpy as np
 
 from autograd_lab.base.functions import function_name
 from autograd_lab.base.location import located
+from autograd_lab.base.matching import leaves_along
 from autograd_lab.base.tree import flatten
 from autograd_lab.engine import (
     IDENTITY,
@@ -109,7 +110,7 @@ class CustomCall:
             arguments, self._counted(found, len(arguments), "arguments"), strict=True
         ):
             what = f"The gradient that the rule of {self.name} returns"
-            flat = [None] * len(own) if given is None else part.leaves_of(given, what)
+            flat = [None] * len(own) if given is None else leaves_along(part, given, what)
             gradients |= {x: g for g, x in zip(flat, own, strict=True) if isinstance(x, Tensor)}
         return list(gradients.values())
 

@@ -22,12 +22,12 @@ from autograd_lab.engine import (
     as_operand,
     backpropagate,
     bind,
+    dense,
     filled,
     with_dtype,
 )
 from autograd_lab.engine.backward import match_spec
 from autograd_lab.ops.arithmetic import add_n
-from autograd_lab.ops.gathering import dense
 from autograd_lab.ops.shapes import spread_to
 
 Tangents = Sequence[Tensor | None]
@@ -137,9 +137,9 @@ def _by_transposing(op: Op, output: Any, primals: Any, tangents: Tangents, param
     with MUTED.using(True):  # The rule is only being inspected: it must not print or assign.
         with Tape(probes) as tape:
             g = [probe if probe.spec.dtype.is_float else None for probe in probes]
-            found = op.backward(g if op.multiple else g[0], [*outputs, *primals], needed, params)
-            sent = [i for i, gradient in enumerate(found) if gradient is not None and needed[i]]
-            targets = [dense(match_spec(found[i], primals[i].spec), primals[i].spec) for i in sent]
+            sent = op.backward(g if op.multiple else g[0], [*outputs, *primals], needed, params)
+            specs = [primals[position].spec for position in sent]
+            targets = list(map(dense, map(match_spec, sent.values(), specs), specs))
         with OBSERVERS.using(()):  # This is no backward pass of the user's.
             found = backpropagate(tape, targets, [tangents[i] for i in sent], probes)
     results = [t if t is None else dense(t, p.spec) for t, p in zip(found, probes, strict=True)]

@@ -12,14 +12,13 @@ from autograd_lab.base.functions import Function, wrapper_for
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree
 from autograd_lab.dtypes import Spec
-from autograd_lab.engine import Gradient, Tape, Tensor, TensorLike, as_tensor, backpropagate
-from autograd_lab.ops.gathering import dense
+from autograd_lab.engine import Gradient, Tape, Tensor, TensorLike, as_tensor, backpropagate, dense
 from autograd_lab.ops.shapes import moveaxis, spread_to, with_shape
 from autograd_lab.transforms.batching import map_rows, vmap
-from autograd_lab.transforms.functional import (
+from autograd_lab.transforms.functional import jvp
+from autograd_lab.transforms.grad import (
     Argnums,
     differentiable,
-    jvp,
     of_chosen_arguments,
     tensor_results,
 )

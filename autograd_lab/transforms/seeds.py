@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from autograd_lab.base.location import located
+from autograd_lab.base.matching import leaves_along
 from autograd_lab.base.tree import LEAF, PyTree, Structure
 from autograd_lab.engine import Operand, Tensor, TensorLike, as_operand, as_tensor, describe
 
@@ -47,5 +48,5 @@ def output_seeds(
     if is_wrapped and np.shape(given[0]) == targets[0].shape:  # TensorFlow takes `[g]` for one.
         (given,) = given
     return seeds_for(
-        targets, structure.leaves_of(given, "`output_gradients`"), "`output_gradients`"
+        targets, leaves_along(structure, given, "`output_gradients`"), "`output_gradients`"
     )

@@ -8,7 +8,7 @@ import pytest
 from tests.project import api_page
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "CONTRIBUTING.md"]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -47,7 +47,9 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_leads_to_every_page():
     readme = PAGES[0].read_text("utf-8")
-    assert not [page.name for page in PAGES[1:] if f"(docs/{page.name}" not in readme]
+    assert not [
+        page.name for page in PAGES[1:] if f"({page.relative_to(ROOT).as_posix()}" not in readme
+    ]
 
 
 def test_the_api_reference_is_current():

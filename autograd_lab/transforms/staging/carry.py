@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from autograd_lab.base.location import located
+from autograd_lab.base.matching import leaves_along
 from autograd_lab.base.tree import Structure
 from autograd_lab.dtypes import DType, Spec, common_dtype
 from autograd_lab.engine import CannotStage, Tensor, as_tensor, with_dtype
@@ -25,10 +26,9 @@ def next_carry(
     structure: Structure, before: Sequence[Tensor], tree: Any, loop: str
 ) -> list[Tensor]:
     """The leaves of what a round returned, checked against what it was given."""
-    after = []
-    leaves = structure.leaves_of(tree, f"The carry that the body of {loop} returns")
-    for old, leaf in zip(before, leaves, strict=True):
-        new = traceable(leaf)
+    after: list[Tensor] = []
+    for leaf in leaves_along(structure, tree, f"The carry that the body of {loop} returns"):
+        old, new = before[len(after)], traceable(leaf)
         if new.spec is not old.spec:
             dtype = agreed_dtype(old.spec, new.spec)
             if dtype is None:

@@ -7,11 +7,12 @@ from typing import Any
 
 from autograd_lab.base.functions import require_functions
 from autograd_lab.base.location import located
+from autograd_lab.base.matching import leaves_along
 from autograd_lab.base.tree import Structure, flatten, map_leaves
 from autograd_lab.dtypes import Spec
-from autograd_lab.engine import Op, Tensor, TensorLike, bind, filled, with_dtype
+from autograd_lab.engine import Op, Tensor, TensorLike, bind, dense, filled, with_dtype
 from autograd_lab.ops import reductions
-from autograd_lab.ops.gathering import IndexedSlices, dense
+from autograd_lab.ops.gathering import IndexedSlices
 from autograd_lab.ops.shapes import batch_size
 from autograd_lab.program.control import Control, split
 from autograd_lab.program.executor import interpret
@@ -45,7 +46,9 @@ def cond(
     def flat(fn: Callable[..., Any]) -> list[Any]:
         result = fn(*operands)
         structures.append(flatten(result, leaf_type=IndexedSlices)[1])
-        leaves = structures[0].leaves_of(result, "Like that of `true_fn`, the result of `false_fn`")
+        leaves = leaves_along(
+            structures[0], result, "Like that of `true_fn`, the result of `false_fn`"
+        )
         if structures[0].leaf_count != structures[-1].leaf_count or any(x is None for x in leaves):
             raise located(
                 ValueError,

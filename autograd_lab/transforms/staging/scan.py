@@ -8,11 +8,12 @@ from typing import Any
 
 from autograd_lab.base.functions import function_name, require_functions
 from autograd_lab.base.location import located
-from autograd_lab.base.tree import flatten, map_leaves
+from autograd_lab.base.matching import leaves_along
+from autograd_lab.base.tree import PyTree, flatten, map_leaves
 from autograd_lab.dtypes import common_dtype
 from autograd_lab.engine import LEVEL, OBSERVERS, Tensor, as_tensor, with_dtype
 from autograd_lab.ops.shapes import concatenate, stack, unstack
-from autograd_lab.program.scopes import scope
+from autograd_lab.program.scopes import NO_SCOPE, scope
 from autograd_lab.program.stage import Staged, tensors_in
 from autograd_lab.transforms.staging.arguments import traceable
 from autograd_lab.transforms.staging.carry import final_carry, next_carry, stage_round
@@ -39,7 +40,7 @@ def scan(
 
     def step(carry: list[Tensor], x: Any) -> tuple[list[Tensor], Any]:
         result = f(structure.build(carry), x)
-        if not isinstance(result, tuple | list) or len(result) != 2:
+        if not isinstance(result, (tuple, list)) or len(result) != 2:
             raise located(
                 TypeError,
                 "The body of scan must return a pair (carry, y). With nothing to emit, return "
@@ -51,17 +52,19 @@ def scan(
         carry, ys = _staged_scan(step, carry, xs, count, bool(reverse))
         return final_carry(structure, carry), ys
 
-    emitted: list[Any] = []
+    emitted: list[PyTree] = []
     unsettled = 0  # The first steps may compute from a plain number, and so in another dtype.
     with scope("loop", f"scan({function_name(f)})"):
         # One op gives all rows, but a picture is clearer if each step takes its own.
-        rows = sequences if OBSERVERS.value else [unstack(x) for x in sequences]
-        for i in reversed(range(count)) if reverse else range(count):
-            with scope("step", f"step {i}"):
-                after, y = step(carry, xs_structure.build([x[i] for x in rows]))
+        observed = bool(OBSERVERS.value)
+        order = range(count)[:: -1 if reverse else 1]
+        columns = [map((x if observed else unstack(x)).__getitem__, order) for x in sequences]
+        for i in order:
+            with scope("step", f"step {i}") if observed else NO_SCOPE:
+                after, y = step(carry, xs_structure.build(map(next, columns)))
             emitted.append(y)
-            for old, new in zip(carry, after, strict=True):
-                if old.spec.dtype is not new.spec.dtype:
+            for place, new in enumerate(after):
+                if new.spec.dtype is not carry[place].spec.dtype:
                     unsettled = len(emitted)
             carry = after
         return final_carry(structure, carry), _stacked(emitted, unsettled, reverse)
@@ -94,7 +97,7 @@ def _stacked(emitted: list[Any], unsettled: int, reverse: bool) -> Any:
             dtype = common_dtype({y.spec.dtype for y in column})
         return stack([with_dtype(y, dtype.strong) for y in column[:: -1 if reverse else 1]])
 
-    rows = [structure.leaves_of(y, "Each `y` of scan") for y in emitted]
+    rows = [leaves_along(structure, y, "Each `y` of scan") for y in emitted]
     return structure.build(map(stacked, zip(*rows, strict=True)))
 
 

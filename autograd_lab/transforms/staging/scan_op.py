@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from autograd_lab.base.tree import PyTree, map_leaves
 from autograd_lab.dtypes import Spec
-from autograd_lab.engine import Op, Tensor, bind, filled, widen, with_dtype
+from autograd_lab.engine import Op, Tensor, bind, dense, filled, widen, with_dtype
 from autograd_lab.engine.backward import total
-from autograd_lab.ops.gathering import IndexedSlices, dense
+from autograd_lab.ops.gathering import IndexedSlices
 from autograd_lab.ops.shapes import STACK, batch_size, concatenate, moveaxis, with_shape
 from autograd_lab.program.control import Control, split
 from autograd_lab.program.executor import interpret

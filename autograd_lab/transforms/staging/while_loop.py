@@ -8,9 +8,8 @@ from typing import Any
 
 from autograd_lab.base.functions import function_name, require_functions
 from autograd_lab.base.tree import flatten
-from autograd_lab.engine import CannotStage, Op, Tensor, TracedValueError, bind
+from autograd_lab.engine import CannotStage, Op, Tensor, TracedValueError, bind, dense
 from autograd_lab.ops import reductions
-from autograd_lab.ops.gathering import dense
 from autograd_lab.ops.shapes import batch_size
 from autograd_lab.program.control import Control, split
 from autograd_lab.program.executor import interpret
