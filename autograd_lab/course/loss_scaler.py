@@ -14,6 +14,7 @@ from autograd_lab.course.printing import show_warnings
 from autograd_lab.course.scores import show_accuracies
 from autograd_lab.views import palette
 from autograd_lab.views.charts import stills
+from autograd_lab.views.charts.labels import power_of_two
 
 __all__ = ["clipping", "scaler", "show_accuracies", "show_chase", "show_warnings"]
 
@@ -38,7 +39,7 @@ def show_chase(adjust: Callable[..., Any], period: int) -> Picture:
     axes.plot(
         steps[skipped], np.log2(scales[skipped]), "X", ms=5, color=palette.RED, label="skipped"
     )
-    axes.set_yticks(range(10, 23, 2), list(map(stills.power_of_two, range(10, 23, 2))))
+    axes.set_yticks(range(10, 23, 2), list(map(power_of_two, range(10, 23, 2))))
     axes.set(xlim=(-5, 600), ylim=(10, 22))
     axes.set_xlabel("step", **stills.FAINT)
     axes.legend(frameon=False, fontsize=8.5, loc="lower right", ncols=3)

@@ -35,9 +35,11 @@ def show_paths(paths: Mapping[str, Sequence[Any]]) -> Picture:
     colours, said = (palette.INK, palette.ORANGE, palette.BLUE, palette.PURPLE), []
     for place, (name, path) in enumerate(paths.items()):
         values = np.asarray(path, np.float64).reshape(len(path), -1)
-        looks = {"linewidth": 0.7, "alpha": 0.5} if values.shape[1] > 1 else {"linewidth": 1.6}
+        width, alpha = (0.7, 0.5) if values.shape[1] > 1 else (1.6, 1)
         style = "steps-post" if place else "default"
-        lines = axes.plot(values, drawstyle=style, color=colours[place % len(colours)], **looks)
+        lines = axes.plot(
+            values, drawstyle=style, color=colours[place % len(colours)], lw=width, alpha=alpha
+        )
         lines[0].set_label(name)
         said.append(f"{name} ends at {values[-1].mean():.3f}")
     axes.set_xlabel("step", **stills.FAINT)

@@ -11,13 +11,15 @@ from IPython.core.getipython import get_ipython
 from IPython.display import display
 
 from autograd_lab.views import export
+from autograd_lab.views.charts import stills
+from autograd_lab.views.charts.chart import Chart
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 class LabWidget(anywidget.AnyWidget):
-    """A subclass names its files in `static/`, and writes `_summary` and `figure`.
+    """A subclass names its files in `static/`, and writes `_summary`, and `_charts` or `figure`.
 
     Its script exports `render({ model, el })`, and reads what `_show` sent with `dataOf(model)`.
     """
@@ -34,7 +36,7 @@ class LabWidget(anywidget.AnyWidget):
             cls._css = export.stylesheet(*cls._styles)
         super().__init_subclass__(**options)
 
-    def _show(self, data: Any) -> None:
+    def _show(self, data: object) -> None:
         """Sends dicts, lists, numbers, strings and NumPy arrays to the browser."""
         self._data = export.to_json(data)
 
@@ -42,9 +44,12 @@ class LabWidget(anywidget.AnyWidget):
         """The key numbers, rounded so that they are the same on every machine."""
         raise NotImplementedError
 
+    def _charts(self) -> list[Chart]:
+        raise NotImplementedError
+
     def figure(self) -> Figure:
         """A still, as a matplotlib figure."""
-        raise NotImplementedError
+        return stills.figure_of(self._charts())
 
     def to_svg(self) -> str:
         """A still, as the text of an SVG file."""

@@ -28,7 +28,7 @@ class LiveWidget(LabWidget):
     _next_work = 0.0
     _next_update = math.inf  # Not in the middle of a cell, until somebody is watching.
 
-    def _payload(self, hurried: bool) -> Any:
+    def _payload(self, hurried: bool) -> object:
         """What the script draws. If `hurried`, training is waiting, and slow parts can be left."""
         raise NotImplementedError
 
@@ -87,7 +87,7 @@ def after_this_cell(action: Callable[[], None]) -> bool:
     if shell is None:
         return False
 
-    def once(_result: Any) -> None:
+    def once(_result: object) -> None:
         shell.events.unregister("post_run_cell", once)
         action()
 

@@ -2,33 +2,26 @@
 
 from __future__ import annotations
 
-import itertools
-import math
 import operator
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import traitlets
 
-from autograd_lab.analysis.diagnosis.findings import scale_text
 from autograd_lab.analysis.diagnosis.subject import ModelLoss, subject_of
 from autograd_lab.analysis.training.saved_step import SavedStep, copied, variables_read
 from autograd_lab.base.location import located
 from autograd_lab.engine import AUTOCAST, Variable
-from autograd_lab.precision.history import OUTCOMES, Span, Update
+from autograd_lab.precision.history import History, Span
 from autograd_lab.precision.loss_scale import LossScale
 from autograd_lab.tracing import Trace
 from autograd_lab.views import export
-from autograd_lab.views.charts import stills
+from autograd_lab.views.charts import timeline
+from autograd_lab.views.charts.chart import Chart
 from autograd_lab.views.tape import view
-from autograd_lab.widgets import timeline_still
 from autograd_lab.widgets.live import LiveWidget, after_this_cell
 from autograd_lab.widgets.overflows import RecentOverflows
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-_CLOSE_UP = 60
 _SAVED_TAPES = 3
 
 
@@ -47,10 +40,9 @@ class LossScaleTimeline(LiveWidget):
     _opened = traitlets.Int(None, allow_none=True).tag(sync=True)
     _tapes = traitlets.Unicode("{}").tag(sync=True)
 
-    _with_loss = True
     _total_shown = 0
 
-    def __init__(self, source: Any, window: str = "all") -> None:
+    def __init__(self, source: object, window: str = "all") -> None:
         super().__init__(window=window)
         self._follow(None if source is NOT_YET else _loss_scale_of(source))
         self._flush()
@@ -60,12 +52,13 @@ class LossScaleTimeline(LiveWidget):
     def _catch_up(self) -> None:
         """Looks at the history after every cell, since it grows whether or not we are told."""
         if self.comm is not None and self._loss_scale is not None:
-            self._stale |= self._loss_scale.history.total != self._total_shown
+            self._stale |= self._history.total != self._total_shown
             self._flush()
             after_this_cell(self._catch_up)
 
     def _follow(self, loss_scale: LossScale | None, name: str = "") -> None:
         self._loss_scale, self._name = loss_scale, name
+        self._history = History() if loss_scale is None else loss_scale.history
         self._overflows = RecentOverflows()
         self._running: tuple[SavedStep, int] | None = None
         self._variables: tuple[Any, list[Variable]] = None, []
@@ -77,7 +70,6 @@ class LossScaleTimeline(LiveWidget):
         Call it before every step. Pass the batch as arguments: `f` is called again later, when a
         name that it takes from outside may stand for another batch.
         """
-        assert self._loss_scale is not None
         self._finish_step()
         f, given = subject_of(f, args)[:2]
         kind = f.model if isinstance(f, ModelLoss) else getattr(f, "__code__", f)
@@ -86,25 +78,25 @@ class LossScaleTimeline(LiveWidget):
         saved = SavedStep(
             f, copied(given), {v: v.array for v in self._variables[1]}, AUTOCAST.value
         )
-        self._running = saved, self._loss_scale.history.total
+        self._running = saved, self._history.total
         self._changed()
 
     def _finish_step(self) -> None:
-        if self._running is not None and self._loss_scale is not None:
+        if self._running is not None:
             saved, total = self._running
-            if updates := self._loss_scale.history.since(total):
+            if updates := self._history.since(total):
                 self._overflows.keep(saved, [u for u in updates if u.step == updates[0].step])
                 self._running = None
 
     @property
     def counts(self) -> dict[str, int]:
         """How many backward passes were "fine", "grown", "retried" and "skipped"."""
-        return self._loss_scale.history.counts if self._loss_scale else dict.fromkeys(OUTCOMES, 0)
+        return self._history.counts
 
     @property
     def spans(self) -> list[Span]:
         """What is drawn: one span for each step, or for many once the run is long."""
-        windows = self._windows()
+        windows = timeline.windows(self._history)
         return windows.get(self.window, windows["all"])
 
     @property
@@ -116,7 +108,7 @@ class LossScaleTimeline(LiveWidget):
     def trace(self, step: int) -> Trace:
         """Runs one of `overflows` again, from its own batch and weights, and returns its trace."""
         self._check_kept(step)
-        return self._overflows[step].replay(self._replicas())[0]
+        return self._overflows[step].replay(self._history.num_replicas)[0]
 
     def show_tape(self, step: int | None) -> None:
         """Shows the tape of one of `overflows`, as a click on it does. None closes it."""
@@ -140,7 +132,7 @@ class LossScaleTimeline(LiveWidget):
 
     def _tape(self, step: int) -> dict[str, Any]:
         try:
-            traced, overflows_again = self._overflows[step].replay(self._replicas())
+            traced, overflows_again = self._overflows[step].replay(self._history.num_replicas)
         except Exception as error:  # It came from a click, so a traceback would go unseen.
             return {"note": f"The step could not be run again. {type(error).__name__}: {error}"}
         traits = view.View.of(traced, step="trouble").traits()
@@ -160,73 +152,27 @@ class LossScaleTimeline(LiveWidget):
         super()._watched()
 
     def _is_empty(self) -> bool:
-        return not any(self.counts.values())
+        return not self._history
 
-    def _windows(self) -> dict[str, list[Span]]:
-        if self._loss_scale is None:
-            return {"all": []}
-        history = self._loss_scale.history
-        windows = {"all": history.overview()}
-        if windows["all"] and (last := windows["all"][-1].last_step) >= 2 * _CLOSE_UP:
-            if history[0].step == 0:
-                first = itertools.takewhile(lambda update: update.step < _CLOSE_UP, history)
-                windows["first"] = _by_step(first)
-            recent = history.since(history.total - 20 * _CLOSE_UP)
-            windows["last"] = _by_step(u for u in recent if u.step > last - _CLOSE_UP)
-        return windows
-
-    def _payload(self, hurried: bool) -> Any:
+    def _payload(self, hurried: bool) -> object:
         if self._loss_scale is None:
             return None
-        history = self._loss_scale.history
-        self._total_shown = history.total
-        return {
-            "name": self._name,
-            "withLoss": self._with_loss,
-            "counts": self.counts,
-            "scale": history[-1].next_scale if len(history) else None,
-            "replicas": history.num_replicas,
-            "fields": Span._fields,
-            "windows": {
-                name: [(*span[:-1], float(f"{span.loss:.4g}")) for span in spans]
-                for name, spans in self._windows().items()
-            },
-            "overflows": [self._overflows[step].update._asdict() for step in self.overflows],
-        }
+        self._total_shown = self._history.total
+        kept = {step: self._overflows[step].update for step in self.overflows}
+        return timeline.live(self._history, self._name, kept)
 
     def _summary(self) -> str:
-        if self._loss_scale is None or self._is_empty():
-            return "empty"
-        history, counts = self._loss_scale.history, self.counts
-        steps = history.steps
-        parts = [f"{steps:,} step{'s' * (steps != 1)}"]
-        parts += [f"{counts[name]:,} {name}" for name in OUTCOMES[1:] if counts[name]]
-        parts.append(f"scale now {scale_text(history[-1].next_scale)}")
-        return ", ".join(parts + [f"{history.num_replicas} replicas"] * (history.num_replicas > 1))
+        return timeline.summary(self._history)
 
-    def figure(self) -> Figure:
-        figure = stills.new_figure(self._height())
-        self._draw(figure)
-        return figure
-
-    def _height(self) -> float:
-        return timeline_still.height(self._drawn(), self._replicas())
-
-    def _drawn(self) -> list[Span]:
-        return self.spans if self._with_loss else [x._replace(loss=math.nan) for x in self.spans]
-
-    def _replicas(self) -> int:
-        return self._loss_scale.history.num_replicas if self._loss_scale else 1
-
-    def _draw(self, figure: Any) -> None:
-        timeline_still.draw(figure, self._drawn(), self._replicas(), self._name)
+    def _charts(self) -> list[Chart]:
+        return [timeline.timeline(self._history, self.spans, self._name)]
 
 
 NOT_YET = object()
 """The source of a `TrainingMonitor`'s timeline until training starts."""
 
 
-def _loss_scale_of(source: Any) -> LossScale:
+def _loss_scale_of(source: object) -> LossScale:
     owner = getattr(source, "optimizer", source) if hasattr(source, "fit") else source
     found = getattr(owner, "loss_scale", owner)
     if not isinstance(found, LossScale):
@@ -236,16 +182,3 @@ def _loss_scale_of(source: Any) -> LossScale:
             f'compiled with one or under "mixed_float16", but got: {source!r}',
         )
     return found
-
-
-def _by_step(updates: Iterable[Update]) -> list[Span]:
-    spans = []
-    for step, group in itertools.groupby(updates, operator.attrgetter("step")):
-        passes = list(group)
-        scales, outcomes = [x.scale for x in passes], [x.outcome for x in passes]
-        fine, grown, retried, skipped = map(outcomes.count, OUTCOMES)
-        replicas = tuple(sorted({replica for x in passes for replica in x.replicas}))
-        loss = passes[-1].loss if math.isfinite(passes[-1].loss) else math.nan
-        low, high = min(scales), max(scales)
-        spans.append(Span(step, step, low, high, fine, grown, retried, skipped, replicas, loss))
-    return spans

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import traitlets
 from IPython.core.getipython import get_ipython
 
+from autograd_lab.analysis.diagnosis.findings import number
 from autograd_lab.analysis.diagnosis.subject import OWN_SCALE, ModelLoss, subject_of
 from autograd_lab.analysis.training import runs
 from autograd_lab.analysis.training.saved_step import MOST_BYTES, SavedStep
@@ -17,14 +18,13 @@ from autograd_lab.analysis.training.snapshot import snapshot
 from autograd_lab.engine import AUTOCAST, Tensor, Variable
 from autograd_lab.nn.callbacks import Callback
 from autograd_lab.precision.loss_scale import LossScale
-from autograd_lab.views.charts import stills
+from autograd_lab.views.charts.chart import Chart
+from autograd_lab.views.charts.labels import counted
 from autograd_lab.widgets.gradient_flow import GradientFlow
 from autograd_lab.widgets.live import LiveWidget
 from autograd_lab.widgets.loss_scale_timeline import NOT_YET, LossScaleTimeline
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
     from autograd_lab.nn.callback import Step
 
 
@@ -44,12 +44,11 @@ class TrainingMonitor(LiveWidget, Callback):
         self.name = name
         self.flow = GradientFlow()
         self.timeline = LossScaleTimeline(NOT_YET)
-        self.timeline._with_loss = False  # The flow has it.
         self._appears = show
         self._run = runs.Run()
         self._run_of: tuple[Any, ...] = ()
         self._last_step: tuple[int, Step] | None = None
-        self._status: dict[str, Any] = {}
+        self._status: dict[str, str] = {}
         for prefix, part in ("_flow_", self.flow), ("_timeline_", self.timeline):
             self._adopt(prefix, part)
         self._flush()
@@ -99,7 +98,7 @@ class TrainingMonitor(LiveWidget, Callback):
         model = self.model
         if model.distribute_strategy.is_chief:
             self._appear()
-        self._status = {"epoch": 0, "epochs": self.params.get("epochs")}
+        self._status = {"epochs": f"0 of {self.params['epochs']}"}
         expected = (self.params["steps"] or 0) * self.params["epochs"]
         run_of = (model, self.name, *model.trainable_variables)
         if list(map(id, run_of)) != list(map(id, self._run_of)):
@@ -151,23 +150,24 @@ class TrainingMonitor(LiveWidget, Callback):
 
     def _keep_newest(self) -> None:
         if self._last_step is not None:
-            (number, step), self._last_step = self._last_step, None
-            self._run.newest = number, self._snapshot_of(step)
+            (count, step), self._last_step = self._last_step, None
+            self._run.newest = count, self._snapshot_of(step)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         logs = {name: value for name, value in (logs or {}).items() if isinstance(value, float)}
-        self._status |= {"epoch": epoch + 1, "logs": logs}
+        self._status = {"epochs": f"{epoch + 1} of {self.params['epochs']}"}
+        self._status |= {name: number(value) for name, value in logs.items()}
         if "val_loss" in logs:
             self._run.add_validation(logs["val_loss"])
 
     # What is shown.
 
-    def _payload(self, hurried: bool) -> Any:
+    def _payload(self, hurried: bool) -> object:
         self._keep_newest()
         for part in self.flow, self.timeline:
             part._stale = True
             part._flush(hurried)
-        return {"steps": self._run.count, **self._status}
+        return [("steps", f"{self._run.count:,}"), *self._status.items()]
 
     def _changed(self) -> None:
         for part in self.flow, self.timeline:  # One of them may be on show by itself.
@@ -192,16 +192,10 @@ class TrainingMonitor(LiveWidget, Callback):
         if self._is_empty():
             return "empty"
         names = ", ".join(map(repr, self.flow._runs))
-        return f"{names}: {self._run.count:,} step{'s' * (self._run.count != 1)}"
+        return f"{names}: {counted(self._run.count, 'step')}"
 
-    def figure(self) -> Figure:
-        parts = [self.flow, *[self.timeline] * (not self.timeline._is_empty())]
-        heights = [part._height() for part in parts]
-        figure = stills.new_figure(sum(heights))
-        panels = figure.subfigures(len(parts), squeeze=False, height_ratios=heights)[:, 0]
-        for part, panel in zip(parts, panels, strict=True):
-            part._draw(panel)
-        return figure
+    def _charts(self) -> list[Chart]:
+        return self.flow._charts() + ([] if self.timeline._is_empty() else self.timeline._charts())
 
 
 def _policy_of(model: Any) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -19,6 +19,14 @@ MOST_POINTS = 256
 _CHUNK = 4096
 
 Snapshot = dict[str, Any]
+Layer = dict[str, Any]
+
+
+class Curves(TypedDict):
+    layers: list[str]
+    steps: np.ndarray
+    loss: np.ndarray
+    sizes: np.ndarray  # By point and layer.
 
 
 def sums_of_squares(gradients: Sequence[Any]) -> Tensor:
@@ -70,8 +78,7 @@ class Run:
             found[step] = self.newest[1]
         return [{"step": step, **x} for step, x in sorted(found.items()) if not callable(x)]
 
-    def curves(self) -> dict[str, Any]:
-        """`layers`, and by point: `steps`, `loss` and `sizes`."""
+    def curves(self) -> Curves:
         if self.summaries is not None:
             return self.summaries.curves()
         snapshots = self.snapshots()
@@ -125,7 +132,7 @@ class Summaries:
         np.add.at(self._sums, steps // self._width, np.where(finite, values, 0))
         np.add.at(self._counts, steps // self._width, finite)
 
-    def curves(self) -> dict[str, Any]:
+    def curves(self) -> Curves:
         """A stretch is inf only if none of its steps was finite."""
         self._take_in()
         used = math.ceil(self._steps / self._width)

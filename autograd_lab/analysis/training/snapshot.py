@@ -168,25 +168,3 @@ def _against_last_bit(step: RecordedStep, updates: dict[Source, np.ndarray]) -> 
         return None
     counts = histogram(np.concatenate(ratios))
     return {"dtype": dtype.name, "count": sum(counts.values()), "lost": lost, "ratio": counts}
-
-
-def fates(layer: dict[str, Any], parts: Sequence[str], format: Format, shift: int | None) -> dict:
-    """How many of a layer's gradient values are `flushed` or have `overflowed`, out of `count`.
-
-    They are as measured if `shift` is None. Otherwise they are predicted from the twin, for
-    `format` and a scale that is 2**shift times the step's own.
-    """
-    found = {
-        key: sum(layer[part][key] for part in parts) for key in ("count", "flushed", "overflowed")
-    }
-    if shift is not None:
-        bins = [(k + shift, count) for part in parts for k, count in layer[part]["twin"].items()]
-        low, high = walls(format)
-        found["flushed"] = sum(count for k, count in bins if k < low)
-        found["overflowed"] = sum(count for k, count in bins if k >= high)
-    return found
-
-
-def walls(format: Format) -> tuple[int, int]:
-    """Values under 2**low round to 0, and those from about 2**high on overflow."""
-    return format.min_exponent - format.mantissa_bits - 1, format.max_exponent + 1

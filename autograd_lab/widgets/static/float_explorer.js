@@ -1,11 +1,14 @@
 // FloatExplorer: the bits of one number, its neighbours, and its place in each format's range.
+// Any number can be typed, in a format of any size, so this view works out its own facts.
 
 import { clamp, dataOf, formatNumber, h, key, mount, onWidth, replace, s, setTrait, tint } from "./shared.js";
-import { bottomAxis, box, exponentTicks, label, line, linear, onTraits, picture, powerOfTwo, raised, verdictBox } from "./charts.js";
+import { onTraits, verdictBox } from "./charts.js";
+import { bottomAxis, box, label, line, linear, picture } from "./paint.js";
 import { FloatFormat } from "./float_format.js";
 
 const HUES = { sign: "var(--al-purple)", exponent: "var(--al-orange)", mantissa: "var(--al-blue)" };
 
+const raised = (exponent) => [...String(exponent)].map((digit) => "⁰¹²³⁴⁵⁶⁷⁸⁹"[digit] ?? "⁻").join("");
 const spelled = (x) => (Object.is(x, -0) ? "-0" : Number.isFinite(x) ? String(x).replace("e+", "e") : formatNumber(x));
 
 /** Reads 0.1, 1e-8, 1/3, 2**-24, 2^15, inf and nan. Anything else gives undefined. */
@@ -193,10 +196,12 @@ function rangeChart(layouts, chosen, value, width) {
       box(at(start), y, at(format.minExponent) - at(start), 14, tint(hue, name === chosen ? 0.3 : 0.14)),
       box(at(format.minExponent), y, at(end) - at(format.minExponent), 14, tint(hue, name === chosen ? 0.8 : 0.3)),
       start < from ? label(at(start) + 4, y + 7, `← ${formatNumber(format.smallest, 1)}`, "al-strong") : at(start) > 145 && label(at(start) - 4, y + 7, formatNumber(format.smallest, 1), "end"),
-      end > to ? label(at(end) - 4, y + 7, `${formatNumber(format.max, 1)} →`, "end al-strong") : at(end) < width - 50 && label(at(end) + 4, y + 7, formatNumber(format.max, 2)),
+      end > to ? label(at(end) - 4, y + 7, `${formatNumber(format.max, 2)} →`, "end al-strong") : at(end) < width - 50 && label(at(end) + 4, y + 7, formatNumber(format.max, 2)),
     ];
   });
+  const stride = 2 ** Math.ceil(Math.log2((to - from) / 14));
+  const ticks = Array.from({ length: 15 }, (_, i) => (Math.ceil(from / stride) + i) * stride).filter((k) => k <= to);
   return picture(width, bottom + 22, "The range of each format", rows, line(x(from), bottom, x(to), bottom),
-    bottomAxis(x, exponentTicks(from, to, width / 60), bottom, powerOfTwo),
+    bottomAxis(x, ticks.map((k) => [k, k ? `2${raised(k)}` : "1"]), bottom),
     Number.isFinite(here) && line(x(here), 0, x(here), bottom, { style: "stroke: var(--al-orange); stroke-width: 2.5" }));
 }

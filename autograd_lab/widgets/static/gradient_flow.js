@@ -1,12 +1,9 @@
-// GradientFlow: its controls, its loss curves, and whichever of the three views is chosen.
+// GradientFlow: its controls, which choose among the charts of views/charts/flow.py.
 
-import { choice, dataOf, formatNumber, h, mount, onWidth, replace, s, setTrait } from "./shared.js";
-import { SERIES, bottomAxis, label, line, linear, onTraits, picture, powerOfTwo, slider, stepLabel, tabs, ticks, verdictBox } from "./charts.js";
-import { curve, grid, lossAxis, nearest, pointer } from "./curves.js";
-import { sizesView } from "./flow_sizes.js";
-import { exponentsView, updatesView } from "./flow_ridges.js";
+import { choice, clamp, dataOf, formatNumber, h, mount, onWidth, replace, setTrait } from "./shared.js";
+import { nearest, onTraits, pointer, slider, tabs, verdictBox } from "./charts.js";
+import { legend, overlaid, paint } from "./paint.js";
 
-const VIEWS = { sizes: sizesView, exponents: exponentsView, updates: updatesView };
 const capital = (word) => word[0].toUpperCase() + word.slice(1);
 
 export const render = ({ model, el }) => drawFlow(model, el);
@@ -17,8 +14,8 @@ export function drawFlow(model, el) {
   let run;
 
   // The last step is null, so that it goes on following a run that is still training.
-  const chooseSnapshot = (place) => setTrait(model, "step", place === run.snapshots.length - 1 ? null : run.snapshots[place].step);
-  const choose = (step) => chooseSnapshot(nearest(run.snapshots, step, (snapshot) => snapshot.step));
+  const chooseSnapshot = (place) => setTrait(model, "step", place === run.steps.length - 1 ? null : run.steps[place]);
+  const choose = (step) => chooseSnapshot(nearest(run.steps, step));
   const runTabs = tabs("Run", (name) => { model.set("scale", null); setTrait(model, "run", name); });
   const viewTabs = tabs("View", (name) => setTrait(model, "view", name.toLowerCase()));
   const stepSlider = slider("Step", chooseSnapshot);
@@ -28,49 +25,73 @@ export function drawFlow(model, el) {
   const parts = choice("Gradients of", { all: "both", weights: "weights", outputs: "outputs" }, "all", (name) => setTrait(model, "part", name));
   const whatIf = h("div", { class: "al-bar" }, scaleSlider, formats, parts, reset);
   const [losses, chart] = [h("div", { class: "al-chart" }), h("div", { class: "al-chart" })];
-  const [legend, readout, verdict] = [h("span", { class: "al-bar al-keys" }), h("span", { class: "al-caption al-readout" }), verdictBox()];
+  const [keys, readout, verdict] = [h("span", { class: "al-bar al-keys" }), h("span", { class: "al-caption al-readout" }), verdictBox()];
   const lossSection = h("div", { class: "al-section" }, losses);
   const empty = h("div", { class: "al-section al-muted" });
   const body = h("div", { class: "al-section" }, h("div", { class: "al-bar" }, viewTabs, stepSlider), whatIf, chart,
-    h("div", { class: "al-bar al-spread" }, legend, readout), verdict);
+    h("div", { class: "al-bar al-spread" }, keys, readout), verdict);
   const root = mount(el, "al-gradient-flow", "Gradient flow");
   replace(root, h("div", { class: "al-bar al-top" }, h("span", { class: "al-title" }, "Gradient flow"), runTabs), lossSection, body, empty);
 
   function draw() {
     const runs = data?.runs ?? [];
     run = runs.find(({ name }) => name === model.get("run")) ?? runs.at(-1);
-    const hasGradients = run?.snapshots.length > 0;
-    [body.hidden, empty.hidden, runTabs.hidden] = [!hasGradients, hasGradients, runs.length < 2];
-    empty.textContent = run ? "This model has a train_step of its own, which shows only its loss." : "No step has been recorded yet.";
-    lossSection.hidden = !runs.some(({ steps }) => steps.length > 1);
+    const hasGradients = run?.steps.length > 0;
+    [body.hidden, empty.hidden, runTabs.hidden, lossSection.hidden] = [!hasGradients, hasGradients, runs.length < 2, !data?.losses];
+    empty.textContent = data?.empty ?? "";
     if (!run || !width) return;
-    runTabs.show(runs.map(({ name }) => name), run.name, SERIES);
-    if (!hasGradients) return replace(losses, lossChart(runs, run, null, width, () => {}));
-    const place = nearest(run.snapshots, model.get("step") ?? run.snapshots.at(-1).step, ({ step }) => step);
-    const [snapshot, view] = [run.snapshots[place], model.get("view")];
-    const own = Math.round(Math.log2(snapshot.scale));
-    const exponent = Math.round(Math.log2(model.get("scale") ?? snapshot.scale));
-    const format = model.get("format") in data.walls ? model.get("format") : snapshot.format;
+    runTabs.show(runs.map(({ name }) => name), run.name, runs.map(({ hue }) => `var(--al-${hue})`));
+    if (!hasGradients) return replace(losses, data.losses && paint(data.losses.panels, width));
+    const place = nearest(run.steps, model.get("step") ?? run.steps.at(-1));
+    const [step, view] = [JSON.parse(run.scenes[place]), model.get("view")];
+    const exponent = model.get("scale") ? Math.min(Math.round(Math.log2(model.get("scale"))), step.top) : step.own;
+    const format = model.get("format") in data.walls ? model.get("format") : step.format;
+    const measured = exponent === step.own && format === step.format;
 
-    viewTabs.show(Object.keys(VIEWS).map(capital), capital(view));
-    stepSlider.hidden = run.snapshots.length < 2;
-    stepSlider.show(0, run.snapshots.length - 1, place, snapshot.step.toLocaleString("en"));
+    viewTabs.show(["Sizes", "Exponents", "Updates"], capital(view));
+    stepSlider.hidden = run.steps.length < 2;
+    stepSlider.show(0, run.steps.length - 1, place, run.steps[place].toLocaleString("en"));
     whatIf.hidden = view !== "exponents";
-    scaleSlider.show(0, Math.max(32, own, exponent), exponent, powerOfTwo(exponent));
-    reset.disabled = exponent === own && format === snapshot.format;
+    scaleSlider.show(0, step.top, exponent, step.scales[exponent]);
+    reset.disabled = measured;
     const list = formats.querySelector("select");
-    if (list.length !== Object.keys(data.walls).length) replace(list, Object.keys(data.walls).map((name) => h("option", {}, name)));
+    if (String([...list.options].map((x) => x.value)) !== String(Object.keys(data.walls))) replace(list, Object.keys(data.walls).map((name) => h("option", {}, name)));
     list.value = format;
     parts.querySelector("select").value = model.get("part");
 
-    if (!lossSection.hidden) replace(losses, lossChart(runs, run, snapshot, width, choose));
-    const tell = (text) => replace(readout, text);
-    const shown = snapshot.layers.length
-      ? VIEWS[view]({ run, snapshot, width, choose, tell, walls: data.walls, format, exponent, part: model.get("part") })
-      : { verdict: ["muted", "This step has no float argument and reads no trainable Variable, so it has no gradients."] };
-    replace(chart, shown.svg);
-    replace(legend, shown.legend);
+    if (data.losses) replace(losses, pickable(paint(overlaid(data.losses, step.loss).panels, width)));
+    const views = {
+      sizes: () => overlaid(run.sizes, step.sizes),
+      updates: () => step.updates,
+      exponents: () => overlaid(overlaid(run.exponents[format], step.rows),
+        exponentsAt(step.exponents[model.get("part")], data, format, measured ? null : exponent - step.own, step.scales[exponent])),
+    };
+    const shown = step.instead ?? views[view]();
+    const svg = shown.panels && paint(shown.panels, width, shown.panels[0].title ?? `Histograms of the ${view}`);
+    if (shown.panels?.length > 1) explorable(pickable(svg), shown.panels[0]);
+    replace(chart, svg);
+    replace(keys, legend(shown.keys));
     verdict.show(...shown.verdict);
+  }
+
+  /** A click on the first panel chooses a step. */
+  function pickable(svg) {
+    const [{ x, right }] = svg.frames;
+    svg.classList.add("al-pickable");
+    svg.onclick = (event) => pointer(event)[0] <= right && choose(x.back(pointer(event)[0]));
+    return svg;
+  }
+
+  /** Reads out the heat map's cell under the pointer. */
+  function explorable(svg, { rows, marks: [{ x: edges }] }) {
+    const [{ x, y }] = svg.frames;
+    svg.onpointermove = (event) => {
+      const [px, py] = pointer(event);
+      const [row, column] = [Math.round(y.back(py)), edges.findLastIndex((edge) => edge <= x.back(px))];
+      const size = run.cells[row]?.[column];
+      replace(readout, size !== undefined && `${rows[row]}, step ${edges[column].toLocaleString("en")}: ${formatNumber(size, 2)}`);
+    };
+    svg.onpointerleave = () => replace(readout);
   }
 
   draw();
@@ -82,25 +103,17 @@ export function drawFlow(model, el) {
   return () => stops.forEach((stop) => stop());
 }
 
-function lossChart(runs, chosen, snapshot, width, choose) {
-  const [left, top, bottom] = [52, 20, 138];
-  const last = Math.max(...runs.flatMap((run) => [run.steps.at(-1), ...run.validation.map(([step]) => step)]));
-  const first = Math.min(...runs.map((run) => run.steps[0]));
-  const x = linear(first, last, left, width - 10);
-  const y = lossAxis(runs.flatMap((run) => [run.loss, run.validation.map(([, loss]) => loss)]), top, bottom);
-  const lines = runs.map((run, i) => {
-    const style = `stroke: ${SERIES[i % SERIES.length]}; stroke-width: ${run === chosen ? 2.2 : 1.4};`;
-    return [
-      curve(run.steps.map((step, point) => [x(step), y(Number(run.loss[point]))]), top, style),
-      curve(run.validation.map(([step, loss]) => [x(step), y(Number(loss))]), top, `${style} stroke-dasharray: 1 5`),
-    ];
-  });
-  const svg = picture(width, bottom + 22, "Loss by step",
-    label(0, 7, runs.some((run) => run.validation.length) ? "Loss by step (dotted: validation)" : "Loss by step", "al-strong"),
-    snapshot && label(width, 7, `${formatNumber(snapshot.loss)} at step ${snapshot.step.toLocaleString("en")}`, "end"),
-    grid(y, y.values, left, x(last)), line(left, bottom, x(last), bottom), bottomAxis(x, ticks(first, last, width / 80, 1), bottom, stepLabel),
-    s("g", {}, lines), snapshot && line(x(snapshot.step), top, x(snapshot.step), bottom, { class: "al-cursor" }));
-  svg.classList.add("al-pickable");
-  svg.onclick = (event) => choose(x.back(pointer(event)[0]));
-  return svg;
+/** Picks from a step's table of walls, as `exponents_at` in views/charts/histograms.py does. */
+function exponentsAt(found, { walls, notes }, format, shift, scale) {
+  const at = (side, wall) => side[clamp(wall - shift - found.first, 0, side.length - 1)];
+  const pair = shift === null ? found.measured : [at(found.lower, walls[format][0]), at(found.upper, walls[format][1])];
+  const [lower, upper] = pair.map(([, text, verdict, notes]) => ({ text, verdict, notes }));
+  const [hue, advice] = found.verdicts[Math.max(lower.verdict, upper.verdict)];
+  const kept = shift === null ? { bins: found.actual } : { bins: found.twin, shift, within: walls[format] };
+  const marks = [{ kind: "ridges", paint: ["blue", 0.7], ...kept }, { kind: "ridges", bins: found.twin, shift: shift ?? 0, outline: true }];
+  const numbers = found.sentence.replace("{}", lower.text).replace("{}", upper.text);
+  return {
+    panels: [{ marks, notes: lower.notes.map((note, row) => notes[Math.max(note, upper.notes[row])]) }],
+    verdict: [hue, `${shift === null ? "Measured" : "Predicted"} in ${format} at scale ${scale}. ${numbers}${advice}`],
+  };
 }

@@ -1,6 +1,6 @@
 // TrainingMonitor: a status line over a GradientFlow and a LossScaleTimeline.
 
-import { dataOf, formatNumber, h, mount, replace } from "./shared.js";
+import { dataOf, h, mount, replace } from "./shared.js";
 import { onTraits } from "./charts.js";
 import { drawFlow } from "./gradient_flow.js";
 import { drawTimeline } from "./loss_scale_timeline.js";
@@ -23,11 +23,8 @@ export function render({ model, el }) {
   const root = replace(mount(el, "al-monitor", "Training monitor"), status);
 
   function draw() {
-    const { steps = 0, epoch, epochs, logs = {} } = dataOf(model) ?? {};
-    const figure = (name, text) => h("span", { class: "al-figure" }, h("b", {}, text), h("span", { class: "al-caption" }, name));
-    replace(status, figure("steps", steps.toLocaleString("en")),
-      epoch != null && figure("epochs", epochs ? `${epoch} of ${epochs}` : epoch),
-      Object.entries(logs).map(([name, value]) => figure(name, formatNumber(value))));
+    const figure = ([name, text]) => h("span", { class: "al-figure" }, h("b", {}, text), h("span", { class: "al-caption" }, name));
+    replace(status, dataOf(model)?.map(figure));
   }
 
   draw();

@@ -1,0 +1,165 @@
+"""The scene of `GradientFlow`: all that its controls can choose, and the charts of one choice."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from autograd_lab.analysis.diagnosis.findings import number, percent, scale_text
+from autograd_lab.analysis.training.fates import PARTS, as_format, walls
+from autograd_lab.analysis.training.runs import Run, Snapshot
+from autograd_lab.dtypes import Format
+from autograd_lab.views import export
+from autograd_lab.views.charts import histograms, sizes
+from autograd_lab.views.charts.chart import Chart, overlaid
+from autograd_lab.views.charts.labels import counted, scale_label
+
+FORMATS = ("float16", "bfloat16", "float8_e5m2", "float8_e4m3fn")
+TOP_SCALE = 2.0**32
+
+_NOTHING_YET = "No step has been recorded yet."
+_ONLY_LOSS = "This model has a train_step of its own, which shows only its loss."
+_NO_LAYERS = (
+    "This step has no float argument and reads no trainable Variable, so it has no gradients."
+)
+
+StepCache = dict[tuple[object, ...], tuple[Snapshot, str]]
+
+
+class Choice(NamedTuple):
+    """One step, and where the controls of its exponents stand."""
+
+    snapshot: Snapshot
+    part: str
+    format: str | None
+    scale: float | None
+
+    def what_if(self) -> tuple[Format, int | None]:
+        """The format, and by how many binades the gradients move: None if all is as measured."""
+        format, own = as_format(self.format or self.snapshot["format"]), self.snapshot["scale"]
+        shift = _exponent(self.scale or own) - _exponent(own)
+        return format, shift if shift or format.name != self.snapshot["format"] else None
+
+    def counts(self) -> dict[str, int]:
+        if not self.snapshot["layers"]:
+            return {"count": 0, "flushed": 0, "overflowed": 0}
+        found = histograms.exponents(self.snapshot["layers"], self.part)
+        lower, upper = histograms.walls_at(found, *self.what_if())
+        return {"count": found["count"], "flushed": lower.lost, "overflowed": upper.lost}
+
+    def summary(self, is_only_step: bool) -> list[str]:
+        snapshot, counts = self.snapshot, self.counts()
+        layers, loss = counted(len(snapshot["layers"]), "layer"), number(snapshot["loss"], 2)
+        # After training, the digits of the loss differ between processors.
+        parts = [layers, f"loss {loss}"] if is_only_step else [f"step {snapshot['step']}", layers]
+        scale = scale_text(self.scale or snapshot["scale"])
+        parts.append(f"{self.format or snapshot['format']} at scale {scale}")
+        for fate in "flushed", "overflowed":
+            if (share := counts[fate] / max(counts["count"], 1)) >= 0.05:
+                parts.append(f"about {percent(max(round(share, 1), 0.1))} {fate}")
+        return parts
+
+
+class FlowScene:
+    """If `hurried`, training is waiting, and steps that are not replayed yet are left out."""
+
+    def __init__(self, runs: Mapping[str, Run], hurried: bool = False) -> None:
+        curves = {name: run.curves() for name, run in list(runs.items())}
+        self.curves = {name: x for name, x in curves.items() if len(x["steps"])}
+        self.snapshots = {name: runs[name].snapshots(hurried) for name in self.curves}
+        self.losses = sizes.losses(runs, self.curves)
+
+    def charts(self, run: str, view: str, choice: Choice | None) -> list[Chart]:
+        losses = [self.losses] if self.losses else []
+        if choice is None:
+            return [*losses, {"verdict": ("muted", _ONLY_LOSS if self.curves else _NOTHING_YET)}]
+        snapshot, layers = choice.snapshot, choice.snapshot["layers"]
+        if not layers:
+            shown: Chart = {"verdict": ("muted", _NO_LAYERS)}
+        elif view == "sizes":
+            shown = overlaid(self._sizes(run), sizes.sizes_at(snapshot, *self._rows(run)))
+        elif view == "updates":
+            shown = histograms.updates(snapshot)
+        else:
+            format, shift = choice.what_if()
+            scale = scale_label(snapshot["scale"] * 2.0 ** (shift or 0))
+            shown = histograms.exponents_frame(
+                format, *histograms.exponent_range(self.snapshots[run])
+            )
+            found = histograms.exponents(layers, choice.part)
+            shown = overlaid(shown, {"panels": [histograms.rows_of(layers)]})
+            shown = overlaid(shown, histograms.exponents_at(found, format, shift, scale))
+        # The live view says these with its tabs and its slider.
+        when = [run] * (len(self.curves) > 1) + [f"step {snapshot['step']:,}"] * bool(losses)
+        shown["title"] = f"Gradient {view}" + f" ({', '.join(when)})" * bool(when)
+        return [*[overlaid(x, sizes.loss_at(snapshot)) for x in losses], shown]
+
+    def _sizes(self, run: str) -> Chart:
+        curves = self.curves[run]
+        return sizes.sizes_frame(curves, *sizes.decades([curves], self.snapshots[run]))
+
+    def _rows(self, run: str) -> tuple[tuple[str, ...], bool]:
+        return tuple(self.curves[run]["layers"]), len(self.curves[run]["steps"]) > 1
+
+    def live(self, format: str | None, scale: float | None, cache: StepCache) -> dict[str, object]:
+        """For gradient_flow.js. A step is JSON of its own, made once and read only when shown."""
+        own = [x["format"] for each in self.snapshots.values() for x in each]
+        formats = {name: as_format(name) for name in (*FORMATS, *own, format) if name}
+        known, runs, top = dict(cache), [], max(scale or 1, TOP_SCALE)
+        cache.clear()
+        for place, (name, snapshots) in enumerate(self.snapshots.items()):
+            scenes, rows = [], self._rows(name)
+            for snapshot in snapshots:
+                key = id(snapshot["layers"]), rows, top  # The entry keeps that list alive.
+                cache[key] = known.get(key) or (
+                    snapshot,
+                    export.to_json(_step(snapshot, *rows, top)),
+                )
+                scenes.append(cache[key][1])
+            seen = histograms.exponent_range(snapshots)
+            frames = {x.name: histograms.exponents_frame(x, *seen) for x in formats.values()}
+            values = [_cells(row) for row in self.curves[name]["sizes"].T]
+            runs.append(
+                {"name": name, "hue": sizes.hue_of(place), "steps": [x["step"] for x in snapshots]}
+                | {
+                    "scenes": scenes,
+                    "sizes": self._sizes(name),
+                    "exponents": frames,
+                    "cells": values,
+                }
+            )
+        return {
+            "runs": runs,
+            "losses": self.losses,
+            "walls": {name: walls(x) for name, x in formats.items()},
+            "notes": histograms.NOTES,
+            "empty": _ONLY_LOSS if runs else _NOTHING_YET,
+        }
+
+
+def _step(snapshot: Snapshot, rows: tuple[str, ...], over_time: bool, top: float) -> object:
+    layers, own = snapshot["layers"], _exponent(snapshot["scale"])
+    exponents = range(min(own, 0), max(own, _exponent(top)) + 1)
+    scales = {k: scale_label(snapshot["scale"] * 2.0 ** (k - own)) for k in exponents}
+    step = {"format": snapshot["format"], "own": own, "scales": scales, "top": exponents[-1]}
+    step["loss"] = sizes.loss_at(snapshot)
+    if not layers:
+        return step | {"instead": {"verdict": ("muted", _NO_LAYERS)}}
+    return step | {
+        "sizes": sizes.sizes_at(snapshot, rows, over_time),
+        "rows": {"panels": [histograms.rows_of(layers)]},
+        "exponents": {part: histograms.exponents(layers, part) for part in PARTS},
+        "updates": histograms.updates(snapshot),
+    }
+
+
+def _exponent(scale: float) -> int:
+    return round(math.log2(scale))
+
+
+def _cells(sizes: np.ndarray) -> list[float | str]:
+    """The heat map's numbers. A bare inf would send the whole scene down `to_json`'s slow path."""
+    return [x if x < math.inf else "Infinity" if x > 0 else "NaN" for x in sizes.tolist()]

@@ -1,0 +1,197 @@
+"""`GradientFlow`'s histograms, one for each layer: of the gradients' exponents, and of updates."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+
+from autograd_lab.analysis.training.fates import PARTS, Fates, walls
+from autograd_lab.analysis.training.runs import Layer, Snapshot
+from autograd_lab.dtypes import Format
+from autograd_lab.views.charts.chart import FAR, Chart, Key, Panel, mark, twos_axis
+from autograd_lab.views.charts.labels import SHARES, share_index
+from autograd_lab.views.charts.sizes import FILL, row_height
+
+_FLUSHED, _OVERFLOW, _LOST = ("underflow", 0.4), ("overflow", 0.28), ("orange", 0.28)
+_MUCH_FLUSHED = 0.1
+_MUCH_LOST = 0.25
+
+NOTES = [
+    ("all fit", False),
+    ("all are 0", False),
+    *[(f"{share} flushed", bold) for bold in (False, True) for share in SHARES],
+    *[(f"{share} overflow", True) for share in SHARES],
+]
+"""What can stand beside a row. Of two, the later one matters more."""
+
+
+class Wall(NamedTuple):
+    """What one wall costs: in all, as a place in `verdicts`, and by layer in `NOTES`."""
+
+    lost: int
+    text: str
+    verdict: int
+    notes: list[int]
+
+
+class Exponents(TypedDict):
+    """One step at every scale and in every format. Those only move the two walls, so it is enough
+    to list what each would cost at 2**first, at twice that, and so on. `measured` is the real pair.
+    """
+
+    count: int
+    sentence: str
+    verdicts: list[tuple[str, str]]  # Of two, the later one matters more.
+    twin: list[list[int]]
+    actual: list[list[int]]
+    first: int
+    lower: list[Wall]
+    upper: list[Wall]
+    measured: tuple[Wall, Wall]
+
+
+def exponents(layers: list[Layer], part: str) -> Exponents:
+    fates = Fates(layers, part)
+    count, whole = fates.count, int(fates.count.sum())
+
+    def amounts(lost: np.ndarray) -> list[tuple[int, str]]:
+        totals = lost.sum(axis=1)
+        pairs = zip(totals.tolist(), share_index(totals, whole).tolist(), strict=True)
+        return [(n, f"{n:,} ({SHARES[share]})" if n else "none") for n, share in pairs]
+
+    flushed = np.vstack([fates.below, fates.flushed])
+    shares, much = share_index(flushed, count), flushed > _MUCH_FLUSHED * count
+    notes = np.where(flushed, 2 + shares + much * len(SHARES), count == 0).tolist()
+    worst = (flushed / np.maximum(count, 1)).argmax(axis=1).tolist()
+    lower, verdicts = [], [("green", "")]
+    for row, (amount, i) in enumerate(zip(amounts(flushed), worst, strict=True)):
+        if much[row, i]:
+            verdicts.append(("underflow", f" {layers[i]['name']} loses {SHARES[shares[row, i]]}."))
+        lower.append(Wall(*amount, len(verdicts) - 1 if much[row, i] else 0, notes[row]))
+    spoilt = np.vstack([fates.above, fates.overflowed])
+    notes = np.where(spoilt, 2 + share_index(spoilt, count) + 2 * len(SHARES), 0).tolist()
+    verdicts.append(("overflow", " One inf is enough to spoil the step."))
+    upper = [
+        Wall(n, text, len(verdicts) - 1 if n else 0, row)
+        for (n, text), row in zip(amounts(spoilt), notes, strict=True)
+    ]
+    peaks = np.maximum(fates.twin, fates.actual).max(axis=0)
+    return {
+        "count": whole,
+        "sentence": f"Of {whole:,} gradient values, flushed to 0: {{}}; overflowed: {{}}.",
+        "verdicts": verdicts,
+        "twin": _ridges(fates.first, fates.twin, peaks),
+        "actual": _ridges(fates.first, fates.actual, peaks),
+        "first": fates.first,
+        "lower": lower[:-1],
+        "upper": upper[:-1],
+        "measured": (lower[-1], upper[-1]),
+    }
+
+
+def _ridges(first: int, counts: np.ndarray, peaks: np.ndarray) -> list[list[int]]:
+    rows = np.ceil(100 * counts / np.maximum(peaks, 1)).astype("uint8").T
+    trimmed = [row.tobytes().lstrip(b"\0") for row in rows]
+    return [[first + len(counts) - len(row), *row.rstrip(b"\0")] for row in trimmed]
+
+
+def walls_at(found: Exponents, format: Format, shift: int | None) -> tuple[Wall, Wall]:
+    """Predicted for a scale 2**shift times the step's own, or as measured if `shift` is None."""
+    if shift is None:
+        return found["measured"]
+    low, high = np.clip(
+        np.subtract(walls(format), shift + found["first"]), 0, len(found["lower"]) - 1
+    )
+    return found["lower"][low], found["upper"][high]
+
+
+def exponents_at(found: Exponents, format: Format, shift: int | None, scale: str) -> Chart:
+    """Picks from `found`, as `exponentsAt` in gradient_flow.js does when a control moves."""
+    lower, upper = walls_at(found, format, shift)
+    hue, advice = found["verdicts"][max(lower.verdict, upper.verdict)]
+    kept = mark("ridges", FILL, bins=found["actual"])
+    if shift is not None:
+        kept |= {"bins": found["twin"], "shift": shift, "within": walls(format)}
+    twin = mark("ridges", ("ink", 1), bins=found["twin"], shift=shift or 0, outline=True)
+    notes = [NOTES[max(pair)] for pair in zip(lower.notes, upper.notes, strict=True)]
+    lead = f"{'Measured' if shift is None else 'Predicted'} in {format.name} at scale {scale}."
+    return {
+        "panels": [{"marks": [kept, twin], "notes": notes}],
+        "verdict": (hue, f"{lead} {found['sentence'].format(lower.text, upper.text)}{advice}"),
+    }
+
+
+def exponent_range(snapshots: Sequence[Snapshot]) -> tuple[int, int]:
+    """Of a whole run, so that the frame stays still while a slider moves the histograms."""
+    twins = [x[part]["twin"] for each in snapshots for x in each["layers"] for part in PARTS["all"]]
+    seen = set().union(*twins)
+    return min([*seen, 0]), max([*seen, -8])
+
+
+def exponents_frame(format: Format, least: int, most: int) -> Chart:
+    (low, high), normal = walls(format), format.min_exponent
+    x = twos_axis(max(least - 2, most - 72), most + 32)
+    if high - low < 64:
+        x = twos_axis(min(max(least - 1, low - 24), low - 10), high + 8)
+    bands = [
+        mark("band", _FLUSHED, x=(-FAR, low), text="flushed to 0"),
+        mark("band", ("underflow", 0.13), x=(low, normal), text="fewer bits"),
+        mark("band", ("paper", 1), x=(normal, high), text=f"{format.name}: full precision"),
+        mark("band", _OVERFLOW, x=(high, FAR), text="overflow"),
+    ]
+    keys = [
+        Key(f"what {format.name} keeps", FILL),
+        Key("float32 twin of the same step", ("ink", 1), "outline"),
+        Key("flushed to 0", _FLUSHED),
+        Key("overflow", _OVERFLOW),
+    ]
+    return {"panels": [{"x": x, "marks": bands}], "keys": keys}
+
+
+def rows_of(layers: Sequence[Layer]) -> Panel:
+    return {"rows": [x["name"] for x in layers], "height": row_height(len(layers), 30), "marks": []}
+
+
+def updates(snapshot: Snapshot) -> Chart:
+    layers = [layer for layer in snapshot["layers"] if layer["updates"]]
+    if not layers:
+        advice = "Pass optimizer=, or choose a step whose gradients are finite."
+        return {"verdict": ("muted", f"There are no updates to show. {advice}")}
+    found = [layer["updates"] for layer in layers]
+    seen = set().union(*[x["ratio"] for x in found])
+    least, most = min([*seen, -10]), max([*seen, 6])
+    counts = np.array([[x["ratio"].get(k, 0) for x in found] for k in range(least, most + 1)])
+    marks = [
+        mark("band", _LOST, x=(-FAR, -1), text="rounds back"),
+        mark("band", ("paper", 1), x=(-1, FAR), text="moves the weight"),
+        mark("ridges", FILL, bins=_ridges(least, counts, counts.max(axis=0))),
+    ]
+    lost, count = (np.array([x[key] for x in found]) for key in ("lost", "count"))
+    notes = [
+        (
+            f"{SHARES[share]} lost" if x["count"] else "no update",
+            x["lost"] > _MUCH_LOST * x["count"],
+        )
+        for x, share in zip(found, share_index(lost, count), strict=True)
+    ]
+    dtypes = dict.fromkeys(x["dtype"] for x in found)
+    share = SHARES[share_index(lost.sum(), count.sum())]
+    text = (
+        f"{share} of the updates are under half the last bit of their {' or '.join(dtypes)} weight"
+    )
+    if snapshot["stochastic"] and dtypes.keys() - {"float32", "float64"}:
+        hue, text = "green", f"{text}. Stochastic rounding keeps those right on average."
+    else:
+        hue = "orange" if lost.sum() > _MUCH_LOST * count.sum() else "green"
+        text += ", and change nothing." if lost.any() else "."
+    x = twos_axis(min(max(least, most - 48), -10), min(most + 3, 48))
+    return {
+        "panels": [rows_of(layers) | {"x": x, "marks": marks, "notes": notes}],
+        "keys": [
+            Key("update ÷ the worth of the weight's last bit", FILL),
+            Key("under half a bit", _LOST),
+        ],
+        "verdict": (hue, text),
+    }

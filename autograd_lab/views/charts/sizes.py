@@ -1,0 +1,152 @@
+"""`GradientFlow`'s losses and sizes: a frame for each run, and what a step lays over it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.analysis.diagnosis.findings import number
+from autograd_lab.analysis.training.runs import Curves, Layer, Run, Snapshot
+from autograd_lab.views.charts import chart
+from autograd_lab.views.charts.chart import FAR, Chart, Key, Paint, Panel, brief, cursor, mark
+from autograd_lab.views.charts.labels import power_of_ten, rough
+
+FILL = ("blue", 0.7)
+_WRONG = 0.25
+"""A layer whose gradient is off by this share of its twin's is called wrong."""
+
+# Viridis, whose lightness rises evenly, so that it reads without colour too.
+_VIRIDIS = np.frombuffer(bytes.fromhex("440154 414487 2a788e 22a884 7ad151 fde725"), "uint8")
+_CHANNELS = [np.interp(np.linspace(0, 5, 64), range(6), _VIRIDIS[i::3]) for i in range(3)]
+_RAMP: list[Paint] = [("#" + bytes(map(round, x)).hex(), 1) for x in zip(*_CHANNELS, strict=True)]
+_ZERO, _BROKEN = ("line", 1), ("overflow", 1)
+
+
+def hue_of(place: int) -> str:
+    return chart.SERIES[place % len(chart.SERIES)]
+
+
+def row_height(rows: int, tallest: int) -> int:
+    return max(min(tallest, 480 // max(rows, 1)), 14)
+
+
+def losses(runs: Mapping[str, Run], curves: Mapping[str, Curves]) -> Chart | None:
+    """Every run's loss by step, if there is more than one point to show."""
+    if all(len(x["steps"]) < 2 for x in curves.values()):
+        return None
+    lines: list[Any] = [(i, False, x["steps"], x["loss"]) for i, x in enumerate(curves.values())]
+    lines += [
+        (i, True, *np.transpose(runs[name].validation))
+        for i, name in enumerate(curves)
+        if runs[name].validation
+    ]
+    y, heights = chart.loss_axis([line[3] for line in lines])
+    steps = np.concatenate([line[2] for line in lines])
+    marks = [
+        mark("line", (hue_of(i), 1), x=x.tolist(), y=up, width=2, dotted=dotted)
+        for (i, dotted, x, _), up in zip(lines, heights, strict=True)
+    ]
+    title = "Loss by step" + " (dotted: validation)" * (len(lines) > len(curves))
+    x = chart.step_axis(int(steps.min()), int(steps.max()))
+    return {
+        "panels": [{"title": title, "x": x, "y": y, "height": 118, "marks": marks}],
+        "keys": [Key(name, (hue_of(i), 1)) for i, name in enumerate(curves) if len(curves) > 1],
+    }
+
+
+def loss_at(snapshot: Snapshot) -> Chart:
+    aside = f"{number(snapshot['loss'])} at step {snapshot['step']:,}"
+    return {"panels": [{"aside": aside, "marks": [cursor(snapshot["step"])]}]}
+
+
+def decades(curves: Sequence[Curves], snapshots: Sequence[Snapshot]) -> tuple[int, int]:
+    """The powers of ten between which the sizes lie: one scale for the colours and the bars."""
+    bars = [x[key] for each in snapshots for x in each["layers"] for key in ("size", "twin_size")]
+    logs = _log(np.concatenate([bars, *[np.ravel(x["sizes"]) for x in curves]]))
+    logs = logs[np.isfinite(logs)]
+    return (math.floor(logs.min() - 0.3), math.ceil(logs.max() + 1e-9)) if logs.size else (-8, 0)
+
+
+def sizes_frame(curves: Curves, low: int, high: int) -> Chart:
+    """A heat map of layer against step, if there are several steps, and room for one's bars."""
+    rows, steps, sizes = curves["layers"], curves["steps"].tolist(), curves["sizes"].T
+    bars: Panel = {"rows": rows, "height": row_height(len(rows), 22), "marks": []}
+    bars["x"] = chart.tens_axis(low, high)
+    keys = [Key("float32 twin of the same step", ("ink", 1), "tick")]
+    if len(steps) < 2 or not rows:
+        return {"panels": [bars], "keys": keys}
+    edges = [*steps, 2 * steps[-1] - steps[-2]]
+    shades = np.rint((len(_RAMP) - 1) * (_log(sizes) - low) / (high - low))
+    shades = np.select([sizes == 0, ~np.isfinite(sizes)], [len(_RAMP), len(_RAMP) + 1], shades)
+    heat = mark("heat", [*_RAMP, _ZERO, _BROKEN], x=edges, shades=shades.astype(int).tolist())
+    keys[:0] = [
+        Key(f"{power_of_ten(low)} to {power_of_ten(high)}", _RAMP[::9], "ramp"),
+        *[Key("exactly 0", _ZERO)] * bool((sizes == 0).any()),
+        *[Key("inf or NaN", _BROKEN)] * (not np.isfinite(sizes).all()),
+    ]
+    title, x = "Gradient size by layer and step", chart.step_axis(edges[0], edges[-1])
+    panels: list[Panel] = [
+        bars | {"title": title, "x": x, "marks": [heat]},
+        bars | {"beside": True},
+    ]
+    return {"panels": panels, "keys": keys}
+
+
+def sizes_at(snapshot: Snapshot, rows: Sequence[str], over_time: bool) -> Chart:
+    by_name = {layer["name"]: layer for layer in snapshot["layers"]}
+    layers = {row: by_name[name] for row, name in enumerate(rows) if name in by_name}
+    boxes: dict[Paint, list[Any]] = {FILL: [], _BROKEN: []}
+    notes = [("", False)] * len(rows)
+    for row, layer in layers.items():
+        size = layer["size"]
+        notes[row] = rough(size), not layer["error"] <= _WRONG
+        if size:
+            paint, end = (FILL, math.log10(size)) if math.isfinite(size) else (_BROKEN, FAR)
+            boxes[paint].append((-FAR, round(end, 3), row - 0.3, row + 0.3))
+    twins = brief(_log(np.array([layer["twin_size"] for layer in layers.values()])))
+    marks = [mark("boxes", paint, boxes=each) for paint, each in boxes.items()]
+    marks.append(mark("points", ("ink", 1), shape="tick", x=twins, y=list(layers)))
+    title = "Gradient size by layer: the root mean square, unscaled"
+    panels: list[Panel] = [{"title": title, "marks": marks, "notes": notes}]
+    if over_time and rows:
+        panels[0]["title"] = f"At step {snapshot['step']:,}"
+        panels.insert(0, {"marks": [cursor(snapshot["step"])]})
+    return {"panels": panels, "verdict": _verdict(snapshot["layers"], snapshot["format"])}
+
+
+def _verdict(layers: Sequence[Layer], format: str) -> tuple[str, str]:
+    broken = [x for x in layers if not math.isfinite(x["size"])]
+    idle = [x for x in layers if x["size"] == 0]
+    lost, wrong = (
+        [x for x in idle if x["twin_size"] > 0],
+        [x for x in layers if x["error"] > _WRONG],
+    )
+    for found, hue, sentence in (
+        (broken, "overflow", "The gradient holds inf or NaN in {}."),
+        (lost, "underflow", f"In {format}, no gradient at all reaches {{}}. In float32 it does."),
+        (wrong, "underflow", f"In {format}, the gradient is far from float32's in {{}}."),
+        (idle, "orange", "No gradient reaches {}, whatever the dtype."),
+    ):
+        if found:
+            return hue, sentence.format(some_of(found, layers))
+    if len(layers) < 2:
+        return "green", "The gradient is finite."
+    least, *_, most = sorted(layers, key=lambda layer: layer["size"])
+    times = f"{rough(most['size'] / least['size'])} times"
+    if most["size"] < 1000 * least["size"]:
+        return "green", f"Every layer gets a gradient. The largest is {times} the smallest."
+    names = least["name"], most["name"]
+    return "orange", f"The gradient of {names[0]} is {times} smaller than that of {names[1]}."
+
+
+def some_of(found: Sequence[Layer], layers: Sequence[Layer]) -> str:
+    if len(found) > 3:
+        return f"{len(found)} of the {len(layers)} layers"
+    return ", ".join(layer["name"] for layer in found)
+
+
+def _log(values: np.ndarray) -> np.ndarray:
+    return np.log10(np.where((values > 0) & np.isfinite(values), values, np.nan))
