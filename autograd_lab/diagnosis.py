@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from autograd_lab.analysis.diagnosis.step import record
 from autograd_lab.analysis.diagnosis.subject import OWN_SCALE, Subject, subject_of
 from autograd_lab.analysis.diagnosis.twin import Twin, relative_error
 from autograd_lab.analysis.diagnosis.updates import lost_update, stalled_sum
+from autograd_lab.base.functions import Function
 from autograd_lab.precision.loss_scale import DynamicLossScale
 from autograd_lab.views.report import Report
 
@@ -29,9 +29,7 @@ __all__ = ["Finding", "Report", "Trial", "diagnose"]
 _LOST_DIGITS = 0.25  # Healthy bfloat16 and float8 steps stay well below this error.
 
 
-def diagnose(
-    f: Callable[..., Any], *args: Any, loss_scale: Any = OWN_SCALE, optimizer: Any = None
-) -> Report:
+def diagnose(f: Function, *args: Any, loss_scale: Any = OWN_SCALE, optimizer: Any = None) -> Report:
     """Says what is numerically wrong with the step that computes the scalar loss `f(*args)`.
 
     `f` runs once, and is differentiated for its float arguments and the trainable Variables that

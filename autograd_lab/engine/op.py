@@ -14,7 +14,7 @@ from autograd_lab.base.location import located
 from autograd_lab.dtypes import Array, Shape, Spec
 
 Params = dict[str, Any]
-Flags = tuple[bool, ...]
+Flags = Sequence[bool]
 Rule = Callable[..., Any]
 """`rule(g, out, *inputs, **params)` turns the output's gradient `g` into that of one input.
 

@@ -10,20 +10,13 @@ from typing import Any
 
 from autograd_lab.base.location import LOCATION
 from autograd_lab.dtypes import Array
-from autograd_lab.engine import (
-    IDENTITY,
-    PHASE,
-    READ,
-    REPLICA,
-    Gradient,
-    Literal,
-    Observer,
-    Op,
-    Params,
-    Tensor,
-    TensorLike,
-    Variable,
-)
+from autograd_lab.engine.backward import Gradient
+from autograd_lab.engine.context import PHASE, REPLICA
+from autograd_lab.engine.convert import IDENTITY
+from autograd_lab.engine.observers import Observer
+from autograd_lab.engine.op import Op, Params
+from autograd_lab.engine.tensor import Literal, Tensor, TensorLike
+from autograd_lab.engine.variable import READ, Variable
 from autograd_lab.program.control import Control
 from autograd_lab.program.recording import (
     GradientSum,

@@ -3,34 +3,21 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located, user_location
-from autograd_lab.base.tree import Structure, flatten
+from autograd_lab.base.tree import PyTree, Structure, flatten
 from autograd_lab.dtypes import Spec
-from autograd_lab.engine import (
-    IDENTITY,
-    LEVEL,
-    MUTED,
-    PHASE,
-    READ,
-    Assignments,
-    Level,
-    Literal,
-    Op,
-    Params,
-    Tensor,
-    TracedTensor,
-    TracedValueError,
-    TransformLevel,
-    Variable,
-    assign_all,
-    bind,
-    eagerly,
-    is_tracked,
-    next_serial,
-)
+from autograd_lab.engine.assignment import assign_all
+from autograd_lab.engine.context import MUTED, PHASE, Assignments
+from autograd_lab.engine.convert import IDENTITY
+from autograd_lab.engine.observers import eagerly
+from autograd_lab.engine.op import Op, Params
+from autograd_lab.engine.tensor import LEVEL, Level, Literal, Tensor, bind, next_serial
+from autograd_lab.engine.traced import TracedTensor, TracedValueError, TransformLevel, is_tracked
+from autograd_lab.engine.variable import READ, Variable
 from autograd_lab.ops.arithmetic import STAND_IN
 from autograd_lab.program.executor import interpret
 from autograd_lab.program.record import Atom, Const, Node, Program, Var
@@ -161,7 +148,7 @@ class Staged:
     the results, and then the last value of each Variable that was assigned.
     """
 
-    def __init__(self, level: StageLevel, arguments: list[Var], returned: Any) -> None:
+    def __init__(self, level: StageLevel, arguments: list[Var], returned: PyTree) -> None:
         leaves, self._structure = flatten(returned)
         self._leaves = [x.spec if isinstance(x, Tensor) else x for x in leaves]
         self.arguments = arguments
@@ -200,12 +187,12 @@ class Staged:
         assign_all(zip(assigned or self.assigned, outputs[len(self.results) :], strict=True))
         return self.rebuild(outputs)
 
-    def inline(self, *arguments: Any) -> Any:
+    def inline(self, *arguments: PyTree) -> Any:
         """Does what the function did, on the current level, without running its Python again."""
         return self.finish(interpret(self.program, [*tensors_in(arguments), *self.operands()]))
 
 
-def stage(fn: Callable[..., Any], arguments: Sequence[Any], name: str) -> Staged:
+def stage(fn: Function, arguments: Sequence[Any], name: str) -> Staged:
     """Stages `fn(*arguments)`. Their Tensors and Specs become inputs; other leaves stay as is."""
     level = StageLevel(LEVEL.value, name)
     leaves, structure = flatten(tuple(arguments))
@@ -218,7 +205,7 @@ def stage(fn: Callable[..., Any], arguments: Sequence[Any], name: str) -> Staged
     return staged
 
 
-def tensors_in(tree: Any) -> list[Tensor]:
+def tensors_in(tree: PyTree) -> list[Tensor]:
     return [x for x in flatten(tree)[0] if isinstance(x, Tensor)]
 
 
@@ -226,7 +213,7 @@ def read_all(variables: Any) -> list[Tensor]:
     return [bind(READ, variable) for variable in variables]
 
 
-def signature(tree: Any) -> tuple[Structure, tuple[Any, ...]]:
+def signature(tree: PyTree) -> tuple[Structure, tuple[Any, ...]]:
     """Equal for two trees if one program serves both."""
     leaves, structure = flatten(tree)
     specs = [x.spec if isinstance(x, Tensor) else x for x in leaves]

@@ -8,17 +8,10 @@ from typing import Self
 
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree, Structure, flatten
-from autograd_lab.engine import (
-    LEVEL,
-    Gradient,
-    Tape,
-    Tensor,
-    TensorLike,
-    TracedTensor,
-    backpropagate,
-    dense,
-    filled,
-)
+from autograd_lab.engine.backward import Gradient, backpropagate, dense
+from autograd_lab.engine.tape import Tape
+from autograd_lab.engine.tensor import LEVEL, Tensor, TensorLike, filled
+from autograd_lab.engine.traced import TracedTensor
 from autograd_lab.transforms.seeds import output_seeds
 
 

@@ -12,26 +12,15 @@ import numpy as np
 from autograd_lab.base.functions import Function, wrapper_for
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import using
-from autograd_lab.base.tree import Structure, flatten
+from autograd_lab.base.tree import PyTree, Structure, flatten
 from autograd_lab.dtypes import Array, Shape, Spec, as_dtype
-from autograd_lab.engine import (
-    AUTOCAST,
-    LEVEL,
-    Assignments,
-    Flags,
-    Level,
-    Op,
-    Params,
-    Rule,
-    Tensor,
-    TracedTensor,
-    TracedValueError,
-    TransformLevel,
-    as_tensor,
-    bind,
-    describe,
-)
+from autograd_lab.engine.assignment import describe
 from autograd_lab.engine.backward import ADD_N, UNBROADCAST, match_spec
+from autograd_lab.engine.context import AUTOCAST, Assignments
+from autograd_lab.engine.convert import as_tensor
+from autograd_lab.engine.op import Flags, Op, Params, Rule
+from autograd_lab.engine.tensor import LEVEL, Level, Tensor, bind
+from autograd_lab.engine.traced import TracedTensor, TracedValueError, TransformLevel
 from autograd_lab.ops import reductions
 from autograd_lab.ops.elementwise import batch_elementwise
 from autograd_lab.ops.gathering import IndexedSlices
@@ -150,7 +139,7 @@ def _looped(op: Op) -> Op:
 
 
 def run_batched(
-    fn: Callable[..., Sequence[Any]], inputs: Sequence[Any], mapped: Sequence[bool]
+    fn: Callable[..., Sequence[Any]], inputs: Sequence[Tensor], mapped: Sequence[bool]
 ) -> tuple[list[Any], list[bool]]:
     """Runs `fn` on all examples. Returns its outputs, and which of them differ by example."""
     level = BatchLevel(LEVEL.value)
@@ -176,7 +165,7 @@ def map_rows(fn: Callable[..., Sequence[Any]], *tensors: Tensor) -> list[Any]:
         return [None if column[0] is None else stack(column) for column in columns]
 
 
-def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+def vmap(f: Function, in_axes: PyTree = 0, out_axes: PyTree = 0) -> Function:
     """Turns `f`, written for one example, into a function of many.
 
     `in_axes` says along which axis each argument has its examples: an integer, None for an

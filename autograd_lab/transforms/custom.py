@@ -5,20 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autograd_lab.base.functions import function_name, wrapper_for
+from autograd_lab.base.functions import Function, function_name, wrapper_for
 from autograd_lab.base.location import located
-from autograd_lab.engine import (
-    READ,
-    JointRule,
-    Op,
-    Tensor,
-    TensorLike,
-    Variable,
-    bind,
-    dense,
-    describe,
-    is_eager,
-)
+from autograd_lab.engine import Flags
+from autograd_lab.engine.assignment import describe
+from autograd_lab.engine.backward import dense
+from autograd_lab.engine.op import JointRule, Op
+from autograd_lab.engine.tensor import Tensor, TensorLike, bind
+from autograd_lab.engine.traced import is_eager
+from autograd_lab.engine.variable import READ, Variable
 from autograd_lab.ops.shapes import batch_size
 from autograd_lab.program.control import Control, split
 from autograd_lab.program.scopes import scope
@@ -27,7 +22,7 @@ from autograd_lab.transforms.custom_run import CustomCall
 from autograd_lab.transforms.custom_staging import Pullback, portable
 
 
-def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
+def custom_gradient(f: Function) -> Function:
     """Decorates a function that returns `(value, backward)`. The new function returns the value.
 
     `backward` takes a gradient for each result, and returns one, or None, for each positional
@@ -78,22 +73,24 @@ def _rule(name: str, pullback: Pullback, count: int, strays: Sequence[TensorLike
 
 
 def _backward(
-    g: Any, out: Any, inputs: Any, needed: Any, count: int, name: str, rule: CustomRule
+    g: Any, out: Any, inputs: list[Tensor], needed: Flags, count: int, name: str, rule: CustomRule
 ) -> Any:
     pairs = zip(g, out, strict=True)
     g = [dense(part, y.spec) if y.spec.dtype.is_float else None for part, y in pairs]
     return [None] * count + rule(g, inputs[count:], needed[count:])
 
 
-def _batch(op: Op, inputs: Any, mapped: Any, count: int, name: str, rule: CustomRule) -> Any:
+def _batch(
+    op: Op, inputs: list[Tensor], mapped: Flags, count: int, name: str, rule: CustomRule
+) -> Any:
     size, operands_mapped = batch_size(inputs, mapped), mapped[count:]
 
-    def for_all_examples(g: Sequence[Any], operands: Any, needed: Any) -> list[Any]:
+    def for_all_examples(g: Sequence[Any], operands: list[Tensor], needed: Flags) -> list[Any]:
         def for_one(*values: Any) -> list[Any]:
             pairs = zip(rule(values[:count], values[count:], needed), values[count:], strict=True)
             return [part if part is None else dense(part, x.spec) for part, x in pairs]
 
-        flags = [part is not None for part in g] + operands_mapped
+        flags = [part is not None for part in g] + list(operands_mapped)
         # The engine sums the examples' gradients for an operand that they share.
         return spread(*run_batched(for_one, [*g, *operands], flags), size)
 

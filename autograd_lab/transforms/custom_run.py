@@ -3,33 +3,30 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from autograd_lab.base.functions import function_name
+from autograd_lab.base.functions import Function, function_name
 from autograd_lab.base.location import located
 from autograd_lab.base.matching import leaves_along
-from autograd_lab.base.tree import flatten
-from autograd_lab.engine import (
-    IDENTITY,
+from autograd_lab.base.tree import PyTree, flatten
+from autograd_lab.engine.convert import IDENTITY, as_tensor
+from autograd_lab.engine.op import Op, Params
+from autograd_lab.engine.tensor import (
     LEVEL,
-    READ,
     Listener,
     Literal,
-    Op,
-    Params,
     Tensor,
     TensorLike,
-    Variable,
     as_operand,
-    as_tensor,
     bind,
-    is_tracked,
     next_serial,
     with_dtype,
 )
+from autograd_lab.engine.traced import is_tracked
+from autograd_lab.engine.variable import READ, Variable
 from autograd_lab.ops.gathering import IndexedSlices
 from autograd_lab.program.control import split
 from autograd_lab.transforms.seeds import seed_for
@@ -38,7 +35,7 @@ from autograd_lab.transforms.seeds import seed_for
 class CustomCall:
     """One call of the user's function: what went in, what came out, and how to go back."""
 
-    def __init__(self, f: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    def __init__(self, f: Function, args: Sequence[PyTree], kwargs: dict[str, Any]) -> None:
         self.function, self.kwargs, self.name = f, kwargs, function_name(f)
         leaves, self.args_structure = flatten(tuple(args))
         # Fresh identities tell a use of an argument from a use of the same tensor by closure.
@@ -143,7 +140,7 @@ def _fresh(x: Any) -> Tensor:
     return bind(IDENTITY, as_operand(x))
 
 
-def _takes_variables(backward: Callable[..., Any]) -> bool:
+def _takes_variables(backward: Function) -> bool:
     code = getattr(backward, "__code__", None)
     if code is None:
         try:

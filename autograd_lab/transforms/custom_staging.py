@@ -43,7 +43,9 @@ def portable(run: CustomCall) -> tuple[list[Tensor], Pullback]:
     finally:
         _being_staged.rules = outer
 
-    def pullback(g: Any, inputs: Any, residuals: Any) -> list[Any]:
+    def pullback(
+        g: Sequence[Any], inputs: Sequence[Tensor], residuals: Sequence[Tensor]
+    ) -> list[Any]:
         operands = [*tensors_in(list(g)), *residuals, *read_all(staged.read)]
         return staged.finish(interpret(staged.program, operands))
 
@@ -55,7 +57,9 @@ def _by_running_again(run: CustomCall) -> Pullback:
         problem = f"{run.name} assigns to a Variable or draws random numbers, and calls itself."
         return _raising(located(TypeError, f"{problem} Do that outside, and pass the result in."))
 
-    def pullback(g: Any, inputs: Any, residuals: Any) -> list[Any]:
+    def pullback(
+        g: Sequence[Any], inputs: Sequence[Tensor], residuals: Sequence[Tensor]
+    ) -> list[Any]:
         with MUTED.using(True):
             again = run.again(inputs[: len(run.inputs)])
         return again.pullback(g)

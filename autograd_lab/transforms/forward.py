@@ -5,28 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from autograd_lab.base.functions import Function
 from autograd_lab.base.settings import using
-from autograd_lab.engine import (
-    AUTOCAST,
-    LEVEL,
-    MUTED,
-    OBSERVERS,
-    Assignments,
-    Level,
-    Op,
-    Params,
-    Tape,
-    Tensor,
-    TracedTensor,
-    TransformLevel,
-    as_operand,
-    backpropagate,
-    bind,
-    dense,
-    filled,
-    with_dtype,
-)
-from autograd_lab.engine.backward import match_spec
+from autograd_lab.engine.backward import backpropagate, dense, match_spec
+from autograd_lab.engine.context import AUTOCAST, MUTED, OBSERVERS, Assignments
+from autograd_lab.engine.op import Op, Params
+from autograd_lab.engine.tape import Tape
+from autograd_lab.engine.tensor import LEVEL, Level, Tensor, as_operand, bind, filled, with_dtype
+from autograd_lab.engine.traced import TracedTensor, TransformLevel
 from autograd_lab.ops.arithmetic import add_n
 from autograd_lab.ops.shapes import spread_to
 
@@ -91,7 +77,7 @@ class ForwardLevel(TransformLevel):
 
 
 def run_with_tangents(
-    fn: Callable[..., Sequence[Any]], primals: Sequence[Any], tangents: Tangents
+    fn: Callable[..., Sequence[Any]], primals: Sequence[Tensor], tangents: Tangents
 ) -> tuple[list[Any], list[Any]]:
     """The outputs of `fn(*primals)`, and their tangents."""
     level = ForwardLevel(LEVEL.value)
@@ -104,7 +90,9 @@ def _summed(terms: Sequence[Tensor], output: Tensor) -> Tensor:
     return with_dtype(terms[0] if len(terms) == 1 else add_n(terms), output.spec.dtype.strong)
 
 
-def _pointwise(op: Op, output: Any, primals: Any, tangents: Tangents, params: Params) -> Tensor:
+def _pointwise(
+    op: Op, output: Any, primals: list[Tensor], tangents: Tangents, params: Params
+) -> Tensor:
     """The Jacobian is diagonal, so it is its own transpose and the backward rule serves."""
     pairs = [
         (rule, t) for rule, t in zip(op.rules, tangents, strict=True) if rule and t is not None
@@ -112,14 +100,16 @@ def _pointwise(op: Op, output: Any, primals: Any, tangents: Tangents, params: Pa
     return _summed([as_operand(rule(t, output, *primals, **params)) for rule, t in pairs], output)
 
 
-def _linear(op: Op, output: Any, primals: Any, tangents: Tangents, params: Params) -> Any:
+def _linear(op: Op, output: Any, primals: list[Tensor], tangents: Tangents, params: Params) -> Any:
     """A linear function is its own derivative."""
     pairs = zip(primals, tangents, strict=True)
     inputs = [dense(t, x.spec) if x.spec.dtype.is_float else x for x, t in pairs]
     return bind(op, *inputs, **params)
 
 
-def _bilinear(op: Op, output: Any, primals: Any, tangents: Tangents, params: Params) -> Tensor:
+def _bilinear(
+    op: Op, output: Any, primals: list[Tensor], tangents: Tangents, params: Params
+) -> Tensor:
     """The product rule."""
     terms = [
         bind(op, *primals[:i], tangent, *primals[i + 1 :], **params)
@@ -129,7 +119,9 @@ def _bilinear(op: Op, output: Any, primals: Any, tangents: Tangents, params: Par
     return _summed(terms, output)
 
 
-def _by_transposing(op: Op, output: Any, primals: Any, tangents: Tangents, params: Params) -> Any:
+def _by_transposing(
+    op: Op, output: Any, primals: list[Tensor], tangents: Tangents, params: Params
+) -> Any:
     """The backward rule is `g -> Jᵀg`, linear in g. Its own backward pass is then `t -> Jt`."""
     outputs = output if op.multiple else [output]
     probes = [filled(out.spec, 0) for out in outputs]
@@ -146,7 +138,7 @@ def _by_transposing(op: Op, output: Any, primals: Any, tangents: Tangents, param
     return results if op.multiple else results[0]
 
 
-_RULE_BY_FAMILY: dict[str | None, Callable[..., Any]] = {
+_RULE_BY_FAMILY: dict[str | None, Function] = {
     "elementwise": _pointwise,
     "linear": _linear,
     "bilinear": _bilinear,

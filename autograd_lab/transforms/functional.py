@@ -8,20 +8,14 @@ from typing import Any
 from autograd_lab.base.functions import Function, function_name, wrapper_for
 from autograd_lab.base.location import located
 from autograd_lab.base.matching import leaves_along
-from autograd_lab.base.tree import Structure, flatten
-from autograd_lab.engine import (
-    Tape,
-    Tensor,
-    Variable,
-    backpropagate,
-    filled,
-)
+from autograd_lab.base.tree import PyTree, Structure, flatten
+from autograd_lab.engine import Tape, Tensor, Variable, backpropagate, filled
 from autograd_lab.transforms.forward import run_with_tangents
 from autograd_lab.transforms.grad import densified, differentiable, split_aux, tensor_results
 from autograd_lab.transforms.seeds import seeds_for
 
 
-def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+def vjp(f: Function, *primals: PyTree, has_aux: bool = False) -> tuple[Any, ...]:
     """Returns `f(*primals)` and its pullback, and the aux if `has_aux`.
 
     The pullback takes a gradient for the result, and returns a tuple with one for each primal.
@@ -31,7 +25,7 @@ def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
         result, aux = split_aux(f, f(*structure.build(inputs)), has_aux)
         outputs, result_structure = tensor_results(f, result)
 
-    def pullback(cotangent: Any) -> tuple[Any, ...]:
+    def pullback(cotangent: PyTree) -> tuple[Any, ...]:
         seeds = seeds_for(
             outputs, leaves_along(result_structure, cotangent, "The cotangent"), "The cotangent"
         )
@@ -42,7 +36,7 @@ def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
 
 
 def jvp(
-    f: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+    f: Function, primals: Sequence[Tensor], tangents: Sequence[Any], has_aux: bool = False
 ) -> tuple[Any, ...]:
     """Returns `f(*primals)`, its derivative along `tangents`, and the aux if `has_aux`."""
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):

@@ -7,25 +7,18 @@ from typing import Any
 
 from autograd_lab.base.functions import Function, function_name, wrapper_for
 from autograd_lab.base.location import located
-from autograd_lab.base.tree import Structure, flatten
+from autograd_lab.base.tree import PyTree, Structure, flatten
 from autograd_lab.dtypes import FLOAT32
-from autograd_lab.engine import (
-    Tape,
-    Tensor,
-    TensorLike,
-    as_operand,
-    as_tensor,
-    backpropagate,
-    dense,
-    filled,
-    identity,
-)
+from autograd_lab.engine.backward import backpropagate, dense
+from autograd_lab.engine.convert import as_tensor, identity
+from autograd_lab.engine.tape import Tape
+from autograd_lab.engine.tensor import Tensor, TensorLike, as_operand, filled
 from autograd_lab.ops.gathering import IndexedSlices
 
 Argnums = int | Sequence[int]
 
 
-def differentiable(tree: Any) -> tuple[list[Tensor], Structure]:
+def differentiable(tree: PyTree) -> tuple[list[Tensor], Structure]:
     """The leaves as float Tensors with fresh identities.
 
     The function may also reach the same tensor through a closure, and that use must not count.
@@ -47,7 +40,7 @@ def differentiable(tree: Any) -> tuple[list[Tensor], Structure]:
 
 
 def of_chosen_arguments(
-    f: Function, argnums: Argnums, args: Sequence[Any], kwargs: dict[str, Any]
+    f: Function, argnums: Argnums, args: Sequence[PyTree], kwargs: dict[str, Any]
 ) -> tuple[Callable[[Any], Any], Any]:
     """`f` as a function of only the arguments in `argnums`, and those arguments."""
     numbers = [argnums] if isinstance(argnums, int) else list(argnums)
@@ -60,7 +53,7 @@ def of_chosen_arguments(
     if len({number % len(args) for number in numbers}) < len(numbers):
         raise located(ValueError, f"`argnums` names an argument twice: {argnums}.")
 
-    def partial(chosen: Any) -> Any:
+    def partial(chosen: PyTree) -> Any:
         full = list(args)
         for number, x in zip(
             numbers, [chosen] if isinstance(argnums, int) else chosen, strict=True

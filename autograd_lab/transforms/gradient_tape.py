@@ -8,14 +8,7 @@ from collections.abc import Iterator
 
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import LEAF, PyTree
-from autograd_lab.engine import (
-    LEVEL,
-    CannotStage,
-    Tape,
-    Tensor,
-    TensorLike,
-    Variable,
-)
+from autograd_lab.engine import LEVEL, CannotStage, Tape, Tensor, TensorLike, Variable
 from autograd_lab.program.stage import StageLevel
 from autograd_lab.transforms.basic_tape import BasicTape
 from autograd_lab.transforms.explain import explain

@@ -10,21 +10,11 @@ from typing import Any
 import numpy as np
 
 from autograd_lab.base.settings import Setting, using
-from autograd_lab.engine import (
-    LEVEL,
-    OBSERVERS,
-    PHASE,
-    READ,
-    REPLICA,
-    STRATEGY,
-    Assignments,
-    Level,
-    Op,
-    Params,
-    Tensor,
-    Variable,
-)
+from autograd_lab.engine.context import OBSERVERS, PHASE, REPLICA, STRATEGY, Assignments
 from autograd_lab.engine.journal import undoing
+from autograd_lab.engine.op import Op, Params
+from autograd_lab.engine.tensor import LEVEL, Level, Tensor
+from autograd_lab.engine.variable import READ, Variable
 from autograd_lab.program.scopes import SCOPES
 
 

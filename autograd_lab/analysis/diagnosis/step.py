@@ -19,19 +19,13 @@ from autograd_lab.base.functions import Function
 from autograd_lab.base.location import Location, located, user_location
 from autograd_lab.base.tree import PyTree, Structure, flatten
 from autograd_lab.dtypes import Array, DType
-from autograd_lab.engine import (
-    CAST,
-    PHASE,
-    Tape,
-    Tensor,
-    TensorLike,
-    Variable,
-    as_tensor,
-    backpropagate,
-    filled,
-    identity,
-    observing,
-)
+from autograd_lab.engine.backward import backpropagate
+from autograd_lab.engine.context import PHASE
+from autograd_lab.engine.convert import as_tensor, identity
+from autograd_lab.engine.observers import observing
+from autograd_lab.engine.tape import Tape
+from autograd_lab.engine.tensor import CAST, Tensor, TensorLike, filled
+from autograd_lab.engine.variable import Variable
 from autograd_lab.program.record import Atom, Program
 from autograd_lab.program.recorder import Recorder
 from autograd_lab.program.recording import GradientSum, RecordedNode, Recording, Value

@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 import numbers
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
-from autograd_lab.base.tree import flatten, map_leaves
+from autograd_lab.base.tree import PyTree, flatten, map_leaves
 from autograd_lab.distribute.values import PerReplica
 from autograd_lab.engine import LEVEL, REPLICA, TensorLike, Variable, eagerly
 from autograd_lab.nn.context import SHARE
@@ -23,8 +24,8 @@ from autograd_lab.precision.loss_scale import LossScale
 class Subject(NamedTuple):
     """`f(*args)` is the loss. `loss_scale` is a number, or a `LossScale` whose value may move."""
 
-    f: Callable[..., Any]
-    args: Sequence[Any]
+    f: Function
+    args: Sequence[PyTree]
     loss_scale: Any
     optimizer: Any
 
@@ -52,7 +53,7 @@ OWN_SCALE = Default(1.0)
 
 
 def subject_of(
-    f: Any, args: Sequence[Any], loss_scale: Any = OWN_SCALE, optimizer: Any = None
+    f: Any, args: Sequence[PyTree], loss_scale: Any = OWN_SCALE, optimizer: Any = None
 ) -> Subject:
     if not callable(f):
         raise located(

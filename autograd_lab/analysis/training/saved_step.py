@@ -15,17 +15,11 @@ from autograd_lab.analysis.diagnosis.subject import ModelLoss
 from autograd_lab.base.tree import flatten, map_leaves
 from autograd_lab.distribute import MirroredStrategy
 from autograd_lab.distribute.values import PerReplica, select
-from autograd_lab.engine import (
-    AUTOCAST,
-    LEVEL,
-    OBSERVERS,
-    READ,
-    Observer,
-    Op,
-    Params,
-    Variable,
-    observing,
-)
+from autograd_lab.engine.context import AUTOCAST, OBSERVERS
+from autograd_lab.engine.observers import Observer, observing
+from autograd_lab.engine.op import Op, Params
+from autograd_lab.engine.tensor import LEVEL
+from autograd_lab.engine.variable import READ, Variable
 
 T = TypeVar("T")
 

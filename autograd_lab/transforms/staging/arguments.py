@@ -8,18 +8,12 @@ from typing import Any
 import numpy as np
 
 from autograd_lab.base.location import located
+from autograd_lab.base.tree import PyTree
 from autograd_lab.dtypes import BOOL
-from autograd_lab.engine import (
-    LEVEL,
-    Literal,
-    Tensor,
-    TensorLike,
-    TracedValueError,
-    Variable,
-    as_operand,
-    as_tensor,
-    with_dtype,
-)
+from autograd_lab.engine.convert import as_tensor
+from autograd_lab.engine.tensor import LEVEL, Literal, Tensor, TensorLike, as_operand, with_dtype
+from autograd_lab.engine.traced import TracedValueError
+from autograd_lab.engine.variable import Variable
 from autograd_lab.ops.shapes import with_shape
 
 
@@ -40,7 +34,7 @@ def as_argument(leaf: Any) -> Any:
     return leaf if type(leaf) is Tensor or not is_numeric(leaf) else traceable(leaf)
 
 
-def specs_of_plain_tensors(tree: Any, tensors: list[Tensor]) -> tuple[Any, ...] | None:
+def specs_of_plain_tensors(tree: PyTree, tensors: list[Tensor]) -> tuple[Any, ...] | None:
     """A quick key for the usual arguments, which it adds to `tensors`. None for any others."""
     kind = type(tree)
     if kind is not tuple and kind is not list and kind is not dict:

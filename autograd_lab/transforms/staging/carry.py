@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.base.matching import leaves_along
-from autograd_lab.base.tree import Structure
+from autograd_lab.base.tree import PyTree, Structure
 from autograd_lab.dtypes import DType, Spec, common_dtype
 from autograd_lab.engine import CannotStage, Tensor, as_tensor, with_dtype
 from autograd_lab.program.record import Var
@@ -23,7 +24,7 @@ def agreed_dtype(a: Spec, b: Spec) -> DType | None:
 
 
 def next_carry(
-    structure: Structure, before: Sequence[Tensor], tree: Any, loop: str
+    structure: Structure, before: Sequence[Tensor], tree: PyTree, loop: str
 ) -> list[Tensor]:
     """The leaves of what a round returned, checked against what it was given."""
     after: list[Tensor] = []
@@ -48,9 +49,9 @@ def final_carry(structure: Structure, carry: Sequence[Tensor]) -> Any:
 
 
 def stage_round(
-    step: Callable[..., Any],
+    step: Function,
     carry: list[Tensor],
-    row: Any,
+    row: PyTree,
     loop: str,
     run_alone: Callable[[Staged], list[Tensor]],
 ) -> tuple[Staged, list[Tensor]]:

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autograd_lab.base.functions import require_functions
+from autograd_lab.base.functions import Function, require_functions
 from autograd_lab.base.location import located
 from autograd_lab.base.matching import leaves_along
-from autograd_lab.base.tree import Structure, flatten, map_leaves
+from autograd_lab.base.tree import PyTree, Structure, flatten, map_leaves
 from autograd_lab.dtypes import Spec
-from autograd_lab.engine import Op, Tensor, TensorLike, bind, dense, filled, with_dtype
+from autograd_lab.engine.backward import dense
+from autograd_lab.engine.op import Flags, Op
+from autograd_lab.engine.tensor import Operand, Tensor, TensorLike, bind, filled, with_dtype
 from autograd_lab.ops import reductions
 from autograd_lab.ops.gathering import IndexedSlices
 from autograd_lab.ops.shapes import batch_size
@@ -22,15 +24,12 @@ from autograd_lab.transforms.staging import replay
 from autograd_lab.transforms.staging.arguments import as_argument, as_flag, known_truth, traceable
 from autograd_lab.transforms.staging.carry import agreed_dtype
 from autograd_lab.transforms.staging.masking import on_active, select
-from autograd_lab.transforms.staging.replay import Flags
 from autograd_lab.transforms.staging.scan_op import one_example_at_a_time
 
 Branch = Callable[[], list[Any]]
 
 
-def cond(
-    pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], *operands: Any
-) -> Any:
+def cond(pred: Operand, true_fn: Function, false_fn: Function, *operands: PyTree) -> Any:
     """`true_fn(*operands)` if `pred` holds, otherwise `false_fn(*operands)`.
 
     Unlike `where`, the branch that is not taken has no say in the result or in its gradient, under
@@ -43,7 +42,7 @@ def cond(
         return map_leaves(traceable, (true_fn if truth else false_fn)(*operands))
     structures: list[Structure] = []
 
-    def flat(fn: Callable[..., Any]) -> list[Any]:
+    def flat(fn: Function) -> list[Any]:
         result = fn(*operands)
         structures.append(flatten(result, leaf_type=IndexedSlices)[1])
         leaves = leaves_along(
@@ -115,14 +114,20 @@ def _for_each_branch(
     return choose(flag, lambda: fn(programs["if_true"]), lambda: fn(programs["if_false"]))
 
 
-def _backward(g: Any, out: Any, inputs: Any, needed: Flags, **programs: Program) -> list[Any]:
+def _backward(
+    g: list[Tensor | None],
+    out: list[Tensor],
+    inputs: list[Tensor],
+    needed: Flags,
+    **programs: Program,
+) -> list[Any]:
     def through(program: Program) -> list[Any]:
         return replay.pull_back(replay.as_function(program), inputs[1:], needed[1:], g)
 
     return [None, *_for_each_branch(inputs[0], through, programs)]
 
 
-def _forward(inputs: Any, tangents: Any, **programs: Program) -> Any:
+def _forward(inputs: list[Tensor], tangents: list[Tensor | None], **programs: Program) -> Any:
     def through(program: Program) -> list[Any]:
         outputs, slopes = replay.push_forward(program, inputs[1:], tangents[1:])
         return outputs + slopes
@@ -131,7 +136,7 @@ def _forward(inputs: Any, tangents: Any, **programs: Program) -> Any:
     return split(found, len(found) // 2)
 
 
-def _batch(op: Op, inputs: Any, mapped: Flags, **programs: Program) -> list[Tensor]:
+def _batch(op: Op, inputs: list[Tensor], mapped: Flags, **programs: Program) -> list[Tensor]:
     (flag, *operands), size = inputs, batch_size(inputs, mapped)
     if not mapped[0]:
         flags = [replay.mapped_outputs(program, mapped[1:], size) for program in programs.values()]

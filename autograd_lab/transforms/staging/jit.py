@@ -6,26 +6,20 @@ import functools
 import inspect
 import itertools
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from autograd_lab import compiler
-from autograd_lab.base.functions import function_name, wrapper_for
+from autograd_lab.base.functions import Function, function_name, wrapper_for
 from autograd_lab.base.guarded import GUARDED_READS
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import settings_key
-from autograd_lab.base.tree import flatten, map_leaves
-from autograd_lab.engine import (
-    LEVEL,
-    OBSERVERS,
-    REPLICA,
-    CannotStage,
-    Tensor,
-    TracedTensor,
-    Variable,
-    as_tensor,
-    is_tracked,
-)
+from autograd_lab.base.tree import PyTree, flatten, map_leaves
+from autograd_lab.engine.context import OBSERVERS, REPLICA
+from autograd_lab.engine.convert import as_tensor
+from autograd_lab.engine.tensor import LEVEL, Tensor
+from autograd_lab.engine.traced import CannotStage, TracedTensor, is_tracked
+from autograd_lab.engine.variable import Variable
 from autograd_lab.program.scopes import scope
 from autograd_lab.program.stage import Staged, stage
 from autograd_lab.transforms.staging.arguments import (
@@ -45,7 +39,7 @@ _MOST_ITEMS = 10_000  # Of an iterator among the arguments, which may never end.
 
 
 def jit(
-    f: Callable[..., Any] | None = None,
+    f: Function | None = None,
     static_argnums: int | Sequence[int] = (),
     backend: str = "auto",
     *,
@@ -92,11 +86,11 @@ def _static_places(f: Any, numbers: Any, names: Any) -> frozenset[int | str]:
 
 
 class _Arguments(NamedTuple):
-    args: Sequence[Any]  # With None in place of each static one, as in `kwargs`.
+    args: Sequence[PyTree]  # With None in place of each static one, as in `kwargs`.
     kwargs: dict[str, Any]
     static: dict[int | str, Any]
     tensors: Sequence[Tensor]
-    key: Any
+    key: Hashable
 
 
 class _Trace:
@@ -125,7 +119,7 @@ class _Trace:
 class Jitted:
     """A function that compiles itself. Make one with `jit`."""
 
-    def __init__(self, f: Callable[..., Any], static: frozenset[int | str], backend: str) -> None:
+    def __init__(self, f: Function, static: frozenset[int | str], backend: str) -> None:
         wrapper_for(f)(self)
         self.trace_count = 0
         self._function, self._static, self._backend = f, static, backend
@@ -156,7 +150,7 @@ class Jitted:
     def __repr__(self) -> str:
         return self._name
 
-    def _split(self, args: Sequence[Any], kwargs: dict[str, Any]) -> _Arguments:
+    def _split(self, args: Sequence[PyTree], kwargs: dict[str, Any]) -> _Arguments:
         if not kwargs and not self._static:
             tensors: list[Tensor] = []
             if specs := specs_of_plain_tensors(args, tensors):

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from autograd_lab.dtypes import as_dtype
-from autograd_lab.engine import Tensor, bind, with_dtype
+from autograd_lab.engine import Flags, Tensor, bind, with_dtype
 from autograd_lab.ops.arithmetic import STOP_GRADIENT, where
 from autograd_lab.ops.gathering import TAKE
 from autograd_lab.ops.reductions import argmax
 from autograd_lab.ops.shapes import with_shape
 from autograd_lab.program.record import Program
 from autograd_lab.transforms.batching import spread
-from autograd_lab.transforms.staging.replay import Flags, on_examples
+from autograd_lab.transforms.staging.replay import on_examples
 
 
 def select(active: Tensor, x: Tensor, y: Tensor) -> Tensor:

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
-from autograd_lab.base.functions import function_name, wrapper_for
+from autograd_lab.base.functions import Function, function_name, wrapper_for
 from autograd_lab.engine import OBSERVERS, CannotStage
 from autograd_lab.program.scopes import scope
 from autograd_lab.program.stage import stage
 from autograd_lab.transforms.staging.call import call
 
 
-def remat(f: Callable[..., Any]) -> Callable[..., Any]:
+def remat(f: Function) -> Function:
     """Makes tapes keep only the inputs of `f`, and compute its insides again when going backward.
 
     The recomputation draws the same random numbers, and repeats no assignment and no callback.

@@ -11,20 +11,15 @@ from itertools import compress
 from typing import Any
 
 from autograd_lab.base.functions import Function
-from autograd_lab.engine import (
-    IDENTITY,
-    LEVEL,
-    MUTED,
-    CannotStage,
-    JointRule,
-    Op,
-    Tape,
-    Tensor,
-    TracedValueError,
-    backpropagate,
-    bind,
-    eagerly,
-)
+from autograd_lab.engine import Flags
+from autograd_lab.engine.backward import backpropagate
+from autograd_lab.engine.context import MUTED
+from autograd_lab.engine.convert import IDENTITY
+from autograd_lab.engine.observers import eagerly
+from autograd_lab.engine.op import JointRule, Op
+from autograd_lab.engine.tape import Tape
+from autograd_lab.engine.tensor import LEVEL, Tensor, bind
+from autograd_lab.engine.traced import CannotStage, TracedValueError
 from autograd_lab.program.control import Control
 from autograd_lab.program.executor import interpret
 from autograd_lab.program.record import Atom, Program
@@ -32,7 +27,6 @@ from autograd_lab.program.stage import stage
 from autograd_lab.transforms.batching import run_batched, spread
 from autograd_lab.transforms.forward import run_with_tangents
 
-Flags = Sequence[bool]
 Flat = Callable[..., list[Tensor]]
 
 
@@ -53,11 +47,11 @@ def pull_back(
     return [next(found) if wanted else None for wanted in needed]
 
 
-def push_forward(program: Program, inputs: Sequence[Any], tangents: Sequence[Any]) -> Any:
+def push_forward(program: Program, inputs: Sequence[Tensor], tangents: Sequence[Any]) -> Any:
     return run_with_tangents(as_function(program), inputs, tangents)
 
 
-def on_examples(program: Program, inputs: Sequence[Any], mapped: Flags) -> Any:
+def on_examples(program: Program, inputs: Sequence[Tensor], mapped: Flags) -> Any:
     return run_batched(as_function(program), inputs, mapped)
 
 
@@ -76,7 +70,11 @@ def control_op(
             return [Tensor(x.array, x.spec) for x in in_python(*inputs, **params)]
 
     def staged_or_in_python(
-        g: Any, out: Any, inputs: Any, needed: Flags, **params: Any
+        g: list[Tensor | None],
+        out: list[Tensor],
+        inputs: list[Tensor],
+        needed: Flags,
+        **params: Any,
     ) -> list[Any]:
         try:
             return backward(g, out, inputs, needed, **params)

@@ -21,7 +21,7 @@ from autograd_lab.transforms.staging.scan_op import Body, bind_scan, row_specs
 
 
 def scan(
-    f: Body, init: Any, xs: Any = None, length: int | None = None, reverse: bool = False
+    f: Body, init: PyTree, xs: PyTree = None, length: int | None = None, reverse: bool = False
 ) -> tuple[Any, Any]:
     """Runs `carry, y = f(carry, x)` for each `x` along axis 0 of `xs`, starting from `init`.
 
@@ -101,7 +101,7 @@ def _stacked(emitted: list[Any], unsettled: int, reverse: bool) -> Any:
     return structure.build(map(stacked, zip(*rows, strict=True)))
 
 
-def _staged_scan(step: Body, carry: list[Tensor], xs: Any, length: int, reverse: bool) -> Any:
+def _staged_scan(step: Body, carry: list[Tensor], xs: PyTree, length: int, reverse: bool) -> Any:
     first_ys: list[Tensor] = []
 
     def strong_step(carry: list[Tensor], x: Any) -> tuple[list[Tensor], Any]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from autograd_lab.base.tree import PyTree, map_leaves
 from autograd_lab.dtypes import Spec
-from autograd_lab.engine import Op, Tensor, bind, dense, filled, widen, with_dtype
+from autograd_lab.engine import Flags, Op, Tensor, bind, dense, filled, widen, with_dtype
 from autograd_lab.engine.backward import total
 from autograd_lab.ops.gathering import IndexedSlices
 from autograd_lab.ops.shapes import STACK, batch_size, concatenate, moveaxis, with_shape
@@ -17,7 +17,6 @@ from autograd_lab.program.record import Program
 from autograd_lab.program.stage import Staged, signature, stage, tensors_in
 from autograd_lab.transforms.staging import replay
 from autograd_lab.transforms.staging.carry import wire
-from autograd_lab.transforms.staging.replay import Flags
 
 Body = Callable[[PyTree, PyTree], tuple[PyTree, PyTree]]
 """From the carry and one row, to the next carry and what is emitted."""
@@ -25,14 +24,14 @@ Body = Callable[[PyTree, PyTree], tuple[PyTree, PyTree]]
 _MOST_SINGLE_STEPS = 3
 
 
-def row_specs(xs: Any) -> Any:
+def row_specs(xs: PyTree) -> Any:
     def row(x: Tensor) -> Spec:
         return x.spec.dtype.spec(x.shape[1:])
 
     return map_leaves(row, xs)
 
 
-def bind_scan(body: Staged, carry: Any, xs: Any, length: int, reverse: bool) -> Any:
+def bind_scan(body: Staged, carry: PyTree, xs: PyTree, length: int, reverse: bool) -> Any:
     """One op for a `body` staged from `(carry, x)`. Returns `(carry, ys)`."""
     first = tensors_in(carry)
     values, inputs, consts = wire(body, first)
@@ -73,7 +72,7 @@ class _Piece(NamedTuple):
 
 
 def _scan_with_gaps(
-    step: Body, carry: list[Any], full: Sequence[Any], xs: Any, length: int, reverse: bool
+    step: Body, carry: list[Any], full: Sequence[Any], xs: PyTree, length: int, reverse: bool
 ) -> tuple[list[Any], list[_Piece]]:
     """A scan whose carry may hold None. Zeros would not do, because 0 × inf is NaN.
 
@@ -104,7 +103,7 @@ def _scan_with_gaps(
     return carry, pieces[:: -1 if reverse else 1]
 
 
-def _taken(tree: Any, index: Any) -> Any:
+def _taken(tree: PyTree, index: Any) -> Any:
     return map_leaves(lambda x: _keeping_dtype(x[index], x), tree)
 
 
@@ -127,8 +126,8 @@ def _wide(spec: Spec) -> Spec:
 
 def _backward(
     g: Any,
-    out: Any,
-    inputs: Any,
+    out: list[Tensor],
+    inputs: list[Tensor],
     needed: Flags,
     body: Program,
     consts: int,
@@ -184,7 +183,13 @@ def _all_rows(steps: IndexedSlices) -> IndexedSlices:
 
 
 def _forward(
-    inputs: Any, tangents: Any, body: Program, consts: int, carries: int, length: int, reverse: bool
+    inputs: list[Tensor],
+    tangents: Any,
+    body: Program,
+    consts: int,
+    carries: int,
+    length: int,
+    reverse: bool,
 ) -> Any:
     fixed, first, xs = split(inputs, consts, carries)
     d_fixed, d_first, d_xs = split(tangents, consts, carries)
@@ -206,7 +211,13 @@ def _forward(
 
 
 def _batch(
-    op: Op, inputs: Any, mapped: Flags, body: Program, consts: int, carries: int, **order: Any
+    op: Op,
+    inputs: list[Tensor],
+    mapped: Flags,
+    body: Program,
+    consts: int,
+    carries: int,
+    **order: Any,
 ) -> list[Tensor]:
     size = batch_size(inputs, mapped)
     steady = replay.mapped_in_loop(body, mapped, consts, carries, size)
@@ -228,7 +239,9 @@ def _swap_examples_and_steps(values: Sequence[Tensor], mapped: Flags) -> list[Te
     return [_keeping_dtype(moveaxis(x, 0, 1), x) if is_mapped else x for x, is_mapped in pairs]
 
 
-def one_example_at_a_time(op: Op, inputs: Any, mapped: Flags, **params: Any) -> list[Tensor]:
+def one_example_at_a_time(
+    op: Op, inputs: list[Tensor], mapped: Flags, **params: Any
+) -> list[Tensor]:
     """The batching rule of last resort: a scan over the examples."""
     xs = [x if is_mapped else None for x, is_mapped in zip(inputs, mapped, strict=True)]
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autograd_lab.base.functions import function_name, require_functions
-from autograd_lab.base.tree import flatten
-from autograd_lab.engine import CannotStage, Op, Tensor, TracedValueError, bind, dense
+from autograd_lab.base.tree import PyTree, flatten
+from autograd_lab.engine import CannotStage, Flags, Op, Tensor, TracedValueError, bind, dense
 from autograd_lab.ops import reductions
 from autograd_lab.ops.shapes import batch_size
 from autograd_lab.program.control import Control, split
@@ -21,11 +21,10 @@ from autograd_lab.transforms.staging.arguments import as_flag, known_truth, trac
 from autograd_lab.transforms.staging.carry import final_carry, next_carry, stage_round, wire
 from autograd_lab.transforms.staging.cond import COND, choose
 from autograd_lab.transforms.staging.masking import on_active, select
-from autograd_lab.transforms.staging.replay import Flags
 from autograd_lab.transforms.staging.scan_op import one_example_at_a_time
 
 
-def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], init: Any) -> Any:
+def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], init: PyTree) -> Any:
     """Repeats `carry = body_fn(carry)` from `init` while `cond_fn(carry)`, and returns the carry.
 
     The carry must keep its structure, shapes and dtypes. Reverse mode works, but cannot be
@@ -63,14 +62,18 @@ def _repeat(step: Callable[[list[Tensor]], Sequence[Tensor]], carry: list[Tensor
     return body.finish(bind(WHILE, *values, body=program, consts=consts))[0]
 
 
-def _backward(g: Any, out: Any, inputs: Any, needed: Flags, **params: Any) -> list[Any]:
+def _backward(
+    g: list[Tensor | None], out: list[Tensor], inputs: list[Tensor], needed: Flags, **params: Any
+) -> list[Any]:
     raise CannotStage(
         "Reverse mode must record every round of a while_loop, and a program does not know how "
         "many there will be. Use scan, with cond inside it to stop early, or use forward mode."
     )
 
 
-def _forward(inputs: Any, tangents: Any, body: Program, consts: int) -> Any:
+def _forward(
+    inputs: list[Tensor], tangents: list[Tensor | None], body: Program, consts: int
+) -> Any:
     (fixed, first), carries = split(inputs, consts), len(body.outputs)
     given = [tangent is not None for tangent in tangents]
     active = replay.active_in_loop(body, given, consts, carries)[consts:]
@@ -90,7 +93,7 @@ def _forward(inputs: Any, tangents: Any, body: Program, consts: int) -> Any:
     return unpacked(_repeat(step, packed(first, tangents[consts:])))
 
 
-def _batch(op: Op, inputs: Any, mapped: Flags, body: Program, consts: int) -> list[Tensor]:
+def _batch(op: Op, inputs: list[Tensor], mapped: Flags, body: Program, consts: int) -> list[Tensor]:
     size, carries = batch_size(inputs, mapped), len(body.outputs)
     steady = replay.mapped_in_loop(body, mapped, consts, carries, size)
     stop_together = not steady[consts]
