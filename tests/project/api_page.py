@@ -52,8 +52,9 @@ def _arguments(value):
 
 
 def _members(kind, documented):
+    elsewhere = {each for base in kind.__mro__[1:] if base in documented for each in base.__mro__}
     for base in kind.__mro__:
-        if base.__module__.startswith("autograd_lab") and (base is kind or base not in documented):
+        if base.__module__.startswith("autograd_lab") and base not in elsewhere:
             for name, member in vars(base).items():
                 function = getattr(member, "fget", None) or getattr(member, "__func__", member)
                 is_numpys = getattr(function, "__module__", None) != base.__module__

@@ -74,9 +74,7 @@ class Runner:
 
     def train(self, data: PyTree, summarizers: Summarizers = ()) -> PyTree:
         """Returns the logs, and what `Step` needs if there are `summarizers`."""
-        step = self._step(_train, summarizers)
-        with undoing(on_error_only=True):  # Ctrl-C too: weights, slots and scale stay at one step.
-            return self._on_replicas(step, data)
+        return self._on_replicas(self._step(_train, summarizers), data)
 
     def test(self, data: PyTree) -> PyTree:
         return self._on_replicas(self._step(_test), data)
@@ -114,7 +112,8 @@ class Runner:
             # row, and with a share of 0 adds nothing to any sum.
             shards.append(_cut(data, slice(start, start + count) if count else slice(1)))
             shares.append(count / rows)
-        results = strategy.run(on_replica, (PerReplica(shards), PerReplica(shares)))
+        with undoing(on_error_only=True):  # One replica may fail when others have assigned.
+            results = strategy.run(on_replica, (PerReplica(shards), PerReplica(shares)))
         return strategy.local_results(results)[0]
 
 
@@ -150,6 +149,9 @@ class _Compiled:
         return self.jitted(data)
 
 
+# After an error or Ctrl-C, weights, slots and scale stay at one whole step. Compiled code assigns
+# them all at once, so only a step that runs as Python pays for a journal.
+@undoing(on_error_only=True)
 def _train(model: Trainer, summarizers: Summarizers, data: PyTree) -> PyTree:
     notes, replica = StepNotes(), current_replica()
     reports: list[StepReport] = []
