@@ -57,5 +57,6 @@ class using:
         # Ctrl-C can strike an inner block just as it exits, so this one then exits for it.
         while self in _open.previous:
             block = next(reversed(_open.previous)) if kind is KeyboardInterrupt else self
-            for each, value in _open.previous.pop(block):
+            for each, value in _open.previous[block]:
                 each.value = value
+            del _open.previous[block]

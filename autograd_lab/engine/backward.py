@@ -189,6 +189,7 @@ class _Walk:
             observer.rule_finished(op, entry.outputs, sent)
 
     def _gradients_of_outputs(self, entry: Any) -> list[Any] | None:
+        """For an op with several outputs. A first reading can skip this."""
         pairs = zip(entry.outputs, entry.saved, strict=False)
         g = [self.gradient_of(serial, y.spec, keep_sparse=False) for serial, y in pairs]
         senders = {position for position, part in enumerate(g) if part is not None}

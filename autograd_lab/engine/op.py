@@ -19,7 +19,7 @@ Rule = Callable[..., Any]
 """`rule(g, out, *inputs, **params)` turns the output's gradient `g` into that of one input.
 
 It is written in Tensor ops, so it can be differentiated too. The tape keeps the arguments that it
-uses. In place of one that it ignores, or only asks for `.shape` or `.ndim`, it gets the Spec.
+uses. For one that it ignores, or only asks for `.shape`, `.ndim` or `.size`, it gets the Spec.
 """
 
 REGISTRY: dict[str, Op] = {}
@@ -82,7 +82,10 @@ class Op:
         return bool(self.joint_rule or (position < len(self.rules) and self.rules[position]))
 
     def _unused(self, needed: Flags, outputs: int) -> list[int] | None:
-        """Which of `[*outputs, *inputs]` no rule for a `needed` input uses. None if none runs."""
+        """The places in `[*outputs, *inputs]` that a tape can drop, or None if no rule will run.
+
+        For `x * y` with only `x` needed, the rule is `g * y`, so they are 0 and 1: `out` and `x`.
+        """
         if joint := self.joint_rule:
             kept = [joint.keeps_outputs] * outputs + [joint.keeps_inputs] * len(needed)
             return [i for i, keep in enumerate(kept) if not keep] if any(needed) else None

@@ -133,7 +133,7 @@ class Literal(Tensor):
         return {}
 
 
-def bind(op: Op, *inputs: TensorLike, **params: Any) -> Any:
+def bind(op: Op, /, *inputs: TensorLike, **params: Any) -> Any:
     """Applies `op` on the current level, tells that level's listeners, and returns the output."""
     level = LEVEL.value
     output = level.apply(op, inputs, params)

@@ -41,6 +41,7 @@ class Variable(TensorLike):
         tensor = as_tensor(value, dtype)
         self.array, self.spec, self.serial = tensor._first_value(), tensor.spec, next_serial()
         self.name, self.trainable = name, trainable
+        tensor._note_exit("a new Variable", self)
         if STRATEGY.value is not None:
             STRATEGY.value._adopt(self)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,22 +12,21 @@ import numpy as np
 from autograd_lab.base.functions import Function, require_functions
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import FLOAT32, Array, DType, Spec, as_dtype, common_dtype
-from autograd_lab.engine import (
-    Flags,
-    Op,
+from autograd_lab.engine.convert import as_tensor
+from autograd_lab.engine.observers import eagerly
+from autograd_lab.engine.op import Flags, Op, Params, Rule, elementwise_op
+from autograd_lab.engine.tensor import (
+    LEVEL,
+    Listener,
     Operand,
-    Params,
-    Rule,
     Tensor,
     TensorLike,
     as_operand,
-    as_tensor,
     bind,
-    eagerly,
     filled,
     with_dtype,
 )
-from autograd_lab.engine.op import elementwise_op
+from autograd_lab.engine.traced import is_tracked
 from autograd_lab.ops.elementwise import calling_module, function_of
 from autograd_lab.ops.shapes import spread_to
 
@@ -36,7 +36,7 @@ def defop(
 ) -> Callable[..., Tensor]:
     """Defines an op, and returns its function. It takes tensors by position, the rest by keyword.
 
-    `kernel(*arrays, **params)` is NumPy code that returns one array. For each input there is a
+    `kernel(*arrays, **params)` is pure NumPy code that gives one array. For each input there is a
     `rule(g, out, *inputs, **params)`, in Tensor ops, that gives its gradient, or else None. A tape
     keeps only the arguments that the rules use.
 
@@ -49,13 +49,17 @@ def defop(
     given = {f"rules[{i}]": rule for i, rule in enumerate(rules)} | {"result": result}
     require_functions("defop", kernel=kernel, **{k: v for k, v in given.items() if v is not None})
     module = calling_module()
-    key = name if module.startswith("autograd_lab.") else f"{module}.{name}"
-    if result is None and _is_float_ufunc(kernel, len(rules)):  # NumPy vouches for all the rest.
-        op = elementwise_op(name, kernel, *rules, accepts="floats", key=key)
-        return function_of(op, len(rules), module)
+    if module.startswith("autograd_lab."):  # Our own are ufuncs, with rules that need no checks.
+        return function_of(
+            elementwise_op(name, kernel, *rules, accepts="floats"), len(rules), module
+        )
+    for rule in filter(None, rules):
+        _require_arguments(name, rule, len(rules))
+    is_ufunc = isinstance(kernel, np.ufunc) and not kernel.signature
     kernel = _tamed(name, kernel)
     find_spec = functools.partial(_as_declared if result else _by_trying, name, result or kernel)
-    op = CheckedOp(name, kernel, find_spec, rules, key=key)
+    op = CheckedOp(name, kernel, find_spec, rules, key=f"{module}.{name}")
+    op.family = "elementwise" if is_ufunc else None
 
     def function(*inputs: Operand, **params: Any) -> Tensor:
         params = {k: _hashable(name, k, value) for k, value in params.items()}
@@ -63,13 +67,32 @@ def defop(
 
     function.__name__ = function.__qualname__ = name
     function.__module__, function.__doc__ = module, f"The op {name}, made by `defop`."
+    function._op = op  # type: ignore[attr-defined]
     return function
 
 
-def _is_float_ufunc(kernel: Function, arity: int) -> bool:
-    if not isinstance(kernel, np.ufunc) or kernel.signature or arity not in (1, 2):
-        return False
-    return all(f"{code * arity}->{code}" in kernel.types for code in "fd")
+def _require_arguments(name: str, rule: Rule, inputs: int) -> None:
+    try:
+        inspect.signature(rule).bind_partial(*range(2 + inputs))
+    except TypeError:
+        raise located(
+            TypeError,
+            f"{name} has {inputs} input(s), so each rule must take {2 + inputs} arguments: the "
+            "output's gradient, the output, and then every input, as in `lambda g, out, x: ...`.",
+        ) from None
+
+
+class _NoExits(Listener):
+    """A rule that computes in NumPy would silently give 0 for a higher derivative, or under jvp."""
+
+    def note_exit(self, value: TensorLike, way: str, variable: TensorLike | None) -> None:
+        if variable is None and is_tracked(value):
+            raise located(
+                TypeError,
+                f"This backward rule is itself being differentiated, and {way} would drop that "
+                "derivative. Write the rule in Tensor ops; a NumPy function that it needs can be "
+                "an op too, through defop.",
+            )
 
 
 class CheckedOp(Op):
@@ -94,7 +117,18 @@ class CheckedOp(Op):
     def backward(
         self, g: Any, saved: Sequence[Any], needed: Flags, params: Params
     ) -> dict[int, Any]:
-        sent = super().backward(g, saved, needed, params)
+        level, guard = LEVEL.value, _NoExits()
+        level.listen(guard)
+        try:
+            sent = super().backward(g, saved, needed, params)
+        finally:
+            level.unlisten(guard)
+        if any(rule and needed[i] and i not in sent for i, rule in enumerate(self.rules)):
+            raise located(
+                TypeError,
+                f"A rule of {self.name} returned None. Return the gradient or, if that input has "
+                "none, give defop None in place of the rule.",
+            )
         return {i: self._checked(x, saved[1 + i].spec, g.spec) for i, x in sent.items()}
 
     def _checked(self, gradient: Operand, source: Spec, output: Spec) -> Tensor:
@@ -159,11 +193,15 @@ def _tamed(name: str, kernel: Function) -> Function:
             raise located(
                 TypeError,
                 f"The kernel of {name} must return one array of real numbers, but returned "
-                f"{type(returned).__name__}. For several results, define an op for each.",
+                f"{_described(returned)}. For several results, define an op for each.",
             )
         return values
 
     return run
+
+
+def _described(value: object) -> str:
+    return f"an array of {value.dtype}" if isinstance(value, np.ndarray) else type(value).__name__
 
 
 def _as_declared(name: str, result: Function, /, *specs: Spec, **params: Any) -> Spec:

@@ -31,7 +31,7 @@ Binary = Callable[[Operand, Operand], Tensor]
 
 
 def batch_elementwise(
-    op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool], **params: Any
+    op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool], /, **params: Any
 ) -> Any:
     return bind(op, *align_examples(inputs, mapped), **params)
 

@@ -105,7 +105,7 @@ def _batch_unbroadcast(
 _ENGINE_RULES: dict[Op, Function] = {ADD_N: batch_all, UNBROADCAST: _batch_unbroadcast}
 
 
-def batch_by_looping(op: Op, inputs: Sequence[Tensor], mapped: Flags, **params: Any) -> Tensor:
+def batch_by_looping(op: Op, inputs: Sequence[Tensor], mapped: Flags, /, **params: Any) -> Tensor:
     """For a kernel of which nothing is known: one op that calls it for each example."""
     return bind(_looped(op), *map_all(inputs, mapped), **params)
 

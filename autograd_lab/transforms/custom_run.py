@@ -184,4 +184,4 @@ class _Origins(Listener):
             self.parents[out.serial] = parents
 
     def note_exit(self, value: TensorLike, way: str, variable: TensorLike | None) -> None:
-        self.assigns |= variable is not None
+        self.assigns |= variable is not None and variable.serial < self.first_serial

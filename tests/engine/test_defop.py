@@ -144,6 +144,32 @@ def test_its_function_can_be_pickled():
     assert pickle.loads(pickle.dumps(softsign)) is softsign
 
 
+def test_a_ufunc_leaves_integers_alone_and_its_rule_may_be_a_number():
+    assert al.defop("odd", np.fmod, None, None)(np.array([2**24 + 1]), 2).tolist() == [1]
+    assert al.grad(al.defop("stairs", np.floor, lambda g, out, x: 0))(1.5) == 0
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_parameters_may_have_any_name_and_keep_their_sign_and_type(backend):
+    signed = al.defop("signed", lambda x, op: np.copysign(x, op))
+    both = al.jit(al.vmap(lambda x: (signed(x, op=0.0), signed(x, op=-0.0))), backend=backend)
+    assert [y.tolist() for y in both(anp.ones(1))] == [[1], [-1]]
+
+
+def test_diagnose_tells_a_missing_rule_and_an_overflow_inside_the_kernel():
+    w = al.Variable(100.0)
+    (finding,) = al.diagnose(lambda: al.defop("bare", lambda x: 2 * x)(w)).findings
+    assert "no backward rule" in finding.message
+    naive = al.defop("naive", lambda x: np.log1p(np.exp(x)), lambda g, out, x: g * al.nn.sigmoid(x))
+    (finding,) = al.diagnose(lambda: naive(w)).findings
+    assert "should give 100, but something inside its kernel overflows" in finding.message
+
+
+in_numpy = al.defop(
+    "in_numpy", lambda x: np.sin(x), lambda g, out, x: g.numpy() * np.cos(x.numpy())
+)
+
+
 def _in_place(x):
     x += 1
     return x
@@ -154,6 +180,19 @@ def _in_place(x):
     [
         (lambda: al.defop(np.sin, np.cos), TypeError, "name first"),
         (lambda: al.defop("f", np.abs, 1.0), TypeError, "must be a function"),
+        (lambda: al.defop("f", np.sin, lambda g, x: g), TypeError, "must take 3 arguments"),
+        (
+            lambda: al.grad(al.defop("f", np.sin, lambda g, out, x: None))(1.0),
+            TypeError,
+            "returned None",
+        ),
+        (
+            lambda: al.vjp(al.defop("f", np.sin, lambda g, out, x: g[:, None] * x), X[0])[1](X[0]),
+            ValueError,
+            r"shape \(3, 3\) for an input of shape \(3,\)",
+        ),
+        (lambda: al.grad(al.grad(in_numpy))(1.0), TypeError, "itself being differentiated"),
+        (lambda: al.jvp(in_numpy, (1.0,), (1.0,)), TypeError, "itself being differentiated"),
         (lambda: softsign(X, X), TypeError, "1 rule.*2 input"),
         (lambda: scaled_dot(X, X, by=X), TypeError, "arrays by position"),
         (lambda: al.defop("f", lambda x: (x, x))(X), TypeError, "one array"),

@@ -351,3 +351,10 @@ def test_explain_blames_an_exit_only_if_the_target_could_have_come_from_it():
     assert "is unused" in tape.explain(from_others, w)
     assert "cut by .item()" in tape.explain(from_number, w)
     assert "outside the tape" in tape.explain(later, w)
+
+
+def test_explain_sees_that_a_new_variable_has_no_history():
+    w = al.Variable(3.0)
+    with al.GradientTape() as tape:
+        loss = al.Variable(w * 2) + 1
+    assert "a Variable takes the value, but not its history" in tape.explain(loss, w)

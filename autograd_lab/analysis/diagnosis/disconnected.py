@@ -71,6 +71,8 @@ def _explained(step: RecordedStep, source: Source) -> tuple[str, Location | None
     dtype = node.outputs[0].spec.dtype
     if not isinstance(source.tensor, Variable) and step.connected and not dtype.is_float:
         return None  # Labels and masks are often given as floats.
+    if reason is Reason.NO_DERIVATIVE and dtype.is_float:
+        cause, fix = "`{op}` has no backward rule for that input", "Give it one, or use another op."
     words = {
         "op": node.name,
         "dtype": dtype,

@@ -63,6 +63,11 @@ def overflow(twin: Twin, scales: ScaleSearch, node: RecordedNode, hint: str = ""
         f"{actor(node)} {size}{link} {dtype} ends at {number(dtype.format.max, 5)}, so "
         f"{_share(lost)} {'NaN' if dtype.format.finite else 'inf'}."
     )
+    if 0 < largest < dtype.format.max:
+        message = (
+            f"{actor(node)} should give {number(largest)}, but something inside its kernel "
+            f"overflows {dtype.compute}, so {_share(lost)} inf or NaN."
+        )
     if node.phase == "forward" and (sink := _where_it_vanishes(step, node)):
         message += f" The inf then vanishes in {named(sink)}, which gives a finite value."
     remedy = _remedy(twin, scales, node)
