@@ -13,24 +13,14 @@ from autograd_lab.base.tree import PyTree, map_leaves
 from autograd_lab.distribute.rendezvous import Combine, Request
 from autograd_lab.distribute.values import flatten_whole, label_of, owner_of
 from autograd_lab.dtypes import Array
-from autograd_lab.engine import (
-    LEVEL,
-    REPLICA,
-    STRATEGY,
-    Assignments,
-    JointRule,
-    Op,
-    Tensor,
-    Variable,
-    as_float,
-    as_tensor,
-    bind,
-    describe,
-    is_tracked,
-    widen,
-    with_dtype,
-)
+from autograd_lab.engine.assignment import describe
+from autograd_lab.engine.context import REPLICA, STRATEGY, Assignments
+from autograd_lab.engine.convert import as_float, as_tensor, widen
 from autograd_lab.engine.journal import remember, write
+from autograd_lab.engine.op import JointRule, Op
+from autograd_lab.engine.tensor import LEVEL, Tensor, bind, with_dtype
+from autograd_lab.engine.traced import is_tracked
+from autograd_lab.engine.variable import Variable
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.gathering import IndexedSlices

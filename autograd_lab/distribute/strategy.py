@@ -13,16 +13,11 @@ from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree, flatten, map_leaves
 from autograd_lab.distribute.replica import current_replica, reduction_name
 from autograd_lab.distribute.values import PerReplica, regroup, select, set_label, set_owner
-from autograd_lab.engine import (
-    LEVEL,
-    OBSERVERS,
-    REPLICA,
-    STRATEGY,
-    CannotStage,
-    TensorLike,
-    Variable,
-    as_tensor,
-)
+from autograd_lab.engine.context import OBSERVERS, REPLICA, STRATEGY
+from autograd_lab.engine.convert import as_tensor
+from autograd_lab.engine.tensor import LEVEL, TensorLike
+from autograd_lab.engine.traced import CannotStage
+from autograd_lab.engine.variable import Variable
 from autograd_lab.ops import reductions
 from autograd_lab.ops.shapes import concatenate
 

@@ -14,9 +14,7 @@ from autograd_lab.base.tree import PyTree, map_leaves
 from autograd_lab.dtypes import Spec
 from autograd_lab.engine import MUTED, REPLICA, Tensor, as_tensor, eagerly, filled
 from autograd_lab.engine.journal import JOURNALS
-from autograd_lab.nn.context import (
-    LOADING,
-)
+from autograd_lab.nn.context import LOADING
 from autograd_lab.precision.weights import WEIGHT_DTYPE
 
 

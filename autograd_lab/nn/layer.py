@@ -30,12 +30,7 @@ from autograd_lab.nn.config import (
     is_ours,
     snake_case,
 )
-from autograd_lab.nn.context import (
-    IN_LAYER,
-    LAYER_OUTPUTS,
-    TRAINING,
-    added_losses,
-)
+from autograd_lab.nn.context import IN_LAYER, LAYER_OUTPUTS, TRAINING, added_losses
 from autograd_lab.nn.graph import LayerCall, record_call, symbols_in
 from autograd_lab.nn.layer_config import (
     named_parameters,

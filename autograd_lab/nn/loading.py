@@ -10,9 +10,7 @@ from autograd_lab.base.tree import PyTree
 from autograd_lab.distribute.strategy import get_strategy
 from autograd_lab.engine import Variable
 from autograd_lab.nn.config import config_scope, decode
-from autograd_lab.nn.context import (
-    LOADING,
-)
+from autograd_lab.nn.context import LOADING
 from autograd_lab.nn.graph import input_from_config, placeholders_for
 from autograd_lab.nn.layer import Layer
 from autograd_lab.nn.layer_config import policy_from_config

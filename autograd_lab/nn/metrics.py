@@ -10,18 +10,11 @@ import numpy as np
 from autograd_lab.base.functions import Function
 from autograd_lab.data.dataset import whole_number
 from autograd_lab.dtypes import FLOAT32, FLOAT64, DTypeLike
-from autograd_lab.engine import (
-    REPLICA,
-    Operand,
-    Tensor,
-    Variable,
-    as_float,
-    as_tensor,
-    assign_all,
-    filled,
-    widen,
-    with_dtype,
-)
+from autograd_lab.engine.assignment import assign_all
+from autograd_lab.engine.context import REPLICA
+from autograd_lab.engine.convert import as_float, as_tensor, widen
+from autograd_lab.engine.tensor import Operand, Tensor, filled, with_dtype
+from autograd_lab.engine.variable import Variable
 from autograd_lab.nn import initializers, losses, targets
 from autograd_lab.nn.building import making_weights
 from autograd_lab.nn.checks import number, refuse_values

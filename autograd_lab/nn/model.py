@@ -15,10 +15,7 @@ from autograd_lab.nn.history import History
 from autograd_lab.nn.saving import reading, writing
 from autograd_lab.nn.summary import summary_lines
 from autograd_lab.nn.training import loops
-from autograd_lab.nn.training.feeding import (
-    Feed,
-    column_names,
-)
+from autograd_lab.nn.training.feeding import Feed, column_names
 from autograd_lab.nn.training.objective import Objective
 from autograd_lab.nn.training.preparing import with_loss_scale
 from autograd_lab.nn.training.randomness import RandomStream

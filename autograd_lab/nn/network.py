@@ -10,9 +10,7 @@ from autograd_lab.base.tree import PyTree, flatten, map_leaves
 from autograd_lab.dtypes import FLOAT32
 from autograd_lab.engine import TensorLike
 from autograd_lab.nn.config import config_scope
-from autograd_lab.nn.context import (
-    TRAINING,
-)
+from autograd_lab.nn.context import TRAINING
 from autograd_lab.nn.graph import Graph, Symbol, graph_from_config, placeholders_for, symbols_in
 from autograd_lab.nn.layer import Layer
 from autograd_lab.nn.layer_config import restore_layer

@@ -9,20 +9,10 @@ from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import using
 from autograd_lab.dtypes import Spec
-from autograd_lab.engine import (
-    LEVEL,
-    OBSERVERS,
-    REPLICA,
-    Assignments,
-    Level,
-    Op,
-    Params,
-    Tensor,
-    filled,
-)
-from autograd_lab.nn.context import (
-    separate_pass,
-)
+from autograd_lab.engine.context import OBSERVERS, REPLICA, Assignments
+from autograd_lab.engine.op import Op, Params
+from autograd_lab.engine.tensor import LEVEL, Level, Tensor, filled
+from autograd_lab.nn.context import separate_pass
 
 
 class Placeholder(Tensor):

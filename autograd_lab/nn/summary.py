@@ -5,9 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from autograd_lab.base.tree import PyTree, flatten
-from autograd_lab.nn.context import (
-    LAYER_OUTPUTS,
-)
+from autograd_lab.nn.context import LAYER_OUTPUTS
 from autograd_lab.nn.graph import placeholders_for, symbols_for
 from autograd_lab.nn.layer import Layer
 from autograd_lab.nn.network import Network

@@ -15,22 +15,20 @@ from autograd_lab.base.settings import Setting
 from autograd_lab.base.tree import PyTree
 from autograd_lab.distribute.values import set_owner, shared_state
 from autograd_lab.dtypes import FLOAT64, UINT64
-from autograd_lab.engine import (
+from autograd_lab.engine.assignment import assign_all
+from autograd_lab.engine.backward import Gradient, dense
+from autograd_lab.engine.convert import as_tensor, widen
+from autograd_lab.engine.tensor import (
     LEVEL,
-    Gradient,
     Level,
     Operand,
     Tensor,
     TensorLike,
-    Variable,
-    as_tensor,
-    assign_all,
     bind,
-    dense,
     filled,
-    widen,
     with_dtype,
 )
+from autograd_lab.engine.variable import Variable
 from autograd_lab.ops.gathering import SCATTER_ADD, IndexedSlices
 from autograd_lab.ops.sampling import UNIFORM
 from autograd_lab.ops.shapes import stack

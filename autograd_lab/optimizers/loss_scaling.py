@@ -11,17 +11,11 @@ from autograd_lab.base.tree import PyTree
 from autograd_lab.distribute.replica import current_replica
 from autograd_lab.distribute.values import flatten_whole, shared_state
 from autograd_lab.dtypes import BOOL
-from autograd_lab.engine import (
-    LEVEL,
-    Operand,
-    Tensor,
-    TracedTensor,
-    Variable,
-    as_float,
-    as_tensor,
-    assign_all,
-    widen,
-)
+from autograd_lab.engine.assignment import assign_all
+from autograd_lab.engine.convert import as_float, as_tensor, widen
+from autograd_lab.engine.tensor import LEVEL, Operand, Tensor
+from autograd_lab.engine.traced import TracedTensor
+from autograd_lab.engine.variable import Variable
 from autograd_lab.optimizers.base import Optimizer
 from autograd_lab.optimizers.changes import only_if
 from autograd_lab.optimizers.pairs import Gradients, present, summed_over_replicas

@@ -6,17 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 
 from autograd_lab.base.tree import PyTree, flatten
 from autograd_lab.dtypes import DType
-from autograd_lab.engine import (
-    Gradient,
-    Operand,
-    Tensor,
-    TensorLike,
-    as_float,
-    as_tensor,
-    bind,
-    widen,
-    with_dtype,
-)
+from autograd_lab.engine.backward import Gradient
+from autograd_lab.engine.convert import as_float, as_tensor, widen
+from autograd_lab.engine.tensor import Operand, Tensor, TensorLike, bind, with_dtype
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import isfinite, minimum
 from autograd_lab.ops.gathering import IndexedSlices

@@ -7,17 +7,10 @@ from typing import NamedTuple
 
 from autograd_lab.base.tree import flatten, map_leaves
 from autograd_lab.dtypes import BOOL
-from autograd_lab.engine import (
-    LEVEL,
-    MUTED,
-    PHASE,
-    Gradient,
-    Tensor,
-    TensorLike,
-    as_tensor,
-    backpropagate,
-    bind,
-)
+from autograd_lab.engine.backward import Gradient, backpropagate
+from autograd_lab.engine.context import MUTED, PHASE
+from autograd_lab.engine.convert import as_tensor
+from autograd_lab.engine.tensor import LEVEL, Tensor, TensorLike, bind
 from autograd_lab.ops.arithmetic import STAND_IN, stop_gradient
 from autograd_lab.precision.gradients import narrow_dtypes, scale_in_use, scaled, unscaled
 from autograd_lab.precision.loss_scale import Attempt, FixedLossScale, LossScale

@@ -8,17 +8,11 @@ from typing import Any
 
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import DType, as_dtype
-from autograd_lab.engine import (
-    REPLICA,
-    Operand,
-    Tensor,
-    Variable,
-    as_float,
-    as_tensor,
-    assign_all,
-    widen,
-    with_dtype,
-)
+from autograd_lab.engine.assignment import assign_all
+from autograd_lab.engine.context import REPLICA
+from autograd_lab.engine.convert import as_float, as_tensor, widen
+from autograd_lab.engine.tensor import Operand, Tensor, with_dtype
+from autograd_lab.engine.variable import Variable
 from autograd_lab.nn import initializers, regularizers
 from autograd_lab.nn.checks import number
 from autograd_lab.nn.config import Identifier

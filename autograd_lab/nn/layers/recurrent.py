@@ -12,9 +12,7 @@ from autograd_lab.data.dataset import whole_number
 from autograd_lab.engine import Operand, Tensor, Variable, as_tensor, filled
 from autograd_lab.nn import activations, initializers, regularizers
 from autograd_lab.nn.config import Identifier
-from autograd_lab.nn.context import (
-    LOADING,
-)
+from autograd_lab.nn.context import LOADING
 from autograd_lab.nn.graph import OpenShape
 from autograd_lab.nn.layers.affine import _Affine, expect_shape, with_bias
 from autograd_lab.ops.arithmetic import where

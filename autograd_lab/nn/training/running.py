@@ -13,25 +13,14 @@ from autograd_lab.base.settings import using
 from autograd_lab.base.tree import PyTree, map_leaves
 from autograd_lab.distribute.replica import current_replica
 from autograd_lab.distribute.values import PerReplica
-from autograd_lab.engine import (
-    LEVEL,
-    OBSERVERS,
-    STRATEGY,
-    CannotStage,
-    Operand,
-    Tensor,
-    TracedValueError,
-    Variable,
-    as_tensor,
-)
+from autograd_lab.engine.context import OBSERVERS, STRATEGY
+from autograd_lab.engine.convert import as_tensor
 from autograd_lab.engine.journal import undoing
+from autograd_lab.engine.tensor import LEVEL, Operand, Tensor
+from autograd_lab.engine.traced import CannotStage, TracedValueError
+from autograd_lab.engine.variable import Variable
 from autograd_lab.nn.config import is_ours
-from autograd_lab.nn.context import (
-    SHARE,
-    STEP_NOTES,
-    StepNotes,
-    separate_pass,
-)
+from autograd_lab.nn.context import SHARE, STEP_NOTES, StepNotes, separate_pass
 from autograd_lab.nn.tracking import all_variables
 from autograd_lab.nn.training.feeding import Feed, count_rows
 from autograd_lab.nn.training.preparing import settle_loss_scale, try_forward_pass

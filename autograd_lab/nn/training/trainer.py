@@ -9,20 +9,12 @@ from autograd_lab.base.tree import PyTree
 from autograd_lab.distribute.strategy import Strategy, get_strategy
 from autograd_lab.engine import STRATEGY, Operand, Tensor, as_float, widen
 from autograd_lab.nn.callback import Logs
-from autograd_lab.nn.context import (
-    SHARE,
-    STEP_NOTES,
-    separate_pass,
-)
+from autograd_lab.nn.context import SHARE, STEP_NOTES, separate_pass
 from autograd_lab.nn.history import History
 from autograd_lab.nn.metrics import Metric
 from autograd_lab.nn.network import Network
 from autograd_lab.nn.tracking import all_parts
-from autograd_lab.nn.training.feeding import (
-    DataLayout,
-    count_rows,
-    unpack_x_y_sample_weight,
-)
+from autograd_lab.nn.training.feeding import DataLayout, count_rows, unpack_x_y_sample_weight
 from autograd_lab.nn.training.objective import Objective
 from autograd_lab.nn.training.randomness import RandomStream
 from autograd_lab.ops.arithmetic import add_n
