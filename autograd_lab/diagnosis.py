@@ -8,18 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis import remedies
 from autograd_lab.analysis.diagnosis.disconnected import disconnected
-from autograd_lab.analysis.diagnosis.findings import Finding, Trial, percent, scale_text
+from autograd_lab.analysis.diagnosis.findings import Finding, Trial
 from autograd_lab.analysis.diagnosis.not_finite import not_finite
 from autograd_lab.analysis.diagnosis.notes import notes
 from autograd_lab.analysis.diagnosis.out_of_range import out_of_range
+from autograd_lab.analysis.diagnosis.remedies import by_dtype
 from autograd_lab.analysis.diagnosis.replay import Arithmetic
 from autograd_lab.analysis.diagnosis.scales import ScaleSearch
 from autograd_lab.analysis.diagnosis.step import record
 from autograd_lab.analysis.diagnosis.subject import OWN_SCALE, Subject, subject_of
 from autograd_lab.analysis.diagnosis.twin import Twin, relative_error
 from autograd_lab.analysis.diagnosis.updates import lost_update, stalled_sum
+from autograd_lab.analysis.diagnosis.wording import percent, scale_text
 from autograd_lab.base.functions import Function
 from autograd_lab.precision.loss_scale import DynamicLossScale
 from autograd_lab.views.report import Report
@@ -47,10 +48,12 @@ def diagnose(f: Function, *args: Any, loss_scale: Any = OWN_SCALE, optimizer: An
     remarks = []
     is_finite = np.isfinite(twin.errors).all()
     if not is_finite and not _only_narrow_range_fails(twin):
-        findings.append(not_finite(twin, scales))
+        findings.append(not_finite(scales))
     elif twin.harmed(twin.errors):
-        findings.append(out_of_range(twin, scales))
-    elif (error := _overall_error(twin)) > _LOST_DIGITS and (remedy := _for_digits(twin)):
+        findings.append(out_of_range(scales))
+    elif (error := _overall_error(twin)) > _LOST_DIGITS and (
+        remedy := by_dtype(twin, allowed=np.maximum(twin.errors / 10, 0.01))
+    ):
         findings.append(stalled_sum(twin, remedy))
         if findings[-1] is None:
             remarks.append(
@@ -74,7 +77,7 @@ def diagnose(f: Function, *args: Any, loss_scale: Any = OWN_SCALE, optimizer: An
     return Report(
         findings=found,
         safe_scales=(2.0 ** scales.safe[0], 2.0 ** scales.safe[-1]) if scales.safe else None,
-        loss=float(np.ravel(step.loss.array)[0]),
+        loss=twin.losses[0],
         loss_scale=step.scale,
         errors={s.name: float(e) for s, e in zip(step.connected, twin.errors[1:], strict=True)},
         errors_by_scale=scales.curve() if about_scale else {},
@@ -112,7 +115,3 @@ def _overall_error(twin: Twin) -> float:
         for values in (twin.step.results, twin.values)
     )
     return max(float(twin.errors[0]), relative_error(got / twin.step.scale, right))
-
-
-def _for_digits(twin: Twin) -> remedies.Remedy | None:
-    return remedies.by_dtype(twin, allowed=np.maximum(twin.errors / 10, 0.01))

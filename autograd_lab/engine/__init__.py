@@ -19,6 +19,7 @@ from autograd_lab.engine.context import (
     REPLICA,
     STRATEGY,
     Assignments,
+    Phase,
 )
 from autograd_lab.engine.convert import (
     IDENTITY,
@@ -61,9 +62,9 @@ from autograd_lab.engine.variable import READ, Variable
 __all__ = [
     "AUTOCAST", "CAST", "IDENTITY", "LEVEL", "MUTED", "OBSERVERS", "PHASE", "READ", "REPLICA",
     "STRATEGY", "Assignments", "CannotStage", "Flags", "Gradient", "JointRule", "Level", "Listener",
-    "Literal", "Observer", "Op", "Operand", "Params", "Rule", "Tape", "Tensor", "TensorLike",
-    "TracedTensor", "TracedValueError", "TransformLevel", "Variable", "as_float", "as_operand",
-    "as_tensor", "assign_all", "backpropagate", "bind", "cast", "constant", "dense", "describe",
-    "eagerly", "filled", "identity", "is_eager", "is_tracked", "next_serial", "observing",
-    "promote", "widen", "with_dtype",
+    "Literal", "Observer", "Op", "Operand", "Params", "Phase", "Rule", "Tape", "Tensor",
+    "TensorLike", "TracedTensor", "TracedValueError", "TransformLevel", "Variable", "as_float",
+    "as_operand", "as_tensor", "assign_all", "backpropagate", "bind", "cast", "constant", "dense",
+    "describe", "eagerly", "filled", "identity", "is_eager", "is_tracked", "next_serial",
+    "observing", "promote", "widen", "with_dtype",
 ]  # fmt: skip

@@ -3,38 +3,34 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import numpy as np
 
 from autograd_lab.base.location import Location
 from autograd_lab.dtypes import Array, Spec
-from autograd_lab.engine import Op, Params
-from autograd_lab.engine.context import Phase
+from autograd_lab.engine import Op, Params, Phase
 from autograd_lab.program.scopes import Scope
 
+T = TypeVar("T")
 _MOST_DERIVED = 64
 
 
+@dataclass(slots=True, eq=False)
 class Var:
     """A value that is known only when the program runs."""
 
-    __slots__ = ("spec",)
-
-    def __init__(self, spec: Spec) -> None:
-        self.spec = spec
+    spec: Spec
 
 
+@dataclass(slots=True, eq=False)
 class Const:
     """A value that is known already, in its compute dtype. It may be a broadcast view."""
 
-    __slots__ = ("spec", "value")
-
-    def __init__(self, value: Array, spec: Spec) -> None:
-        self.value = value
-        self.spec = spec
+    value: Array
+    spec: Spec
 
 
 Atom = Var | Const
@@ -57,17 +53,10 @@ class Node:
         """The dotted path of the layers that it ran in, such as `encoder.block.dense`."""
         return ".".join(scope.name for scope in self.scopes if scope.kind == "layer")
 
-    def rewired(
-        self,
-        inputs: tuple[Atom, ...] | None = None,
-        outputs: tuple[Var, ...] | None = None,
-        params: Params | None = None,
-    ) -> Node:
-        inputs = self.inputs if inputs is None else inputs
-        outputs = self.outputs if outputs is None else outputs
-        return Node(
-            self.op, inputs, params or self.params, outputs, self.location, self.phase, self.scopes
-        )
+    @property
+    def layer(self) -> str | None:
+        """The innermost layer that it ran in."""
+        return next((x.name for x in reversed(self.scopes) if x.kind == "layer"), None)
 
     @property
     def programs(self) -> list[Program]:
@@ -81,7 +70,7 @@ class Node:
         if self.op.run is None:
             return self
         params = {k: change(v) if isinstance(v, Program) else v for k, v in self.params.items()}
-        return self.rewired(params=params)
+        return replace(self, params=params)
 
 
 class Program:
@@ -93,13 +82,13 @@ class Program:
         self.inputs = tuple(inputs)
         self.nodes = tuple(nodes)
         self.outputs = tuple(outputs)
-        self._derived: dict[Any, Any] = {}
+        self._derived: dict[Hashable, Any] = {}
 
     @property
     def output_specs(self) -> list[Spec]:
         return [x.spec for x in self.outputs]
 
-    def derived(self, key: Any, make: Callable[[], Any]) -> Any:
+    def derived(self, key: Hashable, make: Callable[[], T]) -> T:
         """Remembers what is worked out from this program, such as its gradient or its code."""
         found = self._derived.get(key)
         if found is None:
@@ -125,16 +114,13 @@ class Program:
 
     def muted(self) -> Program:
         """This program without its prints and assertions, for a recomputation."""
-        if not self.has_effect:
-            return self
 
         def without_callbacks() -> Program:
-            nodes = [node for node in self.nodes if node.outputs or not node.op.effect]
-            return Program(
-                self.inputs, [n.with_programs(Program.muted) for n in nodes], self.outputs
-            )
+            kept = [node for node in self.nodes if node.outputs or not node.op.effect]
+            nodes = [node.with_programs(Program.muted) for node in kept]
+            return Program(self.inputs, nodes, self.outputs)
 
-        return self.derived("muted", without_callbacks)
+        return self.derived("muted", without_callbacks) if self.has_effect else self
 
     def walk(self) -> Iterator[Node]:
         """Every node, those inside loops and branches too."""
@@ -150,10 +136,10 @@ class Program:
         return "\n".join(_lines(self, "graph", Names()))
 
 
-class Names(dict[Any, str]):
+class Names(dict[Atom, str]):
     """Calls values v0, v1, … in the order in which they are met."""
 
-    def __missing__(self, var: Any) -> str:
+    def __missing__(self, var: Atom) -> str:
         name = self[var] = f"v{len(self)}"
         return name
 

@@ -6,6 +6,7 @@ import math
 import sys
 import threading
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from autograd_lab.base.location import LOCATION
@@ -35,17 +36,17 @@ _EVENTS_PER_OP = 20
 """A limit on the whole record, since one tape can be asked for gradients again and again."""
 
 
-class _Lane:
+@dataclass
+class _Thread:
     """One thread's place in the run. Each replica has a thread."""
 
-    def __init__(self, stack: CallStack) -> None:
-        self.stack = stack
-        self.depth = 0  # Of backward passes. A rule that runs a tape of its own makes it 2.
-        self.backward: RecordedPass | None = None  # The outermost one, if it is being kept.
-        self.rule: RuleRun | None = None  # The rule that this pass is in.
-        self.rules_of: list[RecordedNode | None] = []  # That one's op, and those of inner rules.
-        self.skips = False  # The latest rule was of an op past the limit.
-        self.sums: list[RecordedNode] = []  # Backward ops outside any rule, which await an owner.
+    stack: CallStack
+    depth: int = 0  # Of backward passes. A rule that runs a tape of its own makes it 2.
+    backward: RecordedPass | None = None  # The outermost one, if it is being kept.
+    rule: RuleRun | None = None  # The rule that this pass is in.
+    rules_of: list[RecordedNode | None] = field(default_factory=list)  # Its op, and inner rules'.
+    skips: bool = False  # The latest rule was of an op past the limit.
+    sums: list[RecordedNode] = field(default_factory=list)  # Backward ops that await an owner.
 
 
 class Recorder(Observer):
@@ -63,13 +64,13 @@ class Recorder(Observer):
         self._names: dict[int, str | None] = {}  # Of Variables.
         self._by_array: dict[int, Value] = {}
         self._home = threading.get_ident()
-        self._lanes = {self._home: _Lane(CallStack())}
+        self._threads = {self._home: _Thread(CallStack())}
 
     def release(self) -> None:
         """Lets go of the user's frames and Variables, and ends any pass that was cut short."""
-        for lane in self._lanes.values():
-            lane.stack.clear()
-            self._end_pass(lane)
+        for thread in self._threads.values():
+            thread.stack.clear()
+            self._end_pass(thread)
         self._held.clear()
         self.variables.clear()
 
@@ -88,23 +89,23 @@ class Recorder(Observer):
     def record(
         self, op: Op, inputs: Sequence[Any], params: Params, outputs: Sequence[Tensor]
     ) -> None:
-        lane, recording = self._lane(), self.recording
-        phase = "backward" if lane.depth else PHASE.value
+        thread, recording = self._thread(), self.recording
+        phase = "backward" if thread.depth else PHASE.value
         recording.took_gradient |= phase == "backward"
-        if lane.depth and (lane.skips or not self._has_room()):
+        if thread.depth and (thread.skips or not self._has_room()):
             return
-        if not lane.depth and (self._ops >= recording.max_ops or not self._has_room()):
-            return self._count(op, inputs, outputs, lane)
+        if not thread.depth and (self._ops >= recording.max_ops or not self._has_room()):
+            return self._count(op, inputs, outputs)
         if self.inlines_calls and op.kernel is None and not op.effect:
             # A loop or a call, whose insides were heard already. It only hands their results on.
             for y in outputs:
                 inner = self._holding(y.array)
                 self.record(IDENTITY, [inner.kept if inner else Tensor(y.array, y.spec)], {}, [y])
             return
-        rule_of = lane.rules_of[-1] if lane.rules_of else None
+        rule_of = thread.rules_of[-1] if thread.rules_of else None
         # A backward op stands at its forward op's line, unless the user wrote the rule too.
-        has_line = not lane.depth or (rule_of is not None and rule_of.op.key == Control.CUSTOM)
-        site = self._site(lane) if has_line else None
+        has_line = not thread.depth or (rule_of is not None and rule_of.op.key == Control.CUSTOM)
+        site = self._site(thread) if has_line else None
         if op is READ:
             operands: tuple[Value, ...] = (self._held_by(inputs[0], outputs[0].array),)
         else:
@@ -118,16 +119,16 @@ class Recorder(Observer):
         node = RecordedNode(op, operands, params, made, location, phase, SCOPES.value)
         node.index, node.site, node.replica = len(recording.nodes), site, _replica()
         node.rule_of, node.inner_results = rule_of, results
-        self._link(node, inputs, lane)
+        self._link(node, inputs, thread)
         recording.nodes.append(node)
-        if lane.rule is not None:
-            lane.rule.ops.append(node)
+        if thread.rule is not None:
+            thread.rule.ops.append(node)
         else:
-            (lane.backward.events if lane.backward else recording.timeline).append(node)
+            (thread.backward.events if thread.backward else recording.timeline).append(node)
         if phase == "backward" and rule_of is None:
-            lane.sums.append(node)
+            thread.sums.append(node)
 
-    def _link(self, node: RecordedNode, inputs: Sequence[Any], lane: _Lane) -> None:
+    def _link(self, node: RecordedNode, inputs: Sequence[Any], thread: _Thread) -> None:
         for y in node.outputs:
             y.maker = node
         for value, x in zip(node.inputs, inputs, strict=True):
@@ -135,22 +136,20 @@ class Recorder(Observer):
                 value.first_user = node
                 # `grad` hands its arguments over through `identity`, and they need names too.
                 if node.op is not READ and (value.maker is None or value.maker.op is IDENTITY):
-                    value.name = None if value.is_literal else self._name_of(x, lane)
+                    value.name = None if value.is_literal else self._name_of(x, thread)
         if node.op is READ:
             (variable,) = inputs
             self._first_reads.setdefault(variable.serial, node)
-            if not (variable.name or self._names.get(variable.serial)):
-                self._names[variable.serial] = self._name_of(variable, lane, once=True)
+            if not variable.name and variable.serial not in self._names:
+                self._names[variable.serial] = self._name_of(variable, thread)
             name = variable.name or self._names[variable.serial]
             node.variable = VariableRead(variable.serial, name, variable._trainable)
 
-    def _name_of(self, x: TensorLike, lane: _Lane, once: bool = False) -> str | None:
-        if not self._searches or lane.depth or lane.stack.frame is None:
-            return None
-        if once and x.serial in self._names:
+    def _name_of(self, x: TensorLike, thread: _Thread) -> str | None:
+        if not self._searches or thread.depth or thread.stack.frame is None:
             return None
         self._searches -= 1
-        return name_in(lane.stack.frame, x)
+        return name_in(thread.stack.frame, x)
 
     def _keep(self, x: TensorLike, is_new: bool = True) -> Value:
         self._bytes += x.array.nbytes if is_new and type(x) is not Literal else 0
@@ -184,7 +183,7 @@ class Recorder(Observer):
         self.recording.is_full = self._events > _EVENTS_PER_OP * self.recording.max_ops
         return not self.recording.is_full
 
-    def _count(self, op: Op, inputs: Sequence[Any], outputs: Sequence[Tensor], lane: _Lane) -> None:
+    def _count(self, op: Op, inputs: Sequence[TensorLike], outputs: Sequence[Tensor]) -> None:
         """All that is kept of an op past the limit."""
         recording = self.recording
         recording.used_past_limit.update(x.serial for x in inputs if self._knows(x.serial))
@@ -192,24 +191,23 @@ class Recorder(Observer):
             return
         recording.dropped[op.name] += 1
         if not recording.first_dropped_fault and not all(largest(y) < math.inf for y in outputs):
-            recording.first_dropped_fault = op.name, self._site(lane)
+            recording.first_dropped_fault = op.name, self._site(self._thread())
 
     def _knows(self, serial: int) -> bool:
         return serial in self.recording.values or serial in self._first_reads
 
-    def _lane(self) -> _Lane:
-        thread = threading.get_ident()
-        return self._lanes.get(thread) or self._lanes.setdefault(
-            thread, _Lane(CallStack(self._waiting_site))
-        )
+    def _thread(self) -> _Thread:
+        if (ident := threading.get_ident()) not in self._threads:
+            self._threads[ident] = _Thread(CallStack(self._waiting_site))
+        return self._threads[ident]
 
-    def _site(self, lane: _Lane) -> Site | None:
-        site = lane.stack.site(sys._getframe(2))
-        return site if LOCATION.value is None else lane.stack.replayed(site, LOCATION.value)
+    def _site(self, thread: _Thread) -> Site | None:
+        site = thread.stack.site(sys._getframe(2))
+        return site if LOCATION.value is None else thread.stack.replayed(site, LOCATION.value)
 
     def _waiting_site(self) -> Site | None:
         """Where the recording thread waits for its replicas."""
-        return self._lanes[self._home].stack.site(sys._current_frames().get(self._home))
+        return self._threads[self._home].stack.site(sys._current_frames().get(self._home))
 
     def note_exit(self, value: TensorLike, way: str, variable: TensorLike | None) -> None:
         if isinstance(value, Variable):
@@ -218,59 +216,59 @@ class Recorder(Observer):
             self._held[variable.serial] = value.array, self.recording.values[value.serial]
 
     def backward_started(self, seeds: Sequence[tuple[int, Gradient]], scale: Tensor | None) -> None:
-        lane = self._lane()
+        thread = self._thread()
         self.recording.took_gradient = True
-        lane.depth += 1
-        if lane.depth == 1:
-            lane.skips = bool(self.recording.dropped)
+        thread.depth += 1
+        if thread.depth == 1:
+            thread.skips = bool(self.recording.dropped)
             if self._has_room():
                 kept = [(serial, self._within_budget(seed)) for serial, seed in seeds]
                 factor = None if scale is None else float(scale.array)
-                lane.backward = RecordedPass(kept, factor, _replica(), self._site(lane))
+                thread.backward = RecordedPass(kept, factor, _replica(), self._site(thread))
 
     def gradient_summed(self, serial: int, parts: Sequence[Gradient], total: Gradient) -> None:
-        lane = self._lane()
-        self.charge_sums(serial)
-        if lane.depth == 1 and lane.backward and self._knows(serial) and self._has_room():
-            lane.backward.events.append(GradientSum(serial, self._within_budget(total)))
+        thread = self._thread()
+        self.give_sums_an_owner(serial)
+        if thread.depth == 1 and thread.backward and self._knows(serial) and self._has_room():
+            thread.backward.events.append(GradientSum(serial, self._within_budget(total)))
 
-    def charge_sums(self, serial: int) -> None:
+    def give_sums_an_owner(self, serial: int) -> None:
         """The sum at a fan-out belongs to the op that made the tensor, or that first used it."""
-        lane, value = self._lane(), self.recording.values.get(serial)
+        thread, value = self._thread(), self.recording.values.get(serial)
         owner = (value.maker or value.first_user) if value else self._first_reads.get(serial)
-        for node in lane.sums:
+        for node in thread.sums:
             if owner is not None and owner.index < node.index:
                 node.rule_of, node.location = owner, None
-        lane.sums.clear()
+        thread.sums.clear()
 
     def rule_started(self, op: Op, outputs: Sequence[int]) -> None:
-        lane, value = self._lane(), self.recording.values.get(outputs[0])
+        thread, value = self._thread(), self.recording.values.get(outputs[0])
         node = value.maker if value else None
-        lane.rules_of.append(node)
-        if lane.depth == 1:
-            lane.skips = node is None and bool(self.recording.dropped)
-            if node is not None and lane.backward and self._has_room():
-                lane.rule = RuleRun(node)
-                lane.backward.events.append(lane.rule)
+        thread.rules_of.append(node)
+        if thread.depth == 1:
+            thread.skips = node is None and bool(self.recording.dropped)
+            if node is not None and thread.backward and self._has_room():
+                thread.rule = RuleRun(node)
+                thread.backward.events.append(thread.rule)
 
     def rule_finished(self, op: Op, outputs: Sequence[int], sent: dict[int, Gradient]) -> None:
-        lane = self._lane()
-        lane.rules_of.pop()
-        if lane.depth == 1 and lane.rule is not None:
-            lane.rule.sent = {place: self._within_budget(part) for place, part in sent.items()}
-            lane.rule = None
+        thread = self._thread()
+        thread.rules_of.pop()
+        if thread.depth == 1 and thread.rule is not None:
+            thread.rule.sent = {place: self._within_budget(part) for place, part in sent.items()}
+            thread.rule = None
 
     def backward_finished(self) -> None:
-        lane = self._lane()
-        lane.depth = max(lane.depth - 1, 0)
-        del lane.rules_of[lane.depth :]  # A rule that raised never finished.
-        if not lane.depth:
-            self._end_pass(lane)
+        thread = self._thread()
+        thread.depth = max(thread.depth - 1, 0)
+        del thread.rules_of[thread.depth :]  # A rule that raised never finished.
+        if not thread.depth:
+            self._end_pass(thread)
 
-    def _end_pass(self, lane: _Lane) -> None:
-        if lane.backward is not None:
-            self.recording.timeline.append(lane.backward)
-        lane.backward = lane.rule = None
+    def _end_pass(self, thread: _Thread) -> None:
+        if thread.backward is not None:
+            self.recording.timeline.append(thread.backward)
+        thread.backward = thread.rule = None
 
 
 def _replica() -> int | None:

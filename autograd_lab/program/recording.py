@@ -22,12 +22,8 @@ class Value(Var):
     __slots__ = ("first_user", "is_literal", "kept", "maker", "name", "serial")
 
     def __init__(self, kept: Kept, is_literal: bool = False) -> None:
-        self.spec, self.serial, self.kept, self.is_literal = (
-            kept.spec,
-            kept.serial,
-            kept,
-            is_literal,
-        )
+        self.spec, self.serial = kept.spec, kept.serial
+        self.kept, self.is_literal = kept, is_literal
         self.maker: RecordedNode | None = None  # None if it came from outside.
         self.first_user: RecordedNode | None = None
         self.name: str | None = None  # Of a value from outside: what the user's code calls it.

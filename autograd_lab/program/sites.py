@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from types import FrameType
 
 import numpy as np
@@ -11,27 +12,23 @@ from autograd_lab.base.location import Location, is_user_file, location_of
 from autograd_lab.engine import TensorLike
 
 
+@dataclass(slots=True, eq=False)
 class Call:
     """One run of one of the user's functions, or of a cell."""
 
-    __slots__ = ("callee", "caller", "in_replica", "site")
-
-    def __init__(self, caller: Site | None, in_replica: bool) -> None:
-        self.caller = caller
-        self.in_replica = in_replica
-        self.callee: object = self  # The frame that `site` called. No frame is a Call.
-        self.site: Site | None = None
+    caller: Site | None
+    in_replica: bool
+    site: Site | None = None  # The latest.
+    callee: FrameType | None = None  # The frame that this site called.
 
 
+@dataclass(slots=True, eq=False)
 class Site:
     """One evaluation of one expression. `anp.var(x)` is one site with several ops."""
 
-    __slots__ = ("call", "location", "offset")
-
-    def __init__(self, call: Call, location: Location, offset: int = 0) -> None:
-        self.call = call
-        self.location = location
-        self.offset = offset  # Of its instruction, which tells when a loop has gone round.
+    call: Call
+    location: Location
+    offset: int = 0  # Of its instruction, which tells when a loop has gone round.
 
 
 class CallStack:
@@ -53,10 +50,9 @@ class CallStack:
         return _advance(call, frame, callee)
 
     def replayed(self, caller: Site | None, location: Location) -> Site:
-        """The site of an op that a graph replays, as under `remat`, long after its frame ended."""
+        """The site of an op that a program replays, as under `remat`, after its frame has ended."""
         site = self.last_replayed
-        is_same = site and site.location == location
-        if site is None or not is_same or site.call.caller is not caller:
+        if site is None or site.location != location or site.call.caller is not caller:
             call = Call(caller, self.outside is not None)
             site = self.last_replayed = Site(call, location)
         return site
@@ -69,8 +65,7 @@ class CallStack:
         while frame is not None and frame not in self.calls:
             begun.append((frame, callee))
             frame, callee = _user_frame(frame.f_back, frame)
-        while self.calls and next(reversed(self.calls)) is not frame:
-            _release(self.calls.popitem()[1])
+        self._drop_calls_inside(frame)
         site = self.site(None) if frame is None else _advance(self.calls[frame], frame, callee)
         for frame, callee in reversed(begun):
             call = self.calls[frame] = Call(site, self.outside is not None)
@@ -79,10 +74,13 @@ class CallStack:
 
     def clear(self) -> None:
         """Lets go of the frames, and with them of the user's local variables."""
-        for call in self.calls.values():
-            _release(call)
-        self.calls.clear()
+        self._drop_calls_inside(None)
         self.frame = None
+
+    def _drop_calls_inside(self, frame: FrameType | None) -> None:
+        while self.calls and next(reversed(self.calls)) is not frame:
+            _, call = self.calls.popitem()
+            call.callee = call.site = None
 
 
 def _user_frame(
@@ -95,14 +93,10 @@ def _user_frame(
 
 def _advance(call: Call, frame: FrameType, callee: FrameType | None) -> Site | None:
     # The offset cannot tell two rounds of a loop apart, but each round calls with a new frame.
-    if callee is not call.callee:
+    if call.site is None or callee is not call.callee:
         call.callee = callee
         call.site = Site(call, location_of(frame), frame.f_lasti)
     return call.site
-
-
-def _release(call: Call) -> None:
-    call.callee = call.site = None
 
 
 def name_in(frame: FrameType, leaf: TensorLike) -> str | None:

@@ -6,7 +6,8 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from autograd_lab.analysis.diagnosis.findings import Finding, scale_text
+from autograd_lab.analysis.diagnosis.findings import Finding
+from autograd_lab.analysis.diagnosis.wording import scale_text
 from autograd_lab.views.report_html import report_html
 
 _WIDTH = 88

@@ -12,7 +12,8 @@ from collections.abc import Sequence
 from html import escape
 from typing import TYPE_CHECKING
 
-from autograd_lab.analysis.diagnosis.findings import Finding, percent, scale_text
+from autograd_lab.analysis.diagnosis.findings import Finding
+from autograd_lab.analysis.diagnosis.wording import percent, scale_text
 from autograd_lab.views import palette
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import traitlets
 from IPython.core.getipython import get_ipython
 
-from autograd_lab.analysis.diagnosis.findings import number
 from autograd_lab.analysis.diagnosis.subject import OWN_SCALE, ModelLoss, subject_of
+from autograd_lab.analysis.diagnosis.wording import number
 from autograd_lab.analysis.training import runs
 from autograd_lab.analysis.training.saved_step import MOST_BYTES, SavedStep
 from autograd_lab.analysis.training.snapshot import snapshot

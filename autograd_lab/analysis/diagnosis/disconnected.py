@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis.findings import Finding, listed, where_in_code
+from autograd_lab.analysis.diagnosis.findings import Finding, where_in_code
 from autograd_lab.analysis.diagnosis.step import RecordedStep, Source
+from autograd_lab.analysis.diagnosis.wording import listed
 from autograd_lab.base.location import Location, user_location
 from autograd_lab.engine import Variable
 from autograd_lab.transforms.cuts import Reason, find_cut
@@ -73,9 +74,5 @@ def _explained(step: RecordedStep, source: Source) -> tuple[str, Location | None
         return None  # Labels and masks are often given as floats.
     if reason is Reason.NO_DERIVATIVE and dtype.is_float:
         cause, fix = "`{op}` has no backward rule for that input", "Give it one, or use another op."
-    words = {
-        "op": node.name,
-        "dtype": dtype,
-        "call": f"{node.name}({', '.join('xy'[: len(node.inputs)])})",
-    }
-    return node.name, node.location, cause.format(**words), fix.format(**words)
+    call = f"{node.name}({', '.join('xy'[: len(node.inputs)])})"
+    return node.name, node.location, cause.format(op=node.name, dtype=dtype), fix.format(call=call)

@@ -1,13 +1,11 @@
-"""`Finding`, and the small pieces of wording that all kinds of finding share."""
+"""`Finding`: one thing that is wrong with a step, where it is, and what to do."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from autograd_lab.analysis.diagnosis.step import innermost_layer, place_of
+from autograd_lab.analysis.diagnosis.wording import percent
 from autograd_lab.base.location import Location
 from autograd_lab.program.recording import RecordedNode
 
@@ -28,6 +26,11 @@ class Trial(NamedTuple):
     def __str__(self) -> str:
         before, after = percent(self.before), percent(self.after)
         return f"{self.what}: {self.measure} goes from {before} to {after}."
+
+
+class Remedy(NamedTuple):
+    fix: str
+    trial: Trial | None = None
 
 
 @dataclass(frozen=True)
@@ -67,24 +70,15 @@ class Finding:
 
 
 def finding_at(
-    kind: Kind,
-    node: RecordedNode,
-    message: str,
-    fix: str,
-    trial: Trial | None = None,
-    phase: str = "",
+    kind: Kind, node: RecordedNode, message: str, remedy: Remedy, phase: str = ""
 ) -> Finding:
-    place = where_in_code(place_of(node))
-    return Finding(
-        kind,
-        phase or node.phase,
-        node.name,
-        *place,
-        innermost_layer(node.owner),
-        message,
-        fix,
-        trial,
-    )
+    place, layer = where_in_code(_location_of(node)), node.owner.layer
+    return Finding(kind, phase or node.phase, node.name, *place, layer, message, *remedy)
+
+
+def _location_of(node: RecordedNode) -> Location | None:
+    """A backward op stands at its forward op's line, unless the user wrote the rule too."""
+    return node.location or (_location_of(node.rule_of) if node.rule_of else None)
 
 
 def where_in_code(location: Location | None) -> tuple[int | None, str, str]:
@@ -94,7 +88,7 @@ def where_in_code(location: Location | None) -> tuple[int | None, str, str]:
 def named(node: RecordedNode) -> str:
     """Such as "`exp` on line 3", or "the backward rule of `exp` on line 3"."""
     rule = "the backward rule of " if node.phase == "backward" else ""
-    line = f" on line {place.lineno}" if (place := place_of(node)) else ""
+    line = f" on line {place.lineno}" if (place := _location_of(node)) else ""
     return f"{rule}`{node.name}`{line}"
 
 
@@ -102,34 +96,3 @@ def actor(node: RecordedNode) -> str:
     """The subject of a sentence about the op at which a finding stands."""
     name = f"`{node.name}`"
     return f"The backward rule of {name}" if node.phase == "backward" else name
-
-
-def number(value: float, digits: int = 3) -> str:
-    value = float(value)
-    if math.isnan(value):
-        return "NaN"
-    if math.isfinite(value) and value == round(value) and abs(value) < 1e6:
-        return str(round(value))
-    if 1e3 <= abs(value) < 1e6:
-        return f"{float(f'{value:.{digits}g}'):.0f}"
-    return f"{value:.{digits}g}".replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")
-
-
-def percent(fraction: float) -> str:
-    """Coarse on purpose: the last digits of an error differ from one processor to the next."""
-    if not math.isfinite(fraction):
-        return "inf or NaN"
-    if fraction < 0.01:
-        return "under 1%"
-    return f"{100 * fraction:.0f}%" if fraction < 9.995 else "over 1000%"
-
-
-def scale_text(scale: float) -> str:
-    exponent = math.log2(scale)
-    return f"2**{exponent:.0f}" if exponent.is_integer() and scale > 8 else number(scale, 6)
-
-
-def listed(names: Sequence[str], most: int = 3) -> str:
-    if len(names) > most + 1:
-        return f"{', '.join(names[:most])} and {len(names) - most} more"
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

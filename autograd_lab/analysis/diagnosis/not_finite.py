@@ -11,38 +11,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis import remedies
 from autograd_lab.analysis.diagnosis.findings import (
     Finding,
     Kind,
+    Remedy,
     Trial,
     actor,
     finding_at,
     named,
-    number,
 )
 from autograd_lab.analysis.diagnosis.out_of_range import consequences, exact_result, overflow
+from autograd_lab.analysis.diagnosis.remedies import by_dtype
 from autograd_lab.analysis.diagnosis.replay import Arithmetic, replay
 from autograd_lab.analysis.diagnosis.scales import ScaleSearch
 from autograd_lab.analysis.diagnosis.twin import Twin
+from autograd_lab.analysis.diagnosis.wording import number
 from autograd_lab.engine import READ
 from autograd_lab.ops.arithmetic import WHERE
 from autograd_lab.ops.formulas import SIGNS
 from autograd_lab.program.control import Control
 from autograd_lab.program.recording import RecordedNode, Value
 
-_POLES = {
-    "divide",
-    "power",
-    "fixed_power",
-    "log",
-    "log2",
-    "log10",
-    "log1p",
-    "arctanh",
-    "slogdet",
-    "logsumexp",
-}
+_POWERS, _LOGS = ["power", "fixed_power"], ["log", "log2", "log10", "log1p"]
+_POLES = {"divide", "arctanh", "slogdet", "logsumexp", *_POWERS, *_LOGS}
 """Ops that can be truly infinite on finite input. Any other op's new inf is an overflow."""
 
 _SIGNS = SIGNS | {"fixed_power": "**"}
@@ -61,8 +52,8 @@ _ADVICE = {
     "svd": "Where singular values are equal, the vectors have no derivative. Use only the values.",
     "divide": "Keep the divisor away from 0, for example by adding a small number to it.",
     "multiply": "0 * inf is NaN, so multiplying by 0 masks nothing. Select with `where` instead.",
-    **dict.fromkeys(["power", "fixed_power"], _POWER_ADVICE),
-    **dict.fromkeys(["log", "log2", "log10", "log1p"], _LOG_ADVICE),
+    **dict.fromkeys(_POWERS, _POWER_ADVICE),
+    **dict.fromkeys(_LOGS, _LOG_ADVICE),
     **dict.fromkeys(["arcsin", "arccos", "arctanh"], _ARC_ADVICE),
     **dict.fromkeys(["softmax", "log_softmax"], _MASK_ADVICE),
 }
@@ -76,17 +67,17 @@ class Origin(NamedTuple):
     path: list[RecordedNode]
 
 
-def not_finite(twin: Twin, scales: ScaleSearch) -> Finding:
+def not_finite(scales: ScaleSearch) -> Finding:
+    twin = scales.twin
     origin = _origin(twin.results[int(np.argmax(np.isinf(twin.errors)))])
     node = origin.value.maker
     if node is None:
         return _bad_input(twin, origin)
-    exact = exact_result(node)[1] if node.outputs[0] == origin.value else None
-    if exact is not None:
-        exact = exact[origin.bad]
+    if node.outputs[0] is origin.value:
+        exact = exact_result(node)[1][origin.bad]
         if np.isfinite(exact).all() or (node.op.key not in _POLES and np.isinf(exact).all()):
             trap = _where_trap(twin, node.owner)
-            return overflow(twin, scales, node, hint=trap.fix if trap else "")
+            return overflow(scales, node, hint=trap.fix if trap else "")
     return _undefined(twin, origin, node)
 
 
@@ -135,20 +126,21 @@ def _carriers(node: RecordedNode, bad: np.ndarray) -> list[tuple[Value, np.ndarr
 
 def _bad_input(twin: Twin, origin: Origin) -> Finding:
     """The inf or NaN was there before any op ran."""
-    step = twin.step
     value, dtype = np.asarray(origin.value.array), origin.value.spec.dtype
-    name = next((s.name for s in step.sources if s.value == origin.value), None)
+    name = next((s.name for s in twin.step.sources if s.value == origin.value), None)
     first = value[origin.bad].flat[0]
     at = f" at {np.argwhere(origin.bad)[0].tolist()}" if value.ndim else ""
     message = f"{name or 'An input'} holds {number(first)}{at} before any op has touched it."
-    node = next((e for e in origin.path if e.op is not READ), None)
+    node = next((node for node in origin.path if node.op is not READ), None)
     if node is not None and node.phase == "backward" and name is None:
         message = f"{actor(node)} brings in {number(first)} of its own. {consequences(twin)}"
-        return finding_at("nan", node, message, "Check that rule with `testing.check_grads`.")
+        return finding_at(
+            "nan", node, message, Remedy("Check that rule with `testing.check_grads`.")
+        )
     fix = "Clean the data. If it is a weight, diagnose an earlier step, before it went bad."
     kind: Kind = "nan"
     if np.isinf(first):
-        turning = (e for e in origin.path if np.isnan(e.outputs[0].array).any())
+        turning = (node for node in origin.path if np.isnan(node.outputs[0].array).any())
         if dtype.narrow and dtype.format and first > 0:
             kind = "overflow"
             message += f" {dtype} ends at {number(dtype.format.max, 5)}."
@@ -163,7 +155,7 @@ def _bad_input(twin: Twin, origin: Origin) -> Finding:
     node = node or next(iter(origin.path), None)
     if node is None:
         return Finding(kind, "forward", "constant", None, "", "", None, message, fix)
-    return finding_at(kind, node, message, fix)
+    return finding_at(kind, node, message, Remedy(fix))
 
 
 def _undefined(twin: Twin, origin: Origin, node: RecordedNode) -> Finding:
@@ -180,23 +172,22 @@ def _undefined(twin: Twin, origin: Origin, node: RecordedNode) -> Finding:
         message = f"`{node.name}` has no finite slope{at or ' for these values'}.{rule}"
     loss_is_fine = bool(np.isfinite(twin.errors[0]))
     phase = "backward" if loss_is_fine else node.phase
-    if loss_is_fine and (trap := _where_trap(twin, node.owner)):
+    advice = _ADVICE.get(node.op.key, "Keep the inputs of this op inside its domain.")
+    fix = _ADVICE.get(node.owner.op.key, advice)
+    if loss_is_fine and (remedy := _where_trap(twin, node.owner)):
         message += (
             " `where` keeps that out of the loss, but it computes both branches, and so does the "
             f"backward pass. The branch that lost is sent a gradient of 0, and the rule of "
             f"`{node.owner.op.name}` multiplies that 0 by a slope that is infinite or NaN there, "
             "which gives NaN."
         )
-        return finding_at("nan", node, f"{message} {consequences(twin)}", *trap, phase=phase)
-    advice = _ADVICE.get(node.op.key, "Keep the inputs of this op inside its domain.")
-    fix = _ADVICE.get(node.owner.op.key, advice)
-    remedy = None if np.isinf(twin.errors_of(twin.values, 1.0)).any() else remedies.by_dtype(twin)
-    if remedy is None:
+    elif not np.isinf(twin.errors_of(twin.values, 1.0)).any() and (wider := by_dtype(twin)):
+        message += _rounded_operand(twin, node.owner, origin.bad)
+        remedy = Remedy(f"{fix} Or: {wider.fix[0].lower()}{wider.fix[1:]}", wider.trial)
+    else:
         message += " A wider dtype would give the same."
-        return finding_at("nan", node, f"{message} {consequences(twin)}", fix, phase=phase)
-    message += _rounded_operand(twin, node, origin.bad)
-    fix = f"{fix} Or: {remedy.fix[0].lower()}{remedy.fix[1:]}"
-    return finding_at("nan", node, f"{message} {consequences(twin)}", fix, remedy.trial, phase)
+        remedy = Remedy(fix)
+    return finding_at("nan", node, f"{message} {consequences(twin)}", remedy, phase)
 
 
 def _element(value: np.ndarray, bad: np.ndarray) -> float:
@@ -217,12 +208,10 @@ def _example(node: RecordedNode, lead: str = "", bad: np.ndarray | None = None) 
     return f"{lead}`{node.op.name}({', '.join(operands)})`"
 
 
-def _rounded_operand(twin: Twin, node: RecordedNode, bad: np.ndarray) -> str:
+def _rounded_operand(twin: Twin, owner: RecordedNode, bad: np.ndarray) -> str:
     """Says so if only rounding brought an operand to where the op is undefined."""
-    step = twin.step
-    owner = node.owner
     if owner.op.family == "elementwise" and owner.outputs[0].spec.shape == bad.shape:
-        wide = replay(step, Arithmetic.FLOAT64, scale=1.0, wanted=owner.inputs)
+        wide = replay(twin.step, Arithmetic.FLOAT64, scale=1.0, wanted=owner.inputs)
         for x in owner.inputs[::-1]:
             got, right = _element(x.array, bad), _element(wide[x], bad)
             if x.maker and np.sign(got) != np.sign(right):
@@ -233,7 +222,7 @@ def _rounded_operand(twin: Twin, node: RecordedNode, bad: np.ndarray) -> str:
     return " Rounding caused it: in float64 the step is fine."
 
 
-def _where_trap(twin: Twin, culprit: RecordedNode) -> remedies.Remedy | None:
+def _where_trap(twin: Twin, culprit: RecordedNode) -> Remedy | None:
     """Tests whether `where` only hid the culprit's value, by giving it a harmless input there."""
     step = twin.step
     if culprit.op.family != "elementwise":
@@ -263,7 +252,7 @@ def _where_trap(twin: Twin, culprit: RecordedNode) -> remedies.Remedy | None:
                 f"Guard the input as well as the output: compute `safe = where(condition, "
                 f"{choices})`, and give `{name}` that in place of `x`."
             )
-            return remedies.Remedy(fix, Trial(f"a second `where` before `{name}`", np.inf, after))
+            return Remedy(fix, Trial(f"a second `where` before `{name}`", np.inf, after))
     return None
 
 

@@ -6,16 +6,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis.findings import Finding, listed, number, scale_text
+from autograd_lab.analysis.diagnosis.findings import Finding
 from autograd_lab.analysis.diagnosis.step import largest_scale
 from autograd_lab.analysis.diagnosis.subject import Subject
-from autograd_lab.analysis.diagnosis.twin import HARMFUL_ERROR, Twin, allowance, relative_error
-from autograd_lab.engine import Variable
+from autograd_lab.analysis.diagnosis.twin import HARMFUL_ERROR, Twin, relative_error
+from autograd_lab.analysis.diagnosis.wording import listed, number, scale_text
 
 
 def notes(subject: Subject, twin: Twin, findings: list[Finding]) -> Iterator[str]:
     step = twin.step
-    weights = [s for s in step.connected if isinstance(s.tensor, Variable)]
+    weights = [source for source in step.weights if source in step.connected]
     kinds = {finding.kind for finding in findings}
     if subject.scale > largest_scale(step.loss.spec.dtype):
         yield (
@@ -26,7 +26,7 @@ def notes(subject: Subject, twin: Twin, findings: list[Finding]) -> Iterator[str
     if subject.optimizer is None and narrow:
         yield f"Pass `optimizer=` to check that updates of {listed(narrow)} are not lost."
     if kinds & {"underflow", "overflow", "nan"}:
-        harmed = twin.errors > allowance(twin.noise, HARMFUL_ERROR)
+        harmed = twin.errors > twin.allowed
         pairs = zip(step.connected, harmed[1:], strict=True)
         names = [source.name for source, bad in pairs if bad and source not in weights]
         if weights and names and len(names) == harmed.sum():
@@ -36,7 +36,7 @@ def notes(subject: Subject, twin: Twin, findings: list[Finding]) -> Iterator[str
             )
     if findings:
         return
-    loss, right = (np.ravel(x[step.loss])[0] for x in (step.results, twin.values))
+    loss, right = twin.losses
     if not twin.errors[0] and relative_error(loss, right) > HARMFUL_ERROR:
         yield f"The loss reads {number(loss)} for {number(right)}, but its gradients are right."
     if idle := [s.name for s in weights if not np.any(twin.values[step.connected[s]])]:

@@ -7,22 +7,15 @@ import math
 import numpy as np
 
 from autograd_lab.analysis.diagnosis import remedies
-from autograd_lab.analysis.diagnosis.findings import (
-    Finding,
-    actor,
-    finding_at,
-    listed,
-    named,
-    number,
-    percent,
-    scale_text,
-)
+from autograd_lab.analysis.diagnosis.findings import Finding, Kind, Remedy, actor, finding_at, named
 from autograd_lab.analysis.diagnosis.replay import Arithmetic, compute
 from autograd_lab.analysis.diagnosis.scales import ScaleSearch
 from autograd_lab.analysis.diagnosis.step import RecordedStep
-from autograd_lab.analysis.diagnosis.twin import HARMFUL_ERROR, Twin, allowance
+from autograd_lab.analysis.diagnosis.twin import Twin
+from autograd_lab.analysis.diagnosis.wording import listed, number, percent, scale_text
 from autograd_lab.program.recording import RecordedNode
 
+_NO_CURE = "A wider dtype does not cure this: rescale the values, or work with their logarithms."
 _STABLE_FORMS = {
     "exp": "`nn.softmax`, `nn.logsumexp`, `nn.softplus` and `nn.sigmoid` never form a large `exp`.",
     "cast": "Or rescale the values before the cast.",
@@ -32,12 +25,12 @@ _STABLE_FORMS = {
 }
 
 
-def out_of_range(twin: Twin, scales: ScaleSearch) -> Finding:
+def out_of_range(scales: ScaleSearch) -> Finding:
     """Blames the op after which unlimited exponents could no longer save the step."""
-    node = twin.point_of_no_return(Arithmetic.UNBOUNDED, twin.harmed)
+    node = scales.twin.point_of_no_return(Arithmetic.UNBOUNDED, scales.twin.harmed)
     if all(np.isfinite(value.array).all() for value in node.outputs):
-        return underflow(twin, scales, node)
-    return overflow(twin, scales, node)
+        return underflow(scales, node)
+    return overflow(scales, node)
 
 
 def exact_result(node: RecordedNode) -> tuple[np.ndarray, np.ndarray]:
@@ -48,9 +41,8 @@ def exact_result(node: RecordedNode) -> tuple[np.ndarray, np.ndarray]:
     return np.asarray(node.outputs[0].array), np.asarray(exact)
 
 
-def overflow(twin: Twin, scales: ScaleSearch, node: RecordedNode, hint: str = "") -> Finding:
-    step = twin.step
-    dtype = node.outputs[0].spec.dtype
+def overflow(scales: ScaleSearch, node: RecordedNode, hint: str = "") -> Finding:
+    step, dtype = scales.twin.step, node.outputs[0].spec.dtype
     assert dtype.format is not None
     got, exact = exact_result(node)
     lost = ~np.isfinite(got)
@@ -70,12 +62,10 @@ def overflow(twin: Twin, scales: ScaleSearch, node: RecordedNode, hint: str = ""
         )
     if node.phase == "forward" and (sink := _where_it_vanishes(step, node)):
         message += f" The inf then vanishes in {named(sink)}, which gives a finite value."
-    remedy = _remedy(twin, scales, node)
-    fix = " ".join(filter(None, [hint, remedy.fix, _stable_form(node)]))
-    return finding_at("overflow", node, f"{message} {consequences(twin)}", fix, remedy.trial)
+    return _finding("overflow", scales, node, message, hint)
 
 
-def underflow(twin: Twin, scales: ScaleSearch, node: RecordedNode) -> Finding:
+def underflow(scales: ScaleSearch, node: RecordedNode) -> Finding:
     dtype = node.outputs[0].spec.dtype
     assert dtype.format is not None
     got, exact = exact_result(node)
@@ -92,24 +82,19 @@ def underflow(twin: Twin, scales: ScaleSearch, node: RecordedNode) -> Finding:
     else:
         left = f"{max(bits, 1)} of {dtype.format.mantissa_bits + 1} bits"
         message += f". So near to that, a number keeps only about {left}."
-    remedy = _remedy(twin, scales, node)
-    fix = " ".join(filter(None, [remedy.fix, _stable_form(node)]))
-    return finding_at("underflow", node, f"{message} {consequences(twin)}", fix, remedy.trial)
+    return _finding("underflow", scales, node, message)
 
 
-def _stable_form(node: RecordedNode) -> str | None:
-    return _STABLE_FORMS.get(node.op.key) if node.phase == "forward" else None
-
-
-def _remedy(twin: Twin, scales: ScaleSearch, node: RecordedNode) -> remedies.Remedy:
-    if node.phase == "backward" and (remedy := remedies.by_scale(twin, scales)):
-        return remedy
-    remedy = remedies.by_dtype(twin) or remedies.Remedy(
-        "A wider dtype does not cure this: rescale the values, or work with their logarithms."
-    )
-    if node.phase == "backward":
-        return remedy._replace(fix=f"No loss scale is safe for all the gradients. {remedy.fix}")
-    return remedy
+def _finding(
+    kind: Kind, scales: ScaleSearch, node: RecordedNode, message: str, hint: str = ""
+) -> Finding:
+    twin, is_backward = scales.twin, node.phase == "backward"
+    remedy = remedies.by_scale(scales) if is_backward else None
+    words = [hint, "No loss scale is safe for all the gradients." * (is_backward and not remedy)]
+    fix, trial = remedy or remedies.by_dtype(twin) or Remedy(_NO_CURE)
+    words += [fix, "" if is_backward else _STABLE_FORMS.get(node.op.key, "")]
+    remedy = Remedy(" ".join(filter(None, words)), trial)
+    return finding_at(kind, node, f"{message} {consequences(twin)}", remedy)
 
 
 def _share(mask: np.ndarray) -> str:
@@ -136,14 +121,13 @@ def _where_it_vanishes(step: RecordedStep, born: RecordedNode) -> RecordedNode |
 
 def consequences(twin: Twin) -> str:
     """What became of the loss and the gradients, in a sentence or two."""
-    step = twin.step
-    wrong = twin.errors > allowance(twin.noise, HARMFUL_ERROR)
-    loss, right = (np.ravel(values[step.loss])[0] for values in (step.results, twin.values))
+    wrong = twin.errors > twin.allowed
+    loss, right = twin.losses
     if wrong[0]:
         instead = f" where it should be {number(right)}" if np.isfinite(right) else ""
         return f"The loss is {number(loss)}{instead}."
     fates: dict[str, list[str]] = {}
-    for i, source in enumerate(step.connected, start=1):
+    for i, source in enumerate(twin.step.connected, start=1):
         gradient = twin.results[i].array
         if not wrong[i]:
             continue

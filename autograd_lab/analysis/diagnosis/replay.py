@@ -35,7 +35,8 @@ class Arithmetic(enum.Enum):
 
 def replay(
     step: RecordedStep,
-    arithmetic: Arithmetic | Callable[[RecordedNode], Arithmetic] = Arithmetic.AS_WRITTEN,
+    arithmetic: Arithmetic = Arithmetic.AS_WRITTEN,
+    where: Callable[[RecordedNode], bool] = lambda node: True,
     scale: float | None = None,
     swapped: Swaps | None = None,
     wanted: Sequence[Value] = (),
@@ -45,7 +46,7 @@ def replay(
     widened: set[Value] = set()
 
     def evaluate(node: Any, inputs: list[Array]) -> list[Array]:
-        how = arithmetic if isinstance(arithmetic, Arithmetic) else arithmetic(node)
+        how = arithmetic if where(node) else Arithmetic.AS_WRITTEN
         differs = how is not Arithmetic.AS_WRITTEN
         widened.update(node.outputs if differs else ())
         for place, value in enumerate(node.inputs):

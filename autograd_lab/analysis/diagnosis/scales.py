@@ -41,11 +41,10 @@ class ScaleSearch:
         def accurate(exponent: int) -> bool:
             return bool((self.errors_at(exponent) <= allowed).all())
 
-        end = self._first_overflow = bisect.bisect_left(
-            self._exponents,
-            True,
-            key=lambda exponent: bool(np.isinf(self.errors_at(exponent)).any()),
-        )
+        def overflows(exponent: int) -> bool:
+            return bool(np.isinf(self.errors_at(exponent)).any())
+
+        end = self._first_overflow = bisect.bisect_left(self._exponents, True, key=overflows)
         # An overflow can also end in a wrong finite value, a little before anything is inf.
         end = next((e + 1 for e in range(end - 1, max(end - 9, -1), -1) if accurate(e)), 0)
         if not end and accurate(0):

@@ -82,16 +82,15 @@ class RecordedStep:
     @functools.cached_property
     def gradient_of(self) -> dict[Value, Value]:
         """For every value of the forward pass that has a dense one."""
-        values, passes = self.recording.values, self.recording.passes if self.sources else []
-        sums = [
-            x for backward in passes[-1:] for x in backward.events if isinstance(x, GradientSum)
-        ]
+        values = self.recording.values
+        events = self.recording.passes[-1].events if self.sources else []
+        sums = [x for x in events if isinstance(x, GradientSum)]
         serials = [(x.serial, x.total.serial) for x in sums if isinstance(x.total, Tensor)]
         return {values[x]: values[g] for x, g in serials if x in values and g in values}
 
     @property
     def layers(self) -> list[str]:
-        return list(dict.fromkeys(filter(None, map(innermost_layer, self.nodes))))
+        return list(dict.fromkeys(filter(None, (node.layer for node in self.nodes))))
 
     @functools.cached_property
     def narrow_dtypes(self) -> set[DType]:
@@ -110,16 +109,6 @@ def largest_scale(dtype: DType) -> float:
     """The largest power of two that a loss's seed can hold: 2**15 in float16."""
     assert dtype.format is not None
     return 2.0 ** min(dtype.format.max_exponent, 127)
-
-
-def innermost_layer(node: RecordedNode) -> str | None:
-    """The innermost layer that an op ran in."""
-    return next((x.name for x in reversed(node.scopes) if x.kind == "layer"), None)
-
-
-def place_of(node: RecordedNode) -> Location | None:
-    """A backward op stands at its forward op's line, unless the user wrote the rule too."""
-    return node.location or (place_of(node.rule_of) if node.rule_of else None)
 
 
 def record(f: Function, args: Sequence[PyTree], scale: float) -> RecordedStep:
@@ -145,40 +134,37 @@ def record(f: Function, args: Sequence[PyTree], scale: float) -> RecordedStep:
                 if gradient is not None:
                     with PHASE.using("backward"):
                         source.gradient = recorder.value_of(as_tensor(gradient))
-                    recorder.charge_sums(source.tensor.serial)
+                    recorder.give_sums_an_owner(source.tensor.serial)
     recorder.release()
     _number_namesakes(sources)
-    _place(recorder.recording.nodes, {layer.name: layer._made_at for layer in layers})
+    _relocate(recorder.recording.nodes, {layer.name: layer._made_at for layer in layers})
     used = float(np.ravel(seed.array)[0])
     return RecordedStep(recorder.recording, tape, sources, forward_count, *ends, used)
 
 
-def _place(nodes: Iterable[RecordedNode], layer_lines: dict[str | None, Location | None]) -> None:
+def _relocate(
+    nodes: Iterable[RecordedNode], layer_lines: dict[str | None, Location | None]
+) -> None:
     """Gives each op the layer and the line that say most about it."""
     caller = user_location()
     for node in nodes:
-        if node.op is CAST and not innermost_layer(node) and (maker := node.inputs[0].maker):
+        if node.op is CAST and not node.layer and (maker := node.inputs[0].maker):
             node.scopes = maker.scopes  # A loss widens the last layer's result.
         if node.location == caller:
             is_forward = node.phase == "forward"
-            node.location = layer_lines.get(innermost_layer(node), caller) if is_forward else None
+            node.location = layer_lines.get(node.layer, caller) if is_forward else None
 
 
 def _as_loss(result: object) -> Tensor:
-    if not isinstance(result, TensorLike | float | np.floating | np.ndarray):
-        raise located(
-            ValueError,
-            f"The function must return the loss, a float scalar, but returned "
-            f"{'None' if result is None else f'a {type(result).__name__}'}.",
-        )
-    loss = as_tensor(result)
-    if loss.size != 1 or not loss.spec.dtype.is_float:
-        raise located(
-            ValueError,
-            f"The function must return the loss, a float scalar, but returned {loss.spec}. "
-            "Reduce it with .mean() or .sum().",
-        )
-    return loss
+    if isinstance(result, TensorLike | float | np.floating | np.ndarray):
+        loss = as_tensor(result)
+        if loss.size == 1 and loss.spec.dtype.is_float:
+            return loss
+        found = f"{loss.spec}. Reduce it with .mean() or .sum()"
+    else:
+        found = "None" if result is None else f"a {type(result).__name__}"
+    problem = f"The function must return the loss, a float scalar, but returned {found}."
+    raise located(ValueError, problem)
 
 
 def _is_float_array(leaf: object) -> bool:

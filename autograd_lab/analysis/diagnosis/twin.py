@@ -6,12 +6,12 @@ import bisect
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from autograd_lab.analysis.diagnosis.replay import Arithmetic, Swaps, Values, replay
 from autograd_lab.analysis.diagnosis.step import RecordedStep
+from autograd_lab.dtypes import Array
 from autograd_lab.program.recording import RecordedNode
 
 SAFE_ERROR = 0.01
@@ -23,7 +23,7 @@ HARMFUL_ERROR = 0.05
 _ALL_NOISE = 0.4  # Such as a bias before a batch norm, whose true gradient is zero.
 
 
-def relative_error(value: Any, right: Any) -> float:
+def relative_error(value: Array, right: Array) -> float:
     """|value - right| / |right| over all elements, and inf if `value` is not finite."""
     value, right = np.asarray(value, np.float64), np.asarray(right, np.float64)
     if not np.isfinite(value).all():
@@ -32,9 +32,7 @@ def relative_error(value: Any, right: Any) -> float:
     if not 0 < size < math.inf:
         return 0.0
     with np.errstate(all="ignore"):
-        error = np.linalg.norm((value - right).ravel() / size) / np.linalg.norm(
-            right.ravel() / size
-        )
+        error = np.linalg.norm((value - right) / size) / np.linalg.norm(right / size)
     return min(float(error), 1e300)
 
 
@@ -51,6 +49,11 @@ class Twin:
         self._negligible = min(smallest, 2.0**-14)
         self.errors = self.errors_of(step.results)
 
+    @property
+    def losses(self) -> tuple[float, float]:
+        """The loss as it came out, and as it should be."""
+        return self.step.loss.array.item(), self.values[self.step.loss].item()
+
     def errors_of(self, values: Values, scale: float | None = None) -> np.ndarray:
         scale = self.step.scale if scale is None else scale
         loss, *gradients = self.results
@@ -62,37 +65,38 @@ class Twin:
             errors.append(relative_error(unscaled, self.values[value]))
         return np.array(errors)
 
+    def errors_with(self, arithmetic: Arithmetic, where: Callable[[RecordedNode], bool]) -> Array:
+        """The errors if some of the ops used `arithmetic`."""
+        return self.errors_of(replay(self.step, arithmetic, where))
+
     def errors_after(self, first: int, arithmetic: Arithmetic) -> np.ndarray:
         """The errors if the ops from number `first` on used `arithmetic`."""
-
-        def choose(node: RecordedNode) -> Arithmetic:
-            return arithmetic if node.index >= first else Arithmetic.AS_WRITTEN
-
-        return self.errors_of(replay(self.step, choose))
+        return self.errors_with(arithmetic, lambda node: node.index >= first)
 
     @functools.cached_property
     def noise(self) -> np.ndarray:
         """The errors that rounding alone would leave, if no exponent ever ran out."""
         return self.errors_after(0, Arithmetic.UNBOUNDED)
 
+    @property
+    def allowed(self) -> np.ndarray:
+        """The most error that each result may have before it is worth a finding."""
+        return allowance(self.noise, HARMFUL_ERROR)
+
     def harmed(self, errors: np.ndarray) -> bool:
         """Whether overflow or underflow has done real harm to a result."""
-        if errors.max() <= HARMFUL_ERROR:
-            return False
-        return bool((errors > allowance(self.noise, HARMFUL_ERROR)).any())
+        return bool(errors.max() > HARMFUL_ERROR and (errors > self.allowed).any())
 
     def point_of_no_return(
-        self, arithmetic: Arithmetic, bad: Callable[[Any], bool]
+        self, arithmetic: Arithmetic, bad: Callable[[Array], bool]
     ) -> RecordedNode:
         """The first op after which even `arithmetic` for all the rest leaves `bad` errors."""
+
+        def is_too_late(node: RecordedNode) -> bool:
+            return bad(self.errors_after(node.index + 1, arithmetic))
+
         nodes = self.step.nodes
-        return nodes[
-            bisect.bisect_left(
-                range(len(nodes) - 1),
-                True,
-                key=lambda last: bad(self.errors_after(last + 1, arithmetic)),
-            )
-        ]
+        return nodes[bisect.bisect_left(nodes, True, hi=len(nodes) - 1, key=is_too_late)]
 
     def is_sound(self, result: int) -> bool:
         """Whether a result is more than rounding noise, and unharmed by its dtype's range."""

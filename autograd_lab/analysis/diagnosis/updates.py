@@ -7,20 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis import remedies
-from autograd_lab.analysis.diagnosis.findings import (
-    Finding,
-    Trial,
-    finding_at,
-    listed,
-    number,
-    percent,
-)
+from autograd_lab.analysis.diagnosis.findings import Finding, Remedy, Trial, finding_at
 from autograd_lab.analysis.diagnosis.sandbox import nothing_changed
 from autograd_lab.analysis.diagnosis.step import RecordedStep, Source
 from autograd_lab.analysis.diagnosis.twin import Twin
-from autograd_lab.dtypes import FLOAT32, FLOAT64, DType
-from autograd_lab.engine import Tensor
+from autograd_lab.analysis.diagnosis.wording import listed, number, percent
+from autograd_lab.base.location import Location
+from autograd_lab.dtypes import FLOAT32, FLOAT64, Array, DType
+from autograd_lab.engine.tensor import ADD, SUBTRACT, Tensor
 from autograd_lab.program.recording import RecordedNode
 
 _HARMFUL_SHARE = 0.25
@@ -39,7 +33,7 @@ def intended_updates(step: RecordedStep, optimizer: Any) -> dict[Source, np.ndar
     return {s: np.asarray(u) for s, u in zip(sources, updates, strict=True) if u is not None}
 
 
-def _lost_share(weights: Any, update: np.ndarray, dtype: DType) -> float:
+def _lost_share(weights: Array, update: np.ndarray, dtype: DType) -> float:
     """How much of the update's size falls on weights that stay exactly as they were."""
     with np.errstate(all="ignore"):
         weights = np.asarray(weights, np.float64)
@@ -87,15 +81,14 @@ def lost_update(twin: Twin, optimizer: Any) -> Finding | None:
     trial = Trial(f"{wide} weights", shares[worst], after, "the share that is lost")
     uses = list(step.downstream(worst.value))
     first_use = next((node for node in uses if not node.op.exact), uses[0])
-    return finding_at("lost_update", first_use, message, fix, trial, phase="update")
+    return finding_at("lost_update", first_use, message, Remedy(fix, trial), phase="update")
 
 
-def stalled_sum(twin: Twin, remedy: remedies.Remedy) -> Finding | None:
+def stalled_sum(twin: Twin, remedy: Remedy) -> Finding | None:
     """The same loss inside the step: a running total that has outgrown its terms."""
-    step = twin.step
-    stalls: dict[Any, list[RecordedNode]] = collections.defaultdict(list)
-    for node in step.forward:
-        if node.op.key in ("add", "subtract") and node.outputs[0].spec.dtype.is_float:
+    stalls: dict[Location | None, list[RecordedNode]] = collections.defaultdict(list)
+    for node in twin.step.forward:
+        if node.op in (ADD, SUBTRACT) and node.outputs[0].spec.dtype.is_float:
             x, y, total = (value.array for value in node.inputs + node.outputs)
             if np.mean(((total == x) | (np.abs(total) == np.abs(y))) & (x != 0) & (y != 0)) > 0.5:
                 stalls[node.location].append(node)
@@ -112,4 +105,4 @@ def stalled_sum(twin: Twin, remedy: remedies.Remedy) -> Finding | None:
         f"{number(dtype.format.spacing(large))}, so a term of {number(small)} changes nothing."
         f"{times} The results are off by {percent(twin.errors[0] or twin.errors.max())}."
     )
-    return finding_at("lost_update", node, message, *remedy)
+    return finding_at("lost_update", node, message, remedy)

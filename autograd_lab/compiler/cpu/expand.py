@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 
@@ -31,7 +32,7 @@ def _staged(op: Op, specs: tuple[Spec, ...], params: tuple[tuple[str, object], .
     with eagerly(), AUTOCAST.using(None):
         staged = stage(expand, specs, op.name)
     known: dict[Atom, Const] = {var: Const(x.array, x.spec) for x, var in staged.captured.items()}
-    nodes = [n.rewired(inputs=tuple([known.get(x, x) for x in n.inputs])) for n in staged.nodes]
+    nodes = [replace(n, inputs=tuple([known.get(x, x) for x in n.inputs])) for n in staged.nodes]
     return simplify(Program(staged.arguments, nodes, [known.get(x, x) for x in staged.results]))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from autograd_lab.program.control import Control
 from autograd_lab.program.record import Atom, Const, Node, Program, Var
@@ -46,7 +47,10 @@ def _hoisted(scan: Node) -> list[Node]:
     fixed_inputs = [x for x in outside if isinstance(x, Var)]
     body = Program([*fixed_inputs, *body.inputs[consts:]], inside, body.outputs)
     params = scan.params | {"body": body, "consts": len(outside)}
-    return [*before, scan.rewired(inputs=(*outside.values(), *scan.inputs[consts:]), params=params)]
+    return [
+        *before,
+        replace(scan, inputs=(*outside.values(), *scan.inputs[consts:]), params=params),
+    ]
 
 
 def _copied(node: Node, renamed: dict[Atom, Atom]) -> Node:
@@ -54,4 +58,4 @@ def _copied(node: Node, renamed: dict[Atom, Atom]) -> Node:
     inputs = tuple([renamed.get(x, x) for x in node.inputs])
     outputs = tuple([Var(x.spec) for x in node.outputs])
     renamed.update(zip(node.outputs, outputs, strict=True))
-    return node.rewired(inputs=inputs, outputs=outputs)
+    return replace(node, inputs=inputs, outputs=outputs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import compress
 
 from autograd_lab.program.control import Control
@@ -35,7 +36,8 @@ def _taking(program: Program, used: Sequence[bool]) -> Program:
 
 
 def _keeping(node: Node, inputs: Sequence[bool], outputs: Sequence[bool], **params: object) -> Node:
-    return node.rewired(
+    return replace(
+        node,
         inputs=tuple(compress(node.inputs, inputs)),
         outputs=tuple(compress(node.outputs, outputs)),
         params=node.params | params,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from dataclasses import replace
 
 import numpy as np
 
@@ -37,7 +38,7 @@ def simplify(program: Program) -> Program:
         return constants.setdefault((atom.spec.dtype, atom.spec.shape, content), atom)
 
     for node in program.nodes:
-        node = node.rewired(inputs=tuple(map(resolve, node.inputs))).with_programs(simplify)
+        node = replace(node, inputs=tuple(map(resolve, node.inputs))).with_programs(simplify)
         same = _unchanged_inputs(node) or _folded(node, eager)
         if not same and node.op.run is None and not node.op.effect:
             first = computed.setdefault(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis.findings import number, percent, scale_text
+from autograd_lab.analysis.diagnosis.wording import number, percent, scale_text
 from autograd_lab.analysis.training.fates import PARTS, as_format, walls
 from autograd_lab.analysis.training.runs import Run, Snapshot
 from autograd_lab.dtypes import Format

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis.findings import number
+from autograd_lab.analysis.diagnosis.wording import number
 
 _RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis.findings import number
+from autograd_lab.analysis.diagnosis.wording import number
 from autograd_lab.analysis.training.runs import Curves, Layer, Run, Snapshot
 from autograd_lab.views.charts import chart
 from autograd_lab.views.charts.chart import FAR, Chart, Key, Paint, Panel, brief, cursor, mark
