@@ -64,7 +64,7 @@ def time_fits(rounds: int, epochs: int) -> bool:
     for part, took in zip(parts, fixed, strict=True):
         print(f"once, outside fit: {part} {took:.0f} ms")
 
-    batch = Feed.of(model._layout(), x, y, None, 32).sample()
+    batch = Feed.of(model, x, y, None, 32).sample()
     steps = model._runner._compiled.values()
     alone, beside = (step.jitted.inspect(batch).fallbacks for step in steps)
     print(f"ops that are not native: {alone or 'none'}; with a monitor: {beside or 'none'}")

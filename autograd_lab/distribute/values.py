@@ -7,9 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 from autograd_lab.base.location import located
-from autograd_lab.base.matching import leaves_along
 from autograd_lab.base.settings import using
-from autograd_lab.base.tree import LEAF, Container, PyTree, Structure, flatten, map_leaves
+from autograd_lab.base.tree import Container, PyTree, Structure, flatten, map_leaves
 from autograd_lab.engine import REPLICA, STRATEGY, Variable, eagerly
 
 
@@ -35,14 +34,8 @@ class PerReplica:
 
 def flatten_whole(tree: PyTree) -> tuple[list[Any], Structure]:
     """Like `flatten`, but None and a sparse gradient are leaves."""
-    structure = _pruned(flatten(tree)[1])
-    return leaves_along(structure, tree, "The value"), structure
-
-
-def _pruned(structure: Structure) -> Structure:
-    if structure.kind is None or issubclass(structure.kind, Container | type(None)):
-        return LEAF
-    return structure._replace(children=tuple(map(_pruned, structure.children)))
+    whole: Any = Container | None
+    return flatten(tree, whole)
 
 
 def select(tree: PyTree, place: int, count: int) -> PyTree:

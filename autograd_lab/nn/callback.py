@@ -136,7 +136,7 @@ class CallbackList:
             c for c in self.callbacks if getattr(getattr(c, name), "__func__", 0) is not default
         ]
 
-    def hooks(self, name: str) -> list[Callable[..., None]]:
+    def named(self, name: str) -> list[Callable[..., None]]:
         older_name = name.replace("_train_", "_")  # Keras also calls on_batch_end.
         older = [getattr(c, older_name) for c in self.callbacks if hasattr(c, older_name)]
         return [getattr(callback, name) for callback in self.overriding(name)] + older

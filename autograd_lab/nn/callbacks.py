@@ -11,9 +11,9 @@ from collections.abc import Callable
 from autograd_lab.base.location import located
 from autograd_lab.data.dataset import whole_number
 from autograd_lab.nn.callback import Callback, Logs, Step
-from autograd_lab.nn.checks import number, one_of
-from autograd_lab.nn.config import register
+from autograd_lab.nn.checks import number
 from autograd_lab.nn.history import History
+from autograd_lab.precision.config import one_of, register
 
 __all__ = [
     "CSVLogger",

@@ -14,6 +14,7 @@ from autograd_lab.engine import LEVEL, Tensor, is_eager
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import stop_gradient
 from autograd_lab.ops.effects import callback
+from autograd_lab.precision.config import checked_number
 from autograd_lab.transforms.staging import cond
 
 
@@ -37,19 +38,9 @@ def refuse_values(x: Tensor | np.ndarray, is_bad: Callable[[Any], Any], message:
 
 
 def number(name: str, value: float, low: float = -math.inf, high: float = math.inf) -> float:
-    is_number = isinstance(value, int | float | np.number) and not isinstance(value, bool)
-    if not (is_number and math.isfinite(value) and low <= value <= high):
-        limits = f" from {low} to {high}" if high < math.inf else f", {low} or more"
-        wanted = "a finite number" + (limits if low > -math.inf else "")
-        raise located(ValueError, f"`{name}` must be {wanted}, but got: {value!r}")
-    return float(value)
-
-
-def one_of(name: str, value: object, *choices: Any) -> Any:
-    if value not in choices:
-        listed = " or ".join(map(repr, choices))
-        raise located(ValueError, f"`{name}` must be {listed}, but got: {value!r}")
-    return value
+    limits = f" from {low} to {high}" if high < math.inf else f", {low} or more"
+    wanted = "a finite number" + (limits if low > -math.inf else "")
+    return checked_number(value, name, wanted, lambda x: math.isfinite(x) and low <= x <= high)
 
 
 def require(library: str, feature: str) -> None:

@@ -11,37 +11,19 @@ import difflib
 import inspect
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import Setting, using
 from autograd_lab.engine import TensorLike
-from autograd_lab.precision.config import Config, Configurable
+from autograd_lab.precision.config import BUILT_IN, Config, Configurable, family_of, is_ours
+from autograd_lab.precision.policy import POLICY, Policy, as_policy
 
 Identifier = str | Config | Function | None
 """An activation, a loss or the like: its name, its config, its class, or the thing itself."""
 
-BUILT_IN: dict[tuple[str, str], Any] = {}
-"""Our classes and functions, by family (such as "losses") and name."""
-
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-
-
-def register(family: str, *things: Any) -> None:
-    BUILT_IN.update({(family, thing.__name__): thing for thing in things})
-
-
-def family_of(thing: object) -> str | None:
-    """None for a user's class or function, even one that is named like ours."""
-    return next((family for (family, _), known in BUILT_IN.items() if known is thing), None)
-
-
-def is_ours(code: object) -> bool:
-    """Whether a class or function is part of `nn`, and not a user's."""
-    return str(getattr(code, "__module__", "")).startswith(
-        ("autograd_lab.nn.", "autograd_lab.testing.")
-    )
 
 
 def snake_case(name: str) -> str:
@@ -55,14 +37,8 @@ class AutoConfigurable(Configurable):
     need not, so it is described by the arguments that it was given.
     """
 
-    _family: ClassVar[str]
     _given: inspect.BoundArguments | None
     __repr__ = object.__repr__  # `get_config` may refuse a user's class, and `repr` must not.
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        if is_ours(cls) and not cls.__name__.startswith("_"):
-            register(cls._family, cls)
 
     def __new__(cls, *args: object, **kwargs: object) -> Self:
         self = super().__new__(cls)
@@ -197,9 +173,9 @@ def by_name(
     if isinstance(identifier, dict) and is_description(identifier):
         return decode({"family": family} | identifier)
     if isinstance(identifier, str):
-        known = {name: thing for (kind, name), thing in BUILT_IN.items() if kind == family}
-        known = {snake_case(name): thing for name, thing in known.items()} | dict(aliases or {})
-        known |= {name: thing for (kind, name), thing in BUILT_IN.items() if kind == family}
+        named = {name: thing for (kind, name), thing in BUILT_IN.items() if kind == family}
+        known = {snake_case(name): thing for name, thing in named.items()}
+        known |= dict(aliases or {}) | named
         if identifier not in known:
             choices = sorted(name for name in known if name == name.lower())
             close = difflib.get_close_matches(identifier.lower(), choices, 1)
@@ -213,3 +189,43 @@ def by_name(
             TypeError, f"Expected a name, a function or one of the {family}, not {identifier!r}."
         )
     return identifier
+
+
+# Beside its constructor's arguments, a layer's config holds its name, policy and `trainable`.
+
+
+def policy_config(policy: Policy) -> Config:
+    return {"name": policy.name, "loss_scale": encode(policy.loss_scale)}
+
+
+def policy_from_config(value: Any) -> Policy:
+    if isinstance(value, dict):
+        return Policy(value["name"], decode(value["loss_scale"]))
+    return as_policy(value)
+
+
+def restore_layer(cls: Any, config: Config) -> Any:
+    """`cls(**config)`, which also works if `cls` does not hand `name` and `dtype` to its base."""
+    arguments = decode(config)
+    name, trainable = arguments.pop("name", None), arguments.pop("trainable", True)
+    described = arguments.pop("dtype_policy" if "dtype_policy" in arguments else "dtype", None)
+    policy = made_under = policy_from_config(described)
+    if isinstance(described, dict) and "made_under" in described:
+        made_under = policy_from_config(described["made_under"])
+    if isinstance(arguments.get("dtype"), dict):
+        arguments["dtype"] = policy_from_config(arguments["dtype"])
+    if "name" in named_parameters(cls) and name is not None:
+        arguments["name"] = name
+
+    layer = cls.__new__(cls, **arguments)
+    vars(layer)["_restored"] = name, policy, trainable
+    with POLICY.using(made_under):
+        layer.__init__(**arguments)
+    return layer
+
+
+def named_parameters(cls: Any) -> list[str]:
+    """Those of a constructor that the user wrote."""
+    if is_ours(cls.__init__):
+        return []
+    return list(inspect.signature(cls.__init__).parameters)

@@ -16,9 +16,9 @@ from autograd_lab.base.tree import PyTree, flatten, map_leaves
 from autograd_lab.data.dataset import whole_number
 from autograd_lab.dtypes import FLOAT32, FLOAT64, DType, DTypeLike, as_dtype
 from autograd_lab.engine import Operand, Tensor, as_tensor, with_dtype
+from autograd_lab.nn.building import infer_shapes, placeholder
 from autograd_lab.nn.checks import refuse_values
 from autograd_lab.nn.config import decode, encode
-from autograd_lab.nn.shape_inference import infer_shapes, placeholder
 from autograd_lab.ops.shapes import with_shape
 from autograd_lab.precision.config import Config
 from autograd_lab.precision.policy import global_policy
@@ -152,15 +152,11 @@ class LayerCall:
     order: int = field(default_factory=itertools.count().__next__)
 
 
-Node = LayerCall  # The name in models that version 0.1 pickled.
-
-
 def record_call(
     layer: Function, name: str, args: tuple[PyTree, ...], kwargs: dict[str, PyTree]
 ) -> LayerCall:
-    call = LayerCall(
-        layer, *map_leaves(lambda leaf: leaf, (args, kwargs))
-    )  # Copies the user's lists.
+    args, kwargs = map_leaves(lambda leaf: leaf, (args, kwargs))  # Copies the user's lists.
+    call = LayerCall(layer, args, kwargs)
     try:
         trials = [placeholders_for((args, kwargs), trial) for trial in (0, 1)]
         first, second = (infer_shapes(layer, *args, **kwargs) for args, kwargs in trials)

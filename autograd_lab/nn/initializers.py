@@ -13,9 +13,10 @@ from autograd_lab.base.location import located
 from autograd_lab.data.dataset import draw_seed
 from autograd_lab.dtypes import DTypeLike, Shape
 from autograd_lab.engine import Operand, Tensor, as_tensor
-from autograd_lab.nn.checks import number, one_of
+from autograd_lab.nn.checks import number
 from autograd_lab.nn.config import AutoConfigurable, Identifier, by_name
 from autograd_lab.ops.shapes import as_shape
+from autograd_lab.precision.config import one_of
 
 __all__ = [
     "Constant",
@@ -147,13 +148,9 @@ class VarianceScaling(Initializer):
     ) -> None:
         self.scale = number("scale", scale, low=0)
         self.mode = one_of("mode", mode, "fan_in", "fan_out", "fan_avg")
-        self.distribution = one_of(
-            "distribution",
-            "truncated_normal" if distribution == "normal" else distribution,
-            "truncated_normal",
-            "untruncated_normal",
-            "uniform",
-        )
+        kinds = "truncated_normal", "untruncated_normal", "uniform"
+        distribution = "truncated_normal" if distribution == "normal" else distribution
+        self.distribution = one_of("distribution", distribution, *kinds)
         self.seed = seed
 
     def _values(self, shape: Shape) -> np.ndarray:

@@ -27,20 +27,17 @@ from autograd_lab.nn.config import (
     Identifier,
     config_scope,
     encode,
-    is_ours,
-    snake_case,
-)
-from autograd_lab.nn.context import IN_LAYER, LAYER_OUTPUTS, TRAINING, added_losses
-from autograd_lab.nn.graph import LayerCall, record_call, symbols_in
-from autograd_lab.nn.layer_config import (
     named_parameters,
     policy_config,
     policy_from_config,
     restore_layer,
+    snake_case,
 )
+from autograd_lab.nn.context import IN_LAYER, LAYER_OUTPUTS, TRAINING, added_losses
+from autograd_lab.nn.graph import LayerCall, record_call, symbols_in
 from autograd_lab.nn.tracking import Holder, all_parts, unused_name
 from autograd_lab.ops import reductions
-from autograd_lab.precision.config import Config
+from autograd_lab.precision.config import Config, is_ours
 from autograd_lab.precision.policy import POLICY, Policy, PolicyLike, global_policy
 from autograd_lab.precision.weights import WEIGHT_DTYPE, AutoCastVariable
 from autograd_lab.program.scopes import scope

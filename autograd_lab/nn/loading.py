@@ -9,17 +9,16 @@ from autograd_lab import optimizers
 from autograd_lab.base.tree import PyTree
 from autograd_lab.distribute.strategy import get_strategy
 from autograd_lab.engine import Variable
-from autograd_lab.nn.config import config_scope, decode
+from autograd_lab.nn.building import infer_shapes
+from autograd_lab.nn.config import config_scope, decode, policy_from_config
 from autograd_lab.nn.context import LOADING
 from autograd_lab.nn.graph import input_from_config, placeholders_for
 from autograd_lab.nn.layer import Layer
-from autograd_lab.nn.layer_config import policy_from_config
 from autograd_lab.nn.model import Model
 from autograd_lab.nn.saving.file import Arrays
 from autograd_lab.nn.saving.plain import from_json
 from autograd_lab.nn.saving.reading import assign_saved, explained, read_once
 from autograd_lab.nn.saving.writing import parts_of, saved_variables
-from autograd_lab.nn.shape_inference import infer_shapes
 from autograd_lab.nn.training.randomness import RandomStream
 from autograd_lab.optimizers.saving import load_state
 from autograd_lab.precision.config import Config

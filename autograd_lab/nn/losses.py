@@ -7,7 +7,6 @@ in float32 or wider, whatever the model's policy.
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -17,12 +16,14 @@ from autograd_lab.base.tree import PyTree
 from autograd_lab.engine import Operand, Tensor, as_float, widen
 from autograd_lab.nn import targets
 from autograd_lab.nn.activations import Activation, logits_of
-from autograd_lab.nn.checks import number, one_of, refuse_values
-from autograd_lab.nn.config import AutoConfigurable, Identifier, by_name, register, snake_case
+from autograd_lab.nn.checks import number, refuse_values
+from autograd_lab.nn.config import AutoConfigurable, Identifier, by_name, snake_case
 from autograd_lab.ops import cross_entropy, reductions
 from autograd_lab.ops.activations import softmax, softplus
 from autograd_lab.ops.arithmetic import absolute, maximum, minimum, square, where
 from autograd_lab.ops.elementary import log, sigmoid
+from autograd_lab.precision.config import one_of, register
+from autograd_lab.precision.staged import warn
 from autograd_lab.program.scopes import scope
 
 __all__ = [
@@ -115,10 +116,9 @@ def _logits(y_pred: Tensor, activation: Activation, from_logits: bool) -> Tensor
     logits = logits_of(y_pred, activation)
     if logits is not None:
         if from_logits:
-            warnings.warn(
+            warn(
                 f"The loss has `from_logits=True`, but the model ends in a {activation.__name__}. "
-                "The loss uses the logits before it. Remove one of the two.",
-                stacklevel=4,
+                "The loss uses the logits before it. Remove one of the two."
             )
         return widen(logits)
     if from_logits:

@@ -18,13 +18,14 @@ from autograd_lab.engine.variable import Variable
 from autograd_lab.nn import initializers, losses, targets
 from autograd_lab.nn.building import making_weights
 from autograd_lab.nn.checks import number, refuse_values
-from autograd_lab.nn.config import AutoConfigurable, Identifier, by_name, register, snake_case
+from autograd_lab.nn.config import AutoConfigurable, Identifier, by_name, snake_case
 from autograd_lab.nn.context import SHARE
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import stop_gradient, where
 from autograd_lab.ops.cross_entropy import one_hot
 from autograd_lab.ops.elementary import sigmoid, sqrt
 from autograd_lab.ops.shapes import stack, with_shape
+from autograd_lab.precision.config import register
 
 __all__ = [
     "AUC",

@@ -2,27 +2,46 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from autograd_lab import optimizers
-from autograd_lab.base.tree import PyTree
-from autograd_lab.engine import STRATEGY
-from autograd_lab.nn.callback import Callback, Logs
+from autograd_lab.base.location import located
+from autograd_lab.base.settings import using
+from autograd_lab.base.tree import PyTree, flatten
+from autograd_lab.data.dataset import whole_number
+from autograd_lab.engine import LEVEL, STRATEGY
+from autograd_lab.engine.journal import swap_in
+from autograd_lab.nn.callback import Callback, CallbackList, Logs, as_numbers
 from autograd_lab.nn.config import Identifier
 from autograd_lab.nn.history import History
 from autograd_lab.nn.saving import reading, writing
 from autograd_lab.nn.summary import summary_lines
-from autograd_lab.nn.training import loops
-from autograd_lab.nn.training.feeding import Feed, column_names
+from autograd_lab.nn.training.feeding import Feed, column_names, count_rows
 from autograd_lab.nn.training.objective import Objective
 from autograd_lab.nn.training.preparing import with_loss_scale
+from autograd_lab.nn.training.progress import progress_for
 from autograd_lab.nn.training.randomness import RandomStream
 from autograd_lab.nn.training.running import Runner
 from autograd_lab.nn.training.trainer import Trainer
 from autograd_lab.optimizers import Optimizer
 from autograd_lab.precision.config import Config
+
+
+@contextlib.contextmanager
+def _interruptible() -> Iterator[None]:
+    """Ctrl-C can land inside the exit of a `with` block, and leave a setting or a tape on."""
+    level, listeners = LEVEL.value, LEVEL.value.listeners
+    try:
+        with using({}):  # It exits for any inner block that could not.
+            yield
+    except KeyboardInterrupt:
+        level.listeners = listeners
+        raise
 
 
 class Model(Trainer):
@@ -57,6 +76,7 @@ class Model(Trainer):
         self._strategy = self._strategy or STRATEGY.value
         self._runner, self._randomness = Runner(self), RandomStream()
 
+    @_interruptible()
     def fit(
         self,
         x: PyTree = None,
@@ -85,29 +105,56 @@ class Model(Trainer):
         interrupt it, the model is left at a whole step, with `model.history` so far.
         """
         self._compiled()
-        feed = Feed.of(
-            self._layout(), x, y, sample_weight, batch_size, steps_per_epoch, check_finite
-        )
+        feed = Feed.of(self, x, y, sample_weight, batch_size, steps_per_epoch, check_finite)
         self._columns = column_names(x) or self._columns
         feed.shuffle, feed.class_weight = bool(shuffle), class_weight
         validation = feed.validation(
-            self._layout(),
-            validation_data,
-            validation_split,
-            validation_batch_size,
-            validation_steps,
+            self, validation_data, validation_split, validation_batch_size, validation_steps
         )
-        return loops.fit(
-            self._runner,
-            feed,
-            validation,
-            validation_freq,
-            initial_epoch,
-            epochs,
-            callbacks,
-            verbose,
+        numbers = range(
+            whole_number("initial_epoch", initial_epoch), whole_number("epochs", epochs)
         )
+        whole_number("validation_freq", validation_freq, least=1)
+        history = History()
+        params = {"epochs": epochs, "steps": feed.steps, "verbose": verbose}
+        params["validates"] = validation is not None
+        hooks = CallbackList(callbacks, history)
+        progress = progress_for(self, "fit", verbose, feed.steps, numbers)
+        self._runner.prepare(feed)
+        self.history, self.stop_training, logs = history, False, {}
 
+        with self._randomness.in_use(self.distribute_strategy), hooks, progress:
+            hooks.begin(self, params)
+            train = self._runner.train_function(hooks.overriding("on_train_step"))
+            before_batch = hooks.named("on_train_batch_begin")
+            after_batch = hooks.named("on_train_batch_end")
+            hooks.tell("on_train_begin", {})
+            for epoch in numbers:
+                _reset_metrics(self)
+                hooks.tell("on_epoch_begin", epoch, {})
+                for batch, data in enumerate(feed.epoch()):
+                    for hook in before_batch:
+                        hook(batch, {})
+                    logs = train(data)
+                    for hook in after_batch:
+                        hook(batch, as_numbers(logs))
+                    progress.step(logs)
+                    if self.stop_training:
+                        break
+                logs = as_numbers(logs)
+                if validation is not None and (epoch + 1) % validation_freq == 0:
+                    hooks.tell("on_test_begin", {})
+                    results = self._evaluate(validation, verbose=0)
+                    hooks.tell("on_test_end", results)
+                    logs |= {f"val_{name}": value for name, value in results.items()}
+                hooks.tell("on_epoch_end", epoch, logs)
+                progress.end_epoch(logs)
+                if self.stop_training:
+                    break
+            hooks.tell("on_train_end", logs)
+        return history
+
+    @_interruptible()
     def evaluate(
         self,
         x: PyTree = None,
@@ -122,9 +169,22 @@ class Model(Trainer):
     ) -> Any:
         """The loss over all the data, or with metrics the list `[loss, *metrics]`."""
         self._compiled()
-        feed = Feed.of(self._layout(), x, y, sample_weight, batch_size, steps, check_finite)
-        return _as_asked(loops.evaluate(self._runner, feed, verbose), return_dict)
+        feed = Feed.of(self, x, y, sample_weight, batch_size, steps, check_finite)
+        return _as_asked(self._evaluate(feed, verbose), return_dict)
 
+    def _evaluate(self, feed: Feed, verbose: int | str) -> Logs:
+        with (
+            progress_for(self, "evaluate", verbose, feed.steps) as progress,
+            _separate_metrics(self),
+        ):
+            for data in feed.epoch():
+                logs = self._runner.test(data)
+                progress.step(logs)
+            logs = as_numbers(logs)
+            progress.end_epoch(logs)
+        return logs
+
+    @_interruptible()
     def predict(
         self,
         x: PyTree,
@@ -135,9 +195,24 @@ class Model(Trainer):
         check_finite: bool = True,
     ) -> Any:
         """The outputs as NumPy arrays, a batch at a time. For gradients, call the model."""
-        feed = Feed.of(self._layout(), x, None, None, batch_size, steps, check_finite)
-        return loops.predict(self._runner, feed, verbose)
+        feed = Feed.of(self, x, None, None, batch_size, steps, check_finite)
+        batches = []
+        with progress_for(self, "predict", verbose, feed.steps) as progress:
+            for data in feed.epoch():
+                outputs, structure = flatten(self._runner.predict(data))
+                for output in outputs:
+                    if output.shape[:1] != (count_rows(data),):
+                        raise located(
+                            ValueError,
+                            "`predict` joins outputs that have a row for each example, but a "
+                            f"batch of {count_rows(data)} gave shape {output.shape}. Call "
+                            "model(x) instead.",
+                        )
+                batches.append([output.numpy() for output in outputs])
+                progress.step({})
+        return structure.build(np.concatenate(column) for column in zip(*batches, strict=True))
 
+    @_interruptible()
     def train_on_batch(
         self,
         x: PyTree,
@@ -148,8 +223,11 @@ class Model(Trainer):
     ) -> Any:
         """Takes one step on all of `x`, and returns what `evaluate` would for that step."""
         self._compiled()
-        feed = Feed.of(self._layout(), x, y, sample_weight, batch_size=2**62)
-        return _as_asked(loops.train_once(self._runner, feed), return_dict)
+        feed = Feed.of(self, x, y, sample_weight, batch_size=2**62)
+        self._runner.prepare(feed)
+        _reset_metrics(self)
+        with self._randomness.in_use(self.distribute_strategy):
+            return _as_asked(as_numbers(self._runner.train(feed.sample())[0]), return_dict)
 
     def summary(self, print_fn: Callable[[str], object] = print) -> None:
         """Prints each layer's output shape, policy and number of weights."""
@@ -171,3 +249,20 @@ class Model(Trainer):
 def _as_asked(logs: Logs, return_dict: bool) -> Any:
     values = list(logs.values())
     return logs if return_dict else values[0] if len(values) == 1 else values
+
+
+def _reset_metrics(model: Trainer) -> None:
+    for metric in model.metrics:
+        metric.reset_state()
+
+
+@contextlib.contextmanager
+def _separate_metrics(model: Trainer) -> Iterator[None]:
+    """A callback may evaluate in the middle of an epoch, whose own sums must then go on."""
+    training = model._randomness._in_use
+    sums = {v: v.array for metric in model.metrics for v in metric.variables} if training else {}
+    _reset_metrics(model)
+    try:
+        yield
+    finally:
+        swap_in(sums)

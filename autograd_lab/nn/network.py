@@ -9,18 +9,19 @@ from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree, flatten, map_leaves
 from autograd_lab.dtypes import FLOAT32
 from autograd_lab.engine import TensorLike
-from autograd_lab.nn.config import config_scope
+from autograd_lab.nn.building import infer_shapes
+from autograd_lab.nn.config import config_scope, restore_layer
 from autograd_lab.nn.context import TRAINING
 from autograd_lab.nn.graph import Graph, Symbol, graph_from_config, placeholders_for, symbols_in
 from autograd_lab.nn.layer import Layer
-from autograd_lab.nn.layer_config import restore_layer
-from autograd_lab.nn.shape_inference import infer_shapes
 from autograd_lab.nn.tracking import own_parts
 from autograd_lab.precision.config import Config
 
 
 class Network(Layer):
     """Runs the graph from `inputs` to `outputs`, or else a subclass's `call`."""
+
+    _is_chain = False  # A Sequential has one input and one output, even before it is built.
 
     def __init__(self, inputs: PyTree = None, outputs: PyTree = None, **kwargs: Any) -> None:
         graph = None if inputs is None and outputs is None else Graph(inputs, outputs)
@@ -30,6 +31,7 @@ class Network(Layer):
         self._graph, self._only_connects = graph, graph is not None
         self._input_symbols: PyTree = None
         self._output_symbols: PyTree = None
+        self._columns: list[str] | None = None  # Those of the table that it was trained on.
         if graph is not None:
             self._layers = tuple(dict.fromkeys(call.layer for call in graph.nodes))
             self._input_symbols, self._output_symbols = graph.inputs, graph.outputs

@@ -21,6 +21,8 @@ class Sequential(Model):
     makes them.
     """
 
+    _is_chain = True
+
     def __init__(self, layers: Iterable[Layer | Symbol] | None = None, **kwargs: Any) -> None:
         kwargs.setdefault("autocast", False)
         super().__init__(**kwargs)

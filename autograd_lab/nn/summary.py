@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from autograd_lab.base.tree import PyTree, flatten
+from autograd_lab.nn.building import infer_shapes
 from autograd_lab.nn.context import LAYER_OUTPUTS
 from autograd_lab.nn.graph import placeholders_for, symbols_for
 from autograd_lab.nn.layer import Layer
 from autograd_lab.nn.network import Network
-from autograd_lab.nn.shape_inference import infer_shapes
 
 
 def summary_lines(model: Network) -> list[str]:

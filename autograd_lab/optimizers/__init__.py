@@ -3,8 +3,7 @@
 from autograd_lab.optimizers import schedules
 from autograd_lab.optimizers.base import Optimizer
 from autograd_lab.optimizers.loss_scaling import LossScaleOptimizer
-from autograd_lab.optimizers.names import deserialize, get
-from autograd_lab.optimizers.rules import SGD, Adam, AdamW, RMSprop
+from autograd_lab.optimizers.rules import SGD, Adam, AdamW, RMSprop, deserialize, get
 from autograd_lab.precision.config import serialize
 
 __all__ = [

@@ -28,20 +28,21 @@ from autograd_lab.engine.tensor import (
     filled,
     with_dtype,
 )
-from autograd_lab.engine.variable import Variable
+from autograd_lab.engine.variable import READ, Variable
+from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.gathering import SCATTER_ADD, IndexedSlices
 from autograd_lab.ops.sampling import UNIFORM
 from autograd_lab.ops.shapes import stack
-from autograd_lab.optimizers import clipping, schedules
-from autograd_lab.optimizers.changes import Changes, only_if, stored
 from autograd_lab.optimizers.pairs import (
     Gradients,
     checked_pairs,
     checked_variables,
+    clipped,
     present,
     report_missing,
     summed_over_replicas,
 )
+from autograd_lab.optimizers.schedules import LearningRateSchedule
 from autograd_lab.optimizers.settings import (
     Hyperparameter,
     LearningRate,
@@ -54,6 +55,7 @@ from autograd_lab.precision.config import (
     checked_count,
     checked_positive,
     checked_size,
+    restored,
 )
 from autograd_lab.precision.gradients import on_values
 from autograd_lab.precision.rounding import checked_rounding, round_stochastically
@@ -61,6 +63,8 @@ from autograd_lab.program.scopes import scope
 from autograd_lab.transforms.gradient_tape import GradientTape
 
 Slots = dict[str, Tensor]
+Changes = dict[Variable, Tensor]
+"""A step first computes all its new values, and then assigns them together or not at all."""
 
 
 class StepReport(NamedTuple):
@@ -102,6 +106,7 @@ class Optimizer(Configurable):
     seed = Hyperparameter(functools.partial(checked_count, least=0))
     name = Hyperparameter(lambda value, _: str(value))
 
+    _family = "optimizers"
     _edition = 0
 
     def __init__(
@@ -246,7 +251,8 @@ class Optimizer(Configurable):
         """A new optimizer, with no state, from what `get_config` returned."""
         config = dict(config)
         if "learning_rate" in config:
-            config["learning_rate"] = schedules.restored(config["learning_rate"], custom_objects)
+            rate = config["learning_rate"]
+            config["learning_rate"] = restored(rate, LearningRateSchedule, custom_objects)
         return cls(**config)
 
     def __repr__(self) -> str:
@@ -327,7 +333,7 @@ class Optimizer(Configurable):
         if any(limits) or self.weight_decay or not self._is_linear():
             # Rows that share an index must be added up before anything that is not linear.
             tensors = [as_tensor(gradient) for gradient in gradients.values()]
-            gradients = dict(zip(gradients, clipping.clipped(tensors, *limits), strict=True))
+            gradients = dict(zip(gradients, clipped(tensors, *limits), strict=True))
         learning_rate = as_tensor(self.learning_rate)
         rate_as = functools.cache(lambda dtype: with_dtype(learning_rate, dtype))
         step = with_dtype(self._iterations + 1, FLOAT64)
@@ -377,3 +383,19 @@ def _slot_value(slot: Variable | None, weight: Variable) -> Tensor:
     if slot is None:  # Only a preview comes before `build`.
         return filled(weight.spec.dtype.wide.spec(weight.shape), 0)
     return slot.read_value()
+
+
+def stored(variable: Variable) -> Tensor:
+    """The value in the Variable's own dtype, even where it would read as a narrower one."""
+    return bind(READ, variable)
+
+
+def only_if(flag: Tensor, compute: Callable[[], Changes], otherwise: Changes) -> Changes:
+    """`compute()` if `flag` holds. Compiled code computes it anyway, and selects with no branch."""
+    if not LEVEL.value.staged:
+        return compute() if flag else otherwise
+    changes = compute()
+    return {
+        v: where(flag, *[side[v] if v in side else stored(v) for side in (changes, otherwise)])
+        for v in changes | otherwise
+    }

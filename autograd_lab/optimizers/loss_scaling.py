@@ -16,19 +16,12 @@ from autograd_lab.engine.convert import as_float, as_tensor, widen
 from autograd_lab.engine.tensor import LEVEL, Operand, Tensor
 from autograd_lab.engine.traced import TracedTensor
 from autograd_lab.engine.variable import Variable
-from autograd_lab.optimizers.base import Optimizer
-from autograd_lab.optimizers.changes import only_if
+from autograd_lab.optimizers.base import Optimizer, only_if
 from autograd_lab.optimizers.pairs import Gradients, present, summed_over_replicas
-from autograd_lab.optimizers.rules import OPTIMIZERS
-from autograd_lab.precision.config import Config, find_class, serialize
-from autograd_lab.precision.gradients import Narrow, narrow_dtypes, scale_in_use, unscaled
-from autograd_lab.precision.loss_scale import (
-    Attempt,
-    LossScale,
-    LossScaleLike,
-    as_loss_scale,
-    restored,
-)
+from autograd_lab.optimizers.rules import deserialize
+from autograd_lab.precision.config import Config, restored, serialize
+from autograd_lab.precision.gradients import Narrow, listed, narrow_dtypes, scale_in_use, unscaled
+from autograd_lab.precision.loss_scale import Attempt, LossScale, LossScaleLike, as_loss_scale
 from autograd_lab.precision.staged import bookkeeping, warn
 from autograd_lab.precision.tape import ScaledTape
 from autograd_lab.program.scopes import scope
@@ -106,10 +99,7 @@ class LossScaleOptimizer(Optimizer):
     def get_unscaled_gradients(self, grads: PyTree) -> PyTree:
         """`grads` divided by the scale, in float32 or wider so that they cannot underflow now."""
         self._still_scaled.discard(current_replica().replica_id_in_sync_group)
-        is_stream = isinstance(grads, Iterable) and not hasattr(grads, "shape")
-        leaves, structure = flatten_whole(
-            list(grads) if is_stream and not hasattr(grads, "__len__") else grads
-        )
+        leaves, structure = flatten_whole(listed(grads))
         scale = self._scale_in_use(read_guarded(self, "_narrow"))
         return structure.build(unscaled(gradient, scale, wide=True) for gradient in leaves)
 
@@ -188,10 +178,8 @@ class LossScaleOptimizer(Optimizer):
     @classmethod
     def from_config(cls, config: Config, custom_objects: dict[str, object] | None = None) -> Self:
         inner = config["optimizer"]
-        if isinstance(inner, dict):
-            kind = find_class(inner, Optimizer, OPTIMIZERS, custom_objects)
-            inner = kind.from_config(inner["config"], custom_objects)
-        return cls(inner, restored(config["loss_scale"], custom_objects))
+        inner = deserialize(inner, custom_objects) if isinstance(inner, dict) else inner
+        return cls(inner, restored(config["loss_scale"], LossScale, custom_objects))
 
     def __repr__(self) -> str:
         return f"LossScaleOptimizer({self._inner!r}, {self._loss_scale!r})"

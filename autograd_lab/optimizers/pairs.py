@@ -1,15 +1,19 @@
-"""What the user hands to an optimizer: checked, widened and summed over the replicas."""
+"""What the user hands to an optimizer: checked, widened, summed over the replicas and clipped."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree, flatten
 from autograd_lab.distribute.replica import current_replica
 from autograd_lab.distribute.values import PerReplica
-from autograd_lab.engine import Gradient, Operand, Variable, as_tensor, describe
+from autograd_lab.dtypes import FLOAT64
+from autograd_lab.engine import Gradient, Operand, Tensor, Variable, as_tensor, describe, with_dtype
+from autograd_lab.ops import reductions
+from autograd_lab.ops.arithmetic import add_n, maximum, minimum, square
+from autograd_lab.ops.elementary import sqrt
 from autograd_lab.ops.gathering import IndexedSlices
 from autograd_lab.precision.staged import warn
 
@@ -105,3 +109,22 @@ def report_missing(gradients: Gradients) -> None:
         raise located(ValueError, f"No gradients at all: they are None for {names}. {advice}")
     if missing:
         warn(f"The gradient is None for {names}, which is left as it is. {advice}")
+
+
+def clipped(
+    gradients: list[Tensor], value: float | None, norm: float | None, global_norm: float | None
+) -> list[Tensor]:
+    """It must come after unscaling, or the limit would depend on the scale."""
+    if value:
+        gradients = [minimum(maximum(g, -value), value) for g in gradients]
+    if norm:
+        gradients = [_by_norm([g], norm)[0] for g in gradients]
+    return _by_norm(gradients, global_norm) if global_norm and gradients else gradients
+
+
+def _by_norm(gradients: Sequence[Tensor], limit: float) -> list[Tensor]:
+    """Shrinks the gradients alike, until together they have a norm of at most `limit`."""
+    # In float32 the squares overflow from 2e19 on, just where clipping is needed most.
+    norm = sqrt(add_n([reductions.sum(square(with_dtype(g, FLOAT64))) for g in gradients]))
+    factor = limit / maximum(norm, limit)
+    return [g * with_dtype(factor, g.spec.dtype) for g in gradients]

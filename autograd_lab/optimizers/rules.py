@@ -1,19 +1,22 @@
-"""The update rules. Each turns a gradient into the change of its weight."""
+"""The update rules, and finding one by name. Each turns a gradient into its weight's change."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from autograd_lab.base.location import located
 from autograd_lab.engine import Tensor
 from autograd_lab.ops.arithmetic import maximum
 from autograd_lab.ops.elementary import sqrt
 from autograd_lab.optimizers.base import Optimizer, Slots
 from autograd_lab.optimizers.settings import Hyperparameter, LearningRateLike
 from autograd_lab.precision.config import (
+    Config,
     checked_flag,
     checked_fraction,
     checked_number,
     checked_size,
+    find_class,
 )
 
 
@@ -150,4 +153,22 @@ class RMSprop(Optimizer):
         return -stride
 
 
-OPTIMIZERS = (SGD, Adam, AdamW, RMSprop)
+def get(identifier: Optimizer | str | Config) -> Optimizer:
+    """The optimizer for a name such as "adam", for a serialized one, or an optimizer itself."""
+    if isinstance(identifier, Optimizer):
+        return identifier
+    if isinstance(identifier, dict):
+        return deserialize(identifier)
+    by_name = {rule.__name__.lower(): rule for rule in (SGD, Adam, AdamW, RMSprop)}
+    if isinstance(identifier, str) and identifier.lower() in by_name:
+        return by_name[identifier.lower()]()
+    raise located(
+        ValueError,
+        f"There is no optimizer {identifier!r}. Use one of {', '.join(map(repr, by_name))}, or "
+        "an instance such as optimizers.Adam(1e-3).",
+    )
+
+
+def deserialize(saved: Config, custom_objects: dict[str, object] | None = None) -> Optimizer:
+    """A new optimizer from what `serialize` returned. `custom_objects` names your own classes."""
+    return find_class(saved, Optimizer, custom_objects).from_config(saved["config"], custom_objects)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -22,7 +21,6 @@ from autograd_lab.precision.config import (
     checked_number,
     checked_positive,
     checked_size,
-    find_class,
 )
 
 __all__ = [
@@ -42,6 +40,8 @@ class LearningRateSchedule(Configurable):
     `step` is the number of updates applied so far. Ours also take an array of steps, for a plot.
     By default the config is the public attributes, so name them as the constructor's arguments.
     """
+
+    _family = "schedules"
 
     def __call__(self, step: Operand) -> Tensor:
         raise NotImplementedError(f"{type(self).__name__} must define __call__(self, step).")
@@ -199,13 +199,3 @@ def _half_cosine(done: Tensor) -> Tensor:
 
 def _fade(height: Tensor, alpha: float) -> Tensor:
     return alpha + (1 - alpha) * height
-
-
-def restored(saved: Any, custom_objects: dict[str, object] | None = None) -> Any:
-    """The schedule that `serialize` described. Anything else is returned as it is."""
-    if not isinstance(saved, dict):
-        return saved
-    known = [globals()[name] for name in __all__]
-    return find_class(saved, LearningRateSchedule, known, custom_objects).from_config(
-        saved["config"]
-    )

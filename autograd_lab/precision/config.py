@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable, Sequence
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -15,8 +15,35 @@ from autograd_lab.engine import TensorLike
 Config = dict[str, Any]
 
 
+BUILT_IN: dict[tuple[str, str], Any] = {}
+"""Our classes and functions, by family (such as "losses") and name."""
+
+_OUR_PACKAGES = tuple(f"autograd_lab.{p}." for p in ("precision", "optimizers", "nn", "testing"))
+
+
+def register(family: str, *things: Any) -> None:
+    BUILT_IN.update({(family, thing.__name__): thing for thing in things})
+
+
+def family_of(thing: object) -> str | None:
+    """None for a user's class or function, even one that is named like ours."""
+    return next((family for (family, _), known in BUILT_IN.items() if known is thing), None)
+
+
+def is_ours(code: object) -> bool:
+    """Whether a class or function is one of our parts for training, and not a user's."""
+    return str(getattr(code, "__module__", "")).startswith(_OUR_PACKAGES)
+
+
 class Configurable:
     """Can be described by plain data, and made again from that."""
+
+    _family: ClassVar[str]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if is_ours(cls) and hasattr(cls, "_family") and not cls.__name__.startswith("_"):
+            register(cls._family, cls)
 
     def get_config(self) -> Config:
         """The arguments that make a new object like this one, as plain data."""
@@ -37,20 +64,25 @@ def serialize(instance: Configurable) -> Config:
     return {"class_name": type(instance).__name__, "config": instance.get_config()}
 
 
-def find_class(
-    saved: object, base: type, known: Sequence[type], custom_objects: dict[str, object] | None
-) -> Any:
+def find_class(saved: object, base: type[Configurable], custom_objects: Config | None) -> Any:
     """The class that `serialize` named: one of the user's, or one of ours."""
     if not isinstance(saved, dict) or not isinstance(saved.get("config"), dict):
         raise located(ValueError, f'Expected "class_name" and "config", but got: {saved!r:.200}')
     name = str(saved.get("class_name"))
-    found = ({cls.__name__: cls for cls in known} | (custom_objects or {})).get(name)
+    found = (custom_objects or {}).get(name, BUILT_IN.get((base._family, name)))
     if not (isinstance(found, type) and issubclass(found, base)):
         raise located(
             ValueError,
             f"Unknown {base.__name__} {name!r}. Pass custom_objects={{{name!r}: your class}}.",
         )
     return found
+
+
+def restored(saved: Any, base: type[Configurable], custom_objects: Config | None) -> Any:
+    """The loss scale or schedule that `serialize` described. Anything else is returned as it is."""
+    if not isinstance(saved, dict):
+        return saved
+    return find_class(saved, base, custom_objects).from_config(saved["config"])
 
 
 def checked_number(
@@ -88,3 +120,10 @@ def checked_flag(value: object, name: str) -> bool:
     if not isinstance(value, int | np.bool_) or value not in (0, 1):
         raise located(ValueError, f"`{name}` must be True or False, but got: {value!r:.200}")
     return bool(value)
+
+
+def one_of(name: str, value: object, *choices: Any) -> Any:
+    if value not in choices:
+        listed = " or ".join(map(repr, choices))
+        raise located(ValueError, f"`{name}` must be {listed}, but got: {value!r}")
+    return value

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
 
 from autograd_lab.base.tree import PyTree, flatten
 from autograd_lab.dtypes import DType
@@ -64,3 +64,8 @@ def all_finite(gradients: Sequence[PyTree]) -> Tensor:
     """Whether no gradient holds inf or NaN, in any example of an enclosing `vmap`."""
     flags = [reductions.all(isfinite(leaf)) for leaf in flatten(list(gradients))[0]]
     return bind(reductions.ALL_EXAMPLES, reductions.all(stack(flags)) if flags else as_tensor(True))
+
+
+def listed(tree: PyTree) -> PyTree:
+    """A generator, a `zip` or the like as a list. Anything else stays as it is."""
+    return list(tree) if isinstance(tree, Iterable) and not isinstance(tree, Sized) else tree

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -16,14 +16,8 @@ from autograd_lab.engine import LEVEL, Op, Tensor, TensorLike, Variable, as_tens
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import isfinite, maximum, minimum, stop_gradient, where
 from autograd_lab.ops.shapes import with_shape
-from autograd_lab.precision.config import (
-    Config,
-    Configurable,
-    checked_count,
-    checked_number,
-    find_class,
-)
-from autograd_lab.precision.gradients import Narrow, all_finite, ceiling, scale_in_use
+from autograd_lab.precision.config import Config, Configurable, checked_count, checked_number
+from autograd_lab.precision.gradients import Narrow, all_finite, ceiling, listed, scale_in_use
 from autograd_lab.precision.history import History
 from autograd_lab.precision.staged import bookkeeping, call_if, precompiled, warn
 from autograd_lab.program.stage import StageLevel
@@ -32,6 +26,7 @@ PATIENCE = 30
 """How many steps in a row are skipped, with no lower scale left to try, before a warning."""
 
 _LARGEST_SCALE = float(np.finfo(np.float32).max)
+_Changes = list[tuple[Variable, Tensor]]
 
 
 class Attempt(list[PyTree]):
@@ -58,6 +53,7 @@ class LossScale(Configurable):
     For a rule of your own, keep the value in a Variable, and define `__call__` and `adjust`.
     """
 
+    _family = "loss_scales"
     _updated_by_tape = False  # Lets an optimizer refuse to count the same step again.
 
     def __new__(cls, *args: object, **kwargs: object) -> Self:
@@ -82,7 +78,7 @@ class LossScale(Configurable):
 
         On replicas every one gets the same answer: an overflow on one is an overflow on all.
         """
-        attempt = grads if isinstance(grads, Attempt) else Attempt([_listed(grads)])
+        attempt = grads if isinstance(grads, Attempt) else Attempt([listed(grads)])
         with bookkeeping():
             overflows, loss = _ask_all_replicas(attempt)
             finite = ~reductions.any(overflows)
@@ -107,9 +103,7 @@ class LossScale(Configurable):
     def adjust(self, finite: Tensor) -> None:
         """A subclass assigns its next value here. To work under `jit`, use `where`, not `if`."""
 
-    def _adjusted(
-        self, finite: Tensor, limit: float
-    ) -> tuple[Tensor, list[tuple[Variable, Tensor]]]:
+    def _adjusted(self, finite: Tensor, limit: float) -> tuple[Tensor, _Changes]:
         """The next scale, and any assignments that are still needed to bring it about."""
         self.adjust(finite)
         return self(), []
@@ -184,15 +178,11 @@ class DynamicLossScale(LossScale):
         """Grows or shrinks the scale by the rule above."""
         assign_all(self._by_rule(finite, math.inf)[1])
 
-    def _adjusted(
-        self, finite: Tensor, limit: float
-    ) -> tuple[Tensor, list[tuple[Variable, Tensor]]]:
+    def _adjusted(self, finite: Tensor, limit: float) -> tuple[Tensor, _Changes]:
         is_overridden = type(self).adjust is not DynamicLossScale.adjust
         return super()._adjusted(finite, limit) if is_overridden else self._by_rule(finite, limit)
 
-    def _by_rule(
-        self, finite: Tensor, limit: float
-    ) -> tuple[Tensor, list[tuple[Variable, Tensor]]]:
+    def _by_rule(self, finite: Tensor, limit: float) -> tuple[Tensor, _Changes]:
         before = self._scale.read_value(), self._good_steps.read_value()
         scale, good_steps = _dynamic_rule(
             finite, *before, period=self._period, multiplier=self._multiplier, limit=limit
@@ -257,11 +247,6 @@ def _ask_all_replicas(attempt: Attempt) -> tuple[Tensor, Tensor]:
     return overflows > 0, loss
 
 
-def _listed(grads: PyTree) -> PyTree:
-    is_stream = isinstance(grads, Iterable) and not hasattr(grads, "__len__")
-    return list(grads) if is_stream else grads
-
-
 _FIND_THE_CAUSE = "al.diagnose(loss_fn) names the op and the line where it first goes wrong."
 
 
@@ -300,11 +285,3 @@ def as_loss_scale(value: object) -> LossScale:
         return DynamicLossScale()
     checked_number(value, "loss_scale", 'a number, "dynamic" or a LossScale')
     return FixedLossScale(_checked_scale(value, "loss_scale"))
-
-
-def restored(saved: object, custom_objects: dict[str, object] | None = None) -> Any:
-    """The scale that `serialize` described. Anything else is returned as it is."""
-    if not isinstance(saved, dict):
-        return saved
-    found = find_class(saved, LossScale, [FixedLossScale, DynamicLossScale], custom_objects)
-    return found.from_config(saved["config"])

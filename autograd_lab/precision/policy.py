@@ -12,8 +12,8 @@ from autograd_lab.base.settings import Setting, setting, using
 from autograd_lab.base.tree import PyTree, flatten
 from autograd_lab.dtypes import FLOAT32, STANDARD_FORMATS, DType, DTypeLike, Format, as_dtype
 from autograd_lab.engine import AUTOCAST, TensorLike, as_tensor
-from autograd_lab.precision.config import Config, serialize
-from autograd_lab.precision.loss_scale import LossScale, LossScaleLike, as_loss_scale, restored
+from autograd_lab.precision.config import Config, restored, serialize
+from autograd_lab.precision.loss_scale import LossScale, LossScaleLike, as_loss_scale
 from autograd_lab.precision.products import FLOAT8_PRODUCTS
 from autograd_lab.precision.weights import WEIGHT_DTYPE
 
@@ -70,7 +70,7 @@ class Policy:
     def from_config(cls, config: Config, custom_objects: dict[str, object] | None = None) -> Self:
         """A new policy, with a new loss scale, from what `get_config` returned."""
         scale = config.get("loss_scale", "auto")
-        return cls(config["name"], None if scale is None else restored(scale, custom_objects))
+        return cls(config["name"], restored(scale, LossScale, custom_objects))
 
     def _enter(self, inputs: PyTree, cast: bool = True) -> tuple[Any, using]:
         """A layer's first argument, cast, and the state in which its `call` must run."""

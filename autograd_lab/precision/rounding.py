@@ -10,6 +10,7 @@ from autograd_lab.dtypes import FLOAT32, FLOAT64, DType, DTypeLike, Format, as_d
 from autograd_lab.engine import Operand, Tensor, as_float, bind, widen, with_dtype
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import STAND_IN, maximum, sign, stop_gradient, where
+from autograd_lab.precision.config import one_of
 
 
 def quantize(x: Operand, format: DTypeLike, rounding: str = "nearest") -> Tensor:
@@ -67,8 +68,4 @@ def float_dtype(value: DTypeLike, argument: str) -> DType:
 
 
 def checked_rounding(rounding: str, name: str = "rounding") -> str:
-    if rounding not in ("nearest", "stochastic"):
-        raise located(
-            ValueError, f'`{name}` must be "nearest" or "stochastic", but got: {rounding!r}'
-        )
-    return rounding
+    return one_of(name, rounding, "nearest", "stochastic")

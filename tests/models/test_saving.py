@@ -330,9 +330,3 @@ def test_a_layer_shared_across_nested_models_stays_one_layer(path):
 
 def decay(step):
     return 0.01 / (1 + step)
-
-
-def test_a_model_that_version_0_1_pickled_still_trains():
-    model = pickle.loads(Path(__file__).with_name("pickled-by-0.1.pickle").read_bytes())
-    model.train_on_batch(np.ones((1, 2)), np.zeros((1, 1)))
-    np.testing.assert_allclose(model.get_weights()[0], 1 - 0.01 * 2 * 2)

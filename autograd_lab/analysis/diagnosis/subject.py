@@ -81,9 +81,9 @@ def subject_of(
 
 
 def _model_loss(model: Any, x: Any = None, y: Any = None, sample_weight: Any = None) -> ModelLoss:
-    feed = Feed.of(model._layout(), x, y, sample_weight, batch_size=None, check_finite=False)
+    feed = Feed.of(model, x, y, sample_weight, batch_size=None, check_finite=False)
     if feed.batch_size is not None:  # Arrays are one batch, and a Dataset gives its first.
-        feed = Feed.of(model._layout(), x, y, sample_weight, batch_size=2**62, check_finite=False)
+        feed = Feed.of(model, x, y, sample_weight, batch_size=2**62, check_finite=False)
     return ModelLoss(model, unpack_x_y_sample_weight(feed.sample()), model.trainable_variables)
 
 

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from autograd_lab.base.tree import PyTree
-from autograd_lab.nn.checks import one_of
 from autograd_lab.nn.graph import Symbol
 from autograd_lab.nn.layer import Layer, fresh_name
+from autograd_lab.precision.config import one_of
 
 _BINARY = "add", "sub", "mul", "truediv", "pow", "matmul"
 _OTHERS = "neg", "abs", "getitem"

@@ -11,9 +11,10 @@ import numpy as np
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import Format, as_dtype
 from autograd_lab.engine import Tensor, TensorLike, as_tensor
-from autograd_lab.nn.config import family_of, look_up
+from autograd_lab.nn.config import look_up
 from autograd_lab.nn.saving.file import Arrays
 from autograd_lab.nn.tracking import unused_name
+from autograd_lab.precision.config import family_of
 
 
 def _tagged(kind: str, value: object = None, **more: Any) -> dict[str, Any]:

@@ -10,10 +10,9 @@ import numpy as np
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import map_leaves
 from autograd_lab.engine import LEVEL, REPLICA, Variable
-from autograd_lab.nn.config import config_scope, encode
+from autograd_lab.nn.config import config_scope, encode, policy_config
 from autograd_lab.nn.graph import input_config
 from autograd_lab.nn.layer import Layer
-from autograd_lab.nn.layer_config import policy_config
 from autograd_lab.nn.saving import file
 from autograd_lab.nn.saving.plain import Writer
 from autograd_lab.nn.tracking import all_parts
@@ -43,9 +42,7 @@ def save_model(model: Trainer, path: str | os.PathLike[str]) -> None:
         raise located(RuntimeError, "A model cannot be saved from inside `jit`.")
     arrays = {name: np.asarray(v.array) for name, v in saved_variables(model).items()}
     weights = parts_of(model, Variable)
-    with (
-        config_scope()
-    ):  # One scope, so that the policies and the optimizer still share their scale.
+    with config_scope():  # Only one, so that the policies and the optimizer still share a scale.
         description = {
             "model": encode(model),
             "layers": {

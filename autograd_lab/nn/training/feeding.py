@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from autograd_lab.engine import Tensor, as_tensor
 from autograd_lab.engine.journal import undoing
 from autograd_lab.nn.checks import number
 from autograd_lab.nn.graph import Symbol
+from autograd_lab.nn.network import Network
 
 _ROLES = "x", "y", "sample_weight"
 
@@ -47,16 +47,6 @@ def count_rows(data: PyTree) -> int:
     return len(flatten(data)[0][0])
 
 
-class DataLayout(NamedTuple):
-    """What a model says of the data that it takes."""
-
-    inputs: list[Symbol] | None
-    outputs: list[Symbol] | None
-    is_chain: bool  # A Sequential has one input and one output, even before it is built.
-    needs_features: bool
-    columns: list[str] | None
-
-
 class Feed:
     """A source of batches. `steps` is how many make an epoch, if that is known."""
 
@@ -72,7 +62,7 @@ class Feed:
 
     @staticmethod
     def of(
-        layout: DataLayout,
+        model: Network,
         x: PyTree,
         y: PyTree,
         sample_weight: PyTree,
@@ -84,21 +74,19 @@ class Feed:
             raise located(TypeError, "There are no data. Pass `x`, and for training `y`.")
         is_array = isinstance(x, list | tuple | dict | str | range) or hasattr(x, "shape")
         if is_array or not isinstance(x, Iterable):
-            _check_columns(layout, x)
+            _check_columns(model, x)
             parts = (
-                _as_rows(layout, _nested(x, "x", layout.inputs, is_chain=layout.is_chain)),
-                _nested(y, "y", layout.outputs, is_chain=layout.is_chain),
-                _nested(sample_weight, "sample_weight", layout.outputs, is_chain=False),
+                _as_rows(model, _nested(x, "x", model.inputs, is_chain=model._is_chain)),
+                _nested(y, "y", model.outputs, is_chain=model._is_chain),
+                _nested(sample_weight, "sample_weight", model.outputs, is_chain=False),
             )
             return _ArrayFeed(pack(*parts), batch_size, steps, check_finite)
-        for name, value in zip(
-            ("y", "sample_weight", "batch_size"), (y, sample_weight, batch_size), strict=True
-        ):
+        for name, value in ("y", y), ("sample_weight", sample_weight), ("batch_size", batch_size):
             if value is not None:
                 raise located(
                     ValueError, f"A Dataset brings its own batches and targets. Leave out `{name}`."
                 )
-        return _StreamFeed(layout, x, steps, check_finite)
+        return _StreamFeed(model, x, steps, check_finite)
 
     def epoch(self) -> Iterator[PyTree]:
         """All the batches. With a `limit`, that many, going on from where the last epoch ended."""
@@ -110,12 +98,7 @@ class Feed:
         raise NotImplementedError
 
     def validation(
-        self,
-        layout: DataLayout,
-        data: PyTree,
-        split: float,
-        batch_size: int | None,
-        steps: int | None,
+        self, model: Network, data: PyTree, split: float, batch_size: int | None, steps: int | None
     ) -> Feed | None:
         """The feed to validate on. A `split` takes its rows out of this one."""
         if number("validation_split", split, 0, 1) and data is not None:
@@ -128,7 +111,7 @@ class Feed:
         if not isinstance(x, Dataset | Iterator):
             batch_size = batch_size or self.batch_size
         try:
-            return Feed.of(layout, x, y, weights, batch_size, steps, self.check_finite)
+            return Feed.of(model, x, y, weights, batch_size, steps, self.check_finite)
         except ValueError as error:
             raise ValueError(f"In the validation data: {error}") from None
 
@@ -156,9 +139,8 @@ class Feed:
         labels = y.numpy().argmax(-1) if y.size > len(y) else y.numpy().ravel()
         weights = np.ones(len(y), np.float32)
         for label, weight in dict(self.class_weight or {}).items():
-            weights[labels == number("A key of class_weight", label)] = number(
-                "class_weight", weight
-            )
+            is_of_class = labels == number("A key of class_weight", label)
+            weights[is_of_class] = number("class_weight", weight)
         return x, y, as_tensor(weights)
 
 
@@ -167,9 +149,8 @@ class _ArrayFeed(Feed):
         self, data: PyTree, batch_size: int | None, steps: int | None, check_finite: bool
     ) -> None:
         super().__init__(steps, check_finite)
-        self.batch_size: int = whole_number(
-            "batch_size", 32 if batch_size is None else batch_size, 1
-        )
+        batch_size = 32 if batch_size is None else batch_size
+        self.batch_size: int = whole_number("batch_size", batch_size, least=1)
         _check(data, check_finite)
         self.arrays, self.structure = flatten(data)
         self.dtypes = [as_dtype(array.dtype) for array in self.arrays]
@@ -212,10 +193,10 @@ class _StreamFeed(Feed):
     """A Dataset, a generator or any other iterable of batches."""
 
     def __init__(
-        self, layout: DataLayout, source: Iterable[PyTree], steps: int | None, check_finite: bool
+        self, model: Network, source: Iterable[PyTree], steps: int | None, check_finite: bool
     ) -> None:
         super().__init__(steps, check_finite)
-        self.layout = layout
+        self.model = model
         self.source, self.steps, self.has_run = source, self.limit, False
         if isinstance(source, Dataset):
             if not source._batched:
@@ -239,13 +220,10 @@ class _StreamFeed(Feed):
     def _one_pass(self) -> Iterator[PyTree]:
         is_empty = True
         for batch in self.source:
-            parts = zip(
-                unpack_x_y_sample_weight(tuple(batch) if isinstance(batch, list) else batch),
-                _ROLES,
-                strict=True,
-            )
+            batch = tuple(batch) if isinstance(batch, list) else batch
+            parts = zip(unpack_x_y_sample_weight(batch), _ROLES, strict=True)
             x, y, weights = (_nested(part, role, None, is_chain=False) for part, role in parts)
-            data = pack(_as_rows(self.layout, x), y, weights)
+            data = pack(_as_rows(self.model, x), y, weights)
             _check(data, self.check_finite, " of a batch")
             arrays, structure = flatten(data)
             is_empty, self.has_run = False, True
@@ -277,19 +255,19 @@ def _nested(value: PyTree, what: str, expected: list[Symbol] | None, is_chain: b
     return arrays[0] if len(arrays) == 1 else arrays
 
 
-def _as_rows(layout: DataLayout, x: PyTree) -> PyTree:
+def _as_rows(model: Network, x: PyTree) -> PyTree:
     """A Dense layer would take a batch of single numbers for the features of one example."""
     is_vector = isinstance(x, np.ndarray) and x.ndim == 1
-    return x[:, None] if is_vector and layout.needs_features else x
+    return x[:, None] if is_vector and model._needs_features else x
 
 
 def column_names(x: PyTree) -> list[str] | None:
     return [str(name) for name in x.columns] if is_pandas(x) and x.ndim == 2 else None
 
 
-def _check_columns(layout: DataLayout, x: PyTree) -> None:
+def _check_columns(model: Network, x: PyTree) -> None:
     """The weights go with the columns by position."""
-    names, known = column_names(x), layout.columns
+    names, known = column_names(x), model._columns
     if names and known and names != known and sorted(names) == sorted(known):
         raise located(
             ValueError,

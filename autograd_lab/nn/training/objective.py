@@ -14,13 +14,14 @@ from autograd_lab.engine import Tensor, as_float, widen
 from autograd_lab.nn import losses, metrics, targets
 from autograd_lab.nn.activations import activate, logits_of
 from autograd_lab.nn.checks import number
-from autograd_lab.nn.config import Identifier, is_ours
+from autograd_lab.nn.config import Identifier
 from autograd_lab.nn.context import SHARE
 from autograd_lab.nn.graph import Symbol
 from autograd_lab.nn.metrics import Mean, Metric
 from autograd_lab.nn.tracking import unused_name
 from autograd_lab.ops import reductions
 from autograd_lab.ops.elementary import sigmoid
+from autograd_lab.precision.config import is_ours
 
 
 class Head(NamedTuple):

@@ -10,8 +10,8 @@ from typing import Any, Self
 import numpy as np
 
 from autograd_lab.nn.callback import as_numbers
-from autograd_lab.nn.checks import one_of
 from autograd_lab.nn.training.trainer import Trainer
+from autograd_lab.precision.config import one_of
 
 _SECONDS_BETWEEN_UPDATES = 0.1
 _WORTH_A_BAR = 200

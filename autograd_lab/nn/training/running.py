@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable
 
 from autograd_lab import random
@@ -18,15 +19,15 @@ from autograd_lab.engine.convert import as_tensor
 from autograd_lab.engine.journal import undoing
 from autograd_lab.engine.tensor import LEVEL, Operand, Tensor
 from autograd_lab.engine.traced import CannotStage, TracedValueError
-from autograd_lab.engine.variable import Variable
-from autograd_lab.nn.config import is_ours
+from autograd_lab.nn.callback import Callback, Logs, Step
 from autograd_lab.nn.context import SHARE, STEP_NOTES, StepNotes, separate_pass
 from autograd_lab.nn.tracking import all_variables
-from autograd_lab.nn.training.feeding import Feed, count_rows
+from autograd_lab.nn.training.feeding import Feed, count_rows, unpack_x_y_sample_weight
 from autograd_lab.nn.training.preparing import settle_loss_scale, try_forward_pass
 from autograd_lab.nn.training.trainer import Trainer
 from autograd_lab.ops.shapes import stack
 from autograd_lab.optimizers.base import STEP_REPORTS, StepReport
+from autograd_lab.precision.config import is_ours
 from autograd_lab.transforms.staging import jit
 
 Summarizers = tuple[Function, ...]
@@ -64,6 +65,32 @@ class Runner:
     def train(self, data: PyTree, summarizers: Summarizers = ()) -> PyTree:
         """Returns the logs, and what `Step` needs if there are `summarizers`."""
         return self._on_replicas(self._step(_train, summarizers), data)
+
+    def train_function(self, watchers: list[Callback]) -> Callable[[PyTree], Logs]:
+        """Takes a step, and shows it to the callbacks that want to see each one."""
+        model = self.model
+        if not watchers:
+            return lambda data: self.train(data)[0]
+        summarizers = tuple(watcher.summarize_gradients for watcher in watchers)
+        variables = [*all_variables(model), random._default._state]  # All that a step depends on.
+        if model.optimizer is not None:
+            model.optimizer.build(model.trainable_variables)
+            variables += model.optimizer.variables
+
+        def train(data: PyTree) -> Logs:
+            before = variables, [variable.array for variable in variables]
+            logs, extras = self.train(data, summarizers)
+            if extras is None:  # The user's own `train_step` does not show its gradients.
+                extras = (
+                    step_scalars(logs.get("loss", math.nan), 1.0, True),
+                    *[None] * len(watchers),
+                )
+            batch = unpack_x_y_sample_weight(data)
+            for place, watcher in enumerate(watchers, 1):
+                watcher.on_train_step(Step(model, batch, before, extras[0], extras[place]))
+            return logs
+
+        return train
 
     def test(self, data: PyTree) -> PyTree:
         return self._on_replicas(self._step(_test), data)
@@ -183,12 +210,3 @@ def _checked_logs(logs: object, method: str) -> dict[str, Tensor]:
     if not isinstance(logs, dict):
         raise located(TypeError, f"`{method}` must return a dict, such as {{'loss': loss}}.")
     return {name: as_tensor(value) for name, value in logs.items()}
-
-
-def replayed_variables(model: Trainer) -> list[Variable]:
-    """All that a step depends on."""
-    variables = [*all_variables(model), random._default._state]
-    if model.optimizer is None:
-        return variables
-    model.optimizer.build(model.trainable_variables)
-    return variables + model.optimizer.variables

@@ -14,7 +14,7 @@ from autograd_lab.nn.history import History
 from autograd_lab.nn.metrics import Metric
 from autograd_lab.nn.network import Network
 from autograd_lab.nn.tracking import all_parts
-from autograd_lab.nn.training.feeding import DataLayout, count_rows, unpack_x_y_sample_weight
+from autograd_lab.nn.training.feeding import count_rows, unpack_x_y_sample_weight
 from autograd_lab.nn.training.objective import Objective
 from autograd_lab.nn.training.randomness import RandomStream
 from autograd_lab.ops.arithmetic import add_n
@@ -30,7 +30,6 @@ class Trainer(Network):
         self.history: History | None = None
         self.run_eagerly = self.stop_training = False
         self._objective: Objective | None = None
-        self._columns: list[str] | None = None  # Those of the table that it was trained on.
         self._strategy = STRATEGY.value
         self._randomness = RandomStream()
 
@@ -106,10 +105,6 @@ class Trainer(Network):
         if STEP_NOTES.value is not None:
             STEP_NOTES.value.read_batch_share = True
         return SHARE.value
-
-    def _layout(self) -> DataLayout:
-        is_chain = hasattr(self, "add")
-        return DataLayout(self.inputs, self.outputs, is_chain, self._needs_features, self._columns)
 
     def _compiled(self) -> Objective:
         if self._objective is None:
