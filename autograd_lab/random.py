@@ -9,21 +9,16 @@ import numpy as np
 
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import FLOAT32, FLOAT64, INT64, DType, DTypeLike, as_dtype
-from autograd_lab.engine import (
-    REPLICA,
-    Op,
-    Operand,
-    Tensor,
-    Variable,
-    as_float,
-    as_tensor,
-    bind,
-    with_dtype,
-)
+from autograd_lab.engine.context import REPLICA
+from autograd_lab.engine.convert import as_float, as_tensor
+from autograd_lab.engine.op import Op
+from autograd_lab.engine.tensor import Operand, Tensor, bind, with_dtype
+from autograd_lab.engine.variable import Variable
 from autograd_lab.ops.arithmetic import floor
+from autograd_lab.ops.axes import ShapeLike, as_axis, as_shape
 from autograd_lab.ops.gathering import take_along
 from autograd_lab.ops.sampling import NORMAL, UNIFORM
-from autograd_lab.ops.shapes import ShapeLike, as_axis, as_shape, spread_to
+from autograd_lab.ops.shapes import spread_to
 from autograd_lab.ops.sorting import ARGSORT
 
 __all__ = ["Generator", "bernoulli", "normal", "permutation", "randint", "seed", "uniform"]

@@ -15,7 +15,7 @@ from autograd_lab.dtypes import DTypeLike, Shape
 from autograd_lab.engine import Operand, Tensor, as_tensor
 from autograd_lab.nn.checks import number
 from autograd_lab.nn.config import AutoConfigurable, Identifier, by_name
-from autograd_lab.ops.shapes import as_shape
+from autograd_lab.ops.axes import as_shape
 from autograd_lab.precision.config import one_of
 
 __all__ = [

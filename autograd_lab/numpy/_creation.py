@@ -9,28 +9,13 @@ import numpy as np
 
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import FLOAT32, FLOAT64, DTypeLike, Shape, Spec, as_dtype
-from autograd_lab.engine import (
-    Operand,
-    Tensor,
-    TensorLike,
-    as_operand,
-    as_tensor,
-    cast,
-    constant,
-    filled,
-    with_dtype,
-)
+from autograd_lab.engine.convert import as_tensor, cast, constant
+from autograd_lab.engine.tensor import Operand, Tensor, TensorLike, as_operand, filled, with_dtype
 from autograd_lab.numpy._shared import check_choice, flat, widened, with_axes
 from autograd_lab.ops.arithmetic import floor, sign, stop_gradient, where
+from autograd_lab.ops.axes import ShapeLike, as_shape
 from autograd_lab.ops.elementary import log10, power
-from autograd_lab.ops.shapes import (
-    ShapeLike,
-    as_shape,
-    broadcast_to,
-    stack,
-    with_axis_at,
-    with_shape,
-)
+from autograd_lab.ops.shapes import broadcast_to, stack, with_axis_at, with_shape
 
 __all__ = [
     "arange", "array", "asarray", "astype", "copy", "diag_indices", "empty", "empty_like", "eye",

@@ -9,18 +9,8 @@ from typing import Any
 import numpy as np
 
 from autograd_lab.base.location import located
-from autograd_lab.engine import (
-    Operand,
-    Tensor,
-    as_float,
-    as_operand,
-    as_tensor,
-    bind,
-    cast,
-    filled,
-    identity,
-    promote,
-)
+from autograd_lab.engine.convert import as_float, as_tensor, cast, identity, promote
+from autograd_lab.engine.tensor import Operand, Tensor, as_operand, bind, filled
 from autograd_lab.numpy._shared import rounded_once
 from autograd_lab.ops.arithmetic import (
     CLIP,

@@ -22,18 +22,9 @@ from autograd_lab.numpy._shared import (
     with_axes,
 )
 from autograd_lab.ops import shapes
+from autograd_lab.ops.axes import AxisLike, ShapeLike, as_axes, as_axis, as_shape
 from autograd_lab.ops.gathering import take_along
-from autograd_lab.ops.shapes import (
-    AxisLike,
-    ShapeLike,
-    as_axes,
-    as_axis,
-    as_shape,
-    reshape,
-    spread_to,
-    with_axis_at,
-    with_shape,
-)
+from autograd_lab.ops.shapes import reshape, spread_to, with_axis_at, with_shape
 from autograd_lab.ops.slicing import along
 
 __all__ = [

@@ -9,8 +9,9 @@ from autograd_lab.base.location import located
 from autograd_lab.engine import Operand, Tensor, as_operand, promote
 from autograd_lab.numpy._einsum import einsum
 from autograd_lab.numpy._shared import flat, rounded_once, with_axes
+from autograd_lab.ops.axes import AxisLike, as_axes
 from autograd_lab.ops.matmul import matmul
-from autograd_lab.ops.shapes import AxisLike, as_axes, stack, transpose, with_axis_at, with_shape
+from autograd_lab.ops.shapes import stack, transpose, with_axis_at, with_shape
 
 __all__ = [
     "cross", "dot", "einsum", "inner", "kron", "matmul", "matvec", "outer", "tensordot", "vdot",

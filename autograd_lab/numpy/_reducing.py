@@ -11,9 +11,10 @@ from autograd_lab.numpy._selecting import diagonal
 from autograd_lab.numpy._shared import flat_or_along
 from autograd_lab.ops import arithmetic, reductions
 from autograd_lab.ops.arithmetic import isnan
+from autograd_lab.ops.axes import AxisLike, as_axes
 from autograd_lab.ops.cumulative import CUMPROD, CUMSUM, PROD
 from autograd_lab.ops.reductions import SUM, as_summable, count, reduce
-from autograd_lab.ops.shapes import AxisLike, as_axes, concatenate, spread_to
+from autograd_lab.ops.shapes import concatenate, spread_to
 
 __all__ = [
     "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "cumprod", "cumsum",

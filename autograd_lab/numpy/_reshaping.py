@@ -14,18 +14,8 @@ from autograd_lab.engine import Operand, Tensor, TensorLike, as_operand, as_tens
 from autograd_lab.engine.op import broadcast_shapes as common_shape
 from autograd_lab.numpy._shared import check_choice, with_axes
 from autograd_lab.ops import shapes
-from autograd_lab.ops.shapes import (
-    AxisLike,
-    ShapeLike,
-    as_axes,
-    as_axis,
-    as_shape,
-    broadcast_to,
-    expand_dims,
-    matrix_transpose,
-    moveaxis,
-    transpose,
-)
+from autograd_lab.ops.axes import AxisLike, ShapeLike, as_axes, as_axis, as_shape
+from autograd_lab.ops.shapes import broadcast_to, expand_dims, matrix_transpose, moveaxis, transpose
 
 __all__ = [
     "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_arrays", "broadcast_shapes",

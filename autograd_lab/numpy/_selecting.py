@@ -14,16 +14,9 @@ from autograd_lab.engine import Operand, Tensor, as_tensor, bind, filled, promot
 from autograd_lab.numpy._reshaping import broadcast_arrays
 from autograd_lab.numpy._shared import check_choice, flat, flat_or_along, known_now, with_axes
 from autograd_lab.ops import arithmetic
+from autograd_lab.ops.axes import ShapeLike, as_axes, as_axis, as_shape
 from autograd_lab.ops.gathering import WRAP_INDEX, as_indices, take_along
-from autograd_lab.ops.shapes import (
-    ShapeLike,
-    as_axes,
-    as_axis,
-    as_shape,
-    moveaxis,
-    stack,
-    with_shape,
-)
+from autograd_lab.ops.shapes import moveaxis, stack, with_shape
 from autograd_lab.ops.slicing import UNSLICE
 
 __all__ = [

@@ -10,16 +10,10 @@ import numpy as np
 
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import FLOAT32, DType, common_dtype
-from autograd_lab.engine import (
-    Operand,
-    Tensor,
-    TensorLike,
-    as_operand,
-    as_tensor,
-    identity,
-    with_dtype,
-)
-from autograd_lab.ops.shapes import as_axis, with_shape
+from autograd_lab.engine.convert import as_tensor, identity
+from autograd_lab.engine.tensor import Operand, Tensor, TensorLike, as_operand, with_dtype
+from autograd_lab.ops.axes import as_axis
+from autograd_lab.ops.shapes import with_shape
 
 
 def widened(*values: Operand) -> tuple[list[Tensor], DType]:

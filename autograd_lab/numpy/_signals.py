@@ -7,23 +7,16 @@ from typing import Any
 import numpy as np
 
 from autograd_lab.base.location import located
-from autograd_lab.engine import (
-    AUTOCAST,
-    Operand,
-    Tensor,
-    as_operand,
-    as_tensor,
-    bind,
-    promote,
-    widen,
-    with_dtype,
-)
+from autograd_lab.engine.context import AUTOCAST
+from autograd_lab.engine.convert import as_tensor, promote, widen
+from autograd_lab.engine.tensor import Operand, Tensor, as_operand, bind, with_dtype
 from autograd_lab.numpy._ordering import searchsorted
 from autograd_lab.numpy._shared import check_choice, flat, fresh, rounded_once, widened, with_axes
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import maximum, minimum, where
+from autograd_lab.ops.axes import AxisLike, as_axes, as_axis
 from autograd_lab.ops.correlation import CORRELATE, with_zeros_around
-from autograd_lab.ops.shapes import AxisLike, as_axes, as_axis, concatenate, spread_to, with_axis_at
+from autograd_lab.ops.shapes import concatenate, spread_to, with_axis_at
 from autograd_lab.ops.slicing import along
 
 __all__ = ["convolve", "correlate", "diff", "gradient", "interp", "polyval", "trapezoid"]

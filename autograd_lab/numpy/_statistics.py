@@ -18,20 +18,13 @@ from autograd_lab.numpy._selecting import diagonal
 from autograd_lab.numpy._shared import check_choice, known_now, rounded_once, widened, with_axes
 from autograd_lab.ops import arithmetic, reductions
 from autograd_lab.ops.arithmetic import isnan, square, stop_gradient
+from autograd_lab.ops.axes import AxisLike, as_axes, sorted_axes
 from autograd_lab.ops.elementary import sqrt
 from autograd_lab.ops.gathering import as_indices
 from autograd_lab.ops.matmul import product
 from autograd_lab.ops.norms import NORM
 from autograd_lab.ops.reductions import count, reduced_shape
-from autograd_lab.ops.shapes import (
-    AxisLike,
-    as_axes,
-    concatenate,
-    moveaxis,
-    sorted_axes,
-    spread_to,
-    with_shape,
-)
+from autograd_lab.ops.shapes import concatenate, moveaxis, spread_to, with_shape
 
 __all__ = [
     "average", "bincount", "corrcoef", "cov", "mean", "median", "nanmean", "nanstd", "nanvar",

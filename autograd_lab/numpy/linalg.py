@@ -17,32 +17,18 @@ from numpy.linalg import LinAlgError
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import DType, DTypeLike
 from autograd_lab.engine import Operand, Tensor, as_tensor, bind, filled, promote, with_dtype
-from autograd_lab.numpy import _products, _reducing, _selecting
+from autograd_lab.numpy import _products, _reducing, _selecting, _shared
 from autograd_lab.numpy._einsum import einsum
 from autograd_lab.numpy._products import vecdot
-from autograd_lab.numpy._shared import (
-    check_choice,
-    fresh,
-    lacking_attribute,
-    rounded_once,
-    widened,
-    with_axes,
-)
+from autograd_lab.numpy._shared import check_choice, fresh, rounded_once, widened, with_axes
 from autograd_lab.ops import decompositions, matrices, reductions
 from autograd_lab.ops.activations import full_precision
 from autograd_lab.ops.arithmetic import square, where
+from autograd_lab.ops.axes import AxisLike, as_axes, sorted_axes
 from autograd_lab.ops.decompositions import SPARE_VECTORS, mirror_lower
 from autograd_lab.ops.matmul import matmul, product
 from autograd_lab.ops.norms import NORM
-from autograd_lab.ops.shapes import (
-    AxisLike,
-    as_axes,
-    concatenate,
-    matrix_transpose,
-    moveaxis,
-    sorted_axes,
-    with_shape,
-)
+from autograd_lab.ops.shapes import concatenate, matrix_transpose, moveaxis, with_shape
 
 __all__ = [
     "LinAlgError", "cholesky", "cond", "cross", "det", "diagonal", "eigh", "eigvalsh", "inv",
@@ -51,7 +37,7 @@ __all__ = [
     "trace", "vecdot", "vector_norm",
 ]  # fmt: skip
 
-__getattr__ = lacking_attribute(__name__, np.linalg)
+__getattr__ = _shared.lacking_attribute(__name__, np.linalg)
 
 
 class EighResult(NamedTuple):

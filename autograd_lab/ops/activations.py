@@ -8,10 +8,11 @@ from autograd_lab.dtypes import Array, Spec
 from autograd_lab.engine import AUTOCAST, Op, Operand, Tensor, as_float, bind, widen
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import absolute, isfinite, maximum, where
+from autograd_lab.ops.axes import AxisLike, sorted_axes
 from autograd_lab.ops.elementary import exp, log, log1p, sigmoid
 from autograd_lab.ops.elementwise import unary
 from autograd_lab.ops.reductions import Axes, restore_axes
-from autograd_lab.ops.shapes import AxisLike, batch_along_axis, sorted_axes, with_shape
+from autograd_lab.ops.shapes import batch_along_axis, with_shape
 
 relu = unary(
     "relu",

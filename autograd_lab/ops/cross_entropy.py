@@ -8,24 +8,17 @@ import numpy as np
 
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import INT64, Array, DTypeLike, Spec, as_dtype
-from autograd_lab.engine import (
-    Op,
-    Operand,
-    Tensor,
-    as_operand,
-    as_tensor,
-    bind,
-    promote,
-    widen,
-    with_dtype,
-)
+from autograd_lab.engine.convert import as_tensor, promote, widen
+from autograd_lab.engine.op import Op
+from autograd_lab.engine.tensor import Operand, Tensor, as_operand, bind, with_dtype
 from autograd_lab.ops import reductions
 from autograd_lab.ops.activations import LOG_SOFTMAX, full_precision, log_softmax, softmax, softplus
 from autograd_lab.ops.arithmetic import where
+from autograd_lab.ops.axes import as_axis
 from autograd_lab.ops.elementary import sigmoid
 from autograd_lab.ops.elementwise import binary
 from autograd_lab.ops.gathering import WRAP_INDEX
-from autograd_lab.ops.shapes import as_axis, batch_along_axis, expand_dims, with_axis_at, with_shape
+from autograd_lab.ops.shapes import batch_along_axis, expand_dims, with_axis_at, with_shape
 
 
 def one_hot(

@@ -12,20 +12,10 @@ import numpy as np
 from autograd_lab.base.functions import Function, require_functions
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import FLOAT32, Array, DType, Spec, as_dtype, common_dtype
-from autograd_lab.engine.convert import as_tensor
+from autograd_lab.engine import Operand, Tensor, TensorLike, as_tensor
 from autograd_lab.engine.observers import eagerly
 from autograd_lab.engine.op import Flags, Op, Params, Rule, elementwise_op
-from autograd_lab.engine.tensor import (
-    LEVEL,
-    Listener,
-    Operand,
-    Tensor,
-    TensorLike,
-    as_operand,
-    bind,
-    filled,
-    with_dtype,
-)
+from autograd_lab.engine.tensor import LEVEL, Listener, as_operand, bind, filled, with_dtype
 from autograd_lab.engine.traced import is_tracked
 from autograd_lab.ops.elementwise import calling_module, function_of
 from autograd_lab.ops.shapes import spread_to

@@ -11,19 +11,9 @@ from autograd_lab.base.functions import Function, positional_names
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import BOOL, Spec
 from autograd_lab.dtypes.promotion import operand_dtypes
-from autograd_lab.engine import (
-    Literal,
-    Op,
-    Operand,
-    Rule,
-    Tensor,
-    as_operand,
-    as_tensor,
-    bind,
-    with_dtype,
-)
-from autograd_lab.engine.op import broadcast_shapes, elementwise_op
-from autograd_lab.engine.tensor import bind_pair
+from autograd_lab.engine import Operand, Tensor, as_tensor
+from autograd_lab.engine.op import Op, Rule, broadcast_shapes, elementwise_op
+from autograd_lab.engine.tensor import Literal, as_operand, bind, bind_pair, with_dtype
 from autograd_lab.ops.shapes import align_examples
 
 Unary = Callable[[Operand], Tensor]

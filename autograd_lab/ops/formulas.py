@@ -12,22 +12,11 @@ import numpy as np
 from autograd_lab.base.functions import positional_names
 from autograd_lab.base.settings import using
 from autograd_lab.dtypes import BOOL, FLOAT32, Array, Shape, Spec
-from autograd_lab.engine import (
-    AUTOCAST,
-    CAST,
-    MUTED,
-    OBSERVERS,
-    Level,
-    Op,
-    Params,
-    Tensor,
-    TensorLike,
-    TracedTensor,
-    TracedValueError,
-    TransformLevel,
-    Variable,
-    as_operand,
-)
+from autograd_lab.engine.context import AUTOCAST, MUTED, OBSERVERS
+from autograd_lab.engine.op import Op, Params
+from autograd_lab.engine.tensor import CAST, Level, Tensor, TensorLike, as_operand
+from autograd_lab.engine.traced import TracedTensor, TracedValueError, TransformLevel
+from autograd_lab.engine.variable import Variable
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import WHERE
 from autograd_lab.ops.gathering import TAKE

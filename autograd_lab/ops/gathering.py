@@ -11,31 +11,13 @@ import numpy as np
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import Container
 from autograd_lab.dtypes import INT64, Array, DType, DTypeLike, Shape, Spec
-from autograd_lab.engine import (
-    Gradient,
-    Op,
-    Operand,
-    Tensor,
-    as_operand,
-    as_tensor,
-    bind,
-    filled,
-    with_dtype,
-)
-from autograd_lab.engine.backward import total
-from autograd_lab.engine.op import elementwise_op
-from autograd_lab.engine.tensor import to_tensor
+from autograd_lab.engine import Operand, Tensor, as_tensor
+from autograd_lab.engine.backward import Gradient, total
+from autograd_lab.engine.op import Op, elementwise_op
+from autograd_lab.engine.tensor import as_operand, bind, filled, to_tensor, with_dtype
 from autograd_lab.ops.arithmetic import where
-from autograd_lab.ops.shapes import (
-    ShapeLike,
-    as_axis,
-    as_shape,
-    concatenate,
-    map_all,
-    moveaxis,
-    with_axis_at,
-    with_shape,
-)
+from autograd_lab.ops.axes import ShapeLike, as_axis, as_shape
+from autograd_lab.ops.shapes import concatenate, map_all, moveaxis, with_axis_at, with_shape
 
 
 class IndexedSlices(Container):

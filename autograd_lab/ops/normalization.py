@@ -8,9 +8,10 @@ from autograd_lab.dtypes import Array, Spec
 from autograd_lab.engine import Op, Operand, Tensor, bind, widen
 from autograd_lab.ops.activations import full_precision
 from autograd_lab.ops.arithmetic import square
+from autograd_lab.ops.axes import AxisLike, sorted_axes
 from autograd_lab.ops.elementary import sqrt
 from autograd_lab.ops.reductions import Axes, count, mean
-from autograd_lab.ops.shapes import AxisLike, batch_along_axis, sorted_axes
+from autograd_lab.ops.shapes import batch_along_axis
 
 
 def _kernel(x: Array, axes: Axes, epsilon: float) -> Array:

@@ -6,18 +6,10 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from autograd_lab.base.location import located
-from autograd_lab.engine import (
-    IDENTITY,
-    Op,
-    Operand,
-    Tensor,
-    TensorLike,
-    Variable,
-    bind,
-    cast,
-    identity,
-)
-from autograd_lab.engine.op import REGISTRY
+from autograd_lab.engine.convert import IDENTITY, cast, identity
+from autograd_lab.engine.op import REGISTRY, Op
+from autograd_lab.engine.tensor import Operand, Tensor, TensorLike, bind
+from autograd_lab.engine.variable import Variable
 from autograd_lab.ops import arithmetic as ops
 from autograd_lab.ops.elementary import power
 from autograd_lab.ops.indexing import At, getitem

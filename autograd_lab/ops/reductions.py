@@ -12,14 +12,8 @@ from autograd_lab.base.location import located
 from autograd_lab.dtypes import BOOL, INT64, UINT64, Shape, Spec
 from autograd_lab.engine import Op, Operand, Tensor, as_float, as_tensor, bind, with_dtype
 from autograd_lab.ops.arithmetic import where
-from autograd_lab.ops.shapes import (
-    AxisLike,
-    as_axes,
-    batch_along_axis,
-    sorted_axes,
-    spread_to,
-    with_shape,
-)
+from autograd_lab.ops.axes import AxisLike, as_axes, sorted_axes
+from autograd_lab.ops.shapes import batch_along_axis, spread_to, with_shape
 
 Axes = tuple[int, ...]
 

@@ -4,64 +4,19 @@ from __future__ import annotations
 
 import itertools
 import math
-import operator
 from collections.abc import Iterable, Sequence
-from typing import Any, SupportsIndex
+from typing import Any
 
 import numpy as np
 
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import Shape, Spec
 from autograd_lab.dtypes.from_python import items_in
-from autograd_lab.engine import (
-    LEVEL,
-    OBSERVERS,
-    Flags,
-    JointRule,
-    Op,
-    Operand,
-    Tensor,
-    TensorLike,
-    as_tensor,
-    bind,
-    filled,
-    promote,
-)
-from autograd_lab.engine.tensor import to_tensor
-
-ShapeLike = int | Sequence[int]
-AxisLike = int | Sequence[int] | None
-"""One axis, several, or None for all of them."""
-
-
-def as_shape(shape: Any) -> Shape:
-    """From a `ShapeLike`, or an array or a Tensor of sizes."""
-    several = isinstance(shape, tuple | list | range) or getattr(shape, "ndim", 0) > 0
-    return tuple([operator.index(size) for size in (shape if several else (shape,))])
-
-
-def as_axis(axis: SupportsIndex, ndim: int) -> int:
-    axis = operator.index(axis)
-    if not -ndim <= axis < ndim:
-        raise located(
-            np.exceptions.AxisError, f"axis {axis} is out of bounds for a tensor with {ndim} axes."
-        )
-    return axis % ndim
-
-
-def as_axes(axes: AxisLike, ndim: int) -> tuple[int, ...]:
-    """Counted from the left."""
-    if axes is None:
-        return tuple(range(ndim))
-    found = tuple([as_axis(axis, ndim) for axis in as_shape(axes)])
-    if len(set(found)) != len(found):
-        raise located(ValueError, f"An axis is repeated in {axes}.")
-    return found
-
-
-def sorted_axes(axes: AxisLike, ndim: int) -> tuple[int, ...]:
-    return tuple(sorted(as_axes(axes, ndim)))
-
+from autograd_lab.engine.context import OBSERVERS
+from autograd_lab.engine.convert import as_tensor, promote
+from autograd_lab.engine.op import Flags, JointRule, Op
+from autograd_lab.engine.tensor import LEVEL, Operand, Tensor, TensorLike, bind, filled, to_tensor
+from autograd_lab.ops.axes import AxisLike, ShapeLike, as_axes, as_axis, as_shape
 
 # Helpers for batching rules, where mapped tensors have their examples along axis 0.
 

@@ -22,9 +22,10 @@ from autograd_lab.nn.layer import Layer
 from autograd_lab.nn.layers.affine import expect_shape
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import isfinite, square, stop_gradient, where
+from autograd_lab.ops.axes import as_axes
 from autograd_lab.ops.elementary import sqrt
 from autograd_lab.ops.normalization import normalize
-from autograd_lab.ops.shapes import as_axes, with_shape
+from autograd_lab.ops.shapes import with_shape
 from autograd_lab.precision.weights import WEIGHT_DTYPE
 
 

@@ -14,7 +14,8 @@ from autograd_lab.nn.layer import Layer
 from autograd_lab.nn.layers.affine import expect_shape
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import add, multiply
-from autograd_lab.ops.shapes import as_shape, concatenate, reshape
+from autograd_lab.ops.axes import as_shape
+from autograd_lab.ops.shapes import concatenate, reshape
 
 
 class Flatten(Layer):
