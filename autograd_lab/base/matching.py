@@ -34,3 +34,12 @@ def _match(structure: Structure, tree: PyTree, found: list[Any]) -> bool:
         if not both_sequences:
             return False
     return all(_match(*pair, found) for pair in zip(structure.children, children, strict=True))
+
+
+def leaf_names(structure: Structure, name: str) -> list[str]:
+    """What Python would call each leaf of a tree named `name`, such as `args[0]['w']`."""
+    if structure.kind is None:
+        return [name]
+    keys = structure.details if issubclass(structure.kind, dict) else range(len(structure.children))
+    pairs = zip(keys, structure.children, strict=True)
+    return [found for key, child in pairs for found in leaf_names(child, f"{name}[{key!r}]")]

@@ -1,5 +1,8 @@
 """Arithmetic and elementary functions"""
 
+# The ops' own functions are NumPy's as they stand. `__all__` says which are handed on.
+# ruff: noqa: F403, F405
+
 from __future__ import annotations
 
 import math
@@ -12,57 +15,8 @@ from autograd_lab.base.location import located
 from autograd_lab.engine.convert import as_float, as_tensor, cast, identity, promote
 from autograd_lab.engine.tensor import Operand, Tensor, as_operand, bind, filled
 from autograd_lab.numpy._shared import rounded_once
-from autograd_lab.ops.arithmetic import (
-    CLIP,
-    absolute,
-    add,
-    ceil,
-    divide,
-    floor,
-    floor_divide,
-    fmod,
-    isnan,
-    maximum,
-    minimum,
-    multiply,
-    negative,
-    remainder,
-    rint,
-    sign,
-    signbit,
-    square,
-    subtract,
-    trunc,
-    where,
-)
-from autograd_lab.ops.elementary import (
-    LN2,
-    arccos,
-    arccosh,
-    arcsin,
-    arcsinh,
-    arctan,
-    arctan2,
-    arctanh,
-    cbrt,
-    cos,
-    cosh,
-    exp,
-    exp2,
-    expm1,
-    hypot,
-    log,
-    log1p,
-    log2,
-    log10,
-    logaddexp,
-    power,
-    sin,
-    sinh,
-    sqrt,
-    tan,
-    tanh,
-)
+from autograd_lab.ops.arithmetic import *
+from autograd_lab.ops.elementary import *
 from autograd_lab.ops.elementwise import elementwise_operands
 
 __all__ = [

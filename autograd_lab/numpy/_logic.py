@@ -1,5 +1,8 @@
 """Comparisons, logic and bits"""
 
+# The ops' own functions are NumPy's as they stand. `__all__` says which are handed on.
+# ruff: noqa: F403, F405
+
 from __future__ import annotations
 
 import math
@@ -8,24 +11,7 @@ from typing import Any
 from autograd_lab.engine import Operand, Tensor, as_tensor
 from autograd_lab.numpy._shared import widened
 from autograd_lab.ops import reductions
-from autograd_lab.ops.arithmetic import (
-    bitwise_and,
-    bitwise_or,
-    bitwise_xor,
-    equal,
-    greater,
-    greater_equal,
-    invert,
-    isfinite,
-    isinf,
-    isnan,
-    left_shift,
-    less,
-    less_equal,
-    not_equal,
-    right_shift,
-    signbit,
-)
+from autograd_lab.ops.arithmetic import *
 
 __all__ = [
     "allclose", "array_equal", "bitwise_and", "bitwise_invert", "bitwise_left_shift",

@@ -13,7 +13,7 @@ from autograd_lab.ops import arithmetic, reductions
 from autograd_lab.ops.arithmetic import isnan
 from autograd_lab.ops.axes import AxisLike, as_axes
 from autograd_lab.ops.cumulative import CUMPROD, CUMSUM, PROD
-from autograd_lab.ops.reductions import SUM, as_summable, count, reduce
+from autograd_lab.ops.reductions import SUM, argmax, argmin, as_summable, count, reduce
 from autograd_lab.ops.shapes import concatenate, spread_to
 
 __all__ = [
@@ -27,9 +27,8 @@ def masked(x: Tensor, mask: Operand, neutral: Operand) -> Tensor:
     """`x`, with a value that changes no result in the places that a `where` argument leaves out."""
     if mask is True:
         return x
-    return arithmetic.where(
-        spread_to(as_tensor(mask), x.shape), x, as_tensor(neutral, x.spec.dtype)
-    )
+    mask = spread_to(as_tensor(mask), x.shape)
+    return arithmetic.where(mask, x, as_tensor(neutral, x.spec.dtype))
 
 
 def _combine(
@@ -123,16 +122,6 @@ def ptp(a: Operand, axis: AxisLike = None, *, keepdims: bool = False) -> Tensor:
     """The largest element less the smallest."""
     x = as_tensor(a)
     return max(x, axis, keepdims=keepdims) - min(x, axis, keepdims=keepdims)
-
-
-def argmax(a: Operand, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
-    """The index of the first largest element along `axis`, or in the flattened tensor."""
-    return reductions.argmax(a, axis, keepdims)
-
-
-def argmin(a: Operand, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
-    """The index of the first smallest element along `axis`, or in the flattened tensor."""
-    return reductions.argmin(a, axis, keepdims)
 
 
 def all(

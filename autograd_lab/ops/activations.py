@@ -7,12 +7,12 @@ import numpy as np
 from autograd_lab.dtypes import Array, Spec
 from autograd_lab.engine import AUTOCAST, Op, Operand, Tensor, as_float, bind, widen
 from autograd_lab.ops import reductions
-from autograd_lab.ops.arithmetic import absolute, isfinite, maximum, where
+from autograd_lab.ops.arithmetic import absolute, maximum, where
 from autograd_lab.ops.axes import AxisLike, sorted_axes
-from autograd_lab.ops.elementary import exp, log, log1p, sigmoid
+from autograd_lab.ops.elementary import exp, log1p, sigmoid
 from autograd_lab.ops.elementwise import unary
 from autograd_lab.ops.reductions import Axes, restore_axes
-from autograd_lab.ops.shapes import batch_along_axis, with_shape
+from autograd_lab.ops.shapes import batch_along_axis
 
 relu = unary(
     "relu",
@@ -43,25 +43,13 @@ def full_precision(x: Operand) -> Tensor:
 
 def _peak(x: Array, axes: Axes) -> Array:
     """What to subtract so that no exp overflows. A row that is all -inf has nothing to take."""
-    peak = np.maximum.reduce(x, axes, keepdims=True, initial=-np.inf)
+    peak = (np.maximum if x.size else np.add).reduce(x, axes, keepdims=True)  # Empty: 0.
     return np.where(np.isfinite(peak), peak, 0)
-
-
-def _peak_by_ops(x: Tensor, axes: Axes) -> Tensor:
-    if not x.size:
-        return reductions.sum(x, axes, keepdims=True)
-    peak = reductions.max(x, axes, keepdims=True)
-    return where(isfinite(peak), peak, 0)
 
 
 def _softmax_kernel(x: Array, axes: Axes) -> Array:
     weights = np.exp(x - _peak(x, axes))
     return weights / np.add.reduce(weights, axes, keepdims=True)
-
-
-def _softmax_by_ops(x: Tensor, axes: Axes) -> Tensor:
-    weights = exp(x - _peak_by_ops(x, axes))
-    return weights / reductions.sum(weights, axes, keepdims=True)
 
 
 def _softmax_rule(g: Tensor, out: Tensor, x: Spec, axes: Axes) -> Tensor:
@@ -75,7 +63,7 @@ SOFTMAX = Op(
     lambda x, axes: x,
     rules=[_softmax_rule],
     batch=batch_along_axis,
-    expand=_softmax_by_ops,
+    expand=_softmax_kernel,
 )
 
 
@@ -90,11 +78,6 @@ def _log_softmax_kernel(x: Array, axes: Axes) -> Array:
     return shifted - np.log(np.add.reduce(np.exp(shifted), axes, keepdims=True))
 
 
-def _log_softmax_by_ops(x: Tensor, axes: Axes) -> Tensor:
-    shifted = x - _peak_by_ops(x, axes)
-    return shifted - log(reductions.sum(exp(shifted), axes, keepdims=True))
-
-
 def _log_softmax_rule(g: Tensor, out: Tensor, x: Spec, axes: Axes) -> Tensor:
     g = widen(g)
     return g - exp(widen(out)) * reductions.sum(g, axes, keepdims=True)
@@ -106,7 +89,7 @@ LOG_SOFTMAX = Op(
     lambda x, axes: x,
     rules=[_log_softmax_rule],
     batch=batch_along_axis,
-    expand=_log_softmax_by_ops,
+    expand=_log_softmax_kernel,
 )
 
 
@@ -122,12 +105,6 @@ def _logsumexp_kernel(x: Array, axes: Axes, keepdims: bool) -> Array:
     return total if keepdims else np.squeeze(total, axes)
 
 
-def _logsumexp_by_ops(x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
-    peak = _peak_by_ops(x, axes)
-    total = peak + log(reductions.sum(exp(x - peak), axes, keepdims=True))
-    return with_shape(total, reductions.reduced_shape(x.shape, axes, keepdims))
-
-
 def _logsumexp_rule(g: Tensor, out: Tensor, x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
     all_masked = restore_axes(out, x.shape, axes) == -np.inf  # Their softmax would be 0 / 0.
     weights = bind(SOFTMAX, where(all_masked, 0, widen(x)), axes=axes)
@@ -139,7 +116,7 @@ LOGSUMEXP = reductions.reduction_op(
     _logsumexp_kernel,
     rules=[_logsumexp_rule],
     formulas=["g * softmax(x), over the same axes"],
-    expand=_logsumexp_by_ops,
+    expand=_logsumexp_kernel,
 )
 
 

@@ -10,21 +10,13 @@ import numpy as np
 
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
-from autograd_lab.dtypes import BOOL, Array, common_dtype
-from autograd_lab.engine import Operand, Tensor, as_operand, as_tensor, bind, promote, with_dtype
+from autograd_lab.dtypes import BOOL, Array, Spec, common_dtype
+from autograd_lab.engine import Operand, Tensor, as_operand, as_tensor, bind, with_dtype
 from autograd_lab.engine.backward import ADD_N
-from autograd_lab.engine.op import elementwise_op
+from autograd_lab.engine.op import broadcast_shapes, elementwise_op
 from autograd_lab.engine.tensor import ADD, DIVIDE, MULTIPLY, NEGATIVE, SUBTRACT
-from autograd_lab.ops.elementwise import (
-    Binary,
-    Unary,
-    binary,
-    function_of,
-    gives_bools,
-    takes_integers,
-    unary,
-)
-from autograd_lab.ops.shapes import batch_all
+from autograd_lab.ops.elementwise import Binary, Unary, binary, function_of, unary
+from autograd_lab.ops.shapes import batch_all, promote_parts
 
 add: Binary = function_of(ADD, 2, __name__)
 subtract: Binary = function_of(SUBTRACT, 2, __name__)
@@ -100,12 +92,29 @@ CLIP = elementwise_op(
 )
 
 
+def _gives_bools(name: str) -> Function:
+    """The `result` of a comparison or a test."""
+    return lambda *specs: BOOL.spec(broadcast_shapes(name, *[x.shape for x in specs]))
+
+
+def _takes_integers(name: str) -> Function:
+    """The `result` of an op on bits."""
+
+    def result(*specs: Spec) -> Spec:
+        dtype = next((x.dtype for x in specs if not x.dtype.weak), specs[-1].dtype)
+        if dtype.is_float:
+            raise located(TypeError, f"{name} works on integers and bools, but got {dtype}.")
+        return dtype.spec(broadcast_shapes(name, *[x.shape for x in specs]))
+
+    return result
+
+
 def _comparison(name: str, kernel: Function) -> Binary:
-    return binary(name, kernel, result=gives_bools(name))
+    return binary(name, kernel, result=_gives_bools(name))
 
 
 def _on_bits(name: str, kernel: Function) -> Binary:
-    return binary(name, kernel, result=takes_integers(name))
+    return binary(name, kernel, result=_takes_integers(name))
 
 
 # Python's operators are the kernels: on NumPy scalars they are ten times faster than ufuncs.
@@ -115,12 +124,12 @@ less = _comparison("less", operator.lt)
 less_equal = _comparison("less_equal", operator.le)
 greater = _comparison("greater", operator.gt)
 greater_equal = _comparison("greater_equal", operator.ge)
-isnan = unary("isnan", np.isnan, accepts="anything", result=gives_bools("isnan"))
-isinf = unary("isinf", np.isinf, accepts="anything", result=gives_bools("isinf"))
-isfinite = unary("isfinite", np.isfinite, accepts="anything", result=gives_bools("isfinite"))
-signbit = unary("signbit", np.signbit, result=gives_bools("signbit"))
+isnan = unary("isnan", np.isnan, accepts="anything", result=_gives_bools("isnan"))
+isinf = unary("isinf", np.isinf, accepts="anything", result=_gives_bools("isinf"))
+isfinite = unary("isfinite", np.isfinite, accepts="anything", result=_gives_bools("isfinite"))
+signbit = unary("signbit", np.signbit, result=_gives_bools("signbit"))
 
-invert = unary("invert", np.invert, accepts="anything", result=takes_integers("invert"))
+invert = unary("invert", np.invert, accepts="anything", result=_takes_integers("invert"))
 bitwise_and = _on_bits("bitwise_and", operator.and_)
 bitwise_or = _on_bits("bitwise_or", operator.or_)
 bitwise_xor = _on_bits("bitwise_xor", operator.xor)
@@ -176,10 +185,7 @@ STAND_IN = elementwise_op(
 
 def add_n(xs: Iterable[Operand]) -> Tensor:
     """The sum of several tensors of one shape, rounded once."""
-    terms = list(xs)
-    if not terms:
-        raise located(ValueError, "add_n needs at least one tensor.")
-    first, *others = promote(*terms)
+    first, *others = promote_parts("add_n", xs)
     for term in others:
         if term.shape != first.shape:
             raise located(

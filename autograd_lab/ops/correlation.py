@@ -6,7 +6,7 @@ import numpy as np
 
 from autograd_lab.dtypes import Array, Spec
 from autograd_lab.engine import Op, Tensor, bind
-from autograd_lab.ops.shapes import map_all
+from autograd_lab.ops.shapes import batch_all
 from autograd_lab.ops.slicing import UNSLICE
 
 
@@ -41,7 +41,7 @@ CORRELATE: Op = Op(
     _result,
     rules=[_signal_rule, lambda g, out, signal, window: bind(CORRELATE, signal, g)],
     formulas=["convolve(g, window)", ""],
-    batch=lambda op, inputs, mapped: bind(op, *map_all(inputs, mapped)),
+    batch=batch_all,
     family="bilinear",
 )
 """The dot product of `window` with each stretch of `signal` that it fits into."""

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import operator
+from typing import Any
 
 import numpy as np
 
+from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import INT64, Array, DTypeLike, Spec, as_dtype
 from autograd_lab.engine.convert import as_tensor, promote, widen
@@ -33,14 +35,18 @@ def one_hot(
     return with_dtype(expand_dims(indices, axis) == classes, as_dtype(dtype))
 
 
-def _per_row(name: str, logits: Spec, labels: Spec, fits: bool, wanted: str) -> Spec:
-    if not fits:
-        raise located(
-            ValueError,
-            f"{name}: logits of shape {logits.shape} need {wanted}, but the labels have shape "
-            f"{labels.shape}.",
-        )
-    return logits.dtype.spec(logits.shape[:-1])
+def _loss_per_row(name: str, kernel: Function, sparse: bool, **options: Any) -> Op:
+    def result(logits: Spec, labels: Spec) -> Spec:
+        if labels.shape != (logits.shape[:-1] if sparse else logits.shape):
+            wanted = "one class number for each row" if sparse else "one probability for each logit"
+            raise located(
+                ValueError,
+                f"{name}: logits of shape {logits.shape} need {wanted}, but the labels have shape "
+                f"{labels.shape}.",
+            )
+        return logits.dtype.spec(logits.shape[:-1])
+
+    return Op(name, kernel, result, batch=batch_along_axis, **options)
 
 
 def _column(g: Tensor) -> Tensor:
@@ -52,26 +58,16 @@ def _dense_kernel(logits: Array, labels: Array) -> Array:
     return np.add.reduce(labels * np.where(labels == 0, 0, surprise), -1)  # Not 0 * inf.
 
 
-def _dense_by_ops(logits: Tensor, labels: Tensor) -> Tensor:
-    return reductions.sum(labels * where(labels == 0, 0, -log_softmax(logits)), -1)
-
-
 def _dense_logits_rule(g: Tensor, out: Spec, logits: Tensor, labels: Tensor) -> Tensor:
     labels = widen(labels)
     total = reductions.sum(labels, -1, keepdims=True)
     return _column(g) * (softmax(widen(logits)) * total - labels)
 
 
-SOFTMAX_CROSS_ENTROPY = Op(
+SOFTMAX_CROSS_ENTROPY = _loss_per_row(
     "softmax_cross_entropy",
     _dense_kernel,
-    lambda logits, labels: _per_row(
-        "softmax_cross_entropy",
-        logits,
-        labels,
-        labels.shape == logits.shape,
-        "one probability for each logit",
-    ),
+    sparse=False,
     rules=[
         _dense_logits_rule,
         lambda g, out, logits, labels: -_column(g) * log_softmax(widen(logits)),
@@ -80,8 +76,7 @@ SOFTMAX_CROSS_ENTROPY = Op(
         "g * (softmax(logits) * sum(labels) - labels), row by row",
         "-g * log_softmax(logits), row by row",
     ],
-    batch=batch_along_axis,
-    expand=_dense_by_ops,
+    expand=_dense_kernel,
 )
 
 
@@ -119,19 +114,12 @@ def _sparse_rule(g: Tensor, out: Spec, logits: Tensor, labels: Tensor) -> Tensor
     return _column(g) * (probabilities - one_hot(labels, logits.shape[-1], probabilities.dtype))
 
 
-SPARSE_SOFTMAX_CROSS_ENTROPY = Op(
+SPARSE_SOFTMAX_CROSS_ENTROPY = _loss_per_row(
     "sparse_softmax_cross_entropy",
     _sparse_kernel,
-    lambda logits, labels: _per_row(
-        "sparse_softmax_cross_entropy",
-        logits,
-        labels,
-        labels.shape == logits.shape[:-1],
-        "one class number for each row",
-    ),
+    sparse=True,
     rules=[_sparse_rule, None],
     formulas=["g * (softmax(logits) - one_hot(labels)), row by row"],
-    batch=batch_along_axis,
     expand=_sparse_by_ops,
 )
 

@@ -8,11 +8,9 @@ from inspect import Parameter, Signature
 from typing import Any
 
 from autograd_lab.base.functions import Function, positional_names
-from autograd_lab.base.location import located
-from autograd_lab.dtypes import BOOL, Spec
 from autograd_lab.dtypes.promotion import operand_dtypes
 from autograd_lab.engine import Operand, Tensor, as_tensor
-from autograd_lab.engine.op import Op, Rule, broadcast_shapes, elementwise_op
+from autograd_lab.engine.op import Op, Rule, elementwise_op
 from autograd_lab.engine.tensor import Literal, as_operand, bind, bind_pair, with_dtype
 from autograd_lab.ops.shapes import align_examples
 
@@ -68,20 +66,3 @@ def function_of(op: Op, arity: int, module: str) -> Any:
     parameters = [Parameter(name, Parameter.POSITIONAL_ONLY) for name in names or "xy"[:arity]]
     function.__signature__ = Signature(parameters)
     return function
-
-
-def gives_bools(name: str) -> Function:
-    """The `result` of a comparison or a test."""
-    return lambda *specs: BOOL.spec(broadcast_shapes(name, *[x.shape for x in specs]))
-
-
-def takes_integers(name: str) -> Function:
-    """The `result` of an op on bits."""
-
-    def result(*specs: Spec) -> Spec:
-        dtype = next((x.dtype for x in specs if not x.dtype.weak), specs[-1].dtype)
-        if dtype.is_float:
-            raise located(TypeError, f"{name} works on integers and bools, but got {dtype}.")
-        return dtype.spec(broadcast_shapes(name, *[x.shape for x in specs]))
-
-    return result

@@ -149,17 +149,12 @@ def _spell_op(op: Op, operands: list[tuple[str, int]], params: Params) -> tuple[
     if op.key == "negative":
         return f"-{inside(operands[0], _POWER)}", _MINUS
     if op.key in ("power", "fixed_power"):
-        base, exponent = (
-            operands if not params else (*operands, _spelled(as_operand(params["exponent"])))
-        )
-        return f"{inside(base, _ATOM)}**{inside(exponent, _ATOM)}", _POWER
+        exponent = _spelled(as_operand(params["exponent"])) if params else operands[1]
+        return f"{inside(operands[0], _ATOM)}**{inside(exponent, _ATOM)}", _POWER
     if op.key in _INFIX:
         (left, right), (sign, binding) = operands, _INFIX[op.key]
-        chains = binding != _COMPARISON
-        return (
-            f"{inside(left, binding - (not chains))} {sign} {inside(right, binding - 1)}",
-            binding,
-        )
+        on_the_left = binding - 1 if binding == _COMPARISON else binding  # They do not chain.
+        return f"{inside(left, on_the_left)} {sign} {inside(right, binding - 1)}", binding
     if op is TRANSPOSE:
         *stacks, rows, columns = range(max(len(params["axes"]), 2))
         if params["axes"] == (*stacks, columns, rows):

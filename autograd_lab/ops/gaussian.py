@@ -1,27 +1,20 @@
-"""GELU and the error function beneath it. NumPy has no erfc, so a polynomial stands in.
-
-The helpers take `xp`, the functions to compute with, so one text serves as the NumPy kernel and
-as the expansion that the compiler reads.
-"""
+"""GELU and the error function beneath it. NumPy has no erfc, so a polynomial stands in."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from types import SimpleNamespace
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from autograd_lab.base.functions import Function
 from autograd_lab.dtypes import Spec
 from autograd_lab.engine import Operand, Tensor, widen
-from autograd_lab.ops.arithmetic import absolute, square, where
+from autograd_lab.ops.arithmetic import square
 from autograd_lab.ops.elementary import exp, sigmoid
 from autograd_lab.ops.elementwise import unary
 
-_OPS = SimpleNamespace(abs=absolute, exp=exp, where=where)
 _ROOT_PI = math.sqrt(math.pi)
 _ROOT_HALF = math.sqrt(0.5)
 
@@ -55,30 +48,28 @@ def _polynomial(coefficients: Sequence[float], x: Any) -> Any:
     return total
 
 
-def _upper_tail(xp: Any, x: Any) -> Any:
+def _upper_tail(x: Any) -> Any:
     """`erfc(abs(x))`, with a small relative error however small it is."""
-    t = 3 / (3 + xp.abs(x))
+    t = 3 / (3 + np.abs(x))
     coefficients = _tail_coefficients(23 if x.dtype.itemsize > 4 else 9)
-    return xp.exp(-x * x) * (t * _polynomial(coefficients, 2 * t - 1))
+    return np.exp(-x * x) * (t * _polynomial(coefficients, 2 * t - 1))
 
 
-def _erfc(xp: Any, x: Any) -> Any:
-    tail = _upper_tail(xp, x)
-    return xp.where(x < 0, 2 - tail, tail)
+def _erfc(x: Any) -> Any:
+    tail = _upper_tail(x)
+    return np.where(x < 0, 2 - tail, tail)
 
 
-def _gelu(xp: Any, x: Any) -> Any:
-    return x * (0.5 * _erfc(xp, x * -_ROOT_HALF))
-
-
-def _define(name: str, body: Function, formula: str, rule: Function) -> Callable[[Operand], Tensor]:
-    return unary(
-        name, lambda x: body(np, x), rule, formulas=[formula], expand=lambda x: body(_OPS, x)
-    )
+def _gelu(x: Any) -> Any:
+    return x * (0.5 * _erfc(x * -_ROOT_HALF))
 
 
 def _bell(x: Tensor) -> Tensor:
     return exp(-square(widen(x))) * (2 / _ROOT_PI)
+
+
+def _erfc_rule(g: Tensor, out: Spec, x: Tensor) -> Tensor:
+    return -g * _bell(x)
 
 
 def _gelu_rule(g: Tensor, out: Spec, x: Tensor) -> Tensor:
@@ -86,8 +77,8 @@ def _gelu_rule(g: Tensor, out: Spec, x: Tensor) -> Tensor:
     return g * (0.5 * (erfc(-z) + z * _bell(z)))
 
 
-erfc = _define("erfc", _erfc, "-g * 2 / sqrt(π) * exp(-x**2)", lambda g, out, x: -g * _bell(x))
-_exact_gelu = _define("gelu", _gelu, "g * (cdf(x) + x * pdf(x))", _gelu_rule)
+erfc = unary("erfc", _erfc, _erfc_rule, formulas=["-g * 2 / sqrt(π) * exp(-x**2)"], expand=_erfc)
+_exact_gelu = unary("gelu", _gelu, _gelu_rule, formulas=["g * (cdf(x) + x * pdf(x))"], expand=_gelu)
 
 _SLOPE, _CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
 

@@ -17,7 +17,7 @@ from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.elementwise import batch_elementwise
 from autograd_lab.ops.matmul import product
-from autograd_lab.ops.shapes import align_examples, map_all, moveaxis, with_shape
+from autograd_lab.ops.shapes import align_examples, batch_all, moveaxis, with_shape
 
 
 def lapack(name: str, routine: Function) -> Function:
@@ -176,9 +176,8 @@ def _cofactor_change(a: Array, change: Array) -> Array:
     turned, diagonal = u.mT @ change @ vh.mT, np.eye(a.shape[-1], dtype=bool)
     without_two = np.where(diagonal, 0, _products_of_others(np.where(diagonal, 1, s[..., None, :])))
     on_diagonal = without_two @ np.diagonal(turned, 0, -2, -1)[..., None]
-    return (sign * u @ np.where(diagonal, on_diagonal, -without_two * turned.mT) @ vh).astype(
-        a.dtype
-    )
+    inner = np.where(diagonal, on_diagonal, -without_two * turned.mT)
+    return (sign * u @ inner @ vh).astype(a.dtype)
 
 
 def _through_minors(g: Tensor, out: Spec, a: Tensor, change: Tensor) -> Tensor:
@@ -208,5 +207,5 @@ COFACTOR_CHANGE: Op = matrix_op(
     lambda a, change: a,
     rules=[_through_minors, lambda g, out, a, change: bind(COFACTOR_CHANGE, a, g)],
     formulas=["the third derivative of det, times change and g", "the Hessian of det, times g"],
-    batch=lambda op, inputs, mapped: bind(op, *map_all(inputs, mapped)),
+    batch=batch_all,
 )

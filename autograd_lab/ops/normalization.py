@@ -21,17 +21,13 @@ def _kernel(x: Array, axes: Axes, epsilon: float) -> Array:
     return centered / np.sqrt(variance + epsilon)
 
 
-def _normalized_and_spread(x: Tensor, axes: Axes, epsilon: float) -> tuple[Tensor, Tensor]:
+def _rule(g: Tensor, out: Spec, x: Tensor, axes: Axes, epsilon: float) -> Tensor:
+    g, x = widen(g), widen(x)
     centered = x - mean(x, axes, keepdims=True)
     spread = sqrt(mean(square(centered), axes, keepdims=True) + epsilon)
-    return centered / spread, spread
-
-
-def _rule(g: Tensor, out: Spec, x: Tensor, axes: Axes, epsilon: float) -> Tensor:
-    g, (normal, spread) = widen(g), _normalized_and_spread(widen(x), axes, epsilon)
-    return (
-        g - mean(g, axes, keepdims=True) - normal * mean(g * normal, axes, keepdims=True)
-    ) / spread
+    normal = centered / spread
+    along_normal = normal * mean(g * normal, axes, keepdims=True)
+    return (g - mean(g, axes, keepdims=True) - along_normal) / spread
 
 
 NORMALIZE = Op(
@@ -41,7 +37,7 @@ NORMALIZE = Op(
     rules=[_rule],
     formulas=["(g - mean(g) - out * mean(g * out)) / sqrt(var(x) + epsilon), over the same axes"],
     batch=batch_along_axis,
-    expand=lambda x, axes, epsilon: _normalized_and_spread(x, axes, epsilon)[0],
+    expand=_kernel,
 )
 
 

@@ -5,12 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from autograd_lab.dtypes import Array
-from autograd_lab.engine import Op, Tensor
-from autograd_lab.ops import reductions
+from autograd_lab.engine import Tensor
 from autograd_lab.ops.arithmetic import sign
-from autograd_lab.ops.elementary import direction, sqrt
-from autograd_lab.ops.reductions import Axes, reduced_shape, restore_axes
-from autograd_lab.ops.shapes import batch_along_axis
+from autograd_lab.ops.elementary import direction
+from autograd_lab.ops.reductions import Axes, reduction_op, restore_axes
 
 
 def _kernel(x: Array, axes: Axes, keepdims: bool, order: float) -> Array:
@@ -19,24 +17,16 @@ def _kernel(x: Array, axes: Axes, keepdims: bool, order: float) -> Array:
     return (np.abs(x) ** order).sum(axes, keepdims=keepdims) ** (1 / order)
 
 
-def _by_ops(x: Tensor, axes: Axes, keepdims: bool, order: float) -> Tensor:
-    if order == 2:
-        return sqrt(reductions.sum(x * x, axes, keepdims))
-    return reductions.sum(abs(x) ** order, axes, keepdims) ** (1 / order)
-
-
 def _rule(g: Tensor, out: Tensor, x: Tensor, axes: Axes, keepdims: bool, order: float) -> Tensor:
     unit = direction(x, restore_axes(out, x.shape, axes))
     slope = unit if order == 2 else sign(unit) * abs(unit) ** (order - 1)
     return restore_axes(g, x.shape, axes) * slope
 
 
-NORM = Op(
+NORM = reduction_op(
     "norm",
     _kernel,
-    lambda x, axes, keepdims, order: x.dtype.spec(reduced_shape(x.shape, axes, keepdims)),
     rules=[_rule],
     formulas=["g * sign(x) * abs(x / out)**(order - 1), and 0 at the origin"],
-    batch=batch_along_axis,
-    expand=_by_ops,
+    expand=_kernel,
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.engine.convert import IDENTITY, cast, identity
 from autograd_lab.engine.op import REGISTRY, Op
@@ -16,9 +17,7 @@ from autograd_lab.ops.indexing import At, getitem
 from autograd_lab.ops.matmul import matmul
 from autograd_lab.ops.shapes import matrix_transpose, transpose
 
-Binary = Callable[[Any, Any], Any]
-
-_ARITHMETIC: dict[str, Binary] = {
+_ARITHMETIC: dict[str, Function] = {
     "floordiv": ops.floor_divide,
     "mod": ops.remainder,
     "divmod": lambda x, y: (ops.floor_divide(x, y), ops.remainder(x, y)),
@@ -32,11 +31,11 @@ _ARITHMETIC: dict[str, Binary] = {
 }
 
 
-def _reflected(function: Binary) -> Binary:
+def _reflected(function: Function) -> Function:
     return lambda self, other: function(other, self)
 
 
-def _equality(function: Binary) -> Binary:
+def _equality(function: Function) -> Function:
     """`t == None` and `t == "auto"` are questions about the object, not about its elements."""
 
     def compare(self: TensorLike, other: Operand) -> Any:

@@ -31,14 +31,17 @@ def restore_axes(reduced: Tensor, shape: Shape, axes: Axes) -> Tensor:
     return with_shape(reduced, reduced_shape(shape, axes, keepdims=True))
 
 
+def _require_elements(name: str, x: Spec, axes: Axes) -> None:
+    if not count(x.shape, axes):
+        raise located(ValueError, f"{name} of no elements is undefined: the shape is {x.shape}.")
+
+
 def reduction_op(name: str, kernel: Function, needs_elements: bool = False, **options: Any) -> Op:
     """An op with the parameters `axes` (sorted) and `keepdims`."""
 
-    def result(x: Spec, axes: Axes, keepdims: bool) -> Spec:
-        if needs_elements and 0 in [x.shape[axis] for axis in axes]:
-            raise located(
-                ValueError, f"{name} of no elements is undefined: the shape is {x.shape}."
-            )
+    def result(x: Spec, axes: Axes, keepdims: bool, **params: object) -> Spec:
+        if needs_elements:
+            _require_elements(name, x, axes)
         return x.dtype.spec(reduced_shape(x.shape, axes, keepdims))
 
     return Op(name, kernel, result, batch=batch_along_axis, **options)
@@ -140,10 +143,7 @@ def any(x: Operand, axis: AxisLike = None, keepdims: bool = False) -> Tensor:
 
 def _position_op(name: str) -> Op:
     def result(x: Spec, axis: int) -> Spec:
-        if x.shape[axis] == 0:
-            raise located(
-                ValueError, f"{name} of no elements is undefined: the shape is {x.shape}."
-            )
+        _require_elements(name, x, (axis,))
         return INT64.spec(reduced_shape(x.shape, (axis,), keepdims=False))
 
     return Op(name, getattr(np, name), result, batch=batch_along_axis)
@@ -156,22 +156,21 @@ ARGMIN = _position_op("argmin")
 def _position(op: Op, value: Operand, axis: int | None, keepdims: bool) -> Tensor:
     x = as_tensor(value)
     axes = as_axes(axis, x.ndim)
-    found = (
-        bind(op, x, axis=axes[0])
-        if axis is not None
-        else bind(op, with_shape(x, (x.size,)), axis=0)
-    )
+    if axis is None:
+        found = bind(op, with_shape(x, (x.size,)), axis=0)
+    else:
+        found = bind(op, x, axis=axes[0])
     return with_shape(found, reduced_shape(x.shape, axes, keepdims))
 
 
-def argmax(x: Operand, axis: int | None = None, keepdims: bool = False) -> Tensor:
+def argmax(a: Operand, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The index of the first largest element along `axis`, or in the flattened tensor."""
-    return _position(ARGMAX, x, axis, keepdims)
+    return _position(ARGMAX, a, axis, keepdims)
 
 
-def argmin(x: Operand, axis: int | None = None, keepdims: bool = False) -> Tensor:
+def argmin(a: Operand, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The index of the first smallest element along `axis`, or in the flattened tensor."""
-    return _position(ARGMIN, x, axis, keepdims)
+    return _position(ARGMIN, a, axis, keepdims)
 
 
 ALL_EXAMPLES = Op(

@@ -1,24 +1,22 @@
 """Random numbers as pure ops: the same `[seed, counter]` always gives the same numbers.
 
 So a recomputation draws what the first run drew. Each element is a hash of the state and its own
-position, as in SplitMix64. The helpers use only operators, so they run on arrays (the kernels)
-and on Tensors (the expansions that the compiler reads).
+position, as in SplitMix64. The same code runs on arrays (the kernels) and on Tensors (the
+expansions that the compiler reads).
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from autograd_lab.dtypes import DType, Shape
-from autograd_lab.engine import Op, bind
-from autograd_lab.ops.elementary import cos, log, sqrt
+from autograd_lab.engine import Op
+from autograd_lab.ops.shapes import batch_all
 
-_OPS = SimpleNamespace(cos=cos, log=log, sqrt=sqrt)
 _GOLDEN = 0x9E37_79B9_7F4A_7C15  # 2**64 over the golden ratio.
 
 
@@ -41,29 +39,30 @@ def _fraction(bits: Any, digits: int, dtype: DType) -> Any:
     return (bits >> np.uint64(64 - digits)).astype(np.int64).astype(dtype.compute) * 2.0**-digits
 
 
-def _uniform(xp: Any, bits: Any, dtype: DType) -> Any:
+def _uniform(bits: Any, dtype: DType) -> Any:
     assert dtype.format is not None
     return _fraction(bits, dtype.format.mantissa_bits + 1, dtype)  # Nothing can round up to 1.
 
 
-def _normal(xp: Any, bits: Any, dtype: DType) -> Any:
+def _normal(bits: Any, dtype: DType) -> Any:
     """Box and Muller's method: a random radius and a random angle."""
     if dtype.compute.itemsize > 4:
         radius, angle = _fraction(bits, 53, dtype), _fraction(_scramble(bits), 53, dtype)
     else:
         radius, angle = _fraction(bits, 24, dtype), _fraction(bits << np.uint64(24), 24, dtype)
-    return xp.sqrt(-2 * xp.log(1 - radius)) * xp.cos(2 * math.pi * angle)
+    return np.sqrt(-2 * np.log(1 - radius)) * np.cos(2 * math.pi * angle)
 
 
-def _sampler(name: str, shaped: Callable[[Any, Any, DType], Any]) -> Op:
+def _sampler(name: str, shaped: Callable[[Any, DType], Any]) -> Op:
+    def kernel(state: Any, shape: Shape, dtype: DType, replica: int) -> Any:
+        return shaped(_bits(state, shape, replica), dtype)
+
     return Op(
         name,
-        lambda state, shape, dtype, replica: shaped(np, _bits(state, shape, replica), dtype),
+        kernel,
         lambda state, shape, dtype, replica: dtype.spec((*state.shape[:-1], *shape)),
-        batch=lambda op, inputs, mapped, **params: bind(op, *inputs, **params),
-        expand=lambda state, shape, dtype, replica: shaped(
-            _OPS, _bits(state, shape, replica), dtype
-        ),
+        batch=batch_all,
+        expand=kernel,
     )
 
 

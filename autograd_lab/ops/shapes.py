@@ -226,7 +226,7 @@ CONCATENATE = Op(
 )
 
 
-def _parts(name: str, tensors: Iterable[Operand]) -> list[Tensor]:
+def promote_parts(name: str, tensors: Iterable[Operand]) -> list[Tensor]:
     tensors = list(tensors)
     if not tensors:
         raise located(ValueError, f"{name} needs at least one tensor.")
@@ -235,7 +235,7 @@ def _parts(name: str, tensors: Iterable[Operand]) -> list[Tensor]:
 
 def concatenate(tensors: Iterable[Operand], axis: int | None = 0) -> Tensor:
     """Joins tensors along an existing axis, or flattened if `axis` is None."""
-    parts = _parts("concatenate", tensors)
+    parts = promote_parts("concatenate", tensors)
     if axis is None:
         parts, axis = [reshape(part, -1) for part in parts], 0
     return bind(CONCATENATE, *parts, axis=as_axis(axis, parts[0].ndim))
@@ -273,7 +273,7 @@ STACK = Op(
 
 def stack(tensors: Iterable[Operand], axis: int = 0) -> Tensor:
     """Joins tensors of one shape along a new axis."""
-    parts = _parts("stack", tensors)
+    parts = promote_parts("stack", tensors)
     return bind(STACK, *parts, axis=as_axis(axis, parts[0].ndim + 1))
 
 

@@ -14,6 +14,7 @@ from autograd_lab.ops.shapes import batch_size, map_all
 
 Window = tuple[int | range, ...]
 """What to take from each leading axis. All positions are in bounds and counted from the left."""
+Windows = Sequence[Window]
 
 
 def numpy_index(window: Window) -> tuple[int | slice, ...]:
@@ -92,7 +93,7 @@ SLICE = Op(
 )
 
 
-def _unslice_kernel(*parts: Array, windows: Sequence[Window], shape: Shape) -> Array:
+def _unslice_kernel(*parts: Array, windows: Windows, shape: Shape) -> Array:
     total = np.zeros(shape, parts[0].dtype)
     for part, window in zip(parts, windows, strict=True):
         total[numpy_index(window)] += part
@@ -100,23 +101,14 @@ def _unslice_kernel(*parts: Array, windows: Sequence[Window], shape: Shape) -> A
 
 
 def _unslice_backward(
-    g: Tensor,
-    out: Spec,
-    parts: Sequence[Spec],
-    needed: Flags,
-    windows: Sequence[Window],
-    shape: Shape,
+    g: Tensor, out: Spec, parts: Sequence[Spec], needed: Flags, windows: Windows, shape: Shape
 ) -> list[Tensor | None]:
     pairs = zip(windows, needed, strict=True)
     return [bind(SLICE, g, window=window) if wanted else None for window, wanted in pairs]
 
 
 def _batch_unslice(
-    op: Op,
-    inputs: Sequence[Tensor],
-    mapped: Sequence[bool],
-    windows: Sequence[Window],
-    shape: Shape,
+    op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool], windows: Windows, shape: Shape
 ) -> Tensor:
     size = batch_size(inputs, mapped)
     windows = tuple((range(size), *window) for window in windows)

@@ -14,7 +14,8 @@ import numpy as np
 
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
-from autograd_lab.base.tree import PyTree, Structure, flatten
+from autograd_lab.base.matching import leaf_names
+from autograd_lab.base.tree import PyTree, flatten
 from autograd_lab.dtypes import FLOAT64, Array, Spec
 from autograd_lab.engine import Tensor, TensorLike, as_operand, as_tensor
 from autograd_lab.ops.gathering import IndexedSlices
@@ -86,21 +87,13 @@ def _problem(f: Function, args: Sequence[PyTree], in_float64: bool) -> _Problem:
         as_tensor(x, FLOAT64 if in_float64 else "float32" if type(x) is int else None)
         for x in map(leaves.__getitem__, varied)
     ]
-    names = _leaf_names(structure, "args")
+    names = leaf_names(structure, "args")
     return _Problem(function, point, [names[i] for i in varied])
 
 
 def _is_varied(leaf: object) -> bool:
     numeric = isinstance(leaf, TensorLike | np.ndarray | np.generic | float)
     return type(leaf) is int or (numeric and as_operand(leaf).spec.dtype.is_float)
-
-
-def _leaf_names(structure: Structure, name: str) -> list[str]:
-    if structure.kind is None:
-        return [name]
-    keys = structure.details if issubclass(structure.kind, dict) else range(len(structure.children))
-    pairs = zip(keys, structure.children, strict=True)
-    return [found for key, child in pairs for found in _leaf_names(child, f"{name}[{key!r}]")]
 
 
 def _joined(tensors: Sequence[Tensor]) -> np.ndarray:

@@ -17,7 +17,8 @@ from autograd_lab.analysis.diagnosis.sandbox import nothing_changed
 from autograd_lab.analysis.diagnosis.subject import ModelLoss
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import Location, located, user_location
-from autograd_lab.base.tree import PyTree, Structure, flatten
+from autograd_lab.base.matching import leaf_names
+from autograd_lab.base.tree import PyTree, flatten
 from autograd_lab.dtypes import Array, DType
 from autograd_lab.engine.backward import backpropagate
 from autograd_lab.engine.context import PHASE
@@ -186,7 +187,7 @@ def _differentiable(
     for position, arg in enumerate(args):
         leaves, structure = flatten(arg)
         name = names[position] if position < len(names) else f"argument {position}"
-        for i, (leaf, path) in enumerate(zip(leaves, _paths(structure, name), strict=True)):
+        for i, (leaf, path) in enumerate(zip(leaves, leaf_names(structure, name), strict=True)):
             if isinstance(leaf, Variable):
                 if leaf.trainable:
                     sources[leaf] = leaf.name or path
@@ -195,15 +196,6 @@ def _differentiable(
                 sources[leaves[i]] = path
         prepared.append(structure.build(leaves))
     return prepared, sources
-
-
-def _paths(structure: Structure, name: str) -> Iterator[str]:
-    if structure.kind is None:
-        yield name
-        return
-    for i, child in enumerate(structure.children):
-        key = structure.details[i] if issubclass(structure.kind, dict) else i
-        yield from _paths(child, f"{name}[{key!r}]")
 
 
 def _number_namesakes(sources: list[Source]) -> None:

@@ -14,6 +14,8 @@ Read the passes in this order:
 `assembly` writes LLVM instructions; `elements`, `functions` and `rounding` say which for each op.
 """
 
+# These register their rules.
+from autograd_lab.compiler.cpu import lower_control, lower_ops, lower_products  # noqa: F401
 from autograd_lab.compiler.cpu.executable import NativeExecutable
 
 __all__ = ["NativeExecutable"]

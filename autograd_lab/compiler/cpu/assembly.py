@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,16 +53,14 @@ def _operator(on_floats: str, on_signed: str, on_unsigned: str = "", swap: bool 
     return method
 
 
+@dataclass(eq=False, slots=True)
 class Value:
     """A register or a constant: one number, or a vector with a number in each of its lanes."""
 
-    __slots__ = ("code", "dtype", "lanes", "name")
-
-    def __init__(self, code: Code, name: str, dtype: np.dtype, lanes: int) -> None:
-        self.code = code
-        self.name = name
-        self.dtype = dtype
-        self.lanes = lanes
+    code: Code
+    name: str
+    dtype: np.dtype
+    lanes: int
 
     @property
     def type(self) -> str:
@@ -104,6 +103,11 @@ class Value:
         assert isinstance(model, Value)
         text = f"select {self}, {model.like(if_true)}, {model.like(if_false)}"
         return self.code.value(text, model.dtype, model.lanes)
+
+    def within(self, lowest: float, highest: float) -> Value:
+        """Clipped to an interval. A NaN stays."""
+        x = (self < lowest).choose(lowest, self)
+        return (x > highest).choose(highest, x)
 
     def cast(self, instruction: str, dtype: np.dtype) -> Value:
         text = f"{instruction} {self} to {type_of(dtype, self.lanes)}"
@@ -231,7 +235,7 @@ class Code:
         if lanes > 1 and stride == 0:
             return self.load(pointer, dtype).spread(lanes)
         if lanes > 1 and stride != 1:
-            return self.gather(pointer, dtype, self._every(stride, lanes))
+            return self.gather(pointer, dtype, self.vector(range(0, stride * lanes, stride), INT64))
         kind = type_of(_in_memory(dtype), lanes)
         x = self.value(f"load {kind}, ptr {pointer}, align 1", _in_memory(dtype), lanes)
         return x.differs(0) if dtype == BOOL else x
@@ -254,9 +258,6 @@ class Code:
             return
         for lane in range(x.lanes):
             self.store(self.address(pointer, x.dtype, lane * stride), x.shuffle([lane]))
-
-    def _every(self, stride: int, lanes: int) -> Value:
-        return self.vector(range(0, stride * lanes, stride), INT64)
 
     # Control flow.
 

@@ -9,15 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.compiler.cpu import (  # noqa: F401 (they register their rules)
-    lower_control,
-    lower_ops,
-    lower_products,
-    machine,
-    memory,
-    processor,
-    threads,
-)
+from autograd_lab.compiler.cpu import machine, memory, processor, threads
 from autograd_lab.compiler.cpu.assembly import Call
 from autograd_lab.compiler.cpu.driver import RESERVED, Driver
 from autograd_lab.compiler.cpu.fuse import fuse

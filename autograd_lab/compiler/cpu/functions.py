@@ -55,11 +55,6 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
-def _within(x: Value, limit: float) -> Value:
-    x = (x < -limit).choose(-limit, x)
-    return (x > limit).choose(limit, x)  # A NaN stays.
-
-
 def _split_exp(x: Value) -> tuple[Value, Value]:
     """Whole `n` and small `p`, such that `exp(x) = 2**n * (1 + p)`."""
     layout = _LAYOUTS[x.dtype]
@@ -78,7 +73,7 @@ def _bits(number: float, like: Value) -> int:
 
 def exp(x: Value) -> Value:
     layout = _LAYOUTS[x.dtype]
-    n, p = _split_exp(_within(x, layout.bias))
+    n, p = _split_exp(x.within(-layout.bias, layout.bias))
     half = n >> 1  # In two factors, because 2**n alone may not fit where the result does.
     scale = layout.power_of_two(half, x.dtype)
     return p.times_plus(scale, scale) * layout.power_of_two(n - half, x.dtype)
@@ -173,7 +168,7 @@ VECTORISED: dict[np.dtype, dict[str, Callable[..., Value]]] = {
         **_FOR_BOTH,
         "sin": _periodic("sin", 0),
         "cos": _periodic("cos", 0.5),
-        "expm1": _widely(lambda x: _expm1(_within(x, 100)).intrinsic("copysign", x)),
+        "expm1": _widely(lambda x: _expm1(x.within(-100, 100)).intrinsic("copysign", x)),
         "exp2": _widely(lambda x: exp(x * math.log(2))),
         "log2": _widely(lambda x: log(x) * (1 / math.log(2))),
         "log10": _widely(lambda x: log(x) * (1 / math.log(10))),

@@ -7,14 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from autograd_lab.compiler.cpu.tasks import Branch, Loop, Pause, Product, Repeat, Statement, Task
 from autograd_lab.compiler.cpu.views import Buffer, View
+from autograd_lab.ops.formulas import SIGNS
 
 _STEMS = {"input": "in", "output": "out", "constant": "const", "temporary": "tmp"}
-_PAIRS = "add + subtract - multiply * divide / floor_divide // remainder % equal == not_equal != "
-_PAIRS += (
-    "less < less_equal <= greater > greater_equal >= bitwise_and & bitwise_or | bitwise_xor ^ "
-)
-_PAIRS += "left_shift << right_shift >>"
-_SIGNS = dict(zip(_PAIRS.split()[::2], _PAIRS.split()[1::2], strict=True))
+_SIGNS = SIGNS | {"bitwise_xor": "^", "left_shift": "<<", "right_shift": ">>"}
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
 
 
@@ -97,9 +93,7 @@ class _Lister:
             sign = "+=" if op == "scatter_add" else "="
             return f"{self.element(target, (args[1], param))} {sign} {args[0]}"
         if mode != "set":
-            sizes = zip(target.shape, target.strides, strict=True)
-            strides = [stride for size, stride in sizes if size > 1]
-            over = ", ".join(_index(axis) for axis, stride in enumerate(strides) if not stride)
+            over = ", ".join(index for index, stride in _axes(target) if not stride)
             value = f"{_REDUCTIONS[op]} over {over} of {args[0]}"
         elif op in _SIGNS:
             value = f" {_SIGNS[op]} ".join(args)
@@ -116,24 +110,25 @@ class _Lister:
         name = self.name(view.buffer)
         if view.buffer.size == 1 or name.startswith("r"):
             return name
-        strides = [
-            stride for size, stride in zip(view.shape, view.strides, strict=True) if size > 1
-        ]
-        axes = [(_index(axis), stride) for axis, stride in enumerate(strides)]
-        return f"{name}[{self.position(view, [*terms, *axes]) or 0}]"
+        return f"{name}[{self.position(view, [*terms, *_axes(view)]) or 0}]"
 
     def array(self, view: View) -> str:
         start = self.position(view, [])
         name = self.name(view.buffer) + (f"[{start}:]" if start else "")
         turned = len(view.shape) > 1 and view.strides[-2] == 1 < view.strides[-1]
-        return f"{name}<{'×'.join(map(str, view.shape))}{', transposed' * turned}>".replace(
-            "<>", ""
-        )
+        shape = "×".join(map(str, view.shape)) + ", transposed" * turned
+        return f"{name}<{shape}>" if shape else name
 
     def position(self, view: View, terms: Sequence[tuple[str, int]]) -> str:
         terms = [*[(self.name(counter), stride) for counter, stride in view.moves], *terms]
         parts = [index if stride == 1 else f"{stride}*{index}" for index, stride in terms if stride]
         return " + ".join([str(view.offset)] * bool(view.offset) + parts).replace("+ -", "- ")
+
+
+def _axes(view: View) -> list[tuple[str, int]]:
+    """The index and the stride of each axis that has more than one element."""
+    strides = [stride for size, stride in zip(view.shape, view.strides, strict=True) if size > 1]
+    return [(_index(axis), stride) for axis, stride in enumerate(strides)]
 
 
 def _index(axis: int) -> str:

@@ -11,16 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from autograd_lab.compiler.cpu import elements
-from autograd_lab.compiler.cpu.assembly import (
-    FLOAT32,
-    FLOAT64,
-    INT32,
-    INT64,
-    Call,
-    Code,
-    Value,
-    type_of,
-)
+from autograd_lab.compiler.cpu.assembly import FLOAT32, FLOAT64, INT32, INT64, Call, Code, Value
 from autograd_lab.compiler.cpu.processor import Processor
 from autograd_lab.compiler.cpu.tasks import Loop, Statement
 from autograd_lab.compiler.cpu.views import View, merge_axes
@@ -37,15 +28,16 @@ def with_fewest_axes(loop: Loop) -> Loop:
 
 def loop_kernel(loop: Loop, processor: Processor) -> Call:
     """After its operands, the kernel takes where on the first axis to start and to stop."""
-    writer = _Writer(loop, Code(processor))
+    code = Code(processor)
+    writer = _Writer(loop, code)
     writer.axis([], [])
     parameters = [
-        f"{type_of(view.dtype) if view.buffer.kind == 'number' else 'ptr'} {name}"
+        str(code.parameter(name, view.dtype)) if view.buffer.kind == "number" else f"ptr {name}"
         for view, name in writer.parameters.items()
     ]
     if not loop.shape:
-        return Call(writer.code.kernel(parameters), list(writer.parameters))
-    kernel = writer.code.kernel([*parameters, "i64 %start", "i64 %stop"])
+        return Call(code.kernel(parameters), list(writer.parameters))
+    kernel = code.kernel([*parameters, "i64 %start", "i64 %stop"])
     return Call(kernel, list(writer.parameters), (0, loop.shape[0]))
 
 

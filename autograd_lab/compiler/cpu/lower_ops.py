@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from autograd_lab.compiler.cpu import elements, python_tasks
@@ -12,7 +10,7 @@ from autograd_lab.compiler.cpu.tasks import Branch, Pause, Statement
 from autograd_lab.compiler.cpu.views import View, number
 from autograd_lab.dtypes import DType, Shape
 from autograd_lab.ops.reductions import Axes, count, reduced_shape
-from autograd_lab.ops.slicing import Window
+from autograd_lab.ops.slicing import Windows
 from autograd_lab.program.record import Node
 
 NUMPY_FROM = 2048
@@ -61,19 +59,13 @@ def _add_n(to: Lowering, node: Node, total: View, *terms: View) -> View:
     return to.apply("add", total, terms[-1], into=to.result(node)) if terms else total
 
 
-_COMBINE = {"sum": "add", "prod": "multiply", "cumsum": "add", "cumprod": "multiply"}
+_COMBINE = {"sum": "add", "unbroadcast": "add", "cumsum": "add"}
+_COMBINE |= {"prod": "multiply", "cumprod": "multiply"}
 _COMBINE |= {"max": "maximum", "min": "minimum", "any": "maximum", "all": "minimum"}
 
 
-@lowers("unbroadcast")
-def _unbroadcast(to: Lowering, node: Node, x: View, axes: Axes, shape: Shape) -> View:
-    if count(x.shape, axes) == 1:
-        return to.reshaped(x, shape)
-    return reduce(to, "add", x, axes, to.result(node))
-
-
-@lowers("sum", "prod", "max", "min", "any", "all")
-def _reduce(to: Lowering, node: Node, x: View, axes: Axes, keepdims: bool) -> View:
+@lowers("sum", "unbroadcast", "prod", "max", "min", "any", "all")
+def _reduce(to: Lowering, node: Node, x: View, axes: Axes, **params: object) -> View:
     if count(x.shape, axes) == 1:
         return to.reshaped(x, node.outputs[0].spec.shape)
     return reduce(to, _COMBINE[node.op.key], x, axes, to.result(node))
@@ -123,9 +115,7 @@ def _stack(to: Lowering, node: Node, *parts: View, axis: int) -> View:
 
 
 @lowers("unslice")
-def _unslice(
-    to: Lowering, node: Node, *parts: View, windows: Sequence[Window], shape: Shape
-) -> View:
+def _unslice(to: Lowering, node: Node, *parts: View, windows: Windows, shape: Shape) -> View:
     out = to.result(node)
     to.copy(number(0, out.dtype), out)
     for part, window in zip(parts, windows, strict=True):

@@ -21,11 +21,6 @@ def round_to(x: Value, format: Format) -> Value:
     return _by_definition(x.cast("fpext", FLOAT64), format).cast("fptrunc", FLOAT32)
 
 
-def _within(x: Value, lowest: float, highest: float) -> Value:
-    x = (x < lowest).choose(lowest, x)
-    return (x > highest).choose(highest, x)
-
-
 def _finished(size: Value, x: Value, format: Format) -> Value:
     beyond = math.nan if format.finite else math.inf
     return (size > format.max).choose(beyond, size).intrinsic("copysign", x)
@@ -33,14 +28,14 @@ def _finished(size: Value, x: Value, format: Format) -> Value:
 
 def _by_definition(x: Value, format: Format) -> Value:
     power = (x.view(UINT64) & 0x7FF << 52).view(FLOAT64)
-    gap = _within(power, format.smallest_normal, 2.0**1023) * format.eps
+    gap = power.within(format.smallest_normal, 2.0**1023) * format.eps
     return _finished((x.intrinsic("fabs") / gap).intrinsic("rint") * gap, x, format)
 
 
 def _by_adding(x: Value, format: Format) -> Value:
     """Adds and subtracts a number so large that float32 itself drops the unwanted bits."""
     power = (x.view(UINT32) & 0xFF << 23).view(FLOAT32)
-    power = _within(power, format.smallest_normal, 2.0 ** (format.max_exponent + 1))
+    power = power.within(format.smallest_normal, 2.0 ** (format.max_exponent + 1))
     large = power * 2.0 ** (23 - format.mantissa_bits)
     return _finished(x.intrinsic("fabs") + large - large, x, format)
 

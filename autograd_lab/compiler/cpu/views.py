@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -14,20 +15,16 @@ from autograd_lab.ops.slicing import Window
 Kind = Literal["input", "constant", "output", "temporary", "number"]
 
 
+@dataclass(eq=False, slots=True)
 class Buffer:
     """A run of elements. A "number" needs no memory: it is written into the code."""
 
-    __slots__ = ("depth", "dtype", "kind", "place", "size", "value")
-
-    def __init__(
-        self, kind: Kind, dtype: np.dtype, size: int, depth: int = 0, value: Any = None
-    ) -> None:
-        self.kind = kind
-        self.dtype = dtype
-        self.size = size
-        self.depth = depth  # How many scans and while loops it lives inside.
-        self.value = value
-        self.place = -1  # A temporary's byte in the workspace, or an array's turn in the call.
+    kind: Kind
+    dtype: np.dtype
+    size: int
+    depth: int = 0  # How many scans and while loops it lives inside.
+    value: Any = None
+    place: int = -1  # A temporary's byte in the workspace, or an array's turn in the call.
 
     @property
     def nbytes(self) -> int:
