@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
+from autograd_lab.base.blocks import block
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree, flatten, map_leaves
@@ -37,7 +37,7 @@ class Strategy:
         """Whether this is the one process that should print and save."""
         return 0 in self.local_replica_ids
 
-    @contextlib.contextmanager
+    @block
     def scope(self) -> Iterator[Self]:
         """Variables made in this block start equal on all replicas, and models train on all."""
         if STRATEGY.value not in (None, self):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -12,6 +13,16 @@ from autograd_lab.dtypes.dtype import Array, Shape, Spec
 
 if TYPE_CHECKING:
     from autograd_lab.engine import Tensor
+
+
+class Way(enum.StrEnum):
+    """How a value leaves the tape. The value of each is for use in a sentence."""
+
+    NUMPY = ".numpy()"
+    ITEM = ".item()"
+    TOLIST = ".tolist()"
+    ASSIGN = "an assignment"
+    CROSS_ENTROPY = "a cross-entropy that was computed from its logits"
 
 
 class ArrayLike:
@@ -81,12 +92,12 @@ class ArrayLike:
         """The values with which a new Variable starts."""
         return self._concrete("A Variable's first value")
 
-    def _note_exit(self, way: str) -> None:
+    def _note_exit(self, way: Way) -> None:
         """Tells the open tapes that the values have left, so that they can explain a None."""
         raise NotImplementedError
 
-    def _is_followed(self) -> bool:
-        """Whether a gradient could be lost if the values left."""
+    def _could_lose_gradient(self) -> bool:
+        """Whether it is tracked now, or may be when `jit` reuses what it is tracing."""
         raise NotImplementedError
 
     def _stored(self, use: str) -> np.ndarray:
@@ -111,25 +122,25 @@ class ArrayLike:
     def numpy(self) -> Any:
         """The values as a read-only NumPy array or scalar. No gradient flows through them."""
         values = self._stored(".numpy()")
-        self._note_exit(".numpy()")
+        self._note_exit(Way.NUMPY)
         return values if values.ndim else values[()]
 
     def item(self) -> Any:
         """The single value as a Python number. No gradient flows through it."""
         value = self._single(".item()")
-        self._note_exit(".item()")
+        self._note_exit(Way.ITEM)
         return value
 
     def tolist(self) -> Any:
         """The values as nested Python lists. No gradient flows through them."""
         values = self._stored(".tolist()").tolist()
-        self._note_exit(".tolist()")
+        self._note_exit(Way.TOLIST)
         return values
 
     # The ways that Python and NumPy take without asking.
 
     def _refuse_if_tracked(self, use: str, fix: str) -> None:
-        if self._is_followed():
+        if self._could_lose_gradient():
             raise located(
                 TypeError,
                 f"{use} would silently drop the gradient of a tensor that is being "

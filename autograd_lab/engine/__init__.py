@@ -46,7 +46,6 @@ from autograd_lab.engine.tensor import (
     as_operand,
     bind,
     filled,
-    next_serial,
     with_dtype,
 )
 from autograd_lab.engine.traced import (
@@ -58,13 +57,3 @@ from autograd_lab.engine.traced import (
     is_tracked,
 )
 from autograd_lab.engine.variable import READ, Variable
-
-__all__ = [
-    "AUTOCAST", "CAST", "IDENTITY", "LEVEL", "MUTED", "OBSERVERS", "PHASE", "READ", "REPLICA",
-    "STRATEGY", "Assignments", "CannotStage", "Flags", "Gradient", "JointRule", "Level", "Listener",
-    "Literal", "Observer", "Op", "Operand", "Params", "Phase", "Rule", "Tape", "Tensor",
-    "TensorLike", "TracedTensor", "TracedValueError", "TransformLevel", "Variable", "as_float",
-    "as_operand", "as_tensor", "assign_all", "backpropagate", "bind", "cast", "constant", "dense",
-    "describe", "eagerly", "filled", "identity", "is_eager", "is_tracked", "next_serial",
-    "observing", "promote", "widen", "with_dtype",
-]  # fmt: skip

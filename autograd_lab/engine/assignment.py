@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from autograd_lab.base.location import located
+from autograd_lab.dtypes import Way
 from autograd_lab.engine.context import MUTED
 from autograd_lab.engine.tensor import LEVEL, Operand, Tensor, TensorLike, as_operand, with_dtype
 
@@ -25,7 +26,7 @@ def assign_all(pairs: Iterable[tuple[Variable, Operand]]) -> None:
     assignments = [(variable, _assignable(variable, as_operand(x))) for variable, x in pairs]
     if assignments and not MUTED.value:
         for variable, tensor in assignments:
-            tensor._note_exit("an assignment", variable)
+            tensor._note_exit(Way.ASSIGN, variable)
         LEVEL.value.assign(assignments)
 
 

@@ -10,6 +10,7 @@ from autograd_lab.engine.backward import Gradient
 from autograd_lab.engine.context import OBSERVERS
 from autograd_lab.engine.op import Op
 from autograd_lab.engine.tensor import LEVEL, Level, Listener, Tensor
+from autograd_lab.engine.traced import is_eager
 
 
 class Observer(Listener):
@@ -36,14 +37,9 @@ class Observer(Listener):
 @contextlib.contextmanager
 def observing(observer: Observer) -> Iterator[None]:
     """Lets `observer` listen on the current level."""
-    level = LEVEL.value
-    level.listen(observer)
-    try:
-        # Inside a transform it hears that transform's ops, and not what later runs eagerly.
-        with OBSERVERS.using(OBSERVERS.value + ((observer,) if level.parent is None else ())):
-            yield
-    finally:
-        level.unlisten(observer)
+    # Inside a transform it hears that transform's ops, and not what later runs eagerly.
+    with observer, OBSERVERS.using(OBSERVERS.value + ((observer,) if is_eager() else ())):
+        yield
 
 
 def eagerly(observed: bool = False) -> using:

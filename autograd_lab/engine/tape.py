@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from autograd_lab.base.location import Location, user_location
-from autograd_lab.dtypes import Spec
+from autograd_lab.dtypes import Spec, Way
 from autograd_lab.engine.op import Flags, Op, Params
-from autograd_lab.engine.tensor import LEVEL, Level, Listener, Tensor, TensorLike, next_serial
+from autograd_lab.engine.tensor import Listener, Tensor, TensorLike, next_serial
 from autograd_lab.engine.variable import READ, Variable
 
 
@@ -32,7 +32,7 @@ class Exit(NamedTuple):
 
     position: int
     serial: int
-    way: str
+    way: Way
     variable: int | None
     location: Location | None
     after: int  # Only tensors with a higher serial number can have been made from it.
@@ -43,7 +43,6 @@ class Tape(Listener):
 
     def __init__(self, watched: Iterable[TensorLike] = (), watch_variables: bool = False) -> None:
         self.watch_variables, self.paused = watch_variables, False
-        self.level: Level | None = None
         self.opened_at = self.closed_at = math.inf  # As serial numbers.
         self.entries: list[Entry] = []
         self.exits: list[Exit] = []  # Only to explain a missing gradient.
@@ -54,15 +53,12 @@ class Tape(Listener):
             self.watch(value)
 
     def __enter__(self) -> Self:
-        self.level = LEVEL.value
         self.opened_at, self.closed_at = min(self.opened_at, next_serial()), math.inf
-        self.level.listen(self)
-        return self
+        return super().__enter__()
 
     def __exit__(self, *exception: object) -> None:
-        if self.level is not None:
-            self.level.unlisten(self)
-            self.closed_at = min(self.closed_at, next_serial())
+        super().__exit__()
+        self.closed_at = min(self.closed_at, next_serial())
 
     def watch(self, value: TensorLike) -> None:
         if value.spec.dtype.is_float:
@@ -98,7 +94,7 @@ class Tape(Listener):
         by_itself = self.watch_variables and isinstance(value, Variable) and value.trainable
         return not self.paused and (by_itself or value.serial in self.tracked)
 
-    def note_exit(self, value: TensorLike, way: str, variable: TensorLike | None) -> None:
+    def note_exit(self, value: TensorLike, way: Way, variable: TensorLike | None) -> None:
         into, position = None if variable is None else variable.serial, len(self.entries)
         self.exits.append(Exit(position, value.serial, way, into, user_location(), next_serial()))
 

@@ -11,14 +11,14 @@ import functools
 import itertools
 import operator
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from autograd_lab.base.guarded import read_guarded
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import Setting
-from autograd_lab.dtypes import Array, DType, Spec
+from autograd_lab.dtypes import Array, DType, Spec, Way
 from autograd_lab.dtypes.array_like import ArrayLike
 from autograd_lab.dtypes.from_python import from_python, literal_as
 from autograd_lab.dtypes.promotion import operand_dtypes
@@ -97,11 +97,11 @@ class TensorLike(ArrayLike):
     def _tracked(self) -> bool:
         return any(listener.tracks(self) for listener in LEVEL.value.all_listeners())
 
-    def _is_followed(self) -> bool:
+    def _could_lose_gradient(self) -> bool:
         # jit may trace this call now and reuse the trace under a tape, so it must ask again then.
         return read_guarded(self, "_tracked") if type(self) is Tensor else self._tracked
 
-    def _note_exit(self, way: str, variable: TensorLike | None = None) -> None:
+    def _note_exit(self, way: Way, variable: TensorLike | None = None) -> None:
         for listener in LEVEL.value.all_listeners():
             listener.note_exit(self, way, variable)
 
@@ -191,7 +191,18 @@ def filled(spec: Spec, value: float) -> Tensor:
 
 
 class Listener:
-    """Is told of every op on one level."""
+    """Is told of every op on the `level` on which its `with` block began."""
+
+    level: Level | None = None
+
+    def __enter__(self) -> Self:
+        self.level = LEVEL.value
+        self.level.listeners += (self,)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self.level is not None:
+            self.level.listeners = tuple([x for x in self.level.listeners if x is not self])
 
     def record(
         self, op: Op, inputs: Sequence[TensorLike], params: Params, outputs: Sequence[Tensor]
@@ -202,7 +213,7 @@ class Listener:
         """Whether a gradient could be asked for through `value`."""
         return False
 
-    def note_exit(self, value: TensorLike, way: str, variable: TensorLike | None) -> None:
+    def note_exit(self, value: TensorLike, way: Way, variable: TensorLike | None) -> None:
         """`value` left the engine by `way`, such as `.numpy()`, or was assigned to `variable`."""
 
 
@@ -242,12 +253,6 @@ class Level:
 
     def all_listeners(self) -> list[Listener]:
         return [listener for level in self.chain() for listener in level.listeners]
-
-    def listen(self, listener: Listener) -> None:
-        self.listeners = (*self.listeners, listener)
-
-    def unlisten(self, listener: Listener) -> None:
-        self.listeners = tuple([other for other in self.listeners if other is not listener])
 
 
 class _CurrentLevel(Setting[Level]):

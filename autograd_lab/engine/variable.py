@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Self
 
 from autograd_lab.base.guarded import read_guarded
-from autograd_lab.dtypes import Array, DTypeLike
+from autograd_lab.dtypes import Array, DTypeLike, Way
 from autograd_lab.engine.assignment import assign_all
 from autograd_lab.engine.context import STRATEGY
 from autograd_lab.engine.convert import as_tensor
@@ -41,7 +41,7 @@ class Variable(TensorLike):
         tensor = as_tensor(value, dtype)
         self.array, self.spec, self.serial = tensor._first_value(), tensor.spec, next_serial()
         self.name, self.trainable = name, trainable
-        tensor._note_exit("a new Variable", self)
+        tensor._note_exit(Way.ASSIGN, self)
         if STRATEGY.value is not None:
             STRATEGY.value._adopt(self)
 

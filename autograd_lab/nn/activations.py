@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from autograd_lab.dtypes import Way
 from autograd_lab.engine import Operand, Tensor, as_float, as_tensor, is_tracked
 from autograd_lab.nn.config import Identifier, by_name
 from autograd_lab.ops.activations import log_sigmoid, log_softmax, relu, softmax, softplus
@@ -98,5 +99,5 @@ def logits_of(probabilities: Tensor, activation: Activation) -> Tensor | None:
         return None
     if is_tracked(probabilities) and not is_tracked(logits):
         return None  # A tape watches the probabilities themselves, so the loss must use them.
-    probabilities._note_exit("a cross-entropy that was computed from its logits")
+    probabilities._note_exit(Way.CROSS_ENTROPY)
     return logits

@@ -69,8 +69,8 @@ def with_axes(name: str, value: Operand, least: int, most: int | None = None) ->
 
 
 WAYS_AROUND = (
-    "Compose it from the functions in autograd_lab.numpy, give it a rule with custom_gradient, or "
-    "if no gradient is needed call NumPy's own on t.numpy()."
+    "Compose it from the functions in autograd_lab.numpy, make it an op with al.defop or give it a "
+    "rule with custom_gradient, or if no gradient is needed call NumPy's own on t.numpy()."
 )
 
 

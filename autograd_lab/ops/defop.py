@@ -11,11 +11,11 @@ import numpy as np
 
 from autograd_lab.base.functions import Function, require_functions
 from autograd_lab.base.location import located
-from autograd_lab.dtypes import FLOAT32, Array, DType, Spec, as_dtype, common_dtype
+from autograd_lab.dtypes import FLOAT32, Array, DType, Spec, Way, as_dtype, common_dtype
 from autograd_lab.engine import Operand, Tensor, TensorLike, as_tensor
 from autograd_lab.engine.observers import eagerly
 from autograd_lab.engine.op import Flags, Op, Params, Rule, elementwise_op
-from autograd_lab.engine.tensor import LEVEL, Listener, as_operand, bind, filled, with_dtype
+from autograd_lab.engine.tensor import Listener, as_operand, bind, filled, with_dtype
 from autograd_lab.engine.traced import is_tracked
 from autograd_lab.ops.elementwise import calling_module, function_of
 from autograd_lab.ops.shapes import spread_to
@@ -75,7 +75,7 @@ def _require_arguments(name: str, rule: Rule, inputs: int) -> None:
 class _NoExits(Listener):
     """A rule that computes in NumPy would silently give 0 for a higher derivative, or under jvp."""
 
-    def note_exit(self, value: TensorLike, way: str, variable: TensorLike | None) -> None:
+    def note_exit(self, value: TensorLike, way: Way, variable: TensorLike | None) -> None:
         if variable is None and is_tracked(value):
             raise located(
                 TypeError,
@@ -107,12 +107,8 @@ class CheckedOp(Op):
     def backward(
         self, g: Any, saved: Sequence[Any], needed: Flags, params: Params
     ) -> dict[int, Any]:
-        level, guard = LEVEL.value, _NoExits()
-        level.listen(guard)
-        try:
+        with _NoExits():
             sent = super().backward(g, saved, needed, params)
-        finally:
-            level.unlisten(guard)
         if any(rule and needed[i] and i not in sent for i, rule in enumerate(self.rules)):
             raise located(
                 TypeError,

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any, Self, TypeAlias
 
+from autograd_lab.base.blocks import block
 from autograd_lab.base.guarded import read_guarded
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import Setting, setting, using
@@ -153,7 +154,7 @@ def set_global_policy(policy: PolicyLike | None) -> None:
     _Defaults.policy = as_policy("float32" if policy is None else policy)
 
 
-@contextlib.contextmanager
+@block
 def policy_scope(policy: PolicyLike | None) -> Iterator[Policy]:
     """Gives layers made in this block, on this thread, the policy. They keep it afterwards."""
     chosen = as_policy("float32" if policy is None else policy)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from autograd_lab.base.blocks import block
 from autograd_lab.dtypes import FLOAT32, FLOAT64, DType, DTypeLike, as_dtype
 from autograd_lab.engine import AUTOCAST, Op, Tensor, bind, promote, with_dtype
 from autograd_lab.ops.elementwise import batch_elementwise
@@ -15,7 +15,7 @@ from autograd_lab.precision.rounding import float_dtype, round_scaled
 E4M3, E5M2 = as_dtype("float8_e4m3fn"), as_dtype("float8_e5m2")
 
 
-@contextlib.contextmanager
+@block
 def autocast(dtype: DTypeLike) -> Iterator[None]:
     """Inside this block, matmul and convolution cast their operands to `dtype`.
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from autograd_lab.base.location import LOCATION
-from autograd_lab.dtypes import Array
+from autograd_lab.dtypes import Array, Way
 from autograd_lab.engine.backward import Gradient
 from autograd_lab.engine.context import PHASE, REPLICA
 from autograd_lab.engine.convert import IDENTITY
@@ -209,7 +209,7 @@ class Recorder(Observer):
         """Where the recording thread waits for its replicas."""
         return self._threads[self._home].stack.site(sys._current_frames().get(self._home))
 
-    def note_exit(self, value: TensorLike, way: str, variable: TensorLike | None) -> None:
+    def note_exit(self, value: TensorLike, way: Way, variable: TensorLike | None) -> None:
         if isinstance(value, Variable):
             self.variables.setdefault(value.serial, value)
         if variable is not None and value.serial in self.recording.values:

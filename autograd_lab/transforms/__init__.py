@@ -1,1 +1,1 @@
-"""Differentiation and batching. Start with `tape.py` and `backward.py`: they are reverse mode."""
+"""Differentiation and batching. Start with `grad.py`, which puts a tape around a function."""

@@ -94,9 +94,7 @@ def batching_rule(op: Op) -> Function:
     return op.batch or by_kind or batch_by_looping
 
 
-def _batch_unbroadcast(
-    op: Op, inputs: Sequence[Tensor], mapped: Flags, axes: Shape, shape: Shape
-) -> Tensor:
+def _batch_unbroadcast(op: Op, inputs: list[Tensor], _: Flags, axes: Shape, shape: Shape) -> Tensor:
     (x,) = inputs
     summed = reductions.sum(x, [axis + 1 for axis in axes])
     return with_shape(summed, (len(x), *shape))

@@ -7,16 +7,16 @@ from typing import Any
 
 from autograd_lab.base.functions import Function, function_name, wrapper_for
 from autograd_lab.base.location import located
-from autograd_lab.engine import Flags
 from autograd_lab.engine.assignment import describe
 from autograd_lab.engine.backward import dense
-from autograd_lab.engine.op import JointRule, Op
-from autograd_lab.engine.tensor import Tensor, TensorLike, bind
+from autograd_lab.engine.op import Flags, JointRule, Op
+from autograd_lab.engine.tensor import Tensor, TensorLike, as_operand, bind
 from autograd_lab.engine.traced import is_eager
-from autograd_lab.engine.variable import READ, Variable
+from autograd_lab.engine.variable import Variable
 from autograd_lab.ops.shapes import batch_size
 from autograd_lab.program.control import Control, split
 from autograd_lab.program.scopes import scope
+from autograd_lab.program.stage import read_all
 from autograd_lab.transforms.batching import run_batched, spread
 from autograd_lab.transforms.custom_run import CustomCall
 from autograd_lab.transforms.custom_staging import Pullback, portable
@@ -35,20 +35,19 @@ def custom_gradient(f: Function) -> Function:
     def with_custom_gradient(*args: Any, **kwargs: Any) -> Any:
         with scope("call", name):
             run = CustomCall(f, args, kwargs)
-            operands = [*run.inputs, *[bind(READ, v) for v in run.variables]]
-            strays = [bind(READ, x) if isinstance(x, Variable) else x for x in run.strays]
+            operands = [*run.inputs, *read_all(run.variables)]
+            strays = [as_operand(x) for x in run.strays]
             # Eagerly the closure itself is kept, so `print` and the debugger work in it.
             residuals, pullback = ([], run.pullback) if is_eager() else portable(run)
             rule = _rule(name, pullback, len(operands), run.strays)
             inputs = [*run.values, *operands, *strays, *residuals]
-            return run.structure.build(
-                bind(CUSTOM, *inputs, count=len(run.values), name=name, rule=rule)
-            )
+            outputs = bind(CUSTOM, *inputs, count=len(run.values), name=name, rule=rule)
+            return run.structure.build(outputs)
 
     return with_custom_gradient
 
 
-CustomRule = Callable[[Sequence[Any], Sequence[Tensor], Sequence[bool]], list[Any]]
+CustomRule = Callable[[Sequence[Any], Sequence[Tensor], Flags], list[Any]]
 
 
 def _rule(name: str, pullback: Pullback, count: int, strays: Sequence[TensorLike]) -> CustomRule:
@@ -60,7 +59,7 @@ def _rule(name: str, pullback: Pullback, count: int, strays: Sequence[TensorLike
         for x in strays
     ]
 
-    def rule(g: Sequence[Any], operands: Sequence[Tensor], needed: Sequence[bool]) -> list[Any]:
+    def rule(g: Sequence[Any], operands: Sequence[Tensor], needed: Flags) -> list[Any]:
         for complaint, is_needed in zip(complaints, needed[count:], strict=False):
             if is_needed:
                 raise located(TypeError, complaint)

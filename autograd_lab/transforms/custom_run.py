@@ -12,10 +12,10 @@ from autograd_lab.base.functions import Function, function_name
 from autograd_lab.base.location import located
 from autograd_lab.base.matching import leaves_along
 from autograd_lab.base.tree import PyTree, flatten
+from autograd_lab.dtypes import Way
 from autograd_lab.engine.convert import IDENTITY, as_tensor
 from autograd_lab.engine.op import Op, Params
 from autograd_lab.engine.tensor import (
-    LEVEL,
     Listener,
     Literal,
     Tensor,
@@ -42,9 +42,7 @@ class CustomCall:
         self.leaves = [_fresh(x) if isinstance(x, TensorLike | np.ndarray) else x for x in leaves]
         self.inputs = [x for x in self.leaves if isinstance(x, Tensor)]
         self.numbers = {x for x in self.inputs if x.spec.dtype.weak and not is_tracked(x)}
-        level, origins = LEVEL.value, _Origins()
-        level.listen(origins)
-        try:
+        with _Origins() as origins:
             returned = f(*self.args_structure.build(self.leaves), **kwargs)
             if not (isinstance(returned, tuple) and len(returned) == 2 and callable(returned[1])):
                 raise located(
@@ -52,8 +50,6 @@ class CustomCall:
                 )
             values, self.structure = flatten(returned[0])
             self.values = [as_tensor(value) for value in values]
-        finally:
-            level.unlisten(origins)
         self.backward, self.assigns = returned[1], origins.assigns
         self.takes_variables = _takes_variables(self.backward)
         self.variables = [v for v in origins.variables if self.takes_variables and v.trainable]
@@ -80,9 +76,8 @@ class CustomCall:
             found = found[0] if is_pair and isinstance(found[1], list) and not found[1] else found
         else:
             found = self.backward(*upstream)
-        pairs = zip(
-            [*self._for_inputs(found), *for_variables], self.inputs + self.variables, strict=True
-        )
+        gradients = [*self._for_inputs(found), *for_variables]
+        pairs = zip(gradients, self.inputs + self.variables, strict=True)
         return [self._checked(gradient, x) for gradient, x in pairs]
 
     def _for_inputs(self, found: Any) -> list[Any]:
@@ -103,9 +98,8 @@ class CustomCall:
         if is_sequence and len(found) == len(with_tensors):  # `self` and options may be left out.
             arguments = with_tensors
         gradients = dict.fromkeys(self.inputs)
-        for (part, own), given in zip(
-            arguments, self._counted(found, len(arguments), "arguments"), strict=True
-        ):
+        found = self._counted(found, len(arguments), "arguments")
+        for (part, own), given in zip(arguments, found, strict=True):
             what = f"The gradient that the rule of {self.name} returns"
             flat = [None] * len(own) if given is None else leaves_along(part, given, what)
             gradients |= {x: g for g, x in zip(flat, own, strict=True) if isinstance(x, Tensor)}
@@ -183,5 +177,5 @@ class _Origins(Listener):
         for out in outputs:
             self.parents[out.serial] = parents
 
-    def note_exit(self, value: TensorLike, way: str, variable: TensorLike | None) -> None:
+    def note_exit(self, value: TensorLike, way: Way, variable: TensorLike | None) -> None:
         self.assigns |= variable is not None and variable.serial < self.first_serial

@@ -91,7 +91,7 @@ def _summed(terms: Sequence[Tensor], output: Tensor) -> Tensor:
 
 
 def _pointwise(
-    op: Op, output: Any, primals: list[Tensor], tangents: Tangents, params: Params
+    op: Op, output: Tensor, primals: list[Tensor], tangents: Tangents, params: Params
 ) -> Tensor:
     """The Jacobian is diagonal, so it is its own transpose and the backward rule serves."""
     pairs = [

@@ -7,7 +7,6 @@ from typing import Any
 
 from autograd_lab.base.functions import Function, function_name, wrapper_for
 from autograd_lab.base.location import located
-from autograd_lab.base.matching import leaves_along
 from autograd_lab.base.tree import PyTree, Structure, flatten
 from autograd_lab.engine import Tape, Tensor, Variable, backpropagate, filled
 from autograd_lab.transforms.forward import run_with_tangents
@@ -26,9 +25,7 @@ def vjp(f: Function, *primals: PyTree, has_aux: bool = False) -> tuple[Any, ...]
         outputs, result_structure = tensor_results(f, result)
 
     def pullback(cotangent: PyTree) -> tuple[Any, ...]:
-        seeds = seeds_for(
-            outputs, leaves_along(result_structure, cotangent, "The cotangent"), "The cotangent"
-        )
+        seeds = seeds_for(outputs, result_structure, cotangent, "The cotangent")
         found = backpropagate(tape, outputs, seeds, inputs, keep=True)
         return structure.build(densified(found, inputs))
 
@@ -44,15 +41,13 @@ def jvp(
             TypeError, "jvp takes its primals and tangents as tuples: jvp(f, (x,), (dx,))."
         )
     inputs, structure = differentiable(tuple(primals))
-    directions = seeds_for(inputs, leaves_along(structure, tangents, "The tangents"), "A tangent")
+    directions = seeds_for(inputs, structure, tangents, "The tangent")
     structures: list[Structure] = []
 
     def flat(*duals: Tensor) -> list[Any]:
         result, aux = split_aux(f, f(*structure.build(duals)), has_aux)
-        (outputs, result_structure), (extras, aux_structure) = (
-            tensor_results(f, result),
-            flatten(aux),
-        )
+        outputs, result_structure = tensor_results(f, result)
+        extras, aux_structure = flatten(aux)
         structures.extend([result_structure, aux_structure])
         return outputs + extras
 

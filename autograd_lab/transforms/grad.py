@@ -54,10 +54,8 @@ def of_chosen_arguments(
         raise located(ValueError, f"`argnums` names an argument twice: {argnums}.")
 
     def partial(chosen: PyTree) -> Any:
-        full = list(args)
-        for number, x in zip(
-            numbers, [chosen] if isinstance(argnums, int) else chosen, strict=True
-        ):
+        full, values = list(args), [chosen] if isinstance(argnums, int) else chosen
+        for number, x in zip(numbers, values, strict=True):
             full[number] = x
         return f(*full, **kwargs)
 

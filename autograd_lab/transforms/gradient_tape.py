@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 from collections.abc import Iterator
 
+from autograd_lab.base.blocks import block
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import LEAF, PyTree
 from autograd_lab.engine import LEVEL, CannotStage, Tape, Tensor, TensorLike, Variable
 from autograd_lab.program.stage import StageLevel
 from autograd_lab.transforms.basic_tape import BasicTape
 from autograd_lab.transforms.explain import explain
-from autograd_lab.transforms.jacobians import batch_jacobian, jacobians, require_same_examples
+from autograd_lab.transforms.jacobians import batch_jacobian, jacobians
 
 
 class GradientTape(BasicTape):
@@ -37,7 +37,12 @@ class GradientTape(BasicTape):
         """The Jacobian of each `target[i]` for its `source[i]`. Examples must not interact."""
         target = self._single(target, "The target of batch_jacobian")
         source = self._single(source, "The source of batch_jacobian")
-        require_same_examples(target, source)
+        if not target.ndim or target.shape[:1] != source.shape[:1]:
+            raise located(
+                ValueError,
+                "batch_jacobian needs the same examples along axis 0 of both, but the target has "
+                f"shape {target.shape} and the source {source.shape}.",
+            )
         with self._answering(unconnected_gradients) as zeros:
             return batch_jacobian(self._backpropagate, target, source, zeros)
 
@@ -50,7 +55,7 @@ class GradientTape(BasicTape):
         """The Variables that this tape watches, in the order in which it met them."""
         return tuple(self._tape.variables.values())
 
-    @contextlib.contextmanager
+    @block
     def stop_recording(self) -> Iterator[None]:
         """A context manager inside which this tape, and no other, looks away."""
         if not self._open:
@@ -73,8 +78,7 @@ class GradientTape(BasicTape):
         old, self._tape = self._tape, Tape(watch_variables=self._tape.watch_variables)
         self._tape.level, self._tape.paused, self._used = old.level, old.paused, False
         if self._open and old.level is not None:
-            old.level.unlisten(old)
-            old.level.listen(self._tape)
+            old.level.listeners = (*[x for x in old.level.listeners if x is not old], self._tape)
             self._tape.opened_at = old.opened_at
 
     def _single(self, value: TensorLike, role: str) -> TensorLike:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from autograd_lab.base.functions import Function, wrapper_for
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree
 from autograd_lab.dtypes import Spec
-from autograd_lab.engine import Gradient, Tape, Tensor, TensorLike, as_tensor, backpropagate, dense
+from autograd_lab.engine import Tape, Tensor, TensorLike, as_tensor, backpropagate, dense
 from autograd_lab.ops.shapes import moveaxis, spread_to, with_shape
 from autograd_lab.transforms.batching import map_rows, vmap
 from autograd_lab.transforms.functional import jvp
@@ -55,10 +56,7 @@ def _by_rows(partial: Function, chosen: PyTree, f: Function) -> PyTree:
     inputs, structure = differentiable(chosen)
     with Tape(inputs) as tape:
         outputs, result_structure = tensor_results(f, partial(structure.build(inputs)))
-
-    def backward(targets: Any, seeds: Any, sources: Any, keep: bool) -> list[Gradient | None]:
-        return backpropagate(tape, targets, seeds, sources, keep=keep)
-
+    backward = functools.partial(backpropagate, tape)
     return result_structure.build(
         structure.build(jacobians(backward, out, inputs, zeros=True)) for out in outputs
     )
@@ -72,24 +70,14 @@ def jacobians(
     return [x if x is None else with_shape(x, target.shape + x.shape[1:]) for x in rows]
 
 
-def require_same_examples(target: TensorLike, source: TensorLike) -> None:
-    if not target.ndim or target.shape[:1] != source.shape[:1]:
-        raise located(
-            ValueError,
-            "batch_jacobian needs the same examples along axis 0 of both, but the target has "
-            f"shape {target.shape} and the source {source.shape}.",
-        )
-
-
 def batch_jacobian(
     backward: Function, target: TensorLike, source: TensorLike, zeros: bool
 ) -> Tensor | None:
     """Examples do not interact, so one pass serves the same element of them all."""
     example = target.spec.dtype.spec((1, *target.shape[1:]))
     (rows,) = _rows(backward, target, _unit_vectors(example, example.size), [source], zeros)
-    return (
-        rows if rows is None else with_shape(moveaxis(rows, 0, 1), target.shape + source.shape[1:])
-    )
+    shape = target.shape + source.shape[1:]
+    return rows if rows is None else with_shape(moveaxis(rows, 0, 1), shape)
 
 
 def _rows(
@@ -104,7 +92,7 @@ def _rows(
     def one_row(seed: Tensor) -> list[Tensor | None]:
         found = [None] * len(sources)
         if target.spec.dtype.is_float:
-            found = backward([target], [spread_to(seed, target.shape)], sources, True)
+            found = backward([target], [spread_to(seed, target.shape)], sources, keep=True)
         pairs = zip(found, sources, strict=True)
         return [None if g is None and not zeros else dense(g, x.spec) for g, x in pairs]
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from autograd_lab.base.blocks import Block
 from autograd_lab.engine import PHASE, Observer, Op, Params, Tensor, TensorLike, eagerly, observing
 
 
@@ -31,9 +31,9 @@ class _CallbackObserver(Observer):
             self.fn(event)
 
 
-def op_callback(fn: Callable[[OpEvent], object]) -> contextlib.AbstractContextManager[None]:
+def op_callback(fn: Callable[[OpEvent], object]) -> Block[None]:
     """A context manager that calls `fn(event)` after each op.
 
     The event has `op` (the function's name), `inputs`, `outputs` and `phase`.
     """
-    return observing(_CallbackObserver(fn))
+    return Block(lambda: observing(_CallbackObserver(fn)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import operator
 
+from autograd_lab.base.blocks import Block
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import CPU
 from autograd_lab.engine.context import AGGREGATION
@@ -17,7 +18,7 @@ def device(name: str) -> contextlib.AbstractContextManager[None]:
     return contextlib.nullcontext()
 
 
-def aggregation(count: int = 4, nbytes: int = 2**27) -> contextlib.AbstractContextManager[None]:
+def aggregation(count: int = 4, nbytes: int = 2**27) -> Block[None]:
     """A context manager that sets when the gradients waiting at one tensor are summed early.
 
     That happens once there are at least `count` of them and they hold more than `nbytes`.
@@ -28,4 +29,4 @@ def aggregation(count: int = 4, nbytes: int = 2**27) -> contextlib.AbstractConte
             f"aggregation needs a count of 2 or more and nbytes of 0 or more, but got {count} and "
             f"{nbytes}.",
         )
-    return AGGREGATION.using((count, nbytes))
+    return Block(lambda: AGGREGATION.using((count, nbytes)))

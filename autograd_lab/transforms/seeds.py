@@ -31,10 +31,10 @@ def seed_for(target: TensorLike, given: Operand, what: str) -> Tensor:
 
 
 def seeds_for(
-    targets: Sequence[TensorLike], given: Sequence[Operand], what: str
+    targets: Sequence[TensorLike], structure: Structure, given: PyTree, what: str
 ) -> list[Tensor | None]:
-    """A checked seed for each float among the `targets`, where one is given."""
-    pairs = zip(targets, given, strict=True)
+    """A checked seed for each float among the `targets`, where the tree `given` has one."""
+    pairs = zip(targets, leaves_along(structure, given, what), strict=True)
     return [
         seed_for(x, g, what) if g is not None and x.spec.dtype.is_float else None for x, g in pairs
     ]
@@ -47,6 +47,4 @@ def output_seeds(
     is_wrapped = structure is LEAF and isinstance(given, list | tuple) and len(given) == 1
     if is_wrapped and np.shape(given[0]) == targets[0].shape:  # TensorFlow takes `[g]` for one.
         (given,) = given
-    return seeds_for(
-        targets, leaves_along(structure, given, "`output_gradients`"), "`output_gradients`"
-    )
+    return seeds_for(targets, structure, given, "`output_gradients`")

@@ -1,7 +1,7 @@
 import pytest
 
 import autograd_lab as al
-from autograd_lab.engine import LEVEL, Listener
+from autograd_lab.engine import Listener
 from tests.functions.references import FUNCTIONS
 from tests.functions.table import TABLE
 from tests.functions.test_table import NOT_TENSORS, tensors, with_gradients
@@ -47,14 +47,10 @@ class _Calls(Listener):
 @pytest.fixture(scope="session")
 def calls_in_the_table():
     """Each op's calls while the table's functions are differentiated twice."""
-    calls = _Calls()
-    LEVEL.value.listen(calls)
-    try:
+    with _Calls() as calls:
         for name in sorted(TABLE.keys() - NOT_TENSORS):
             for case in TABLE[name]:
                 f = with_gradients(lambda *x, name=name, c=case: c.call(FUNCTIONS[name][0], x))
                 for dtype in "float64", "float32":
                     with_gradients(f)(*tensors(case.draw(), dtype))
-    finally:
-        LEVEL.value.unlisten(calls)
     return calls.by_op

@@ -65,7 +65,7 @@ def test_no_argument_stands_where_numpy_has_another(name):
 REFUSALS = [
     ("np.fft.fft(x)", TypeError, r"np\.fft\.fft is not supported.*custom_gradient"),
     ("np.linalg.eig(x)", TypeError, r"np\.linalg\.eig is not supported"),
-    ("np.nextafter(x, 1)", TypeError, r"np\.nextafter is not supported"),
+    ("np.nextafter(x, 1)", TypeError, r"np\.nextafter is not supported.*al\.defop"),
     ("np.subtract.reduce(x)", TypeError, r"np\.subtract\.reduce is not supported"),
     ("np.add.at(X.copy(), 0, x[0])", TypeError, r"np\.add\.at is not supported"),
     ("np.add(x, 1, where=X > 0)", TypeError, "unexpected keyword argument 'where'"),

@@ -64,8 +64,7 @@ def _explained(step: RecordedStep, source: Source) -> tuple[str, Location | None
         return None  # Its gradient just happens to be zero.
     cause, fix = _CAUSE_AND_FIX.get(reason, _CAUSE_AND_FIX[Reason.UNUSED])
     if exit is not None:
-        op = exit.way.strip(".()") if exit.variable is None else "assign"
-        return op, exit.location, cause.format(way=exit.way), fix
+        return exit.way.name.lower(), exit.location, cause.format(way=exit.way), fix
     node = step.recording.values[entry.outputs[0]].maker if entry else None
     if node is None:
         return "unused", user_location(), "the function never reads it", _USE_IT

@@ -134,9 +134,8 @@ def _bad_input(twin: Twin, origin: Origin) -> Finding:
     node = next((node for node in origin.path if node.op is not READ), None)
     if node is not None and node.phase == "backward" and name is None:
         message = f"{actor(node)} brings in {number(first)} of its own. {consequences(twin)}"
-        return finding_at(
-            "nan", node, message, Remedy("Check that rule with `testing.check_grads`.")
-        )
+        remedy = Remedy("Check that rule with `testing.check_grads`.")
+        return finding_at("nan", node, message, remedy)
     fix = "Clean the data. If it is a weight, diagnose an earlier step, before it went bad."
     kind: Kind = "nan"
     if np.isinf(first):
@@ -177,7 +176,7 @@ def _undefined(twin: Twin, origin: Origin, node: RecordedNode) -> Finding:
     if loss_is_fine and (remedy := _where_trap(twin, node.owner)):
         message += (
             " `where` keeps that out of the loss, but it computes both branches, and so does the "
-            f"backward pass. The branch that lost is sent a gradient of 0, and the rule of "
+            "backward pass. The branch that lost is sent a gradient of 0, and the rule of "
             f"`{node.owner.op.name}` multiplies that 0 by a slope that is infinite or NaN there, "
             "which gives NaN."
         )

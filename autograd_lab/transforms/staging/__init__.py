@@ -5,5 +5,3 @@ from autograd_lab.transforms.staging.jit import jit
 from autograd_lab.transforms.staging.remat import remat
 from autograd_lab.transforms.staging.scan import scan
 from autograd_lab.transforms.staging.while_loop import while_loop
-
-__all__ = ["cond", "jit", "remat", "scan", "while_loop"]

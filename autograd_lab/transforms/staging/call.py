@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -10,23 +11,13 @@ from autograd_lab.base.settings import settings_key, using
 from autograd_lab.base.tree import PyTree
 from autograd_lab.compiler import compiled
 from autograd_lab.compiler.passes.prune import prune
-from autograd_lab.engine.backward import backpropagate
-from autograd_lab.engine.context import MUTED, OBSERVERS
-from autograd_lab.engine.observers import eagerly
-from autograd_lab.engine.op import Flags, Op
-from autograd_lab.engine.tape import Tape
-from autograd_lab.engine.tensor import Tensor, bind
+from autograd_lab.engine import MUTED, OBSERVERS, Flags, Op, Tape, Tensor, backpropagate, bind
 from autograd_lab.program.control import Control
 from autograd_lab.program.executor import interpret
 from autograd_lab.program.record import Program
 from autograd_lab.program.stage import Staged, signature, stage, tensors_in
-from autograd_lab.transforms.staging.replay import (
-    as_function,
-    control_op,
-    on_examples,
-    pull_back,
-    push_forward,
-)
+from autograd_lab.transforms.staging import replay
+from autograd_lab.transforms.staging.replay import Slopes, Tensors
 
 
 def call(staged: Staged, arguments: Sequence[Tensor], name: str, backend: str | None) -> Any:
@@ -39,66 +30,44 @@ def _run(*inputs: Tensor, program: Program, name: str, backend: str | None) -> l
     if backend is not None:
         arrays = compiled(program, backend)(*[x.array for x in inputs])
         return [Tensor(array, x.spec) for array, x in zip(arrays, program.outputs, strict=True)]
-    with eagerly(observed=True):
-        outputs = interpret(program.derived("pruned", lambda: prune(program)), inputs)
-    return [Tensor(x.array, x.spec) for x in outputs]
+    pruned = program.derived("pruned", lambda: prune(program))
+    return replay.as_one_op(replay.as_function(pruned), *inputs)
 
 
-def _call_replay(
-    replay: Function,
-    arguments: PyTree,
-    key: Hashable,
-    program: Program,
-    name: str,
-    backend: str | None,
-) -> Any:
-    key = (key, signature(arguments), settings_key())
-    staged = program.derived(key, lambda: stage(replay, arguments, name))
-    return call(staged, tensors_in(arguments), name, backend)
+def _staged_call(fn: Function, args: PyTree, key: Hashable, program: Program, **how: Any) -> Any:
+    """Calls `fn(*args)`, which replays `program`. It is staged only once for each `key`."""
+    key = (key, signature(args), settings_key())
+    return call(program.derived(key, lambda: stage(fn, args, how["name"])), tensors_in(args), **how)
 
 
-def _backward(
-    g: list[Tensor | None],
-    out: list[Tensor],
-    inputs: list[Tensor],
-    needed: Flags,
-    program: Program,
-    **params: Any,
-) -> Any:
+def _backward(g: Slopes, out: Tensors, inputs: Tensors, needed: Flags, **params: Any) -> Any:
     """Keeps nothing but the inputs, and computes the rest again. For `remat` that is the point."""
+    fn = replay.as_function(params["program"])
 
-    def replay(inputs: list[Tensor], g: list[Tensor | None]) -> list[Any]:
-        return pull_back(as_function(program), inputs, needed, g)
+    def back(inputs: Tensors, g: Slopes) -> list[Any]:
+        return replay.pull_back(fn, inputs, needed, g)
 
-    return _call_replay(replay, (list(inputs), g), ("backward", needed), program, **params)
+    return _staged_call(back, (list(inputs), g), ("backward", needed), **params)
 
 
-def _backward_between(
-    g: list[Tensor | None], inputs: list[Tensor], position: int, program: Program, **params: Any
-) -> Any:
+def _between(g: Slopes, inputs: Tensors, position: int, program: Program, **how: Any) -> Any:
     with using({MUTED: True, OBSERVERS: ()}):
         with Tape(inputs) as tape:
             outputs = interpret(program, inputs)
         return backpropagate(tape, outputs, g, [outputs[position]])[0]
 
 
-def _forward(
-    inputs: list[Tensor], tangents: list[Tensor | None], program: Program, **params: Any
-) -> Any:
-    def replay(inputs: list[Tensor], tangents: list[Tensor | None]) -> Any:
-        return push_forward(program, inputs, tangents)
-
-    return _call_replay(replay, (inputs, tangents), "forward", program, **params)
+def _forward(inputs: Tensors, tangents: Slopes, program: Program, **how: Any) -> Any:
+    forward = functools.partial(replay.push_forward, program)
+    return _staged_call(forward, (inputs, tangents), "forward", program, **how)
 
 
-def _batch(op: Op, inputs: list[Tensor], mapped: Flags, program: Program, **params: Any) -> Any:
-    def replay(*inputs: Tensor) -> list[Tensor]:
-        return on_examples(program, inputs, mapped)[0]
-
-    return _call_replay(replay, inputs, ("batch", tuple(mapped)), program, **params)
+def _batch(op: Op, inputs: Tensors, mapped: Flags, program: Program, **how: Any) -> Any:
+    on_all = functools.partial(replay.on_examples, program, mapped=mapped)
+    return _staged_call(on_all, [inputs], ("batch", tuple(mapped)), program, **how)[0]
 
 
-CALL = control_op(
+CALL = replay.control_op(
     Control.CALL,
     lambda *inputs, program, name, backend: interpret(program, inputs),
     lambda *specs, program, name, backend: program.output_specs,
@@ -106,6 +75,6 @@ CALL = control_op(
     run=_run,
     forward=_forward,
     batch=_batch,
-    rule_between=_backward_between,
+    rule_between=_between,
     formulas=["its ops again, then their rules, given g"],
 )

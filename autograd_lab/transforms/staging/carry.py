@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
@@ -78,20 +78,13 @@ def stage_round(
         body = stage(step, (carry, row), loop)
 
 
-class Wiring(NamedTuple):
-    """The first inputs of a loop op, and the inputs of its body that they feed."""
+def wire(body: Staged, carry: Sequence[Tensor]) -> tuple[list[Tensor], list[Var], int]:
+    """A loop op's first inputs, those of its body that they feed, and how many of them are fixed.
 
-    values: list[Tensor]
-    inputs: list[Var]
-    consts: int
-
-
-def wire(body: Staged, carry: Sequence[Tensor]) -> Wiring:
-    """What the body only reads is fixed. The Variables that it assigns join the carry."""
+    What the body only reads is fixed. The Variables that it assigns join the carry.
+    """
     fixed = {variable: var for variable, var in body.read.items() if variable not in body.assigned}
     changing = [body.read.get(variable, Var(variable.spec)) for variable in body.assigned]
-    return Wiring(
-        [*body.captured, *read_all(fixed), *carry, *read_all(body.assigned)],
-        [*body.captured.values(), *fixed.values(), *body.arguments[: len(carry)], *changing],
-        len(body.captured) + len(fixed),
-    )
+    values = [*body.captured, *read_all(fixed), *carry, *read_all(body.assigned)]
+    inputs = [*body.captured.values(), *fixed.values(), *body.arguments[: len(carry)], *changing]
+    return values, inputs, len(body.captured) + len(fixed)

@@ -24,6 +24,7 @@ from autograd_lab.transforms.staging import replay
 from autograd_lab.transforms.staging.arguments import as_argument, as_flag, known_truth, traceable
 from autograd_lab.transforms.staging.carry import agreed_dtype
 from autograd_lab.transforms.staging.masking import on_active, select
+from autograd_lab.transforms.staging.replay import Slopes, Tensors
 from autograd_lab.transforms.staging.scan_op import one_example_at_a_time
 
 Branch = Callable[[], list[Any]]
@@ -45,9 +46,8 @@ def cond(pred: Operand, true_fn: Function, false_fn: Function, *operands: PyTree
     def flat(fn: Function) -> list[Any]:
         result = fn(*operands)
         structures.append(flatten(result, leaf_type=IndexedSlices)[1])
-        leaves = leaves_along(
-            structures[0], result, "Like that of `true_fn`, the result of `false_fn`"
-        )
+        what = "Like that of `true_fn`, the result of `false_fn`"
+        leaves = leaves_along(structures[0], result, what)
         if structures[0].leaf_count != structures[-1].leaf_count or any(x is None for x in leaves):
             raise located(
                 ValueError,
@@ -108,49 +108,41 @@ def _giving(branch: Staged, specs: Sequence[Spec | None]) -> Staged:
     return stage(converted, (), "cond")
 
 
-def _for_each_branch(
-    flag: Tensor, fn: Callable[[Program], Any], programs: dict[str, Program]
-) -> Any:
+def _each_branch(flag: Tensor, fn: Callable[[Program], Any], programs: dict[str, Program]) -> Any:
     return choose(flag, lambda: fn(programs["if_true"]), lambda: fn(programs["if_false"]))
 
 
-def _backward(
-    g: list[Tensor | None],
-    out: list[Tensor],
-    inputs: list[Tensor],
-    needed: Flags,
-    **programs: Program,
-) -> list[Any]:
+def _backward(g: Slopes, out: Tensors, inputs: Tensors, needed: Flags, **programs: Program) -> Any:
     def through(program: Program) -> list[Any]:
         return replay.pull_back(replay.as_function(program), inputs[1:], needed[1:], g)
 
-    return [None, *_for_each_branch(inputs[0], through, programs)]
+    return [None, *_each_branch(inputs[0], through, programs)]
 
 
-def _forward(inputs: list[Tensor], tangents: list[Tensor | None], **programs: Program) -> Any:
+def _forward(inputs: Tensors, tangents: Slopes, **programs: Program) -> list[list[Any]]:
     def through(program: Program) -> list[Any]:
         outputs, slopes = replay.push_forward(program, inputs[1:], tangents[1:])
         return outputs + slopes
 
-    found = _for_each_branch(inputs[0], through, programs)
+    found = _each_branch(inputs[0], through, programs)
     return split(found, len(found) // 2)
 
 
-def _batch(op: Op, inputs: list[Tensor], mapped: Flags, **programs: Program) -> list[Tensor]:
+def _batch(op: Op, inputs: Tensors, mapped: Flags, **programs: Program) -> Tensors:
     (flag, *operands), size = inputs, batch_size(inputs, mapped)
     if not mapped[0]:
         flags = [replay.mapped_outputs(program, mapped[1:], size) for program in programs.values()]
         wanted = [any(pair) for pair in zip(*flags, strict=True)]
 
-        def through(program: Program) -> list[Tensor]:
+        def through(program: Program) -> Tensors:
             outputs, differ = replay.on_examples(program, operands, mapped[1:])
             return replay.as_mapped(outputs, differ, wanted, size)
 
-        return _for_each_branch(flag, through, programs)
+        return _each_branch(flag, through, programs)
     if not size or any(program.has_effect for program in programs.values()):
         return one_example_at_a_time(op, inputs, mapped, **programs)
 
-    def if_any(active: Tensor, program: Program) -> list[Tensor]:
+    def if_any(active: Tensor, program: Program) -> Tensors:
         specs = [x.spec.dtype.spec((size, *x.spec.shape)) for x in program.outputs]
         return choose(
             reductions.any(active),

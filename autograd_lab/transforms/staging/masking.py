@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from autograd_lab.dtypes import as_dtype
 from autograd_lab.engine import Flags, Tensor, bind, with_dtype
 from autograd_lab.ops.arithmetic import STOP_GRADIENT, where
@@ -12,7 +10,7 @@ from autograd_lab.ops.reductions import argmax
 from autograd_lab.ops.shapes import with_shape
 from autograd_lab.program.record import Program
 from autograd_lab.transforms.batching import spread
-from autograd_lab.transforms.staging.replay import on_examples
+from autograd_lab.transforms.staging.replay import Tensors, on_examples
 
 
 def select(active: Tensor, x: Tensor, y: Tensor) -> Tensor:
@@ -23,9 +21,7 @@ def select(active: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return with_dtype(where(mask, with_dtype(x, exact), with_dtype(y, exact)), dtype)
 
 
-def on_active(
-    program: Program, active: Tensor, inputs: Sequence[Tensor], mapped: Flags
-) -> list[Tensor]:
+def on_active(program: Program, active: Tensor, inputs: Tensors, mapped: Flags) -> Tensors:
     """Outputs for all examples, of which only the `active` ones mean anything.
 
     The others borrow an active example's inputs. Their own might be just what the condition was

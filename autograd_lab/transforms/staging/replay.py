@@ -27,7 +27,10 @@ from autograd_lab.program.stage import stage
 from autograd_lab.transforms.batching import run_batched, spread
 from autograd_lab.transforms.forward import run_with_tangents
 
-Flat = Callable[..., list[Tensor]]
+Tensors = list[Tensor]
+Slopes = list[Tensor | None]
+"""A gradient or a tangent for each of several tensors, with None where nothing flows."""
+Flat = Callable[..., Tensors]
 
 
 def as_function(program: Program) -> Flat:
@@ -55,6 +58,11 @@ def on_examples(program: Program, inputs: Sequence[Tensor], mapped: Flags) -> An
     return run_batched(as_function(program), inputs, mapped)
 
 
+def as_one_op(fn: Flat, /, *inputs: Tensor, **params: Any) -> Tensors:
+    with eagerly(observed=True):  # A tape is to hear one op, not those inside it.
+        return [Tensor(x.array, x.spec) for x in fn(*inputs, **params)]
+
+
 def control_op(
     kind: Control,
     in_python: Flat,
@@ -65,17 +73,8 @@ def control_op(
 ) -> Op:
     """An op that holds programs. `in_python` binds, one by one, the many ops that it stands for."""
 
-    def run(*inputs: Tensor, **params: Any) -> list[Tensor]:
-        with eagerly(observed=True):  # A tape is to hear one op, not those inside it.
-            return [Tensor(x.array, x.spec) for x in in_python(*inputs, **params)]
-
-    def staged_or_in_python(
-        g: list[Tensor | None],
-        out: list[Tensor],
-        inputs: list[Tensor],
-        needed: Flags,
-        **params: Any,
-    ) -> list[Any]:
+    def back(g: Slopes, out: Tensors, inputs: Tensors, needed: Flags, **params: Any) -> list[Any]:
+        """The op's own rule or, where that cannot be staged, a tape around `in_python`."""
         try:
             return backward(g, out, inputs, needed, **params)
         except CannotStage as reason:
@@ -87,9 +86,10 @@ def control_op(
         except TracedValueError:  # Under vmap, Python cannot choose a branch either.
             raise CannotStage(message) from None
 
-    rule = JointRule(staged_or_in_python, keeps_outputs, keeps_inputs=True)
-    options: dict[str, Any] = {"run": run, "formulas": [f"back through the {kind}"]} | rules
-    return Op(kind.value, None, result, joint_rule=rule, multiple=True, **options)
+    rule = JointRule(back, keeps_outputs, keeps_inputs=True)
+    rules.setdefault("run", functools.partial(as_one_op, in_python))
+    rules.setdefault("formulas", [f"back through the {kind}"])
+    return Op(kind.value, None, result, joint_rule=rule, multiple=True, **rules)
 
 
 def _differentiable_outputs(program: Program, active: Flags) -> list[bool]:
@@ -137,6 +137,6 @@ def _through_loop(
         flags[carried] = after
 
 
-def as_mapped(values: Sequence[Tensor], mapped: Flags, wanted: Flags, size: int) -> list[Tensor]:
+def as_mapped(values: Sequence[Tensor], mapped: Flags, wanted: Flags, size: int) -> Tensors:
     """Repeats for every example each value that is `wanted` mapped, and is not yet."""
     return spread(values, [has or not want for has, want in zip(mapped, wanted, strict=True)], size)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -17,18 +18,17 @@ from autograd_lab.program.record import Program
 from autograd_lab.program.stage import Staged, signature, stage, tensors_in
 from autograd_lab.transforms.staging import replay
 from autograd_lab.transforms.staging.carry import wire
+from autograd_lab.transforms.staging.replay import Slopes, Tensors
 
 Body = Callable[[PyTree, PyTree], tuple[PyTree, PyTree]]
 """From the carry and one row, to the next carry and what is emitted."""
 
 _MOST_SINGLE_STEPS = 3
+_unpacked = operator.itemgetter("body", "consts", "carries", "length", "reverse")
 
 
 def row_specs(xs: PyTree) -> Any:
-    def row(x: Tensor) -> Spec:
-        return x.spec.dtype.spec(x.shape[1:])
-
-    return map_leaves(row, xs)
+    return map_leaves(lambda x: x.spec.dtype.spec(x.shape[1:]), xs)
 
 
 def bind_scan(body: Staged, carry: PyTree, xs: PyTree, length: int, reverse: bool) -> Any:
@@ -54,9 +54,8 @@ def _result(*specs: Spec, body: Program, carries: int, length: int, **others: ob
     return [*body.output_specs[:carries], *_stacked_specs(body, carries, length)]
 
 
-def _in_python(
-    *inputs: Tensor, body: Program, consts: int, carries: int, length: int, reverse: bool
-) -> list[Tensor]:
+def _in_python(*inputs: Tensor, **params: Any) -> Tensors:
+    body, consts, carries, length, reverse = _unpacked(params)
     fixed, carry, xs = split(inputs, consts, carries)
     if not length:
         return [*carry, *[filled(spec, 0) for spec in _stacked_specs(body, carries, 0)]]
@@ -120,26 +119,14 @@ def _joined(pieces: Sequence[_Piece], place: int) -> Tensor | None:
     return _keeping_dtype(concatenate(list(map(dense, parts, specs))), like)
 
 
-def _wide(spec: Spec) -> Spec:
-    return spec.dtype.strong.wide.spec(spec.shape)
-
-
-def _backward(
-    g: Any,
-    out: list[Tensor],
-    inputs: list[Tensor],
-    needed: Flags,
-    body: Program,
-    consts: int,
-    carries: int,
-    length: int,
-    reverse: bool,
-) -> list[Any]:
+def _backward(g: Slopes, out: Tensors, inputs: Tensors, needed: Flags, **params: Any) -> list[Any]:
     """Recomputes each step from its carry, and pulls back through it. Sums are not rounded."""
+    body, consts, carries, length, reverse = _unpacked(params)
     fixed, _, xs = split(inputs, consts, carries)
     history = out[len(out) - carries :]
     active = replay.active_in_loop(body, needed, consts, carries)
-    specs = [_wide(x.spec) if on else None for x, on in zip(body.inputs, active, strict=True)]
+    wide = [x.spec.dtype.strong.wide.spec(x.spec.shape) for x in body.inputs]
+    specs = [spec if on else None for spec, on in zip(wide, active, strict=True)]
     sum_specs, carry_specs, _ = split(specs, consts, carries)
     summed: set[int] = set()
 
@@ -148,9 +135,8 @@ def _backward(
 
     def step(carry: list[Any], x: Any) -> Any:
         (sums, g_carry), (before, row, g_y) = split(carry, consts), x
-        found = replay.pull_back(
-            replay.as_function(body), [*fixed, *before, *row], active, g_carry + g_y, partial=True
-        )
+        given, seeds = [*fixed, *before, *row], g_carry + g_y
+        found = replay.pull_back(replay.as_function(body), given, active, seeds, partial=True)
         terms, g_carry, g_row = split(found, consts, carries)
         for i, term in enumerate(terms):
             if isinstance(term, Tensor):
@@ -182,15 +168,8 @@ def _all_rows(steps: IndexedSlices) -> IndexedSlices:
     return type(steps)(values, with_shape(steps.indices, (count,)), steps.dense_shape)
 
 
-def _forward(
-    inputs: list[Tensor],
-    tangents: Any,
-    body: Program,
-    consts: int,
-    carries: int,
-    length: int,
-    reverse: bool,
-) -> Any:
+def _forward(inputs: Tensors, tangents: Slopes, **params: Any) -> tuple[Tensors, Slopes]:
+    body, consts, carries, length, reverse = _unpacked(params)
     fixed, first, xs = split(inputs, consts, carries)
     d_fixed, d_first, d_xs = split(tangents, consts, carries)
 
@@ -200,9 +179,8 @@ def _forward(
         (after, y), (d_after, d_y) = [split(values, carries) for values in found]
         return after + d_after, y + d_y
 
-    active = replay.active_in_loop(body, [t is not None for t in tangents], consts, carries)[
-        consts:
-    ]
+    given = [tangent is not None for tangent in tangents]
+    active = replay.active_in_loop(body, given, consts, carries)[consts:]
     full = [None] * carries + [x.spec if on else None for x, on in zip(first, active, strict=False)]
     last, pieces = _scan_with_gaps(step, first + d_first, full, (xs, d_xs), length, reverse)
     ys = _stacked_specs(body, carries, length)
@@ -210,38 +188,29 @@ def _forward(
     return last[:carries] + list(map(dense, stacked, ys)), last[carries:] + d_stacked
 
 
-def _batch(
-    op: Op,
-    inputs: list[Tensor],
-    mapped: Flags,
-    body: Program,
-    consts: int,
-    carries: int,
-    **order: Any,
-) -> list[Tensor]:
+def _batch(op: Op, inputs: Tensors, mapped: Flags, **params: Any) -> Tensors:
+    body, consts, carries, length, reverse = _unpacked(params)
     size = batch_size(inputs, mapped)
     steady = replay.mapped_in_loop(body, mapped, consts, carries, size)
     fixed, first, xs = split(replay.as_mapped(inputs, mapped, steady, size), consts, carries)
     _, carry_mapped, xs_mapped = split(steady, consts, carries)
 
-    def step(carry: list[Tensor], row: list[Tensor]) -> Any:
+    def step(carry: Tensors, row: Tensors) -> Any:
         outputs, differ = replay.on_examples(body, [*fixed, *carry, *row], steady)
         after = replay.as_mapped(outputs[:carries], differ[:carries], carry_mapped, size)
         return after, (outputs[carries:], differ[carries:])
 
     xs = _swap_examples_and_steps(xs, xs_mapped)
-    last, ys = bind_scan(stage(step, (first, row_specs(xs)), "scan"), first, xs, **order)
+    last, ys = bind_scan(stage(step, (first, row_specs(xs)), "scan"), first, xs, length, reverse)
     return [*last, *_swap_examples_and_steps(*ys)]
 
 
-def _swap_examples_and_steps(values: Sequence[Tensor], mapped: Flags) -> list[Tensor]:
+def _swap_examples_and_steps(values: Sequence[Tensor], mapped: Flags) -> Tensors:
     pairs = zip(values, mapped, strict=True)
     return [_keeping_dtype(moveaxis(x, 0, 1), x) if is_mapped else x for x, is_mapped in pairs]
 
 
-def one_example_at_a_time(
-    op: Op, inputs: list[Tensor], mapped: Flags, **params: Any
-) -> list[Tensor]:
+def one_example_at_a_time(op: Op, inputs: Tensors, mapped: Flags, **params: Any) -> Tensors:
     """The batching rule of last resort: a scan over the examples."""
     xs = [x if is_mapped else None for x, is_mapped in zip(inputs, mapped, strict=True)]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from autograd_lab.base.functions import function_name, require_functions
 from autograd_lab.base.tree import PyTree, flatten
@@ -21,6 +21,7 @@ from autograd_lab.transforms.staging.arguments import as_flag, known_truth, trac
 from autograd_lab.transforms.staging.carry import final_carry, next_carry, stage_round, wire
 from autograd_lab.transforms.staging.cond import COND, choose
 from autograd_lab.transforms.staging.masking import on_active, select
+from autograd_lab.transforms.staging.replay import Slopes, Tensors
 from autograd_lab.transforms.staging.scan_op import one_example_at_a_time
 
 
@@ -33,10 +34,10 @@ def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], ini
     require_functions("while_loop", cond_fn=cond_fn, body_fn=body_fn)
     leaves, structure = flatten(init)
 
-    def with_flag(carry: list[Tensor]) -> list[Tensor]:
+    def with_flag(carry: Tensors) -> Tensors:
         return [as_flag(cond_fn(structure.build(carry)), "The result of `cond_fn`"), *carry]
 
-    def step(carry: list[Tensor]) -> list[Tensor]:
+    def step(carry: Tensors) -> Tensors:
         result = body_fn(structure.build(carry[1:]))
         return with_flag(next_carry(structure, carry[1:], result, "while_loop"))
 
@@ -50,10 +51,10 @@ def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], ini
     return final_carry(structure, carry[1:])
 
 
-def _repeat(step: Callable[[list[Tensor]], Sequence[Tensor]], carry: list[Tensor]) -> list[Tensor]:
+def _repeat(step: Callable[[Tensors], Sequence[Tensor]], carry: Tensors) -> Tensors:
     """One op that applies `step` while the first carried value is true."""
 
-    def run_alone(first: Staged) -> list[Tensor]:
+    def run_alone(first: Staged) -> Tensors:
         return choose(carry[0], lambda: first.inline(carry)[0], lambda: carry)
 
     body, start = stage_round(lambda c, _: (step(c), None), carry, None, "while_loop", run_alone)
@@ -62,38 +63,34 @@ def _repeat(step: Callable[[list[Tensor]], Sequence[Tensor]], carry: list[Tensor
     return body.finish(bind(WHILE, *values, body=program, consts=consts))[0]
 
 
-def _backward(
-    g: list[Tensor | None], out: list[Tensor], inputs: list[Tensor], needed: Flags, **params: Any
-) -> list[Any]:
+def _backward(g: Slopes, out: Tensors, inputs: Tensors, needed: Flags, **params: Any) -> NoReturn:
     raise CannotStage(
         "Reverse mode must record every round of a while_loop, and a program does not know how "
         "many there will be. Use scan, with cond inside it to stop early, or use forward mode."
     )
 
 
-def _forward(
-    inputs: list[Tensor], tangents: list[Tensor | None], body: Program, consts: int
-) -> Any:
+def _forward(inputs: Tensors, tangents: Slopes, body: Program, consts: int) -> Any:
     (fixed, first), carries = split(inputs, consts), len(body.outputs)
     given = [tangent is not None for tangent in tangents]
     active = replay.active_in_loop(body, given, consts, carries)[consts:]
 
-    def packed(values: Any, slopes: Any) -> list[Tensor]:
+    def packed(values: Any, slopes: Any) -> Tensors:
         triples = zip(values, slopes, active, strict=True)
         return [*values, *[dense(slope, x.spec) for x, slope, on in triples if on]]
 
-    def unpacked(carry: list[Tensor]) -> tuple[list[Any], list[Any]]:
+    def unpacked(carry: Tensors) -> tuple[list[Any], list[Any]]:
         slopes = iter(carry[carries:])
         return carry[:carries], [next(slopes) if on else None for on in active]
 
-    def step(carry: list[Tensor]) -> list[Tensor]:
+    def step(carry: Tensors) -> Tensors:
         values, slopes = unpacked(carry)
         return packed(*replay.push_forward(body, fixed + values, tangents[:consts] + slopes))
 
     return unpacked(_repeat(step, packed(first, tangents[consts:])))
 
 
-def _batch(op: Op, inputs: list[Tensor], mapped: Flags, body: Program, consts: int) -> list[Tensor]:
+def _batch(op: Op, inputs: Tensors, mapped: Flags, body: Program, consts: int) -> Tensors:
     size, carries = batch_size(inputs, mapped), len(body.outputs)
     steady = replay.mapped_in_loop(body, mapped, consts, carries, size)
     stop_together = not steady[consts]
@@ -103,11 +100,11 @@ def _batch(op: Op, inputs: list[Tensor], mapped: Flags, body: Program, consts: i
         steady[consts:] = [True] * carries
     fixed, first = split(replay.as_mapped(inputs, mapped, steady, size), consts)
 
-    def step_together(carry: list[Tensor]) -> list[Tensor]:
+    def step_together(carry: Tensors) -> Tensors:
         outputs, differ = replay.on_examples(body, fixed + carry, steady)
         return replay.as_mapped(outputs, differ, steady[consts:], size)
 
-    def step_the_unfinished(carry: list[Tensor]) -> list[Tensor]:
+    def step_the_unfinished(carry: Tensors) -> Tensors:
         active = carry[1]
         outputs = on_active(body, active, fixed + carry[1:], steady)
         after = [select(active, *pair) for pair in zip(outputs, carry[1:], strict=True)]
@@ -118,7 +115,7 @@ def _batch(op: Op, inputs: list[Tensor], mapped: Flags, body: Program, consts: i
     return _repeat(step_the_unfinished, [reductions.any(first[0]), *first])[1:]
 
 
-def _in_python(*inputs: Tensor, body: Program, consts: int) -> list[Tensor]:
+def _in_python(*inputs: Tensor, body: Program, consts: int) -> Tensors:
     fixed, carry = split(inputs, consts)
     wait = Program(body.inputs, [], body.inputs[consts:])
     while not bind(reductions.ALL_EXAMPLES, ~carry[0]):
