@@ -12,7 +12,6 @@ from autograd_lab.ops.arithmetic import add_n, stop_gradient
 from autograd_lab.ops.defop import defop
 from autograd_lab.ops.effects import callback
 from autograd_lab.ops.gathering import IndexedSlices, gather
-from autograd_lab.transforms.batching import vmap
 from autograd_lab.transforms.custom import custom_gradient
 from autograd_lab.transforms.functional import implicit_grad, implicit_value_and_grad, jvp, vjp
 from autograd_lab.transforms.grad import grad, value_and_grad
@@ -21,6 +20,7 @@ from autograd_lab.transforms.jacobians import hessian, jacobian
 from autograd_lab.transforms.op_callback import op_callback
 from autograd_lab.transforms.options import aggregation, device
 from autograd_lab.transforms.staging import cond, jit, remat, scan, while_loop
+from autograd_lab.transforms.vmap import vmap
 
 if TYPE_CHECKING:
     from autograd_lab.diagnosis import diagnose

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from autograd_lab.dtypes.formats import Format, storage_for
+from autograd_lab.dtypes.formats import Array, Format, storage_for
 
 Shape = tuple[int, ...]
-Array: TypeAlias = Any
-"""A NumPy array or scalar. NumPy's own types for the two share too little to be of use."""
-
 CPU = "cpu"
 
 
@@ -71,6 +68,14 @@ class Spec:
         self.ndim, self.size = len(shape), math.prod(shape)
         self.nbytes = self.size * dtype.itemsize
         self.spec = self  # So a Spec can stand in for a tensor whose values were not kept.
+
+    def stacked(self, count: int) -> Spec:
+        """The Spec of `count` such tensors, along a new first axis."""
+        return self.dtype.spec((count, *self.shape))
+
+    @property
+    def row(self) -> Spec:
+        return self.dtype.spec(self.shape[1:])
 
     def matches(self, other: Spec) -> bool:
         """Equal specs are nearly always one object, but `is` alone may miss."""

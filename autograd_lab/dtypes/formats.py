@@ -8,10 +8,14 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy array or scalar. NumPy's own types for the two share too little to be of use."""
 
 _EXPONENT_MASK = np.uint32(0x7F80_0000)
 _SIGN_MASK = np.uint32(0x8000_0000)
@@ -79,13 +83,13 @@ class Format:
     def smallest_subnormal(self) -> float:
         return math.ldexp(1, self.min_exponent - self.mantissa_bits)
 
-    def spacing(self, values: Any) -> Any:
+    def spacing(self, values: Array) -> Array:
         """The gap between this format's numbers around each value: the worth of its last bit."""
         values = np.asarray(values, np.float64)
         exponent = np.where(values == 0, self.min_exponent, np.frexp(values)[1] - 1)
         return np.ldexp(1.0, np.maximum(exponent, self.min_exponent) - self.mantissa_bits)
 
-    def round(self, values: Any) -> Any:
+    def round(self, values: Array) -> Array:
         """Rounds float32 or float64 `values` to nearest, ties to even, keeping their dtype."""
         if values.dtype == np.float32 and self.mantissa_bits <= 21:
             if self.exponent_bits < 8:
@@ -94,13 +98,13 @@ class Format:
                 return _at_least_1d(self._round_by_carrying, values)
         return self._round_by_definition(values).astype(values.dtype)
 
-    def _round_by_definition(self, values: Any) -> Any:
+    def _round_by_definition(self, values: Array) -> Array:
         gap = self.spacing(values)
         rounded = np.rint(values / gap) * gap
         beyond = np.copysign(np.nan if self.finite else np.inf, values)
         return np.where(np.abs(rounded) > self.max, beyond, rounded)
 
-    def _round_by_adding(self, values: Any) -> Any:
+    def _round_by_adding(self, values: Array) -> Array:
         """Adds and subtracts a number so large that float32 itself drops the unwanted bits."""
         lowest, highest, lift, stretch, shrink = self._adding_constants
         bits = values.view(np.uint32)
@@ -120,7 +124,7 @@ class Format:
         return rounded
 
     @functools.cached_property
-    def _adding_constants(self) -> tuple[Any, ...]:
+    def _adding_constants(self) -> tuple[Array, ...]:
         headroom = 127 - self.max_exponent
         return (
             np.uint32((self.min_exponent + 127) << 23),
@@ -130,7 +134,7 @@ class Format:
             np.float32(2.0**-headroom),
         )
 
-    def _round_by_carrying(self, values: Any) -> Any:
+    def _round_by_carrying(self, values: Array) -> Array:
         """With float32's own exponent range, rounding is an integer addition and a mask."""
         dropped = 23 - self.mantissa_bits
         bits = values.view(np.uint32)
@@ -144,7 +148,7 @@ class Format:
         return rounded
 
 
-def _at_least_1d(rounder: Any, values: Any) -> Any:
+def _at_least_1d(rounder: Callable[[Array], Array], values: Array) -> Array:
     """NumPy scalars cannot be changed in place, and both fast methods work in place."""
     return rounder(values) if values.ndim else rounder(values.reshape(1))[0]
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import copyreg
 import re
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
 from autograd_lab.base.location import located
-from autograd_lab.dtypes.dtype import DTYPES, DType, Spec
+from autograd_lab.dtypes.dtype import DTYPES, DType, Shape, Spec
 from autograd_lab.dtypes.formats import STANDARD_FORMATS, Format
 
 DTypeLike: TypeAlias = DType | Format | npt.DTypeLike
@@ -70,7 +70,7 @@ def _looked_up(name: str, weak: bool, python_float: bool) -> DType:
     return PYTHON_FLOAT if python_float else as_dtype(name).as_weak if weak else as_dtype(name)
 
 
-def _spec_of(dtype: DType, shape: Any) -> Spec:
+def _spec_of(dtype: DType, shape: Shape) -> Spec:
     return dtype.spec(shape)
 
 

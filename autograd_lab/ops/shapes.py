@@ -288,7 +288,7 @@ def _from_nested(value: Sequence[Operand]) -> Tensor:
 UNSTACK = Op(
     "unstack",
     list,
-    lambda x: [x.dtype.spec(x.shape[1:])] * x.shape[0],
+    lambda x: [x.row] * x.shape[0],
     joint_rule=JointRule(
         lambda g, out, inputs, needed: [stack([filled(out[0], 0) if x is None else x for x in g])]
     ),

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located, user_location
 from autograd_lab.base.tree import PyTree, Structure, flatten
-from autograd_lab.dtypes import Spec
+from autograd_lab.dtypes import Array, Spec
 from autograd_lab.engine.assignment import assign_all
 from autograd_lab.engine.context import MUTED, PHASE, Assignments
 from autograd_lab.engine.convert import IDENTITY
@@ -34,10 +34,10 @@ class StagedTensor(TracedTensor):
         super().__init__(level, var.spec)
         self.var = var
 
-    def _concrete(self, use: str) -> Any:
+    def _concrete(self, use: str) -> Array:
         return self.level.evaluate(self.var, use) if self.level.running else self.array
 
-    def _first_value(self) -> Any:
+    def _first_value(self) -> Array:
         if not self.level.running:
             return self.array
         return self.level.evaluate(self.var, "A Variable's first value", once=True)
@@ -101,7 +101,7 @@ class StageLevel(TransformLevel):
     def assign(self, assignments: Assignments) -> None:
         self.assigned.update([(variable, self.atom(x)) for variable, x in assignments])
 
-    def evaluate(self, wanted: Var, use: str, once: bool = False) -> Any:
+    def evaluate(self, wanted: Var, use: str, once: bool = False) -> Array:
         """Computes a value now, if it will be the same on every run, or is wanted only `once`."""
         if wanted in self.evaluated:
             return self.evaluated[wanted].array
@@ -167,7 +167,7 @@ class Staged:
         return Program(inputs, self.nodes, [*self.results, *self.assigned.values()])
 
     @property
-    def returns(self) -> Any:
+    def returns(self) -> PyTree:
         """What the function returned, with a Spec for each tensor."""
         return self._structure.build(self._leaves)
 
@@ -175,24 +175,24 @@ class Staged:
         """The program's inputs after the arguments. Tapes see ordinary reads of the Variables."""
         return [*self.captured, *read_all(self.read)]
 
-    def rebuild(self, results: Sequence[Tensor]) -> Any:
+    def rebuild(self, results: Sequence[Tensor]) -> PyTree:
         """What the function returns, given the program's results."""
         if len(self._leaves) == len(self.results):
             return self._structure.build(results)
         values = iter(results)
         return self._structure.build([next(values) if type(x) is Spec else x for x in self._leaves])
 
-    def finish(self, outputs: Sequence[Tensor], assigned: Any = None) -> Any:
+    def finish(self, outputs: Sequence[Tensor], assigned: Iterable[Variable] = ()) -> PyTree:
         """Makes the assignments, now that the program has run without an error."""
         assign_all(zip(assigned or self.assigned, outputs[len(self.results) :], strict=True))
         return self.rebuild(outputs)
 
-    def inline(self, *arguments: PyTree) -> Any:
+    def inline(self, *arguments: PyTree) -> PyTree:
         """Does what the function did, on the current level, without running its Python again."""
         return self.finish(interpret(self.program, [*tensors_in(arguments), *self.operands()]))
 
 
-def stage(fn: Function, arguments: Sequence[Any], name: str) -> Staged:
+def stage(fn: Function, arguments: Sequence[PyTree], name: str) -> Staged:
     """Stages `fn(*arguments)`. Their Tensors and Specs become inputs; other leaves stay as is."""
     level = StageLevel(LEVEL.value, name)
     leaves, structure = flatten(tuple(arguments))
@@ -209,7 +209,7 @@ def tensors_in(tree: PyTree) -> list[Tensor]:
     return [x for x in flatten(tree)[0] if isinstance(x, Tensor)]
 
 
-def read_all(variables: Any) -> list[Tensor]:
+def read_all(variables: Iterable[Variable]) -> list[Tensor]:
     return [bind(READ, variable) for variable in variables]
 
 

@@ -1,37 +1,26 @@
-"""`vmap`: a level on which each tensor stands for one example, and each op runs on them all."""
+"""The level behind `vmap`: each tensor stands for one example, and each op runs on them all."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from autograd_lab.base.functions import Function, wrapper_for
+from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import using
-from autograd_lab.base.tree import PyTree, Structure, flatten
 from autograd_lab.dtypes import Array, Shape, Spec, as_dtype
 from autograd_lab.engine.assignment import describe
 from autograd_lab.engine.backward import ADD_N, UNBROADCAST, match_spec
 from autograd_lab.engine.context import AUTOCAST, Assignments
-from autograd_lab.engine.convert import as_tensor
 from autograd_lab.engine.op import Flags, Op, Params, Rule
 from autograd_lab.engine.tensor import LEVEL, Level, Tensor, bind
 from autograd_lab.engine.traced import TracedTensor, TracedValueError, TransformLevel
 from autograd_lab.ops import reductions
 from autograd_lab.ops.elementwise import batch_elementwise
-from autograd_lab.ops.gathering import IndexedSlices
-from autograd_lab.ops.shapes import (
-    batch_all,
-    map_all,
-    repeat_for_examples,
-    stack,
-    with_axis_at,
-    with_shape,
-)
+from autograd_lab.ops.shapes import batch_all, map_all, repeat_for_examples, stack, with_shape
 
 
 class BatchedTensor(TracedTensor):
@@ -40,10 +29,10 @@ class BatchedTensor(TracedTensor):
     __slots__ = ("examples",)
 
     def __init__(self, level: Level, examples: Tensor) -> None:
-        super().__init__(level, examples.spec.dtype.spec(examples.shape[1:]))
+        super().__init__(level, examples.spec.row)
         self.examples = examples
 
-    def _concrete(self, use: str) -> Any:
+    def _concrete(self, use: str) -> Array:
         raise located(
             TracedValueError,
             f"{use} needs one value, but under vmap this tensor has one for each example. Use "
@@ -57,7 +46,7 @@ class BatchedTensor(TracedTensor):
 class BatchLevel(TransformLevel):
     name = "vmap"
 
-    def owns(self, x: Any) -> bool:
+    def owns(self, x: object) -> bool:
         return type(x) is BatchedTensor and x.level is self
 
     def apply(self, op: Op, inputs: Sequence[Any], params: Params) -> Any:
@@ -73,7 +62,7 @@ class BatchLevel(TransformLevel):
             return [self._wrap(*pair) for pair in zip(output, spec, strict=True)]
         return self._wrap(output, spec)
 
-    def _wrap(self, output: Tensor, spec: Any) -> Tensor:
+    def _wrap(self, output: Tensor, spec: Spec) -> Tensor:
         return BatchedTensor(self, output) if output.ndim > spec.ndim else output
 
     def assign(self, assignments: Assignments) -> None:
@@ -118,8 +107,7 @@ def _looped(op: Op) -> Op:
         return np.empty(spec.shape, spec.dtype.compute)
 
     def result(*specs: Spec, **params: Any) -> Spec:
-        one = op.spec_for(*[x.dtype.spec(x.shape[1:]) for x in specs], **params)
-        return one.dtype.spec((specs[0].shape[0], *one.shape))
+        return op.spec_for(*[x.row for x in specs], **params).stacked(specs[0].shape[0])
 
     def rule_for(position: int) -> Rule:
         def rule(g: Tensor, *saved: Tensor, **params: Any) -> Tensor | None:
@@ -137,7 +125,7 @@ def _looped(op: Op) -> Op:
 
 
 def run_batched(
-    fn: Callable[..., Sequence[Any]], inputs: Sequence[Tensor], mapped: Sequence[bool]
+    fn: Callable[..., Sequence[Any]], inputs: Sequence[Tensor], mapped: Flags
 ) -> tuple[list[Any], list[bool]]:
     """Runs `fn` on all examples. Returns its outputs, and which of them differ by example."""
     level = BatchLevel(LEVEL.value)
@@ -148,7 +136,7 @@ def run_batched(
     return [out.examples if d else out for out, d in zip(outputs, differ, strict=True)], differ
 
 
-def spread(values: Sequence[Any], mapped: Sequence[bool], size: int) -> list[Any]:
+def spread(values: Sequence[Any], mapped: Flags, size: int) -> list[Any]:
     """Gives each value that is not mapped a row for every example. None stays None."""
     pairs = zip(values, mapped, strict=True)
     return [x if is_mapped or x is None else repeat_for_examples(x, size) for x, is_mapped in pairs]
@@ -161,86 +149,3 @@ def map_rows(fn: Callable[..., Sequence[Any]], *tensors: Tensor) -> list[Any]:
     except TracedValueError:
         columns = zip(*[fn(*rows) for rows in zip(*tensors, strict=True)], strict=True)
         return [None if column[0] is None else stack(column) for column in columns]
-
-
-def vmap(f: Function, in_axes: PyTree = 0, out_axes: PyTree = 0) -> Function:
-    """Turns `f`, written for one example, into a function of many.
-
-    `in_axes` says along which axis each argument has its examples: an integer, None for an
-    argument that they share, or a structure of these. Keyword arguments use axis 0. `out_axes`
-    says where the examples go in the results.
-    """
-
-    @wrapper_for(f)
-    def mapped_function(*args: Any, **kwargs: Any) -> Any:
-        leaves, structure = flatten((args, kwargs))
-        axes = _axis_for_each_leaf((in_axes, 0), structure, "in_axes")
-        mapped = [axis is not None for axis in axes]
-        inputs = [
-            leaf if axis is None else _examples_first(leaf, axis)
-            for leaf, axis in zip(leaves, axes, strict=True)
-        ]
-        sizes = {len(x) for x, is_mapped in zip(inputs, mapped, strict=True) if is_mapped}
-        if len(sizes) != 1:
-            found = f"sizes {sorted(sizes)}" if sizes else "nothing to map over"
-            raise located(
-                ValueError,
-                f"vmap needs one number of examples, but its arguments have {found}. Check "
-                "`in_axes`: use None for an argument that all examples share.",
-            )
-        result_structure: Any = None
-
-        def flat(*leaves: Any) -> list[Tensor]:
-            nonlocal result_structure
-            args, kwargs = structure.build(leaves)
-            results, result_structure = flatten(f(*args, **kwargs), leaf_type=IndexedSlices)
-            return [as_tensor(result) for result in results]
-
-        outputs, differ = run_batched(flat, inputs, mapped)
-        places = _axis_for_each_leaf(out_axes, result_structure, "out_axes")
-        size = sizes.pop()
-        return result_structure.build(
-            _placed(*result, size) for result in zip(outputs, differ, places, strict=True)
-        )
-
-    return mapped_function
-
-
-def _examples_first(leaf: Any, axis: int) -> Tensor:
-    x = as_tensor(leaf)
-    if not -x.ndim <= axis < x.ndim:
-        raise located(
-            ValueError,
-            f"vmap cannot map over axis {axis} of an argument of shape {x.shape}. Use None in "
-            "`in_axes` for an argument that all examples share, and pass examples as an array: "
-            "a list counts as separate arguments.",
-        )
-    return with_axis_at(x, axis, 0)
-
-
-def _placed(output: Tensor, differs: bool, axis: int | None, size: int) -> Tensor:
-    if axis is not None:
-        return with_axis_at(output if differs else repeat_for_examples(output, size), 0, axis)
-    if differs:
-        raise located(ValueError, "`out_axes` is None for a result that differs between examples.")
-    return output
-
-
-def _axis_for_each_leaf(axes: Any, structure: Structure, what: str) -> list[int | None]:
-    """One axis, or None, stands for all the leaves below its place."""
-    if axes is None or isinstance(axes, Integral):
-        return [axes if axes is None else int(axes)] * structure.leaf_count
-    children = None
-    if isinstance(axes, dict) and isinstance(structure.details, tuple):
-        if set(axes) == set(structure.details):
-            children = [axes[key] for key in structure.details]
-    elif isinstance(axes, tuple | list) and structure.kind is not None:
-        children = list(axes)
-    if children is None or len(children) != len(structure.children):
-        raise located(
-            ValueError,
-            f"`{what}` has {axes!r} where the values have the structure {structure}. Give one "
-            "integer or None for each.",
-        )
-    pairs = zip(children, structure.children, strict=True)
-    return [axis for pair in pairs for axis in _axis_for_each_leaf(*pair, what)]

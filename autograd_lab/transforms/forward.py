@@ -7,6 +7,7 @@ from typing import Any
 
 from autograd_lab.base.functions import Function
 from autograd_lab.base.settings import using
+from autograd_lab.dtypes import Array
 from autograd_lab.engine.backward import backpropagate, dense, match_spec
 from autograd_lab.engine.context import AUTOCAST, MUTED, OBSERVERS, Assignments
 from autograd_lab.engine.op import Op, Params
@@ -16,8 +17,9 @@ from autograd_lab.engine.traced import TracedTensor, TransformLevel
 from autograd_lab.ops.arithmetic import add_n
 from autograd_lab.ops.shapes import spread_to
 
-Tangents = Sequence[Tensor | None]
-"""None is not zero: it says that nothing flows, so it cannot meet an inf and become NaN."""
+Tensors = list[Tensor]
+Slopes = list[Tensor | None]
+"""Tangents or gradients. None says that nothing flows: unlike 0, it makes no NaN with an inf."""
 
 
 class DualTensor(TracedTensor):
@@ -29,7 +31,7 @@ class DualTensor(TracedTensor):
         super().__init__(level, primal.spec)
         self.primal, self.tangent = primal, tangent
 
-    def _concrete(self, use: str) -> Any:
+    def _concrete(self, use: str) -> Array:
         return self.primal._concrete(use)
 
     def __str__(self) -> str:
@@ -47,7 +49,7 @@ class ForwardLevel(TransformLevel):
             return primal
         return DualTensor(self, primal, tangent)
 
-    def split(self, values: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    def split(self, values: Sequence[Any]) -> tuple[list[Any], Slopes]:
         owned = [(x, type(x) is DualTensor and x.level is self) for x in values]
         primals = [x.primal if own else x for x, own in owned]
         return primals, [x.tangent if own else None for x, own in owned]
@@ -77,8 +79,8 @@ class ForwardLevel(TransformLevel):
 
 
 def run_with_tangents(
-    fn: Callable[..., Sequence[Any]], primals: Sequence[Tensor], tangents: Tangents
-) -> tuple[list[Any], list[Any]]:
+    fn: Callable[..., Sequence[Any]], primals: Sequence[Tensor], tangents: Slopes
+) -> tuple[list[Any], Slopes]:
     """The outputs of `fn(*primals)`, and their tangents."""
     level = ForwardLevel(LEVEL.value)
     duals = [level.join(*pair) for pair in zip(primals, tangents, strict=True)]
@@ -90,41 +92,35 @@ def _summed(terms: Sequence[Tensor], output: Tensor) -> Tensor:
     return with_dtype(terms[0] if len(terms) == 1 else add_n(terms), output.spec.dtype.strong)
 
 
-def _pointwise(
-    op: Op, output: Tensor, primals: list[Tensor], tangents: Tangents, params: Params
-) -> Tensor:
+def _pointwise(op: Op, out: Tensor, primals: Tensors, tangents: Slopes, params: Params) -> Tensor:
     """The Jacobian is diagonal, so it is its own transpose and the backward rule serves."""
     pairs = [
         (rule, t) for rule, t in zip(op.rules, tangents, strict=True) if rule and t is not None
     ]
-    return _summed([as_operand(rule(t, output, *primals, **params)) for rule, t in pairs], output)
+    return _summed([as_operand(rule(t, out, *primals, **params)) for rule, t in pairs], out)
 
 
-def _linear(op: Op, output: Any, primals: list[Tensor], tangents: Tangents, params: Params) -> Any:
+def _linear(op: Op, out: Any, primals: Tensors, tangents: Slopes, params: Params) -> Any:
     """A linear function is its own derivative."""
     pairs = zip(primals, tangents, strict=True)
     inputs = [dense(t, x.spec) if x.spec.dtype.is_float else x for x, t in pairs]
     return bind(op, *inputs, **params)
 
 
-def _bilinear(
-    op: Op, output: Any, primals: list[Tensor], tangents: Tangents, params: Params
-) -> Tensor:
+def _bilinear(op: Op, out: Tensor, primals: Tensors, tangents: Slopes, params: Params) -> Tensor:
     """The product rule."""
     terms = [
         bind(op, *primals[:i], tangent, *primals[i + 1 :], **params)
         for i, tangent in enumerate(tangents)
         if tangent is not None
     ]
-    return _summed(terms, output)
+    return _summed(terms, out)
 
 
-def _by_transposing(
-    op: Op, output: Any, primals: list[Tensor], tangents: Tangents, params: Params
-) -> Any:
+def _by_transposing(op: Op, out: Any, primals: Tensors, tangents: Slopes, params: Params) -> Any:
     """The backward rule is `g -> Jᵀg`, linear in g. Its own backward pass is then `t -> Jt`."""
-    outputs = output if op.multiple else [output]
-    probes = [filled(out.spec, 0) for out in outputs]
+    outputs = out if op.multiple else [out]
+    probes = [filled(y.spec, 0) for y in outputs]
     needed = tuple([tangent is not None for tangent in tangents])
     with MUTED.using(True):  # The rule is only being inspected: it must not print or assign.
         with Tape(probes) as tape:

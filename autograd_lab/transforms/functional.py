@@ -7,7 +7,7 @@ from typing import Any
 
 from autograd_lab.base.functions import Function, function_name, wrapper_for
 from autograd_lab.base.location import located
-from autograd_lab.base.tree import PyTree, Structure, flatten
+from autograd_lab.base.tree import LEAF, PyTree, flatten
 from autograd_lab.engine import Tape, Tensor, Variable, backpropagate, filled
 from autograd_lab.transforms.forward import run_with_tangents
 from autograd_lab.transforms.grad import densified, differentiable, split_aux, tensor_results
@@ -42,23 +42,20 @@ def jvp(
         )
     inputs, structure = differentiable(tuple(primals))
     directions = seeds_for(inputs, structure, tangents, "The tangent")
-    structures: list[Structure] = []
+    returned = LEAF
 
     def flat(*duals: Tensor) -> list[Any]:
+        nonlocal returned
         result, aux = split_aux(f, f(*structure.build(duals)), has_aux)
         outputs, result_structure = tensor_results(f, result)
-        extras, aux_structure = flatten(aux)
-        structures.extend([result_structure, aux_structure])
-        return outputs + extras
+        leaves, returned = flatten((result_structure.build(outputs), aux))
+        return leaves
 
     values, slopes = run_with_tangents(flat, inputs, directions)
-    result_structure, aux_structure = structures
-    count = result_structure.leaf_count
-    return (
-        result_structure.build(values[:count]),
-        result_structure.build(densified(slopes[:count], values[:count])),
-        *([aux_structure.build(values[count:])] if has_aux else []),
-    )
+    result, aux = returned.build(values)
+    outputs, result_structure = flatten(result)
+    tangent = result_structure.build(densified(slopes[: len(outputs)], outputs))
+    return (result, tangent, aux) if has_aux else (result, tangent)
 
 
 def implicit_value_and_grad(f: Function) -> Function:

@@ -15,7 +15,7 @@ from autograd_lab.base.tree import PyTree
 from autograd_lab.dtypes import Spec
 from autograd_lab.engine import Tape, Tensor, TensorLike, as_tensor, backpropagate, dense
 from autograd_lab.ops.shapes import moveaxis, spread_to, with_shape
-from autograd_lab.transforms.batching import map_rows, vmap
+from autograd_lab.transforms.batching import map_rows
 from autograd_lab.transforms.functional import jvp
 from autograd_lab.transforms.grad import (
     Argnums,
@@ -23,6 +23,7 @@ from autograd_lab.transforms.grad import (
     of_chosen_arguments,
     tensor_results,
 )
+from autograd_lab.transforms.vmap import vmap
 
 
 def jacobian(f: Function, argnums: Argnums = 0, mode: str = "reverse") -> Function:
@@ -74,7 +75,7 @@ def batch_jacobian(
     backward: Function, target: TensorLike, source: TensorLike, zeros: bool
 ) -> Tensor | None:
     """Examples do not interact, so one pass serves the same element of them all."""
-    example = target.spec.dtype.spec((1, *target.shape[1:]))
+    example = target.spec.row.stacked(1)
     (rows,) = _rows(backward, target, _unit_vectors(example, example.size), [source], zeros)
     shape = target.shape + source.shape[1:]
     return rows if rows is None else with_shape(moveaxis(rows, 0, 1), shape)

@@ -1,36 +1,21 @@
-"""Follows an inf or NaN in the results back to the op that made it.
-
-Only values that lead to a bad result are followed, so a mask of -inf is not blamed for another
-op's NaN.
-"""
+"""Findings for an inf or NaN in the results: what made it, and what to do."""
 
 from __future__ import annotations
 
-import itertools
-from typing import NamedTuple
-
 import numpy as np
 
-from autograd_lab.analysis.diagnosis.findings import (
-    Finding,
-    Kind,
-    Remedy,
-    Trial,
-    actor,
-    finding_at,
-    named,
-)
+from autograd_lab.analysis.diagnosis.findings import Finding, Kind, Remedy, actor, finding_at, named
+from autograd_lab.analysis.diagnosis.origin import Origin, origin_of
 from autograd_lab.analysis.diagnosis.out_of_range import consequences, exact_result, overflow
-from autograd_lab.analysis.diagnosis.remedies import by_dtype
+from autograd_lab.analysis.diagnosis.remedies import by_dtype, by_second_where
 from autograd_lab.analysis.diagnosis.replay import Arithmetic, replay
 from autograd_lab.analysis.diagnosis.scales import ScaleSearch
 from autograd_lab.analysis.diagnosis.twin import Twin
 from autograd_lab.analysis.diagnosis.wording import number
 from autograd_lab.engine import READ
-from autograd_lab.ops.arithmetic import WHERE
 from autograd_lab.ops.formulas import SIGNS
 from autograd_lab.program.control import Control
-from autograd_lab.program.recording import RecordedNode, Value
+from autograd_lab.program.recording import RecordedNode
 
 _POWERS, _LOGS = ["power", "fixed_power"], ["log", "log2", "log10", "log1p"]
 _POLES = {"divide", "arctanh", "slogdet", "logsumexp", *_POWERS, *_LOGS}
@@ -59,69 +44,18 @@ _ADVICE = {
 }
 
 
-class Origin(NamedTuple):
-    """A tensor whose `bad` elements were not inherited, and the ops from it to a result."""
-
-    value: Value
-    bad: np.ndarray
-    path: list[RecordedNode]
-
-
 def not_finite(scales: ScaleSearch) -> Finding:
     twin = scales.twin
-    origin = _origin(twin.results[int(np.argmax(np.isinf(twin.errors)))])
+    origin = origin_of(twin.results[int(np.argmax(np.isinf(twin.errors)))])
     node = origin.value.maker
     if node is None:
         return _bad_input(twin, origin)
     if node.outputs[0] is origin.value:
         exact = exact_result(node)[1][origin.bad]
         if np.isfinite(exact).all() or (node.op.key not in _POLES and np.isinf(exact).all()):
-            trap = _where_trap(twin, node.owner)
+            trap = by_second_where(twin, node.owner)
             return overflow(scales, node, hint=trap.fix if trap else "")
     return _undefined(twin, origin, node)
-
-
-def _origin(result: Value) -> Origin:
-    onward: dict[Value, tuple[RecordedNode, Value] | None] = {result: None}
-    pending = [(result, ~np.isfinite(result.array))]
-    found = []
-    while pending:
-        value, bad = pending.pop()
-        carriers = _carriers(value.maker, bad) if value.maker else []
-        if not carriers:
-            found.append((value, bad))
-        for carrier, mask in carriers:
-            if value.maker and carrier not in onward:
-                onward[carrier] = value.maker, value
-                pending.append((carrier, mask))
-
-    def suspicion(candidate: tuple[Value, np.ndarray]) -> tuple[bool, int]:
-        value, bad = candidate
-        could_be_a_mask = bool(np.isneginf(np.asarray(value.array)[bad]).all())
-        return could_be_a_mask, value.maker.index if value.maker else -1
-
-    value, bad = min(found, key=suspicion)
-    path, link = [], onward[value]
-    while link is not None:
-        path.append(link[0])
-        link = onward[link[1]]
-    return Origin(value, np.asarray(bad), path)
-
-
-def _carriers(node: RecordedNode, bad: np.ndarray) -> list[tuple[Value, np.ndarray]]:
-    """The inputs from which the `bad` elements of an op's output may have come."""
-    carriers = []
-    for position, value in enumerate(node.inputs):
-        mask = np.asarray(~np.isfinite(value.array))
-        if node.op.family == "elementwise" and mask.any():
-            reached = mask & bad
-            if node.op is WHERE:
-                reached &= node.inputs[0].array == (position == 1)
-            places = np.arange(mask.size).reshape(mask.shape)
-            mask = np.isin(places, np.broadcast_to(places, reached.shape)[reached])
-        if mask.any():
-            carriers.append((value, mask))
-    return carriers
 
 
 def _bad_input(twin: Twin, origin: Origin) -> Finding:
@@ -173,7 +107,7 @@ def _undefined(twin: Twin, origin: Origin, node: RecordedNode) -> Finding:
     phase = "backward" if loss_is_fine else node.phase
     advice = _ADVICE.get(node.op.key, "Keep the inputs of this op inside its domain.")
     fix = _ADVICE.get(node.owner.op.key, advice)
-    if loss_is_fine and (remedy := _where_trap(twin, node.owner)):
+    if loss_is_fine and (remedy := by_second_where(twin, node.owner)):
         message += (
             " `where` keeps that out of the loss, but it computes both branches, and so does the "
             "backward pass. The branch that lost is sent a gradient of 0, and the rule of "
@@ -219,42 +153,3 @@ def _rounded_operand(twin: Twin, owner: RecordedNode, bad: np.ndarray) -> str:
                     f"{x.spec.dtype}: in float64 it is {number(right, 2)}."
                 )
     return " Rounding caused it: in float64 the step is fine."
-
-
-def _where_trap(twin: Twin, culprit: RecordedNode) -> Remedy | None:
-    """Tests whether `where` only hid the culprit's value, by giving it a harmless input there."""
-    step = twin.step
-    if culprit.op.family != "elementwise":
-        return None
-    branch = {culprit.outputs[0]}
-    for node in step.downstream(culprit.outputs[0]):
-        if node.op is WHERE and not branch.isdisjoint(node.inputs[1:]):
-            break
-        branch.update(node.outputs)
-    else:
-        return None
-    in_first_branch = node.inputs[1] in branch
-    chosen = np.asarray(node.inputs[0].array) == in_first_branch
-    shape = np.shape(culprit.outputs[0].array)
-    for harmless, operand in itertools.product([1.0, 0.5], culprit.inputs[::-1]):
-        value = np.asarray(operand.array)
-        if value.dtype.kind != "f" or value.shape != shape or not _broadcasts(chosen.shape, shape):
-            continue
-        safe = np.where(chosen, value, value.dtype.type(harmless))
-        swapped = {(culprit, operand): safe}
-        values = replay(step, swapped=swapped)
-        if all(np.isfinite(values[result]).all() for result in twin.results):
-            after = Twin(step, swapped).errors_of(values).max()
-            choices = f"x, {harmless}" if in_first_branch else f"{harmless}, x"
-            name = culprit.op.name
-            fix = (
-                f"Guard the input as well as the output: compute `safe = where(condition, "
-                f"{choices})`, and give `{name}` that in place of `x`."
-            )
-            return Remedy(fix, Trial(f"a second `where` before `{name}`", np.inf, after))
-    return None
-
-
-def _broadcasts(small: tuple[int, ...], shape: tuple[int, ...]) -> bool:
-    pairs = zip(small[::-1], shape[::-1], strict=False)
-    return len(small) <= len(shape) and all(a in (1, b) for a, b in pairs)

@@ -1,4 +1,4 @@
-"""Fixes that can be tried in a replay: another loss scale, or a wider dtype for a few lines."""
+"""Fixes that can be tried in a replay: another loss scale, a wider dtype, a second `where`."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ import itertools
 import numpy as np
 
 from autograd_lab.analysis.diagnosis.findings import Remedy, Trial
-from autograd_lab.analysis.diagnosis.replay import Arithmetic
+from autograd_lab.analysis.diagnosis.replay import Arithmetic, replay
 from autograd_lab.analysis.diagnosis.scales import ScaleSearch
 from autograd_lab.analysis.diagnosis.twin import Twin
 from autograd_lab.analysis.diagnosis.wording import listed, scale_text
 from autograd_lab.engine import CAST
+from autograd_lab.ops.arithmetic import WHERE
 from autograd_lab.program.recording import RecordedNode
 
 
@@ -93,3 +94,42 @@ def _in_words(
             return part, f"do without the cast to {dtype} there"
     back = "" if last == len(stretches) - 1 else ", and the result back"
     return part, f'cast what goes in with `.astype("{wide}")`{back}'
+
+
+def by_second_where(twin: Twin, culprit: RecordedNode) -> Remedy | None:
+    """Tests whether `where` only hid the culprit's value, by giving it a harmless input there."""
+    step = twin.step
+    if culprit.op.family != "elementwise":
+        return None
+    branch = {culprit.outputs[0]}
+    for node in step.downstream(culprit.outputs[0]):
+        if node.op is WHERE and not branch.isdisjoint(node.inputs[1:]):
+            break
+        branch.update(node.outputs)
+    else:
+        return None
+    in_first_branch = node.inputs[1] in branch
+    chosen = np.asarray(node.inputs[0].array) == in_first_branch
+    shape = np.shape(culprit.outputs[0].array)
+    for harmless, operand in itertools.product([1.0, 0.5], culprit.inputs[::-1]):
+        value = np.asarray(operand.array)
+        if value.dtype.kind != "f" or value.shape != shape or not _broadcasts(chosen.shape, shape):
+            continue
+        safe = np.where(chosen, value, value.dtype.type(harmless))
+        swapped = {(culprit, operand): safe}
+        values = replay(step, swapped=swapped)
+        if all(np.isfinite(values[result]).all() for result in twin.results):
+            after = Twin(step, swapped).errors_of(values).max()
+            choices = f"x, {harmless}" if in_first_branch else f"{harmless}, x"
+            name = culprit.op.name
+            fix = (
+                f"Guard the input as well as the output: compute `safe = where(condition, "
+                f"{choices})`, and give `{name}` that in place of `x`."
+            )
+            return Remedy(fix, Trial(f"a second `where` before `{name}`", np.inf, after))
+    return None
+
+
+def _broadcasts(small: tuple[int, ...], shape: tuple[int, ...]) -> bool:
+    pairs = zip(small[::-1], shape[::-1], strict=False)
+    return len(small) <= len(shape) and all(a in (1, b) for a, b in pairs)

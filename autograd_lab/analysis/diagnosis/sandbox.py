@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from autograd_lab.base.settings import Setting, using
+from autograd_lab.dtypes import Array
 from autograd_lab.engine.context import OBSERVERS, PHASE, REPLICA, STRATEGY, Assignments
 from autograd_lab.engine.journal import undoing
 from autograd_lab.engine.op import Op, Params
@@ -19,7 +20,7 @@ from autograd_lab.program.scopes import SCOPES
 
 
 @contextlib.contextmanager
-def nothing_changed(past: Mapping[Variable, Any] | None = None) -> Iterator[None]:
+def nothing_changed(past: Mapping[Variable, Array] | None = None) -> Iterator[None]:
     """Steps outside every tape, and on exit undoes all assignments and random draws.
 
     The Variables in `past` read as the buffers given, here and in nested blocks.
@@ -42,7 +43,7 @@ def nothing_changed(past: Mapping[Variable, Any] | None = None) -> Iterator[None
 class Past(Level):
     """Never touches the real Variables: a click can arrive on one thread while another trains."""
 
-    def __init__(self, buffers: dict[int, Any]) -> None:
+    def __init__(self, buffers: dict[int, Array]) -> None:
         super().__init__()
         self.buffers = buffers
 

@@ -15,9 +15,11 @@ from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree, flatten, map_leaves
 from autograd_lab.distribute.values import PerReplica
-from autograd_lab.engine import LEVEL, REPLICA, TensorLike, Variable, eagerly
+from autograd_lab.engine import LEVEL, REPLICA, Tensor, TensorLike, Variable, eagerly
 from autograd_lab.nn.context import SHARE
 from autograd_lab.nn.training.feeding import Feed, unpack_x_y_sample_weight
+from autograd_lab.nn.training.trainer import Trainer
+from autograd_lab.optimizers import Optimizer
 from autograd_lab.precision.loss_scale import LossScale
 
 
@@ -27,7 +29,7 @@ class Subject(NamedTuple):
     f: Function
     args: Sequence[PyTree]
     loss_scale: Any
-    optimizer: Any
+    optimizer: Optimizer | None
 
     @property
     def scale(self) -> float:
@@ -53,7 +55,7 @@ OWN_SCALE = Default(1.0)
 
 
 def subject_of(
-    f: Any, args: Sequence[PyTree], loss_scale: Any = OWN_SCALE, optimizer: Any = None
+    f: Function, args: Sequence[PyTree], loss_scale: Any = OWN_SCALE, optimizer: Any = None
 ) -> Subject:
     if not callable(f):
         raise located(
@@ -61,7 +63,7 @@ def subject_of(
             f"Expected a function that computes the loss, but got {type(f).__name__}. Pass "
             "`lambda: loss_of(x)`, not `loss_of(x)`: the step has to be run again.",
         )
-    if optimizer is not None and not hasattr(optimizer, "_preview"):
+    if optimizer is not None and not isinstance(optimizer, Optimizer):
         raise located(
             TypeError,
             f"`optimizer` must be one of autograd_lab.optimizers, but got: {optimizer!r}",
@@ -72,7 +74,7 @@ def subject_of(
             "A step cannot be examined from inside jit or strategy.run. Do it in the loop around "
             "them, before the step.",
         )
-    if getattr(f, "_objective", None) is not None:  # A compiled model.
+    if isinstance(f, Trainer) and f._objective is not None:  # A compiled model.
         optimizer = f.optimizer if optimizer is None else optimizer
         f, args = _model_loss(f, *args), ()
     if loss_scale is OWN_SCALE or loss_scale is None:
@@ -80,7 +82,9 @@ def subject_of(
     return Subject(f, args, loss_scale, optimizer)
 
 
-def _model_loss(model: Any, x: Any = None, y: Any = None, sample_weight: Any = None) -> ModelLoss:
+def _model_loss(
+    model: Trainer, x: PyTree = None, y: PyTree = None, sample_weight: PyTree = None
+) -> ModelLoss:
     feed = Feed.of(model, x, y, sample_weight, batch_size=None, check_finite=False)
     if feed.batch_size is not None:  # Arrays are one batch, and a Dataset gives its first.
         feed = Feed.of(model, x, y, sample_weight, batch_size=2**62, check_finite=False)
@@ -91,11 +95,11 @@ def _model_loss(model: Any, x: Any = None, y: Any = None, sample_weight: Any = N
 class ModelLoss:
     """A model's training loss on one batch, as a function of nothing, and the weights it trains."""
 
-    model: Any
-    batch: Any
+    model: Trainer
+    batch: PyTree
     weights: Sequence[Variable]
 
-    def __call__(self) -> Any:
+    def __call__(self) -> Tensor:
         return self.model._training_loss(*self.batch)
 
     def shares(self, replicas: int) -> tuple[PerReplica, PerReplica]:
@@ -106,6 +110,6 @@ class ModelLoss:
         shards = [map_leaves(operator.itemgetter(pick), self.batch) for pick in picks]
         return PerReplica(shards), PerReplica(mine.size / count for mine in rows)
 
-    def on_share(self, shard: Any, share: float) -> Any:
+    def on_share(self, shard: PyTree, share: float) -> Tensor:
         with SHARE.using(share):
             return self.model._training_loss(*shard) * share

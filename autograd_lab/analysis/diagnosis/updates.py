@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-from typing import Any
 
 import numpy as np
 
@@ -14,23 +13,25 @@ from autograd_lab.analysis.diagnosis.twin import Twin
 from autograd_lab.analysis.diagnosis.wording import listed, number, percent
 from autograd_lab.base.location import Location
 from autograd_lab.dtypes import FLOAT32, FLOAT64, Array, DType
+from autograd_lab.engine import Variable
 from autograd_lab.engine.tensor import ADD, SUBTRACT, Tensor
+from autograd_lab.optimizers import Optimizer
 from autograd_lab.program.recording import RecordedNode
 
 _HARMFUL_SHARE = 0.25
 
 
-def intended_updates(step: RecordedStep, optimizer: Any) -> dict[Source, np.ndarray]:
+def intended_updates(step: RecordedStep, optimizer: Optimizer) -> dict[Source, np.ndarray]:
     """What `optimizer` would add to each Variable, before that is rounded to the Variable."""
-    sources, pairs = [source for source in step.weights if source in step.connected], []
-    for source in sources:
-        dtype = source.tensor.spec.dtype
-        with np.errstate(all="ignore"):
-            unscaled = step.connected[source].array / dtype.compute.type(step.scale)
-        pairs.append((Tensor(unscaled, dtype.wide.spec(source.tensor.shape)), source.tensor))
+    pairs = {}
+    for source, gradient in step.connected.items():
+        if isinstance(weight := source.tensor, Variable):
+            with np.errstate(all="ignore"):
+                unscaled = gradient.array / weight.spec.dtype.compute.type(step.scale)
+            pairs[source] = Tensor(unscaled, weight.spec.dtype.wide.spec(weight.shape)), weight
     with nothing_changed():
-        updates = optimizer._preview(pairs) if pairs else []
-    return {s: np.asarray(u) for s, u in zip(sources, updates, strict=True) if u is not None}
+        updates = optimizer._preview(list(pairs.values())) if pairs else []
+    return {s: np.asarray(u) for s, u in zip(pairs, updates, strict=True) if u is not None}
 
 
 def _lost_share(weights: Array, update: np.ndarray, dtype: DType) -> float:
@@ -42,7 +43,7 @@ def _lost_share(weights: Array, update: np.ndarray, dtype: DType) -> float:
     return float(np.abs(update)[unmoved].sum(dtype=np.float64) / total) if total else 0.0
 
 
-def lost_update(twin: Twin, optimizer: Any) -> Finding | None:
+def lost_update(twin: Twin, optimizer: Optimizer) -> Finding | None:
     step = twin.step
     updates = intended_updates(step, optimizer)
     stochastic = optimizer.rounding == "stochastic"

@@ -12,10 +12,12 @@ import numpy as np
 
 from autograd_lab.analysis.diagnosis.sandbox import Past, nothing_changed
 from autograd_lab.analysis.diagnosis.subject import ModelLoss
-from autograd_lab.base.tree import flatten, map_leaves
+from autograd_lab.base.functions import Function
+from autograd_lab.base.tree import PyTree, flatten, map_leaves
 from autograd_lab.distribute import MirroredStrategy
 from autograd_lab.distribute.values import PerReplica, select
-from autograd_lab.engine.context import AUTOCAST, OBSERVERS
+from autograd_lab.dtypes import Array
+from autograd_lab.engine.context import AUTOCAST, OBSERVERS, Autocast
 from autograd_lab.engine.observers import Observer, observing
 from autograd_lab.engine.op import Op, Params
 from autograd_lab.engine.tensor import LEVEL
@@ -30,10 +32,10 @@ MOST_BYTES = 2**27
 class SavedStep(NamedTuple):
     """`f(*args)`, with the Variables' `buffers` and the `autocast` of that moment."""
 
-    f: Callable[..., Any]
-    args: Sequence[Any]
-    buffers: Mapping[Variable, Any]
-    autocast: Any = None
+    f: Function
+    args: Sequence[PyTree]
+    buffers: Mapping[Variable, Array]
+    autocast: Autocast | None = None
 
     @property
     def nbytes(self) -> int:
@@ -47,7 +49,7 @@ class SavedStep(NamedTuple):
             return work()
 
 
-def on_each_replica(fn: Callable[..., T], args: Sequence[Any]) -> list[T]:
+def on_each_replica(fn: Callable[..., T], args: Sequence[PyTree]) -> list[T]:
     """Inside `revisit`: calls `fn(*args)`, on replicas if the `args` differ between them."""
     shards, past = _shards(args), LEVEL.value
     assert isinstance(past, Past)
@@ -65,14 +67,14 @@ def on_each_replica(fn: Callable[..., T], args: Sequence[Any]) -> list[T]:
     return results
 
 
-def _shards(args: Sequence[Any]) -> list[Sequence[Any]]:
+def _shards(args: Sequence[PyTree]) -> list[Sequence[PyTree]]:
     """The arguments as each replica gets them."""
     split = [leaf for leaf in flatten(tuple(args))[0] if isinstance(leaf, PerReplica)]
     count = len(split[0].values) if split else 1
     return [select(tuple(args), place, count) for place in range(count)]
 
 
-def first_shard(args: Sequence[Any]) -> Sequence[Any]:
+def first_shard(args: Sequence[PyTree]) -> Sequence[PyTree]:
     return _shards(args)[0]
 
 
@@ -80,12 +82,12 @@ class _Reads(Observer):
     def __init__(self) -> None:
         self.variables: dict[int, Variable] = {}
 
-    def record(self, op: Op, inputs: Sequence[Any], params: Params, output: Any) -> None:
+    def record(self, op: Op, inputs: Sequence[Any], params: Params, outputs: object) -> None:
         if op is READ:
             self.variables[inputs[0].serial] = inputs[0]
 
 
-def variables_read(f: Callable[..., Any], args: Sequence[Any]) -> list[Variable]:
+def variables_read(f: Function, args: Sequence[PyTree]) -> list[Variable]:
     """Every Variable that `f(*args)` reads, the counters of its random numbers included."""
     reads = _Reads()
     with nothing_changed({}), observing(reads):
@@ -93,7 +95,7 @@ def variables_read(f: Callable[..., Any], args: Sequence[Any]) -> list[Variable]
     return list(reads.variables.values())
 
 
-def copied(args: Sequence[Any]) -> Sequence[Any]:
+def copied(args: Sequence[PyTree]) -> Sequence[PyTree]:
     """A loop may fill the same NumPy array again for its next batch."""
 
     def copy(leaf: Any) -> Any:

@@ -16,8 +16,8 @@ from autograd_lab.program.control import Control
 from autograd_lab.program.executor import interpret
 from autograd_lab.program.record import Program
 from autograd_lab.program.stage import Staged, signature, stage, tensors_in
+from autograd_lab.transforms.forward import Slopes, Tensors
 from autograd_lab.transforms.staging import replay
-from autograd_lab.transforms.staging.replay import Slopes, Tensors
 
 
 def call(staged: Staged, arguments: Sequence[Tensor], name: str, backend: str | None) -> Any:

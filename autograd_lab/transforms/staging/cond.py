@@ -20,11 +20,11 @@ from autograd_lab.program.control import Control, split
 from autograd_lab.program.executor import interpret
 from autograd_lab.program.record import Program, Var
 from autograd_lab.program.stage import Staged, read_all, signature, stage
+from autograd_lab.transforms.forward import Slopes, Tensors
 from autograd_lab.transforms.staging import replay
 from autograd_lab.transforms.staging.arguments import as_argument, as_flag, known_truth, traceable
 from autograd_lab.transforms.staging.carry import agreed_dtype
 from autograd_lab.transforms.staging.masking import on_active, select
-from autograd_lab.transforms.staging.replay import Slopes, Tensors
 from autograd_lab.transforms.staging.scan_op import one_example_at_a_time
 
 Branch = Callable[[], list[Any]]
@@ -143,11 +143,10 @@ def _batch(op: Op, inputs: Tensors, mapped: Flags, **programs: Program) -> Tenso
         return one_example_at_a_time(op, inputs, mapped, **programs)
 
     def if_any(active: Tensor, program: Program) -> Tensors:
-        specs = [x.spec.dtype.spec((size, *x.spec.shape)) for x in program.outputs]
         return choose(
             reductions.any(active),
             lambda: on_active(program, active, operands, mapped[1:]),
-            lambda: [filled(spec, 0) for spec in specs],
+            lambda: [filled(spec.stacked(size), 0) for spec in program.output_specs],
         )
 
     pairs = zip(if_any(flag, programs["if_true"]), if_any(~flag, programs["if_false"]), strict=True)

@@ -10,7 +10,8 @@ from autograd_lab.ops.reductions import argmax
 from autograd_lab.ops.shapes import with_shape
 from autograd_lab.program.record import Program
 from autograd_lab.transforms.batching import spread
-from autograd_lab.transforms.staging.replay import Tensors, on_examples
+from autograd_lab.transforms.forward import Tensors
+from autograd_lab.transforms.staging.replay import on_examples
 
 
 def select(active: Tensor, x: Tensor, y: Tensor) -> Tensor:

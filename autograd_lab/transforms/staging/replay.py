@@ -25,11 +25,8 @@ from autograd_lab.program.executor import interpret
 from autograd_lab.program.record import Atom, Program
 from autograd_lab.program.stage import stage
 from autograd_lab.transforms.batching import run_batched, spread
-from autograd_lab.transforms.forward import run_with_tangents
+from autograd_lab.transforms.forward import Slopes, Tensors, run_with_tangents
 
-Tensors = list[Tensor]
-Slopes = list[Tensor | None]
-"""A gradient or a tangent for each of several tensors, with None where nothing flows."""
 Flat = Callable[..., Tensors]
 
 
@@ -50,11 +47,11 @@ def pull_back(
     return [next(found) if wanted else None for wanted in needed]
 
 
-def push_forward(program: Program, inputs: Sequence[Tensor], tangents: Sequence[Any]) -> Any:
+def push_forward(program: Program, inputs: Tensors, tangents: Slopes) -> tuple[Tensors, Slopes]:
     return run_with_tangents(as_function(program), inputs, tangents)
 
 
-def on_examples(program: Program, inputs: Sequence[Tensor], mapped: Flags) -> Any:
+def on_examples(program: Program, inputs: Sequence[Tensor], mapped: Flags) -> tuple[Tensors, Flags]:
     return run_batched(as_function(program), inputs, mapped)
 
 
@@ -105,10 +102,8 @@ def mapped_outputs(program: Program, mapped: Flags, size: int) -> list[bool]:
     """Which outputs differ between examples if the `mapped` inputs do."""
 
     def find() -> list[bool]:
-        specs = [
-            x.spec.dtype.spec((size, *x.spec.shape)) if is_mapped else x.spec
-            for x, is_mapped in zip(program.inputs, mapped, strict=True)
-        ]
+        pairs = zip(program.inputs, mapped, strict=True)
+        specs = [x.spec.stacked(size) if is_mapped else x.spec for x, is_mapped in pairs]
         return stage(lambda *inputs: on_examples(program, inputs, mapped)[1], specs, "vmap").returns
 
     # Without the memory, each level of nested control flow would double the work.

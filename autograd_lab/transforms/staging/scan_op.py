@@ -16,9 +16,9 @@ from autograd_lab.program.control import Control, split
 from autograd_lab.program.executor import interpret
 from autograd_lab.program.record import Program
 from autograd_lab.program.stage import Staged, signature, stage, tensors_in
+from autograd_lab.transforms.forward import Slopes, Tensors
 from autograd_lab.transforms.staging import replay
 from autograd_lab.transforms.staging.carry import wire
-from autograd_lab.transforms.staging.replay import Slopes, Tensors
 
 Body = Callable[[PyTree, PyTree], tuple[PyTree, PyTree]]
 """From the carry and one row, to the next carry and what is emitted."""
@@ -28,7 +28,7 @@ _unpacked = operator.itemgetter("body", "consts", "carries", "length", "reverse"
 
 
 def row_specs(xs: PyTree) -> Any:
-    return map_leaves(lambda x: x.spec.dtype.spec(x.shape[1:]), xs)
+    return map_leaves(lambda x: x.spec.row, xs)
 
 
 def bind_scan(body: Staged, carry: PyTree, xs: PyTree, length: int, reverse: bool) -> Any:
@@ -47,7 +47,7 @@ def bind_scan(body: Staged, carry: PyTree, xs: PyTree, length: int, reverse: boo
 
 
 def _stacked_specs(body: Program, carries: int, length: int) -> list[Spec]:
-    return [y.dtype.spec((length, *y.shape)) for y in body.output_specs[carries:]]
+    return [y.stacked(length) for y in body.output_specs[carries:]]
 
 
 def _result(*specs: Spec, body: Program, carries: int, length: int, **others: object) -> list[Spec]:
@@ -115,7 +115,7 @@ def _joined(pieces: Sequence[_Piece], place: int) -> Tensor | None:
     like = next((part for part in parts if part is not None), None)
     if like is None or len(parts) == 1:
         return like
-    specs = [like.spec.dtype.spec((piece.length, *like.shape[1:])) for piece in pieces]
+    specs = [like.spec.row.stacked(piece.length) for piece in pieces]
     return _keeping_dtype(concatenate(list(map(dense, parts, specs))), like)
 
 

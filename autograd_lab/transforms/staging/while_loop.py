@@ -16,12 +16,12 @@ from autograd_lab.program.executor import interpret
 from autograd_lab.program.record import Program
 from autograd_lab.program.scopes import scope
 from autograd_lab.program.stage import Staged
+from autograd_lab.transforms.forward import Slopes, Tensors
 from autograd_lab.transforms.staging import replay
 from autograd_lab.transforms.staging.arguments import as_flag, known_truth, traceable
 from autograd_lab.transforms.staging.carry import final_carry, next_carry, stage_round, wire
 from autograd_lab.transforms.staging.cond import COND, choose
 from autograd_lab.transforms.staging.masking import on_active, select
-from autograd_lab.transforms.staging.replay import Slopes, Tensors
 from autograd_lab.transforms.staging.scan_op import one_example_at_a_time
 
 
