@@ -7,7 +7,6 @@ that it has handed out.
 from __future__ import annotations
 
 import functools
-import importlib
 import importlib.util
 import os
 from typing import Any
@@ -20,7 +19,7 @@ from autograd_lab.program.record import Program
 
 @functools.cache
 def native_is_installed() -> bool:
-    return all(importlib.util.find_spec(name) for name in ("llvmlite", f"{__name__}.cpu"))
+    return importlib.util.find_spec("llvmlite") is not None
 
 
 def choose(backend: str) -> str:
@@ -47,6 +46,8 @@ def compiled(program: Program, backend: str) -> Any:
     def make() -> Any:
         if backend == "numpy":
             return NumpyExecutable(optimised(program))
-        return importlib.import_module(f"{__name__}.cpu").NativeExecutable(optimised(program))
+        from autograd_lab.compiler import cpu  # Only now, since it loads llvmlite.
+
+        return cpu.NativeExecutable(optimised(program))
 
     return program.derived(backend, make)

@@ -11,16 +11,12 @@ import numpy as np
 from autograd_lab.dtypes import Array
 from autograd_lab.engine import Tensor
 from autograd_lab.ops.defop import CheckedOp
+from autograd_lab.ops.formulas import SIGNS
 from autograd_lab.ops.shapes import RESHAPE, TRANSPOSE
 from autograd_lab.ops.slicing import SLICE, spell_window
 from autograd_lab.program.control import Control, split
 from autograd_lab.program.record import Atom, Const, Names, Node, Program
 
-_SIGNS = "add + sub - mul * truediv / eq == ne != lt < le <= gt > ge >= and_ & or_ | xor ^ matmul @"
-_INFIX = {
-    getattr(operator, name): sign
-    for name, sign in zip(_SIGNS.split()[::2], _SIGNS.split()[1::2], strict=True)
-}
 _WORTH_FREEING = 2**16  # Bytes. A `del` for every small array would bury the code.
 
 
@@ -116,8 +112,9 @@ class _Writer:
     def kernel_call(self, node: Node) -> Iterator[str]:
         kernel, arguments = node.op.kernel, [self.name(x) for x in node.inputs]
         arguments += [f"{key}={self.parameter(key, value)}" for key, value in node.params.items()]
-        if kernel in _INFIX:
-            value = f" {_INFIX[kernel]} ".join(arguments)
+        name = getattr(kernel, "__name__", "")
+        if node.op.key in SIGNS and getattr(operator, name, None) is kernel:
+            value = f" {SIGNS[node.op.key]} ".join(arguments)
         elif node.op is SLICE:
             value = f"{arguments[0]}[{spell_window(node.params['window'])}]"
         elif node.op is RESHAPE or node.op is TRANSPOSE:
@@ -125,7 +122,7 @@ class _Writer:
             value = f"{arguments[0]}.{node.op.key}({tuple(map(int, parameter))})"
         elif kernel is operator.neg:
             value = f"-{arguments[0]}"
-        elif getattr(np, name := getattr(kernel, "__name__", ""), None) is kernel:
+        elif getattr(np, name, None) is kernel:
             value = f"np.{name}({', '.join(arguments)})"
         else:
             value = f"{self.global_name(node.op.key, kernel)}({', '.join(arguments)})"

@@ -3,57 +3,21 @@
 Names and arguments are NumPy's. Python floats and the creation functions give float32.
 """
 
-# ruff: noqa: F403
-
+# Most names are imported only to be handed on, and they are grouped by kind.
+# ruff: noqa: F401, F403, I001
 from typing import Any as _Any
 
 import numpy as _np
-from numpy import (  # noqa: F401
-    bool_,
-    dtype,
-    e,
-    euler_gamma,
-    float16,
-    float32,
-    float64,
-    floating,
-    iinfo,
-    inf,
-    int8,
-    int16,
-    int32,
-    int64,
-    integer,
-    issubdtype,
-    nan,
-    newaxis,
-    pi,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
-)
+from numpy import e, euler_gamma, inf, nan, newaxis, pi
+from numpy import dtype, floating, iinfo, integer, issubdtype
+from numpy import bool_, float16, float32, float64
+from numpy import int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
-import autograd_lab.ops as _ops  # noqa: F401  (attaches the operators, which the methods refine)
 from autograd_lab.dtypes import as_dtype as _as_dtype
-from autograd_lab.engine import Tensor as ndarray  # noqa: F401
-from autograd_lab.numpy import (
-    _creation,
-    _dispatch,
-    _elementwise,
-    _joining,
-    _logic,
-    _methods,
-    _ordering,
-    _products,
-    _reducing,
-    _reshaping,
-    _selecting,
-    _shared,
-    _signals,
-    _statistics,
-    linalg,
-)
+from autograd_lab.engine import Tensor as ndarray
+from autograd_lab.numpy import _dispatch, _methods, _shared, linalg
+from autograd_lab.numpy import _creation, _elementwise, _joining, _logic, _ordering, _products
+from autograd_lab.numpy import _reducing, _reshaping, _selecting, _signals, _statistics
 from autograd_lab.numpy._creation import *
 from autograd_lab.numpy._elementwise import *
 from autograd_lab.numpy._joining import *
@@ -75,9 +39,8 @@ _FUNCTIONS = {name: getattr(part, name) for part in _SECTIONS for name in part._
 globals()["__all__"] = [*sorted(_FUNCTIONS), "linalg"]  # Type checkers follow the imports instead.
 
 _methods.attach_methods(_FUNCTIONS)
-_dispatch.attach_dispatch(
-    (_np, _FUNCTIONS), (_np.linalg, {name: getattr(linalg, name) for name in linalg.__all__})
-)
+_dispatch.serve(_np, _FUNCTIONS)
+_dispatch.serve(_np.linalg, {name: getattr(linalg, name) for name in linalg.__all__})
 
 
 def __getattr__(name: str) -> _Any:

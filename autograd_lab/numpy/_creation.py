@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from autograd_lab.base.location import located
-from autograd_lab.dtypes import FLOAT32, FLOAT64, DTypeLike, Shape, Spec, as_dtype
+from autograd_lab.dtypes import FLOAT32, FLOAT64, DType, DTypeLike, Shape, Spec, as_dtype
 from autograd_lab.engine.convert import as_tensor, cast, constant
 from autograd_lab.engine.tensor import Operand, Tensor, TensorLike, as_operand, filled, with_dtype
 from autograd_lab.numpy._shared import check_choice, flat, widened, with_axes
@@ -60,9 +60,8 @@ def _spec(shape: ShapeLike, dtype: DTypeLike | None) -> Spec:
 
 def _spec_like(a: Operand, dtype: DTypeLike | None, shape: ShapeLike | None) -> Spec:
     model = (a if isinstance(a, TensorLike) else as_operand(a)).spec
-    return _spec(
-        model.shape if shape is None else shape, model.dtype.strong if dtype is None else dtype
-    )
+    dtype = model.dtype.strong if dtype is None else dtype
+    return _spec(model.shape if shape is None else shape, dtype)
 
 
 def zeros(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
@@ -134,7 +133,7 @@ def arange(
     return as_tensor(values, FLOAT32 if dtype is None and values.dtype.kind == "f" else dtype)
 
 
-def _ends(start: Operand, stop: Operand, dtype: DTypeLike | None) -> tuple[Tensor, Tensor, Any]:
+def _ends(start: Operand, stop: Operand, dtype: DTypeLike | None) -> tuple[Tensor, Tensor, DType]:
     """Both ends in float64, so that only the result is rounded, and the result's dtype."""
     dtype = widened(start, stop)[1] if dtype is None else as_dtype(dtype)
     return as_tensor(start, FLOAT64), as_tensor(stop, FLOAT64), dtype
@@ -159,9 +158,8 @@ def linspace(
     values = with_dtype(with_axis_at(values if dtype.is_float else floor(values), 0, axis), dtype)
     if not retstep:
         return values
-    return values, with_dtype(
-        span / (steps if steps > 0 else np.nan), dtype if dtype.is_float else FLOAT32
-    )
+    step = span / (steps if steps > 0 else np.nan)
+    return values, with_dtype(step, dtype if dtype.is_float else FLOAT32)
 
 
 def logspace(

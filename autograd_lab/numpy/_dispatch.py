@@ -6,6 +6,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Collection
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,12 @@ import numpy as np
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import map_leaves
-from autograd_lab.engine import Operand, TensorLike, as_operand, is_tracked
+from autograd_lab.engine import Operand, Tensor, TensorLike, as_operand, is_tracked
 from autograd_lab.numpy import _reducing
 from autograd_lab.numpy._shared import WAYS_AROUND
 from autograd_lab.ops.activations import logsumexp
 
-_OURS: dict[Any, Function] = {}
+_OURS: dict[Function, Function] = {np.iscomplexobj: lambda x: False, np.isrealobj: lambda x: True}
 
 _ARRAY_LIBRARIES = {"matplotlib", "mpl_toolkits", "numpy", "pandas", "scipy", "seaborn", "sklearn"}
 """These go on to change in place what NumPy returns to them, so they must get real arrays."""
@@ -76,11 +77,10 @@ def _call(name: str, ours: Function, args: Any, kwargs: dict[str, Any]) -> Any:
     return result if out is None else _write(name, result, out)
 
 
-def _write(name: str, result: Any, out: Any) -> Any:
+def _write(name: str, result: object, out: object) -> np.ndarray:
     """Serves `array += tensor`, as long as no gradient is lost in the array."""
     target = out[0] if isinstance(out, tuple) and len(out) == 1 else out
-    fits = isinstance(target, np.ndarray) and isinstance(result, TensorLike)
-    if not fits or is_tracked(result):
+    if not (isinstance(target, np.ndarray) and isinstance(result, Tensor)) or is_tracked(result):
         raise located(
             TypeError,
             f"{name} cannot write this result in place, as `out=` or `array += tensor` asks: "
@@ -125,12 +125,10 @@ def _array_function(
     return _call(name, _OURS[function], args, dict(kwargs))
 
 
-def attach_dispatch(*namespaces: tuple[Any, dict[str, Any]]) -> None:
-    """Takes pairs of a NumPy module and our functions of the same names."""
-    for module, functions in namespaces:
-        _OURS.update(
-            {getattr(module, name): f for name, f in functions.items() if hasattr(module, name)}
-        )
-    _OURS.update({np.iscomplexobj: lambda x: False, np.isrealobj: lambda x: True})
-    for name, hook in ("__array_ufunc__", _array_ufunc), ("__array_function__", _array_function):
-        setattr(TensorLike, name, hook)
+def serve(module: ModuleType, functions: dict[str, Function]) -> None:
+    """Has our `functions` answer for those of the same names in a `module` of NumPy's."""
+    _OURS.update({getattr(module, k): f for k, f in functions.items() if hasattr(module, k)})
+
+
+for _name, _hook in ("__array_ufunc__", _array_ufunc), ("__array_function__", _array_function):
+    setattr(TensorLike, _name, _hook)

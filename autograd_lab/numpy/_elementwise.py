@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any
 
 import numpy as np
 
@@ -171,7 +170,7 @@ def _sinc(x: Tensor) -> Tensor:
     angle = x * math.pi
     near = absolute(angle) < 1
     small, large = square(where(near, angle, 0)), where(near, 1, angle)
-    series: Any = 1
+    series: Operand = 1
     for n in range(20, 0, -2):
         series = 1 - series * small / (n * (n + 1))
     return where(near, series, sin(large) / large)

@@ -12,19 +12,20 @@ import numpy as np
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import DTypeLike
 from autograd_lab.engine import Operand, Tensor, as_operand, as_tensor, promote
+from autograd_lab.numpy import _shared
 from autograd_lab.numpy._reshaping import atleast_1d, atleast_2d, atleast_3d, ndim
-from autograd_lab.numpy._shared import (
-    check_choice,
-    flat,
-    flat_or_along,
-    fresh,
-    known_now,
-    with_axes,
-)
+from autograd_lab.numpy._shared import check_choice, flat, flat_or_along, fresh, known_now
 from autograd_lab.ops import shapes
 from autograd_lab.ops.axes import AxisLike, ShapeLike, as_axes, as_axis, as_shape
 from autograd_lab.ops.gathering import take_along
-from autograd_lab.ops.shapes import reshape, spread_to, with_axis_at, with_shape
+from autograd_lab.ops.shapes import (
+    concatenate,
+    promote_parts,
+    reshape,
+    spread_to,
+    stack,
+    with_shape,
+)
 from autograd_lab.ops.slicing import along
 
 __all__ = [
@@ -34,47 +35,26 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _cast_all(arrays: Iterable[Operand], dtype: DTypeLike | None) -> Iterable[Operand]:
-    return arrays if dtype is None else [as_tensor(x, dtype) for x in arrays]
-
-
-def concatenate(
-    arrays: Iterable[Operand], axis: int | None = 0, *, dtype: DTypeLike | None = None
-) -> Tensor:
-    """Joins tensors along an existing axis, or flattened if `axis` is None."""
-    return shapes.concatenate(_cast_all(arrays, dtype), axis)
-
-
-def stack(arrays: Iterable[Operand], axis: int = 0, *, dtype: DTypeLike | None = None) -> Tensor:
-    """Joins tensors of one shape along a new axis."""
-    return shapes.stack(_cast_all(arrays, dtype), axis)
-
-
-def _promoted(arrays: Iterable[Operand]) -> list[Tensor]:
-    """Promotes before any reshaping, while plain numbers can still adapt to the tensors."""
-    arrays = list(arrays)
-    return promote(*arrays) if arrays else []
-
-
 def vstack(tup: Iterable[Operand], *, dtype: DTypeLike | None = None) -> Tensor:
     """Joins tensors one below the other. A vector counts as a row."""
-    return concatenate([atleast_2d(x) for x in _promoted(_cast_all(tup, dtype))])
+    return concatenate([atleast_2d(x) for x in promote_parts("vstack", tup, dtype)])
 
 
 def hstack(tup: Iterable[Operand], *, dtype: DTypeLike | None = None) -> Tensor:
     """Joins tensors side by side, or vectors end to end."""
-    parts = [atleast_1d(x) for x in _promoted(_cast_all(tup, dtype))]
-    return concatenate(parts, 1 if parts and parts[0].ndim > 1 else 0)
+    parts = [atleast_1d(x) for x in promote_parts("hstack", tup, dtype)]
+    return concatenate(parts, 1 if parts[0].ndim > 1 else 0)
 
 
 def dstack(tup: Iterable[Operand]) -> Tensor:
     """Joins tensors along their third axis."""
-    return concatenate([atleast_3d(x) for x in _promoted(tup)], 2)
+    return concatenate([atleast_3d(x) for x in promote_parts("dstack", tup)], 2)
 
 
 def column_stack(tup: Iterable[Operand]) -> Tensor:
     """Joins tensors side by side. A vector counts as a column."""
-    return concatenate([x if x.ndim > 1 else reshape(x, (x.size, 1)) for x in _promoted(tup)], 1)
+    parts = promote_parts("column_stack", tup)
+    return concatenate([x if x.ndim > 1 else reshape(x, (x.size, 1)) for x in parts], 1)
 
 
 def block(arrays: Operand) -> Tensor:
@@ -132,7 +112,7 @@ def split(ary: Operand, indices_or_sections: Operand, axis: int = 0) -> list[Ten
 
 def vsplit(ary: Operand, indices_or_sections: Operand) -> list[Tensor]:
     """`split` between rows."""
-    return split(with_axes("vsplit", ary, 2), indices_or_sections, 0)
+    return split(_shared.with_axes("vsplit", ary, 2), indices_or_sections, 0)
 
 
 def hsplit(ary: Operand, indices_or_sections: Operand) -> list[Tensor]:
@@ -147,7 +127,7 @@ def dsplit(ary: Operand, indices_or_sections: Operand) -> list[Tensor]:
 
 def unstack(x: Operand, *, axis: int = 0) -> tuple[Tensor, ...]:
     """The slices along `axis`, which `stack` would join again."""
-    return tuple(shapes.unstack(with_axis_at(as_tensor(x), axis, 0)))
+    return tuple(shapes.unstack(shapes.with_axis_at(as_tensor(x), axis, 0)))
 
 
 def tile(A: Operand, reps: ShapeLike) -> Tensor:
@@ -184,9 +164,8 @@ def roll(a: Operand, shift: Operand, axis: AxisLike = None) -> Tensor:
         return reshape(roll(flat(x), shift, 0), x.shape)
     if isinstance(shift, Tensor) and not shift.ndim and not ndim(axis):  # It may be traced.
         (axis,) = as_axes(axis, x.ndim)
-        return take_along(
-            x, (as_tensor(np.arange(x.shape[axis])) - shift) % max(x.shape[axis], 1), axis
-        )
+        sources = (as_tensor(np.arange(x.shape[axis])) - shift) % max(x.shape[axis], 1)
+        return take_along(x, sources, axis)
     for steps, along_axis in np.broadcast(known_now(shift, "Several shifts of roll"), axis):
         axis = as_axis(along_axis, x.ndim)
         cut = -operator.index(steps) % max(x.shape[axis], 1)
@@ -220,19 +199,13 @@ def pad(
             sources = np.pad(np.arange(x.shape[axis]), pair, mode)  # type: ignore[call-overload]
             x = take_along(x, as_tensor(sources), axis)
             continue
-        before, after = (
-            spread_to(fill[axis, side] if fill.ndim else fill, _resized(x, axis, width))
-            for side, width in enumerate(pair)
-        )
+        edges = [(*x.shape[:axis], width, *x.shape[axis + 1 :]) for width in pair]
+        before, after = (spread_to(fill[axis, i] if fill.ndim else fill, edges[i]) for i in (0, 1))
         x = concatenate([before, x, after], axis)
     return fresh(x, array)
 
 
-def _resized(x: Tensor, axis: int, size: int) -> tuple[int, ...]:
-    return (*x.shape[:axis], size, *x.shape[axis + 1 :])
-
-
-def _places(obj: Operand | slice, use: str) -> Any:
+def _places(obj: Operand | slice, use: str) -> np.ndarray | slice:
     if isinstance(obj, slice):
         return obj
     places = known_now(obj, use)
@@ -250,12 +223,8 @@ def insert(arr: Operand, obj: Operand | slice, values: Operand, axis: int | None
     """A copy with `values` put in before the indices `obj`."""
     (x, axis), new = flat_or_along(arr, axis), as_operand(values)
     # Let NumPy insert the elements' positions, and read the values from there.
-    sources = np.insert(
-        np.arange(x.size).reshape(x.shape),
-        _places(obj, "Where to insert"),
-        x.size + np.arange(new.size).reshape(new.shape),
-        axis,
-    )
+    old, added = np.arange(x.size).reshape(x.shape), np.arange(new.size).reshape(new.shape)
+    sources = np.insert(old, _places(obj, "Where to insert"), x.size + added, axis)
     return append(x, as_tensor(new, x.spec.dtype))[sources]
 
 

@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from autograd_lab.engine import Operand, Tensor, as_tensor
 from autograd_lab.numpy._shared import widened
@@ -61,7 +60,7 @@ def isclose(
     return close | (isnan(x) & isnan(y)) if equal_nan else close
 
 
-def _exact_float(value: Operand) -> Any:
+def _exact_float(value: Operand) -> Operand:
     """float32 would make large neighbouring integers equal."""
     is_integer = getattr(getattr(value, "dtype", None), "kind", "f") in "iu"
     return as_tensor(value, "float64") if is_integer else value

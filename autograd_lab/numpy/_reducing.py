@@ -7,13 +7,15 @@ import math
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import DTypeLike, as_dtype
 from autograd_lab.engine import Op, Operand, Tensor, as_tensor, bind, filled, widen, with_dtype
+from autograd_lab.numpy._reshaping import shape
 from autograd_lab.numpy._selecting import diagonal
 from autograd_lab.numpy._shared import flat_or_along
 from autograd_lab.ops import arithmetic, reductions
 from autograd_lab.ops.arithmetic import isnan
 from autograd_lab.ops.axes import AxisLike, as_axes
 from autograd_lab.ops.cumulative import CUMPROD, CUMSUM, PROD
-from autograd_lab.ops.reductions import SUM, argmax, argmin, as_summable, count, reduce
+from autograd_lab.ops.elementwise import TensorFunction, named
+from autograd_lab.ops.reductions import MAX, MIN, SUM, argmax, argmin, as_summable, count, reduce
 from autograd_lab.ops.shapes import concatenate, spread_to
 
 __all__ = [
@@ -31,91 +33,56 @@ def masked(x: Tensor, mask: Operand, neutral: Operand) -> Tensor:
     return arithmetic.where(mask, x, as_tensor(neutral, x.spec.dtype))
 
 
-def _combine(
-    op: Op,
-    a: Operand,
-    axis: AxisLike,
-    dtype: DTypeLike | None,
-    keepdims: bool,
-    initial: Operand,
-    mask: Operand,
-) -> Tensor:
-    x = as_tensor(a, dtype)
-    terms = as_summable(masked(x, mask, int(op is PROD)))
-    if initial is None:
-        out = reduce(op, terms, axis, keepdims)
-    else:
-        out = reduce(op, widen(terms), axis, keepdims)
-        initial = as_tensor(initial, out.spec.dtype)
-        out = out * initial if op is PROD else out + initial
-    return with_dtype(out, (terms if dtype is None else x).spec.dtype)
+def _sum_or_prod(op: Op, doc: str) -> TensorFunction:
+    def function(
+        a: Operand,
+        axis: AxisLike = None,
+        dtype: DTypeLike | None = None,
+        *,
+        keepdims: bool = False,
+        initial: Operand = None,
+        where: Operand = True,
+    ) -> Tensor:
+        x = as_tensor(a, dtype)
+        terms = as_summable(masked(x, where, int(op is PROD)))
+        out = reduce(op, terms if initial is None else widen(terms), axis, keepdims)
+        if initial is not None:
+            initial = as_tensor(initial, out.spec.dtype)
+            out = out * initial if op is PROD else out + initial
+        return with_dtype(out, (terms if dtype is None else x).spec.dtype)
+
+    return named(function, op.name, doc)
 
 
-def sum(
-    a: Operand,
-    axis: AxisLike = None,
-    dtype: DTypeLike | None = None,
-    *,
-    keepdims: bool = False,
-    initial: Operand = None,
-    where: Operand = True,
-) -> Tensor:
-    """The sum over `axis`: one axis, several, or by default all."""
-    if dtype is None and initial is None and where is True:
-        return reduce(SUM, as_summable(a), axis, keepdims)
-    return _combine(SUM, a, axis, dtype, keepdims, initial, where)
+sum = _sum_or_prod(SUM, "The sum over `axis`: one axis, several, or by default all.")
+prod = _sum_or_prod(PROD, "The product over `axis`. Its derivatives are right at zeros too.")
 
 
-def prod(
-    a: Operand,
-    axis: AxisLike = None,
-    dtype: DTypeLike | None = None,
-    *,
-    keepdims: bool = False,
-    initial: Operand = None,
-    where: Operand = True,
-) -> Tensor:
-    """The product over `axis`. Its derivatives are right at zeros too."""
-    return _combine(PROD, a, axis, dtype, keepdims, initial, where)
+def _max_or_min(op: Op, doc: str) -> TensorFunction:
+    def function(
+        a: Operand,
+        axis: AxisLike = None,
+        *,
+        keepdims: bool = False,
+        initial: Operand = None,
+        where: Operand = True,
+    ) -> Tensor:
+        x = as_tensor(a)
+        if initial is None:
+            if where is not True:
+                raise located(ValueError, f"{op.name} with `where` needs an `initial` value.")
+            return reduce(op, x, axis, keepdims)
+        initial, axes = as_tensor(initial, x.spec.dtype), as_axes(axis, x.ndim)
+        if not count(x.shape, axes):
+            return spread_to(initial, reductions.reduced_shape(x.shape, axes, keepdims))
+        out = reduce(op, masked(x, where, initial), axis, keepdims)
+        return arithmetic.where(initial > out if op is MAX else initial < out, initial, out)
+
+    return named(function, op.name, doc)
 
 
-def _extreme(
-    op: Op, a: Operand, axis: AxisLike, keepdims: bool, initial: Operand, mask: Operand
-) -> Tensor:
-    x = as_tensor(a)
-    if initial is None:
-        if mask is not True:
-            raise located(ValueError, f"{op.name} with `where` needs an `initial` value.")
-        return reduce(op, x, axis, keepdims)
-    initial, axes = as_tensor(initial, x.spec.dtype), as_axes(axis, x.ndim)
-    if not count(x.shape, axes):
-        return spread_to(initial, reductions.reduced_shape(x.shape, axes, keepdims))
-    out = reduce(op, masked(x, mask, initial), axis, keepdims)
-    return arithmetic.where(initial > out if op is reductions.MAX else initial < out, initial, out)
-
-
-def max(
-    a: Operand,
-    axis: AxisLike = None,
-    *,
-    keepdims: bool = False,
-    initial: Operand = None,
-    where: Operand = True,
-) -> Tensor:
-    """The largest element over `axis`. Ties share the gradient evenly."""
-    return _extreme(reductions.MAX, a, axis, keepdims, initial, where)
-
-
-def min(
-    a: Operand,
-    axis: AxisLike = None,
-    *,
-    keepdims: bool = False,
-    initial: Operand = None,
-    where: Operand = True,
-) -> Tensor:
-    """The smallest element over `axis`. Ties share the gradient evenly."""
-    return _extreme(reductions.MIN, a, axis, keepdims, initial, where)
+amax = max = _max_or_min(MAX, "The largest element over `axis`. Ties share the gradient evenly.")
+amin = min = _max_or_min(MIN, "The smallest element over `axis`. Ties share the gradient evenly.")
 
 
 def ptp(a: Operand, axis: AxisLike = None, *, keepdims: bool = False) -> Tensor:
@@ -171,32 +138,23 @@ def cumprod(a: Operand, axis: int | None = None, dtype: DTypeLike | None = None)
     return _running(CUMPROD, a, axis, dtype)
 
 
-def _only_axis(x: Tensor, axis: int | None) -> int | None:
-    if axis is None and x.ndim > 1:
-        raise located(ValueError, f"A tensor of shape {x.shape} needs an `axis` to run along.")
-    return axis
+def _cumulative(op: Op, name: str, doc: str) -> TensorFunction:
+    def function(
+        x: Operand,
+        *,
+        axis: int | None = None,
+        dtype: DTypeLike | None = None,
+        include_initial: bool = False,
+    ) -> Tensor:
+        if axis is None and len(sizes := shape(x)) > 1:
+            raise located(ValueError, f"A tensor of shape {sizes} needs an `axis` to run along.")
+        return _running(op, x, axis, dtype, include_initial)
+
+    return named(function, f"cumulative_{name}", doc)
 
 
-def cumulative_sum(
-    x: Operand,
-    *,
-    axis: int | None = None,
-    dtype: DTypeLike | None = None,
-    include_initial: bool = False,
-) -> Tensor:
-    """`cumsum`, which can begin with the empty sum."""
-    return _running(CUMSUM, x, _only_axis(as_tensor(x), axis), dtype, include_initial)
-
-
-def cumulative_prod(
-    x: Operand,
-    *,
-    axis: int | None = None,
-    dtype: DTypeLike | None = None,
-    include_initial: bool = False,
-) -> Tensor:
-    """`cumprod`, which can begin with the empty product."""
-    return _running(CUMPROD, x, _only_axis(as_tensor(x), axis), dtype, include_initial)
+cumulative_sum = _cumulative(CUMSUM, "sum", "`cumsum`, which can begin with the empty sum.")
+cumulative_prod = _cumulative(CUMPROD, "prod", "`cumprod`, which can begin with the empty product.")
 
 
 def _nan_as(a: Operand, neutral: float) -> Tensor:
@@ -228,23 +186,16 @@ def nancumprod(a: Operand, axis: int | None = None, dtype: DTypeLike | None = No
     return cumprod(_nan_as(a, 1), axis, dtype)
 
 
-def _nan_extreme(op: Op, a: Operand, axis: AxisLike, keepdims: bool, neutral: float) -> Tensor:
-    x = as_tensor(a)
-    if not x.spec.dtype.is_float:
-        return reduce(op, x, axis, keepdims)
-    out = reduce(op, _nan_as(widen(x), neutral), axis, keepdims)  # float8_e4m3fn has no inf.
-    out = arithmetic.where(all(isnan(x), axis, keepdims=keepdims), math.nan, out)
-    return with_dtype(out, x.spec.dtype)
+def _nan_max_or_min(op: Op, neutral: float) -> TensorFunction:
+    def function(a: Operand, axis: AxisLike = None, *, keepdims: bool = False) -> Tensor:
+        x = as_tensor(a)
+        if not x.spec.dtype.is_float:
+            return reduce(op, x, axis, keepdims)
+        out = reduce(op, _nan_as(widen(x), neutral), axis, keepdims)  # float8_e4m3fn has no inf.
+        out = arithmetic.where(all(isnan(x), axis, keepdims=keepdims), math.nan, out)
+        return with_dtype(out, x.spec.dtype)
+
+    return named(function, f"nan{op.name}", f"`{op.name}`, leaving out NaNs.")
 
 
-def nanmax(a: Operand, axis: AxisLike = None, *, keepdims: bool = False) -> Tensor:
-    """`max`, leaving out NaNs."""
-    return _nan_extreme(reductions.MAX, a, axis, keepdims, -math.inf)
-
-
-def nanmin(a: Operand, axis: AxisLike = None, *, keepdims: bool = False) -> Tensor:
-    """`min`, leaving out NaNs."""
-    return _nan_extreme(reductions.MIN, a, axis, keepdims, math.inf)
-
-
-amax, amin = max, min
+nanmax, nanmin = _nan_max_or_min(MAX, -math.inf), _nan_max_or_min(MIN, math.inf)

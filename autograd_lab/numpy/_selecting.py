@@ -25,6 +25,8 @@ __all__ = [
     "triu", "unravel_index", "where",
 ]  # fmt: skip
 
+_COUNTING = "A result whose size depends on the values (try where(mask, x, 0))"
+
 
 def where(condition: Operand, x: Operand = None, y: Operand = None) -> Any:
     """`x` where `condition` holds and `y` elsewhere, or `nonzero(condition)` without them."""
@@ -82,9 +84,6 @@ def nonzero(a: Operand) -> tuple[Tensor, ...]:
     """The indices of the true elements, axis by axis. Not under `jit` or `vmap`."""
     mask = known_now(as_tensor(with_axes("nonzero", a, 1), bool), _COUNTING)
     return tuple(map(as_tensor, np.nonzero(mask)))
-
-
-_COUNTING = "A result whose size depends on the values (try where(mask, x, 0))"
 
 
 def flatnonzero(a: Operand) -> Tensor:
@@ -147,9 +146,8 @@ def diag(v: Operand, k: int = 0) -> Tensor:
     if x.ndim == 2:
         return diagonal(x, k)
     n = x.size + abs(k)
-    return with_shape(
-        bind(UNSLICE, x, windows=((_diagonal_places(n, n, k),),), shape=(n * n,)), (n, n)
-    )
+    elements = bind(UNSLICE, x, windows=((_diagonal_places(n, n, k),),), shape=(n * n,))
+    return with_shape(elements, (n, n))
 
 
 def diagflat(v: Operand, k: int = 0) -> Tensor:

@@ -61,9 +61,8 @@ def with_axes(name: str, value: Operand, least: int, most: int | None = None) ->
     """`value` as a Tensor, if it has as many axes as the function `name` needs."""
     x = as_tensor(value)
     if x.ndim < least or (most is not None and x.ndim > most):
-        wanted = (
-            f"at least {least}" if most is None else " or ".join(map(str, range(least, most + 1)))
-        )
+        allowed = [f"at least {least}"] if most is None else map(str, range(least, most + 1))
+        wanted = " or ".join(allowed)
         raise located(ValueError, f"{name} needs a tensor whose ndim is {wanted}, not {x.spec}.")
     return x
 

@@ -73,12 +73,11 @@ def gradient(f: Operand, *varargs: Operand, axis: AxisLike = None, edge_order: i
         spacings *= len(axes)
     if len(spacings) != len(axes):
         raise located(TypeError, f"gradient got {len(spacings)} spacings for {len(axes)} axes.")
-    slopes = [
-        with_axis_at(_slopes(with_axis_at(values, i, -1), spacing, edge_order), -1, i)
-        for i, spacing in zip(axes, spacings, strict=True)
-    ]
-    results = tuple(with_dtype(slope, dtype) for slope in slopes)
-    return results[0] if len(results) == 1 else results
+    results = []
+    for i, spacing in zip(axes, spacings, strict=True):
+        slopes = _slopes(with_axis_at(values, i, -1), spacing, edge_order)
+        results.append(with_dtype(with_axis_at(slopes, -1, i), dtype))
+    return results[0] if len(results) == 1 else tuple(results)
 
 
 def trapezoid(y: Operand, x: Operand = None, dx: Operand = 1.0, axis: int = -1) -> Tensor:
@@ -112,10 +111,8 @@ def interp(
         outside, width = (x < xp[0]) | (x > xp[-1]), xp[end] - xp[start]
         share = where(outside, 0, x - xp[start]) / where(width == 0, 1, width)
         inside = where((width == 0) & (x == x), fp[end], fp[start] + share * (fp[end] - fp[start]))
-        below, above = (
-            value if given is None else as_tensor(given, fp.spec.dtype)
-            for given, value in ((left, fp[0]), (right, fp[-1]))
-        )
+        below = fp[0] if left is None else as_tensor(left, fp.spec.dtype)
+        above = fp[-1] if right is None else as_tensor(right, fp.spec.dtype)
         return where(x < xp[0], below, where(x > xp[-1], above, inside))
 
     return rounded_once(steps, x, xp, fp)
@@ -150,9 +147,8 @@ def _slide(signal: Tensor, window: Tensor, mode: str) -> Tensor:
     overhang = window.size - 1
     if mode != "valid":
         before = overhang if mode == "full" else window.size // 2
-        signal = with_zeros_around(
-            signal, before, overhang if mode == "full" else overhang - before
-        )
+        after = overhang if mode == "full" else overhang - before
+        signal = with_zeros_around(signal, before, after)
     if AUTOCAST.value is not None:
         signal, window = AUTOCAST.value.operands(signal, window)
     return bind(CORRELATE, signal, window)

@@ -20,10 +20,11 @@ from autograd_lab.ops import arithmetic, reductions
 from autograd_lab.ops.arithmetic import isnan, square, stop_gradient
 from autograd_lab.ops.axes import AxisLike, as_axes, sorted_axes
 from autograd_lab.ops.elementary import sqrt
+from autograd_lab.ops.elementwise import TensorFunction, named
 from autograd_lab.ops.gathering import as_indices
 from autograd_lab.ops.matmul import product
 from autograd_lab.ops.norms import NORM
-from autograd_lab.ops.reductions import count, reduced_shape
+from autograd_lab.ops.reductions import Axes, count, reduced_shape
 from autograd_lab.ops.shapes import concatenate, moveaxis, spread_to, with_shape
 
 __all__ = [
@@ -70,62 +71,45 @@ def _deviations(x: Tensor, axis: AxisLike, mask: Operand) -> Tensor:
     return masked(x - mean(x, axis, keepdims=True, where=mask), mask, 0)
 
 
-def _ddof(ddof: float, correction: float | None) -> float:
-    if ddof and correction is not None:
-        raise located(ValueError, "`correction` is another name for `ddof`. Give only one.")
-    return ddof if correction is None else correction
+def _var(x: Tensor, axes: Axes, keepdims: bool, mask: Operand, freedom: Operand) -> Tensor:
+    return reductions.sum(square(_deviations(x, axes, mask)), axes, keepdims) / freedom
 
 
-def _freedom(
-    x: Tensor, axis: AxisLike, keepdims: bool, mask: Operand, ddof: float
-) -> Tensor | float:
-    left = _counted(x, axis, keepdims, mask) - ddof
-    return max(left, 0) if mask is True else arithmetic.maximum(left, 0)
+def _std(x: Tensor, axes: Axes, keepdims: bool, mask: Operand, freedom: Operand) -> Tensor:
+    if count(x.shape, axes) == 1:  # Always 0, so there is no kink to spoil its derivatives.
+        return _var(x, axes, keepdims, mask, freedom)
+    # The mean of equal numbers can be off by a rounding. A second pass leaves exact zeros.
+    deviations = _deviations(_deviations(x, axes, mask), axes, mask)
+    return bind(NORM, deviations, axes=axes, keepdims=bool(keepdims), order=2) / freedom**0.5
 
 
-def var(
-    a: Operand,
-    axis: AxisLike = None,
-    dtype: DTypeLike | None = None,
-    *,
-    ddof: float = 0,
-    keepdims: bool = False,
-    where: Operand = True,
-    correction: float | None = None,
-) -> Tensor:
-    """The variance over `axis`: the sum of squared deviations, divided by `n - ddof`."""
-    ddof = _ddof(ddof, correction)
+def _var_or_std(formula: TensorFunction, name: str, doc: str) -> TensorFunction:
+    def function(
+        a: Operand,
+        axis: AxisLike = None,
+        dtype: DTypeLike | None = None,
+        *,
+        ddof: float = 0,
+        keepdims: bool = False,
+        where: Operand = True,
+        correction: float | None = None,
+    ) -> Tensor:
+        if ddof and correction is not None:
+            raise located(ValueError, "`correction` is another name for `ddof`. Give only one.")
+        (x,), dtype = widened(_floats(a, dtype))
+        left = _counted(x, axis, keepdims, where) - (ddof if correction is None else correction)
+        freedom = max(left, 0) if where is True else arithmetic.maximum(left, 0)
+        return with_dtype(formula(x, sorted_axes(axis, x.ndim), keepdims, where, freedom), dtype)
 
-    def steps(x: Tensor) -> Tensor:
-        total = reductions.sum(square(_deviations(x, axis, where)), axis, keepdims)
-        return total / _freedom(x, axis, keepdims, where, ddof)
-
-    return rounded_once(steps, _floats(a, dtype))
+    return named(function, name, doc)
 
 
-def std(
-    a: Operand,
-    axis: AxisLike = None,
-    dtype: DTypeLike | None = None,
-    *,
-    ddof: float = 0,
-    keepdims: bool = False,
-    where: Operand = True,
-    correction: float | None = None,
-) -> Tensor:
-    """The square root of `var`. Its gradient is 0 where all elements are equal."""
-    ddof = _ddof(ddof, correction)
-
-    def steps(x: Tensor) -> Tensor:
-        axes = sorted_axes(axis, x.ndim)
-        if count(x.shape, axes) == 1:  # Always 0, so there is no kink to spoil its derivatives.
-            return var(x, axis, ddof=ddof, keepdims=keepdims, where=where)
-        # The mean of equal numbers can be off by a rounding. A second pass leaves exact zeros.
-        deviations = _deviations(_deviations(x, axis, where), axis, where)
-        length = bind(NORM, deviations, axes=axes, keepdims=bool(keepdims), order=2)
-        return length / _freedom(x, axis, keepdims, where, ddof) ** 0.5
-
-    return rounded_once(steps, _floats(a, dtype))
+var = _var_or_std(
+    _var, "var", "The variance over `axis`: the sum of squared deviations, divided by `n - ddof`."
+)
+std = _var_or_std(
+    _std, "std", "The square root of `var`. Its gradient is 0 where all elements are equal."
+)
 
 
 def nanmean(
@@ -135,28 +119,21 @@ def nanmean(
     return mean(a, axis, dtype, keepdims=keepdims, where=~isnan(a))
 
 
-def nanvar(
-    a: Operand,
-    axis: AxisLike = None,
-    dtype: DTypeLike | None = None,
-    *,
-    ddof: float = 0,
-    keepdims: bool = False,
-) -> Tensor:
-    """`var`, leaving out NaNs."""
-    return var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=~isnan(a))
+def _nan_var_or_std(plain: TensorFunction) -> TensorFunction:
+    def function(
+        a: Operand,
+        axis: AxisLike = None,
+        dtype: DTypeLike | None = None,
+        *,
+        ddof: float = 0,
+        keepdims: bool = False,
+    ) -> Tensor:
+        return plain(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=~isnan(a))
+
+    return named(function, f"nan{plain.__name__}", f"`{plain.__name__}`, leaving out NaNs.")
 
 
-def nanstd(
-    a: Operand,
-    axis: AxisLike = None,
-    dtype: DTypeLike | None = None,
-    *,
-    ddof: float = 0,
-    keepdims: bool = False,
-) -> Tensor:
-    """`std`, leaving out NaNs."""
-    return std(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=~isnan(a))
+nanvar, nanstd = _nan_var_or_std(var), _nan_var_or_std(std)
 
 
 def average(
@@ -240,9 +217,8 @@ def cov(
 ) -> Tensor:
     """The covariance matrix of the rows, or without `rowvar` of the columns."""
     parts, dtype = widened(*([m] if y is None else [m, y]))
-    return with_dtype(
-        squeeze(_covariance(parts, rowvar, not bias if ddof is None else ddof)), dtype
-    )
+    covariance = _covariance(parts, rowvar, not bias if ddof is None else ddof)
+    return with_dtype(squeeze(covariance), dtype)
 
 
 def corrcoef(x: Operand, y: Operand = None, rowvar: bool = True) -> Tensor:

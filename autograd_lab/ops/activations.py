@@ -5,14 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from autograd_lab.dtypes import Array, Spec
-from autograd_lab.engine import AUTOCAST, Op, Operand, Tensor, as_float, bind, widen
+from autograd_lab.engine import AUTOCAST, Operand, Tensor, as_float, bind, widen
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import absolute, maximum, where
 from autograd_lab.ops.axes import AxisLike, sorted_axes
 from autograd_lab.ops.elementary import exp, log1p, sigmoid
 from autograd_lab.ops.elementwise import unary
-from autograd_lab.ops.reductions import Axes, restore_axes
-from autograd_lab.ops.shapes import batch_along_axis
+from autograd_lab.ops.reductions import Axes, reduction_op, restore_axes
+from autograd_lab.ops.shapes import axis_op
 
 relu = unary(
     "relu",
@@ -47,7 +47,7 @@ def _peak(x: Array, axes: Axes) -> Array:
     return np.where(np.isfinite(peak), peak, 0)
 
 
-def _softmax_kernel(x: Array, axes: Axes) -> Array:
+def _softmax(x: Array, axes: Axes) -> Array:
     weights = np.exp(x - _peak(x, axes))
     return weights / np.add.reduce(weights, axes, keepdims=True)
 
@@ -57,14 +57,7 @@ def _softmax_rule(g: Tensor, out: Tensor, x: Spec, axes: Axes) -> Tensor:
     return out * (g - reductions.sum(g * out, axes, keepdims=True))
 
 
-SOFTMAX = Op(
-    "softmax",
-    _softmax_kernel,
-    lambda x, axes: x,
-    rules=[_softmax_rule],
-    batch=batch_along_axis,
-    expand=_softmax_kernel,
-)
+SOFTMAX = axis_op("softmax", _softmax, _softmax_rule, expand=_softmax)
 
 
 def softmax(x: Operand, axis: AxisLike = -1) -> Tensor:
@@ -73,7 +66,7 @@ def softmax(x: Operand, axis: AxisLike = -1) -> Tensor:
     return bind(SOFTMAX, x, axes=sorted_axes(axis, x.ndim))
 
 
-def _log_softmax_kernel(x: Array, axes: Axes) -> Array:
+def _log_softmax(x: Array, axes: Axes) -> Array:
     shifted = x - _peak(x, axes)
     return shifted - np.log(np.add.reduce(np.exp(shifted), axes, keepdims=True))
 
@@ -83,14 +76,7 @@ def _log_softmax_rule(g: Tensor, out: Tensor, x: Spec, axes: Axes) -> Tensor:
     return g - exp(widen(out)) * reductions.sum(g, axes, keepdims=True)
 
 
-LOG_SOFTMAX = Op(
-    "log_softmax",
-    _log_softmax_kernel,
-    lambda x, axes: x,
-    rules=[_log_softmax_rule],
-    batch=batch_along_axis,
-    expand=_log_softmax_kernel,
-)
+LOG_SOFTMAX = axis_op("log_softmax", _log_softmax, _log_softmax_rule, expand=_log_softmax)
 
 
 def log_softmax(x: Operand, axis: AxisLike = -1) -> Tensor:
@@ -99,7 +85,7 @@ def log_softmax(x: Operand, axis: AxisLike = -1) -> Tensor:
     return bind(LOG_SOFTMAX, x, axes=sorted_axes(axis, x.ndim))
 
 
-def _logsumexp_kernel(x: Array, axes: Axes, keepdims: bool) -> Array:
+def _logsumexp(x: Array, axes: Axes, keepdims: bool) -> Array:
     peak = _peak(x, axes)
     total = peak + np.log(np.add.reduce(np.exp(x - peak), axes, keepdims=True))
     return total if keepdims else np.squeeze(total, axes)
@@ -111,13 +97,8 @@ def _logsumexp_rule(g: Tensor, out: Tensor, x: Tensor, axes: Axes, keepdims: boo
     return restore_axes(g, x.shape, axes) * weights
 
 
-LOGSUMEXP = reductions.reduction_op(
-    "logsumexp",
-    _logsumexp_kernel,
-    rules=[_logsumexp_rule],
-    formulas=["g * softmax(x), over the same axes"],
-    expand=_logsumexp_kernel,
-)
+_FORMULA = "g * softmax(x), over the same axes"
+LOGSUMEXP = reduction_op("logsumexp", _logsumexp, _logsumexp_rule, _FORMULA, expand=_logsumexp)
 
 
 def logsumexp(x: Operand, axis: AxisLike = None, keepdims: bool = False) -> Tensor:

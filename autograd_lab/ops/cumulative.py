@@ -7,7 +7,7 @@ import numpy as np
 from autograd_lab.dtypes import Spec
 from autograd_lab.engine import Op, Tensor, bind, filled, widen
 from autograd_lab.ops.reductions import Axes, by_ufunc, count, reduction_op, restore_axes
-from autograd_lab.ops.shapes import batch_along_axis, concatenate, moveaxis, with_shape
+from autograd_lab.ops.shapes import axis_op, concatenate, moveaxis, with_shape
 from autograd_lab.ops.slicing import along
 
 
@@ -23,13 +23,11 @@ def _shifted(x: Tensor, axis: int, steps: int, fill: float) -> Tensor:
     return concatenate([filled(x.spec.dtype.spec(tuple(gap)), fill), kept], axis)
 
 
-CUMSUM: Op = Op(
+CUMSUM: Op = axis_op(
     "cumsum",
-    lambda x, axis: np.add.accumulate(x, axis),
-    lambda x, axis: x,
-    rules=[lambda g, out, x, axis: _flip(bind(CUMSUM, _flip(g, axis), axis=axis), axis)],
-    formulas=["the running sum of g, from the far end"],
-    batch=batch_along_axis,
+    np.add.accumulate,
+    lambda g, out, x, axis: _flip(bind(CUMSUM, _flip(g, axis), axis=axis), axis),
+    "the running sum of g, from the far end",
     family="linear",
 )
 
@@ -50,14 +48,8 @@ def _cumprod_rule(g: Tensor, out: Spec, x: Tensor, axis: int) -> Tensor:
     return _product_before(x, axis) * _flip(total, axis)
 
 
-CUMPROD = Op(
-    "cumprod",
-    lambda x, axis: np.multiply.accumulate(x, axis),
-    lambda x, axis: x,
-    rules=[_cumprod_rule],
-    formulas=["the sum of g * (each product from here on, without this factor)"],
-    batch=batch_along_axis,
-)
+_FORMULA = "the sum of g * (each product from here on, without this factor)"
+CUMPROD = axis_op("cumprod", np.multiply.accumulate, _cumprod_rule, _FORMULA)
 
 
 def _prod_rule(g: Tensor, out: Spec, x: Tensor, axes: Axes, keepdims: bool) -> Tensor:
@@ -71,8 +63,5 @@ def _prod_rule(g: Tensor, out: Spec, x: Tensor, axes: Axes, keepdims: bool) -> T
 
 
 PROD = reduction_op(
-    "prod",
-    by_ufunc(np.multiply),
-    rules=[_prod_rule],
-    formulas=["g * (the product of the other elements)"],
+    "prod", by_ufunc(np.multiply), _prod_rule, "g * (the product of the other elements)"
 )

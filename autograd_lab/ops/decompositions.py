@@ -19,6 +19,9 @@ from autograd_lab.ops.matmul import product
 from autograd_lab.ops.matrices import SOLVE, matrix_op
 from autograd_lab.ops.shapes import spread_to
 
+Factors = Sequence[Tensor]
+Gradients = Sequence[Tensor | None]
+
 
 def _eye(n: int) -> np.ndarray:
     return np.eye(n, dtype=bool)
@@ -67,9 +70,7 @@ def _over_gaps(matrix: Tensor, values: Tensor) -> Tensor:
     return bind(NO_DERIVATIVE, repeated, where(diagonal, 0, matrix)) / where(diagonal, 1, gaps)
 
 
-def _eigh_backward(
-    g: Sequence[Tensor | None], out: Sequence[Tensor], inputs: Sequence[Tensor], needed: Flags
-) -> list[Tensor]:
+def _eigh_backward(g: Gradients, out: Factors, inputs: object, needed: Flags) -> list[Tensor]:
     (g_values, g_vectors), (values, vectors) = g, out
     if not values.size:
         return [filled(vectors.spec, 0)]
@@ -101,9 +102,7 @@ def _through_vectors(g: Tensor, vectors: Tensor, s: Tensor) -> Tensor:
     return inside + outside / row
 
 
-def _svd_backward(
-    g: Sequence[Tensor | None], out: Sequence[Tensor], inputs: Sequence[Tensor], needed: Flags
-) -> list[Tensor]:
+def _svd_backward(g: Gradients, out: Factors, inputs: object, needed: Flags) -> list[Tensor]:
     (g_u, g_s, g_vh), (u, s, vh) = g, out
     if not s.size:
         return [product(u, vh)]
@@ -131,9 +130,7 @@ SVD = matrix_op(
 )
 
 
-def _qr_backward(
-    g: Sequence[Tensor | None], out: Sequence[Tensor], inputs: Sequence[Tensor], needed: Flags
-) -> list[Tensor]:
+def _qr_backward(g: Gradients, out: Factors, inputs: object, needed: Flags) -> list[Tensor]:
     q, r = out
     g_q, g_r = (filled(x.spec, 0) if part is None else part for part, x in zip(g, out, strict=True))
     inner = mirror_lower(product(r, g_r.mT) - product(g_q.mT, q))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,13 +17,13 @@ from autograd_lab.engine.observers import eagerly
 from autograd_lab.engine.op import Flags, Op, Params, Rule, elementwise_op
 from autograd_lab.engine.tensor import Listener, as_operand, bind, filled, with_dtype
 from autograd_lab.engine.traced import is_tracked
-from autograd_lab.ops.elementwise import calling_module, function_of
+from autograd_lab.ops.elementwise import TensorFunction, calling_module, function_of, named
 from autograd_lab.ops.shapes import spread_to
 
 
 def defop(
     name: str, kernel: Function, *rules: Rule | None, result: Function | None = None
-) -> Callable[..., Tensor]:
+) -> TensorFunction:
     """Defines an op, and returns its function. It takes tensors by position, the rest by keyword.
 
     `kernel(*arrays, **params)` is pure NumPy code that gives one array. For each input there is a
@@ -40,13 +40,12 @@ def defop(
     require_functions("defop", kernel=kernel, **{k: v for k, v in given.items() if v is not None})
     module = calling_module()
     if module.startswith("autograd_lab."):  # Our own are ufuncs, with rules that need no checks.
-        return function_of(
-            elementwise_op(name, kernel, *rules, accepts="floats"), len(rules), module
-        )
+        op = elementwise_op(name, kernel, *rules, accepts="floats")
+        return function_of(op, len(rules), module)
     for rule in filter(None, rules):
         _require_arguments(name, rule, len(rules))
     is_ufunc = isinstance(kernel, np.ufunc) and not kernel.signature
-    kernel = _tamed(name, kernel)
+    kernel = _isolated(name, kernel)
     find_spec = functools.partial(_as_declared if result else _by_trying, name, result or kernel)
     op = CheckedOp(name, kernel, find_spec, rules, key=f"{module}.{name}")
     op.family = "elementwise" if is_ufunc else None
@@ -55,10 +54,8 @@ def defop(
         params = {k: _hashable(name, k, value) for k, value in params.items()}
         return bind(op, *_operands(op, inputs), **params)
 
-    function.__name__ = function.__qualname__ = name
-    function.__module__, function.__doc__ = module, f"The op {name}, made by `defop`."
-    function._op = op  # type: ignore[attr-defined]
-    return function
+    function.__module__, function._op = module, op  # type: ignore[attr-defined]
+    return named(function, name, f"The op {name}, made by `defop`.")
 
 
 def _require_arguments(name: str, rule: Rule, inputs: int) -> None:
@@ -165,7 +162,7 @@ def _hashable(name: str, key: str, value: object) -> object:
     return value
 
 
-def _tamed(name: str, kernel: Function) -> Function:
+def _isolated(name: str, kernel: Function) -> Function:
     """The kernel, unable to change its inputs or, later, its output: a tape may hold either."""
 
     def run(*arrays: Array, **params: Any) -> np.ndarray:
@@ -176,18 +173,16 @@ def _tamed(name: str, kernel: Function) -> Function:
             returned = kernel(*views, **params)
             values = None if isinstance(returned, tuple) else np.array(returned)
         if values is None or values.dtype.kind not in "biuf":
+            is_array = isinstance(returned, np.ndarray)
+            found = f"an array of {returned.dtype}" if is_array else type(returned).__name__
             raise located(
                 TypeError,
                 f"The kernel of {name} must return one array of real numbers, but returned "
-                f"{_described(returned)}. For several results, define an op for each.",
+                f"{found}. For several results, define an op for each.",
             )
         return values
 
     return run
-
-
-def _described(value: object) -> str:
-    return f"an array of {value.dtype}" if isinstance(value, np.ndarray) else type(value).__name__
 
 
 def _as_declared(name: str, result: Function, /, *specs: Spec, **params: Any) -> Spec:

@@ -7,7 +7,7 @@ from typing import Any
 
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import LOCATION
-from autograd_lab.engine import MUTED, Op, Operand, Tensor, as_tensor, bind, eagerly
+from autograd_lab.engine import MUTED, Flags, Op, Operand, Tensor, as_tensor, bind, eagerly
 from autograd_lab.ops.shapes import batch_size
 
 
@@ -17,7 +17,7 @@ def _run(*tensors: Tensor, fn: Callable[..., object]) -> list[Tensor]:
     return []
 
 
-def _batch(op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool], fn: Function) -> Any:
+def _batch(op: Op, inputs: Sequence[Tensor], mapped: Flags, fn: Function) -> Any:
     def for_each_example(*tensors: Tensor) -> None:
         for i in range(batch_size(tensors, mapped)):
             fn(*[x[i] if is_mapped else x for x, is_mapped in zip(tensors, mapped, strict=True)])

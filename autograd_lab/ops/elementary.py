@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
 from autograd_lab.dtypes import Array, Spec
 from autograd_lab.engine import Operand, Tensor, as_float, as_operand, as_tensor, bind, widen
 from autograd_lab.engine.op import elementwise_op
-from autograd_lab.ops.arithmetic import isinf, where
+from autograd_lab.ops.arithmetic import isinf, maximum, where
 from autograd_lab.ops.defop import defop
 from autograd_lab.ops.elementwise import Binary, Unary, binary, unary
 
@@ -46,18 +45,14 @@ arcsinh = defop("arcsinh", np.arcsinh, lambda g, out, x: g / hypot(x, 1))
 arccosh = defop("arccosh", np.arccosh, lambda g, out, x: g / sqrt(x - 1) / sqrt(x + 1))
 
 
-def _sigmoid_kernel(x: Array) -> Array:
-    return 1 / (1 + np.exp(-x))  # Where exp overflows, 1 / inf is the 0 that is wanted.
-
-
 sigmoid: Unary = unary(
     "sigmoid",
-    _sigmoid_kernel,
+    lambda x: 1 / (1 + np.exp(-x)),  # Where exp overflows, 1 / inf is the 0 that is wanted.
     lambda g, out, x: g * (out * sigmoid(-x)),  # 1 - out would cancel to 0 for large x.
 )
 
 
-def _times_tanh_slope(x: Any, value: Any) -> Any:
+def _times_tanh_slope(x: Array, value: Array) -> Array:
     return x * (1 - value * value)
 
 
@@ -182,4 +177,5 @@ logaddexp = binary(
     lambda g, out, x, y: g * sigmoid(_lead(y, x)),
     formulas=["g * sigmoid(x - y)", "g * sigmoid(y - x)"],
     accepts="floats",
+    expand=lambda x, y: where(x == y, x + LN2, maximum(x, y) + log1p(exp(-abs(x - y)))),
 )

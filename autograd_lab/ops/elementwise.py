@@ -10,17 +10,16 @@ from typing import Any
 from autograd_lab.base.functions import Function, positional_names
 from autograd_lab.dtypes.promotion import operand_dtypes
 from autograd_lab.engine import Operand, Tensor, as_tensor
-from autograd_lab.engine.op import Op, Rule, elementwise_op
+from autograd_lab.engine.op import Flags, Op, Rule, elementwise_op
 from autograd_lab.engine.tensor import Literal, as_operand, bind, bind_pair, with_dtype
 from autograd_lab.ops.shapes import align_examples
 
+TensorFunction = Callable[..., Tensor]
 Unary = Callable[[Operand], Tensor]
 Binary = Callable[[Operand, Operand], Tensor]
 
 
-def batch_elementwise(
-    op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool], /, **params: Any
-) -> Any:
+def batch_elementwise(op: Op, inputs: Sequence[Tensor], mapped: Flags, /, **params: Any) -> Any:
     return bind(op, *align_examples(inputs, mapped), **params)
 
 
@@ -47,6 +46,12 @@ def calling_module() -> str:
     return sys._getframe(2).f_globals.get("__name__", "__main__")
 
 
+def named(function: TensorFunction, name: str, doc: str) -> TensorFunction:
+    """Gives a function that a builder made the name and docstring that `help` shows."""
+    function.__name__, function.__qualname__, function.__doc__ = name, name, doc
+    return function
+
+
 def function_of(op: Op, arity: int, module: str) -> Any:
     """The function that promotes its operands and binds `op`. Pickle looks it up in `module`."""
 
@@ -59,9 +64,8 @@ def function_of(op: Op, arity: int, module: str) -> Any:
     def of_two(x: Operand, y: Operand, /) -> Tensor:
         return bind_pair(op, x, y)
 
-    function: Any = of_one if arity == 1 else of_two
-    function.__name__ = function.__qualname__ = op.name
-    function.__module__, function.__doc__, function._op = module, "Element by element.", op
+    function: Any = named(of_one if arity == 1 else of_two, op.name, "Element by element.")
+    function.__module__, function._op = module, op
     names = positional_names(op.rules[0])[2 : 2 + arity] if op.rules and op.rules[0] else ()
     parameters = [Parameter(name, Parameter.POSITIONAL_ONLY) for name in names or "xy"[:arity]]
     function.__signature__ = Signature(parameters)

@@ -42,7 +42,7 @@ _INFIX = {
     "equal": ("==", _COMPARISON),
     "not_equal": ("!=", _COMPARISON),
 }
-SIGNS = {key: sign for key, (sign, _) in _INFIX.items()}
+SIGNS = {key: sign for key, (sign, _) in _INFIX.items()} | {"bitwise_xor": "^"}
 """The operator that spells an op, by the op's key."""
 
 _LONGEST = 200  # A rule that uses each result twice would double in length at every op.

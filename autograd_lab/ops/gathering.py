@@ -13,11 +13,12 @@ from autograd_lab.base.tree import Container
 from autograd_lab.dtypes import INT64, Array, DType, DTypeLike, Shape, Spec
 from autograd_lab.engine import Operand, Tensor, as_tensor
 from autograd_lab.engine.backward import Gradient, total
-from autograd_lab.engine.op import Op, elementwise_op
+from autograd_lab.engine.op import Flags, Op, elementwise_op
 from autograd_lab.engine.tensor import as_operand, bind, filled, to_tensor, with_dtype
+from autograd_lab.ops import shapes
 from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.axes import ShapeLike, as_axis, as_shape
-from autograd_lab.ops.shapes import concatenate, map_all, moveaxis, with_axis_at, with_shape
+from autograd_lab.ops.shapes import concatenate, map_all, rearranging_op, with_axis_at, with_shape
 
 
 class IndexedSlices(Container):
@@ -141,12 +142,12 @@ def _gather_kernel(x: Array, indices: Array) -> Array:
     return x[indices]
 
 
-def _batch_gather(op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool]) -> Tensor:
+def _batch_gather(op: Op, inputs: Sequence[Tensor], mapped: Flags) -> Tensor:
     x, indices = inputs
     if not mapped[0]:
         return bind(op, x, indices)
     if not mapped[1]:
-        return with_axis_at(bind(op, moveaxis(x, 0, 1), indices), indices.ndim, 0)
+        return with_axis_at(bind(op, with_axis_at(x, 0, 1), indices), indices.ndim, 0)
     return bind(op, *_merge_examples(x, indices))
 
 
@@ -157,15 +158,13 @@ def _gather_op(name: str, key: str, gradient: type[IndexedSlices]) -> Op:
             indices = bind(WRAP_INDEX, indices, size=x.shape[0])
         return gradient(rows, with_shape(indices, (indices.size,)), x.shape)
 
-    return Op(
+    return rearranging_op(
         name,
         _gather_kernel,
         lambda x, indices: x.dtype.spec(indices.shape + x.shape[1:]),
         rules=[rule, None],
         formulas=["g, added to the rows that were read"],
         batch=_batch_gather,
-        family="linear",
-        exact=True,
         key=key,
     )
 
@@ -183,10 +182,16 @@ def gather(x: Operand, indices: Operand, axis: int = 0) -> Tensor:
 
 def take_along(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     """`gather` with a dense gradient."""
-    taken = bind(TAKE, with_axis_at(x, axis, 0), indices)
-    if axis == 0 or indices.ndim == 0:
+    return take_rows(with_axis_at(x, axis, 0), indices, axis)
+
+
+def take_rows(x: Tensor, indices: Tensor, destination: int) -> Tensor:
+    """`x[indices]`, with the axes of `indices` moved to `destination`."""
+    taken = bind(TAKE, x, indices)
+    if destination == 0 or indices.ndim == 0:
         return taken
-    return moveaxis(taken, list(range(indices.ndim)), [axis + i for i in range(indices.ndim)])
+    axes = range(indices.ndim)
+    return shapes.moveaxis(taken, axes, [destination + axis for axis in axes])
 
 
 def _scatter_result(x: Spec, rows: Spec, indices: Spec) -> Spec:
@@ -212,7 +217,7 @@ def _scatter_set_kernel(x: Array, rows: Array, indices: Array) -> Array:
     return out
 
 
-def _batch_scatter(op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool]) -> Tensor:
+def _batch_scatter(op: Op, inputs: Sequence[Tensor], mapped: Flags) -> Tensor:
     x, rows, indices = map_all(inputs, mapped)
     merged, indices = _merge_examples(x, indices)
     return with_shape(bind(op, merged, rows, indices), x.shape)
@@ -245,7 +250,7 @@ def _written_rule(g: Tensor, out: Spec, x: Spec, rows: Spec, indices: Tensor) ->
     return where(survived, bind(TAKE, g, indices), 0)
 
 
-SCATTER_SET = Op(
+SCATTER_SET = rearranging_op(
     "scatter_set",
     _scatter_set_kernel,
     _scatter_result,
@@ -255,6 +260,4 @@ SCATTER_SET = Op(
         "g[indices], with 0 for a row that was overwritten",
     ],
     batch=_batch_scatter,
-    family="linear",
-    exact=True,
 )

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from autograd_lab.dtypes import Spec
+from autograd_lab.dtypes import Array, Spec
 from autograd_lab.engine import Operand, Tensor, widen
 from autograd_lab.ops.arithmetic import square
 from autograd_lab.ops.elementary import exp, sigmoid
@@ -33,34 +31,24 @@ def _scaled_erfc(z: float) -> float:
 def _tail_coefficients(degree: int) -> list[float]:
     """Fits `_scaled_erfc(z) / t` as a polynomial in `2t - 1`, where `t = 3 / (3 + z)`."""
 
-    def target(points: np.ndarray) -> np.ndarray:
-        return np.array([_scaled_erfc(3 / t - 3) / t for t in (points + 1) / 2])
-
     chebyshev = np.polynomial.chebyshev
     nodes = chebyshev.chebpts1(4 * degree)
-    return chebyshev.cheb2poly(chebyshev.chebfit(nodes, target(nodes), degree)).tolist()
+    targets = [_scaled_erfc(3 / t - 3) / t for t in (nodes + 1) / 2]
+    return chebyshev.cheb2poly(chebyshev.chebfit(nodes, targets, degree)).tolist()
 
 
-def _polynomial(coefficients: Sequence[float], x: Any) -> Any:
-    total = coefficients[-1]
-    for coefficient in reversed(coefficients[:-1]):
-        total = total * x + coefficient
-    return total
-
-
-def _upper_tail(x: Any) -> Any:
-    """`erfc(abs(x))`, with a small relative error however small it is."""
+def _erfc(x: Array) -> Array:
+    """Its relative error is small however small the result is."""
     t = 3 / (3 + np.abs(x))
-    coefficients = _tail_coefficients(23 if x.dtype.itemsize > 4 else 9)
-    return np.exp(-x * x) * (t * _polynomial(coefficients, 2 * t - 1))
-
-
-def _erfc(x: Any) -> Any:
-    tail = _upper_tail(x)
+    total, *coefficients = reversed(_tail_coefficients(23 if x.dtype.itemsize > 4 else 9))
+    point = 2 * t - 1
+    for coefficient in coefficients:  # Horner's rule.
+        total = total * point + coefficient
+    tail = np.exp(-x * x) * (t * total)
     return np.where(x < 0, 2 - tail, tail)
 
 
-def _gelu(x: Any) -> Any:
+def _gelu(x: Array) -> Array:
     return x * (0.5 * _erfc(x * -_ROOT_HALF))
 
 
@@ -83,7 +71,7 @@ _exact_gelu = unary("gelu", _gelu, _gelu_rule, formulas=["g * (cdf(x) + x * pdf(
 _SLOPE, _CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
 
 
-def _logit(x: Any) -> Any:
+def _logit(x: Array) -> Array:
     """`(1 + tanh(u)) / 2` is `sigmoid(2u)`, which does not cancel for negative x. This is 2u."""
     return _SLOPE * x * (1 + _CUBIC * x * x)
 

@@ -12,16 +12,10 @@ from autograd_lab.base.location import located
 from autograd_lab.dtypes import Shape
 from autograd_lab.engine import LEVEL, Op, Operand, Tensor, as_operand, as_tensor, bind, with_dtype
 from autograd_lab.engine.op import broadcast_shapes
+from autograd_lab.ops import gathering
 from autograd_lab.ops.arithmetic import where
-from autograd_lab.ops.gathering import (
-    SCATTER_ADD,
-    SCATTER_SET,
-    TAKE,
-    WRAP_INDEX,
-    as_indices,
-    index_error,
-)
-from autograd_lab.ops.shapes import moveaxis, spread_to, transpose, with_shape
+from autograd_lab.ops.gathering import WRAP_INDEX, as_indices, index_error, take_rows
+from autograd_lab.ops.shapes import spread_to, transpose, with_shape
 from autograd_lab.ops.slicing import SLICE
 
 
@@ -129,11 +123,8 @@ def _take(x: Tensor, arrays: dict[int, Tensor], destination: int) -> Tensor:
         flat = bind(WRAP_INDEX, flat, size=sizes[0])
         for size, indices in zip(sizes[1:], others, strict=True):
             flat = flat * size + bind(WRAP_INDEX, indices, size=size)
-    taken = bind(TAKE, with_shape(x, (math.prod(sizes), *x.shape[len(arrays) :])), flat)
-    if destination == 0 or flat.ndim == 0:
-        return taken
-    sources = list(range(flat.ndim))
-    return moveaxis(taken, sources, [destination + axis for axis in sources])
+    rows = with_shape(x, (math.prod(sizes), *x.shape[len(arrays) :]))
+    return take_rows(rows, flat, destination)
 
 
 class At:
@@ -150,11 +141,11 @@ class At:
 
     def set(self, values: Operand) -> Tensor:
         """A copy with `values` at the index. Where an index repeats, the last value wins."""
-        return self._scatter(SCATTER_SET, values)
+        return self._scatter(gathering.SCATTER_SET, values)
 
     def add(self, values: Operand) -> Tensor:
         """A copy with `values` added at the index. Where an index repeats, all are added."""
-        return self._scatter(SCATTER_ADD, values)
+        return self._scatter(gathering.SCATTER_ADD, values)
 
     def _scatter(self, op: Op, values: Operand) -> Tensor:
         x, values = as_tensor(self._x), as_operand(values)
@@ -168,7 +159,7 @@ class At:
             # One value fits however many places the mask picks, so this works under jit too.
             mask = with_shape(first, first.shape + (1,) * (x.ndim - first.ndim))
             values = with_dtype(values, x.spec.dtype)
-            return where(mask, x + values if op is SCATTER_ADD else values, x)
+            return where(mask, x + values if op is gathering.SCATTER_ADD else values, x)
         if isinstance(first, int | Tensor) and not is_mask:
             rows, places = x, as_indices(first)
         else:  # Index the elements' own positions, and so learn which ones are meant.

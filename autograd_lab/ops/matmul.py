@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import Array, Spec
 from autograd_lab.engine import AUTOCAST, Op, Operand, Tensor, as_tensor, bind, promote
-from autograd_lab.engine.op import broadcast_shapes
+from autograd_lab.engine.op import Flags, broadcast_shapes
 from autograd_lab.ops.shapes import RESHAPE, align_examples, matrix_transpose, with_shape
 
 
@@ -93,7 +93,7 @@ def _right_rule(g: Tensor, out: Spec, x: Tensor, y: Spec) -> Tensor:
     return product(matrix_transpose(x), g)
 
 
-def _batch(op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool]) -> Tensor:
+def _batch(op: Op, inputs: Sequence[Tensor], mapped: Flags) -> Tensor:
     x, y = inputs
     if not mapped[1] and y.ndim <= 2:  # The examples are just more rows.
         return product(x, y)

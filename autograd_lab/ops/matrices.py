@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -49,11 +50,9 @@ def matrix_op(name: str, routine: Function, result: Function, **options: Any) ->
     return Op(name, lapack(name, routine), result, **options)
 
 
-def chain(first: Tensor, *others: Tensor) -> Tensor:
+def chain(*factors: Tensor) -> Tensor:
     """The product of several matrices."""
-    for other in others:
-        first = product(first, other)
-    return first
+    return functools.reduce(product, factors)
 
 
 def _per_matrix(g: Tensor) -> Tensor:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from autograd_lab.dtypes import Array, Spec
-from autograd_lab.engine import Op, Operand, Tensor, bind, widen
+from autograd_lab.engine import Operand, Tensor, bind, widen
 from autograd_lab.ops.activations import full_precision
 from autograd_lab.ops.arithmetic import square
 from autograd_lab.ops.axes import AxisLike, sorted_axes
 from autograd_lab.ops.elementary import sqrt
 from autograd_lab.ops.reductions import Axes, count, mean
-from autograd_lab.ops.shapes import batch_along_axis
+from autograd_lab.ops.shapes import axis_op
 
 
 def _kernel(x: Array, axes: Axes, epsilon: float) -> Array:
@@ -30,15 +30,8 @@ def _rule(g: Tensor, out: Spec, x: Tensor, axes: Axes, epsilon: float) -> Tensor
     return (g - mean(g, axes, keepdims=True) - along_normal) / spread
 
 
-NORMALIZE = Op(
-    "normalize",
-    _kernel,
-    lambda x, axes, epsilon: x,
-    rules=[_rule],
-    formulas=["(g - mean(g) - out * mean(g * out)) / sqrt(var(x) + epsilon), over the same axes"],
-    batch=batch_along_axis,
-    expand=_kernel,
-)
+_FORMULA = "(g - mean(g) - out * mean(g * out)) / sqrt(var(x) + epsilon), over the same axes"
+NORMALIZE = axis_op("normalize", _kernel, _rule, _FORMULA, expand=_kernel)
 
 
 def normalize(x: Operand, axis: AxisLike = -1, epsilon: float = 1e-5) -> Tensor:

@@ -23,10 +23,5 @@ def _rule(g: Tensor, out: Tensor, x: Tensor, axes: Axes, keepdims: bool, order: 
     return restore_axes(g, x.shape, axes) * slope
 
 
-NORM = reduction_op(
-    "norm",
-    _kernel,
-    rules=[_rule],
-    formulas=["g * sign(x) * abs(x / out)**(order - 1), and 0 at the origin"],
-    expand=_kernel,
-)
+_FORMULA = "g * sign(x) * abs(x / out)**(order - 1), and 0 at the origin"
+NORM = reduction_op("norm", _kernel, _rule, _FORMULA, expand=_kernel)

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
-from autograd_lab.engine.convert import IDENTITY, cast, identity
+from autograd_lab.engine.convert import IDENTITY, identity
 from autograd_lab.engine.op import REGISTRY, Op
 from autograd_lab.engine.tensor import Operand, Tensor, TensorLike, bind
 from autograd_lab.engine.variable import Variable
@@ -79,7 +79,6 @@ _MEMBERS: dict[str, Any] = {
     "__invert__": ops.invert,
     "__getitem__": getitem,
     "__setitem__": _refuse_setitem,
-    "astype": cast,
     "at": property(At),
     "T": property(transpose),
     "mT": property(matrix_transpose),

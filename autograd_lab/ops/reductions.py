@@ -9,10 +9,11 @@ import numpy as np
 
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
-from autograd_lab.dtypes import BOOL, INT64, UINT64, Shape, Spec
-from autograd_lab.engine import Op, Operand, Tensor, as_float, as_tensor, bind, with_dtype
+from autograd_lab.dtypes import BOOL, INT64, UINT64, Array, Shape, Spec
+from autograd_lab.engine import Op, Operand, Rule, Tensor, as_float, as_tensor, bind, with_dtype
 from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.axes import AxisLike, as_axes, sorted_axes
+from autograd_lab.ops.elementwise import TensorFunction, named
 from autograd_lab.ops.shapes import batch_along_axis, spread_to, with_shape
 
 Axes = tuple[int, ...]
@@ -36,15 +37,18 @@ def _require_elements(name: str, x: Spec, axes: Axes) -> None:
         raise located(ValueError, f"{name} of no elements is undefined: the shape is {x.shape}.")
 
 
-def reduction_op(name: str, kernel: Function, needs_elements: bool = False, **options: Any) -> Op:
+def reduction_op(
+    name: str, kernel: Function, rule: Rule | None = None, *formulas: str, **options: Any
+) -> Op:
     """An op with the parameters `axes` (sorted) and `keepdims`."""
 
     def result(x: Spec, axes: Axes, keepdims: bool, **params: object) -> Spec:
-        if needs_elements:
+        if name in ("max", "min"):  # The others have a result for no elements.
             _require_elements(name, x, axes)
         return x.dtype.spec(reduced_shape(x.shape, axes, keepdims))
 
-    return Op(name, kernel, result, batch=batch_along_axis, **options)
+    rules = [rule] if rule else []
+    return Op(name, kernel, result, rules, formulas=formulas, batch=batch_along_axis, **options)
 
 
 def reduce(op: Op, x: Tensor, axis: AxisLike, keepdims: bool) -> Tensor:
@@ -66,9 +70,7 @@ def _sum_rule(g: Tensor, out: Spec, x: Spec, axes: Axes, keepdims: bool) -> Tens
     return spread_to(restore_axes(g, x.shape, axes), x.shape)
 
 
-SUM = reduction_op(
-    "sum", by_ufunc(np.add), rules=[_sum_rule], formulas=["g, to each element"], family="linear"
-)
+SUM = reduction_op("sum", by_ufunc(np.add), _sum_rule, "g, to each element", family="linear")
 
 
 def sum(x: Operand, axis: AxisLike = None, keepdims: bool = False) -> Tensor:
@@ -84,13 +86,12 @@ def _mean_rule(g: Tensor, out: Spec, x: Spec, axes: Axes, keepdims: bool) -> Ten
     return spread_to(restore_axes(g / count(x.shape, axes), x.shape, axes), x.shape)
 
 
+def _mean_kernel(x: Array, axes: Axes, keepdims: bool) -> Array:
+    return SUM.kernel(x, axes, keepdims) / count(x.shape, axes)
+
+
 MEAN = reduction_op(
-    "mean",
-    lambda x, axes, keepdims: np.add.reduce(x, axes, keepdims=keepdims) / count(x.shape, axes),
-    rules=[_mean_rule],
-    formulas=["g / n, to each element"],
-    family="linear",
-    expand=lambda x, axes, keepdims: sum(x, axes, keepdims) / count(x.shape, axes),
+    "mean", _mean_kernel, _mean_rule, "g / n, to each element", family="linear", expand=_mean_kernel
 )
 
 
@@ -105,14 +106,8 @@ def _extreme_rule(g: Tensor, out: Tensor, x: Tensor, axes: Axes, keepdims: bool)
 
 
 def _extreme(name: str, ufunc: np.ufunc, word: str) -> Op:
-    return reduction_op(
-        name,
-        by_ufunc(ufunc),
-        needs_elements=True,
-        rules=[_extreme_rule],
-        formulas=[f"g, shared by the {word} elements"],
-        exact=True,
-    )
+    formula = f"g, shared by the {word} elements"
+    return reduction_op(name, by_ufunc(ufunc), _extreme_rule, formula, exact=True)
 
 
 MAX = _extreme("max", np.maximum, "largest")
@@ -141,37 +136,33 @@ def any(x: Operand, axis: AxisLike = None, keepdims: bool = False) -> Tensor:
     return reduce(ANY, with_dtype(as_tensor(x), BOOL), axis, keepdims)
 
 
-def _position_op(name: str) -> Op:
+def _position_of(extreme: Op, doc: str) -> TensorFunction:
+    """Defines the op `argmax` or `argmin`, and returns its function."""
+    name = f"arg{extreme.name}"
+
     def result(x: Spec, axis: int) -> Spec:
         _require_elements(name, x, (axis,))
         return INT64.spec(reduced_shape(x.shape, (axis,), keepdims=False))
 
-    return Op(name, getattr(np, name), result, batch=batch_along_axis)
+    def expand(x: Tensor, axis: int) -> Tensor:
+        positions = np.arange(x.shape[axis]).reshape(-1, *(1,) * (x.ndim - 1 - axis))
+        wins = (x == reduce(extreme, x, axis, keepdims=True)) | (x != x)
+        return min(where(wins, positions, x.shape[axis]), axis)
+
+    op = Op(name, getattr(np, name), result, batch=batch_along_axis, expand=expand)
+
+    def function(a: Operand, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+        x = as_tensor(a)
+        axes = as_axes(axis, x.ndim)
+        lines, along = (with_shape(x, (x.size,)), 0) if axis is None else (x, axes[0])
+        return with_shape(bind(op, lines, axis=along), reduced_shape(x.shape, axes, keepdims))
+
+    return named(function, name, doc)
 
 
-ARGMAX = _position_op("argmax")
-ARGMIN = _position_op("argmin")
-
-
-def _position(op: Op, value: Operand, axis: int | None, keepdims: bool) -> Tensor:
-    x = as_tensor(value)
-    axes = as_axes(axis, x.ndim)
-    if axis is None:
-        found = bind(op, with_shape(x, (x.size,)), axis=0)
-    else:
-        found = bind(op, x, axis=axes[0])
-    return with_shape(found, reduced_shape(x.shape, axes, keepdims))
-
-
-def argmax(a: Operand, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
-    """The index of the first largest element along `axis`, or in the flattened tensor."""
-    return _position(ARGMAX, a, axis, keepdims)
-
-
-def argmin(a: Operand, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
-    """The index of the first smallest element along `axis`, or in the flattened tensor."""
-    return _position(ARGMIN, a, axis, keepdims)
-
+_FIRST = "The index of the first {} element along `axis`, or in the flattened tensor."
+argmax = _position_of(MAX, _FIRST.format("largest"))
+argmin = _position_of(MIN, _FIRST.format("smallest"))
 
 ALL_EXAMPLES = Op(
     "all_examples",

@@ -9,42 +9,41 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from autograd_lab.dtypes import DType, Shape
+from autograd_lab.dtypes import Array, DType, Shape, Spec
 from autograd_lab.engine import Op
 from autograd_lab.ops.shapes import batch_all
 
 _GOLDEN = 0x9E37_79B9_7F4A_7C15  # 2**64 over the golden ratio.
 
 
-def _scramble(bits: Any) -> Any:
+def _scramble(bits: Array) -> Array:
     """A bijection of uint64 in which each input bit flips about half of the output bits."""
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58_476D_1CE4_E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D0_49BB_1331_11EB)
     return bits ^ (bits >> np.uint64(31))
 
 
-def _bits(state: Any, shape: Shape, replica: int) -> Any:
+def _bits(state: Array, shape: Shape, replica: int) -> Array:
     stream = _scramble(state[..., 0] + np.uint64(_GOLDEN)) + np.uint64(replica * _GOLDEN % 2**64)
     stream = _scramble(_scramble(stream) + state[..., 1])
     steps = np.arange(1, math.prod(shape) + 1, dtype=np.uint64) * np.uint64(_GOLDEN)
     return _scramble(stream[(..., *(None,) * len(shape))] + steps.reshape(shape))
 
 
-def _fraction(bits: Any, digits: int, dtype: DType) -> Any:
+def _fraction(bits: Array, digits: int, dtype: DType) -> Array:
     """The top `digits` bits as a number in [0, 1). Going through int64 is several times faster."""
     return (bits >> np.uint64(64 - digits)).astype(np.int64).astype(dtype.compute) * 2.0**-digits
 
 
-def _uniform(bits: Any, dtype: DType) -> Any:
+def _uniform(bits: Array, dtype: DType) -> Array:
     assert dtype.format is not None
     return _fraction(bits, dtype.format.mantissa_bits + 1, dtype)  # Nothing can round up to 1.
 
 
-def _normal(bits: Any, dtype: DType) -> Any:
+def _normal(bits: Array, dtype: DType) -> Array:
     """Box and Muller's method: a random radius and a random angle."""
     if dtype.compute.itemsize > 4:
         radius, angle = _fraction(bits, 53, dtype), _fraction(_scramble(bits), 53, dtype)
@@ -53,17 +52,14 @@ def _normal(bits: Any, dtype: DType) -> Any:
     return np.sqrt(-2 * np.log(1 - radius)) * np.cos(2 * math.pi * angle)
 
 
-def _sampler(name: str, shaped: Callable[[Any, DType], Any]) -> Op:
-    def kernel(state: Any, shape: Shape, dtype: DType, replica: int) -> Any:
+def _sampler(name: str, shaped: Callable[[Array, DType], Array]) -> Op:
+    def kernel(state: Array, shape: Shape, dtype: DType, replica: int) -> Array:
         return shaped(_bits(state, shape, replica), dtype)
 
-    return Op(
-        name,
-        kernel,
-        lambda state, shape, dtype, replica: dtype.spec((*state.shape[:-1], *shape)),
-        batch=batch_all,
-        expand=kernel,
-    )
+    def result(state: Spec, shape: Shape, dtype: DType, replica: int) -> Spec:
+        return dtype.spec((*state.shape[:-1], *shape))
+
+    return Op(name, kernel, result, batch=batch_all, expand=kernel)
 
 
 UNIFORM = _sampler("uniform", _uniform)

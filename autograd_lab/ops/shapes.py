@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Sequence
@@ -9,23 +10,27 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
-from autograd_lab.dtypes import Shape, Spec
+from autograd_lab.dtypes import DTypeLike, Shape, Spec
 from autograd_lab.dtypes.from_python import items_in
 from autograd_lab.engine.context import OBSERVERS
 from autograd_lab.engine.convert import as_tensor, promote
-from autograd_lab.engine.op import Flags, JointRule, Op
+from autograd_lab.engine.op import Flags, JointRule, Op, Rule
 from autograd_lab.engine.tensor import LEVEL, Operand, Tensor, TensorLike, bind, filled, to_tensor
 from autograd_lab.ops.axes import AxisLike, ShapeLike, as_axes, as_axis, as_shape
+
+rearranging_op = functools.partial(Op, family="linear", exact=True)
+"""An op that only moves elements about, so it is linear and needs no rounding."""
 
 # Helpers for batching rules, where mapped tensors have their examples along axis 0.
 
 
-def batch_size(inputs: Sequence[Tensor], mapped: Sequence[bool]) -> int:
+def batch_size(inputs: Sequence[Tensor], mapped: Flags) -> int:
     return next(x.shape[0] for x, is_mapped in zip(inputs, mapped, strict=True) if is_mapped)
 
 
-def map_all(inputs: Sequence[Tensor], mapped: Sequence[bool]) -> list[Tensor]:
+def map_all(inputs: Sequence[Tensor], mapped: Flags) -> list[Tensor]:
     """Repeats each input that is not mapped for every example."""
     size = batch_size(inputs, mapped)
     pairs = zip(inputs, mapped, strict=True)
@@ -36,7 +41,7 @@ def repeat_for_examples(x: Tensor, size: int) -> Tensor:
     return bind(BROADCAST_TO, x, shape=(size, *x.shape))
 
 
-def align_examples(inputs: Sequence[Tensor], mapped: Sequence[bool], ndim: int = 0) -> list[Tensor]:
+def align_examples(inputs: Sequence[Tensor], mapped: Flags, ndim: int = 0) -> list[Tensor]:
     """Puts 1s after the batch axis, so that broadcasting cannot confuse it with another."""
     pairs = list(zip(inputs, mapped, strict=True))
     ndim = max(ndim, *(x.ndim - is_mapped for x, is_mapped in pairs))
@@ -48,20 +53,24 @@ def align_examples(inputs: Sequence[Tensor], mapped: Sequence[bool], ndim: int =
     ]
 
 
-def batch_all(op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool], **params: Any) -> Any:
+def batch_all(op: Op, inputs: Sequence[Tensor], mapped: Flags, **params: Any) -> Any:
     """The batching rule of an op whose inputs all have the output's shape."""
     return bind(op, *map_all(inputs, mapped), **params)
 
 
-def batch_along_axis(
-    op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool], **params: Any
-) -> Any:
+def batch_along_axis(op: Op, inputs: Sequence[Tensor], mapped: Flags, **params: Any) -> Any:
     """The batching rule of an op whose `axis` or `axes` parameter only needs shifting."""
     if "axis" in params:
         params["axis"] += 1
     if "axes" in params:
         params["axes"] = tuple(axis + 1 for axis in params["axes"])
     return bind(op, *map_all(inputs, mapped), **params)
+
+
+def axis_op(name: str, kernel: Function, rule: Rule, *formulas: str, **options: Any) -> Op:
+    """An op that works along its `axis` or `axes`, and keeps the shape and dtype."""
+    options |= {"formulas": formulas, "batch": batch_along_axis}
+    return Op(name, kernel, lambda x, **params: x, [rule], **options)
 
 
 def _reshape_result(x: Spec, shape: Shape) -> Spec:
@@ -72,14 +81,12 @@ def _reshape_result(x: Spec, shape: Shape) -> Spec:
     return x.dtype.spec(shape)
 
 
-RESHAPE: Op = Op(
+RESHAPE: Op = rearranging_op(
     "reshape",
     lambda x, shape: x.reshape(shape),
     _reshape_result,
     rules=[lambda g, out, x, shape: bind(RESHAPE, g, shape=x.shape)],
     batch=lambda op, inputs, mapped, shape: bind(op, *inputs, shape=(len(inputs[0]), *shape)),
-    family="linear",
-    exact=True,
 )
 
 
@@ -106,18 +113,12 @@ def expand_dims(a: Operand, axis: int | Sequence[int]) -> Tensor:
     return bind(RESHAPE, x, shape=tuple(1 if i in new else next(sizes) for i in range(ndim)))
 
 
-def _inverse(axes: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(map(axes.index, range(len(axes))))
-
-
-TRANSPOSE: Op = Op(
+TRANSPOSE: Op = rearranging_op(
     "transpose",
     lambda x, axes: x.transpose(axes),
     lambda x, axes: x.dtype.spec(tuple(x.shape[axis] for axis in axes)),
-    rules=[lambda g, out, x, axes: bind(TRANSPOSE, g, axes=_inverse(axes))],
+    rules=[lambda g, out, x, axes: bind(TRANSPOSE, g, axes=tuple(map(axes.index, sorted(axes))))],
     batch=lambda op, inputs, mapped, axes: bind(op, *inputs, axes=(0, *(a + 1 for a in axes))),
-    family="linear",
-    exact=True,
 )
 
 
@@ -164,21 +165,17 @@ def _broadcast_result(x: Spec, shape: Shape) -> Spec:
     return x.dtype.spec(shape)
 
 
-def _batch_broadcast(
-    op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool], shape: Shape
-) -> Tensor:
+def _batch_broadcast(op: Op, inputs: Sequence[Tensor], mapped: Flags, shape: Shape) -> Tensor:
     (x,) = align_examples(inputs, mapped, len(shape))
     return bind(op, x, shape=(len(x), *shape))
 
 
-BROADCAST_TO = Op(
+BROADCAST_TO = rearranging_op(
     "broadcast_to",
     np.broadcast_to,
     _broadcast_result,
     rules=[lambda g, out, x, shape: g],  # The engine sums over whatever was broadcast.
     batch=_batch_broadcast,
-    family="linear",
-    exact=True,
 )
 
 
@@ -214,28 +211,31 @@ def _concatenate_backward(
     ]
 
 
-CONCATENATE = Op(
+CONCATENATE = rearranging_op(
     "concatenate",
     lambda *parts, axis: np.concatenate(parts, axis),
     _concatenate_result,
     joint_rule=JointRule(_concatenate_backward),
     formulas=["its part of g"],
     batch=batch_along_axis,
-    family="linear",
-    exact=True,
 )
 
 
-def promote_parts(name: str, tensors: Iterable[Operand]) -> list[Tensor]:
-    tensors = list(tensors)
-    if not tensors:
+def promote_parts(
+    name: str, parts: Iterable[Operand], dtype: DTypeLike | None = None
+) -> list[Tensor]:
+    """Call it before any reshaping, while plain numbers can still adapt to the tensors."""
+    parts = [x if dtype is None else as_tensor(x, dtype) for x in parts]
+    if not parts:
         raise located(ValueError, f"{name} needs at least one tensor.")
-    return promote(*tensors)
+    return promote(*parts)
 
 
-def concatenate(tensors: Iterable[Operand], axis: int | None = 0) -> Tensor:
+def concatenate(
+    arrays: Iterable[Operand], axis: int | None = 0, *, dtype: DTypeLike | None = None
+) -> Tensor:
     """Joins tensors along an existing axis, or flattened if `axis` is None."""
-    parts = promote_parts("concatenate", tensors)
+    parts = promote_parts("concatenate", arrays, dtype)
     if axis is None:
         parts, axis = [reshape(part, -1) for part in parts], 0
     return bind(CONCATENATE, *parts, axis=as_axis(axis, parts[0].ndim))
@@ -253,27 +253,19 @@ def _stack_result(*parts: Spec, axis: int) -> Spec:
     return parts[0].dtype.spec((*shape[:axis], len(parts), *shape[axis:]))
 
 
-def _stack_backward(
-    g: Tensor, out: Spec, parts: Sequence[Spec], needed: Flags, axis: int
-) -> list[Tensor]:
-    return unstack(with_axis_at(g, axis, 0))
-
-
-STACK = Op(
+STACK = rearranging_op(
     "stack",
     lambda *parts, axis: np.stack(parts, axis) if axis else np.array(parts),
     _stack_result,
-    joint_rule=JointRule(_stack_backward),
+    joint_rule=JointRule(lambda g, out, parts, needed, axis: unstack(with_axis_at(g, axis, 0))),
     formulas=["its slice of g"],
     batch=batch_along_axis,
-    family="linear",
-    exact=True,
 )
 
 
-def stack(tensors: Iterable[Operand], axis: int = 0) -> Tensor:
+def stack(arrays: Iterable[Operand], axis: int = 0, *, dtype: DTypeLike | None = None) -> Tensor:
     """Joins tensors of one shape along a new axis."""
-    parts = promote_parts("stack", tensors)
+    parts = promote_parts("stack", arrays, dtype)
     return bind(STACK, *parts, axis=as_axis(axis, parts[0].ndim + 1))
 
 
@@ -285,7 +277,7 @@ def _from_nested(value: Sequence[Operand]) -> Tensor:
     return stack(value) if has_tensors else to_tensor.dispatch(object)(value)
 
 
-UNSTACK = Op(
+UNSTACK = rearranging_op(
     "unstack",
     list,
     lambda x: [x.row] * x.shape[0],
@@ -294,8 +286,6 @@ UNSTACK = Op(
     ),
     formulas=["the rows' gradients, stacked"],
     batch=lambda op, inputs, mapped: unstack(moveaxis(inputs[0], 0, 1)),
-    family="linear",
-    exact=True,
     multiple=True,
 )
 

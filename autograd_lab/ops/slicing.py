@@ -10,7 +10,7 @@ import numpy as np
 from autograd_lab.dtypes import Array, DType, Shape, Spec
 from autograd_lab.engine import Flags, Gradient, JointRule, Op, Tensor, bind, with_dtype
 from autograd_lab.engine.backward import total
-from autograd_lab.ops.shapes import batch_size, map_all
+from autograd_lab.ops.shapes import batch_size, map_all, rearranging_op
 
 Window = tuple[int | range, ...]
 """What to take from each leading axis. All positions are in bounds and counted from the left."""
@@ -78,7 +78,7 @@ def _slice_kernel(x: Array, window: Window) -> Array:
     return x[window[0] if is_row else numpy_index(window)]
 
 
-SLICE = Op(
+SLICE = rearranging_op(
     "getitem",
     _slice_kernel,
     _slice_result,
@@ -87,8 +87,6 @@ SLICE = Op(
     batch=lambda op, inputs, mapped, window: bind(
         op, *inputs, window=(range(len(inputs[0])), *window)
     ),
-    family="linear",
-    exact=True,
     key="slice",
 )
 
@@ -108,7 +106,7 @@ def _unslice_backward(
 
 
 def _batch_unslice(
-    op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool], windows: Windows, shape: Shape
+    op: Op, inputs: Sequence[Tensor], mapped: Flags, windows: Windows, shape: Shape
 ) -> Tensor:
     size = batch_size(inputs, mapped)
     windows = tuple((range(size), *window) for window in windows)

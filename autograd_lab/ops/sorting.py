@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
 from autograd_lab.dtypes import INT64, Array
-from autograd_lab.engine import Op, Tensor, bind
+from autograd_lab.engine import Flags, Op, Tensor, bind
 from autograd_lab.ops.shapes import batch_along_axis, map_all
 
 ARGSORT = Op(
@@ -18,7 +19,7 @@ ARGSORT = Op(
 )
 
 
-def _search_kernel(table: Array, values: Array, side: Array) -> Array:
+def _search_kernel(table: Array, values: Array, side: Literal["left", "right"]) -> Array:
     """Under vmap, `table` is a stack of sorted rows, and `values` has the same leading axes."""
     places = np.empty(values.shape, np.int64)
     for example in np.ndindex(table.shape[:-1]):
@@ -26,7 +27,7 @@ def _search_kernel(table: Array, values: Array, side: Array) -> Array:
     return places
 
 
-def _batch_search(op: Op, inputs: Sequence[Tensor], mapped: Sequence[bool], side: str) -> Tensor:
+def _batch_search(op: Op, inputs: Sequence[Tensor], mapped: Flags, side: str) -> Tensor:
     one_table = not mapped[0] and inputs[0].ndim == 1
     return bind(op, *(inputs if one_table else map_all(inputs, mapped)), side=side)
 

@@ -221,8 +221,8 @@ def test_ctrl_c_stops_an_endless_loop(name):
         signal.signal(signal.SIGINT, handler)
 
 
-def test_a_loop_goes_on_correctly_after_each_breath(monkeypatch):
-    monkeypatch.setattr(effort, "BREATH", 1)
+def test_a_loop_goes_on_correctly_after_each_poll(monkeypatch):
+    monkeypatch.setattr(effort, "POLL_EVERY", 1)
 
     def f(xs):
         def step(total, x):

@@ -154,9 +154,6 @@ class Kernel(NamedTuple):
     text: str
     declarations: frozenset[str]
 
-    def named(self, name: str) -> str:
-        return f"define void @{name}{self.text}"
-
 
 class Call(NamedTuple):
     """A kernel and its arguments. With lengths among them, one kernel serves many shapes."""
@@ -193,9 +190,8 @@ class Code:
 
     def constant(self, number: Any, dtype: np.dtype, lanes: int = 1) -> Value:
         text = _literal(number, dtype)
-        return Value(
-            self, text if lanes == 1 else f"splat ({_ELEMENTS[dtype]} {text})", dtype, lanes
-        )
+        text = text if lanes == 1 else f"splat ({_ELEMENTS[dtype]} {text})"
+        return Value(self, text, dtype, lanes)
 
     def parameter(self, name: str, dtype: np.dtype = INT64) -> Value:
         return Value(self, name, dtype, 1)
@@ -246,9 +242,8 @@ class Code:
         head = f"{kind} @llvm.masked.gather.{_suffix(stored, n)}.v{n}p0"
         self.declarations.add(f"declare {head}(<{n} x ptr>, i32, <{n} x i1>, {kind})")
         places, every = self.address(pointer, dtype, offsets), self.constant(True, BOOL, n)
-        x = self.value(
-            f"call {head}(<{n} x ptr> {places}, i32 1, {every}, {kind} poison)", stored, n
-        )
+        arguments = f"<{n} x ptr> {places}, i32 1, {every}, {kind} poison"
+        x = self.value(f"call {head}({arguments})", stored, n)
         return x.differs(0) if dtype == BOOL else x
 
     def store(self, pointer: str, x: Value, stride: int = 1) -> None:

@@ -17,7 +17,7 @@ from autograd_lab.compiler.cpu.tasks import Branch, Loop, Pause, Product, Repeat
 from autograd_lab.compiler.cpu.views import View
 
 RESERVED = 64
-"""Bytes of the workspace before the temporaries. They count the work left until the next breath."""
+"""Bytes of the workspace before the temporaries. They count the work left until the next poll."""
 
 # `main` gets a Python tuple of NumPy arrays, and reads their addresses as C code would.
 _FIRST_ITEM, _DATA = tuple.__basicsize__, object.__basicsize__
@@ -99,7 +99,7 @@ class Driver:
 
     def repeat(self, task: Repeat) -> None:
         code, counts = self.code, task.length is not None
-        test, body, breath, after = map(code.fresh, ("test", "body", "breath", "after"))
+        test, body, poll, after = map(code.fresh, ("test", "body", "poll", "after"))
         if counts:
             code.store(self.address(task.control), code.constant(0, INT64))
         code.do(f"br label %{test}")
@@ -116,12 +116,12 @@ class Driver:
         # Now and then Python gets a turn, if only to notice Ctrl-C.
         left = code.load("%workspace", INT64) - sum(map(effort.work, walk([task])))
         code.store("%workspace", left)
-        code.do(f"br {left > 0}, label %{test}, label %{breath}")
-        code.label(breath)
-        self.pause(Pause("breathe", lambda: None, ()))
+        code.do(f"br {left > 0}, label %{test}, label %{poll}")
+        code.label(poll)
+        self.pause(Pause("poll", lambda: None, ()))
         self.refill()
         code.do(f"br label %{test}")
         code.label(after)
 
     def refill(self) -> None:
-        self.code.store("%workspace", self.code.constant(effort.BREATH, INT64))
+        self.code.store("%workspace", self.code.constant(effort.POLL_EVERY, INT64))

@@ -1,4 +1,4 @@
-"""Rough costs, in additions. They decide what is worth a thread, or LLVM's care, or a breath."""
+"""Rough costs, in additions. They decide what is worth a thread, or LLVM's care, or a poll."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ CAREFUL_FROM = 2**12
 SHARED_FROM = 2**24
 """For a loop that does less, waking a thread takes about as long as it saves."""
 
-BREATH = 2**28
-"""After so much, which takes some hundredths of a second, a repeat lets Python notice Ctrl-C."""
+POLL_EVERY = 2**28
+"""After so much, which takes some hundredths of a second, a repeat has Python poll for Ctrl-C."""
 
 CALL = 32
 """What any task costs, at least."""

@@ -60,9 +60,8 @@ def _truncated(x: Value, dtype: np.dtype) -> Value:
     """LLVM leaves a float that does not fit undefined. It becomes the lowest integer, as on x86."""
     through = INT32 if dtype.itemsize < 4 or dtype == INT32 else INT64
     lowest = int(np.iinfo(through).min)
-    whole = convert(
-        (x.intrinsic("fabs") < -lowest).choose(x.cast("fptosi", through), lowest), dtype
-    )
+    fits = x.intrinsic("fabs") < -lowest
+    whole = convert(fits.choose(x.cast("fptosi", through), lowest), dtype)
     if dtype != UINT64:
         return whole
     return ((x >= 2.0**63) & (x < 2.0**64)).choose(x.cast("fptoui", UINT64), whole)
@@ -74,14 +73,6 @@ def _extreme(beats: Callable[[Value, Value], Value]) -> Callable[[Value, Value],
         return x.differs(x).choose(x, best) if x.dtype.kind == "f" else best  # A NaN wins.
 
     return compute
-
-
-def _absolute(x: Value) -> Value:
-    return x.intrinsic("fabs") if x.dtype.kind == "f" else (x < 0).choose(-x, x)
-
-
-def _sign(x: Value) -> Value:
-    return (x > 0).choose(1, (x < 0).choose(-1, x.equals(0).choose(0, x)))
 
 
 def _to_whole(name: str) -> Callable[[Value], Value]:
@@ -126,10 +117,6 @@ def _shift_fits(count: Value) -> Value:
     return count.view(np.dtype(f"u{count.dtype.itemsize}")) < 8 * count.dtype.itemsize
 
 
-def _right_shift(x: Value, count: Value) -> Value:
-    return _shift_fits(count).choose(x >> count, (x < 0).choose(-1, x.like(0)))
-
-
 _EXACT_POWERS = (-1, 0, 0.5, 1, 2)
 
 
@@ -154,12 +141,12 @@ OPS: dict[str, Callable[..., Value]] = {
     "remainder": _remainder,
     "fmod": _fmod,
     "negative": operator.neg,
-    "absolute": _absolute,
+    "absolute": lambda x: x.intrinsic("fabs") if x.dtype.kind == "f" else (x < 0).choose(-x, x),
     "square": lambda x: x * x,
     "sqrt": lambda x: x.intrinsic("sqrt"),
     "sigmoid": lambda x: 1 / (1 + OPS["exp"](-x)),
     "fixed_power": _fixed_power,
-    "sign": _sign,
+    "sign": lambda x: (x > 0).choose(1, (x < 0).choose(-1, x.equals(0).choose(0, x))),
     "maximum": _extreme(operator.gt),
     "minimum": _extreme(operator.lt),
     "where": Value.choose,
@@ -177,8 +164,8 @@ OPS: dict[str, Callable[..., Value]] = {
     "bitwise_and": operator.and_,
     "bitwise_or": operator.or_,
     "bitwise_xor": operator.xor,
-    "left_shift": lambda x, count: _shift_fits(count).choose(x << count, 0),
-    "right_shift": _right_shift,
+    "left_shift": lambda x, n: _shift_fits(n).choose(x << n, 0),
+    "right_shift": lambda x, n: _shift_fits(n).choose(x >> n, (x < 0).choose(-1, x.like(0))),
     **{name: _to_whole(name) for name in ("floor", "ceil", "trunc", "rint")},
     **{op: _function(op) for op in _IN_C},
 }

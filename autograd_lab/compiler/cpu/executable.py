@@ -13,7 +13,7 @@ from autograd_lab.compiler.cpu import machine, memory, processor, threads
 from autograd_lab.compiler.cpu.assembly import Call
 from autograd_lab.compiler.cpu.driver import RESERVED, Driver
 from autograd_lab.compiler.cpu.fuse import fuse
-from autograd_lab.compiler.cpu.listing import listing
+from autograd_lab.compiler.cpu.listing import Listing
 from autograd_lab.compiler.cpu.lower import Lowering
 from autograd_lab.compiler.cpu.tasks import stored_buffers, walk
 from autograd_lab.compiler.cpu.views import Buffer, Kind, View, whole
@@ -128,9 +128,8 @@ class NativeExecutable:
     def loops(self) -> str:
         """The fused loops, in a notation like Python's."""
         made = self._again
-        return listing(
-            made.tasks, made.driver.kernels.numbers, made.arrays, made.workspace - RESERVED
-        )
+        listing = Listing(made.driver.kernels.numbers, made.arrays)
+        return listing.text(made.tasks, made.workspace - RESERVED)
 
     @property
     def llvm(self) -> str:

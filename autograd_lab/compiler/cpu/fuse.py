@@ -7,11 +7,19 @@ check that guards it, and what `remat` recomputes late stays late.
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable
 
 from autograd_lab.compiler.cpu.elements import takes_vectors
-from autograd_lab.compiler.cpu.tasks import Loop, Task, blocks, stored_buffers, walk
+from autograd_lab.compiler.cpu.tasks import (
+    Loop,
+    Task,
+    blocks,
+    reads_and_writes,
+    stored_buffers,
+    walk,
+)
 from autograd_lab.compiler.cpu.views import Buffer, View
 from autograd_lab.dtypes import Shape
 
@@ -27,9 +35,8 @@ def fuse(tasks: list[Task]) -> None:
     for task in walk(tasks):
         if isinstance(task, Loop) and not task.alone:
             made = [s.target.buffer for s in task.statements if s.mode == "set"]
-            task.in_registers = frozenset(
-                b for b in made if b.kind == "temporary" and users[b] == 1
-            )
+            private = [b for b in made if b.kind == "temporary" and users[b] == 1]
+            task.in_registers = frozenset(private)
 
 
 def _fuse_block(tasks: list[Task]) -> None:
@@ -44,9 +51,9 @@ def _fuse_block(tasks: list[Task]) -> None:
         task = tasks[position]
         for block in blocks(task):
             _fuse_block(block)
-        inner = [task] if isinstance(task, Loop) else list(walk([task]))
-        reads = {x.buffer for s in inner for x in s.reads()}
-        writes = {x.buffer for s in inner for x in s.writes()}
+        touched = [reads_and_writes(inner) for inner in walk([task])]
+        reads = {x.buffer for views, _ in touched for x in views}
+        writes = {x.buffer for _, views in touched for x in views}
         place = position
         if isinstance(task, Loop) and not task.alone:
             limit = min(
@@ -90,7 +97,7 @@ class _Group:
         self._note(loop)
 
     def _note(self, loop: Loop) -> None:
-        for view in (*loop.reads(), *loop.writes()):
+        for view in itertools.chain(*reads_and_writes(loop)):
             self.views.setdefault(view.buffer, set()).add(view)
         for statement in loop.statements:
             (self.written if statement.mode == "set" else self.reduced).add(statement.target.buffer)
@@ -100,7 +107,8 @@ class _Group:
         loop = self.loop
         if earlier.size != loop.size or len(loop.statements) >= LONGEST_LOOP:
             return False
-        if earlier.size > 1 and _takes_vectors(earlier) != _takes_vectors(loop):
+        vectorised = takes_vectors(loop.statements[0])
+        if earlier.size > 1 and takes_vectors(earlier.statements[0]) != vectorised:
             return False  # One call to the C library would make all the rest go one by one.
         if same_shape := _reshaped(earlier, loop.shape):
             if not self._fits(same_shape):
@@ -127,10 +135,6 @@ class _Group:
             if changes and len(self.views[buffer] | other.views[buffer]) > 1:
                 return False
         return True
-
-
-def _takes_vectors(loop: Loop) -> bool:
-    return takes_vectors(loop.statements[0])
 
 
 def _reshaped(loop: Loop, shape: Shape) -> Loop | None:

@@ -5,35 +5,29 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from autograd_lab.compiler.cpu.tasks import Branch, Loop, Pause, Product, Repeat, Statement, Task
+from autograd_lab.compiler.cpu.tasks import Branch, Loop, Pause, Product, Statement, Task
 from autograd_lab.compiler.cpu.views import Buffer, View
 from autograd_lab.ops.formulas import SIGNS
 
+_LEGEND = """\
+# in, out, const and tmp are in memory, indexed by element. r0, r1, … stay in registers.
+# The tmp arrays share a workspace of {:,} bytes.
+"""
 _STEMS = {"input": "in", "output": "out", "constant": "const", "temporary": "tmp"}
-_SIGNS = SIGNS | {"bitwise_xor": "^", "left_shift": "<<", "right_shift": ">>"}
+_SIGNS = SIGNS | {"left_shift": "<<", "right_shift": ">>"}
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
 
 
-def listing(
-    tasks: Sequence[Task],
-    kernels: Mapping[Loop | Product, int],
-    arrays: Sequence[Buffer],
-    workspace: int,
-) -> str:
-    head = [
-        "# in, out, const and tmp are in memory, indexed by element. r0, r1, … stay in registers.",
-        f"# The tmp arrays share a workspace of {workspace:,} bytes.",
-    ]
-    return "\n".join([*head, *_Lister(kernels, arrays).block(tasks, "")])
-
-
-class _Lister:
+class Listing:
     def __init__(self, kernels: Mapping[Loop | Product, int], arrays: Sequence[Buffer]) -> None:
         self.kernels = kernels
         self.names: dict[Buffer, str] = {}
         self.counts: Counter[str] = Counter()
         for buffer in arrays:
             self.name(buffer)
+
+    def text(self, tasks: Sequence[Task], workspace: int) -> str:
+        return _LEGEND.format(workspace) + "\n".join(self.block(tasks, ""))
 
     def name(self, buffer: Buffer, stem: str = "") -> str:
         if buffer not in self.names:
@@ -64,14 +58,12 @@ class _Lister:
             if task.if_false:
                 yield "else:"
                 yield from self.block(task.if_false, "    ")
-        else:
-            yield self.opening(task)
+        elif task.length is None:
+            yield f"while {self.element(task.control)}:"
             yield from self.block(task.body, "    ")
-
-    def opening(self, task: Repeat) -> str:
-        if task.length is None:
-            return f"while {self.element(task.control)}:"
-        return f"for {self.name(task.control.buffer, 'step')} in range({task.length}):"
+        else:
+            yield f"for {self.name(task.control.buffer, 'step')} in range({task.length}):"
+            yield from self.block(task.body, "    ")
 
     def loop(self, loop: Loop) -> Iterator[str]:
         sizes = [size for size in loop.shape if size > 1]

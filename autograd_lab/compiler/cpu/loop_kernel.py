@@ -70,7 +70,7 @@ class _Writer:
         reductions = [s for s in loop.statements if s.mode != "set"]
         self.running = [s for s in reductions if _finished_at(s) < len(loop.shape)]
         self.running.sort(key=_finished_at)  # Their totals stay in registers, the outer ones first.
-        written = {x.buffer for x in loop.writes()}
+        written = {s.target.buffer for s in loop.statements}
         self.in_place = False
         made: set[View] = set()
         self.fixed: dict[View, Value] = {}  # Loaded once, before the loop.
@@ -188,9 +188,8 @@ class _Writer:
     def row(self, table: View, statement: Statement, indices: Sequence[Value]) -> str:
         """The address in the table's row that the statement's last argument picks."""
         chosen = self.code.load(self.address(statement.args[-1], indices), INT64)
-        return self.code.address(
-            self.address(table, indices), table.dtype, chosen * statement.param
-        )
+        first = self.address(table, indices)
+        return self.code.address(first, table.dtype, chosen * statement.param)
 
     def take(self, statement: Statement, indices: Sequence[Value]) -> Value:
         table, rows = statement.args

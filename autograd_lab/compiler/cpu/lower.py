@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,14 +19,13 @@ from autograd_lab.program.executor import execute
 from autograd_lab.program.record import Atom, Const, Node, Program
 
 LoweringRule = Callable[..., View | list[View] | None]
-SomeRule = TypeVar("SomeRule", bound=LoweringRule)
 
 RULES: dict[str, LoweringRule] = {}
 """By op key: `rule(lowering, node, *views, **params)` gives the result, or None to decline."""
 
 
-def lowers(*keys: str) -> Callable[[SomeRule], SomeRule]:
-    def register(rule: SomeRule) -> SomeRule:
+def lowers(*keys: str) -> Callable[[LoweringRule], LoweringRule]:
+    def register(rule: LoweringRule) -> LoweringRule:
         RULES.update(dict.fromkeys(keys, rule))
         return rule
 
@@ -79,9 +78,8 @@ class Lowering:
             return None
         fits = program.outputs[0].spec.dtype is node.outputs[0].spec.dtype
         self.expanding.append((node, inputs))
-        (result,) = self.program(
-            program, inputs, [self.homes.get(node.outputs[0]) if fits else None]
-        )
+        home = self.homes.get(node.outputs[0]) if fits else None
+        (result,) = self.program(program, inputs, [home])
         self.expanding.pop()
         return result
 

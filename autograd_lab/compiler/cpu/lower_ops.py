@@ -20,6 +20,7 @@ lowers("reshape")(lambda to, node, x, shape: to.reshaped(x, shape))
 lowers("transpose")(lambda to, node, x, axes: x.transposed(axes))
 lowers("broadcast_to")(lambda to, node, x, shape: x.broadcast(shape))
 lowers("slice")(lambda to, node, x, window: x.sliced(window))
+lowers("wrap_index")(lambda to, node, indices, size: _checked(to, node, indices, size))
 
 
 @lowers(*elements.OPS)
@@ -40,16 +41,14 @@ def _elementwise(to: Lowering, node: Node, *args: View, **params: object) -> Vie
 
 @lowers("cast")
 def _cast(to: Lowering, node: Node, x: View, dtype: DType) -> View:
-    if not dtype.narrow:
-        if x.dtype == dtype.compute:
-            return x
-        return to.apply("convert", x, param=dtype.compute, into=to.result(node))
-    if x.dtype != dtype.compute:  # Going through float32 would round twice.
-        x = to.converted(x, elements.FLOAT64)
+    if dtype.narrow:
+        if x.dtype != dtype.compute:  # Going through float32 would round twice.
+            x = to.converted(x, elements.FLOAT64)
+        into = to.result(node) if x.dtype == dtype.compute else None
+        x = to.apply("round", x, param=dtype.format, into=into)
     if x.dtype == dtype.compute:
-        return to.apply("round", x, param=dtype.format, into=to.result(node))
-    rounded = to.apply("round", x, param=dtype.format)
-    return to.apply("convert", rounded, param=dtype.compute, into=to.result(node))
+        return x
+    return to.apply("convert", x, param=dtype.compute, into=to.result(node))
 
 
 @lowers("add_n")
@@ -97,20 +96,13 @@ def _running(to: Lowering, node: Node, x: View, axis: int) -> View:
     return out
 
 
-@lowers("concatenate")
-def _concatenate(to: Lowering, node: Node, *parts: View, axis: int) -> View:
+@lowers("concatenate", "stack")
+def _join(to: Lowering, node: Node, *parts: View, axis: int) -> View:
     out, start = to.result(node), 0
     for part in parts:
+        part = part.with_axis(axis) if node.op.key == "stack" else part
         to.copy(part, out.along(axis, range(start, start + part.shape[axis])))
         start += part.shape[axis]
-    return out
-
-
-@lowers("stack")
-def _stack(to: Lowering, node: Node, *parts: View, axis: int) -> View:
-    out = to.result(node)
-    for i, part in enumerate(parts):
-        to.copy(part, out.along(axis, i))
     return out
 
 
@@ -124,7 +116,6 @@ def _unslice(to: Lowering, node: Node, *parts: View, windows: Windows, shape: Sh
     return out
 
 
-@lowers("wrap_index")
 def _checked(to: Lowering, node: Node, indices: View, size: int) -> View:
     """Counts negative indices from the left. If one is out of range, Python raises the error."""
     indices = to.converted(indices, elements.INT64)

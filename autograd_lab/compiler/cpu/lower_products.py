@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from autograd_lab.compiler.cpu import python_tasks
 from autograd_lab.compiler.cpu.lower import Lowering, lowers
 from autograd_lab.compiler.cpu.tasks import Pause, Product, Statement
 from autograd_lab.compiler.cpu.views import View, number
@@ -12,6 +11,8 @@ from autograd_lab.program.record import Node
 
 BLAS_FROM = 2**24
 """Multiplications in one product. From here on BLAS repays its packing, and has threads."""
+
+_quiet_matmul = np.errstate(all="ignore")(np.matmul)
 
 
 @lowers("matmul")
@@ -38,7 +39,7 @@ def _matmul(to: Lowering, node: Node, left: View, right: View) -> View:
         _multiply_and_sum(to, target, stacked(left), stacked(right))
     elif rows * inner * columns >= BLAS_FROM:
         operands = [stacked(x if _suits_blas(x) else to.copy_once(x)) for x in (left, right)]
-        to.tasks.append(Pause("BLAS matmul", python_tasks.matmul, operands, [target]))
+        to.tasks.append(Pause("BLAS matmul", _quiet_matmul, operands, [target]))
     elif not ready and not to.is_fixed(right) and 8 <= rows < min(inner, columns) / 4:
         # A few rows times transposed weights. The product's transpose needs less turning over.
         turned = to.temporary(target.swapped().shape, target.dtype)

@@ -31,7 +31,7 @@ class Function(NamedTuple):
 
 def module_text(kernels: Mapping[Kernel, str]) -> str:
     declarations = sorted({line for kernel in kernels for line in kernel.declarations})
-    definitions = [kernel.named(name) for kernel, name in kernels.items()]
+    definitions = [f"define void @{name}{kernel.text}" for kernel, name in kernels.items()]
     return "\n\n".join([*definitions, "\n".join(declarations)])
 
 

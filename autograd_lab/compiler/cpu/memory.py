@@ -19,13 +19,13 @@ def plan(tasks: Sequence[Task]) -> int:
     for buffer, (first, last) in _lifetimes(tasks).items():
         born[first].append(buffer)
         dead[last].append(buffer)
-    workspace = _Workspace()
+    allocator = _Allocator()
     for time in sorted(born.keys() | dead.keys()):
         for buffer in born[time]:
-            buffer.place = workspace.take(_padded(buffer))
+            buffer.place = allocator.take(_padded(buffer))
         for buffer in dead[time]:
-            workspace.give_back(buffer.place, _padded(buffer))
-    return workspace.size
+            allocator.give_back(buffer.place, _padded(buffer))
+    return allocator.size
 
 
 def _padded(buffer: Buffer) -> int:
@@ -59,7 +59,7 @@ def _lifetimes(tasks: Sequence[Task]) -> dict[Buffer, tuple[int, int]]:
     return spans
 
 
-class _Workspace:
+class _Allocator:
     """Hands out the first gap that is large enough, or else grows."""
 
     def __init__(self) -> None:

@@ -64,8 +64,7 @@ def product_kernel(product: Product, processor: Processor) -> Call:
             total = functools.reduce(operator.add, sums[n :: len(cells)])
             code.store(code.address(corner, dtype, r * target.strides[-2] + start), total)
 
-    code.in_tiles(
-        [*stacks, columns, 1 if rows == 1 else code.parameter("%rows")], [width, height], tile
-    )
+    length = 1 if rows == 1 else code.parameter("%rows")
+    code.in_tiles([*stacks, columns, length], [width, height], tile)
     kernel = code.kernel(["ptr %target", "ptr %left", "ptr %right", "i64 %rows", "i64 %inner"])
     return Call(kernel, [target, left, right], (rows, inner))

@@ -1,4 +1,4 @@
-"""What Python does while the machine code pauses: callbacks, NumPy kernels, BLAS and errors."""
+"""What Python does while the machine code pauses: callbacks, NumPy kernels and errors."""
 
 from __future__ import annotations
 
@@ -26,11 +26,6 @@ def for_node(node: Node) -> Callable[..., None]:
             output[...] = result
 
     return task
-
-
-def matmul(left: np.ndarray, right: np.ndarray, target: np.ndarray) -> None:
-    with np.errstate(all="ignore"):
-        np.matmul(left, right, out=target)
 
 
 def index_error(node: Node, size: int, culprit: Node | None) -> Callable[..., None]:

@@ -43,12 +43,6 @@ class Loop:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def reads(self) -> list[View]:
-        return [x for s in self.statements for x in s.args if x.buffer.kind != "number"]
-
-    def writes(self) -> list[View]:
-        return [s.target for s in self.statements]
-
 
 @dataclass(eq=False)
 class Product:
@@ -57,12 +51,6 @@ class Product:
     target: View
     left: View
     right: View
-
-    def reads(self) -> list[View]:
-        return [self.left, self.right]
-
-    def writes(self) -> list[View]:
-        return [self.target]
 
 
 @dataclass(eq=False)
@@ -74,24 +62,12 @@ class Pause:
     inputs: Sequence[View]
     outputs: Sequence[View] = ()
 
-    def reads(self) -> list[View]:
-        return list(self.inputs)
-
-    def writes(self) -> list[View]:
-        return list(self.outputs)
-
 
 @dataclass(eq=False)
 class Branch:
     flag: View
     if_true: list[Task]
     if_false: list[Task]
-
-    def reads(self) -> list[View]:
-        return [self.flag]
-
-    def writes(self) -> list[View]:
-        return []
 
 
 @dataclass(eq=False)
@@ -102,14 +78,22 @@ class Repeat:
     length: int | None
     body: list[Task]
 
-    def reads(self) -> list[View]:
-        return [self.control]
-
-    def writes(self) -> list[View]:
-        return [] if self.length is None else [self.control]
-
 
 Task = Loop | Product | Pause | Branch | Repeat
+
+
+def reads_and_writes(task: Task) -> tuple[Sequence[View], Sequence[View]]:
+    """Of the task itself, without the tasks inside it."""
+    if isinstance(task, Loop):
+        args = [x for s in task.statements for x in s.args if x.buffer.kind != "number"]
+        return args, [s.target for s in task.statements]
+    if isinstance(task, Product):
+        return [task.left, task.right], [task.target]
+    if isinstance(task, Pause):
+        return task.inputs, task.outputs
+    if isinstance(task, Branch):
+        return [task.flag], []
+    return [task.control], [] if task.length is None else [task.control]
 
 
 def blocks(task: Task) -> list[list[Task]]:
@@ -129,5 +113,5 @@ def walk(tasks: Sequence[Task]) -> Iterator[Task]:
 def stored_buffers(task: Task) -> list[Buffer]:
     """The memory that the task itself touches."""
     skipped = task.in_registers if isinstance(task, Loop) else ()
-    buffers = dict.fromkeys([view.buffer for view in (*task.reads(), *task.writes())])
+    buffers = dict.fromkeys([view.buffer for views in reads_and_writes(task) for view in views])
     return [buffer for buffer in buffers if buffer not in skipped]

@@ -30,10 +30,10 @@ def count() -> int:
 
 
 def worth_sharing(loop: Loop) -> bool:
-    if effort.work(loop) < effort.SHARED_FROM:
+    if loop.alone or effort.work(loop) < effort.SHARED_FROM:
         return False
     # Each result must come from one thread, which also makes it the same for any number of them.
-    return not loop.alone and all(x.strides and x.strides[0] for x in loop.writes()) and count() > 1
+    return all(any(s.target.strides[:1]) for s in loop.statements) and count() > 1
 
 
 @functools.cache

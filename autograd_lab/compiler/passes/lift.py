@@ -47,10 +47,8 @@ def _hoisted(scan: Node) -> list[Node]:
     fixed_inputs = [x for x in outside if isinstance(x, Var)]
     body = Program([*fixed_inputs, *body.inputs[consts:]], inside, body.outputs)
     params = scan.params | {"body": body, "consts": len(outside)}
-    return [
-        *before,
-        replace(scan, inputs=(*outside.values(), *scan.inputs[consts:]), params=params),
-    ]
+    inputs = (*outside.values(), *scan.inputs[consts:])
+    return [*before, replace(scan, inputs=inputs, params=params)]
 
 
 def _copied(node: Node, renamed: dict[Atom, Atom]) -> Node:

@@ -36,21 +36,16 @@ def _taking(program: Program, used: Sequence[bool]) -> Program:
 
 
 def _keeping(node: Node, inputs: Sequence[bool], outputs: Sequence[bool], **params: object) -> Node:
-    return replace(
-        node,
-        inputs=tuple(compress(node.inputs, inputs)),
-        outputs=tuple(compress(node.outputs, outputs)),
-        params=node.params | params,
-    )
+    taken, made = tuple(compress(node.inputs, inputs)), tuple(compress(node.outputs, outputs))
+    return replace(node, inputs=taken, outputs=made, params=node.params | params)
 
 
 def _pruned_branches(node: Node, wanted: Sequence[bool]) -> Node:
     branches = {k: _pruned(v, wanted) for k, v in node.params.items() if isinstance(v, Program)}
     used = [any(flags) for flags in zip(*[flags for _, flags in branches.values()], strict=True)]
     programs = {key: _taking(program, used) for key, (program, _) in branches.items()}
-    return _keeping(
-        node, [True, *used] if node.op.key == Control.COND else used, wanted, **programs
-    )
+    inputs = [True, *used] if node.op.key == Control.COND else used
+    return _keeping(node, inputs, wanted, **programs)
 
 
 def _pruned_loop(node: Node, wanted: list[bool]) -> Node:

@@ -41,9 +41,8 @@ def simplify(program: Program) -> Program:
         node = replace(node, inputs=tuple(map(resolve, node.inputs))).with_programs(simplify)
         same = _unchanged_inputs(node) or _folded(node, eager)
         if not same and node.op.run is None and not node.op.effect:
-            first = computed.setdefault(
-                (node.op, node.inputs, *node.params.items(), repr(node.params)), node
-            )
+            work = node.op, node.inputs, *node.params.items(), repr(node.params)
+            first = computed.setdefault(work, node)
             same = () if first is node else first.outputs
         if same:
             replaced.update(zip(node.outputs, map(resolve, same), strict=True))
