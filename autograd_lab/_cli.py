@@ -11,12 +11,9 @@ import sys
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from autograd_lab import __version__, tracing
-
-if TYPE_CHECKING:
-    from autograd_lab.tracing import Trace
+from autograd_lab.views.tape import view
 
 DEFAULT_FOLDER = "autograd-lab-course"
 _LEFT_BEHIND = ("__pycache__", ".ipynb_checkpoints", ".pytest_cache", ".ruff_cache")
@@ -122,8 +119,6 @@ def copy_course(folder: Path) -> tuple[int, int]:
 
 
 def _trace_command(arguments: list[str]) -> int:
-    from autograd_lab.views.tape import view
-
     parser = argparse.ArgumentParser(
         prog="autograd-lab trace",
         description="Run a Python script and write its trace to a file.",
@@ -167,7 +162,7 @@ def _trace_command(arguments: list[str]) -> int:
     return status
 
 
-def _run_script(trace: Trace, script: Path, arguments: list[str]) -> int:
+def _run_script(trace: tracing.Trace, script: Path, arguments: list[str]) -> int:
     """Runs it as `python SCRIPT` would, and returns its exit status."""
     path, before = str(script.resolve()), (sys.argv, sys.path[:])
     sys.argv = [str(script), *arguments]

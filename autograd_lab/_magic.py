@@ -6,7 +6,8 @@ import ast
 import itertools
 import keyword
 import re
-from typing import Any
+from types import CodeType
+from typing import Any, cast
 
 from IPython.core.error import UsageError
 from IPython.core.magic import (
@@ -72,7 +73,7 @@ class TraceMagics(Magics):
         output = options.pop("output", None)
         limits = {name: options.pop(name) for name in ("max_ops", "max_bytes") if name in options}
         trace = Trace(**limits)
-        trace._looks = options
+        trace._looks = cast(view.Looks, options)
         caller = user_location()
         first_line = 2 if cell is not None else caller.lineno if caller else 1
         names = shell.user_global_ns
@@ -137,7 +138,7 @@ def _end_at_users_line(error: Exception) -> None:
         deepest.tb_next = None
 
 
-def _compiled(shell: Any, source: str, first_line: int) -> tuple[Any, Any, Any]:
+def _compiled(shell: Any, source: str, first_line: int) -> tuple[CodeType, CodeType | None, str]:
     """The statements, then a last expression, or the name that the last statement assigns."""
     # Blank lines, which IPython strips, make the line numbers those of the cell.
     blank = sum(1 for _ in itertools.takewhile(str.isspace, source.splitlines(keepends=True)))
@@ -146,7 +147,7 @@ def _compiled(shell: Any, source: str, first_line: int) -> tuple[Any, Any, Any]:
     filename = shell.compile.cache(code, shell.displayhook.prompt_count, raw_code=code)
     tree = shell.transform_ast(shell.compile.ast_parse(code, filename))
     final = tree.body[-1] if tree.body else None
-    last = assigned = None
+    last, assigned = None, ""
     if isinstance(final, ast.Expr):
         last = shell.compile(ast.Expression(tree.body.pop().value), filename, "eval")
     elif isinstance(final, ast.Assign) and isinstance(final.targets[0], ast.Name):

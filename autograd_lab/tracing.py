@@ -5,22 +5,16 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
-import os
 from collections import Counter
-from typing import TYPE_CHECKING, Any, Self
+from typing import Self
 
-from autograd_lab.analysis.trace.values import format_value
+from autograd_lab.analysis.trace.nodes import TraceGraph, TraceNode
+from autograd_lab.analysis.trace.reading import read
 from autograd_lab.base.location import located
 from autograd_lab.engine import LEVEL, observing
 from autograd_lab.program.recorder import Recorder
-from autograd_lab.program.summaries import made_dense
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from autograd_lab.analysis.trace.nodes import TraceGraph, TraceNode
-    from autograd_lab.views.tape.scene import Scene
-    from autograd_lab.views.tape.view import View
+from autograd_lab.views.tape.scene import Scene
+from autograd_lab.views.tape.view import Looks, Pictures, View, summary
 
 __all__ = ["Trace", "trace"]
 
@@ -38,7 +32,7 @@ def trace(*, max_ops: int = MAX_OPS, max_bytes: int = MAX_BYTES) -> Trace:
     return Trace(max_ops=max_ops, max_bytes=max_bytes)
 
 
-class Trace:
+class Trace(Pictures):
     """The record of a run, made by `trace` or `%autograd_trace`. A notebook shows it live."""
 
     def __init__(self, *, max_ops: int = MAX_OPS, max_bytes: int = MAX_BYTES) -> None:
@@ -51,9 +45,9 @@ class Trace:
         self._recorder = Recorder(max_ops, max_bytes, _NAME_SEARCHES)
         self._listening: contextlib.AbstractContextManager[None] | None = None
         self._finished = False
-        self._result: Any = None  # What the code ends in, where that is known better than its ops.
+        self._result: object = None  # The magic knows what its code ends in better than its ops.
         self._failed = False
-        self._looks: dict[str, Any] = {}  # The magic's options for the picture.
+        self._looks: Looks = {}  # How its pictures open. The magic's options set this.
 
     def __enter__(self) -> Self:
         if self._listening or self._finished:
@@ -75,12 +69,10 @@ class Trace:
         self._listening, self._finished, self._failed = None, True, kind is not None
         recording = self._recorder.recording
         if not recording.took_gradient and any(node.op.run for node in recording.nodes):
-            _ = self._record  # Now, because what a custom rule closes over may change later.
+            _ = self._graph  # Now, because what a custom rule closes over may change later.
 
     @functools.cached_property
-    def _record(self) -> TraceGraph:
-        from autograd_lab.analysis.trace.reading import read
-
+    def _graph(self) -> TraceGraph:
         if not self._finished:
             raise located(
                 RuntimeError, "A trace can be read only after its `with` block has ended."
@@ -88,26 +80,21 @@ class Trace:
         return read(self._recorder, self._result, self._failed)
 
     @functools.cached_property
-    def _scene(self) -> Scene:
-        from autograd_lab.views.tape.scene import Scene
-
-        return Scene(self._record)
+    def _scene(self) -> Scene:  # type: ignore[override]
+        return Scene(self._graph)
 
     def _view(self) -> View:
-        from autograd_lab.views.tape.view import View
-
         return View.of(self, **self._looks)
 
     @functools.cached_property
     def nodes(self) -> list[TraceNode]:
         """The forward ops in order, each with `op shape dtype value grad source lineno`."""
-        return [node for node in self._record.ops if node._made_by is None]
+        return self._graph.forward
 
     @functools.cached_property
     def leaves(self) -> list[TraceNode]:
         """The Variables and constants that the ops started from, in order of first use."""
-        inputs = (x for node in self.nodes for x in node.inputs)
-        return list(dict.fromkeys(x for x in inputs if x.op in ("variable", "constant")))
+        return self._graph.leaves
 
     def __getitem__(self, name: str) -> TraceNode:
         """The last op that the code calls `name`, or else the first such leaf."""
@@ -122,58 +109,18 @@ class Trace:
     @property
     def notes(self) -> list[str]:
         """Sentences on what is missing from the trace, such as all that was past a limit."""
-        return list(self._record.notes)
+        return list(self._graph.notes)
 
     @property
     def op_counts(self) -> dict[str, int]:
         """How often each op ran, commonest first. Ops past the limit count too."""
-        counts = Counter(node.op for node in self.nodes) + self._recorder.recording.dropped
+        counts = Counter(node.op for node in self.nodes) + self._graph.dropped
         return dict(counts.most_common())
 
-    def figure(self) -> Figure:
-        """A still, as a matplotlib figure."""
-        return self._view().figure()
-
-    def to_svg(self) -> str:
-        """A still, as the text of an SVG file."""
-        return self._view().to_svg()
-
-    def to_dot(self) -> str:
-        """The graph in Graphviz's language, folded as in the still."""
-        return self._view().to_dot()
-
-    def to_html(self) -> str:
-        """The live graph as one HTML page, which needs no kernel and no network."""
-        return self._view().to_html()
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a still (.svg, .png or .dot), or the live graph as one offline page (.html)."""
-        self._view().save(path)
-
-    def _summary(self) -> str:
-        passes = self._record.passes
-        parts = [_counted(sum(self.op_counts.values()), "op")]
-        if len(passes) != 1:
-            parts.append(_counted(len(passes), "backward pass", "es"))
-        targets = [node for node, _ in passes[-1].seeds] if passes else self.nodes[-1:]
-        parts += [f"{x.name or 'result'} = {format_value(x._kept)}" for x in targets[:1]]
-        named = [x for x in self.leaves if x.name and x._gradient is not None]
-        if len(named) <= 4 and not any(x.shape for x in named):
-            parts += [
-                f"grad {x.name} = {format_value(made_dense(x._gradient), x._scale)}" for x in named
-            ]
-        else:
-            parts.append(_counted(len(named), "gradient"))
-        return ", ".join(parts)
-
     def __repr__(self) -> str:
-        return f"Trace({self._summary() if self._finished else 'not finished'})"
+        return f"Trace({summary(self._graph) if self._finished else 'not finished'})"
 
     def _ipython_display_(self) -> None:
-        from autograd_lab.widgets.tape_graph import TapeGraph
+        from autograd_lab.widgets.tape_graph import show  # Only a notebook needs anywidget.
 
-        TapeGraph(self, **self._looks)._display_for_trace()
-
-
-def _counted(count: int, noun: str, plural: str = "s") -> str:
-    return f"{count:,} {noun}{'' if count == 1 else plural}"
+        show(self, self._looks, repr(self))

@@ -102,11 +102,13 @@ def _advance(call: Call, frame: FrameType, callee: FrameType | None) -> Site | N
 def name_in(frame: FrameType, leaf: TensorLike) -> str | None:
     """The name by which the user's code knows `leaf`, or the NumPy array that it is a copy of."""
     code, local_values = frame.f_code, frame.f_locals
-    copied = None
+    equal_arrays = set()
     for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars, *code.co_names):
         value = local_values.get(name, frame.f_globals.get(name))
         if value is leaf:
             return name
-        if type(value) is np.ndarray and value.shape == leaf.shape and value.dtype == leaf.dtype:
-            copied = copied or (name if np.array_equal(value, leaf.array) else None)
-    return copied
+        if type(value) is not np.ndarray or (value.shape, value.dtype) != (leaf.shape, leaf.dtype):
+            continue
+        if np.array_equal(value, leaf.array):
+            equal_arrays.add(name)
+    return equal_arrays.pop() if len(equal_arrays) == 1 else None  # Or the source must tell.

@@ -3,28 +3,25 @@
 from __future__ import annotations
 
 import collections
-import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import traitlets
 
 from autograd_lab.base.location import located
-from autograd_lab.tracing import Trace
 from autograd_lab.views.tape import view
-from autograd_lab.views.tape.narration import narrate
+from autograd_lab.views.tape.boxes import in_brief
 from autograd_lab.widgets.base import LabWidget
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
     from autograd_lab.analysis.trace.nodes import TraceNode
+    from autograd_lab.tracing import Trace
 
 
 _RECENT_OUTPUTS = 4
 _outputs: collections.deque[TapeGraph] = collections.deque()
 
 
-class TapeGraph(LabWidget):
+class TapeGraph(view.Pictures, LabWidget):
     """The graph of a `Trace`, with each step's rule and numbers.
 
     `step` is a number, "start", "forward" (the end of the forward pass), "end", or "trouble" (where
@@ -32,7 +29,8 @@ class TapeGraph(LabWidget):
     "trouble". With `predict`, each result stays hidden until it is asked for. `unfold` is how many
     levels of layers, calls and loops start open, and `direction` is "right" or "down".
 
-    All but `unfold` are also attributes, which follow the controls and can be set.
+    All but `unfold` are also attributes, which follow the controls and can be set. A still
+    shows the present step.
     """
 
     _script = view.SCRIPT
@@ -55,7 +53,7 @@ class TapeGraph(LabWidget):
         unfold: int | None = None,
         direction: str = "auto",
     ) -> None:
-        if not isinstance(trace, Trace):
+        if not isinstance(trace, view.Pictures) or isinstance(trace, TapeGraph):
             raise located(
                 TypeError,
                 f"TapeGraph draws a Trace, but got {type(trace).__name__}. Run the code inside "
@@ -63,73 +61,56 @@ class TapeGraph(LabWidget):
             )
         self.trace = trace
         first = view.View.of(trace, step, color_by, predict, unfold, direction)
+        self._scene = first.scene
         super().__init__(**first.traits(view.LIVE_CELLS))
         self.on_msg(self._send_details)
 
     @traitlets.validate("step")
-    def _valid_step(self, proposal: Any) -> int:
+    def _valid_step(self, proposal: traitlets.Bunch) -> int:
         if not self._has_trace:
             return proposal.value
-        return view.step_index(self.trace._scene, proposal.value)
+        return view.step_index(self._scene, proposal.value)
 
     @traitlets.validate("color_by", "direction")
-    def _valid_choice(self, proposal: Any) -> str:
+    def _valid_choice(self, proposal: traitlets.Bunch) -> str:
         name = proposal.trait.name
         choices = view.COLOURINGS if name == "color_by" else view.DIRECTIONS
         view.check_choice(name, proposal.value, choices)
         return proposal.value
 
-    def _send_details(self, _: Any, request: dict[str, list[int]], buffers: Any) -> None:
+    def _send_details(self, _: object, request: dict[str, list[int]], buffers: object) -> None:
         """A large trace sends only its first heat maps along. The script asks for the others."""
         found = None
         if self._has_trace:
-            details = self.trace._scene.values.details
+            details = self._scene.values.details
             found = {str(index): details(index) for index in request["details"]}
         self.send({"details": found})
-
-    def _display_for_trace(self) -> None:
-        """Shows a widget that no variable names. ipywidgets keeps it until the kernel ends."""
-        self._display_as(repr(self.trace))
-        self._display_still()
-        _outputs.append(self)
-        if len(_outputs) > _RECENT_OUTPUTS:  # Or running a cell again and again would fill memory.
-            oldest = _outputs.popleft()
-            oldest._has_trace = False
-            del oldest.trace
 
     @property
     def selected(self) -> TraceNode | None:
         """The node that was clicked last, with its whole `value` and `grad`."""
-        return None if self._selected < 0 else self.trace._scene.originals[self._selected]
+        faces = {item.index: node for node, item in self._scene.item_of.items()}
+        return None if self._selected < 0 else faces[self._scene.items[self._selected].face]
 
     @property
     def steps(self) -> list[dict[str, str]]:
         """Each step's `kind` and `text`. The kinds are start, forward, seed, rule, sum and end."""
-        scene = self.trace._scene
-        return [
-            {"kind": step["kind"], "text": "\n".join(narrate(scene, index))}
-            for index, step in enumerate(scene.steps)
-        ]
+        return [{"kind": x.kind, "text": in_brief(self._scene, x)} for x in self._scene.steps]
 
     def _view(self) -> view.View:
         looks = self.color_by, self.predict, self.direction
-        return view.View(self.trace._scene, self.step, self._unfolded, *looks, self._selected)
+        return view.View(self._scene, self.step, self._unfolded, *looks, self._selected)
 
     def _summary(self) -> str:
-        return self.trace._summary()
+        return view.summary(self._scene.graph)
 
-    def figure(self) -> Figure:
-        """A still of the present step, as a matplotlib figure."""
-        return self._view().figure()
 
-    def to_svg(self) -> str:
-        """A still of the present step, as the text of an SVG file."""
-        return self._view().to_svg()
-
-    def to_html(self) -> str:
-        """The live graph as one HTML page, which needs no kernel and no network."""
-        return self._view().to_html()
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a still (.svg, .png or .dot), or the live graph as one offline page (.html)."""
-        self._view().save(path)
+def show(trace: Trace, looks: view.Looks, text: str) -> None:
+    """Displays a widget that no variable names. ipywidgets keeps it until the kernel ends."""
+    _outputs.append(graph := TapeGraph(trace, **looks))
+    graph._display_as(text)
+    graph._display_still()
+    if len(_outputs) > _RECENT_OUTPUTS:  # Or running a cell again and again would fill memory.
+        oldest = _outputs.popleft()
+        oldest._has_trace = False
+        del oldest.trace, oldest._scene

@@ -260,7 +260,8 @@ def test_names_stay_text_and_a_large_trace_asks_its_kernel_for_heat_maps(lab):
     alerts = []
     lab.page.once("dialog", lambda dialog: alerts.append(dialog.dismiss()))
     large = "TapeGraph(programs.recurrence(400, size=2000), step=600)"
-    assert_names_are_text(opened(lab, "programs.named(programs.HOSTILE_NAMES)", large))
+    named = "TapeGraph(programs.named(programs.HOSTILE_NAMES), unfold=1)"
+    assert_names_are_text(opened(lab, named, large))
     assert not alerts
 
     graph = Graph(lab.widget(1))
@@ -287,7 +288,8 @@ def assert_names_are_text(graph):
 
 
 def test_a_saved_page_works_offline_and_keeps_names_as_text(offline):
-    graph = Graph(offline(programs.named(programs.HOSTILE_NAMES)).locator(".al-widget"))
+    named = TapeGraph(programs.named(programs.HOSTILE_NAMES), unfold=1)
+    graph = Graph(offline(named).locator(".al-widget"))
     assert_names_are_text(graph)
     graph.press("First step")
     graph.press("Next step")
@@ -331,14 +333,39 @@ def test_every_step_can_be_shown(offline, make):
     expect(root.locator(".al-note:visible")).to_have_text(graph.trace.notes)
 
 
+CARDS_AT_EVERY_STEP = """(root) => {
+    const slider = root.querySelector("[type=range]");
+    const parts = [".al-card-title span", ".al-card-value", ".al-card-gradient", ".al-badge"];
+    return Array.from({ length: Number(slider.max) + 1 }, (_, step) => {
+        slider.value = step;
+        slider.dispatchEvent(new Event("input"));
+        const cards = [...root.querySelectorAll(".al-card")];
+        return cards.map((card) => parts.map((part) => card.querySelector(part).textContent));
+    });
+}"""
+
+
+@pytest.mark.parametrize("predict", [False, True])
+@pytest.mark.parametrize("make", [programs.diamond, programs.two_replicas, programs.network])
+def test_the_boxes_of_a_still_say_what_the_live_ones_do(offline, make, predict):
+    graph = TapeGraph(make(), step=0, predict=predict)
+    live = Graph(offline(graph).locator(".al-widget")).root.evaluate(CARDS_AT_EVERY_STEP)
+    assert len(live) == len(graph.steps)
+    for step, cards in enumerate(live):
+        graph.step = step
+        assert cards == [list(card[:4]) for card in graph._view().picture().cards.values()]
+
+
 GEOMETRY = """(root) => {
     const cards = [...root.querySelectorAll(".al-card")];
     const paths = [...root.querySelectorAll(".al-edge path:first-child")];
     const along = (path, i) => path.getPointAtLength((path.getTotalLength() * i) / 60);
     const points = (path) => Array.from({ length: 61 }, (_, i) => along(path, i));
+    const end = (piece) => piece.split(" ").slice(-2).map(Number);
     return [
-        cards.map((x) => [x.offsetLeft, x.offsetTop, x.offsetWidth, x.offsetHeight]),
+        cards.map((x) => ["left", "top", "width", "height"].map((k) => parseFloat(x.style[k]))),
         paths.map((path) => points(path).map((p) => [p.x, p.y])),
+        paths.map((path) => path.getAttribute("d").slice(1).split("C").map(end)),
     ];
 }"""
 
@@ -346,9 +373,13 @@ GEOMETRY = """(root) => {
 @pytest.mark.parametrize("seed", range(4))
 def test_boxes_never_overlap_and_arrows_go_around_them(offline, seed):
     graph = TapeGraph(programs.tangle(seed), unfold=seed + 1, direction=["right", "down"][seed % 2])
-    boxes, paths = Graph(offline(graph).locator(".al-widget")).root.evaluate(GEOMETRY)
-    shown = graph._view()._picture()
-    assert (len(boxes), len(paths)) == (len(shown.boxes), len(shown.arrows))
+    boxes, paths, drawn = Graph(offline(graph).locator(".al-widget")).root.evaluate(GEOMETRY)
+    layout = graph._view().picture().layout
+    layout.arrange(down=graph.direction == "down")
+    in_still = [
+        [*layout.turned(x.u, x.v), *layout.turned(x.length, x.breadth)] for x in layout.boxes
+    ]
+    assert (boxes, drawn) == (in_still, [[*map(list, layout.corners(*x))] for x in layout.edges])
 
     def covers(box, x, y, margin):
         return -margin < x - box[0] < box[2] + margin and -margin < y - box[1] < box[3] + margin

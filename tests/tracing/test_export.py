@@ -1,17 +1,17 @@
 """Stills, DOT and the offline page, with names that try to be markup."""
 
 import base64
+import html
 import json
 import re
 from xml.etree import ElementTree
 
 import matplotlib.image
 import numpy as np
-import pygraphviz
 import pytest
 
 import autograd_lab as al
-from autograd_lab.analysis.trace.values import heat_map
+from autograd_lab.views.tape.values import heat_map
 from autograd_lab.widgets import TapeGraph
 from tests.tracing import programs
 
@@ -30,9 +30,9 @@ def test_a_still_has_each_box_with_its_value_and_gradient():
 
 def test_a_still_shows_the_present_step_and_keeps_a_prediction_secret():
     graph = TapeGraph(programs.diamond(), step=8)
-    assert "Sum at h: 0.4621 + 0.3932 = 0.8553" in texts(graph.to_svg())
+    assert "sum: ∂loss/∂h = 0.4621 + 0.3932 = 0.8553" in texts(graph.to_svg())
     graph.predict = True
-    assert "Sum at h: 0.4621 + 0.3932 = ?" in texts(graph.to_svg())
+    assert "sum: ∂loss/∂h = 0.4621 + 0.3932 = ?" in texts(graph.to_svg())
     assert "0.8553" not in graph.to_svg()
 
 
@@ -47,9 +47,7 @@ def test_larger_gradients_are_darker():
     x = al.Variable(1.0)
     with al.trace() as trace:
         x * 1e-3 * 1e-3
-    blues = re.findall(
-        r'fillcolor="#....(..)"', TapeGraph(trace, color_by="gradient")._view().to_dot()
-    )
+    blues = re.findall(r'fillcolor="#....(..)"', TapeGraph(trace, color_by="gradient").to_dot())
     assert len(set(blues)) == 3
     assert blues == sorted(blues, reverse=True)
 
@@ -59,9 +57,9 @@ def test_the_same_program_gives_the_same_still():
 
 
 def test_dot_has_the_nodes_and_edges():
-    graph = pygraphviz.AGraph(string=programs.diamond().to_dot())
-    title = {node: node.attr["label"].split("\\n")[0].split(" = ")[0] for node in graph}
-    edges = {f"{title[source]} > {title[target]}" for source, target in graph.edges()}
+    dot = programs.diamond().to_dot()
+    title = dict(re.findall(r'(\w+) \[label="(.*?)(?: = |\\n)', dot))
+    edges = {f"{title[a]} > {title[b]}" for a, b in re.findall(r"(\w+) -> (\w+);", dot)}
     assert edges == {
         "x > x * w",
         "w > x * w",
@@ -102,13 +100,17 @@ def test_a_name_stays_text_in_every_format(name, tmp_path):
     assert one_line in [artist.get_text() for artist in trace.figure().axes[0].texts]
     trace.save(tmp_path / "trace.png")
 
-    drawn = pygraphviz.AGraph(string=trace.to_dot()).draw(format="svg", prog="dot")
-    assert all(line in texts(drawn) for line in name.split("\n"))
+    # DOT's strings escape as JSON's do, and Graphviz then reads entities.
+    labels = [
+        html.unescape(json.loads(x))
+        for x in re.findall(r'label=("(?:\\.|[^"\\])*")', trace.to_dot())
+    ]
+    assert sum((label + "\n").startswith(name + "\n") for label in labels) == 2
 
     page = trace.to_html()
     assert page.count("</script>") == 2
     traits = json.loads(re.search(r'id="traits">(.*?)</script>', page)[1])
-    assert json.loads(traits["_data"])["nodes"][0]["title"] == name
+    assert json.loads(traits["_data"])["tables"]["nodes"]["title"][0] == name
 
 
 def test_control_characters_and_long_names_do_not_break_a_still(tmp_path):
@@ -135,8 +137,8 @@ def test_a_shrunken_heat_map_loses_no_outlier():
     values = np.zeros((1000, 700), np.float32)
     values[999, 699], values[500, 3], values[0, 0] = -5, np.inf, np.nan
     heat = heat_map(al.constant(values))
-    cells = np.frombuffer(base64.b64decode(heat["cells"]), np.float32).reshape(heat["rows"], -1)
+    cells = np.frombuffer(base64.b64decode(heat.cells), np.float32).reshape(heat.rows, -1)
     assert cells.size <= 32 * 64
-    assert (cells[-1, -1], cells[500 // heat["block"][0], 0]) == (-5, np.inf)
+    assert (cells[-1, -1], cells[500 // heat.block[0], 0]) == (-5, np.inf)
     assert np.isnan(cells[0, 0])
     assert np.count_nonzero(cells) == 3

@@ -62,8 +62,11 @@ def test_arrays_past_the_limit_of_bytes_keep_their_statistics():
     assert trace.nodes[2].shape == (1000,)
     assert "limit of 10,000 bytes" in trace.notes[0]
     scene = json.loads(View.of(trace).traits()["_data"])
-    details = scene["details"][str(scene["nodes"][3]["value"])]
-    assert details == {"statistics": ["3", "1002", "502.5", 0, 0, 0], "heat": None}
+    details = scene["details"][str(scene["tables"]["nodes"]["value"][3])]
+    assert details == [
+        ["3 to 1002", "mean 502.5", "The values were past the limit of bytes."],
+        None,
+    ]
 
 
 def test_memory_stays_near_the_limit_of_bytes():
@@ -127,5 +130,5 @@ def deep_recursion():
 )
 def test_a_large_trace_opens_folded_and_never_unfolds_past_what_can_be_drawn(make):
     trace = make()
-    assert 2 < len(View.of(trace)._picture().boxes) <= 60
-    assert len(View.of(trace, unfold=100)._picture().boxes) <= MOST_BOXES
+    assert 2 < len(View.of(trace).picture().cards) <= 60
+    assert len(View.of(trace, unfold=100).picture().cards) <= MOST_BOXES

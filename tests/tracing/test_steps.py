@@ -9,7 +9,7 @@ import pytest
 import autograd_lab as al
 import autograd_lab.numpy as anp
 from autograd_lab import distribute, nn, optimizers
-from autograd_lab.analysis.trace.values import format_bound, format_number
+from autograd_lab.views.tape.values import format_bound, format_number
 from autograd_lab.views.tape.view import View
 from autograd_lab.widgets import TapeGraph
 from tests.tracing import programs
@@ -20,7 +20,7 @@ def told(trace, kind=None):
 
 
 def titles(trace, **options):
-    return [box.title for box in View.of(trace, **options)._picture().boxes.values()]
+    return [box.title for box in View.of(trace, **options).picture().cards.values()]
 
 
 def test_a_diamond_is_told_forward_then_backward_with_its_numbers():
@@ -74,6 +74,19 @@ def test_a_rule_shows_the_sum_that_undoes_broadcasting_and_the_cast():
     assert "to half: float16(g) = float16(1e-9) = 0\nEverything underflowed to 0 here" in rules
 
 
+def test_numbers_go_into_a_rule_for_its_values_and_not_for_its_keywords_or_functions():
+    running = al.defop(
+        "running",
+        lambda cumsum, axis: np.cumsum(cumsum, axis),
+        lambda g, out, cumsum, axis: anp.cumsum(g, axis) * (cumsum == cumsum),
+    )
+    x = al.Variable([1.0, 2.0])
+    with al.trace() as trace:
+        running(x, axis=0).sum()
+    expected = "cumsum(g, axis=0) * (x == x) = cumsum([1, 1], axis=0) * ([1, 2] == [1, 2]) = [1, 2]"
+    assert told(trace, "rule")[1].endswith(expected)
+
+
 def test_a_value_called_g_is_not_confused_with_the_gradient():
     g, t = al.Variable(9.8), al.Variable(2.0)
     with al.trace() as trace:
@@ -90,8 +103,8 @@ def test_each_attempt_of_a_scaled_tape_has_its_steps():
 def test_the_lane_of_the_replica_that_overflowed_says_so():
     trace = programs.two_replicas()
     for step, labels in [("end", "replica 1 overflowed"), ("forward", "replica 1")]:
-        frames = View.of(trace, step=step)._picture().frames
-        assert [label for _, label in frames.values()] == ["replica 0", labels]
+        frames = View.of(trace, step=step).picture().frames
+        assert list(frames.values()) == ["replica 0", labels]
 
 
 def test_a_replica_that_only_receives_an_inf_is_not_blamed():
@@ -173,12 +186,12 @@ def test_a_long_loop_is_cut_into_ranges_of_rounds():
 def test_no_folding_makes_a_cycle_or_loses_an_op(seed):
     trace = programs.tangle(seed)
     for depth in range(8):
-        shown = View.of(trace, unfold=depth)._picture()
+        shown = View.of(trace, unfold=depth).picture().layout
         waiting = set(shown.boxes)
-        while free := waiting - {to for source, to in shown.arrows if source in waiting}:
+        while free := waiting - {to for source, to in shown.edges if source in waiting}:
             waiting -= free
         assert not waiting
-    assert len(View.of(trace, unfold=50)._picture().boxes) == len(trace.nodes + trace.leaves)
+    assert len(View.of(trace, unfold=50).picture().cards) == len(trace.nodes + trace.leaves)
 
 
 def test_steps_have_names_and_count_from_the_end():

@@ -2,6 +2,7 @@
 
 import gc
 import inspect
+import linecache
 import math
 import weakref
 
@@ -303,3 +304,16 @@ def test_a_trace_does_not_keep_the_users_locals_alive():
     assert reference() is None
     assert len(trace.nodes) == 1
     assert gc.isenabled()
+
+
+def test_statements_that_share_a_line_keep_their_own_names():
+    code = "first = np.ones(2); second = np.ones(2); y = x * second; y = y + first; z = y.sum()"
+    lines = ["with al.trace() as trace:\n", f"    {code}\n"]
+    linecache.cache["<one line>"] = (1, None, lines, "<one line>")
+    names = {"al": al, "np": np, "x": al.Variable([1, 2], "float64")}
+    exec(compile("".join(lines), "<one line>", "exec"), names)
+    trace = names["trace"]
+    made = [(node.name, node.source) for node in trace.nodes]
+    assert made == [("y", "x * second"), ("y", "y + first"), ("z", "y.sum()")]
+    assert [leaf.name for leaf in trace.leaves] == ["x", "second", "first"]
+    assert trace["second"].grad.tolist() == [1, 2]

@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any
 
-from autograd_lab.analysis.trace.nodes import BackwardPass, RuleStep, SumStep, TraceNode
+from autograd_lab.analysis.trace.nodes import (
+    BackwardPass,
+    KeptGradient,
+    RuleStep,
+    SumStep,
+    TraceNode,
+)
 from autograd_lab.analysis.trace.syntax import Expression, Reader
 from autograd_lab.engine import IDENTITY, Tensor, eagerly
 from autograd_lab.ops.arithmetic import add_n
@@ -30,7 +35,7 @@ class _OpenPass:
     def __init__(self, whole: BackwardPass) -> None:
         self.whole = whole
         self.latest: TraceNode | None = None  # The op whose rule ran last.
-        self.parts: dict[TraceNode, list[tuple[TraceNode | None, Any]]] = {}
+        self.parts: dict[TraceNode, list[tuple[TraceNode | None, KeptGradient]]] = {}
         self.differentiated: list[TraceNode] = []
 
 
@@ -74,7 +79,7 @@ class Assembly:
             node = TraceNode("constant", value.kept, replica, self._name(value))
             self.leaves[replica, value.serial] = node
             if value.maker is not None and value.maker.phase == "backward":
-                node._text = "gradient"
+                node.kind = "gradient"
         return node
 
     def _read(self, read: RecordedNode, variable: VariableRead) -> None:
@@ -100,24 +105,23 @@ class Assembly:
         operands = tuple([self._input(applied.replica, x) for x in applied.inputs])
         expression = self.reader(applied.site) if applied.site and not current else None
         if applied.op is IDENTITY and self._is_handover(applied, expression):
-            if operands[0]._applied is None:  # A leaf goes by the name that the formulas use.
+            if operands[0].applied is None:  # A leaf goes by the name that the formulas use.
                 operands[0].name = self._name(applied.outputs[0]) or operands[0].name
             return self._alias(applied.outputs[0].serial, operands[0])
         for position, y in enumerate(applied.outputs):
             node = self.made[y.serial] = TraceNode(
-                applied.op.name, y.kept, applied.replica, self._name(y)
+                "op", y.kept, applied.replica, self._name(y), operands, applied
             )
-            node.inputs, node._applied = operands, applied
             if current:
-                node._made_by = current.whole
-                node._expression = current.latest._expression if current.latest else None
+                node.made_by = current.whole
+                node.expression = current.latest.expression if current.latest else None
                 current.differentiated.append(node)
                 continue
-            node._expression = expression
+            node.expression = expression
             # A remat's ops are heard first, and then the op that stands for them on the tape.
             inner = applied.inner_results[position] if applied.op.key == Control.CALL else None
             if inner is not None and inner.serial in self.made:
-                node._follows = (self.made[inner.serial],)
+                node.follows = (self.made[inner.serial],)
             self.timeline.append(node)
 
     def _is_handover(self, copy: RecordedNode, expression: Expression | None) -> bool:
@@ -159,20 +163,21 @@ class Assembly:
 
     def _sum(self, event: GradientSum, current: _OpenPass) -> None:
         (serial, total), replica = event, current.whole.replica
-        node, has_unseen_parts = (
-            self._find(replica, serial),
-            serial in self.recording.used_past_limit,
-        )
+        node = self._find(replica, serial)
+        has_unseen_parts = serial in self.recording.used_past_limit
         if node is None:
             # A Variable that was assigned under the tape has several nodes, and one gradient.
-            self._complete(
-                current, self.versions.get((replica, serial), []), total, has_unseen_parts
-            )
-        elif serial not in self.aliases or node._applied or self.automatic:
+            versions = self.versions.get((replica, serial), [])
+            self._complete(current, versions, total, has_unseen_parts)
+        elif serial not in self.aliases or node.applied or self.automatic:
             self._complete(current, [node], total, has_unseen_parts)
 
     def _complete(
-        self, current: _OpenPass, nodes: list[TraceNode], total: Any, has_unseen_parts: bool = False
+        self,
+        current: _OpenPass,
+        nodes: list[TraceNode],
+        total: KeptGradient,
+        has_unseen_parts: bool,
     ) -> None:
         reached = [node for node in nodes if node in current.parts]
         reached = reached or nodes[: int(has_unseen_parts)]
@@ -180,11 +185,11 @@ class Assembly:
         if len(parts) > 1 or (reached and has_unseen_parts):
             current.whole.steps.append(SumStep(reached[0], parts, total, has_unseen_parts))
         for node in reached:
-            current.whole.gradients[node] = node._gradient = total
-            node._scale = current.whole.scale or 1.0
+            current.whole.gradients[node] = node.gradient = total
+            node.scale = current.whole.scale or 1.0
         if reached and isinstance(total, Tensor):
             made = self.made.get(total.serial)
-            if made is not None and made._made_by is current.whole:
+            if made is not None and made.made_by is current.whole:
                 current.whole.made[reached[0]] = made
             elif reached[0].name:
                 self.names.setdefault(total.serial, f"gradient of {reached[0].name}")
@@ -195,7 +200,7 @@ class Assembly:
             terms = [made_dense(gradient) for _, gradient in parts]
             if len(terms) == 1 or all(isinstance(term, Tensor) for term in terms):
                 with eagerly():
-                    self._complete(current, [node], add_n(terms) if terms[1:] else terms[0])
+                    self._complete(current, [node], add_n(terms) if terms[1:] else terms[0], False)
         whole = current.whole
         if whole.seeds or whole.steps:
             self.timeline += [whole, *current.differentiated]

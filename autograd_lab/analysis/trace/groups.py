@@ -9,7 +9,6 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from autograd_lab.analysis.trace.naming import mention
 from autograd_lab.analysis.trace.nodes import BackwardPass, TraceNode
@@ -26,16 +25,16 @@ _ORDER = {"lane": 0, "loop": 1, "round": 2, "expression": 4, "library": 4}
 """Of groups that cover the same ops, which is the outer one. Scopes count as 3."""
 
 
-@dataclass(eq=False)
+@dataclass(slots=True, eq=False)
 class Group:
-    """Covers the ops from `start` up to `stop`. Its `children` are Groups and Nodes."""
+    """Covers the ops from `start` up to `stop`. Its `children` are Groups and nodes."""
 
     kind: str
     label: str
     start: int = 0
     stop: int = 0
-    parent: Group | None = None
-    children: list[Any] = field(default_factory=list)
+    children: list[Group | TraceNode] = field(default_factory=list)
+    number: int = 0  # Of a round.
 
     def descendants(self) -> Iterator[Group]:
         for child in self.children:
@@ -44,7 +43,7 @@ class Group:
                 yield from child.descendants()
 
 
-@dataclass(eq=False)
+@dataclass(slots=True, eq=False)
 class _Span:
     """What a run of ops has in common."""
 
@@ -98,7 +97,7 @@ def in_lanes(ops: Sequence[TraceNode]) -> list[TraceNode]:
 
 
 def _run_of(node: TraceNode) -> Site | None:
-    site = node._made_by.site if node._made_by else node._site
+    site = node.made_by.site if node.made_by else node.site
     while site is not None and site.call.in_replica:
         site = site.call.caller
     return None if node.replica is None else site
@@ -116,7 +115,6 @@ def group(ops: Sequence[TraceNode], reader: Reader) -> Group:
             stack.pop()
         for found in starting.get(position, ()):
             if found.stop <= stack[-1].stop and len(stack) <= MOST_DEPTH:
-                found.parent = stack[-1]
                 stack[-1].children.append(found)
                 stack.append(found)
         stack[-1].children.append(node)
@@ -129,11 +127,14 @@ def group(ops: Sequence[TraceNode], reader: Reader) -> Group:
 
 def _runs(ops: Sequence[TraceNode], reader: Reader) -> list[Group]:
     paths, groups = _Paths(reader), []
-    current: dict[Any, Group] = {}
+    current: dict[object, Group] = {}
     for position, node in enumerate(ops):
-        keys: list[Any] = [*paths(node._site), *node._scopes]
-        if node._made_by is not None:
-            keys = [*paths(node._made_by.site), node._made_by]
+        keys: list[_Span | Scope | BackwardPass | tuple[int, Site | None]] = [
+            *paths(node.site),
+            *node.scopes,
+        ]
+        if node.made_by is not None:
+            keys = [*paths(node.made_by.site), node.made_by]
         if node.replica is not None:
             keys.append((node.replica, _run_of(node)))
         previous, current = current, {}
@@ -165,7 +166,7 @@ def _worth_folding(groups: list[Group], ops: Sequence[TraceNode]) -> Iterator[Gr
             yield from named
             continue
         whole = stop - start == len(ops)
-        work = stop - start if stop - start > 3 else sum(x.op != "cast" for x in ops[start:stop])
+        work = stop - start if stop - start > 3 else sum(not x.is_cast for x in ops[start:stop])
         kinds = [found.kind for found in same]
         loops, rounds = kinds.count("loop"), kinds.count("round")
         if loops > rounds and work > 1:  # Otherwise it went round only once.
@@ -176,9 +177,12 @@ def _worth_folding(groups: list[Group], ops: Sequence[TraceNode]) -> Iterator[Gr
 
 
 def _number_rounds(loop: Group) -> None:
-    rounds = [child for child in loop.children if getattr(child, "kind", None) == "round"]
-    for number, found in enumerate(rounds, 1):
-        found.label = f"round {number}"
+    for number, found in enumerate(_rounds(loop.children), 1):
+        found.number, found.label = number, f"round {number}"
+
+
+def _rounds(children: list[Group | TraceNode]) -> list[Group]:
+    return [child for child in children if isinstance(child, Group) and child.kind == "round"]
 
 
 def _part_size(count: int) -> int:
@@ -197,12 +201,9 @@ def _cut(whole: Group) -> None:
         members = children[first : first + size]
         stop = start + sum(x.stop - x.start if isinstance(x, Group) else 1 for x in members)
         label = f"ops {start + 1}–{stop}"
-        if all(getattr(member, "kind", None) == "round" for member in members):
-            label = f"rounds {members[0].label.split()[1]}–{members[-1].label.split()[1]}"
-        part = Group("part", label, start, stop, whole, members)
-        for member in members:
-            if isinstance(member, Group):
-                member.parent = part
+        if len(rounds := _rounds(members)) == len(members):
+            label = f"rounds {rounds[0].number}–{rounds[-1].number}"
+        part = Group("part", label, start, stop, members)
         whole.children.append(part)
         _cut(part)
         start = stop
@@ -210,7 +211,7 @@ def _cut(whole: Group) -> None:
 
 def _place_leaves(root: Group, ops: Sequence[TraceNode]) -> None:
     """A leaf goes in the smallest group that holds its uses, but the user's own stay in sight."""
-    lineages: dict[Any, tuple[Group, ...]] = {root: (root,)}
+    lineages: dict[Group | TraceNode, tuple[Group, ...]] = {root: (root,)}
     for found in [root, *root.descendants()]:
         lineage = lineages[found]
         for child in found.children:
@@ -218,7 +219,7 @@ def _place_leaves(root: Group, ops: Sequence[TraceNode]) -> None:
     homes: dict[TraceNode, tuple[Group, ...]] = {}
     for node in ops:
         for leaf in node.inputs:
-            if leaf._applied is not None or leaf.op == "number":
+            if leaf.applied is not None or leaf.kind == "number":
                 continue
             here = lineages[node]
             home = homes.setdefault(leaf, here)
@@ -228,7 +229,7 @@ def _place_leaves(root: Group, ops: Sequence[TraceNode]) -> None:
     placed: dict[Group, list[TraceNode]] = {}
     wanted = _worth_seeing(list(homes))
     for leaf, lineage in homes.items():
-        owners = {"root", "lane", "optimizer", "backward", *["layer"] * (leaf.op == "variable")}
+        owners = {"root", "lane", "optimizer", "backward", *["layer"] * (leaf.kind == "variable")}
         outer = [found for found in lineage if found.kind in owners][-1]
         has_room = len(placed.get(outer, ())) < MOST_OUTER_LEAVES
         placed.setdefault(outer if leaf in wanted and has_room else lineage[-1], []).append(leaf)
@@ -238,13 +239,13 @@ def _place_leaves(root: Group, ops: Sequence[TraceNode]) -> None:
 
 def _worth_seeing(leaves: list[TraceNode]) -> set[TraceNode]:
     """Not a counter or a metric, and not the `w` of each round of `for w in weights`."""
-    has_gradients = any(leaf._gradient is not None for leaf in leaves)
+    has_gradients = any(leaf.gradient is not None for leaf in leaves)
     namesakes = Counter((leaf.replica, mention(leaf)) for leaf in leaves)
     return {
         leaf
         for leaf in leaves
-        if mention(leaf) != "constant" and namesakes[leaf.replica, mention(leaf)] == 1
-        if leaf._gradient is not None or leaf.op != "variable" or not has_gradients
+        if not leaf.is_anonymous and namesakes[leaf.replica, mention(leaf)] == 1
+        if leaf.gradient is not None or leaf.kind != "variable" or not has_gradients
     }
 
 
@@ -257,5 +258,5 @@ def _add_leaves(home: Group, leaves: list[TraceNode], first: int) -> None:
     for start in range(0, len(leaves), size):
         members = leaves[start : start + size]
         label = f"inputs {first + start + 1}–{first + start + len(members)}"
-        home.children.append(Group("part", label, parent=home))
-        _add_leaves(home.children[-1], members, first + start)
+        home.children.append(part := Group("part", label))
+        _add_leaves(part, members, first + start)

@@ -2,126 +2,127 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
+from autograd_lab.analysis.trace.formulas import forward_formula
 from autograd_lab.analysis.trace.nodes import BackwardPass, TraceGraph, TraceNode
-from autograd_lab.analysis.trace.syntax import Expression, Operand
+from autograd_lab.analysis.trace.syntax import SHORT, Operand
+from autograd_lab.engine import Tensor
 from autograd_lab.program.sites import Site
 
-_SPELLINGS = {"abs": "absolute", "astype": "cast", "T": "transpose", "pow": "power"}
+_OP_NAMES = {"abs": "absolute", "astype": "cast", "T": "transpose", "pow": "power"}
+_TAKE_A_LIST = ("stack", "concatenate", "add_n")
 
 
-def name_nodes(record: TraceGraph) -> None:
+def name_nodes(graph: TraceGraph) -> None:
     by_site: dict[Site, list[TraceNode]] = {}
-    for node in record.ops:
-        assert node._applied is not None
-        op, params = node._applied.op, node._applied.params
-        outputs = [y.kept for y in node._applied.outputs]
-        if node.op == "cast":
-            node._text = f"cast to {node._kept.spec.dtype}"
+    ops = graph.ops
+    for node in ops:
+        assert node.applied is not None
+        op, params, outputs = node.applied.op, node.applied.params, node.applied.outputs
+        if node.is_cast:
+            node.spelling = f"cast to {node.kept.spec.dtype}"
         elif op.run is not None and "name" in params:  # A custom gradient, or a remat.
-            node._text = str(params["name"])
+            node.spelling = str(params["name"])
         if len(outputs) > 1:
-            node._text += f"[{_position(node, outputs)}]"
-        if node._site is not None:
-            by_site.setdefault(node._site, []).append(node)
+            position = next(place for place, y in enumerate(outputs) if y.kept is node.kept)
+            node.spelling = f"{node.spelling or op.name}[{position}]"
+        if site := node.site:
+            by_site.setdefault(site, []).append(node)
     # The value of `g = grad(f)(x)` is not the last op that it ran.
-    differentiating = {backward.site for backward in record.passes}
+    differentiating = {backward.site for backward in graph.passes}
     for site, nodes in by_site.items():
         if site not in differentiating:
             _name_result(nodes)
-    for node in record.ops:
-        _fold_in_numbers(node)
-    for backward in record.passes:
+    for node in ops:
+        # A scalar that a layer or an optimizer made for itself is no input of the user's.
+        if node.scopes and node.scopes[-1].kind in ("layer", "loss", "optimizer"):
+            for x in node.inputs:
+                if x.is_anonymous and not x.shape:
+                    x.kind = "number"
+    for backward in graph.passes:
         _name_gradients(backward)
-
-
-def _position(node: TraceNode, outputs: Sequence[object]) -> int:
-    return next(place for place, output in enumerate(outputs) if output is node._kept)
+    for node in ops:
+        if node.made_by and node.applied and not node.spelling:  # It has no source to go by.
+            text = forward_formula(node).filled(["", "", *map(mention, node.inputs)])
+            text = "sum of the parts" if node.applied.op.key == "add_n" else text
+            node.spelling = text if len(text) <= SHORT else None
 
 
 def _name_result(nodes: Sequence[TraceNode]) -> None:
     """Finds the one of an expression's ops that is its value, and names it and its operands."""
-    expression = nodes[0]._expression
+    expression = nodes[0].expression
     assert expression is not None
-    spelled = _SPELLINGS.get(expression.op or "", expression.op)
-    matches = [node for node in nodes if node.op == spelled]
+    called = _OP_NAMES.get(expression.op or "", expression.op)
+    matches = [node for node in nodes if node.op == called]
     # Under jvp the op itself comes first, and the ops of its tangent follow.
-    result = matches[0] if matches and spelled != "cast" else nodes[-1]
-    if result._applied is None or len(result._applied.outputs) > 1:
+    result = matches[0] if matches and not matches[0].is_cast else nodes[-1]
+    if result.applied is None or len(result.applied.outputs) > 1:
         return
     result.name = expression.target or result.name
-    is_whole = matches or sum(node.op != "cast" for node in nodes) <= 1
-    if expression.short and is_whole and result._text == result.op:
-        result._text = expression.short
-    if matches and _has_operands_in_order(result, expression):
+    if matches or sum(not node.is_cast for node in nodes) <= 1:
+        result.spelling = result.spelling or expression.short
+    # `stack([a, b])` has two inputs and one operand, and `2 < x` runs as `x > 2`.
+    is_in_order = len(result.inputs) <= len(expression.operands)
+    if matches and is_in_order and result.applied.op.key not in _TAKE_A_LIST:
         for node, operand in zip(result.inputs, expression.operands, strict=False):
-            while node.op == "cast" and node._site is result._site:
+            while node.is_cast and node.site is result.site:
                 node = node.inputs[0]
             _name_operand(node, operand)
 
 
-def _has_operands_in_order(result: TraceNode, expression: Expression) -> bool:
-    """`stack([a, b])` has two inputs and one operand, and `2 < x` runs as `x > 2`."""
-    return len(result.inputs) <= len(expression.operands) and result.op not in _TAKE_A_LIST
-
-
-_TAKE_A_LIST = ("stack", "concatenate", "add_n", "einsum")
-
-
 def _name_operand(node: TraceNode, operand: Operand) -> None:
-    if node.name or node._text == operand.text:
+    if node.name or node.spelling == operand.text:
         return
     if operand.kind == "name":
         node.name = operand.text
-    elif node._text == "constant":
-        node._text = operand.text
+    elif node.is_anonymous:
+        node.spelling = operand.text
         if operand.kind == "number":
-            node.op = "number"
-
-
-def _fold_in_numbers(node: TraceNode) -> None:
-    """A scalar that a layer or an optimizer made for itself is no input of the user's."""
-    for x in node.inputs if node._scopes else ():
-        is_ours = node._scopes[-1].kind in ("layer", "loss", "optimizer")
-        if is_ours and x._text == "constant" and not x.name and not x.shape:
-            x.op = "number"
+            node.kind = "number"
 
 
 def _name_gradients(backward: BackwardPass) -> None:
     """A gradient that is differentiated again is a node, and is called `∂y/∂x`."""
     for source in () if backward.automatic else backward.gradients:
-        if source._text == "constant":  # Such as the 1.0 of `grad(sin)(1.0)`.
-            source._text = "input"
+        if source.is_anonymous:  # Such as the 1.0 of `grad(sin)(1.0)`.
+            source.kind = "input"
+    target = target_name(backward)
     for source, made in backward.made.items():
-        made.name = made.name or derivative(target_name(backward), mention(source))
+        made.name = made.name or derivative(target, mention(source))
 
 
 def target_name(backward: BackwardPass) -> str:
     """What a pass differentiates. In `h = tanh(h)` the name alone would give `∂h/∂h`."""
     name = backward.seeds[0][0].name if len(backward.seeds) == 1 else None
-    is_taken = any(x.name == name and x._applied is None for x in backward.gradients)
+    is_taken = any(x.name == name and x.applied is None for x in backward.gradients)
     return "result" if name is None or is_taken else name
 
 
+@functools.lru_cache(maxsize=1024)
 def derivative(target: str, source: str) -> str:
-    """As `derivative` in tape/story.js."""
-    target, source = (
-        x if x.replace(".", "_").isidentifier() else f"({x})" for x in (target, source)
-    )
-    return f"∂{target}/∂{source}"
+    """`∂loss/∂h`, with parentheses around a name that is an expression."""
+    names = (x if x.replace(".", "_").isidentifier() else f"({x})" for x in (target, source))
+    return "∂{}/∂{}".format(*names)
+
+
+def _unnamed(node: TraceNode) -> str:
+    if node.kind == "number" and not node.spelling and isinstance(node.kept, Tensor):
+        return f"{node.kept.array:g}"
+    return node.spelling or (node.op if node.applied else node.kind)
 
 
 def title(node: TraceNode) -> str:
     """What stands on the node: `h = x * w`, `x * w` or `w`."""
-    if node._applied is None:
-        return node.name or node._text
-    return node._text if node.name in (None, node._text) else f"{node.name} = {node._text}"
+    text = _unnamed(node)
+    if node.applied and node.name not in (None, text):
+        return f"{node.name} = {text}"
+    return node.name or text
 
 
 def mention(node: TraceNode) -> str:
     """How a formula refers to the node."""
-    if node.op == "cast" and not node.name:
-        source = node.inputs[0]
-        return f"{node._kept.spec.dtype}({source.name or source._text})"
-    return node.name or node._text
+    if not node.name and node.is_cast:
+        return f"{node.kept.spec.dtype}({node.inputs[0].name or _unnamed(node.inputs[0])})"
+    return node.name or _unnamed(node)

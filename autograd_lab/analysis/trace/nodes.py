@@ -2,106 +2,124 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
 from autograd_lab.analysis.trace.syntax import Expression, Reader
-from autograd_lab.analysis.trace.values import format_value
-from autograd_lab.dtypes import Shape
-from autograd_lab.engine import Tensor, eagerly
+from autograd_lab.dtypes import Array, Shape
+from autograd_lab.engine import CAST, Gradient, Tensor, eagerly
 from autograd_lab.program.recording import RecordedNode
 from autograd_lab.program.scopes import Scope
 from autograd_lab.program.sites import Site
-from autograd_lab.program.summaries import Kept, made_dense
+from autograd_lab.program.summaries import SPELLED_OUT, Kept, Summary, made_dense
+
+KeptGradient = Gradient | Summary
+Kind = Literal["op", "variable", "constant", "input", "gradient", "number"]
+"""An input is a constant whose gradient was asked for. A gradient is one that a pass made."""
 
 
+@dataclass(slots=True, eq=False, repr=False, weakref_slot=True)
 class TraceNode:
     """A value in a trace: the result of an op, or a leaf that ops started from.
 
-    `op` is the function's name, or for a leaf "variable", "constant" or "number". `name` is what
-    the user's code calls the value, if anything. `inputs` are Nodes. `replica` is None outside
-    `strategy.run`.
+    Users read `op name inputs shape dtype value grad source lineno replica`.
     """
 
-    def __init__(self, op: str, kept: Kept, replica: int | None, name: str | None = None) -> None:
-        self.op = op
-        self.name = name
-        self.replica = replica
-        self.inputs: tuple[TraceNode, ...] = ()
-        self._kept = kept
-        self._applied: RecordedNode | None = None
-        self._expression: Expression | None = None
-        self._made_by: BackwardPass | None = None  # Set on a backward op that is differentiated.
-        self._text = op  # How a picture spells the op: `x * w` where the source says so.
-        self._follows: tuple[
-            TraceNode, ...
-        ] = ()  # Drawn as inputs, though the op did not take them.
-        self._gradient: Any = None
-        self._scale = 1.0
+    kind: Kind
+    kept: Kept
+    replica: int | None  # None outside `strategy.run`.
+    name: str | None = None  # What the user's code calls the value.
+    inputs: tuple[TraceNode, ...] = ()
+    applied: RecordedNode | None = None
+    made_by: BackwardPass | None = None  # Set on a backward op that is differentiated.
+    expression: Expression | None = None
+    spelling: str | None = None  # Such as `x * w`, where there is more to say than the op's name.
+    follows: tuple[TraceNode, ...] = ()  # Drawn as inputs, though the op did not take them.
+    gradient: KeptGradient | None = None
+    scale: float = 1.0  # The loss scale that `gradient` holds.
 
     @property
-    def _site(self) -> Site | None:
-        return self._applied.site if self._applied and not self._made_by else None
+    def op(self) -> str:
+        """The function's name, or for a leaf "variable", "constant" or "number"."""
+        if self.applied:
+            return self.applied.op.name
+        return "constant" if self.kind in ("input", "gradient") else self.kind
 
     @property
-    def _scopes(self) -> tuple[Scope, ...]:
-        return self._applied.scopes if self._applied and not self._made_by else ()
+    def is_cast(self) -> bool:
+        return self.applied is not None and self.applied.op is CAST
+
+    @property
+    def is_anonymous(self) -> bool:
+        """A constant that the code neither names nor spells out."""
+        return self.kind == "constant" and not self.name and not self.spelling
+
+    @property
+    def site(self) -> Site | None:
+        return self.applied.site if self.applied and not self.made_by else None
+
+    @property
+    def scopes(self) -> tuple[Scope, ...]:
+        return self.applied.scopes if self.applied and not self.made_by else ()
 
     @property
     def shape(self) -> Shape:
-        return self._kept.spec.shape
+        return self.kept.spec.shape
 
     @property
     def dtype(self) -> np.dtype:
-        return self._kept.spec.dtype.storage
+        return self.kept.spec.dtype.storage
 
     @property
-    def value(self) -> Any:
+    def value(self) -> Array | None:
         """The values, as NumPy gives them, or None if they were past the limit of bytes."""
-        return _as_numpy(self._kept)
+        return _as_numpy(self.kept)
 
     @property
-    def grad(self) -> Any:
+    def grad(self) -> Array | None:
         """The gradient from the last pass that reached this node, or None.
 
         It is dense, and any loss scale has been divided out, in float32 or wider.
         """
-        gradient = None if self._gradient is None else _as_numpy(made_dense(self._gradient))
-        if gradient is None or self._scale == 1:
+        gradient = None if self.gradient is None else _as_numpy(made_dense(self.gradient))
+        if gradient is None or self.scale == 1:
             return gradient
-        wide = self._kept.spec.dtype.compute
-        return gradient.astype(wide) / wide.type(self._scale)
+        wide = self.kept.spec.dtype.compute
+        return gradient.astype(wide) / wide.type(self.scale)
 
     @property
     def source(self) -> str | None:
         """The user's sub-expression that made this value, such as `x * w` out of `x * w + b`."""
-        return self._expression.text if self._expression else None
+        return self.expression.text if self.expression else None
 
     @property
     def lineno(self) -> int | None:
-        return self._expression.location.lineno if self._expression else None
+        return self.expression.location.lineno if self.expression else None
 
     def __repr__(self) -> str:
         name = "" if self.name is None else f", name={self.name!r}"
-        return f"Node({self.op}{name}, {self._kept.spec}, value={format_value(self._kept)})"
+        value = f", value={self.value!s}" if self.kept.spec.size <= SPELLED_OUT else ""
+        return f"Node({self.op}{name}, {self.kept.spec}{value})"
 
 
-def _as_numpy(kept: Kept) -> Any:
+def _as_numpy(kept: Kept) -> Array | None:
     if not isinstance(kept, Tensor):
         return None
     with eagerly():  # So that no open tape takes this for a way out.
         return kept.numpy()
 
 
-@dataclass(eq=False)
+@dataclass(slots=True, eq=False)
 class RuleStep:
     """One op's backward rule: what it `sent` to its inputs, by position, and the ops it ran."""
 
     outputs: list[TraceNode]
-    sent: dict[int, Any] = field(default_factory=dict)
-    ops: list[RecordedNode] = field(default_factory=list)
+    sent: dict[int, KeptGradient]
+    ops: Sequence[RecordedNode]
 
 
 @dataclass(eq=False)
@@ -109,8 +127,8 @@ class SumStep:
     """A fan-out. Each part comes with the node that sent it, or None if it is a seed."""
 
     node: TraceNode
-    parts: list[tuple[TraceNode | None, Any]]
-    total: Any
+    parts: list[tuple[TraceNode | None, KeptGradient]]
+    total: KeptGradient
     has_unseen_parts: bool  # From ops past the limit.
 
 
@@ -124,10 +142,8 @@ class BackwardPass:
     site: Site | None
     automatic: bool = False  # The trace ran it, because the code took no gradient.
     steps: list[RuleStep | SumStep] = field(default_factory=list)
-    gradients: dict[TraceNode, Any] = field(default_factory=dict)
-    made: dict[TraceNode, TraceNode] = field(
-        default_factory=dict
-    )  # Gradients that are nodes themselves.
+    gradients: dict[TraceNode, KeptGradient] = field(default_factory=dict)
+    made: dict[TraceNode, TraceNode] = field(default_factory=dict)  # Gradients that are nodes.
     retry: BackwardPass | None = None  # The attempt at a lower scale that replaced this one.
     attempt: int = 1
 
@@ -139,10 +155,20 @@ class TraceGraph:
     timeline: list[TraceNode | BackwardPass]
     reader: Reader
     notes: list[str]
+    dropped: Counter[str]  # The ops past the limit, by name.
 
     @property
     def ops(self) -> list[TraceNode]:
         return [item for item in self.timeline if isinstance(item, TraceNode)]
+
+    @property
+    def forward(self) -> list[TraceNode]:
+        return [node for node in self.ops if node.made_by is None]
+
+    @property
+    def leaves(self) -> list[TraceNode]:
+        inputs = (x for node in self.forward for x in node.inputs)
+        return list(dict.fromkeys(x for x in inputs if x.kind not in ("op", "number")))
 
     @property
     def passes(self) -> list[BackwardPass]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from autograd_lab.analysis.trace.assembly import Assembly
 from autograd_lab.analysis.trace.differentiate import differentiate, last_result
-from autograd_lab.analysis.trace.formulas import spell_backward_ops
 from autograd_lab.analysis.trace.naming import name_nodes
 from autograd_lab.analysis.trace.nodes import TraceGraph
 from autograd_lab.analysis.trace.syntax import Reader
@@ -19,9 +18,9 @@ def read(recorder: Recorder, result: object, failed: bool) -> TraceGraph:
     automatic = not recording.took_gradient and not failed
     if automatic:
         notes += _try_to_differentiate(recorder, result)
-    record = TraceGraph(Assembly(recording, reader, automatic).timeline, reader, notes)
+    timeline = Assembly(recording, reader, automatic).timeline
+    record = TraceGraph(timeline, reader, notes, recording.dropped)
     name_nodes(record)
-    spell_backward_ops(record)
     if failed:
         notes.append("The code raised an error. These are the ops that ran before it.")
     elif not record.passes and not recording.dropped and recording.passes:

@@ -8,7 +8,7 @@ import linecache
 import re
 import warnings
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 from autograd_lab.base.location import Location
 from autograd_lab.program.sites import Site
@@ -27,7 +27,9 @@ _OPERATORS = {
     ast.FloorDiv: "floor_divide",
     ast.USub: "negative",
 }
-_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+_Repeating = ast.For | ast.While | _Comprehension
+_Spanning = ast.expr | ast.AugAssign | ast.For
 _MODULE = re.compile(r"(?<![\w.])(?:autograd_lab|al|anp|np|numpy|nn)\.")
 
 
@@ -37,7 +39,7 @@ class Loop:
 
 
 class Operand(NamedTuple):
-    kind: str  # "name" (such as `w` or `self.w`), "number" or "other".
+    kind: Literal["name", "number", "other"]  # A name is such as `w` or `self.w`.
     text: str
 
 
@@ -75,8 +77,8 @@ class Reader:
 class _File:
     def __init__(self, source: str) -> None:
         self.lines = source.encode(errors="replace").split(b"\n")  # Columns count UTF-8 bytes.
-        self.parents: dict[ast.AST, Any] = {}
-        self.ending_at: dict[tuple[Any, Any], list[Any]] = {}
+        self.parents: dict[ast.AST, ast.AST] = {}
+        self.ending_at: dict[tuple[int | None, int | None], list[_Spanning]] = {}
         self.loops: dict[ast.AST, Loop] = {}
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -85,7 +87,7 @@ class _File:
             return
         for node in ast.walk(tree):
             self.parents.update(dict.fromkeys(ast.iter_child_nodes(node), node))
-            if isinstance(node, ast.expr | ast.AugAssign | ast.For):
+            if isinstance(node, _Spanning):
                 self.ending_at.setdefault((node.end_lineno, node.end_col_offset), []).append(node)
 
     def expression(self, location: Location) -> Expression:
@@ -93,7 +95,8 @@ class _File:
         candidates = self.ending_at.get((last, end), [])
         found = [node for node in candidates if (node.lineno, node.col_offset) == (first, start)]
         # A method call that is chained over several lines starts at the method's name.
-        found = found or [node for node in candidates if isinstance(node, ast.Call)][-1:]
+        calls: list[_Spanning] = [node for node in candidates if isinstance(node, ast.Call)]
+        found = found or calls
         if not found:
             return Expression(location, location.line)
         node = found[-1]
@@ -106,14 +109,14 @@ class _File:
         before = self.lines[node.lineno - 1][: node.col_offset].decode(errors="replace")
         return Expression(location, text, short, op, names, target, loops, len(before.lstrip()))
 
-    def _operand(self, node: Any) -> Operand:
+    def _operand(self, node: ast.expr) -> Operand:
         if _is_name(node):
             return Operand("name", self._text(node))
         unsigned = node.operand if isinstance(node, ast.UnaryOp) else node
-        kind = "number" if isinstance(unsigned, ast.Constant) else "other"
-        return Operand(kind, self._short(node))
+        is_number = isinstance(unsigned, ast.Constant)
+        return Operand("number" if is_number else "other", self._short(node))
 
-    def _text(self, node: Any) -> str:
+    def _text(self, node: _Spanning) -> str:
         lines = self.lines[node.lineno - 1 : node.end_lineno]
         lines[-1] = lines[-1][: node.end_col_offset]
         lines[0] = lines[0][node.col_offset :]
@@ -122,7 +125,7 @@ class _File:
             text = re.sub(r"(?<=[(\[]) |,? (?=[)\]])| (?=\.[A-Za-z_])", "", text)
         return text
 
-    def _short(self, node: Any) -> str:
+    def _short(self, node: _Spanning) -> str:
         text = self._text(node)
         parts = _taken_apart(node)[1] + [word.value for word in getattr(node, "keywords", [])]
         inner = [
@@ -137,30 +140,31 @@ class _File:
             text = f"{target} {value.strip()}" if simple else f"{target} ({value.strip()})"
         return _MODULE.sub("", text)
 
-    def _target(self, node: Any) -> str | None:
+    def _target(self, node: _Spanning) -> str | None:
         parent = node if isinstance(node, ast.AugAssign) else self.parents[node]
         if isinstance(parent, ast.Assign):
             target = parent.targets[0]
-        elif isinstance(parent, ast.AnnAssign | ast.NamedExpr) or parent is node:
+        elif isinstance(parent, ast.AnnAssign | ast.NamedExpr) or (
+            isinstance(parent, ast.AugAssign) and parent is node
+        ):
             target = parent.target
         else:
             return None
         return self._text(target) if _is_name(target) else None
 
-    def _loops(self, node: Any, function: str) -> tuple[Loop, ...]:
-        found = [node] if isinstance(node, ast.For) else []
+    def _loops(self, node: ast.AST, function: str) -> tuple[Loop, ...]:
+        found: list[_Repeating] = [node] if isinstance(node, ast.For) else []
         while (parent := self.parents.get(node)) is not None:
             if isinstance(parent, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
                 break
-            is_repeated = isinstance(parent, ast.For) and node is not parent.iter
-            if is_repeated or isinstance(parent, (ast.While, *_COMPREHENSIONS)):
+            if isinstance(parent, _Repeating) and node is not getattr(parent, "iter", None):
                 found.append(parent)
-            if isinstance(parent, _COMPREHENSIONS) and function.endswith(("comp>", "expr>")):
+            if isinstance(parent, _Comprehension) and function.endswith(("comp>", "expr>")):
                 break  # It has a frame of its own, and the loops around it are its caller's.
             node = parent
         return tuple(self._loop(loop) for loop in reversed(found))
 
-    def _loop(self, node: Any) -> Loop:
+    def _loop(self, node: _Repeating) -> Loop:
         if node not in self.loops:
             if isinstance(node, ast.While):
                 header = f"while {self._text(node.test)}"
@@ -174,7 +178,7 @@ class _File:
 _parsed = functools.lru_cache(maxsize=16)(_File)
 
 
-def _taken_apart(node: Any) -> tuple[str | None, list[Any]]:
+def _taken_apart(node: ast.AST) -> tuple[str | None, list[ast.expr]]:
     """The op that an expression spells out, and its operands."""
     if isinstance(node, ast.BinOp):
         return _OPERATORS.get(type(node.op)), [node.left, node.right]
@@ -193,7 +197,7 @@ def _taken_apart(node: Any) -> tuple[str | None, list[Any]]:
     return None, []
 
 
-def _is_name(node: Any) -> bool:
+def _is_name(node: ast.AST) -> bool:
     """True for `w`, `self.w`, `params["w"]` and `xs[i]`."""
     while isinstance(node, ast.Attribute | ast.Subscript):
         node = node.value

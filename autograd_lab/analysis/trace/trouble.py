@@ -3,39 +3,46 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from autograd_lab.analysis.trace.values import format_number
 from autograd_lab.dtypes import DType
 from autograd_lab.engine import CAST, Tensor
-from autograd_lab.program.recording import RecordedNode
+from autograd_lab.program.recording import RecordedNode, Value
 
 FLUSHED_SHARE = 0.1
 """Flushing a few of the smallest values is ordinary. From this share on it is marked."""
 
 
 class Trouble(NamedTuple):
-    """`kind` is "made" (inf or NaN, from finite inputs), "carried" or "flushed"."""
+    """An inf or NaN is "made" where nothing that came in explains it, and "carried" elsewhere."""
 
-    kind: str
-    badge: str
-    text: str
+    kind: Literal["made", "carried", "flushed"]
+    dtype: DType
+    is_nan: bool = False
+    came_from: Literal["finite", "earlier", "replica"] = "finite"
+    share: float = 0  # Of the non-zero results, how many were flushed.
 
 
 def not_finite(size: float, input_sizes: Sequence[float], dtype: DType) -> Trouble:
     """For a result whose largest magnitude, `size`, is inf or NaN."""
-    badge = "NaN" if math.isnan(size) else "inf"
+    is_nan = math.isnan(size)
     if all(map(math.isfinite, input_sizes)):
-        text = f"{badge} begins here: all that came in was finite."
-        if dtype.narrow and dtype.format and (badge == "inf" or dtype.format.finite):
-            text += f" {dtype} ends at {dtype.format.max:.5g}."
-        return Trouble("made", badge, text)
-    if badge == "NaN" and not any(map(math.isnan, input_sizes)):
-        return Trouble("made", badge, "NaN begins here, from an inf, as in inf - inf or 0 * inf.")
-    return Trouble("carried", badge, f"The {badge} came in from an earlier step.")
+        return Trouble("made", dtype, is_nan)
+    is_new = is_nan and not any(map(math.isnan, input_sizes))
+    return Trouble("made" if is_new else "carried", dtype, is_nan, "earlier")
+
+
+def used_by_rule(applied: RecordedNode, positions: Collection[int]) -> list[Value]:
+    """The values that the rules for these inputs read, and that a tape therefore keeps."""
+    needed = tuple([place in positions for place in range(len(applied.inputs))])
+    unused = applied.op.unused(needed, len(applied.outputs))
+    if unused is None:
+        return []
+    left_out = set(unused)
+    return [x for i, x in enumerate((*applied.outputs, *applied.inputs)) if i not in left_out]
 
 
 def flushed(ops: Sequence[RecordedNode]) -> Trouble | None:
@@ -45,12 +52,7 @@ def flushed(ops: Sequence[RecordedNode]) -> Trouble | None:
         narrow = applied.outputs and applied.outputs[0].spec.dtype.narrow
         if narrow and (share := _flushed_share(applied)) > worst:
             worst, dtype = share, applied.outputs[0].spec.dtype
-    if dtype is None or dtype.format is None or worst < FLUSHED_SHARE:
-        return None
-    what = "Everything" if worst == 1 else f"{min(worst, 0.99):.0%} of the values"
-    smallest = format_number(dtype.format.smallest_subnormal, 2)
-    text = f"{what} underflowed to 0 here. {dtype}'s smallest number is {smallest}."
-    return Trouble("flushed", "→ 0", text)
+    return Trouble("flushed", dtype, share=worst) if dtype and worst >= FLUSHED_SHARE else None
 
 
 def _flushed_share(applied: RecordedNode) -> float:

@@ -1,58 +1,94 @@
-"""Draws an arranged picture, to look like the live graph."""
+"""Paints one step of a scene, to look like the live graph."""
 
 from __future__ import annotations
 
-import math
+import itertools
 import textwrap
+from collections.abc import Collection
 
 from autograd_lab.views import palette
 from autograd_lab.views.drawing import Curve, Drawing, Rounded, Text, printable
-from autograd_lab.views.tape.boxes import Box, Picture
-from autograd_lab.views.tape.layout import CHARACTER, Arrangement, Point, Rectangle
+from autograd_lab.views.tape.boxes import Card, blame, caption, card, colour_of
+from autograd_lab.views.tape.items import CHARACTER
+from autograd_lab.views.tape.layout import Layout, Place, Point
+from autograd_lab.views.tape.scene import Scene
 
 MARGIN = 16
-NARROWEST = 420
+NARROWEST = 480
+ROOM, ROOM_BESIDE_PANEL = (960, 416), (610, 596)
+"""For the graph, in a notebook of a usual width. The live view knows its true room."""
 
 Shapes = list[Rounded | Curve | Text]
 
 
-def draw(shown: Picture, placed: Arrangement) -> Drawing:
-    width = max(placed.width + 2 * MARGIN, NARROWEST)
-    inset = (width - placed.width) / 2
+class Picture:
+    def __init__(
+        self, scene: Scene, step: int, unfolded: Collection[int], colouring: str, is_hidden: bool
+    ) -> None:
+        self.layout = layout = Layout(scene, unfolded)
+        self.cards = {x: card(scene, x.item, step, is_hidden, colouring) for x in layout.boxes}
+        self.frames = {
+            x: f"{x.item.title} {blame(x.item, step - is_hidden)}".strip() for x in layout.frames
+        }
+        node = scene.steps[step].node
+        self.current = None if node is None else layout.box_of[node]
+        self.carried = {  # The arrows that a gradient has gone along.
+            (layout.box_of[to], layout.box_of[user])
+            for past in scene.steps[: step + 1]
+            if past.backward is not None and step < (scene.passes[past.backward].until or step + 1)
+            for to, user, _ in past.flows
+        }
+        self.legend = {"value": palette.VALUE}
+        if scene.passes:
+            self.legend["∇ gradient"] = palette.GRADIENT
+        self.legend |= {text: colour_of(x) for text, x in scene.colourings[colouring].legend}
+        self.caption = caption(scene.steps[step], is_hidden) + scene.notes
 
-    def moved(found: Rectangle) -> Rectangle:
-        return found[0] + inset, found[1] + MARGIN, found[2], found[3]
+    def _zoom(self, down: bool) -> float:
+        """At which the whole graph would show in a notebook."""
+        (width, height), room = self.layout.arrange(down), ROOM_BESIDE_PANEL if down else ROOM
+        return min(1, room[0] / (width or 1), room[1] / (height or 1))
 
-    shapes: Shapes = []
-    for index, (_, label) in shown.frames.items():
-        left, top, across, down = moved(placed.frames[index])
-        shapes.append(Rounded(left, top, across, down, 10, palette.PANEL, palette.LINE))
-        shapes.append(Text(left + 9, top + 14, label, palette.MUTED, _fitting(across), 11))
-    for arrow, (points, tip) in placed.arrows.items():
-        *points, tip = [(x + inset, y + MARGIN) for x, y in (*points, tip)]
-        colour = palette.ORANGE if shown.arrows[arrow] else palette.MUTED
-        shapes += [Curve(points, colour), _arrow_head(points[-1], tip, colour)]
-    for key, box in shown.boxes.items():
-        shapes += _box(box, *moved(placed.boxes[key]))
+    def draw(self, direction: str) -> Drawing:
+        layout, down = self.layout, direction == "down"
+        if direction == "auto":  # As the live view chooses.
+            down = self._zoom(False) < min(0.72, self._zoom(True) / 1.1)
+        across, height = layout.arrange(down)
+        width = max(across + 2 * MARGIN, NARROWEST)
 
-    top = placed.height + 2 * MARGIN
-    legend = {"value": palette.VALUE}
-    if any(box.gradient for box in shown.boxes.values()):
-        legend["∇ gradient"] = palette.GRADIENT
-    left = MARGIN
-    for text, colour in (legend | shown.legend).items() if shown.boxes else ():
-        across = 32 + len(text) * CHARACTER * 11 / 12
-        if left + across > width:
-            left, top = MARGIN, top + 18
-        shapes.append(Rounded(left, top, 11, 11, 3, colour, palette.LINE))
-        shapes.append(Text(left + 16, top + 10, text, palette.MUTED, size=11))
-        left += across
-    top += 14
-    for sentence in shown.caption:
-        for line in textwrap.wrap(printable(sentence), _fitting(width - MARGIN), max_lines=4):
-            top += 18
-            shapes.append(Text(MARGIN, top, line, palette.INK))
-    return Drawing(width, top + MARGIN, shapes)
+        def moved(point: Point) -> Point:
+            return point[0] + (width - across) / 2, point[1] + MARGIN
+
+        def rectangle(x: Place) -> tuple[float, float, float, float]:
+            return *moved(layout.turned(x.u, x.v)), *layout.turned(x.length, x.breadth)
+
+        shapes: Shapes = []
+        shapes += [Rounded(*rectangle(x), 10, palette.PANEL, palette.LINE) for x in self.frames]
+        for ends in sorted(layout.edges, key=self.carried.__contains__):
+            colour = palette.ORANGE if ends in self.carried else palette.MUTED
+            shapes += _arrow([moved(x) for x in layout.corners(*ends)], colour, down)
+        for frame, label in self.frames.items():
+            left, top, room, _ = rectangle(frame)
+            behind = min(len(label) * CHARACTER * 11 / 12 + 6, room - 12)  # Hides arrows under it.
+            shapes.append(Rounded(left + 6, top + 5, behind, 15, 3, palette.PANEL))
+            shapes.append(Text(left + 9, top + 16, label, palette.MUTED, _fitting(room), 11))
+        for box, found in self.cards.items():
+            shapes += _box(box, found, box is self.current, *rectangle(box))
+
+        left, top = float(MARGIN), height + 2 * MARGIN
+        for text, colour in self.legend.items() if self.cards else ():
+            room = 32 + len(text) * CHARACTER * 11 / 12
+            if left + room > width:
+                left, top = MARGIN, top + 18
+            shapes.append(Rounded(left, top, 11, 11, 3, colour, palette.LINE))
+            shapes.append(Text(left + 16, top + 10, text, palette.MUTED, size=11))
+            left += room
+        top += 16
+        for number, sentence in enumerate(self.caption):
+            for line in textwrap.wrap(printable(sentence), _fitting(width - MARGIN), max_lines=4):
+                top += 18
+                shapes.append(Text(MARGIN, top, line, palette.INK, bold=not number))
+        return Drawing(width, top + MARGIN, shapes)
 
 
 def _fitting(width: float) -> int:
@@ -60,29 +96,37 @@ def _fitting(width: float) -> int:
     return int((width - 18) / CHARACTER)
 
 
-def _arrow_head(base: Point, tip: Point, colour: str) -> Curve:
-    angle = math.atan2(tip[1] - base[1], tip[0] - base[0])
-    x, y = 3 * math.sin(angle), -3 * math.cos(angle)
-    corners = [tip, (base[0] + x, base[1] + y), (base[0] - x, base[1] - y), tip]
-    return Curve(corners, "none", fill=colour)
+def _arrow(corners: list[Point], colour: str, down: bool) -> Shapes:
+    """With an S-bend wherever it moves across."""
+    triples = zip(corners, corners[1:], corners[2:], strict=False)
+    kept = [b for a, b, c in triples if not a[not down] == b[not down] == c[not down]]
+    points = [corners[0]]
+    for (x0, y0), (x, y) in itertools.pairwise([corners[0], *kept, corners[-1]]):
+        mx, my = (x0 + x) / 2, (y0 + y) / 2
+        points += [(x0, my), (x, my), (x, y)] if down else [(mx, y0), (mx, y), (x, y)]
+    barbs = [(x - 4, y - 7), (x + 4, y - 7)] if down else [(x - 7, y - 4), (x - 7, y + 4)]
+    return [Curve(points, colour), Curve([(x, y), *barbs, (x, y)], "none", fill=colour)]
 
 
-def _box(box: Box, left: float, top: float, width: float, height: float) -> Shapes:
+def _box(
+    box: Place, said: Card, is_current: bool, left: float, top: float, width: float, height: float
+) -> Shapes:
     shapes: Shapes = []
-    if box.kind == "folded":  # A stack of cards.
+    is_folded = bool(box.item.children)
+    if is_folded:  # A stack of cards.
         shapes.append(Rounded(left + 4, top + 4, width, height, 6, palette.PANEL, palette.MUTED))
-    stroke, thickness = (palette.INK, 2.5) if box.active else (palette.MUTED, 1)
-    radius = 16 if box.kind == "leaf" else 6
-    shapes.append(Rounded(left, top, width, height, radius, box.fill, stroke, thickness))
-    most = _fitting(width)
-    title = "▸ " * (box.kind == "folded") + box.title
+    stroke, thickness = (palette.INK, 2.5) if is_current else (palette.MUTED, 1)
+    radius = 16 if box.item.born < 0 else 6
+    shapes.append(Rounded(left, top, width, height, radius, said.fill, stroke, thickness))
+    most, title = _fitting(width), "▸ " * is_folded + said.title
     shapes.append(Text(left + 10, top + 19, title, palette.INK, most, bold=True))
-    shapes.append(Text(left + 10, top + 35, box.value, palette.VALUE, most))
-    if box.gradient:
-        shapes.append(Text(left + 10, top + 50, box.gradient, palette.GRADIENT, most))
-    if box.badge:
-        across = len(box.badge) * CHARACTER * 9 / 12 + 10
+    if said.value:
+        shapes.append(Text(left + 10, top + 35, said.value, palette.VALUE, most))
+    if said.gradient:
+        shapes.append(Text(left + 10, top + 51, said.gradient, palette.GRADIENT, most))
+    if said.badge:
+        across = len(said.badge) * CHARACTER * 9 / 12 + 10
         start = left + width - across - 6
         shapes.append(Rounded(start, top - 7, across, 13, 6, palette.PAPER, palette.MUTED))
-        shapes.append(Text(start + 5, top + 3, box.badge, palette.INK, size=9))
+        shapes.append(Text(start + 5, top + 3, said.badge, palette.INK, size=9))
     return shapes

@@ -6,20 +6,25 @@ import dataclasses
 import operator
 import os
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypedDict
 
+from autograd_lab.analysis.trace.nodes import TraceGraph
 from autograd_lab.base.location import located
+from autograd_lab.program.summaries import made_dense
 from autograd_lab.views import export
-from autograd_lab.views.tape import layout, still
-from autograd_lab.views.tape.boxes import Picture, box_keys, picture
-from autograd_lab.views.tape.scene import Scene, held
+from autograd_lab.views.charts.labels import counted
+from autograd_lab.views.drawing import Drawing
+from autograd_lab.views.tape import dot
+from autograd_lab.views.tape.colours import COLOURINGS
+from autograd_lab.views.tape.items import Item
+from autograd_lab.views.tape.scene import MOST_BOXES, Scene, state_at
+from autograd_lab.views.tape.still import Picture
+from autograd_lab.views.tape.story import QUESTIONS
+from autograd_lab.views.tape.values import format_value
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from autograd_lab.tracing import Trace
-
-COLOURINGS = ("none", "dtype", "gradient", "trouble")
 DIRECTIONS = ("auto", "right", "down")
 NAMED_STEPS = ("start", "forward", "end", "trouble")
 FORMATS = (".html", ".svg", ".png", ".dot")
@@ -30,8 +35,53 @@ LIVE_CELLS, SAVED_CELLS = 100_000, 2_000_000
 
 BOXES_AT_FIRST = 40
 LONGEST_AT_FIRST = 9  # Boxes in a row.
-MOST_BOXES = 600
-"""Unfolding stops here. tape/folding.js has the same limit."""
+MOST_IN_A_STILL = 250
+
+
+class Looks(TypedDict, total=False):
+    """The arguments of `widgets.TapeGraph`."""
+
+    step: int | str
+    color_by: str
+    predict: bool
+    unfold: int | None
+    direction: str
+
+
+class Pictures:
+    """What a `Trace` and a `TapeGraph` can write. All the views of a trace share one scene."""
+
+    _scene: Scene
+
+    def _view(self) -> View:
+        raise NotImplementedError
+
+    def figure(self) -> Figure:
+        """A still, as a matplotlib figure."""
+        return self._view().drawing().figure()
+
+    def to_svg(self) -> str:
+        """A still, as the text of an SVG file."""
+        return self._view().drawing().to_svg()
+
+    def to_dot(self) -> str:
+        """The graph in Graphviz's language, folded as in the still."""
+        view = self._view()
+        return dot.to_dot(view.picture(), view.direction == "down")
+
+    def to_html(self) -> str:
+        """The live graph as one HTML page, which needs no kernel and no network."""
+        module, css = export.script(SCRIPT), export.stylesheet(*STYLES)
+        return export.offline_page("TapeGraph", module, css, self._view().traits())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a still (.svg, .png or .dot), or the live graph as one offline page (.html)."""
+
+        def to_png() -> bytes:
+            return export.figure_bytes(self.figure(), "png")
+
+        makers = (self.to_html, self.to_svg, to_png, self.to_dot)
+        export.save_as(path, dict(zip(FORMATS, makers, strict=True)))
 
 
 @dataclasses.dataclass
@@ -42,77 +92,72 @@ class View:
     color_by: str
     predict: bool
     direction: str
-    selected: int  # A node's index, or -1.
+    selected: int  # An item's index, or -1.
 
     @classmethod
     def of(
         cls,
-        trace: Trace,
+        trace: Pictures,
         step: int | str = "end",
         color_by: str = "auto",
         predict: bool = False,
         unfold: int | None = None,
         direction: str = "auto",
     ) -> View:
-        """The arguments are those of `widgets.TapeGraph`."""
         scene = trace._scene
         check_choice("color_by", color_by, ("auto", *COLOURINGS))
         check_choice("direction", direction, DIRECTIONS)
         index, selected = step_index(scene, step), -1
         unfolded = _unfolded_at_first(scene) if unfold is None else _unfolded_to(scene, unfold)
-        if step == "trouble" and "trouble" in scene.steps[index]:
-            selected = scene.steps[index]["node"]
-            unfolded = sorted({*unfolded, *scene.enclosing(selected)})
+        if step == "trouble" and scene.steps[index].alert and (node := scene.steps[index].node):
+            selected = node
+            unfolded |= {group.index for group in scene.enclosing(node)}
         colouring = _colouring_at_first(scene, index) if color_by == "auto" else color_by
-        return cls(scene, index, unfolded, colouring, bool(predict), direction, selected)
+        unfolded.discard(0)
+        return cls(scene, index, sorted(unfolded), colouring, bool(predict), direction, selected)
 
-    def traits(self, cells: int = SAVED_CELLS) -> dict[str, Any]:
+    def traits(self, cells: int = SAVED_CELLS) -> dict[str, object]:
         """All that the widget's script reads, with heat maps of up to this many `cells`."""
         names = ("step", "color_by", "predict", "direction")
         data = self.scene.to_json(cells)
         own = {"_data": data, "_unfolded": self.unfolded, "_selected": self.selected}
         return own | {name: getattr(self, name) for name in names}
 
-    def _picture(self) -> Picture:
-        return picture(self.scene, self.step, self.unfolded, self.color_by, self.predict)
+    def picture(self, unfolded: Collection[int] | None = None) -> Picture:
+        is_hidden = self.predict and self.scene.steps[self.step].kind in QUESTIONS
+        unfolded = self.unfolded if unfolded is None else unfolded
+        return Picture(self.scene, self.step, unfolded, self.color_by, is_hidden)
 
-    def _drawing(self) -> still.Drawing:
-        shown, view = self._picture(), self
-        while shown.frames and layout.effort(shown) > layout.MOST_EFFORT:
+    def drawing(self) -> Drawing:
+        shown = first = self.picture()
+        while shown.frames and len(shown.cards) > MOST_IN_A_STILL:
             # The innermost frames fold first, and those around the present step last.
-            node = self.scene.steps[self.step].get("node")
-            around = set() if node is None else set(self.scene.enclosing(node))
-            innermost = shown.frames.keys() - {parent for parent, _ in shown.frames.values()}
-            kept = shown.frames.keys() - (innermost - around or innermost)
-            view = dataclasses.replace(view, unfolded=sorted(kept))
-            shown = view._picture()
-        if view is not self:
+            frames, node = {x.item.index for x in shown.frames}, self.scene.steps[self.step].node
+            around = {group.index for group in self.scene.enclosing(node or 0)}
+            innermost = frames - {x.item.parent for x in shown.frames}
+            shown = self.picture(frames - (innermost - around or innermost))
+        if shown is not first:
             shown.caption.append("This still is folded further than the graph, to fit.")
-        return still.draw(shown, layout.arrange(shown, self.direction))
-
-    def figure(self) -> Figure:
-        return self._drawing().figure()
-
-    def to_svg(self) -> str:
-        return self._drawing().to_svg()
-
-    def to_dot(self) -> str:
-        return layout.to_dot(self._picture(), "down" if self.direction == "down" else "right")
-
-    def to_html(self) -> str:
-        module, css = export.script(SCRIPT), export.stylesheet(*STYLES)
-        return export.offline_page("TapeGraph", module, css, self.traits())
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        def to_png() -> bytes:
-            return export.figure_bytes(self.figure(), "png")
-
-        makers = (self.to_html, self.to_svg, to_png, self.to_dot)
-        export.save_as(path, dict(zip(FORMATS, makers, strict=True)))
+        return shown.draw(self.direction)
 
 
-def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
-    if value not in choices:
+def summary(graph: TraceGraph) -> str:
+    """The key numbers, for a repr."""
+    passes, ops = graph.passes, graph.forward
+    parts = [counted(len(ops) + graph.dropped.total(), "op")]
+    if len(passes) != 1:
+        parts.append(counted(len(passes), "backward pass", "backward passes"))
+    targets = [node for node, _ in passes[-1].seeds] if passes else ops[-1:]
+    parts += [f"{x.name or 'result'} = {format_value(x.kept)}" for x in targets[:1]]
+    named = [(x, x.gradient) for x in graph.leaves if x.name and x.gradient is not None]
+    if len(named) > 4 or any(x.shape for x, _ in named):
+        return ", ".join([*parts, counted(len(named), "gradient")])
+    parts += [f"grad {x.name} = {format_value(made_dense(g), x.scale)}" for x, g in named]
+    return ", ".join(parts)
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if value not in tuple(choices):
         listed = ", ".join(map(repr, choices))
         raise located(ValueError, f"`{name}` must be one of {listed}, but got: {value!r}")
 
@@ -126,65 +171,60 @@ def step_index(scene: Scene, step: int | str) -> int:
         return operator.index(step) % count
     check_choice("step", step, NAMED_STEPS)
     if step == "trouble":
-        return scene.first_trouble("made") or scene.first_trouble("flushed", "carried") or count - 1
+        marked = (index for index, found in enumerate(scene.steps) if found.alert)
+        return next(iter(scene.troubles), None) or next(marked, count - 1)
     if step == "forward" and scene.passes:
-        return scene.passes[0]["start"] - 1
+        return scene.passes[0].start - 1
     return 0 if step == "start" else count - 1
 
 
-def _next_level(scene: Scene, unfolded: set[int]) -> list[int]:
-    return [i for i, x in enumerate(scene.groups) if x["parent"] in unfolded and i not in unfolded]
+def _next_level(scene: Scene, unfolded: set[int]) -> list[Item]:
+    return [x for x in scene.groups if x.parent in unfolded and x.index not in unfolded]
 
 
-def _unfolded_to(scene: Scene, depth: int) -> list[int]:
+def _unfolded_to(scene: Scene, depth: int) -> set[int]:
     if operator.index(depth) < 0:
         raise located(ValueError, f"`unfold` is a number of levels, 0 or more, but got: {depth}")
-    unfolded, boxes = {0}, scene.groups[0]["boxes"]
+    unfolded, boxes = {0}, len(scene.groups[0].children)
     for _ in range(min(depth, len(scene.groups))):
         level = _next_level(scene, unfolded)
-        boxes += sum(scene.groups[i]["boxes"] - 1 for i in level)
+        boxes += sum(len(x.children) - 1 for x in level)
         if not level or boxes > MOST_BOXES:
             break
-        unfolded.update(level)
-    return sorted(unfolded - {0})
+        unfolded.update(x.index for x in level)
+    return unfolded
 
 
-def _unfolded_at_first(scene: Scene) -> list[int]:
+def _unfolded_at_first(scene: Scene) -> set[int]:
     """As many levels as fit on a screen. Library calls open only if there is little else."""
-    unfolded, boxes, longest = {0}, scene.groups[0]["boxes"], _longest_row(scene, {0})
+    unfolded, boxes = {0}, len(scene.groups[0].children)
     while True:
-        kinds = {i: scene.groups[i]["kind"] for i in _next_level(scene, unfolded)}
-        lanes = [i for i, kind in kinds.items() if kind == "lane"]
-        wanted = [i for i, kind in kinds.items() if kind not in ("library", "optimizer", "loss")]
-        is_bare = longest <= 2 and len(kinds) == 1
-        level = lanes or wanted or (list(kinds) if is_bare else [])
-        boxes += sum(scene.groups[i]["boxes"] - 1 for i in level)
+        folded = _next_level(scene, unfolded)
+        lanes = [x for x in folded if x.kind == "lane"]
+        wanted = [x for x in folded if x.kind not in ("library", "optimizer", "loss")]
+        is_bare = len(folded) == 1 and _length(scene, 0, unfolded) <= 2
+        level = lanes or wanted or (folded if is_bare else [])
+        boxes += sum(len(x.children) - 1 for x in level)
         if not level or boxes > (MOST_BOXES if lanes or is_bare else BOXES_AT_FIRST):
-            break
-        longest = _longest_row(scene, unfolded.union(level))
-        if longest > LONGEST_AT_FIRST and not (lanes or is_bare):
-            break
-        unfolded.update(level)
-    return sorted(unfolded - {0})
+            return unfolded
+        more = unfolded | {x.index for x in level}
+        if _length(scene, 0, more) > LONGEST_AT_FIRST and not (lanes or is_bare):
+            return unfolded
+        unfolded = more
 
 
-def _longest_row(scene: Scene, unfolded: set[int]) -> int:
-    """About how many boxes long the picture is. A frame starts only after what comes before it."""
-    keys, latest = box_keys(scene, unfolded), 0
-    places: dict[str, int] = {}
-    starts = {0: 0}
-    for key, node in zip(keys, scene.nodes, strict=True):
-        frame = node["group"] if key[0] == "n" else scene.groups[int(key[1:])]["parent"]
-        place = places.setdefault(key, starts.setdefault(frame, latest) + 1)
-        for source in node["inputs"]:
-            if keys[source] != key:
-                latest = place = places[key] = max(place, places[keys[source]] + 1)
-    return max(places.values(), default=0)
+def _length(scene: Scene, index: int, unfolded: set[int]) -> int:
+    """How many boxes long an item is."""
+    if index not in unfolded:
+        return 1
+    group, longest = scene.items[index], dict[int, int]()
+    for child, column in zip(group.children, scene.plans[group.plan].columns, strict=False):
+        longest[column] = max(longest.get(column, 0), _length(scene, child, unfolded))
+    return sum(longest.values())
 
 
 def _colouring_at_first(scene: Scene, step: int) -> str:
-    marks = (mark for node in scene.nodes if node["marks"] for mark in held(node["marks"], step))
-    if any(mark["kind"] != "carried" for mark in marks):
+    worst = state_at(scene.items[0].marks, step)
+    if worst and worst.kind in ("made", "flushed"):
         return "trouble"
-    dtypes = {scene.values.dtype_at(node["value"]).strong for node in scene.nodes}
-    return "dtype" if any(dtype.narrow for dtype in dtypes) else "none"
+    return "dtype" if any(dtype.strong.narrow for dtype in scene.dtypes) else "none"

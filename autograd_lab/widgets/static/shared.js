@@ -9,9 +9,9 @@ function fill(element, attributes, children) {
   return replace(element, children);
 }
 
-/** Replaces an element's children. Lists are flattened; null, undefined and false are left out. */
+/** Replaces an element's children. Lists are flattened; null, undefined, false and "" are left out. */
 export function replace(element, ...children) {
-  element.replaceChildren(...children.flat(Infinity).filter((child) => child != null && child !== false));
+  element.replaceChildren(...children.flat(Infinity).filter((child) => child != null && child !== false && child !== ""));
   return element;
 }
 

@@ -1,16 +1,15 @@
 // TapeGraph: ties the controls, the graph and the two panels to the model's traits.
 
-import { choice, clamp, dataOf, h, mount, onWidth, replace, setTrait, toggle } from "./shared.js";
+import { choice, clamp, h, mount, onWidth, replace, setTrait, toggle } from "./shared.js";
 import { MARGIN, fitting, makeCamera } from "./tape/camera.js";
 import { legend } from "./tape/cards.js";
 import { icon, iconButton, keyList, timeline } from "./tape/controls.js";
-import { MOST_BOXES, enclosing, fold, stepOver } from "./tape/folding.js";
 import { inspector } from "./tape/inspector.js";
-import { layOut } from "./tape/layout.js";
+import { arrange as layOut, fold } from "./tape/layout.js";
+import { enclosing, readScene } from "./tape/scene.js";
 import { makeStage } from "./tape/stage.js";
 import { story } from "./tape/story.js";
 
-const COLOURINGS = { none: "nothing", dtype: "dtype", gradient: "gradient size", trouble: "trouble" };
 const TALLEST = 460;
 const TALLEST_BESIDE_PANEL = 640;
 const PANEL_WIDTH = 350; // Beside a graph that runs down, where there is room. As in the CSS.
@@ -22,7 +21,7 @@ export function render({ model, el }) {
 
 /** Draws the widget inside `el`. Returns how to stop it. */
 export function drawTape(model, el) {
-  const scene = dataOf(model);
+  const scene = readScene(model);
   const last = scene.steps.length - 1;
   const root = mount(el, "al-tape", "Tape graph");
   const set = (name, value) => setTrait(model, name, value);
@@ -33,12 +32,11 @@ export function drawTape(model, el) {
   let timer = null;
   let canAsk = !model.offline; // For more heat maps.
   const wanted = [];
-  scene.values.forEach((value, id) => (value.id = id));
 
   // Stepping.
 
   const step = () => model.get("step");
-  const isHidden = () => model.get("predict") && revealed !== step() && ["forward", "rule", "sum"].includes(scene.steps[step()].kind);
+  const isHidden = () => model.get("predict") && revealed !== step() && scene.steps[step()].kind in scene.questions;
 
   function go(index) {
     pause();
@@ -50,9 +48,18 @@ export function drawTape(model, el) {
     update();
   }
 
+  /** The next step, going `way` (1 or -1), that leaves the folded box it is in. */
+  function stepOver(way, fewest = 0) {
+    const boxAt = (index) => folding.boxOf[scene.steps[index]?.node];
+    let next = step() + way;
+    if (!(boxAt(next)?.item.ops >= fewest)) return next;
+    while (boxAt(next + way) === boxAt(next) && scene.steps[next + way].backward === scene.steps[next].backward) next += way;
+    return next;
+  }
+
   function advance(way, over) {
     if (way > 0 && isHidden()) return pause(), reveal();
-    go(over ? stepOver(scene, folding, step(), way) : step() + way);
+    go(over ? stepOver(way) : step() + way);
   }
 
   function pause() {
@@ -63,7 +70,7 @@ export function drawTape(model, el) {
 
   function playOn() {
     if (isHidden()) reveal();
-    else set("step", Math.min(stepOver(scene, folding, step(), 1, 8), last));
+    else set("step", Math.min(stepOver(1, 8), last));
     if (step() === last || isHidden()) return pause(); // A question waits for its answer.
     timer = setTimeout(playOn, scene.steps[step()].kind === "forward" && !model.get("predict") ? 650 : 1500);
     showPlaying();
@@ -96,12 +103,13 @@ export function drawTape(model, el) {
   function open(groups) {
     const more = [...new Set([...model.get("_unfolded"), ...groups])];
     if (more.length === model.get("_unfolded").length) return;
-    if (fold(scene, more).boxes.length <= MOST_BOXES) return set("_unfolded", more);
+    if (fold(scene, more).boxes.length <= scene.most_boxes) return set("_unfolded", more);
     refusal.hidden = false;
   }
 
   function setUnfolded(group, unfolded) {
     focus = group;
+    if (unfolded && model.get("_selected") === group) set("_selected", scene.items[group].face);
     if (unfolded) open([group]);
     else set("_unfolded", model.get("_unfolded").filter((other) => other !== group));
     viewport.focus({ preventScroll: true }); // The button that had the focus is gone.
@@ -109,14 +117,14 @@ export function drawTape(model, el) {
 
   function foldInnermost() {
     const outer = new Set(folding.frames.map((frame) => frame.parent));
-    set("_unfolded", folding.frames.filter((frame) => outer.has(frame)).map((frame) => frame.id));
+    set("_unfolded", folding.frames.filter((frame) => outer.has(frame)).map((frame) => frame.item.index));
   }
 
   function selectNext(way) {
     const { boxes, boxOf } = folding;
     const from = boxes.indexOf(boxOf[model.get("_selected")]);
     const box = from < 0 ? boxOf[scene.steps[step()].node] ?? boxes.at(way > 0 ? 0 : -1) : boxes[clamp(from + way, 0, boxes.length - 1)];
-    if (box) set("_selected", box.face);
+    if (box) set("_selected", box.item.index);
   }
 
   function onkeydown(event) {
@@ -133,8 +141,8 @@ export function drawTape(model, el) {
       End: () => go(last),
       " ": playOrPause,
       "?": reveal,
-      Enter: () => box?.group && setUnfolded(box.id, true),
-      Backspace: () => box?.parent.group && setUnfolded(box.parent.id, false),
+      Enter: () => box?.item.children && setUnfolded(box.item.index, true),
+      Backspace: () => box?.parent.parent && setUnfolded(box.parent.item.index, false),
       Escape: () => (set("_selected", -1), showKeys(false)),
       "+": () => camera.zoomBy(1.25),
       "=": () => camera.zoomBy(1.25),
@@ -152,20 +160,19 @@ export function drawTape(model, el) {
 
   // The page.
 
-  const stepsWith = (kind) => scene.steps.flatMap((x, index) => (x.trouble?.kind === kind ? [index] : []));
-  const troubles = [stepsWith("made"), stepsWith("flushed")].find((found) => found.length) ?? [];
+  const { troubles } = scene;
   const { slider, element: track } = timeline(scene, go);
   const play = iconButton("play", "Play", playOrPause);
   const counter = h("span", { class: "al-counter al-muted", style: `min-width: ${2 * String(last).length + 3}ch` });
-  const colours = choice("Colour by", COLOURINGS, model.get("color_by"), (name) => set("color_by", name));
+  const colours = choice("Colour by", Object.fromEntries(Object.entries(scene.colourings).map(([name, [label]]) => [name, label])), model.get("color_by"), (name) => set("color_by", name));
   const predict = toggle("Predict", model.get("predict"), (on) => set("predict", on));
   predict.title = "Hide each result until you ask for it";
   const colourKey = h("span", { class: "al-legend al-grow" });
-  const unfoldMore = h("button", { title: "Unfold one more level", onclick: () => open(folding.boxes.flatMap((box) => box.id ?? [])) }, "Unfold");
+  const unfoldMore = h("button", { title: "Unfold one more level", onclick: () => open(folding.boxes.flatMap(({ item }) => (item.children ? item.index : []))) }, "Unfold");
   const foldMore = h("button", { title: "Fold the innermost frames", onclick: foldInnermost }, "Fold");
   const keys = keyList();
   const keysButton = h("button", { "aria-expanded": "false", onclick: () => showKeys(keys.hidden) }, "Keys");
-  const refusal = h("p", { class: "al-note", role: "alert", hidden: true }, `That would show more than ${MOST_BOXES} boxes. Unfold one box at a time with its + button, or fold something first.`);
+  const refusal = h("p", { class: "al-note", role: "alert", hidden: true }, `That would show more than ${scene.most_boxes} boxes. Unfold one box at a time with its + button, or fold something first.`);
   const world = h("div", { class: "al-world" });
   const viewport = h("div", { class: "al-viewport", tabindex: 0, role: "application", "aria-label": "The graph. The arrow keys step through it.", onclick }, world);
   const storyPanel = h("section", { class: "al-panel al-story", "aria-live": "polite" });
@@ -198,8 +205,7 @@ export function drawTape(model, el) {
       keysButton));
 
   function onclick({ target }) {
-    const key = target.closest(".al-card")?.dataset.key;
-    set("_selected", folding.boxes.find((box) => box.key === key)?.face ?? -1);
+    set("_selected", Number(target.closest(".al-card")?.dataset.item ?? -1));
   }
 
   function showKeys(show) {
@@ -208,8 +214,8 @@ export function drawTape(model, el) {
   }
 
   /** An array's statistics and heat map. Asks the kernel for missing ones, and redraws when they come. */
-  function details({ id, brief }) {
-    if (brief && !(id in scene.details)) {
+  function details({ index: id, bound }) {
+    if (bound && !(id in scene.details)) {
       scene.details[id] = null;
       if (wanted.push(id) === 1) queueMicrotask(() => model.send({ details: wanted.splice(0) }));
     }
@@ -223,7 +229,7 @@ export function drawTape(model, el) {
   }
 
   function zoomIf(isDown) {
-    layOut(folding, isDown);
+    layOut(scene, folding, isDown);
     return Math.min(fitting(folding.root, ...room(isDown)), 1);
   }
 
@@ -231,7 +237,6 @@ export function drawTape(model, el) {
     if (!root.clientWidth) return;
     const isFirst = !folding;
     folding = fold(scene, model.get("_unfolded"));
-    stage.prepare(folding);
     if (model.get("direction") !== "auto") down = model.get("direction") === "down";
     down ??= zoomIf(false) < Math.min(0.72, zoomIf(true) / 1.1);
     const zoom = zoomIf(down);
@@ -240,10 +245,10 @@ export function drawTape(model, el) {
     const height = folding.root.height * Math.max(zoom * 1.1, 0.85) + 2 * MARGIN;
     viewport.style.minHeight = `${clamp(height, folding.boxes.length ? 150 : 0, room(down)[1])}px`;
     refusal.hidden = true;
-    unfoldMore.disabled = !folding.boxes.some((box) => box.group);
+    unfoldMore.disabled = !folding.boxes.some((box) => box.item.children);
     foldMore.disabled = !folding.frames.length;
     const involved = update();
-    const touched = [...folding.frames, ...folding.boxes].find((item) => item.id === focus);
+    const touched = [...folding.frames, ...folding.boxes].find((place) => place.item.index === focus);
     camera.show(folding, touched ?? folding.boxOf[model.get("_selected")] ?? involved.at(-1) ?? folding.boxes[0], !isFirst);
     focus = null;
   }
@@ -259,7 +264,7 @@ export function drawTape(model, el) {
     predict.control.checked = model.get("predict");
     const box = folding.boxOf[scene.steps[index].node];
     const unfoldHere = () => open(enclosing(scene, scene.steps[index].node));
-    const inside = box?.group && h("span", {}, "inside ", h("code", {}, box.group.label), " ", h("button", { onclick: unfoldHere }, "Show"));
+    const inside = box?.item.children && h("span", {}, "inside ", h("code", {}, box.item.title), " ", h("button", { onclick: unfoldHere }, "Show"));
     replace(storyPanel, story(scene, index, hidden, { details, reveal, inside, select: (node) => set("_selected", node) }));
     inspectorPanel.hidden = selected < 0;
     replace(inspectorPanel, selected >= 0 && inspector(scene, selected, index - hidden, { details, canAsk, close: () => set("_selected", -1) }));

@@ -1,7 +1,6 @@
 // The buttons, the slider with its coloured track, and the list of keys.
 
 import { h, s } from "../shared.js";
-import { passName } from "./story.js";
 
 const ICONS = {
   first: "M3 3h2v10H3zM13 3v10L6 8z",
@@ -43,22 +42,9 @@ export function keyList() {
 
 /** The slider. Its track shows the forward and backward stretches, and a click on a name goes there. */
 export function timeline(scene, go) {
-  const stretches = [];
-  scene.steps.forEach((step, index) => {
-    const isRecap = step.kind === "end" && scene.steps[index - 1].pass !== step.pass;
-    if (!index) return;
-    if (isRecap || (index > 1 && stretches.at(-1).pass === step.pass && stretches.at(-1).phase === step.phase)) stretches.at(-1).count++;
-    else stretches.push({ pass: step.pass, phase: step.phase, first: index, count: 1 });
-  });
   const last = scene.steps.length - 1;
   const slider = h("input", { type: "range", min: 0, max: last, "aria-label": "Step", oninput: () => go(Number(slider.value)) });
-  const track = stretches.map(({ pass: number, phase, first, count }) => {
-    const pass = scene.passes[number];
-    const whole = pass ? passName(pass) : phase ?? "forward";
-    const name = !pass ? whole : `${pass.finite ? "" : "✕ "}${pass.replica === null ? whole : `replica ${pass.replica}`}`;
-    const kind = !pass ? (phase === "update" ? "al-update" : "") : pass.retry || !pass.finite ? "al-backward al-failed" : "al-backward";
-    const title = pass?.scale ? `${whole}, scale ${pass.scale}` : whole;
-    return h("div", { class: `al-stretch ${kind}`, style: `flex: ${count} 1 0`, title, onclick: () => go(first) }, h("span", {}, count / last > 0.04 && name));
-  });
+  const track = scene.stretches.map(([first, count, kind, name, title]) =>
+    h("div", { class: `al-stretch al-${kind}`, style: `flex: ${count} 1 0`, title, onclick: () => go(first) }, h("span", {}, count / last > 0.04 && name)));
   return { slider, element: h("div", { class: "al-timeline" }, h("div", { class: "al-track", "aria-hidden": "true" }, track), slider) };
 }

@@ -9,17 +9,21 @@ export function heatLegend() {
   return [key(`rgb(${NEGATIVE})`, "negative"), key(`rgb(${POSITIVE})`, "positive"), key("var(--al-ink)", "inf, NaN")];
 }
 
+const decoded = new WeakMap();
+
 function cellsOf(heat) {
-  heat.numbers ??= (() => {
-    const { buffer } = Uint8Array.from(atob(heat.cells), (letter) => letter.charCodeAt(0));
-    return heat.bits === 64 ? new Float64Array(buffer) : new Float32Array(buffer);
-  })();
-  return heat.numbers;
+  if (!decoded.has(heat)) {
+    const [, , , bits, cells] = heat;
+    const { buffer } = Uint8Array.from(atob(cells), (letter) => letter.charCodeAt(0));
+    decoded.set(heat, bits === 64 ? new Float64Array(buffer) : new Float32Array(buffer));
+  }
+  return decoded.get(heat);
 }
 
 function canvas(heat, className, colourOf) {
-  const element = h("canvas", { class: className, width: heat.columns, height: heat.rows });
-  const image = new ImageData(heat.columns, heat.rows);
+  const [height, width] = heat;
+  const element = h("canvas", { class: className, width, height });
+  const image = new ImageData(width, height);
   cellsOf(heat).forEach((number, index) => image.data.set(colourOf(number), 4 * index));
   element.getContext("2d").putImageData(image, 0, 0);
   return element;
@@ -39,7 +43,7 @@ export function heatMap(heat, attributes) {
 
 /** A map in the array's own proportions, within `width` and `height`, that tells each cell's number. */
 export function sizedHeatMap(value, heat, width, height, onhover) {
-  const { rows, columns, block } = heat;
+  const [rows, columns, block] = heat;
   const side = Math.min(width / columns, height / rows, 18);
   const style = `width: ${Math.max(side * columns, 14)}px; height: ${Math.max(side * rows, 14)}px`;
   function onpointermove(event) {

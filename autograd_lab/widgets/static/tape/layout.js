@@ -1,84 +1,117 @@
-// Lays out nested frames from the inside out: to its parent, a frame is one large box with ports.
+// Gives the boxes in sight the room that they need, by the plans that Python made for their groups.
+// views/tape/layout.py does the same sums, and explains them.
 
-import { arrangeLayers } from "./layers.js";
+const [PADDING, HEADER, AROUND_BOX, LANE, GAPS] = [12, 28, 9, 8, [54, 28]];
 
-const PADDING = 12;
-const HEADER = 28;
+/** A place is a box, or with `children` a frame. */
+export function fold(scene, unfolded) {
+  const open = new Set([0, ...unfolded]);
+  const [frames, boxes, boxOf, edges] = [[], [], [], new Map()];
+  function add(index, parent, number) {
+    const item = scene.items[index];
+    const place = { item, parent, number, depth: parent ? parent.depth + 1 : 0, column: parent?.columns[number], u: 0, v: 0 };
+    if (!open.has(index)) return boxes.push((boxOf[index] = place)), place;
+    if (parent) frames.push(place);
+    [place.columns, place.gaps, place.planned] = scene.plans[item.plan];
+    Object.assign(place, { lanes: new Map(), tracks: new Map() });
+    place.children = item.children.map((child, number) => add(child, place, number));
+    return place;
+  }
+  const root = add(0, null, 0);
+  boxes.sort((a, b) => a.item.face - b.item.face);
+  for (const item of scene.items) boxOf[item.index] ??= boxOf[item.parent];
+  const keyOf = (source, user) => boxOf[source].item.index * scene.items.length + boxOf[user].item.index;
+  for (const node of scene.nodes) {
+    for (const source of node.inputs) {
+      const [from, to, key] = [boxOf[source], boxOf[node.index], keyOf(source, node.index)];
+      if (from !== to && !edges.has(key)) edges.set(key, { from, to, born: node.born, legs: legsOf(source, from, to) });
+    }
+  }
+  return { root, frames, boxes, boxOf, edges: [...edges.values()], edgeOf: (source, user) => edges.get(keyOf(source, user)) };
+}
 
-/** Sets `x y width height` on frames and boxes, and `points` on edges. Boxes come with their size. */
-export function layOut({ root, frames, edges }, down) {
-  const turn = (a, b) => (down ? [b, a] : [a, b]);
-  for (const frame of [root, ...frames]) frame.wires = new Map();
-  const legs = edges.map(addLegs);
+const range = (first, stop) => Array.from({ length: Math.max(stop - first, 0) }, (_, index) => first + index);
+
+function legsOf(source, box, end) {
+  const [head, tail] = [[], []];
+  let start = box;
+  while (start.parent !== end.parent) {
+    if (start.depth >= end.depth) {
+      head.push([start, start.number, range(start.column + 1, start.parent.gaps.length)]);
+      start = start.parent;
+    } else {
+      tail.push([end, end.parent.item.inlets[source], range(0, end.column).reverse()]);
+      end = end.parent;
+    }
+  }
+  head.push([start, start.number, range(start.column + 1, end.column)]);
+  tail.push([end, 0, []]);
+  for (const [{ parent }, wire, columns] of [...head, ...tail]) {
+    if (columns.length) parent.lanes.set(wire, [...new Set(parent.lanes.get(wire)).add(box)]);
+    for (const column of columns) parent.tracks.set(`${column},${wire}`, wire);
+  }
+  return [head, tail];
+}
+
+/** Sets `x y width height` on frames and boxes, and `points` on edges. */
+export function arrange(scene, { root, frames, boxes, edges }, down) {
+  const turned = (a, b) => (down ? [b, a] : [a, b]);
 
   function measure(frame) {
-    for (const item of frame.items) {
-      if (item.items) measure(item);
-      else [item.length, item.breadth] = turn(item.width, item.height);
+    if (!frame.children) {
+      [frame.length, frame.breadth] = turned(frame.item.width, scene.box_height);
+      return (frame.axis = frame.breadth / 2);
     }
-    const inner = (frame.inner = arrangeLayers(frame.items, frame.wires, down ? 28 : 54));
-    const [width, height] = turn(inner.length, inner.breadth);
-    const [side, top] = frame.parent ? [PADDING, HEADER] : [0, 0];
-    frame.width = Math.max(width + 2 * side, frame.narrowest ?? 0);
-    frame.height = height + top + side;
-    frame.inset = [(frame.width - width) / 2, top];
-    [frame.length, frame.breadth] = turn(frame.width, frame.height);
-    const across = turn(...frame.inset)[1];
-    frame.inlets = new Map();
-    frame.outlets = new Map();
-    for (const [key, wire] of frame.wires) {
-      if (!wire.source) frame.inlets.set(key, across + wire.slots[0].v);
-      if (wire.leaves) frame.outlets.set(key, across + wire.slots.at(-1).v);
+    const [lengths, low, high] = [0, Infinity, -Infinity].map((x) => frame.gaps.map(() => x));
+    const cells = new Map([...frame.tracks].map(([cell, wire]) => [cell, Array(2).fill((frame.lanes.get(wire).length * LANE) / 2)]));
+    for (const child of frame.children) {
+      measure(child);
+      lengths[child.column] = Math.max(lengths[child.column], child.length);
+      cells.set(`${child.column},${child.number}`, [child.axis + AROUND_BOX, child.breadth - child.axis + AROUND_BOX]);
     }
-  }
-
-  function onPage(frame, [u, v]) {
-    const [x, y] = turn(u, v);
-    return [frame.x + frame.inset[0] + x, frame.y + frame.inset[1] + y];
-  }
-
-  function place(frame) {
-    for (const item of frame.items) {
-      [item.x, item.y] = onPage(frame, [item.u, item.v]);
-      if (item.items) place(item);
+    frame.found = new Map();
+    for (const [side, track] of frame.planned) {
+      const used = track.filter((cell) => cells.has(`${cell}`)).map((cell) => [cell[0], ...cells.get(`${cell}`)]);
+      const v = side * Math.max(0, ...used.map(([c, above, below]) => (side > 0 ? high[c] + above : below - low[c])));
+      for (const cell of track) frame.found.set(`${cell}`, v);
+      for (const [c, above, below] of used) [low[c], high[c]] = [Math.min(low[c], v - above), Math.max(high[c], v + below)];
     }
+    const [padding, header] = frame.parent ? [PADDING, HEADER - PADDING] : [0, 0];
+    const sizes = lengths.map((length, column) => length + frame.gaps[column] * GAPS[Number(down)]);
+    const [top, bottom] = [Math.min(0, ...low), Math.max(0, ...high)];
+    const [width] = turned(sizes.reduce((sum, size) => sum + size) + 2 * padding, bottom - top + padding / 2);
+    const spare = Math.max(frame.item.frame_width - width, 0);
+    const [before, after] = [turned(spare / 2, header), turned(spare / 2, 0)];
+    let u = padding + before[0];
+    frame.spans = sizes.map((size, column) => [u, (u += size) - size + lengths[column]]);
+    frame.axis = before[1] + padding / 4 - top;
+    [frame.length, frame.breadth] = [u + padding + after[0], frame.axis + bottom + padding / 4 + after[1]];
   }
 
   measure(root);
-  root.x = root.y = 0;
-  place(root);
-  edges.forEach((edge, index) => {
-    const corners = ([frame, target]) => frame.inner.way(edge.from, target).map((point) => onPage(frame, point));
-    edge.points = legs[index].flatMap(corners);
-  });
-}
-
-/** An edge climbs out of frames, crosses the one that holds both ends, and descends into others. */
-function addLegs({ from, to }) {
-  const lineage = (item) => (item.parent ? [...lineage(item.parent), item] : [item]);
-  const [up, down] = [lineage(from), lineage(to)];
-  const split = up.findIndex((item, depth) => item !== down[depth]);
-  const leg = (frame, source, target) => {
-    if (!frame.wires.has(from)) frame.wires.set(from, { source, targets: [], leaves: false });
-    const wire = frame.wires.get(from);
-    if (!target) wire.leaves = true;
-    else if (!wire.targets.includes(target)) wire.targets.push(target);
-    return [frame, target];
-  };
-  return [
-    ...up.slice(split + 1).reverse().map((item) => leg(item.parent, item, null)),
-    leg(up[split].parent, up[split], down[split]),
-    ...down.slice(split + 1).map((item) => leg(item.parent, null, item)),
-  ];
-}
-
-/** An SVG path through an edge's corners, with an S-bend wherever it moves across. */
-export function pathOf(points, down) {
-  const pieces = points.slice(1).map(([x, y], index) => {
-    const [x0, y0] = points[index];
-    if (down ? x === x0 : y === y0) return `L${x} ${y}`;
-    const [mx, my] = [(x0 + x) / 2, (y0 + y) / 2];
-    return down ? `C${x0} ${my} ${x} ${my} ${x} ${y}` : `C${mx} ${y0} ${mx} ${y} ${x} ${y}`;
-  });
-  return `M${points[0].join(" ")}${pieces.join("")}`;
+  for (const frame of [root, ...frames]) {
+    for (const child of frame.children) {
+      const [start, end] = frame.spans[child.column];
+      child.u = frame.u + start + (end - start - child.length) * (child.item.born < 0 ? 1 : 0.5);
+      child.v = frame.v + frame.axis + frame.found.get(`${child.column},${child.number}`) - child.axis;
+    }
+  }
+  for (const place of [root, ...frames, ...boxes]) {
+    [place.x, place.y, place.width, place.height] = [...turned(place.u, place.v), ...turned(place.length, place.breadth)];
+  }
+  for (const edge of edges) {
+    edge.points = [edge.from, edge.to].flatMap((box, isTail) => {
+      const ordered = (list) => (isTail ? [...list].reverse() : list);
+      const points = [[box.u + (isTail ? 0 : box.length), box.v + box.axis]];
+      for (const [{ parent: frame, column: own }, wire, columns] of edge.legs[isTail]) {
+        points.push([frame.u + frame.spans[own][1 - isTail], points.at(-1)[1]]);
+        for (const column of columns) {
+          const lanes = frame.lanes.get(wire);
+          const v = frame.v + frame.axis + frame.found.get(`${column},${wire}`) + (lanes.indexOf(edge.from) - (lanes.length - 1) / 2) * LANE;
+          points.push(...ordered(frame.spans[column]).map((u) => [frame.u + u, v]));
+        }
+      }
+      return ordered(points).map(([u, v]) => turned(u, v));
+    });
+  }
 }

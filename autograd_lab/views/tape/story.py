@@ -1,0 +1,365 @@
+"""Tells a trace step by step. Every sentence and equation of the pictures is written here."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+from autograd_lab.analysis.diagnosis.wording import number
+from autograd_lab.analysis.trace.formulas import forward_formula, rule_formula
+from autograd_lab.analysis.trace.naming import derivative, mention, target_name
+from autograd_lab.analysis.trace.nodes import (
+    BackwardPass,
+    KeptGradient,
+    RuleStep,
+    SumStep,
+    TraceGraph,
+    TraceNode,
+)
+from autograd_lab.analysis.trace.trouble import Trouble, flushed, not_finite, used_by_rule
+from autograd_lab.program.summaries import made_dense
+from autograd_lab.views.charts.labels import counted
+from autograd_lab.views.tape.items import GradientState, Item, Items
+from autograd_lab.views.tape.values import Shown, format_bound, format_shape, format_value
+
+MOST_ROWS = 8
+MOST_RESULTS = 24
+QUESTIONS = {
+    "forward": "What is the result?",
+    "rule": "What does the rule send on?",
+    "sum": "What is the sum?",
+}
+"""What a student predicts, by the kind of step."""
+
+
+class Row(NamedTuple):
+    """Reads `label name: formula numbers result`. The formula and the numbers end in their sign."""
+
+    label: str
+    name: str = ""
+    formula: str = ""
+    numbers: str = ""
+    result: str = ""
+    is_answer: bool = False
+    note: str = ""
+
+
+class Alert(NamedTuple):
+    kind: str  # That of the Trouble.
+    badge: str
+    text: str
+    blame: str = ""  # What the lane of a replica says, if it began there.
+
+
+@dataclass(slots=True)
+class Step:
+    kind: Literal["start", "forward", "seed", "rule", "sum", "end"]
+    heading: Sequence[str]  # Words and code, in turn.
+    phase: str
+    node: int | None = None
+    backward: int | None = None
+    rows: Sequence[Row] = ()
+    remarks: Sequence[str] = ()
+    alert: Alert | None = None
+    flows: Sequence[tuple[int, int, str]] = ()  # To a node, from its user, with a number or "".
+    arrays: Sequence[tuple[str, int, bool]] = ()  # A caption, a value, and if it is the answer.
+    results: Sequence[tuple[int | None, str, str]] = ()  # A node, its derivative and the number.
+
+
+@dataclass(slots=True)
+class Pass:
+    original: BackwardPass
+    name: str
+    target: str
+    scale: str  # Empty if it is 1.
+    start: int
+    end: int = 0
+    until: int | None = None  # The step at which a later pass wipes its gradients.
+    is_finite: bool = True
+
+
+class Story:
+    def __init__(self, graph: TraceGraph, items: Items) -> None:
+        self.item_of, self.shown = items.item_of, items.values
+        empty = ["The rounded boxes are the inputs." if items.nodes else "There are no steps."]
+        self.steps = [Step("start", ["Nothing has run yet"], "start", remarks=empty)]
+        self.passes: list[Pass] = []
+        self.gradients: dict[Item, list[GradientState]] = defaultdict(list)
+        self._parts: dict[TraceNode, list[str]] = {}  # So far, at each fan-out of this pass.
+        self._has_begun = False  # An inf or a NaN.
+        for entry in graph.timeline:
+            if isinstance(entry, TraceNode):
+                self._forward(entry)
+            elif entry.steps or any(node in self.item_of for node, _ in entry.seeds):
+                self._backward(entry)
+        if self.passes:
+            self._recap()
+
+    def _add(self, step: Step, node: TraceNode, trouble: Trouble | None) -> None:
+        step.node = self.item_of[node].index
+        if trouble is not None:
+            # The other inputs of an all-reduce are in the other lanes.
+            is_shared = node.applied is not None and node.applied.op.key == "all_reduce"
+            if is_shared and trouble.kind == "made" and self._has_begun:
+                trouble = trouble._replace(kind="carried", came_from="replica")
+            self._has_begun |= trouble.kind == "made"
+            step.alert = _alert(trouble)
+            if trouble.kind == "made" and not is_shared:
+                blame = "made a NaN" if trouble.is_nan else "overflowed"
+                step.alert = step.alert._replace(blame=blame)
+        self.steps.append(step)
+
+    def _not_finite(self, result: Shown, inputs: Iterable[KeptGradient]) -> Trouble | None:
+        if result.size < math.inf:
+            return None
+        return not_finite(result.size, [self.shown(x).size for x in inputs], result.dtype)
+
+    def _forward(self, node: TraceNode) -> None:
+        assert node.applied is not None
+        item, result = self.item_of[node], self.shown(node.kept)
+        item.born = len(self.steps)
+        operands = [self.shown(x.kept) for x in node.inputs]
+        numbers = forward_formula(node).filled(["", "", *[x.text for x in operands]])
+        is_update = any(scope.kind == "optimizer" for scope in node.scopes)
+        phase = "gradient's ops" if node.made_by else "update" if is_update else "forward"
+        step = Step("forward", ("", item.title), phase)
+        step.rows = (_equation("value", "", "", numbers, result),)
+        given = zip(map(mention, node.inputs[:3]), operands, strict=False)
+        step.arrays = _arrays(given, [("result", result)])
+        trouble = self._not_finite(result, (x.kept for x in node.applied.inputs))
+        self._add(step, node, trouble or flushed([node.applied]))
+
+    def _backward(self, backward: BackwardPass) -> None:
+        index, start = len(self.passes), len(self.steps)
+        self._wipe(backward)
+        scale = "" if backward.scale in (None, 1) else f"{backward.scale:.10g}"
+        told = Pass(backward, _pass_name(backward), target_name(backward), scale, start)
+        self.passes.append(told)
+        self._parts = {step.node: [] for step in backward.steps if isinstance(step, SumStep)}
+        for node, seed in backward.seeds:
+            if node in self.item_of:
+                self._seed(node, self.shown(seed), told)
+        for entry in backward.steps:
+            if isinstance(entry, RuleStep):
+                self._rule(entry, told)
+            elif entry.node in self.item_of:
+                self._sum(entry, told)
+        alerts = (step.alert for step in self.steps[start:] if step.alert)
+        told.is_finite, told.end = all(x.kind == "flushed" for x in alerts), len(self.steps)
+        self.steps.append(self._end(told))
+        for step in self.steps[start:]:
+            step.backward = index
+
+    def _wipe(self, backward: BackwardPass) -> None:
+        """A pass wipes what an earlier one left on the same nodes: an attempt, or an inner tape."""
+        held = [self.gradients[self.item_of[x]] for x in backward.gradients if x in self.item_of]
+        for index in {states[-1].backward for states in held if states and states[-1].text}:
+            self.passes[index].until = len(self.steps)
+            for node in self.passes[index].original.gradients.keys() & self.item_of.keys():
+                self._hold(node, "", None)
+
+    def _hold(self, node: TraceNode, text: str, value: int | None) -> None:
+        state = GradientState(len(self.steps), text, value, len(self.passes) - 1)
+        self.gradients[self.item_of[node]].append(state)
+
+    def _arrive(self, node: TraceNode, part: Shown, told: Pass) -> None:
+        parts = self._parts.get(node)
+        if parts is None:
+            total = self.shown(told.original.gradients.get(node, part.original))
+            return self._hold(node, f"∇ {total.bound or total.text}", total.index)
+        parts.append(part.text)
+        text = "∇ " + (f"{part.text} + …" if len(parts) == 1 else " + ".join(parts[:9]))
+        if part.shape or len(text) > max(len(self.item_of[node].title), 14):
+            text = f"∇ {counted(len(parts), 'part')}"
+        self._hold(node, text, None)
+
+    def _derivative(self, told: Pass, node: TraceNode) -> str:
+        found = derivative(told.target, self.item_of[node].name)
+        return f"{told.scale} · {found}" if told.scale else found
+
+    def _seed(self, node: TraceNode, seed: Shown, told: Pass) -> None:
+        self._arrive(node, seed, told)
+        if told.scale:
+            why = "The pass starts from the loss scale instead of 1, so every gradient in it is "
+            why += "that many times larger."
+        else:
+            is_one = not seed.shape and seed.size == 1
+            why = "A value's derivative by itself is 1."
+            why = why if is_one else "The seed weights the result."
+            why += " From here the ops are undone in reverse order."
+        step = Step("seed", ("Start from ", self.item_of[node].title), told.name, remarks=[why])
+        if told.original.automatic:
+            step.remarks = why, "The code took no gradient, so the trace differentiates its result."
+        step.rows = [Row("seed", formula=f"{self._derivative(told, node)} = ", result=seed.full)]
+        self._add(step, node, self._not_finite(seed, []))
+
+    def _rule(self, rule: RuleStep, told: Pass) -> None:
+        arrived = [x for x in rule.outputs if x in told.original.gradients]
+        if not arrived:
+            return
+        node, upstream = arrived[0], [told.original.gradients[x] for x in arrived]
+        assert node.applied is not None
+        item, g, arguments = self.item_of[node], self.shown(upstream[0]), (node, *node.inputs)
+        # The gradient that arrives is called `g`, unless one of the user's values is.
+        names = ["ḡ" if any(x.name == "g" for x in arguments) else "g", *map(mention, arguments)]
+        values = [g, *[self.shown(x.kept) for x in arguments]]
+        texts = [", ".join([self.shown(x).text for x in upstream]), *[x.text for x in values[1:]]]
+        rows = [Row("arrives", "", f"{names[0]} = ", f"{self._derivative(told, node)} = ", g.full)]
+        flows, read, answers, trouble = [], {names[0]: g}, [], None
+        for position, gradient in rule.sent.items():
+            receiver, sent = node.inputs[position], self.shown(gradient)
+            if (to := self.item_of.get(receiver)) is None:
+                continue
+            self._arrive(receiver, sent, told)
+            flows.append((to.index, item.index, sent.spelled))
+            if not sent.size < math.inf and not trouble:
+                used = [x.kept for x in used_by_rule(node.applied, [position])]
+                trouble = self._not_finite(sent, upstream + used)
+            if len(rows) > MOST_ROWS:
+                continue
+            formula, note = rule_formula(node, position), ""
+            if formula.summed_from:
+                shape = format_shape(sent.shape) if sent.shape else "a scalar"
+                note = f"The sum undoes broadcasting from {shape} to {format_shape(node.shape)}."
+            named, worked = formula.filled(names), formula.filled(texts)
+            rows.append(_equation("to ", to.name, named, worked, sent, note))
+            if sent.bound or g.bound:
+                read.update({names[place]: values[place] for place, _ in formula.blanks})
+                answers.append((f"to {to.name}", sent))
+        step = Step("rule", ("Back through ", item.title), told.name, flows=tuple(flows))
+        step.rows, step.arrays = (*rows, *_more(len(flows))), _arrays([*read.items()][:3], answers)
+        self._add(step, node, trouble or flushed(rule.ops))
+
+    def _sum(self, fan_out: SumStep, told: Pass) -> None:
+        node, count, total = fan_out.node, len(fan_out.parts), self.shown(fan_out.total)
+        item, rows, flows, terms = self.item_of[node], [], [], []
+        self._hold(node, f"∇ {total.bound or total.text}", total.index)
+        for sender, gradient in fan_out.parts[:MOST_ROWS]:
+            terms.append(part := self.shown(gradient))
+            label, name = ("from ", self.item_of[sender].name) if sender else ("the seed", "")
+            rows.append(Row(label, name, result=part.full))
+            if sender:
+                flows.append((item.index, self.item_of[sender].index, part.spelled))
+        is_cut = fan_out.has_unseen_parts or count > MOST_ROWS
+        numbers = " + ".join([x.text for x in terms] + ["…"] * is_cut)
+        rows += [*_more(count), _equation("sum", "", self._derivative(told, node), numbers, total)]
+        why = f" was used {count:,} times, so its gradients add"
+        why = " also has gradients from ops past the limit" if fan_out.has_unseen_parts else why
+        step = Step("sum", ("", item.name, why), told.name, rows=rows, flows=flows)
+        parts = [(f"part {place}", x) for place, x in enumerate(terms[:4], 1)]
+        step.arrays = _arrays(parts, [("sum", total)])
+        self._add(step, node, self._not_finite(total, (part for _, part in fan_out.parts)))
+
+    def _end(self, told: Pass) -> Step:
+        backward = told.original
+        if backward.retry:
+            heading = f"The scale {backward.scale:.10g} is too large"
+            if told.is_finite:
+                heading = "A gradient overflowed elsewhere, so this attempt is dropped too"
+            remark = "The tape drops these gradients and repeats only the backward pass, at a "
+            remark += f"scale of {backward.retry.scale:.10g}."
+            return Step("end", [heading], told.name, remarks=[remark])
+        leaves = [x for x in backward.gradients if x.applied is None and x in self.item_of]
+        if backward.automatic:  # It also reaches arrays that the library made for itself.
+            leaves = [x for x in leaves if not x.is_anonymous] or leaves
+        leaves.sort(key=lambda leaf: (leaf.kind != "variable", self.item_of[leaf].index))
+        results: list[tuple[int | None, str, str]] = []
+        arrays, remarks, scale = [], [], backward.scale or 1
+        if backward.replica is not None:
+            results.append((None, f"replica {backward.replica}", ""))
+        for leaf in leaves[:MOST_RESULTS]:
+            item, gradient = self.item_of[leaf], self.shown(backward.gradients[leaf])
+            name = derivative(told.target, item.name)
+            if gradient.bound:
+                is_bounded = 0 < gradient.size < math.inf
+                said = f"{name} {'' if is_bounded else 'has ' if gradient.size else '= '}"
+                results.append((item.index, said, format_bound(gradient.size / scale)))
+            else:
+                unscaled = format_value(made_dense(gradient.original), scale)
+                results.append((item.index, f"{name} = ", unscaled))
+            arrays.append((f"∇ {item.name}", gradient))
+        if len(leaves) > MOST_RESULTS:
+            results.append((None, f"and {len(leaves) - MOST_RESULTS:,} more", ""))
+        if told.scale:
+            remarks.append(
+                f"These are divided by the loss scale, {told.scale}. The gradients in the boxes "
+                "still hold it."
+            )
+        if backward.attempt > 1:
+            remarks.append(self._earlier_attempts(backward))
+        heading = "The gradients" if told.is_finite else "The gradients met an inf or a NaN"
+        figures = _arrays(arrays, [])
+        return Step("end", [heading], told.name, remarks=remarks, arrays=figures, results=results)
+
+    def _earlier_attempts(self, backward: BackwardPass) -> str:
+        own = [x.original for x in self.passes if x.original.replica == backward.replica]
+        failed = (x.original for x in self.passes if x.original.retry and not x.is_finite)
+        blamed = dict.fromkeys(str(x.replica) for x in failed if x.replica is not None)
+        where = f" on replica {' and '.join(blamed)}" if blamed else ""
+        first, count = own[-backward.attempt :][0].scale, backward.attempt - 1
+        if count == 1:
+            return f"The first attempt, at {first:.10g}, overflowed{where}."
+        return f"The first {count} attempts, from {first:.10g} down, overflowed{where}."
+
+    def _recap(self) -> None:
+        """The last step is what opens first, so it has the gradients: those of every replica."""
+        last = self.passes[-1]
+        recap = replace(self.steps[last.end])
+        if last.original.replica is not None:
+            latest = {x.original.replica: x for x in self.passes if x.original.replica is not None}
+            ends = [self.steps[x.end] for x in latest.values()][:MOST_ROWS]
+            recap.results = [result for end in ends for result in end.results]
+        self.steps[len(self.steps) - (self.steps[-1].kind == "end") :] = [recap]
+
+
+def _pass_name(backward: BackwardPass) -> str:
+    name = "backward"
+    if backward.attempt > 1 or backward.retry:
+        name = f"attempt {backward.attempt}"
+    elif any(node.made_by for node in backward.gradients):
+        name = "backward, higher order"
+    return name if backward.replica is None else f"{name} on replica {backward.replica}"
+
+
+def _equation(
+    label: str, name: str, formula: str, numbers: str, result: Shown, note: str = ""
+) -> Row:
+    """Without a side that says the same as another."""
+    numbers = "" if numbers in ("", formula, result.text) else f"{numbers} = "
+    formula = "" if formula in ("", result.text) else f"{formula} = "
+    return Row(label, name, formula, numbers, result.full, True, note)
+
+
+def _more(count: int) -> list[Row]:
+    return [Row("", note=f"and {count - MOST_ROWS:,} more")] if count > MOST_ROWS else []
+
+
+def _arrays(
+    given: Iterable[tuple[str, Shown]], answers: Iterable[tuple[str, Shown]]
+) -> tuple[tuple[str, int, bool], ...]:
+    """Those that have heat maps."""
+    found = [(name, x.index, False) for name, x in given if x.bound]
+    return tuple([*found, *[(name, x.index, True) for name, x in answers if x.bound]][:6])
+
+
+def _alert(trouble: Trouble) -> Alert:
+    kind, dtype, is_nan, came_from, share = trouble
+    if kind == "flushed" and dtype.format:
+        what = "Everything" if share == 1 else f"{min(share, 0.99):.0%} of the values"
+        smallest = number(dtype.format.smallest_subnormal, 2)
+        text = f"{what} underflowed to 0 here. {dtype}'s smallest number is {smallest}."
+        return Alert(kind, "→ 0", text)
+    badge = "NaN" if is_nan else "inf"
+    if came_from == "finite":
+        text = f"{badge} begins here: all that came in was finite."
+        if dtype.narrow and dtype.format and (not is_nan or dtype.format.finite):
+            text += f" {dtype} ends at {dtype.format.max:.5g}."
+    elif kind == "made":
+        text = "NaN begins here, from an inf, as in inf - inf or 0 * inf."
+    else:
+        origin = "another replica" if came_from == "replica" else "an earlier step"
+        text = f"The {badge} came in from {origin}."
+    return Alert(kind, badge, text)
