@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
 from autograd_lab import random
+from autograd_lab.base.arguments import whole_number
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.base.matching import leaves_along
@@ -159,11 +159,3 @@ def draw_seed(generator: random.Generator) -> int:
     """A seed for another stream, drawn outside any tape or trace."""
     with eagerly():
         return int(generator.randint((), 0, 2**40))
-
-
-def whole_number(name: str, value: Any, least: int = 0) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise located(
-            ValueError, f"`{name}` must be a whole number, {least} or more, but got: {value!r}"
-        )
-    return int(value)

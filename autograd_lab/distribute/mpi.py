@@ -11,16 +11,17 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from autograd_lab import random
-from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree
 from autograd_lab.distribute.rendezvous import (
     EXITED,
+    RAISED,
     RETURNED,
     Combine,
     ReplicaError,
@@ -68,15 +69,15 @@ class MPIStrategy(ReplicatedStrategy):
         if REPLICA.value is None:
             self._copy_from_chief(variable)
 
-    def _run_replicas(self, fn: Function, calls: list[tuple[PyTree, PyTree]]) -> list[Any]:
-        replica, ((args, kwargs),) = self._replica, calls
+    def _run_replicas(self, calls: Sequence[Callable[[], PyTree]]) -> list[PyTree]:
+        replica = self._replica
         try:
             with REPLICA.using(replica):
-                result = fn(*args, **kwargs)
+                result = calls[0]()
         except BaseException as error:
             # Tell the others, unless they know already. Their reply is this same bad news.
             with contextlib.suppress(ReplicaError):
-                replica._wait_for_all(Request.for_error(error), list)
+                replica._wait_for_all(Request(RAISED, f"{type(error).__name__}: {error}"), list)
             blame(error, replica.replica_id_in_sync_group)
             raise
         else:
@@ -126,7 +127,7 @@ _FOLD_WORDS = 1021
 """A prime, so that no row length of a weight lines up with the folds."""
 
 
-def fingerprint(values: PyTree) -> bytes:
+def fingerprint(values: Array) -> bytes:
     """A few bytes that tell arrays apart, so that weights can be compared without being sent.
 
     A hash alone would take longer than the training step. Large arrays are first folded up by
@@ -191,7 +192,7 @@ class Channel:
 
     def add_up(self, arrays: list[Array], timeout: float | None) -> list[Array]:
         """Sums the arrays over all processes, in one all-reduce for each dtype."""
-        totals: dict[int, Any] = {}
+        totals: dict[int, Array] = {}
         self.out_of_step = True
         for dtype in dict.fromkeys(array.dtype for array in arrays):
             group = {i: array for i, array in enumerate(arrays) if array.dtype == dtype}

@@ -6,11 +6,9 @@ the others get an error in place of an endless wait.
 
 from __future__ import annotations
 
-import itertools
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
-
-from autograd_lab.base.location import user_location
 
 RETURNED = "returned from the function"
 RAISED = "raised"
@@ -31,14 +29,6 @@ class Request(NamedTuple):
     payload: Any = None
     place: str = ""
 
-    @classmethod
-    def here(cls, action: str, payload: Any) -> Request:
-        return cls(action, payload, str(user_location() or ""))
-
-    @classmethod
-    def for_error(cls, error: BaseException) -> Request:
-        return cls(RAISED, f"{type(error).__name__}: {error}")
-
 
 def disagreement(requests: Sequence[Request]) -> str | None:
     """Why these requests, one from each replica, cannot be served. None if they can."""
@@ -48,8 +38,7 @@ def disagreement(requests: Sequence[Request]) -> str | None:
     actions = [request.action for request in requests]
     if len(set(actions)) == 1:
         return None
-    columns = zip(*actions, strict=False)
-    common = len(list(itertools.takewhile(lambda letters: len(set(letters)) == 1, columns)))
+    common = len(os.path.commonprefix(actions))  # noqa: RUF071  (they are no paths)
     lines = ["The replicas did not all reach the same collective:"]
     for action in dict.fromkeys(actions):
         ids = [replica_id for replica_id, other in enumerate(actions) if other == action]

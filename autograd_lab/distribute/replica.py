@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.base.location import located
+from autograd_lab.base.arguments import one_of
+from autograd_lab.base.location import located, user_location
 from autograd_lab.base.tree import PyTree, map_leaves
 from autograd_lab.distribute.rendezvous import Combine, Request
 from autograd_lab.distribute.values import flatten_whole, label_of, owner_of
@@ -23,7 +24,7 @@ from autograd_lab.engine.traced import is_tracked
 from autograd_lab.engine.variable import Variable
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import where
-from autograd_lab.ops.gathering import IndexedSlices
+from autograd_lab.ops.gathering import IndexedSlices, on_values
 from autograd_lab.ops.shapes import batch_all
 
 
@@ -50,7 +51,9 @@ class ReplicaContext:
         leaves, structure = flatten_whole(value)
         if op == "sum":
             return structure.build(self._sums(leaves))
-        return structure.build(map(self._mean, leaves, self._sums(map_leaves(_wide_float, leaves))))
+        # The sum of narrow floats may overflow where the mean does not.
+        totals = self._sums(map_leaves(lambda x: widen(as_tensor(x)), leaves))
+        return structure.build(map(self._mean, leaves, totals))
 
     def all_gather(self, value: PyTree) -> PyTree:
         """Every replica's `value`, stacked along a new first axis."""
@@ -64,19 +67,16 @@ class ReplicaContext:
         )
 
     def _mean(self, part: PyTree, total: PyTree) -> PyTree:
-        def divided(x: Tensor, like: Any) -> Tensor:
-            return with_dtype(x / self.num_replicas_in_sync, as_float(like).spec.dtype)
-
-        if isinstance(total, IndexedSlices):
-            return IndexedSlices(divided(total.values, part.values), total.indices, total.shape)
-        return None if total is None else divided(total, getattr(part, "values", part))
+        like = getattr(part, "values", part)
+        count = self.num_replicas_in_sync
+        return on_values(lambda x: with_dtype(x / count, as_float(like).spec.dtype), total)
 
     def _sums(self, leaves: list[Any]) -> list[Any]:
         """Sums each leaf that is not None over the replicas."""
-        sums, dense = list(leaves), {}
+        sums, dense, is_outermost = list(leaves), {}, LEVEL.value.parent is None
         for place, leaf in enumerate(leaves):
             # A graph needs its shapes in advance, and cannot know how many rows the others have.
-            if isinstance(leaf, IndexedSlices) and _is_plain(leaf.values):
+            if isinstance(leaf, IndexedSlices) and is_outermost and not is_tracked(leaf.values):
                 sums[place] = self._join_rows(leaf, place)
             elif leaf is not None:
                 dense[place] = reductions.as_summable(leaf)
@@ -128,7 +128,7 @@ class ReplicaContext:
         return combine([request.payload])
 
     def _rendezvous(self, action: str, payload: Any, combine: Combine) -> Any:
-        return self._wait_for_all(Request.here(action, payload), combine)
+        return self._wait_for_all(Request(action, payload, str(user_location() or "")), combine)
 
     def _add_up(self, action: str, arrays: list[Array]) -> list[Array]:
         return self._rendezvous(action, arrays, _add_columns)
@@ -141,7 +141,7 @@ class ReplicaContext:
         return f"<replica {self.replica_id_in_sync_group} of {self.num_replicas_in_sync}>"
 
 
-def _add_columns(rows: list[list[Any]]) -> list[Any]:
+def _add_columns(rows: list[list[Array]]) -> list[Array]:
     with np.errstate(all="ignore"):
         return [functools.reduce(np.add, column) for column in zip(*rows, strict=True)]
 
@@ -156,7 +156,7 @@ def _assign_once(proposals: list[Assignments]) -> tuple[int, int] | None:
     return None
 
 
-def first_to_differ(values: Sequence[Any]) -> int | None:
+def first_to_differ(values: Sequence[Array]) -> int | None:
     """The first replica whose numbers are not replica 0's. NaN counts as equal to NaN."""
     x = values[0]
     for replica_id, y in enumerate(values):
@@ -165,18 +165,8 @@ def first_to_differ(values: Sequence[Any]) -> int | None:
     return None
 
 
-def _is_plain(x: Tensor) -> bool:
-    return LEVEL.value.parent is None and not is_tracked(x)
-
-
-def _wide_float(value: PyTree) -> Tensor:
-    return widen(as_tensor(value))  # The sum of narrow floats may overflow where the mean does not.
-
-
-def reduction_name(op: object) -> str:
-    if not isinstance(op, str) or op.lower() not in ("sum", "mean", "max", "min"):
-        raise located(ValueError, f'`op` must be "sum", "mean", "max" or "min", but got: {op!r}')
-    return op.lower()
+def reduction_name(op: str) -> str:
+    return one_of("op", op.lower() if isinstance(op, str) else op, "sum", "mean", "max", "min")
 
 
 def _run_all_reduce(*tensors: Tensor, places: tuple[int, ...]) -> list[Tensor]:
@@ -195,8 +185,8 @@ def _run_all_reduce(*tensors: Tensor, places: tuple[int, ...]) -> list[Tensor]:
 
 
 def _all_reduce_backward(
-    gs: Sequence[Any], out: Any, inputs: PyTree, needed: Sequence[bool], places: Any
-) -> list[Any]:
+    gs: Sequence[Tensor | None], out: PyTree, inputs: PyTree, needed: Sequence[bool], places: object
+) -> list[Tensor | None]:
     """Each input went into every replica's result, so it gets the sum of all their gradients."""
     wanted = {i: g for i, g in enumerate(gs) if g is not None and needed[i]}
     sums = bind(ALL_REDUCE, *wanted.values(), places=tuple(wanted)) if wanted else []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
@@ -65,15 +66,12 @@ class Strategy:
             raise located(
                 TypeError, f"`args` must be a tuple, not {type(args).__name__}. Write args=(x,)."
             )
-        count = len(self.local_replica_ids)
-        calls = [
-            (
-                [select(arg, place, count) for arg in args],
-                {name: select(arg, place, count) for name, arg in (kwargs or {}).items()},
-            )
-            for place in range(count)
-        ]
-        return self._run(fn, calls)
+        count, calls = len(self.local_replica_ids), []
+        for place in range(count):
+            own_args = [select(arg, place, count) for arg in args]
+            own_kwargs = {name: select(arg, place, count) for name, arg in (kwargs or {}).items()}
+            calls.append(functools.partial(fn, *own_args, **own_kwargs))
+        return self._run(calls)
 
     def local_results(self, value: PyTree) -> tuple[Any, ...]:
         """`value` as each replica in this process has it."""
@@ -121,9 +119,7 @@ class Strategy:
                     ValueError,
                     f"The arrays of a batch must be equally long, but have {sorted(lengths)} rows.",
                 )
-            size, longer = divmod(len(rows), self.num_replicas_in_sync)
-            starts = [i * size + min(i, longer) for i in range(self.num_replicas_in_sync + 1)]
-            return PerReplica(rows[starts[i] : starts[i + 1]] for i in self.local_replica_ids)
+            return PerReplica(rows[shard] for shard in self._shards(len(rows)))
 
         return map_leaves(cut, batch)
 
@@ -143,9 +139,14 @@ class Strategy:
             )
         return fn(variable, *args)
 
-    def _run(self, fn: Function, calls: list[tuple[PyTree, PyTree]]) -> PyTree:
-        ((args, kwargs),) = calls
-        return fn(*args, **kwargs)
+    def _run(self, calls: Sequence[Callable[[], PyTree]]) -> PyTree:
+        return calls[0]()
+
+    def _shards(self, rows: int) -> list[slice]:
+        """Which of a batch's `rows` each replica in this process gets."""
+        size, longer = divmod(rows, self.num_replicas_in_sync)
+        starts = [i * size + min(i, longer) for i in range(self.num_replicas_in_sync + 1)]
+        return [slice(starts[i], starts[i + 1]) for i in self.local_replica_ids]
 
     def _agreed(self, fn: Callable[[Any], Any], value: PyTree) -> Any:
         """The result of a function that gives the same on every replica."""
@@ -173,7 +174,7 @@ class ReplicatedStrategy(Strategy):
         self._running = False
         self._adopted = 0
 
-    def _run(self, fn: Function, calls: list[tuple[PyTree, PyTree]]) -> PyTree:
+    def _run(self, calls: Sequence[Callable[[], PyTree]]) -> PyTree:
         if REPLICA.value is not None:
             raise located(
                 RuntimeError,
@@ -189,11 +190,11 @@ class ReplicatedStrategy(Strategy):
         with self.scope():
             try:
                 self._running = True
-                return regroup(self._run_replicas(fn, calls))
+                return regroup(self._run_replicas(calls))
             finally:
                 self._running = False
 
-    def _run_replicas(self, fn: Function, calls: list[tuple[PyTree, PyTree]]) -> list[Any]:
+    def _run_replicas(self, calls: Sequence[Callable[[], PyTree]]) -> list[PyTree]:
         raise NotImplementedError
 
     def _adopt(self, variable: Variable) -> None:

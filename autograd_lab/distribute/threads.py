@@ -9,13 +9,11 @@ from __future__ import annotations
 
 import contextvars
 import ctypes
-import functools
 import numbers
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import SETTINGS, using
 from autograd_lab.base.tree import PyTree
@@ -54,15 +52,10 @@ class MirroredStrategy(ReplicatedStrategy):
         self.num_replicas_in_sync = num_replicas = int(num_replicas)
         self.local_replica_ids = range(num_replicas)
         # They last from run to run, because `jit` keeps a trace for each of them.
-        self._replicas: list[ReplicaContext] = [
-            _ThreadReplica(i, num_replicas) for i in range(num_replicas)
-        ]
+        self._replicas = [_ThreadReplica(i, num_replicas) for i in range(num_replicas)]
 
-    def _run_replicas(self, fn: Function, calls: list[tuple[PyTree, PyTree]]) -> list[Any]:
-        threads = [
-            _ReplicaThread(replica, functools.partial(fn, *args, **kwargs))
-            for replica, (args, kwargs) in zip(self._replicas, calls, strict=True)
-        ]
+    def _run_replicas(self, calls: Sequence[Callable[[], PyTree]]) -> list[PyTree]:
+        threads = list(map(_ReplicaThread, self._replicas, calls))
         try:
             while self._play_round(threads):
                 pass

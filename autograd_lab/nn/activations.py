@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from autograd_lab.base.config import register
 from autograd_lab.dtypes import Way
 from autograd_lab.engine import Operand, Tensor, as_float, as_tensor, is_tracked
 from autograd_lab.nn.config import Identifier, by_name
@@ -13,7 +14,6 @@ from autograd_lab.ops.activations import log_sigmoid, log_softmax, relu, softmax
 from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.elementary import exp, expm1, sigmoid, tanh
 from autograd_lab.ops.gaussian import gelu
-from autograd_lab.precision.config import register
 
 __all__ = [
     "elu",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree
@@ -124,10 +124,14 @@ class CallbackList:
         )
         self.callbacks = [*map(_as_callback, listed), history]  # The others may add to the logs.
 
-    def begin(self, model: Any, params: dict[str, Any]) -> None:
-        for callback in self.callbacks:
-            callback.set_model(model)
-            callback.set_params(params)
+    @contextlib.contextmanager
+    def attached(self, model: object, params: dict[str, Any]) -> Iterator[None]:
+        try:
+            self.tell("set_model", model)
+            self.tell("set_params", params)
+            yield
+        finally:
+            self.tell("_close")
 
     def overriding(self, name: str) -> list[Callback]:
         """A hook that nobody overrides must cost nothing: there are thousands of steps a second."""
@@ -144,12 +148,6 @@ class CallbackList:
     def tell(self, name: str, *args: object) -> None:
         for callback in self.callbacks:
             getattr(callback, name)(*args)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.tell("_close")
 
 
 def _as_callback(given: Callback | Identifier) -> Callback:

@@ -8,12 +8,11 @@ import math
 import os
 from collections.abc import Callable
 
+from autograd_lab.base.arguments import number, one_of, whole_number
+from autograd_lab.base.config import register
 from autograd_lab.base.location import located
-from autograd_lab.data.dataset import whole_number
 from autograd_lab.nn.callback import Callback, Logs, Step
-from autograd_lab.nn.checks import number
 from autograd_lab.nn.history import History
-from autograd_lab.precision.config import one_of, register
 
 __all__ = [
     "CSVLogger",
@@ -49,13 +48,10 @@ class _Watching(Callback):
     def _improved(self, logs: Logs) -> bool | None:
         """None for an epoch that was not validated."""
         if self.monitor not in logs:
-            if (
-                self.monitor.startswith("val_")
-                and self.params["validates"]
-                and self.monitor[4:] in logs
-            ):
+            is_validation = self.monitor.startswith("val_")
+            if is_validation and self.params["validates"] and self.monitor[4:] in logs:
                 return None
-            hint = " Give `fit` validation data." if self.monitor.startswith("val_") else ""
+            hint = " Give `fit` validation data." if is_validation else ""
             raise located(
                 ValueError,
                 f"{type(self).__name__} watches {self.monitor!r}, but the logs have only "

@@ -1,9 +1,8 @@
-"""Checks on arguments, and checks on values that still run in compiled code."""
+"""Checks on values, which still run in compiled code, and on what is installed."""
 
 from __future__ import annotations
 
 import importlib.util
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,8 +13,7 @@ from autograd_lab.engine import LEVEL, Tensor, is_eager
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import stop_gradient
 from autograd_lab.ops.effects import callback
-from autograd_lab.precision.config import checked_number
-from autograd_lab.transforms.staging import cond
+from autograd_lab.precision.staged import call_if
 
 
 def refuse_values(x: Tensor | np.ndarray, is_bad: Callable[[Any], Any], message: str) -> None:
@@ -32,15 +30,9 @@ def refuse_values(x: Tensor | np.ndarray, is_bad: Callable[[Any], Any], message:
         check(x)
     elif LEVEL.value.staged:  # Compiled code comes back to Python only if something is wrong.
         x = stop_gradient(x)
-        cond(reductions.any(is_bad(x)), lambda x: callback(check, x), lambda x: None, x)
+        call_if(reductions.any(is_bad(x)), check, x)
     else:
         callback(check, x)
-
-
-def number(name: str, value: float, low: float = -math.inf, high: float = math.inf) -> float:
-    limits = f" from {low} to {high}" if high < math.inf else f", {low} or more"
-    wanted = "a finite number" + (limits if low > -math.inf else "")
-    return checked_number(value, name, wanted, lambda x: math.isfinite(x) and low <= x <= high)
 
 
 def require(library: str, feature: str) -> None:

@@ -1,4 +1,4 @@
-"""Configs: objects described by plain data, from which they can be made again.
+"""Configs of layers and their parts, which may hold each other and be shared.
 
 A config names classes and never imports them. A name is looked up among our own classes, or in
 the `custom_objects` that the caller gives.
@@ -6,19 +6,22 @@ the `custom_objects` that the caller gives.
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import difflib
 import inspect
+import itertools
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
+from autograd_lab.base.config import BUILT_IN, Config, Configurable, family_of, is_ours
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import Setting, using
+from autograd_lab.base.tree import PyTree
 from autograd_lab.engine import TensorLike
-from autograd_lab.precision.config import BUILT_IN, Config, Configurable, family_of, is_ours
-from autograd_lab.precision.policy import POLICY, Policy, as_policy
+from autograd_lab.precision.policy import POLICY, Policy, PolicyLike, as_policy
 
 Identifier = str | Config | Function | None
 """An activation, a loss or the like: its name, its config, its class, or the thing itself."""
@@ -28,6 +31,15 @@ _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 def snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
+
+
+_name_counters: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
+
+
+def fresh_name(kind: str) -> str:
+    """For "Dense": "dense", then "dense_1" and so on."""
+    name = snake_case(kind).lstrip("_")
+    return f"{name}_{number}" if (number := next(_name_counters[name])) else name
 
 
 class AutoConfigurable(Configurable):
@@ -56,9 +68,13 @@ class AutoConfigurable(Configurable):
     def from_config(
         cls, config: Config, custom_objects: Mapping[str, object] | None = None
     ) -> Self:
-        """A new object like the one that gave `config`."""
+        """A new object, with fresh state, from what `get_config` returned."""
         with config_scope(custom_objects):
-            return cls(**decode(config))
+            return cls._from_config(config)
+
+    @classmethod
+    def _from_config(cls, config: Config) -> Self:
+        return cls(**decode(config))
 
     def _was_given(self, name: str) -> bool:
         given = self._given
@@ -110,15 +126,18 @@ def config_scope(custom_objects: Mapping[str, object] | None = None) -> Iterator
         yield seen
 
 
-def encode(value: Any) -> Any:
+def map_items(fn: Function, value: PyTree) -> PyTree:
+    """A dict, list or tuple with `fn` applied to each item. Anything else stays as it is."""
+    if isinstance(value, dict):
+        return {key: fn(item) for key, item in value.items()}
+    return type(value)(map(fn, value)) if type(value) in (list, tuple) else value
+
+
+def encode(value: PyTree) -> PyTree:
     """`value` with each object that has a config replaced by a description. Functions stay."""
     with config_scope() as seen:
-        if type(value) in (list, tuple):
-            return type(value)(map(encode, value))
-        if isinstance(value, dict):
-            return {key: encode(item) for key, item in value.items()}
-        if isinstance(value, type | TensorLike) or not hasattr(value, "get_config"):
-            return value
+        if isinstance(value, type | dict | TensorLike) or not hasattr(value, "get_config"):
+            return map_items(encode, value)
         number, _ = seen.setdefault(id(value), (len(seen), value))
         return {
             "family": family_of(type(value)),
@@ -128,19 +147,15 @@ def encode(value: Any) -> Any:
         }
 
 
-def is_description(value: Any) -> bool:
+def is_description(value: object) -> bool:
     return isinstance(value, dict) and "class_name" in value and "config" in value
 
 
-def decode(value: Any) -> Any:
+def decode(value: PyTree) -> PyTree:
     """Undoes `encode`."""
     with config_scope() as seen:
-        if type(value) in (list, tuple):
-            return type(value)(map(decode, value))
-        if not isinstance(value, dict):
-            return value
         if not is_description(value):
-            return {key: decode(item) for key, item in value.items()}
+            return map_items(decode, value)
         key = value.get("id", object()), value["class_name"], repr(value["config"])
         if key not in seen:
             cls = look_up(value.get("family"), value["class_name"])
@@ -198,7 +213,7 @@ def policy_config(policy: Policy) -> Config:
     return {"name": policy.name, "loss_scale": encode(policy.loss_scale)}
 
 
-def policy_from_config(value: Any) -> Policy:
+def policy_from_config(value: PolicyLike | Config | None) -> Policy:
     if isinstance(value, dict):
         return Policy(value["name"], decode(value["loss_scale"]))
     return as_policy(value)

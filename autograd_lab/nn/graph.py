@@ -9,23 +9,21 @@ from typing import TYPE_CHECKING, ClassVar, NoReturn
 
 import numpy as np
 
+from autograd_lab.base.arguments import whole_number
+from autograd_lab.base.config import Config
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.base.matching import leaves_along
 from autograd_lab.base.tree import PyTree, flatten, map_leaves
-from autograd_lab.data.dataset import whole_number
 from autograd_lab.dtypes import FLOAT32, FLOAT64, DType, DTypeLike, as_dtype
 from autograd_lab.engine import Operand, Tensor, as_tensor, with_dtype
 from autograd_lab.nn.building import infer_shapes, placeholder
 from autograd_lab.nn.checks import refuse_values
-from autograd_lab.nn.config import decode, encode
+from autograd_lab.nn.config import decode, encode, fresh_name, map_items
 from autograd_lab.ops.shapes import with_shape
-from autograd_lab.precision.config import Config
 from autograd_lab.precision.policy import global_policy
 
 OpenShape = tuple[int | None, ...]
-
-_input_numbers = itertools.count()
 
 
 class Symbol:
@@ -84,9 +82,7 @@ def Input(
     sizes = tuple(None if size is None else whole_number("shape", size, 1) for size in sizes)
     if dtype is None:
         dtype = FLOAT64 if global_policy().name == "float64" else FLOAT32
-    if name is None:
-        name = f"input_{number}" if (number := next(_input_numbers)) else "input"
-    return Symbol(sizes, as_dtype(dtype), name)
+    return Symbol(sizes, as_dtype(dtype), fresh_name("input") if name is None else name)
 
 
 def conform(x: PyTree, wanted: Symbol) -> Tensor:
@@ -249,15 +245,13 @@ class Graph:
 
 def graph_from_config(config: Config) -> dict[str, PyTree]:
     """The `inputs` and `outputs` of a new graph, from `Graph.get_config`."""
-    symbols = [input_from_config(source) for source in config["sources"]]
+    symbols = inputs_from_config(config["sources"])
     layers = decode(config["layers"])
 
     def resolve(tree: PyTree) -> PyTree:
         if isinstance(tree, dict) and "__symbol__" in tree:
             return symbols[tree["__symbol__"]]
-        if isinstance(tree, dict):
-            return {key: resolve(item) for key, item in tree.items()}
-        return type(tree)(map(resolve, tree)) if type(tree) in (list, tuple) else tree
+        return map_items(resolve, tree)
 
     for call in config["calls"]:
         args, kwargs = resolve(decode((call["args"], call["kwargs"])))
@@ -269,6 +263,9 @@ def input_config(symbol: Symbol) -> Config:
     return {"batch_shape": list(symbol.shape), "dtype": symbol._dtype.name, "name": symbol.name}
 
 
-def input_from_config(config: Config) -> Symbol:
+def inputs_from_config(config: PyTree) -> PyTree:
+    """Undoes `input_config`, wherever its result stands in `config`."""
+    if not (isinstance(config, dict) and "batch_shape" in config):
+        return map_items(inputs_from_config, config)
     sizes = [None if n is None else whole_number("shape", n, 1) for n in config["batch_shape"]]
     return Symbol(tuple(sizes), as_dtype(config["dtype"]), config["name"])

@@ -6,6 +6,7 @@ import importlib.util
 import io
 import math
 from collections.abc import Callable
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -53,7 +54,7 @@ class History(Callback):
         pyplot.show()
 
     def _draw(self, new_figure: Callable[..., Figure]) -> Figure:
-        curves = [name for name, values in self.history.items() if _is_number(values[0])]
+        curves = [name for name, values in self.history.items() if isinstance(values[0], Real)]
         names = list(dict.fromkeys(name.removeprefix("val_") for name in curves))
         columns = min(max(len(names), 1), 3)
         rows = max(math.ceil(len(names) / columns), 1)
@@ -94,7 +95,3 @@ class History(Callback):
     def __repr__(self) -> str:
         count = f"{len(self.epoch)} epoch{'' if len(self.epoch) == 1 else 's'}"
         return f"History({count}: {', '.join(self.history)})" if self.epoch else f"History({count})"
-
-
-def _is_number(value: object) -> bool:
-    return isinstance(value, int | float | np.number)

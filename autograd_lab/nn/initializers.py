@@ -8,35 +8,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from autograd_lab import random
+from autograd_lab.base.arguments import number, one_of
+from autograd_lab.base.config import defined_in
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.data.dataset import draw_seed
 from autograd_lab.dtypes import DTypeLike, Shape
 from autograd_lab.engine import Operand, Tensor, as_tensor
-from autograd_lab.nn.checks import number
 from autograd_lab.nn.config import AutoConfigurable, Identifier, by_name
 from autograd_lab.ops.axes import as_shape
-from autograd_lab.precision.config import one_of
-
-__all__ = [
-    "Constant",
-    "GlorotNormal",
-    "GlorotUniform",
-    "HeNormal",
-    "HeUniform",
-    "Identity",
-    "Initializer",
-    "LecunNormal",
-    "LecunUniform",
-    "Ones",
-    "Orthogonal",
-    "RandomNormal",
-    "RandomUniform",
-    "TruncatedNormal",
-    "VarianceScaling",
-    "Zeros",
-    "get",
-]
 
 
 class Initializer(AutoConfigurable):
@@ -226,3 +206,6 @@ def get(identifier: Identifier) -> Function:
     """The initializer for a name such as "he_normal", a config, a class or a function."""
     aliases = {"uniform": RandomUniform, "normal": RandomNormal, "zero": Zeros, "one": Ones}
     return by_name(identifier, "initializers", aliases)
+
+
+__all__ = defined_in(globals())

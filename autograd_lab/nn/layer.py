@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 import inspect
-import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
 
+from autograd_lab.base.arguments import whole_number
+from autograd_lab.base.config import Config, is_ours
 from autograd_lab.base.functions import Function
 from autograd_lab.base.guarded import read_guarded
 from autograd_lab.base.location import located, user_location
 from autograd_lab.base.settings import using
 from autograd_lab.base.tree import PyTree, flatten
 from autograd_lab.data.arrays import as_inputs
-from autograd_lab.data.dataset import whole_number
 from autograd_lab.dtypes import DTypeLike, as_dtype
 from autograd_lab.engine import Operand, Tensor, Variable, as_float, as_tensor, assign_all, widen
 from autograd_lab.nn import initializers, regularizers
@@ -27,22 +26,19 @@ from autograd_lab.nn.config import (
     Identifier,
     config_scope,
     encode,
+    fresh_name,
     named_parameters,
     policy_config,
     policy_from_config,
     restore_layer,
-    snake_case,
 )
 from autograd_lab.nn.context import IN_LAYER, LAYER_OUTPUTS, TRAINING, added_losses
 from autograd_lab.nn.graph import LayerCall, record_call, symbols_in
-from autograd_lab.nn.tracking import Holder, all_parts, unused_name
+from autograd_lab.nn.tracking import Holder, parts_of, unused_name
 from autograd_lab.ops import reductions
-from autograd_lab.precision.config import Config, is_ours
 from autograd_lab.precision.policy import POLICY, Policy, PolicyLike, global_policy
 from autograd_lab.precision.weights import WEIGHT_DTYPE, AutoCastVariable
 from autograd_lab.program.scopes import scope
-
-_name_counters: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
 
 _SELDOM_GIVEN = "activity_regularizer", "input_shape", "autocast"
 """Left out of a subclass's config unless it was given them: its `__init__` may not take them."""
@@ -197,7 +193,7 @@ class Layer(AutoConfigurable, Holder):
     @property
     def weights(self) -> list[Variable]:
         """This layer's Variables, then those of the layers that it holds."""
-        return [part for part in all_parts(self).values() if isinstance(part, Variable)]
+        return list(parts_of(self, Variable).values())
 
     @property
     def trainable_variables(self) -> list[Variable]:
@@ -293,15 +289,12 @@ class Layer(AutoConfigurable, Holder):
         return self._nodes[0]
 
     def _all_layers(self) -> list[Layer]:
-        return [self, *(part for part in all_parts(self).values() if isinstance(part, Layer))]
+        return [self, *parts_of(self, Layer).values()]
 
+    @config_scope()
     def get_config(self) -> Config:
         """The constructor's arguments, with the name and the policy. Weights are not included."""
-        with config_scope():
-            return self._config_with(self._arguments())
-
-    def _config_with(self, arguments: Config) -> Config:
-        """The config of a layer that was made with these `arguments`."""
+        arguments = self._arguments()
         policy = policy_config(self.dtype_policy)
         is_users = not is_ours(type(self))
         if is_users and self._made_under != self.dtype_policy:
@@ -321,12 +314,8 @@ class Layer(AutoConfigurable, Holder):
         return encode(config | {"name": self.name, "trainable": self._trainable})
 
     @classmethod
-    def from_config(
-        cls, config: Config, custom_objects: Mapping[str, object] | None = None
-    ) -> Self:
-        """A new layer, with new weights, from `get_config`'s result."""
-        with config_scope(custom_objects):
-            return restore_layer(cls, config)
+    def _from_config(cls, config: Config) -> Self:
+        return restore_layer(cls, config)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}, {self.dtype_policy.name}>"
@@ -359,12 +348,6 @@ def _as_build_method(build: Callable[..., None]) -> Callable[..., None]:
         return None
 
     return wrapped
-
-
-def fresh_name(kind: str) -> str:
-    """ "dense", then "dense_1" and so on."""
-    name = snake_case(kind).lstrip("_")
-    return f"{name}_{number}" if (number := next(_name_counters[name])) else name
 
 
 @functools.cache

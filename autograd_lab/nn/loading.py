@@ -6,22 +6,22 @@ import os
 from collections.abc import Mapping
 
 from autograd_lab import optimizers
-from autograd_lab.base.tree import PyTree
+from autograd_lab.base.config import Config
 from autograd_lab.distribute.strategy import get_strategy
 from autograd_lab.engine import Variable
 from autograd_lab.nn.building import infer_shapes
 from autograd_lab.nn.config import config_scope, decode, policy_from_config
 from autograd_lab.nn.context import LOADING
-from autograd_lab.nn.graph import input_from_config, placeholders_for
+from autograd_lab.nn.graph import inputs_from_config, placeholders_for
 from autograd_lab.nn.layer import Layer
 from autograd_lab.nn.model import Model
 from autograd_lab.nn.saving.file import Arrays
 from autograd_lab.nn.saving.plain import from_json
 from autograd_lab.nn.saving.reading import assign_saved, explained, read_once
-from autograd_lab.nn.saving.writing import parts_of, saved_variables
+from autograd_lab.nn.saving.writing import saved_variables
+from autograd_lab.nn.tracking import parts_of
 from autograd_lab.nn.training.randomness import RandomStream
 from autograd_lab.optimizers.saving import load_state
-from autograd_lab.precision.config import Config
 
 
 def load_model(
@@ -75,18 +75,10 @@ def _build(model: Model, description: Config) -> None:
             layer.built = layer.built or bool(saved["built"])
             done.add(layer)
     if model._input_symbols is None:
-        model._input_symbols = _symbols(description["input"])
+        model._input_symbols = inputs_from_config(description["input"])
     is_short = set(description["weights"]) - set(parts_of(model, Variable))
     if is_short and model._input_symbols is not None:  # Some layers make weights in `call`.
         infer_shapes(model, placeholders_for(model._input_symbols))
-
-
-def _symbols(tree: PyTree) -> PyTree:
-    if isinstance(tree, dict):
-        if "batch_shape" in tree:
-            return input_from_config(tree)
-        return {key: _symbols(item) for key, item in tree.items()}
-    return tree and type(tree)(map(_symbols, tree))
 
 
 def _compile(

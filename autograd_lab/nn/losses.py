@@ -10,46 +10,22 @@ import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+from autograd_lab.base.arguments import number, one_of
+from autograd_lab.base.config import defined_in, register
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree
 from autograd_lab.engine import Operand, Tensor, as_float, widen
 from autograd_lab.nn import targets
 from autograd_lab.nn.activations import Activation, logits_of
-from autograd_lab.nn.checks import number, refuse_values
+from autograd_lab.nn.checks import refuse_values
 from autograd_lab.nn.config import AutoConfigurable, Identifier, by_name, snake_case
 from autograd_lab.ops import cross_entropy, reductions
 from autograd_lab.ops.activations import softmax, softplus
 from autograd_lab.ops.arithmetic import absolute, maximum, minimum, square, where
 from autograd_lab.ops.elementary import log, sigmoid
-from autograd_lab.precision.config import one_of, register
 from autograd_lab.precision.staged import warn
 from autograd_lab.program.scopes import scope
-
-__all__ = [
-    "BinaryCrossentropy",
-    "CategoricalCrossentropy",
-    "Hinge",
-    "Huber",
-    "KLDivergence",
-    "LogCosh",
-    "Loss",
-    "MeanAbsoluteError",
-    "MeanAbsolutePercentageError",
-    "MeanSquaredError",
-    "SparseCategoricalCrossentropy",
-    "binary_crossentropy",
-    "categorical_crossentropy",
-    "get",
-    "hinge",
-    "huber",
-    "kl_divergence",
-    "log_cosh",
-    "mean_absolute_error",
-    "mean_absolute_percentage_error",
-    "mean_squared_error",
-    "sparse_categorical_crossentropy",
-]
 
 _EPSILON = 1e-7
 
@@ -173,7 +149,7 @@ def sparse_categorical_crossentropy(
     y_true: Operand, y_pred: Operand, from_logits: bool = False
 ) -> Tensor:
     """The cross-entropy of class numbers, with the classes along the last axis of `y_pred`."""
-    _refuse_one_class(targets.prepare(0, y_pred)[1])
+    _refuse_one_class(targets.predictions(y_pred))
     labels, y_pred = targets.labelled(y_true, y_pred)
     return cross_entropy.sparse_softmax_cross_entropy(_logits(y_pred, softmax, from_logits), labels)
 
@@ -189,10 +165,8 @@ class Loss(AutoConfigurable):
     def __init__(
         self, reduction: str | None = "sum_over_batch_size", name: str | None = None
     ) -> None:
-        reductions = "sum_over_batch_size", "mean", "sum", "none"
-        self.reduction = one_of(
-            "reduction", "none" if reduction is None else reduction, *reductions
-        )
+        choices = "sum_over_batch_size", "mean", "sum", "none"
+        self.reduction = one_of("reduction", "none" if reduction is None else reduction, *choices)
         self.name = name or snake_case(type(self).__name__)
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> PyTree:
@@ -300,8 +274,6 @@ class CategoricalCrossentropy(_Smoothed):
     _function = categorical_crossentropy
 
 
-register("losses", *(globals()[name] for name in __all__ if name.islower() and name != "get"))
-
 SHORT_NAMES = {
     "mse": mean_squared_error,
     "mae": mean_absolute_error,
@@ -313,3 +285,7 @@ SHORT_NAMES = {
 def get(identifier: Identifier) -> Function:
     """The loss for a name such as "mse", a config, a class or a function."""
     return by_name(identifier, "losses", SHORT_NAMES)
+
+
+__all__ = defined_in(globals())
+register("losses", *(globals()[name] for name in __all__ if name.islower() and name != "get"))

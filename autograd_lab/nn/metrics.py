@@ -7,8 +7,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from autograd_lab.base.arguments import number, whole_number
+from autograd_lab.base.config import defined_in, register
 from autograd_lab.base.functions import Function
-from autograd_lab.data.dataset import whole_number
 from autograd_lab.dtypes import FLOAT32, FLOAT64, DTypeLike
 from autograd_lab.engine.assignment import assign_all
 from autograd_lab.engine.context import REPLICA
@@ -17,43 +18,14 @@ from autograd_lab.engine.tensor import Operand, Tensor, filled, with_dtype
 from autograd_lab.engine.variable import Variable
 from autograd_lab.nn import initializers, losses, targets
 from autograd_lab.nn.building import making_weights
-from autograd_lab.nn.checks import number, refuse_values
+from autograd_lab.nn.checks import refuse_values
 from autograd_lab.nn.config import AutoConfigurable, Identifier, by_name, snake_case
 from autograd_lab.nn.context import SHARE
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import stop_gradient, where
 from autograd_lab.ops.cross_entropy import one_hot
 from autograd_lab.ops.elementary import sigmoid, sqrt
-from autograd_lab.ops.shapes import stack, with_shape
-from autograd_lab.precision.config import register
-
-__all__ = [
-    "AUC",
-    "Accuracy",
-    "BinaryAccuracy",
-    "BinaryCrossentropy",
-    "CategoricalAccuracy",
-    "CategoricalCrossentropy",
-    "Mean",
-    "MeanAbsoluteError",
-    "MeanMetricWrapper",
-    "MeanSquaredError",
-    "Metric",
-    "Precision",
-    "Recall",
-    "RootMeanSquaredError",
-    "SparseCategoricalAccuracy",
-    "SparseCategoricalCrossentropy",
-    "SparseTopKCategoricalAccuracy",
-    "Sum",
-    "TopKCategoricalAccuracy",
-    "binary_accuracy",
-    "categorical_accuracy",
-    "get",
-    "sparse_categorical_accuracy",
-    "sparse_top_k_categorical_accuracy",
-    "top_k_categorical_accuracy",
-]
+from autograd_lab.ops.shapes import spread_to, stack, with_shape
 
 
 def binary_accuracy(y_true: Operand, y_pred: Operand, threshold: float = 0.5) -> Tensor:
@@ -184,7 +156,9 @@ class _MeanOf(Mean):
 
     def update_state(self, y_true: Operand, y_pred: Operand, sample_weight: Operand = None) -> None:  # type: ignore[override]
         y_true, y_pred = targets.prepare(y_true, y_pred)
-        values = targets.per_example(as_float(self._values(y_true, y_pred)), y_pred)
+        values = as_float(self._values(y_true, y_pred))
+        if not values.ndim:  # A mean over the batch must count once for each example.
+            values = spread_to(values, y_pred.shape[:1])
         super().update_state(values, sample_weight)
 
     def _values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
@@ -350,15 +324,12 @@ class AUC(_Confusion):
     ) -> None:
         self.num_thresholds = whole_number("num_thresholds", num_thresholds, least=2)
         number("num_thresholds", num_thresholds, 2, 100_000)
-        super().__init__([*np.linspace(0, 1, num_thresholds)[1:-1], np.inf], name, from_logits)
+        super().__init__([*np.linspace(0, 1, self.num_thresholds)[1:-1], np.inf], name, from_logits)
 
     def result(self) -> Tensor:
         hits, false_alarms = self._above[0], self._above[1]
         strips = (false_alarms[:-1] - false_alarms[1:]) * (hits[:-1] + hits[1:]) / 2
         return _ratio(reductions.sum(strips), hits[0] * false_alarms[0])
-
-
-register("metrics", *(globals()[name] for name in __all__ if name.islower() and name != "get"))
 
 
 def get(identifier: Identifier) -> Metric:
@@ -373,3 +344,7 @@ def get(identifier: Identifier) -> Metric:
     if isinstance(identifier, str):
         found.name = identifier  # The logs use the name that the user wrote.
     return found
+
+
+__all__ = defined_in(globals())
+register("metrics", *(globals()[name] for name in __all__ if name.islower() and name != "get"))

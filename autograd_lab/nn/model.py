@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from autograd_lab import optimizers
+from autograd_lab.base.arguments import whole_number
+from autograd_lab.base.config import Config
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import using
 from autograd_lab.base.tree import PyTree, flatten
-from autograd_lab.data.dataset import whole_number
 from autograd_lab.engine import LEVEL, STRATEGY
 from autograd_lab.engine.journal import swap_in
 from autograd_lab.nn.callback import Callback, CallbackList, Logs, as_numbers
@@ -29,7 +30,6 @@ from autograd_lab.nn.training.randomness import RandomStream
 from autograd_lab.nn.training.running import Runner
 from autograd_lab.nn.training.trainer import Trainer
 from autograd_lab.optimizers import Optimizer
-from autograd_lab.precision.config import Config
 
 
 @contextlib.contextmanager
@@ -123,8 +123,8 @@ class Model(Trainer):
         self._runner.prepare(feed)
         self.history, self.stop_training, logs = history, False, {}
 
-        with self._randomness.in_use(self.distribute_strategy), hooks, progress:
-            hooks.begin(self, params)
+        own_random_stream = self._randomness.in_use(self.distribute_strategy)
+        with own_random_stream, hooks.attached(self, params), progress:
             train = self._runner.train_function(hooks.overriding("on_train_step"))
             before_batch = hooks.named("on_train_batch_begin")
             after_batch = hooks.named("on_train_batch_end")

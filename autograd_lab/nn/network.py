@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
+from autograd_lab.base.config import Config
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree, flatten, map_leaves
 from autograd_lab.dtypes import FLOAT32
 from autograd_lab.engine import TensorLike
 from autograd_lab.nn.building import infer_shapes
-from autograd_lab.nn.config import config_scope, restore_layer
 from autograd_lab.nn.context import TRAINING
 from autograd_lab.nn.graph import Graph, Symbol, graph_from_config, placeholders_for, symbols_in
 from autograd_lab.nn.layer import Layer
 from autograd_lab.nn.tracking import own_parts
-from autograd_lab.precision.config import Config
 
 
 class Network(Layer):
@@ -89,26 +88,22 @@ class Network(Layer):
         if not self._building:  # Otherwise this is a subclass's `super().build`.
             infer_shapes(self, placeholders_for(Symbol(tuple(input_shape), FLOAT32, "input")))
 
-    def get_config(self) -> Config:
-        with config_scope():
-            arguments, given = self._arguments(), self._given
-            if self._graph is not None and (given is None or symbols_in(dict(given.arguments))):
-                arguments = {name: x for name, x in arguments.items() if not symbols_in(x)}
-                arguments["graph"] = self._graph.get_config()
-            for name in "inputs", "outputs":  # A subclass's `super().get_config()` lists these.
-                if not self._was_given(name):
-                    arguments.pop(name, None)
-            return self._config_with(arguments)
+    def _arguments(self) -> Config:
+        arguments, given = super()._arguments(), self._given
+        if self._graph is not None and (given is None or symbols_in(dict(given.arguments))):
+            arguments = {name: x for name, x in arguments.items() if not symbols_in(x)}
+            arguments["graph"] = self._graph.get_config()
+        for name in "inputs", "outputs":  # A subclass's `super().get_config()` lists these.
+            if not self._was_given(name):
+                arguments.pop(name, None)
+        return arguments
 
     @classmethod
-    def from_config(
-        cls, config: Config, custom_objects: Mapping[str, object] | None = None
-    ) -> Self:
-        with config_scope(custom_objects):
-            config = dict(config)
-            if isinstance(config.get("graph"), dict) and "calls" in config["graph"]:
-                config |= graph_from_config(config.pop("graph"))
-            return restore_layer(cls, config)
+    def _from_config(cls, config: Config) -> Self:
+        config = dict(config)
+        if isinstance(config.get("graph"), dict) and "calls" in config["graph"]:
+            config |= graph_from_config(config.pop("graph"))
+        return super()._from_config(config)
 
 
 # Set afterwards, so that `__call__` does not take it for a subclass's own `build`.

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from autograd_lab.base.arguments import number
 from autograd_lab.base.functions import Function
 from autograd_lab.engine import Operand, Tensor, as_float, widen
-from autograd_lab.nn.checks import number
 from autograd_lab.nn.config import AutoConfigurable, Identifier, by_name
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import absolute, square

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, Self
 
+from autograd_lab.base.config import Config
 from autograd_lab.base.guarded import read_guarded
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree
-from autograd_lab.nn.graph import Input, Symbol, conform, input_config, input_from_config
+from autograd_lab.nn.graph import Input, Symbol, conform, input_config, inputs_from_config
 from autograd_lab.nn.layer import Layer
 from autograd_lab.nn.model import Model
-from autograd_lab.precision.config import Config
 
 
 class Sequential(Model):
@@ -73,10 +73,8 @@ class Sequential(Model):
         return arguments
 
     @classmethod
-    def from_config(
-        cls, config: Config, custom_objects: Mapping[str, object] | None = None
-    ) -> Self:
+    def _from_config(cls, config: Config) -> Self:
         first, *rest = config.get("layers") or [None]
         if isinstance(first, dict) and "batch_shape" in first:
-            config = config | {"layers": [input_from_config(first), *rest]}
-        return super().from_config(config, custom_objects)
+            config = config | {"layers": [inputs_from_config(first), *rest]}
+        return super()._from_config(config)

@@ -15,12 +15,17 @@ def _tensor(value: Operand, what: str) -> Tensor:
     return as_tensor(as_array(value, what) if is_pandas(value) else value)
 
 
+def predictions(y_pred: Operand) -> Tensor:
+    """In float32 or wider, and still with their logits."""
+    given = as_float(_tensor(y_pred, "y_pred"))
+    if (wide := widen(given)) is not given:
+        pass_logits_on(given, wide)
+    return wide
+
+
 def prepare(y_true: Operand, y_pred: Operand) -> tuple[Tensor, Tensor]:
     """Predictions and float targets in float32 or wider, with (n,) and (n, 1) reconciled."""
-    given = as_float(_tensor(y_pred, "y_pred"))
-    y_true, y_pred = _tensor(y_true, "y_true"), widen(given)
-    if y_pred is not given:
-        pass_logits_on(given, y_pred)
+    y_true, y_pred = _tensor(y_true, "y_true"), predictions(y_pred)
     if y_true.spec.dtype.is_float:
         y_true = with_dtype(y_true, y_pred.spec.dtype)
     if y_pred.shape == (*y_true.shape, 1) or y_true.shape == (*y_pred.shape, 1):
@@ -47,7 +52,7 @@ def paired(y_true: Operand, y_pred: Operand) -> tuple[Tensor, Tensor]:
 
 def labelled(y_true: Operand, y_pred: Operand) -> tuple[Tensor, Tensor]:
     """One integer class number for each row of predictions."""
-    labels, y_pred = _tensor(y_true, "y_true"), prepare(0, y_pred)[1]
+    labels, y_pred = _tensor(y_true, "y_true"), predictions(y_pred)
     rows = y_pred.shape[:-1]
     if not y_pred.ndim or labels.shape not in (rows, (*rows, 1)):
         raise located(
@@ -56,11 +61,7 @@ def labelled(y_true: Operand, y_pred: Operand) -> tuple[Tensor, Tensor]:
             f"labels have shape {labels.shape}. For one-hot labels, use the categorical loss and "
             "metrics, without `sparse_`.",
         )
-    check_labels(labels, y_pred.shape[-1])
-    return with_shape(with_dtype(labels, INT64), rows), y_pred
-
-
-def check_labels(labels: Operand, classes: int) -> None:
+    classes = y_pred.shape[-1]
     if labels.dtype.kind not in "biu":
         refuse_values(labels, lambda y: y % 1 != 0, "The label {} is not a whole class number.")
     refuse_values(
@@ -69,6 +70,7 @@ def check_labels(labels: Operand, classes: int) -> None:
         f"The label {{}} is out of range: the model has {classes} outputs, for the classes 0 to "
         f"{classes - 1}. Number the classes from 0, and give the last layer one unit for each.",
     )
+    return with_shape(with_dtype(labels, INT64), rows), y_pred
 
 
 def check_probabilities(targets: Operand) -> None:
@@ -88,11 +90,6 @@ def probabilities(y_pred: Tensor) -> Tensor:
         "sigmoid, or give the loss or metric `from_logits=True`.",
     )
     return y_pred
-
-
-def per_example(values: Tensor, y_pred: Tensor) -> Tensor:
-    """A function's mean over a batch must count as many times as the batch has examples."""
-    return values if values.ndim else spread_to(values, y_pred.shape[:1])
 
 
 def spread_weights(sample_weight: Operand, values: Tensor) -> Tensor:

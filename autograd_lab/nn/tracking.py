@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Container, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from autograd_lab.base.location import located
 from autograd_lab.engine import Variable
 from autograd_lab.nn.metrics import Metric
 from autograd_lab.random import Generator
+
+T = TypeVar("T")
 
 
 class Holder:
@@ -48,8 +50,8 @@ def _inside(path: str, value: Any, around: tuple[int, ...]) -> Iterator[tuple[st
                 yield from _inside(f"{path}/{key}", item, (*around, id(value)))
 
 
-def all_parts(holder: Holder) -> dict[str, Any]:
-    """Everything at any depth, once each, by path. A layer's own parts come before its layers'."""
+def parts_of(holder: Holder, kind: type[T]) -> dict[str, T]:
+    """All of a `kind` at any depth, once each, by path. A layer's own come before its layers'."""
     found: dict[str, Any] = {}
     seen = {id(holder)}
 
@@ -64,7 +66,7 @@ def all_parts(holder: Holder) -> dict[str, Any]:
                     visit(f"{path}/", part)
 
     visit("", holder)
-    return found
+    return {path: part for path, part in found.items() if isinstance(part, kind)}
 
 
 def unused_name(name: str, taken: Container[str]) -> str:
@@ -73,9 +75,3 @@ def unused_name(name: str, taken: Container[str]) -> str:
         count += 1
         candidate = f"{name}_{count}"
     return candidate
-
-
-def all_variables(holder: Holder) -> list[Variable]:
-    """Its weights, and the states of its random generators."""
-    parts = [part for part in all_parts(holder).values() if isinstance(part, Variable | Generator)]
-    return [part._state if isinstance(part, Generator) else part for part in parts]

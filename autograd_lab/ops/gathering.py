@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -261,3 +261,10 @@ SCATTER_SET = rearranging_op(
     ],
     batch=_batch_scatter,
 )
+
+
+def on_values(fn: Callable[[Tensor], Tensor], gradient: Operand) -> Tensor | IndexedSlices | None:
+    """Applies `fn` to a gradient's numbers. None stays None, and sparse stays sparse."""
+    if isinstance(gradient, IndexedSlices):
+        return IndexedSlices(fn(gradient.values), gradient.indices, gradient.dense_shape)
+    return None if gradient is None else fn(gradient)

@@ -9,6 +9,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from autograd_lab.base.arguments import non_negative, positive, whole_number
+from autograd_lab.base.config import Config, Configurable, restored
 from autograd_lab.base.guarded import read_guarded
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import Setting
@@ -30,7 +32,7 @@ from autograd_lab.engine.tensor import (
 )
 from autograd_lab.engine.variable import READ, Variable
 from autograd_lab.ops.arithmetic import where
-from autograd_lab.ops.gathering import SCATTER_ADD, IndexedSlices
+from autograd_lab.ops.gathering import SCATTER_ADD, IndexedSlices, on_values
 from autograd_lab.ops.sampling import UNIFORM
 from autograd_lab.ops.shapes import stack
 from autograd_lab.optimizers.pairs import (
@@ -49,15 +51,7 @@ from autograd_lab.optimizers.settings import (
     LearningRateLike,
     hyperparameter_names,
 )
-from autograd_lab.precision.config import (
-    Config,
-    Configurable,
-    checked_count,
-    checked_positive,
-    checked_size,
-    restored,
-)
-from autograd_lab.precision.gradients import on_values
+from autograd_lab.precision.gradients import cast_gradient
 from autograd_lab.precision.rounding import checked_rounding, round_stochastically
 from autograd_lab.program.scopes import scope
 from autograd_lab.transforms.gradient_tape import GradientTape
@@ -97,14 +91,16 @@ class Optimizer(Configurable):
         How a weight narrower than float32 takes its new value: "nearest" or "stochastic".
     """
 
-    weight_decay = Hyperparameter(checked_size, optional=True)
-    clipnorm = Hyperparameter(checked_positive, optional=True)
-    clipvalue = Hyperparameter(checked_positive, optional=True)
-    global_clipnorm = Hyperparameter(checked_positive, optional=True)
-    gradient_accumulation_steps = Hyperparameter(checked_count, optional=True)
+    weight_decay = Hyperparameter(non_negative, optional=True)
+    clipnorm = Hyperparameter(positive, optional=True)
+    clipvalue = Hyperparameter(positive, optional=True)
+    global_clipnorm = Hyperparameter(positive, optional=True)
+    gradient_accumulation_steps = Hyperparameter(
+        functools.partial(whole_number, least=1), optional=True
+    )
     rounding = Hyperparameter(checked_rounding)
-    seed = Hyperparameter(functools.partial(checked_count, least=0))
-    name = Hyperparameter(lambda value, _: str(value))
+    seed = Hyperparameter(whole_number)
+    name = Hyperparameter(lambda _, value: str(value))
 
     _family = "optimizers"
     _edition = 0
@@ -222,10 +218,7 @@ class Optimizer(Configurable):
         """The gradient of `loss_fn()` for each Variable, or None where it has no effect."""
         variables = checked_variables(var_list)
         _, gradients = self._loss_and_gradients(loss_fn, variables)
-        return [
-            on_values(functools.partial(with_dtype, dtype=variable.spec.dtype), gradients[variable])
-            for variable in variables
-        ]
+        return [cast_gradient(gradients[variable], variable.spec.dtype) for variable in variables]
 
     def apply_gradients(self, grads_and_vars: Iterable[tuple[Operand, Variable]]) -> None:
         """Updates each Variable from its gradient. On replicas, the gradients are summed first."""

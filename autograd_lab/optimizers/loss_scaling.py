@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, Self
 
+from autograd_lab.base.config import Config, restored, serialize
 from autograd_lab.base.guarded import read_guarded
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree
@@ -19,11 +20,10 @@ from autograd_lab.engine.variable import Variable
 from autograd_lab.optimizers.base import Optimizer, only_if
 from autograd_lab.optimizers.pairs import Gradients, present, summed_over_replicas
 from autograd_lab.optimizers.rules import deserialize
-from autograd_lab.precision.config import Config, restored, serialize
-from autograd_lab.precision.gradients import Narrow, listed, narrow_dtypes, scale_in_use, unscaled
+from autograd_lab.precision.gradients import Narrow, listed, narrow_dtypes, unscaled
 from autograd_lab.precision.loss_scale import Attempt, LossScale, LossScaleLike, as_loss_scale
-from autograd_lab.precision.staged import bookkeeping, warn
-from autograd_lab.precision.tape import ScaledTape
+from autograd_lab.precision.staged import warn
+from autograd_lab.precision.tape import ScaledTape, current_scale
 from autograd_lab.program.scopes import scope
 
 
@@ -94,18 +94,14 @@ class LossScaleOptimizer(Optimizer):
         self._narrow = narrow_dtypes([loss])
         self._losses[replica_id] = loss
         self._still_scaled.add(replica_id)
-        return widen(loss) * self._scale_in_use(self._narrow)
+        return widen(loss) * current_scale(self._loss_scale, self._narrow)
 
     def get_unscaled_gradients(self, grads: PyTree) -> PyTree:
         """`grads` divided by the scale, in float32 or wider so that they cannot underflow now."""
         self._still_scaled.discard(current_replica().replica_id_in_sync_group)
         leaves, structure = flatten_whole(listed(grads))
-        scale = self._scale_in_use(read_guarded(self, "_narrow"))
+        scale = current_scale(self._loss_scale, read_guarded(self, "_narrow"))
         return structure.build(unscaled(gradient, scale, wide=True) for gradient in leaves)
-
-    def _scale_in_use(self, narrow: Narrow) -> Tensor:
-        with bookkeeping():
-            return scale_in_use(self._loss_scale(), narrow)
 
     def _tape(self) -> ScaledTape:
         self._loss_scale._updated_by_tape = False
@@ -116,7 +112,7 @@ class LossScaleOptimizer(Optimizer):
     ) -> tuple[Gradients, Tensor, Tensor]:
         self._check_use(by_hand=loss is None)
         narrow = read_guarded(self, "_narrow") if loss is None else narrow_dtypes([loss])
-        scale = self._scale_in_use(narrow)
+        scale = current_scale(self._loss_scale, narrow)
         loss = self._remembered_loss() if loss is None else loss
         self.build(list(present(gradients)))
         with scope("optimizer", self.name):

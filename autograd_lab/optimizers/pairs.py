@@ -10,11 +10,11 @@ from autograd_lab.base.tree import PyTree, flatten
 from autograd_lab.distribute.replica import current_replica
 from autograd_lab.distribute.values import PerReplica
 from autograd_lab.dtypes import FLOAT64
-from autograd_lab.engine import Gradient, Operand, Tensor, Variable, as_tensor, describe, with_dtype
+from autograd_lab.engine import Gradient, Operand, Tensor, Variable, describe, with_dtype
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import add_n, maximum, minimum, square
 from autograd_lab.ops.elementary import sqrt
-from autograd_lab.ops.gathering import IndexedSlices
+from autograd_lab.precision.gradients import cast_gradient
 from autograd_lab.precision.staged import warn
 
 Gradients = dict[Variable, Any]
@@ -58,19 +58,19 @@ def checked_pairs(pairs: Iterable[Any]) -> Gradients:
                 f"{describe(variable)} is listed twice. Its gradient already counts every use, "
                 "so list it once.",
             )
-        checked[variable] = None if gradient is None else _checked_gradient(gradient, variable)
+        checked[variable] = _checked_gradient(gradient, variable)
     return checked
 
 
-def _checked_gradient(gradient: Operand, variable: Variable) -> Gradient:
+def _checked_gradient(gradient: Operand, variable: Variable) -> Gradient | None:
     if isinstance(gradient, PerReplica):
         raise located(
             TypeError,
             "These gradients differ between replicas. Apply them inside strategy.run(), or sum "
             "them with strategy.reduce() first.",
         )
-    gradient = _widened(gradient, variable)
-    if gradient.shape != variable.shape:
+    gradient = cast_gradient(gradient, variable.spec.dtype.wide)
+    if gradient is not None and gradient.shape != variable.shape:
         raise located(
             ValueError,
             f"A gradient of shape {gradient.shape} is paired with {describe(variable)}, whose "
@@ -79,16 +79,9 @@ def _checked_gradient(gradient: Operand, variable: Variable) -> Gradient:
     return gradient
 
 
-def _widened(gradient: Operand, variable: Variable) -> Gradient:
-    dtype = variable.spec.dtype.wide
-    if isinstance(gradient, IndexedSlices):
-        return IndexedSlices(as_tensor(gradient.values, dtype), gradient.indices, gradient.shape)
-    return as_tensor(gradient, dtype)
-
-
 def summed_over_replicas(gradients: Gradients) -> Gradients:
     """The gradients in float32 or wider, summed in one all-reduce."""
-    wide = [g if g is None else _widened(g, variable) for variable, g in gradients.items()]
+    wide = [cast_gradient(g, variable.spec.dtype.wide) for variable, g in gradients.items()]
     replica = current_replica()
     sums = replica.all_reduce("sum", wide) if replica.num_replicas_in_sync > 1 else wide
     return dict(zip(gradients, sums, strict=True))

@@ -2,33 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
+from autograd_lab.base.arguments import flag, fraction, non_negative, number
+from autograd_lab.base.config import Config, find_class
 from autograd_lab.base.location import located
 from autograd_lab.engine import Tensor
 from autograd_lab.ops.arithmetic import maximum
 from autograd_lab.ops.elementary import sqrt
 from autograd_lab.optimizers.base import Optimizer, Slots
 from autograd_lab.optimizers.settings import Hyperparameter, LearningRateLike
-from autograd_lab.precision.config import (
-    Config,
-    checked_flag,
-    checked_fraction,
-    checked_number,
-    checked_size,
-    find_class,
-)
 
-
-def _checked_momentum(value: object, name: str) -> float:
-    return checked_number(value, name, "from 0 to 1", lambda x: 0 <= x <= 1)
+_from_0_to_1 = functools.partial(number, low=0, high=1)
 
 
 class SGD(Optimizer):
     """Gradient descent, with momentum if asked. See `Optimizer` for the other arguments."""
 
-    momentum = Hyperparameter(_checked_momentum)
-    nesterov = Hyperparameter(checked_flag)
+    momentum = Hyperparameter(_from_0_to_1)
+    nesterov = Hyperparameter(flag)
 
     def __init__(
         self,
@@ -61,10 +54,10 @@ class Adam(Optimizer):
     arguments.
     """
 
-    beta_1 = Hyperparameter(checked_fraction)
-    beta_2 = Hyperparameter(checked_fraction)
-    epsilon = Hyperparameter(checked_size)
-    amsgrad = Hyperparameter(checked_flag)
+    beta_1 = Hyperparameter(fraction)
+    beta_2 = Hyperparameter(fraction)
+    epsilon = Hyperparameter(non_negative)
+    amsgrad = Hyperparameter(flag)
 
     def __init__(
         self,
@@ -119,10 +112,10 @@ class RMSprop(Optimizer):
     `epsilon` is added under the root, as in Keras. See `Optimizer` for the other arguments.
     """
 
-    rho = Hyperparameter(checked_fraction)
-    momentum = Hyperparameter(_checked_momentum)
-    epsilon = Hyperparameter(checked_size)
-    centered = Hyperparameter(checked_flag)
+    rho = Hyperparameter(fraction)
+    momentum = Hyperparameter(_from_0_to_1)
+    epsilon = Hyperparameter(non_negative)
+    centered = Hyperparameter(flag)
 
     def __init__(
         self,

@@ -8,30 +8,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from autograd_lab.base.arguments import flag, non_negative, number, positive, whole_number
+from autograd_lab.base.config import Config, Configurable, defined_in
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import FLOAT64
 from autograd_lab.engine import Operand, Tensor, as_tensor
 from autograd_lab.ops.arithmetic import ceil, floor, maximum, minimum, where
 from autograd_lab.ops.elementary import cos, log
-from autograd_lab.precision.config import (
-    Config,
-    Configurable,
-    checked_count,
-    checked_flag,
-    checked_number,
-    checked_positive,
-    checked_size,
-)
-
-__all__ = [
-    "CosineDecay",
-    "CosineDecayRestarts",
-    "ExponentialDecay",
-    "InverseTimeDecay",
-    "LearningRateSchedule",
-    "PiecewiseConstantDecay",
-    "PolynomialDecay",
-]
 
 
 class LearningRateSchedule(Configurable):
@@ -58,10 +41,10 @@ class _Decay(LearningRateSchedule):
         decay_rate: float,
         staircase: bool = False,
     ) -> None:
-        self.initial_learning_rate = checked_size(initial_learning_rate, "initial_learning_rate")
-        self.decay_steps = checked_positive(decay_steps, "decay_steps")
-        self.decay_rate = checked_size(decay_rate, "decay_rate")
-        self.staircase = checked_flag(staircase, "staircase")
+        self.initial_learning_rate = non_negative("initial_learning_rate", initial_learning_rate)
+        self.decay_steps = positive("decay_steps", decay_steps)
+        self.decay_rate = non_negative("decay_rate", decay_rate)
+        self.staircase = flag("staircase", staircase)
 
     def _periods(self, step: Operand) -> Tensor:
         periods = as_tensor(step, FLOAT64) / self.decay_steps
@@ -86,8 +69,8 @@ class PiecewiseConstantDecay(LearningRateSchedule):
     """`values[0]` up to and including step `boundaries[0]`, then `values[1]`, and so on."""
 
     def __init__(self, boundaries: Sequence[float], values: Sequence[float]) -> None:
-        self.boundaries = [checked_size(boundary, "boundaries") for boundary in boundaries]
-        self.values = [checked_size(value, "values") for value in values]
+        self.boundaries = [non_negative("boundaries", boundary) for boundary in boundaries]
+        self.values = [non_negative("values", value) for value in values]
         if len(self.values) != len(self.boundaries) + 1:
             raise located(
                 ValueError,
@@ -119,11 +102,11 @@ class PolynomialDecay(LearningRateSchedule):
         power: float = 1.0,
         cycle: bool = False,
     ) -> None:
-        self.initial_learning_rate = checked_size(initial_learning_rate, "initial_learning_rate")
-        self.decay_steps = checked_positive(decay_steps, "decay_steps")
-        self.end_learning_rate = checked_size(end_learning_rate, "end_learning_rate")
-        self.power = checked_positive(power, "power")
-        self.cycle = checked_flag(cycle, "cycle")
+        self.initial_learning_rate = non_negative("initial_learning_rate", initial_learning_rate)
+        self.decay_steps = positive("decay_steps", decay_steps)
+        self.end_learning_rate = non_negative("end_learning_rate", end_learning_rate)
+        self.power = positive("power", power)
+        self.cycle = flag("cycle", cycle)
 
     def __call__(self, step: Operand) -> Tensor:
         periods = as_tensor(step, FLOAT64) / self.decay_steps
@@ -147,11 +130,11 @@ class CosineDecay(LearningRateSchedule):
         warmup_target: float | None = None,
         warmup_steps: int = 0,
     ) -> None:
-        self.initial_learning_rate = checked_size(initial_learning_rate, "initial_learning_rate")
-        self.decay_steps = checked_positive(decay_steps, "decay_steps")
-        self.alpha = checked_size(alpha, "alpha")
-        self.warmup_target = warmup_target and checked_size(warmup_target, "warmup_target")
-        self.warmup_steps = checked_count(warmup_steps, "warmup_steps", least=0)
+        self.initial_learning_rate = non_negative("initial_learning_rate", initial_learning_rate)
+        self.decay_steps = positive("decay_steps", decay_steps)
+        self.alpha = non_negative("alpha", alpha)
+        self.warmup_target = warmup_target and non_negative("warmup_target", warmup_target)
+        self.warmup_steps = whole_number("warmup_steps", warmup_steps)
         if self.warmup_steps and warmup_target is None:
             raise located(ValueError, "`warmup_steps` needs a `warmup_target` to rise to.")
 
@@ -174,11 +157,11 @@ class CosineDecayRestarts(LearningRateSchedule):
         m_mul: float = 1.0,
         alpha: float = 0.0,
     ) -> None:
-        self.initial_learning_rate = checked_size(initial_learning_rate, "initial_learning_rate")
-        self.first_decay_steps = checked_positive(first_decay_steps, "first_decay_steps")
-        self.t_mul = checked_number(t_mul, "t_mul", "at least 1", lambda x: 1 <= x < math.inf)
-        self.m_mul = checked_size(m_mul, "m_mul")
-        self.alpha = checked_size(alpha, "alpha")
+        self.initial_learning_rate = non_negative("initial_learning_rate", initial_learning_rate)
+        self.first_decay_steps = positive("first_decay_steps", first_decay_steps)
+        self.t_mul = number("t_mul", t_mul, low=1)
+        self.m_mul = non_negative("m_mul", m_mul)
+        self.alpha = non_negative("alpha", alpha)
 
     def __call__(self, step: Operand) -> Tensor:
         periods, growth = as_tensor(step, FLOAT64) / self.first_decay_steps, self.t_mul
@@ -199,3 +182,6 @@ def _half_cosine(done: Tensor) -> Tensor:
 
 def _fade(height: Tensor, alpha: float) -> Tensor:
     return alpha + (1 - alpha) * height
+
+
+__all__ = defined_in(globals())

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
+from inspect import signature
 from typing import Any
 
 import numpy as np
 
+from autograd_lab.base.arguments import non_negative
+from autograd_lab.base.config import serialize
 from autograd_lab.base.functions import Function
 from autograd_lab.base.guarded import read_guarded
 from autograd_lab.base.location import located
@@ -15,13 +17,12 @@ from autograd_lab.distribute.values import shared_state
 from autograd_lab.dtypes import FLOAT64
 from autograd_lab.engine import Tensor, TensorLike, TracedTensor, Variable, as_tensor
 from autograd_lab.optimizers.schedules import LearningRateSchedule
-from autograd_lab.precision.config import checked_size, serialize
 
 
 class Hyperparameter:
     """An attribute that is checked whenever it is set, and is listed by `get_config`."""
 
-    def __init__(self, check: Callable[[Any, str], object], optional: bool = False) -> None:
+    def __init__(self, check: Callable[[str, Any], object], optional: bool = False) -> None:
         self.check, self.optional = check, optional
 
     def __set_name__(self, owner: type, name: str) -> None:
@@ -36,7 +37,7 @@ class Hyperparameter:
 
     def __set__(self, instance: object, value: object) -> None:
         is_off = value is None and self.optional
-        vars(instance)[self.name] = None if is_off else self.check(value, self.name)
+        vars(instance)[self.name] = None if is_off else self.check(self.name, value)
 
 
 def hyperparameter_names(kind: type) -> list[str]:
@@ -62,8 +63,8 @@ class LearningRate:
         source = read_guarded(self, "source")
         if isinstance(source, Variable):
             return source
-        rate = source(iterations.read_value()) if _takes_step(source) else source()
-        rate = as_tensor(rate, FLOAT64)
+        takes_step = isinstance(source, LearningRateSchedule) or signature(source).parameters
+        rate = as_tensor(source(iterations.read_value()) if takes_step else source(), FLOAT64)
         if rate.ndim:
             raise located(ValueError, f"A schedule must give one number, not shape {rate.shape}.")
         return rate
@@ -91,10 +92,4 @@ def _checked_rate(value: object) -> Any:
             "An optimizer is made without its Variables: the first argument is `learning_rate`. "
             "Give the Variables to apply_gradients or minimize.",
         )
-    return np.float64(checked_size(value, "learning_rate"))
-
-
-def _takes_step(schedule: Function) -> bool:
-    return isinstance(schedule, LearningRateSchedule) or bool(
-        inspect.signature(schedule).parameters
-    )
+    return np.float64(non_negative("learning_rate", value))

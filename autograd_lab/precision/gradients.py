@@ -1,8 +1,8 @@
-"""The three things that loss scaling does to gradients: scale, unscale and check."""
+"""What loss scaling does with gradients: fit the scale to their dtypes, unscale and check."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence, Sized
+from collections.abc import Iterable, Sequence, Sized
 
 from autograd_lab.base.tree import PyTree, flatten
 from autograd_lab.dtypes import DType
@@ -11,7 +11,7 @@ from autograd_lab.engine.convert import as_float, as_tensor, widen
 from autograd_lab.engine.tensor import Operand, Tensor, TensorLike, bind, with_dtype
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import isfinite, minimum
-from autograd_lab.ops.gathering import IndexedSlices
+from autograd_lab.ops.gathering import on_values
 from autograd_lab.ops.shapes import stack
 from autograd_lab.precision.rounding import format_of
 
@@ -36,15 +36,8 @@ def scale_in_use(scale: Operand, narrow: Narrow) -> Tensor:
     return scale
 
 
-def on_values(fn: Callable[[Tensor], Tensor], gradient: Gradient | None) -> Gradient | None:
-    """Applies `fn` to a gradient's numbers. None stays None, and sparse stays sparse."""
-    if isinstance(gradient, IndexedSlices):
-        return IndexedSlices(fn(gradient.values), gradient.indices, gradient.dense_shape)
-    return None if gradient is None else fn(as_float(gradient))
-
-
-def scaled(seed: Tensor, scale: Tensor) -> Tensor:
-    return with_dtype(widen(seed) * scale, seed.spec.dtype)
+def cast_gradient(gradient: Operand, dtype: DType) -> Gradient | None:
+    return on_values(lambda g: as_tensor(g, dtype), gradient)
 
 
 def unscaled(gradient: Gradient | None, scale: Tensor, wide: bool = False) -> Gradient | None:
@@ -54,6 +47,7 @@ def unscaled(gradient: Gradient | None, scale: Tensor, wide: bool = False) -> Gr
     """
 
     def divided(g: Tensor) -> Tensor:
+        g = as_float(g)
         quotient = widen(g) / scale
         return quotient if wide else with_dtype(quotient, g.spec.dtype)
 

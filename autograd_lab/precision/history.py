@@ -16,7 +16,7 @@ import numpy as np
 
 from autograd_lab.distribute.values import shared_state
 from autograd_lab.dtypes import FLOAT64
-from autograd_lab.engine import Tensor, Variable, bind, with_dtype
+from autograd_lab.engine import Tensor, TensorLike, Variable, bind, with_dtype
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.gathering import SCATTER_SET
@@ -136,11 +136,12 @@ class History(Sequence[Update]):
     def _catch_up(self) -> None:
         self._collect(self._rows, self._written)
 
-    def _collect(self, rows: Any, written: Any) -> None:
+    def _collect(self, rows: TensorLike, written: TensorLike) -> None:
         """Takes in the rows not seen yet. Replicas that share this history all bring the same."""
         new = rows.array[np.arange(self._collected, int(written.array)) % _ROWS]
         for scale, next_scale, code, mask, loss in new.tolist():
-            outcome, replicas = OUTCOMES[int(code)], _set_bits(int(mask))
+            outcome, bits = OUTCOMES[int(code)], int(mask)
+            replicas = tuple(i for i in range(bits.bit_length()) if bits >> i & 1)
             self._add(Update(self._next_step, scale, next_scale, outcome, replicas, loss))
 
     def _add(self, update: Update) -> None:
@@ -214,7 +215,3 @@ class _Tally:
             replicas=tuple(sorted(self.replicas)),
             loss=self.loss_sum / self.loss_count if self.loss_count else math.nan,
         )
-
-
-def _set_bits(mask: int) -> tuple[int, ...]:
-    return tuple(i for i in range(mask.bit_length()) if mask >> i & 1) if mask else ()

@@ -8,6 +8,8 @@ from typing import Self
 
 import numpy as np
 
+from autograd_lab.base.arguments import number_that, whole_number
+from autograd_lab.base.config import Config, Configurable
 from autograd_lab.base.tree import PyTree
 from autograd_lab.distribute.replica import current_replica
 from autograd_lab.distribute.values import shared_state
@@ -16,7 +18,6 @@ from autograd_lab.engine import LEVEL, Op, Tensor, TensorLike, Variable, as_tens
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import isfinite, maximum, minimum, stop_gradient, where
 from autograd_lab.ops.shapes import with_shape
-from autograd_lab.precision.config import Config, Configurable, checked_count, checked_number
 from autograd_lab.precision.gradients import Narrow, all_finite, ceiling, listed, scale_in_use
 from autograd_lab.precision.history import History
 from autograd_lab.precision.staged import bookkeeping, call_if, precompiled, warn
@@ -55,15 +56,14 @@ class LossScale(Configurable):
 
     _family = "loss_scales"
     _updated_by_tape = False  # Lets an optimizer refuse to count the same step again.
+    _history: History
+    _dead_ends: Variable  # Passes in a row that overflowed with no lower scale left to try.
 
     def __new__(cls, *args: object, **kwargs: object) -> Self:
         self = super().__new__(cls)  # Here, so that a subclass need not call __init__.
         self._history = History()
         self._dead_ends = shared_state(0, "dead_ends")
         return self
-
-    _history: History
-    _dead_ends: Variable  # Passes in a row that overflowed with no lower scale left to try.
 
     def __call__(self) -> Tensor:
         raise NotImplementedError("Use FixedLossScale or DynamicLossScale, or define __call__.")
@@ -124,7 +124,7 @@ class FixedLossScale(LossScale):
     """A scale that never changes. It must be finite and at least 1."""
 
     def __init__(self, value: float) -> None:
-        self._value = _checked_scale(value, "value")
+        self._value = _checked_scale("value", value)
 
     def __call__(self) -> Tensor:
         return Tensor(np.float32(self._value), FLOAT32.spec(()))
@@ -151,10 +151,10 @@ class DynamicLossScale(LossScale):
         increment_period: int = 2000,
         multiplier: float = 2.0,
     ) -> None:
-        self._initial = _checked_scale(initial_loss_scale, "initial_loss_scale")
-        self._period = checked_count(increment_period, "increment_period")
-        self._multiplier = checked_number(
-            multiplier, "multiplier", "a finite number above 1", lambda x: 1 < x <= _LARGEST_SCALE
+        self._initial = _checked_scale("initial_loss_scale", initial_loss_scale)
+        self._period = whole_number("increment_period", increment_period, least=1)
+        self._multiplier = number_that(
+            "multiplier", multiplier, lambda x: 1 < x <= _LARGEST_SCALE, "a finite number above 1"
         )
         self._scale = shared_state(self._initial, "loss_scale")
         self._good_steps = shared_state(0, "good_steps")
@@ -272,9 +272,9 @@ def _warn_of_skips(scale: Tensor, loss: Tensor | None = None) -> None:
     )
 
 
-def _checked_scale(value: object, name: str) -> float:
+def _checked_scale(name: str, value: object) -> float:
     wanted = "a number of at least 1 that is finite in float32"
-    return checked_number(value, name, wanted, lambda x: 1 <= x <= _LARGEST_SCALE)
+    return number_that(name, value, lambda x: 1 <= x <= _LARGEST_SCALE, wanted)
 
 
 def as_loss_scale(value: object) -> LossScale:
@@ -283,5 +283,5 @@ def as_loss_scale(value: object) -> LossScale:
         return value
     if isinstance(value, str) and value == "dynamic":
         return DynamicLossScale()
-    checked_number(value, "loss_scale", 'a number, "dynamic" or a LossScale')
-    return FixedLossScale(_checked_scale(value, "loss_scale"))
+    number_that("loss_scale", value, lambda _: True, 'a number, "dynamic" or a LossScale')
+    return FixedLossScale(_checked_scale("loss_scale", value))

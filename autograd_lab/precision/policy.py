@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from typing import Any, Self, TypeAlias
 
 from autograd_lab.base.blocks import block
+from autograd_lab.base.config import Config, restored, serialize
 from autograd_lab.base.guarded import read_guarded
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import Setting, setting, using
 from autograd_lab.base.tree import PyTree, flatten
 from autograd_lab.dtypes import FLOAT32, STANDARD_FORMATS, DType, DTypeLike, Format, as_dtype
 from autograd_lab.engine import AUTOCAST, TensorLike, as_tensor
-from autograd_lab.precision.config import Config, restored, serialize
 from autograd_lab.precision.loss_scale import LossScale, LossScaleLike, as_loss_scale
 from autograd_lab.precision.products import FLOAT8_PRODUCTS
 from autograd_lab.precision.weights import WEIGHT_DTYPE

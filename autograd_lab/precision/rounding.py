@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from autograd_lab import random
+from autograd_lab.base.arguments import one_of
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import FLOAT32, FLOAT64, DType, DTypeLike, Format, as_dtype
 from autograd_lab.engine import Operand, Tensor, as_float, bind, widen, with_dtype
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import STAND_IN, maximum, sign, stop_gradient, where
-from autograd_lab.precision.config import one_of
 
 
 def quantize(x: Operand, format: DTypeLike, rounding: str = "nearest") -> Tensor:
@@ -22,7 +22,7 @@ def quantize(x: Operand, format: DTypeLike, rounding: str = "nearest") -> Tensor
     """
     x, dtype = widen(as_float(x)), float_dtype(format, "format")
     plain = stop_gradient(x)
-    if checked_rounding(rounding) == "nearest":
+    if checked_rounding("rounding", rounding) == "nearest":
         rounded = with_dtype(plain, dtype)
     else:
         rounded = round_stochastically(plain, dtype, random.uniform(x.shape))
@@ -67,5 +67,5 @@ def float_dtype(value: DTypeLike, argument: str) -> DType:
     return dtype
 
 
-def checked_rounding(rounding: str, name: str = "rounding") -> str:
+def checked_rounding(name: str, rounding: str) -> str:
     return one_of(name, rounding, "nearest", "stochastic")

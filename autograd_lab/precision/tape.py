@@ -9,14 +9,19 @@ from autograd_lab.base.tree import flatten, map_leaves
 from autograd_lab.dtypes import BOOL
 from autograd_lab.engine.backward import Gradient, backpropagate
 from autograd_lab.engine.context import MUTED, PHASE
-from autograd_lab.engine.convert import as_tensor
-from autograd_lab.engine.tensor import LEVEL, Tensor, TensorLike, bind
+from autograd_lab.engine.convert import as_tensor, widen
+from autograd_lab.engine.tensor import LEVEL, Tensor, TensorLike, bind, with_dtype
 from autograd_lab.ops.arithmetic import STAND_IN, stop_gradient
-from autograd_lab.precision.gradients import narrow_dtypes, scale_in_use, scaled, unscaled
+from autograd_lab.precision.gradients import Narrow, narrow_dtypes, scale_in_use, unscaled
 from autograd_lab.precision.loss_scale import Attempt, FixedLossScale, LossScale
 from autograd_lab.precision.staged import bookkeeping
 from autograd_lab.transforms.gradient_tape import GradientTape
 from autograd_lab.transforms.staging import while_loop
+
+
+def current_scale(loss_scale: LossScale, narrow: Narrow) -> Tensor:
+    with bookkeeping():
+        return scale_in_use(loss_scale(), narrow)
 
 
 class ScaledTape(GradientTape):
@@ -39,12 +44,8 @@ class ScaledTape(GradientTape):
         sources: Sequence[TensorLike],
         keep: bool,
     ) -> list[Gradient | None]:
-        scale = self._current_scale(targets)
+        scale = current_scale(self._loss_scale, narrow_dtypes(targets))
         return self._pass_at(scale, targets, seeds, sources, keep, wide=True)
-
-    def _current_scale(self, targets: Sequence[TensorLike]) -> Tensor:
-        with bookkeeping():
-            return scale_in_use(self._loss_scale(), narrow_dtypes(targets))
 
     def _pass_at(
         self,
@@ -57,7 +58,7 @@ class ScaledTape(GradientTape):
     ) -> list[Gradient | None]:
         """Every rule is linear in its gradient, so scaling the seeds scales the whole pass."""
         with PHASE.using("backward"):
-            seeds = [scaled(seed, scale) for seed in seeds]
+            seeds = [with_dtype(widen(seed) * scale, seed.spec.dtype) for seed in seeds]
             gradients = backpropagate(self._tape, targets, seeds, sources, keep=keep, scale=scale)
             return [unscaled(gradient, scale, wide) for gradient in gradients]
 
@@ -86,7 +87,7 @@ class LossScaleGradientTape(ScaledTape):
             return self._pass_at(scale, targets, seeds, sources, keep or may_retry)
 
         def attempt() -> _Outcome:
-            scale = self._current_scale(targets)
+            scale = current_scale(loss_scale, narrow)
             gradients = pass_at(scale)
             finite = loss_scale.update(Attempt(gradients, narrow, loss, will_retry=True))
             with bookkeeping():
@@ -122,6 +123,8 @@ def _retry_in_graph(
     last = while_loop(lambda outcome: outcome.again, constant_attempt, constant_attempt())
     last = map_leaves(stop_gradient, last)
     with MUTED.using(True):
-        twins = flatten(pass_at(last.scale))[0]
+        differentiable = flatten(pass_at(last.scale))[0]
     values, structure = flatten(last.gradients)
-    return structure.build(bind(STAND_IN, *pair) for pair in zip(values, twins, strict=True))
+    return structure.build(
+        bind(STAND_IN, *pair) for pair in zip(values, differentiable, strict=True)
+    )

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from autograd_lab import random
+from autograd_lab.base.arguments import whole_number
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree
-from autograd_lab.data.dataset import whole_number
 from autograd_lab.dtypes import DTypeLike, Shape, as_dtype
 from autograd_lab.engine import Operand, Tensor, Variable, as_tensor
 from autograd_lab.nn.building import initial_value

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from autograd_lab import random
+from autograd_lab.base.arguments import number, whole_number
 from autograd_lab.base.functions import Function
 from autograd_lab.base.guarded import read_guarded
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree
-from autograd_lab.data.dataset import whole_number
 from autograd_lab.dtypes import INT64
 from autograd_lab.engine import Operand, Tensor, as_float, with_dtype
 from autograd_lab.nn import activations, initializers, regularizers
-from autograd_lab.nn.checks import number, refuse_values
+from autograd_lab.nn.checks import refuse_values
 from autograd_lab.nn.config import Identifier
 from autograd_lab.nn.graph import OpenShape
 from autograd_lab.nn.layer import Layer

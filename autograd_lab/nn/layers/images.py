@@ -7,8 +7,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from autograd_lab.base.arguments import one_of, whole_number
 from autograd_lab.base.location import located
-from autograd_lab.data.dataset import whole_number
 from autograd_lab.engine import Tensor, as_float
 from autograd_lab.nn import activations
 from autograd_lab.nn.config import Identifier
@@ -18,7 +18,6 @@ from autograd_lab.nn.layers.affine import _Affine, expect_shape, with_bias
 from autograd_lab.numpy import pad
 from autograd_lab.ops import reductions
 from autograd_lab.ops.shapes import concatenate, reshape, stack
-from autograd_lab.precision.config import one_of
 
 Pair = tuple[int, ...]
 _AXES = "batch", "height", "width", "channels"

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from autograd_lab.base.arguments import number
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import DType, as_dtype
 from autograd_lab.engine.assignment import assign_all
@@ -14,7 +15,6 @@ from autograd_lab.engine.convert import as_float, as_tensor, widen
 from autograd_lab.engine.tensor import Operand, Tensor, with_dtype
 from autograd_lab.engine.variable import Variable
 from autograd_lab.nn import initializers, regularizers
-from autograd_lab.nn.checks import number
 from autograd_lab.nn.config import Identifier
 from autograd_lab.nn.context import SHARE
 from autograd_lab.nn.graph import OpenShape

@@ -6,10 +6,11 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from autograd_lab.base.arguments import one_of
 from autograd_lab.base.tree import PyTree
+from autograd_lab.nn.config import fresh_name
 from autograd_lab.nn.graph import Symbol
-from autograd_lab.nn.layer import Layer, fresh_name
-from autograd_lab.precision.config import one_of
+from autograd_lab.nn.layer import Layer
 
 _BINARY = "add", "sub", "mul", "truediv", "pow", "matmul"
 _OTHERS = "neg", "abs", "getitem"

@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from autograd_lab.base.arguments import whole_number
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree
-from autograd_lab.data.dataset import whole_number
-from autograd_lab.engine import Operand, Tensor, Variable, as_tensor, filled
+from autograd_lab.engine import Operand, Tensor, as_tensor, filled
 from autograd_lab.nn import activations, initializers, regularizers
 from autograd_lab.nn.config import Identifier
 from autograd_lab.nn.context import LOADING
@@ -26,6 +26,7 @@ _AXES = "batch", "steps", "features"
 class _Recurrent(_Affine):
     _gates: ClassVar[int] = 1
     _states: ClassVar[int] = 1
+    _bias_rows: ClassVar[tuple[int, ...]] = ()
 
     def __init__(
         self,
@@ -57,16 +58,19 @@ class _Recurrent(_Affine):
             self.recurrent_initializer,
             self.recurrent_regularizer,
         )
-        self.bias = self._make_bias(width)
+        self.bias = self._add_bias((*self._bias_rows, width))
 
     def call(self, sequences: Tensor, initial_state: PyTree = None, mask: Operand = None) -> PyTree:
         expect_shape(self, getattr(sequences, "shape", None), *_AXES, last=self.kernel.shape[0])
-        input_bias, recurrent_bias = self._biases()
+        input_bias: Operand = self.bias
+        recurrent_bias = None
+        if self.bias is not None and self._bias_rows:
+            input_bias, recurrent_bias = self.bias[0], self.bias[1]
         # The inputs' part of every step is one large product, outside the loop.
         driven = moveaxis(with_bias(sequences @ self.kernel, input_bias), 1, 0)
         recurrent_kernel = as_tensor(self.recurrent_kernel)
 
-        def step(states: States, now: tuple[Tensor, Any]) -> tuple[States, Tensor | None]:
+        def step(states: States, now: tuple[Tensor, Tensor | None]) -> tuple[States, Tensor | None]:
             x, is_real = now
             new = self._step(x, with_bias(states[0] @ recurrent_kernel, recurrent_bias), states)
             if is_real is not None:
@@ -84,13 +88,6 @@ class _Recurrent(_Affine):
     def _step(self, x: Tensor, h: Tensor, states: States) -> States:
         """The next states. `x` and `h` are the input and the last output times their kernels."""
         raise NotImplementedError
-
-    def _make_bias(self, width: int) -> Variable | None:
-        return self._add_bias((width,))
-
-    def _biases(self) -> tuple[Any, Any]:
-        """What is added to the input's product, and to the last output's."""
-        return self.bias, None
 
     def _split(self, x: Tensor) -> list[Tensor]:
         return [x[:, i * self.units : (i + 1) * self.units] for i in range(self._gates)]
@@ -154,7 +151,7 @@ class GRU(_Gated):
     row for the input and one for the state, as under Keras's `reset_after=True`.
     """
 
-    _gates = 3
+    _gates, _bias_rows = 3, (2,)
 
     def _step(self, x: Tensor, h: Tensor, states: States) -> States:
         x_update, x_reset, x_candidate = self._split(x)
@@ -163,12 +160,6 @@ class GRU(_Gated):
         reset = self.recurrent_activation(x_reset + h_reset)
         candidate = self.activation(x_candidate + reset * h_candidate)
         return (update * states[0] + (1 - update) * candidate,)
-
-    def _make_bias(self, width: int) -> Variable | None:
-        return self._add_bias((2, width))
-
-    def _biases(self) -> tuple[Any, Any]:
-        return (None, None) if self.bias is None else (self.bias[0], self.bias[1])
 
 
 class LSTM(_Gated):
@@ -190,8 +181,7 @@ class LSTM(_Gated):
         cell = gate(forget) * states[1] + gate(admit) * self.activation(candidate)
         return gate(emit) * self.activation(cell), cell
 
-    def _make_bias(self, width: int) -> Variable | None:
-        bias = self._add_bias((width,))
-        if bias is not None and self.unit_forget_bias and not LOADING.value:
-            bias.assign(where(np.arange(width) // self.units == 1, 1, bias))
-        return bias
+    def build(self, input_shape: OpenShape) -> None:
+        super().build(input_shape)
+        if self.bias is not None and self.unit_forget_bias and not LOADING.value:
+            self.bias.assign(where(np.arange(self.bias.size) // self.units == 1, 1, self.bias))

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lab.base.config import family_of
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import Format, as_dtype
 from autograd_lab.engine import Tensor, TensorLike, as_tensor
-from autograd_lab.nn.config import look_up
+from autograd_lab.nn.config import look_up, map_items
 from autograd_lab.nn.saving.file import Arrays
 from autograd_lab.nn.tracking import unused_name
-from autograd_lab.precision.config import family_of
 
 
 def _tagged(kind: str, value: object = None, **more: Any) -> dict[str, Any]:
@@ -94,12 +94,8 @@ def _is_scalar_type(value: object) -> bool:
 
 def from_json(value: object, arrays: Arrays) -> Any:
     """Undoes `Writer.plain`. Functions come from the current `custom_objects`."""
-    if isinstance(value, list):
-        return [from_json(item, arrays) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if "$" not in value:
-        return {key: from_json(item, arrays) for key, item in value.items()}
+    if not (isinstance(value, dict) and "$" in value):
+        return map_items(lambda item: from_json(item, arrays), value)
     kind, content = value["$"], from_json(value["value"], arrays)
     if kind == "function":
         return look_up(value.get("family"), content, value.get("place"))

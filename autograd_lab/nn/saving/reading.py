@@ -11,7 +11,7 @@ from autograd_lab.distribute.strategy import Strategy, get_strategy
 from autograd_lab.engine import Variable, as_tensor, assign_all
 from autograd_lab.nn.saving import file
 from autograd_lab.nn.saving.file import Arrays
-from autograd_lab.nn.saving.writing import parts_of
+from autograd_lab.nn.tracking import parts_of
 from autograd_lab.nn.training.trainer import Trainer
 
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from typing import Any
 
 import numpy as np
 
+from autograd_lab.base.config import Config
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import map_leaves
 from autograd_lab.engine import LEVEL, REPLICA, Variable
@@ -15,16 +15,11 @@ from autograd_lab.nn.graph import input_config
 from autograd_lab.nn.layer import Layer
 from autograd_lab.nn.saving import file
 from autograd_lab.nn.saving.plain import Writer
-from autograd_lab.nn.tracking import all_parts
+from autograd_lab.nn.tracking import parts_of
 from autograd_lab.nn.training.trainer import Trainer
 from autograd_lab.optimizers import LossScaleOptimizer, serialize
 from autograd_lab.optimizers.saving import saved_state
-from autograd_lab.precision.config import Config
 from autograd_lab.random import Generator
-
-
-def parts_of(model: Trainer, kind: type) -> dict[str, Any]:
-    return {path: part for path, part in all_parts(model).items() if isinstance(part, kind)}
 
 
 def saved_variables(model: Trainer) -> dict[str, Variable]:

@@ -9,14 +9,14 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 
 from autograd_lab import random
+from autograd_lab.base.arguments import number, whole_number
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree, flatten
 from autograd_lab.data.arrays import as_array, as_arrays, is_pandas
-from autograd_lab.data.dataset import Dataset, draw_seed, whole_number
+from autograd_lab.data.dataset import Dataset, draw_seed
 from autograd_lab.dtypes import as_dtype
 from autograd_lab.engine import Tensor, as_tensor
 from autograd_lab.engine.journal import undoing
-from autograd_lab.nn.checks import number
 from autograd_lab.nn.graph import Symbol
 from autograd_lab.nn.network import Network
 
@@ -186,7 +186,7 @@ class _ArrayFeed(Feed):
             )
         held_out = self.structure.build(array[kept:] for array in self.arrays)
         self.arrays = [array[:kept] for array in self.arrays]
-        return pack(*unpack_x_y_sample_weight(held_out)) if type(held_out) is tuple else (held_out,)
+        return unpack_x_y_sample_weight(held_out)
 
 
 class _StreamFeed(Feed):

@@ -7,13 +7,14 @@ import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from autograd_lab.base.arguments import number
+from autograd_lab.base.config import is_ours
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree, flatten, map_leaves
 from autograd_lab.engine import Tensor, as_float, widen
 from autograd_lab.nn import losses, metrics, targets
 from autograd_lab.nn.activations import activate, logits_of
-from autograd_lab.nn.checks import number
 from autograd_lab.nn.config import Identifier
 from autograd_lab.nn.context import SHARE
 from autograd_lab.nn.graph import Symbol
@@ -21,7 +22,6 @@ from autograd_lab.nn.metrics import Mean, Metric
 from autograd_lab.nn.tracking import unused_name
 from autograd_lab.ops import reductions
 from autograd_lab.ops.elementary import sigmoid
-from autograd_lab.precision.config import is_ours
 
 
 class Head(NamedTuple):
@@ -215,7 +215,6 @@ def _as_metric(identifier: Identifier, loss: losses.Loss | None) -> Metric:
         return metrics.get(identifier)
     function = getattr(loss, "function", None) or getattr(type(loss), "_function", None)
     is_signed = getattr(loss, "from_logits", False) or function is losses.hinge
-
     is_binary = function is losses.binary_crossentropy
     return metrics.MeanMetricWrapper(functools.partial(_accuracy, is_binary, is_signed), identifier)
 

@@ -9,9 +9,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from autograd_lab.nn.callback import as_numbers
+from autograd_lab.base.arguments import one_of
+from autograd_lab.nn.callback import Logs, as_numbers
 from autograd_lab.nn.training.trainer import Trainer
-from autograd_lab.precision.config import one_of
 
 _SECONDS_BETWEEN_UPDATES = 0.1
 _WORTH_A_BAR = 200
@@ -19,7 +19,7 @@ _WORTH_A_BAR = 200
 
 
 def progress_for(
-    model: Trainer, task: str, verbose: Any, steps: int | None, epochs: range | None = None
+    model: Trainer, task: str, verbose: int | str, steps: int | None, epochs: range | None = None
 ) -> Progress:
     one_of("verbose", verbose, "auto", 0, 1, 2)
     is_watched = _in_notebook() or (sys.stderr is not None and sys.stderr.isatty())
@@ -51,10 +51,10 @@ class Progress:
     def __exit__(self, *exception: object) -> None:
         pass
 
-    def step(self, logs: dict[str, Any]) -> None:
+    def step(self, logs: Logs) -> None:
         pass
 
-    def end_epoch(self, logs: dict[str, Any]) -> None:
+    def end_epoch(self, logs: Logs) -> None:
         pass
 
     def _title(self) -> str:
@@ -62,7 +62,7 @@ class Progress:
             return self.task
         return f"Epoch {self.epochs.start + self.epochs_done + 1}/{self.epochs.stop}"
 
-    def _figures(self, logs: dict[str, Any]) -> str:
+    def _figures(self, logs: Logs) -> str:
         figures = [f"{name} {value:.4g}" for name, value in logs.items() if not np.ndim(value)]
         optimizer = self.model.optimizer
         if self.epochs is not None and hasattr(optimizer, "loss_scale"):
@@ -73,7 +73,7 @@ class Progress:
 
 
 class _Lines(Progress):
-    def end_epoch(self, logs: dict[str, Any]) -> None:
+    def end_epoch(self, logs: Logs) -> None:
         print(f"{self._title()}: {self._figures(logs)}", flush=True)
         self.epochs_done += 1
 
@@ -83,18 +83,18 @@ class _Bar(Progress):
 
     def __enter__(self) -> Self:
         self.steps_done, self.title, self.due = 0, self._title(), 0.0
-        self.logs: dict[str, Any] = {}
+        self.logs: Logs = {}
         self.bar = self._open()
         return self
 
-    def step(self, logs: dict[str, Any]) -> None:
+    def step(self, logs: Logs) -> None:
         self.steps_done += 1
         if time.monotonic() >= self.due:
             # The last epoch's validation figures stay until there are new ones.
-            self.title, self.logs = self._title(), as_numbers(logs) | self._validation(logs)
+            self.title, self.logs = self._title(), self.logs | as_numbers(logs)
             self._show()
 
-    def end_epoch(self, logs: dict[str, Any]) -> None:
+    def end_epoch(self, logs: Logs) -> None:
         self.title, self.logs = self._title(), logs
         self.epochs_done += 1
 
@@ -104,9 +104,6 @@ class _Bar(Progress):
         self.bar.bar_format = "{desc} {bar} took {elapsed}{postfix}"
         self._show()
         self.bar.close()
-
-    def _validation(self, latest: dict[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in self.logs.items() if name not in latest}
 
     def _show(self) -> None:
         self.bar.n = self.steps_done

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 
 from autograd_lab import random
+from autograd_lab.base.config import is_ours
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import using
@@ -21,13 +22,12 @@ from autograd_lab.engine.tensor import LEVEL, Operand, Tensor
 from autograd_lab.engine.traced import CannotStage, TracedValueError
 from autograd_lab.nn.callback import Callback, Logs, Step
 from autograd_lab.nn.context import SHARE, STEP_NOTES, StepNotes, separate_pass
-from autograd_lab.nn.tracking import all_variables
+from autograd_lab.nn.tracking import parts_of
 from autograd_lab.nn.training.feeding import Feed, count_rows, unpack_x_y_sample_weight
 from autograd_lab.nn.training.preparing import settle_loss_scale, try_forward_pass
 from autograd_lab.nn.training.trainer import Trainer
 from autograd_lab.ops.shapes import stack
 from autograd_lab.optimizers.base import STEP_REPORTS, StepReport
-from autograd_lab.precision.config import is_ours
 from autograd_lab.transforms.staging import jit
 
 Summarizers = tuple[Function, ...]
@@ -72,7 +72,8 @@ class Runner:
         if not watchers:
             return lambda data: self.train(data)[0]
         summarizers = tuple(watcher.summarize_gradients for watcher in watchers)
-        variables = [*all_variables(model), random._default._state]  # All that a step depends on.
+        generators = [*parts_of(model, random.Generator).values(), random._default]
+        variables = model.weights + [each._state for each in generators]  # What a step depends on.
         if model.optimizer is not None:
             model.optimizer.build(model.trainable_variables)
             variables += model.optimizer.variables
@@ -81,13 +82,11 @@ class Runner:
             before = variables, [variable.array for variable in variables]
             logs, extras = self.train(data, summarizers)
             if extras is None:  # The user's own `train_step` does not show its gradients.
-                extras = (
-                    step_scalars(logs.get("loss", math.nan), 1.0, True),
-                    *[None] * len(watchers),
-                )
+                figures = step_figures(logs.get("loss", math.nan), 1.0, True)
+                extras = figures, [None] * len(watchers)
             batch = unpack_x_y_sample_weight(data)
-            for place, watcher in enumerate(watchers, 1):
-                watcher.on_train_step(Step(model, batch, before, extras[0], extras[place]))
+            for watcher, summary in zip(watchers, extras[1], strict=True):
+                watcher.on_train_step(Step(model, batch, before, extras[0], summary))
             return logs
 
         return train
@@ -120,14 +119,11 @@ class Runner:
                 return step(shard)
 
         strategy, rows = self.model.distribute_strategy, count_rows(data)
-        size, longer = divmod(rows, strategy.num_replicas_in_sync)
-        shards, shares = [], []
-        for replica_id in strategy.local_replica_ids:
-            start, count = replica_id * size + min(replica_id, longer), size + (replica_id < longer)
-            # A replica that gets no rows must still join the collectives. It borrows the first
-            # row, and with a share of 0 adds nothing to any sum.
-            shards.append(_cut(data, slice(start, start + count) if count else slice(1)))
-            shares.append(count / rows)
+        slices = strategy._shards(rows)
+        shares = [(each.stop - each.start) / rows for each in slices]
+        # A replica that gets no rows must still join the collectives. It borrows the first row,
+        # and with a share of 0 adds nothing to any sum.
+        shards = [_cut(data, each if each.start < each.stop else slice(1)) for each in slices]
         with undoing(on_error_only=True):  # One replica may fail when others have assigned.
             results = strategy.run(on_replica, (PerReplica(shards), PerReplica(shares)))
         return strategy.local_results(results)[0]
@@ -188,10 +184,10 @@ def _train(model: Trainer, summarizers: Summarizers, data: PyTree) -> PyTree:
     pairs = [(report.gradients.get(weight), weight) for weight in model.trainable_variables]
     summaries = [summarize(pairs) for summarize in summarizers]
     loss = replica.all_reduce("sum", report.loss)
-    return logs, (step_scalars(loss, report.scale, report.finite), *summaries)
+    return logs, (step_figures(loss, report.scale, report.finite), summaries)
 
 
-def step_scalars(loss: Operand, scale: Operand, finite: Operand) -> Tensor:
+def step_figures(loss: Operand, scale: Operand, finite: Operand) -> Tensor:
     """As one Tensor, because each output of a compiled step costs time."""
     return stack([as_tensor(x, "float64").reshape(()) for x in (loss, scale, finite)])
 

@@ -13,7 +13,7 @@ from autograd_lab.nn.context import SHARE, STEP_NOTES, separate_pass
 from autograd_lab.nn.history import History
 from autograd_lab.nn.metrics import Metric
 from autograd_lab.nn.network import Network
-from autograd_lab.nn.tracking import all_parts
+from autograd_lab.nn.tracking import parts_of
 from autograd_lab.nn.training.feeding import count_rows, unpack_x_y_sample_weight
 from autograd_lab.nn.training.objective import Objective
 from autograd_lab.nn.training.randomness import RandomStream
@@ -114,7 +114,7 @@ class Trainer(Network):
     @property
     def metrics(self) -> list[Metric]:
         """The running mean of the loss, the compiled metrics, and those that layers hold."""
-        held = [part for part in all_parts(self).values() if isinstance(part, Metric)]
+        held = list(parts_of(self, Metric).values())
         return list(dict.fromkeys((self._objective.metrics if self._objective else []) + held))
 
     @property

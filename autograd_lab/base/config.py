@@ -1,19 +1,12 @@
-"""The settings of loss scales, optimizers and schedules: checked on entry, saved as plain data."""
+"""Configs: plain data that describes a layer, an optimizer or the like, and names its class."""
 
 from __future__ import annotations
 
-import math
-import numbers
-from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
-import numpy as np
-
 from autograd_lab.base.location import located
-from autograd_lab.engine import TensorLike
 
 Config = dict[str, Any]
-
 
 BUILT_IN: dict[tuple[str, str], Any] = {}
 """Our classes and functions, by family (such as "losses") and name."""
@@ -23,6 +16,15 @@ _OUR_PACKAGES = tuple(f"autograd_lab.{p}." for p in ("precision", "optimizers", 
 
 def register(family: str, *things: Any) -> None:
     BUILT_IN.update({(family, thing.__name__): thing for thing in things})
+
+
+def defined_in(module: dict[str, Any]) -> list[str]:
+    """For `__all__`: the public classes and functions that these `globals()` did not import."""
+    return [
+        name
+        for name, value in module.items()
+        if name[0] != "_" and getattr(value, "__module__", None) == module["__name__"]
+    ]
 
 
 def family_of(thing: object) -> str | None:
@@ -83,47 +85,3 @@ def restored(saved: Any, base: type[Configurable], custom_objects: Config | None
     if not isinstance(saved, dict):
         return saved
     return find_class(saved, base, custom_objects).from_config(saved["config"])
-
-
-def checked_number(
-    value: object, name: str, wanted: str, allows: Callable[[float], bool] = lambda x: True
-) -> float:
-    """`value` as a float, if it is a number that `allows` accepts. `wanted` words the error."""
-    number = value
-    if isinstance(value, TensorLike | np.ndarray) and not value.ndim:
-        number = value.item()
-    if isinstance(number, numbers.Real) and not isinstance(number, bool):
-        result = math.inf if isinstance(number, int) and abs(number) > 1e308 else float(number)
-        if allows(result):
-            return result
-    raise located(ValueError, f"`{name}` must be {wanted}, but got: {value!r:.200}")
-
-
-def checked_count(value: object, name: str, least: int = 1) -> int:
-    wanted = f"a whole number of at least {least}"
-    return int(checked_number(value, name, wanted, lambda x: least <= x < 2**62 and x % 1 == 0))
-
-
-def checked_size(value: object, name: str) -> float:
-    return checked_number(value, name, "a finite number of at least 0", lambda x: 0 <= x < math.inf)
-
-
-def checked_positive(value: object, name: str) -> float:
-    return checked_number(value, name, "a finite number above 0", lambda x: 0 < x < math.inf)
-
-
-def checked_fraction(value: object, name: str) -> float:
-    return checked_number(value, name, "at least 0 and below 1", lambda x: 0 <= x < 1)
-
-
-def checked_flag(value: object, name: str) -> bool:
-    if not isinstance(value, int | np.bool_) or value not in (0, 1):
-        raise located(ValueError, f"`{name}` must be True or False, but got: {value!r:.200}")
-    return bool(value)
-
-
-def one_of(name: str, value: object, *choices: Any) -> Any:
-    if value not in choices:
-        listed = " or ".join(map(repr, choices))
-        raise located(ValueError, f"`{name}` must be {listed}, but got: {value!r}")
-    return value
