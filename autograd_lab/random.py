@@ -11,6 +11,7 @@ from autograd_lab.base.location import located
 from autograd_lab.dtypes import FLOAT32, FLOAT64, INT64, DType, DTypeLike, as_dtype
 from autograd_lab.engine.context import REPLICA
 from autograd_lab.engine.convert import as_float, as_tensor
+from autograd_lab.engine.observers import eagerly
 from autograd_lab.engine.op import Op
 from autograd_lab.engine.tensor import Operand, Tensor, bind, with_dtype
 from autograd_lab.engine.variable import Variable
@@ -98,6 +99,11 @@ class Generator:
         x = as_tensor(n)
         axis = as_axis(axis, x.ndim)
         return take_along(x, self.permutation(x.shape[axis]), axis)
+
+    def _draw_seed(self) -> int:
+        """A seed for another stream, drawn outside any tape or trace."""
+        with eagerly():
+            return int(self.randint((), 0, 2**40))
 
     def _draw(self, op: Op, shape: ShapeLike, dtype: DType) -> Tensor:
         shape = as_shape(shape)

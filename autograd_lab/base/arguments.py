@@ -42,9 +42,9 @@ def fraction(name: str, value: object) -> float:
     return number_that(name, value, lambda x: 0 <= x < 1, "at least 0 and below 1")
 
 
-def whole_number(name: str, value: Any, least: int = 0) -> int:
-    wanted = f"a whole number, {least} or more"
-    number_that(name, value, lambda x: least <= x <= 2**63 and x % 1 == 0, wanted)
+def whole_number(name: str, value: Any, least: int = 0, most: int = 2**63) -> int:
+    wanted = f"a whole number, {least} " + ("or more" if most == 2**63 else f"to {most}")
+    number_that(name, value, lambda x: least <= x <= most and x % 1 == 0, wanted)
     return int(value)
 
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from autograd_lab.base.location import located
-from autograd_lab.base.tree import PyTree, Structure, flatten
-from autograd_lab.engine import TensorLike, as_tensor
+from autograd_lab.base.tree import PyTree, flatten
+from autograd_lab.dtypes import as_dtype
+from autograd_lab.engine import Tensor, TensorLike, as_tensor
 
 
 def is_pandas(value: object) -> bool:
@@ -72,29 +72,33 @@ def as_arrays(tree: PyTree, what: str) -> PyTree:
 class Table:
     """Nested arrays of one length, read a few rows at a time."""
 
-    def __init__(self, arrays: Iterable[np.ndarray], structure: Structure) -> None:
-        self.arrays, self.structure = list(arrays), structure
-
-    @classmethod
-    def of(cls, tree: PyTree, what: str) -> Table:
-        arrays, structure = flatten(tree)
-        lengths = [len(array) for array in arrays]
+    def __init__(self, tree: PyTree) -> None:
+        self.arrays, self.structure = flatten(tree)
+        self._dtypes = [as_dtype(array.dtype) for array in self.arrays]
+        lengths = [len(array) for array in self.arrays]
         if not lengths:
-            raise located(ValueError, f"{what} holds no arrays.")
+            raise located(ValueError, "The data hold no arrays.")
         if len(set(lengths)) > 1:
             raise located(
                 ValueError,
-                f"{what} must all have one row for each example, but their lengths differ: "
+                "The arrays must all have one row for each example, but their lengths differ: "
                 f"{', '.join(map(str, lengths))}.",
             )
-        return cls(arrays, structure)
 
     def __len__(self) -> int:
         return len(self.arrays[0])
 
-    def rows(self, index: Any) -> PyTree:
+    def rows(self, index: int | np.ndarray) -> PyTree:
         """The same nesting, with a Tensor of each array's rows at `index`."""
-        return self.structure.build([as_tensor(np.asarray(a[index])) for a in self.arrays])
+        tensors = []
+        for array, dtype in zip(self.arrays, self._dtypes, strict=True):
+            rows = np.asarray(array[np.asarray(index)], dtype.compute, order="C")  # Our own copy.
+            tensors.append(Tensor(rows[()], dtype.spec(rows.shape)))  # One number is a scalar.
+        return self.structure.build(tensors)
+
+    def part(self, rows: slice) -> PyTree:
+        """The same nesting, with a view of each array."""
+        return self.structure.build(array[rows] for array in self.arrays)
 
 
 def as_inputs(tree: PyTree) -> PyTree:

@@ -15,7 +15,7 @@ from autograd_lab.base.location import located
 from autograd_lab.base.matching import leaves_along
 from autograd_lab.base.tree import PyTree, flatten, map_leaves
 from autograd_lab.data.arrays import Table, as_arrays
-from autograd_lab.engine import as_tensor, eagerly
+from autograd_lab.engine import as_tensor
 from autograd_lab.ops.shapes import stack
 
 Stream = Callable[[], Iterator[PyTree]]
@@ -42,7 +42,7 @@ class Dataset:
     @classmethod
     def from_tensor_slices(cls, tensors: PyTree) -> Dataset:
         """The rows of an array, or of a tuple or dict of arrays of one length. They are copied."""
-        table = Table.of(map_leaves(np.array, as_arrays(tensors, "tensors")), "The tensors")
+        table = Table(map_leaves(np.array, as_arrays(tensors, "tensors")))
         return cls(lambda: iter(range(len(table))), len(table), table)
 
     def batch(self, batch_size: int, drop_remainder: bool = False) -> Dataset:
@@ -70,10 +70,10 @@ class Dataset:
         """
         size = whole_number("buffer_size", buffer_size, least=1)
         source = random._default if seed is None else random.Generator(seed)
-        only_seed = None if reshuffle_each_iteration else draw_seed(source)
+        only_seed = None if reshuffle_each_iteration else source._draw_seed()
 
         def stream() -> Iterator[PyTree]:
-            rng = np.random.default_rng(draw_seed(source) if only_seed is None else only_seed)
+            rng = np.random.default_rng(source._draw_seed() if only_seed is None else only_seed)
             items = self._stream()
             waiting = list(itertools.islice(items, size))
             for item in items:
@@ -153,9 +153,3 @@ def _stack_elements(group: list[PyTree]) -> PyTree:
     structure = flatten(group[0])[1]
     parts = [leaves_along(structure, element, "Each element of a batch") for element in group]
     return structure.build([stack(column) for column in zip(*parts, strict=True)])
-
-
-def draw_seed(generator: random.Generator) -> int:
-    """A seed for another stream, drawn outside any tape or trace."""
-    with eagerly():
-        return int(generator.randint((), 0, 2**40))

@@ -27,7 +27,7 @@ class Request(NamedTuple):
 
     action: str
     payload: Any = None
-    place: str = ""
+    location: str = ""
 
 
 def disagreement(requests: Sequence[Request]) -> str | None:
@@ -42,11 +42,11 @@ def disagreement(requests: Sequence[Request]) -> str | None:
     lines = ["The replicas did not all reach the same collective:"]
     for action in dict.fromkeys(actions):
         ids = [replica_id for replica_id, other in enumerate(actions) if other == action]
-        place = requests[ids[0]].place
+        location = requests[ids[0]].location
         lines.append(
             f"  {'each of ' * (len(ids) > 1)}{name_replicas(ids)} {_excerpt(action, common)}"
         )
-        lines += [f"    at {place}"] if place else []
+        lines += [f"    at {location}"] if location else []
     lines.append(
         "Every replica must make the same all-reduces, assignments to shared Variables and random "
         "draws, in the same order. Move them out of code that only some replicas run."

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from autograd_lab.base.arguments import number_that
 from autograd_lab.base.blocks import block
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
@@ -166,10 +167,8 @@ class ReplicatedStrategy(Strategy):
     """What threads and MPI have in common: the function runs apart from its caller."""
 
     def __init__(self, timeout: float | None) -> None:
-        if timeout is not None and not (isinstance(timeout, int | float) and 0 < timeout < 1e9):
-            raise located(
-                ValueError, f"`timeout` must be a number of seconds or None, but got: {timeout!r}"
-            )
+        if timeout is not None:
+            timeout = number_that("timeout", timeout, lambda x: 0 < x < 1e9, "seconds or None")
         self.timeout = timeout
         self._running = False
         self._adopted = 0

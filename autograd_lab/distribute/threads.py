@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import contextvars
 import ctypes
-import numbers
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from autograd_lab.base.arguments import whole_number
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import SETTINGS, using
 from autograd_lab.base.tree import PyTree
@@ -44,15 +44,10 @@ class MirroredStrategy(ReplicatedStrategy):
 
     def __init__(self, num_replicas: int = 2, timeout: float | None = None) -> None:
         super().__init__(timeout)
-        if not isinstance(num_replicas, numbers.Integral) or not 1 <= num_replicas <= 256:
-            raise located(
-                ValueError,
-                f"`num_replicas` must be an integer from 1 to 256, but got: {num_replicas!r}",
-            )
-        self.num_replicas_in_sync = num_replicas = int(num_replicas)
-        self.local_replica_ids = range(num_replicas)
+        count = self.num_replicas_in_sync = whole_number("num_replicas", num_replicas, 1, 256)
+        self.local_replica_ids = range(count)
         # They last from run to run, because `jit` keeps a trace for each of them.
-        self._replicas = [_ThreadReplica(i, num_replicas) for i in range(num_replicas)]
+        self._replicas = [_ThreadReplica(i, count) for i in range(count)]
 
     def _run_replicas(self, calls: Sequence[Callable[[], PyTree]]) -> list[PyTree]:
         threads = list(map(_ReplicaThread, self._replicas, calls))

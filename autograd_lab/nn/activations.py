@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from typing import Any
 
 from autograd_lab.base.config import register
 from autograd_lab.dtypes import Way
@@ -31,7 +30,7 @@ __all__ = [
     "tanh",
 ]
 
-Activation = Callable[[Any], Tensor]
+Activation = Callable[[Operand], Tensor]
 
 
 def linear(x: Operand) -> Tensor:
@@ -69,7 +68,7 @@ def get(identifier: Identifier) -> Activation:
     return by_name(identifier, "activations", {"swish": silu, "exponential": exp})
 
 
-_logits: dict[int, tuple[Activation, Tensor, Any]] = {}
+_logits: dict[int, tuple[Activation, Tensor, weakref.ref[Tensor]]] = {}
 
 
 def activate(activation: Activation, x: Tensor) -> Tensor:
@@ -80,16 +79,19 @@ def activate(activation: Activation, x: Tensor) -> Tensor:
     """
     y = activation(x)
     if activation is softmax or activation is sigmoid:
-        serial, forget = y.serial, _logits.pop
-        _logits[serial] = activation, x, weakref.ref(y, lambda _: forget(serial))
+        _remember(y, activation, x)
     return y
 
 
 def pass_logits_on(probabilities: Tensor, cast: Tensor) -> None:
     """A cast of probabilities has the same logits."""
     if known := _logits.get(probabilities.serial):
-        serial, forget = cast.serial, _logits.pop
-        _logits[serial] = *known[:2], weakref.ref(cast, lambda _: forget(serial))
+        _remember(cast, *known[:2])
+
+
+def _remember(probabilities: Tensor, activation: Activation, logits: Tensor) -> None:
+    serial, forget = probabilities.serial, _logits.pop
+    _logits[serial] = activation, logits, weakref.ref(probabilities, lambda _: forget(serial))
 
 
 def logits_of(probabilities: Tensor, activation: Activation) -> Tensor | None:

@@ -30,7 +30,7 @@ __all__ = [
 _HIGHER_IS_BETTER = "acc", "auc", "precision", "recall", "f1", "score"
 
 
-class _Watching(Callback):
+class _Monitoring(Callback):
     """Follows one figure of the logs. `best` is its best value so far."""
 
     def __init__(self, monitor: str, mode: str, min_delta: float, verbose: int) -> None:
@@ -67,7 +67,7 @@ class _Watching(Callback):
             print(f"Epoch {epoch + 1}: {message}")
 
 
-class EarlyStopping(_Watching):
+class EarlyStopping(_Monitoring):
     """Stops once `monitor` has not improved by more than `min_delta` for `patience` epochs."""
 
     def __init__(
@@ -106,7 +106,7 @@ class EarlyStopping(_Watching):
             self.model.set_weights(self.best_weights)
 
 
-class ReduceLROnPlateau(_Watching):
+class ReduceLROnPlateau(_Monitoring):
     """Multiplies the learning rate by `factor` when `monitor` stalls for `patience` epochs."""
 
     def __init__(
@@ -141,7 +141,7 @@ class ReduceLROnPlateau(_Watching):
             self._say(epoch, f"the learning rate is now {rate:.4g}.")
 
 
-class ModelCheckpoint(_Watching):
+class ModelCheckpoint(_Monitoring):
     """Saves the model after each epoch, or with `save_best_only` when `monitor` improves.
 
     `filepath` may hold fields such as "{epoch:02d}" and "{val_loss:.3f}". Epochs count from 1.

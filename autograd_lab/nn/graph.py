@@ -38,7 +38,7 @@ class Symbol:
     def __init__(
         self, shape: OpenShape, dtype: DType, name: str, call: LayerCall | None = None
     ) -> None:
-        self.shape, self._dtype, self.name, self._node = shape, dtype, name, call
+        self.shape, self._dtype, self.name, self._made_by = shape, dtype, name, call
 
     @classmethod
     def like(cls, x: PyTree) -> Symbol:
@@ -179,34 +179,34 @@ class Graph:
                     f"{tree!r}.",
                 )
         self.inputs, self.outputs = (map_leaves(lambda leaf: leaf, x) for x in (inputs, outputs))
-        self.sources = symbols_in(inputs)
-        known, calls, waiting = set(map(id, self.sources)), set(), symbols_in(outputs)
-        if len(known) != len(self.sources):
+        self.input_list = symbols_in(inputs)
+        known, calls, waiting = set(map(id, self.input_list)), set(), symbols_in(outputs)
+        if len(known) != len(self.input_list):
             raise located(ValueError, "`inputs` lists one input twice.")
         while waiting:
             symbol = waiting.pop()
-            if id(symbol) in known or symbol._node in calls:
+            if id(symbol) in known or symbol._made_by in calls:
                 continue
-            if symbol._node is None:
+            if symbol._made_by is None:
                 raise located(
                     ValueError, f"The outputs depend on {symbol.name!r}, which is not in `inputs`."
                 )
-            calls.add(symbol._node)
-            waiting += symbols_in((symbol._node.args, symbol._node.kwargs))
-        self.nodes = sorted(calls, key=lambda call: call.order)
+            calls.add(symbol._made_by)
+            waiting += symbols_in((symbol._made_by.args, symbol._made_by.kwargs))
+        self.calls = sorted(calls, key=lambda call: call.order)
 
     def run(self, inputs: PyTree) -> PyTree:
-        pairs = zip(self.sources, self._one_for_each_source(inputs), strict=True)
-        values = {id(source): conform(x, source) for source, x in pairs}
-        for call in self.nodes:
+        pairs = zip(self.input_list, self._one_for_each_input(inputs), strict=True)
+        values = {id(symbol): conform(x, symbol) for symbol, x in pairs}
+        for call in self.calls:
             args, kwargs = _substitute((call.args, call.kwargs), lambda symbol: values[id(symbol)])
             results = flatten(call.layer(*args, **kwargs))[0]
             for symbol, result in zip(symbols_in(call.outputs), results, strict=True):
                 values.setdefault(id(symbol), result)
         return _substitute(self.outputs, lambda symbol: values[id(symbol)])
 
-    def _one_for_each_source(self, inputs: PyTree) -> list[Operand]:
-        names = [source.name for source in self.sources]
+    def _one_for_each_input(self, inputs: PyTree) -> list[Operand]:
+        names = [symbol.name for symbol in self.input_list]
         if isinstance(inputs, dict):
             if isinstance(self.inputs, dict):
                 return leaves_along(flatten(self.inputs)[1], inputs, "The model's inputs")
@@ -224,19 +224,19 @@ class Graph:
 
     def get_config(self) -> Config:
         """Symbols are numbered as they appear: the inputs, then each call's outputs."""
-        symbols = self.sources + symbols_in([call.outputs for call in self.nodes])
+        symbols = self.input_list + symbols_in([call.outputs for call in self.calls])
         numbers = {id(symbol): number for number, symbol in reversed(list(enumerate(symbols)))}
-        layers = list(dict.fromkeys(call.layer for call in self.nodes))
+        layers = list(dict.fromkeys(call.layer for call in self.calls))
 
         def refer(tree: PyTree) -> PyTree:
             return encode(_substitute(tree, lambda symbol: {"__symbol__": numbers[id(symbol)]}))
 
         return {
-            "sources": [input_config(source) for source in self.sources],
+            "sources": [input_config(symbol) for symbol in self.input_list],
             "layers": encode(layers),
             "calls": [
-                {"layer": layers.index(n.layer), "args": refer(n.args), "kwargs": refer(n.kwargs)}
-                for n in self.nodes
+                {"layer": layers.index(c.layer), "args": refer(c.args), "kwargs": refer(c.kwargs)}
+                for c in self.calls
             ],
             "inputs": refer(self.inputs),
             "outputs": refer(self.outputs),

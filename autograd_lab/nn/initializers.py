@@ -12,7 +12,6 @@ from autograd_lab.base.arguments import number, one_of
 from autograd_lab.base.config import defined_in
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
-from autograd_lab.data.dataset import draw_seed
 from autograd_lab.dtypes import DTypeLike, Shape
 from autograd_lab.engine import Operand, Tensor, as_tensor
 from autograd_lab.nn.config import AutoConfigurable, Identifier, by_name
@@ -36,7 +35,8 @@ class Initializer(AutoConfigurable):
         raise NotImplementedError(f"{type(self).__name__} must define `__call__(shape, dtype)`.")
 
     def _rng(self) -> np.random.Generator:
-        return np.random.default_rng(draw_seed(random._default) if self.seed is None else self.seed)
+        seed = random._default._draw_seed() if self.seed is None else self.seed
+        return np.random.default_rng(seed)
 
 
 class Zeros(Initializer):

@@ -85,7 +85,7 @@ class Layer(AutoConfigurable, Holder):
         self._built_for: tuple[PyTree, PyTree] | None = None  # The arguments of `build`.
         self._weights: dict[str, Variable] = {}
         self._regularized: list[tuple[Function, Variable]] = []
-        self._nodes: list[LayerCall] = []
+        self._calls: list[LayerCall] = []
 
     def build(self, input_shape: PyTree) -> None:
         """Makes the weights. It runs once, before the first call."""
@@ -100,8 +100,8 @@ class Layer(AutoConfigurable, Holder):
         if not self.built:
             self._build_for(args, kwargs)
         if symbols_in((args, kwargs)):  # The functional API: note the call, to run it later.
-            self._nodes.append(record_call(self, self.name, args, kwargs))
-            return self._nodes[-1].outputs
+            self._calls.append(record_call(self, self.name, args, kwargs))
+            return self._calls[-1].outputs
         if not IN_LAYER.value and added_losses():  # A new pass has new penalties.
             for layer in self._all_layers():
                 added_losses().pop(layer, None)
@@ -284,9 +284,9 @@ class Layer(AutoConfigurable, Holder):
         return self._first_call().outputs
 
     def _first_call(self) -> LayerCall:
-        if not self._nodes:
+        if not self._calls:
             raise located(AttributeError, f"{self.name!r} has not been called on an nn.Input.")
-        return self._nodes[0]
+        return self._calls[0]
 
     def _all_layers(self) -> list[Layer]:
         return [self, *parts_of(self, Layer).values()]

@@ -61,7 +61,7 @@ def top_k_categorical_accuracy(y_true: Operand, y_pred: Operand, k: int = 5) -> 
     return sparse_top_k_categorical_accuracy(reductions.argmax(y_true, -1), y_pred, k)
 
 
-class _Tally(Variable):
+class _RunningSum(Variable):
     """A metric's running sum. On replicas, it grows by the sum of what they all add."""
 
     def assign_add(self, delta: Operand) -> Self:
@@ -94,7 +94,7 @@ class Metric(AutoConfigurable):
         """A Variable for a running sum, which `reset_state` sets back to its first value."""
         with making_weights():
             first = as_tensor(initializers.get(initializer)(shape, dtype), dtype)
-            variable = _Tally(first, name=f"{self.name}/{name}", trainable=False)
+            variable = _RunningSum(first, name=f"{self.name}/{name}", trainable=False)
         self.variables.append(variable)
         self._first_values.append(first)
         return variable
@@ -322,8 +322,7 @@ class AUC(_Confusion):
     def __init__(
         self, num_thresholds: int = 200, *, name: str | None = None, from_logits: bool = False
     ) -> None:
-        self.num_thresholds = whole_number("num_thresholds", num_thresholds, least=2)
-        number("num_thresholds", num_thresholds, 2, 100_000)
+        self.num_thresholds = whole_number("num_thresholds", num_thresholds, 2, 100_000)
         super().__init__([*np.linspace(0, 1, self.num_thresholds)[1:-1], np.inf], name, from_logits)
 
     def result(self) -> Tensor:

@@ -104,7 +104,7 @@ class Model(Trainer):
         epoch. NaN or inf in the data is an error, unless `check_finite` is false. If you
         interrupt it, the model is left at a whole step, with `model.history` so far.
         """
-        self._compiled()
+        self._get_objective()
         feed = Feed.of(self, x, y, sample_weight, batch_size, steps_per_epoch, check_finite)
         self._columns = column_names(x) or self._columns
         feed.shuffle, feed.class_weight = bool(shuffle), class_weight
@@ -168,7 +168,7 @@ class Model(Trainer):
         check_finite: bool = True,
     ) -> Any:
         """The loss over all the data, or with metrics the list `[loss, *metrics]`."""
-        self._compiled()
+        self._get_objective()
         feed = Feed.of(self, x, y, sample_weight, batch_size, steps, check_finite)
         return _as_asked(self._evaluate(feed, verbose), return_dict)
 
@@ -222,7 +222,7 @@ class Model(Trainer):
         return_dict: bool = False,
     ) -> Any:
         """Takes one step on all of `x`, and returns what `evaluate` would for that step."""
-        self._compiled()
+        self._get_objective()
         feed = Feed.of(self, x, y, sample_weight, batch_size=2**62)
         self._runner.prepare(feed)
         _reset_metrics(self)

@@ -32,7 +32,7 @@ class Network(Layer):
         self._output_symbols: PyTree = None
         self._columns: list[str] | None = None  # Those of the table that it was trained on.
         if graph is not None:
-            self._layers = tuple(dict.fromkeys(call.layer for call in graph.nodes))
+            self._layers = tuple(dict.fromkeys(call.layer for call in graph.calls))
             self._input_symbols, self._output_symbols = graph.inputs, graph.outputs
             self._build_for((), {})
 

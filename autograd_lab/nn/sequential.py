@@ -35,7 +35,7 @@ class Sequential(Model):
     def add(self, layer: Layer | Symbol) -> None:
         """Puts a layer at the end."""
         is_first = not self._layers and self._output_symbols is None
-        if isinstance(layer, Symbol) and is_first and layer._node is None:
+        if isinstance(layer, Symbol) and is_first and layer._made_by is None:
             self._input_symbols = self._output_symbols = layer
             self.built = True
             return

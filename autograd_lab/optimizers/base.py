@@ -35,6 +35,12 @@ from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.gathering import SCATTER_ADD, IndexedSlices, on_values
 from autograd_lab.ops.sampling import UNIFORM
 from autograd_lab.ops.shapes import stack
+from autograd_lab.optimizers.hyperparameters import (
+    Hyperparameter,
+    LearningRate,
+    LearningRateLike,
+    hyperparameter_names,
+)
 from autograd_lab.optimizers.pairs import (
     Gradients,
     checked_pairs,
@@ -45,12 +51,6 @@ from autograd_lab.optimizers.pairs import (
     summed_over_replicas,
 )
 from autograd_lab.optimizers.schedules import LearningRateSchedule
-from autograd_lab.optimizers.settings import (
-    Hyperparameter,
-    LearningRate,
-    LearningRateLike,
-    hyperparameter_names,
-)
 from autograd_lab.precision.gradients import cast_gradient
 from autograd_lab.precision.rounding import checked_rounding, round_stochastically
 from autograd_lab.program.scopes import scope

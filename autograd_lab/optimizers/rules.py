@@ -12,7 +12,7 @@ from autograd_lab.engine import Tensor
 from autograd_lab.ops.arithmetic import maximum
 from autograd_lab.ops.elementary import sqrt
 from autograd_lab.optimizers.base import Optimizer, Slots
-from autograd_lab.optimizers.settings import Hyperparameter, LearningRateLike
+from autograd_lab.optimizers.hyperparameters import Hyperparameter, LearningRateLike
 
 _from_0_to_1 = functools.partial(number, low=0, high=1)
 

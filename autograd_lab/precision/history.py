@@ -153,8 +153,9 @@ class History(Sequence[Update]):
             self._tallies = [earlier.absorb(later) for earlier, later in pairs]
             self._steps_per_tally *= 2
         if update.step == len(self._tallies) * self._steps_per_tally:
-            self._tallies.append(_Tally(update.step))
-        self._tallies[-1].add(update)
+            self._tallies.append(_Tally(update))
+        else:
+            self._tallies[-1].absorb(_Tally(update))
 
 
 @precompiled
@@ -180,21 +181,13 @@ def _with_row(
 class _Tally:
     """A `Span` that is still being counted."""
 
-    def __init__(self, step: int) -> None:
-        self.first_step = self.last_step = step
-        self.lowest, self.highest = math.inf, -math.inf
-        self.counts = dict.fromkeys(OUTCOMES, 0)
-        self.replicas: set[int] = set()
-        self.loss_sum, self.loss_count = 0.0, 0
-
-    def add(self, update: Update) -> None:
-        self.last_step = update.step
-        self.lowest, self.highest = min(self.lowest, update.scale), max(self.highest, update.scale)
-        self.counts[update.outcome] += 1
-        self.replicas.update(update.replicas)
-        if math.isfinite(update.loss) and update.outcome != "retried":
-            self.loss_sum += update.loss
-            self.loss_count += 1
+    def __init__(self, first: Update) -> None:
+        self.first_step = self.last_step = first.step
+        self.lowest = self.highest = first.scale
+        self.counts = dict.fromkeys(OUTCOMES, 0) | {first.outcome: 1}
+        self.replicas = set(first.replicas)
+        has_loss = math.isfinite(first.loss) and first.outcome != "retried"
+        self.loss_sum, self.loss_count = (first.loss, 1) if has_loss else (0.0, 0)
 
     def absorb(self, later: _Tally) -> _Tally:
         self.last_step = later.last_step

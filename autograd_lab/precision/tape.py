@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,10 @@ from autograd_lab.precision.loss_scale import Attempt, FixedLossScale, LossScale
 from autograd_lab.precision.staged import bookkeeping
 from autograd_lab.transforms.gradient_tape import GradientTape
 from autograd_lab.transforms.staging import while_loop
+
+_Targets = Sequence[TensorLike]
+_Pass = Callable[..., list[Gradient | None]]
+"""One backward pass at a given scale."""
 
 
 def current_scale(loss_scale: LossScale, narrow: Narrow) -> Tensor:
@@ -39,28 +44,25 @@ class ScaledTape(GradientTape):
 
     def _backpropagate(
         self,
-        targets: Sequence[TensorLike],
+        targets: _Targets,
         seeds: Sequence[Tensor],
         sources: Sequence[TensorLike],
         keep: bool,
     ) -> list[Gradient | None]:
-        scale = current_scale(self._loss_scale, narrow_dtypes(targets))
-        return self._pass_at(scale, targets, seeds, sources, keep, wide=True)
+        def pass_at(scale: Tensor, *, wide: bool, may_repeat: bool) -> list[Gradient | None]:
+            """Every rule is linear in its gradient, so scaling the seeds scales the whole pass."""
+            with PHASE.using("backward"):
+                scaled = [with_dtype(widen(seed) * scale, seed.spec.dtype) for seed in seeds]
+                gradients = backpropagate(
+                    self._tape, targets, scaled, sources, keep=keep or may_repeat, scale=scale
+                )
+                return [unscaled(gradient, scale, wide) for gradient in gradients]
 
-    def _pass_at(
-        self,
-        scale: Tensor,
-        targets: Sequence[TensorLike],
-        seeds: Sequence[Tensor],
-        sources: Sequence[TensorLike],
-        keep: bool,
-        wide: bool = False,
-    ) -> list[Gradient | None]:
-        """Every rule is linear in its gradient, so scaling the seeds scales the whole pass."""
-        with PHASE.using("backward"):
-            seeds = [with_dtype(widen(seed) * scale, seed.spec.dtype) for seed in seeds]
-            gradients = backpropagate(self._tape, targets, seeds, sources, keep=keep, scale=scale)
-            return [unscaled(gradient, scale, wide) for gradient in gradients]
+        return self._gradients_from(pass_at, targets)
+
+    def _gradients_from(self, one_pass: _Pass, targets: _Targets) -> list[Gradient | None]:
+        scale = current_scale(self._loss_scale, narrow_dtypes(targets))
+        return one_pass(scale, wide=True, may_repeat=False)
 
 
 class LossScaleGradientTape(ScaledTape):
@@ -71,56 +73,46 @@ class LossScaleGradientTape(ScaledTape):
     gradients to a plain optimizer, not to a `LossScaleOptimizer` with the same scale.
     """
 
-    def _backpropagate(
-        self,
-        targets: Sequence[TensorLike],
-        seeds: Sequence[Tensor],
-        sources: Sequence[TensorLike],
-        keep: bool,
-    ) -> list[Gradient | None]:
+    def _gradients_from(self, one_pass: _Pass, targets: _Targets) -> list[Gradient | None]:
         loss_scale, narrow = self._loss_scale, narrow_dtypes(targets)
         loss = targets[0] if len(targets) == 1 else None
         may_retry = type(loss_scale) is not FixedLossScale
         loss_scale._updated_by_tape = True
+        pass_at = functools.partial(one_pass, wide=False, may_repeat=may_retry)
 
-        def pass_at(scale: Tensor) -> list[Gradient | None]:
-            return self._pass_at(scale, targets, seeds, sources, keep or may_retry)
-
-        def attempt() -> _Outcome:
+        def attempt() -> _Try:
             scale = current_scale(loss_scale, narrow)
             gradients = pass_at(scale)
             finite = loss_scale.update(Attempt(gradients, narrow, loss, will_retry=True))
             with bookkeeping():
                 again = ~as_tensor(finite, BOOL) & (scale_in_use(loss_scale(), narrow) < scale)
-            return _Outcome(gradients, scale, again)
+            return _Try(gradients, scale, again)
 
         if LEVEL.value.staged and may_retry:
             return _retry_in_graph(attempt, pass_at)
-        outcome = attempt()
-        while may_retry and outcome.again:
-            outcome = attempt()
-        return outcome.gradients
+        latest = attempt()
+        while may_retry and latest.again:
+            latest = attempt()
+        return latest.gradients
 
 
-class _Outcome(NamedTuple):
+class _Try(NamedTuple):
     gradients: list[Gradient | None]
     scale: Tensor
     again: Tensor  # The same on all replicas, or some would wait in vain for the others.
 
 
-def _retry_in_graph(
-    attempt: Callable[[], _Outcome], pass_at: Callable[[Tensor], list[Gradient | None]]
-) -> list[Gradient | None]:
+def _retry_in_graph(attempt: Callable[[], _Try], pass_at: _Pass) -> list[Gradient | None]:
     """The same loop as a `while_loop`. It has no backward rule, and failed passes hold NaN.
 
     So the gradients take their values from the loop, and their own derivatives from one more
     pass at the final scale. `jit` removes that pass unless something differentiates it.
     """
 
-    def constant_attempt(_previous: object = None) -> _Outcome:
+    def constant_attempt(_previous: object = None) -> _Try:
         return map_leaves(stop_gradient, attempt())
 
-    last = while_loop(lambda outcome: outcome.again, constant_attempt, constant_attempt())
+    last = while_loop(lambda latest: latest.again, constant_attempt, constant_attempt())
     last = map_leaves(stop_gradient, last)
     with MUTED.using(True):
         differentiable = flatten(pass_at(last.scale))[0]

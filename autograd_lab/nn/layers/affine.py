@@ -43,6 +43,10 @@ def with_bias(x: Operand, bias: Operand) -> Tensor:
     return x if bias is None else x + bias
 
 
+def expect_input(layer: Layer, x: object, *axes: str, last: int | None = None) -> None:
+    expect_shape(layer, getattr(x, "shape", None), *axes, last=last)
+
+
 def expect_shape(layer: Layer, shape: object, *axes: str, last: int | None = None) -> None:
     """Refuses an input that does not have these axes, of which "..." stands for any number."""
     if not isinstance(shape, tuple) or not all(isinstance(n, int | None) for n in shape):

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from autograd_lab import random
-from autograd_lab.base.arguments import whole_number
+from autograd_lab.base.arguments import fraction, whole_number
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree
 from autograd_lab.dtypes import DTypeLike, Shape, as_dtype
 from autograd_lab.engine import Operand, Tensor, Variable, as_tensor
 from autograd_lab.nn.building import initial_value
 from autograd_lab.nn.layers.affine import _Affine, expect_shape, with_bias
-from autograd_lab.nn.layers.basic import drop, drop_rate
+from autograd_lab.nn.layers.basic import drop
 from autograd_lab.ops import reductions
 from autograd_lab.ops.activations import softmax
 from autograd_lab.ops.arithmetic import where
@@ -47,7 +47,7 @@ class MultiHeadAttention(_Affine):
         self.num_heads = whole_number("num_heads", num_heads, least=1)
         self.key_dim = whole_number("key_dim", key_dim, least=1)
         self.value_dim = whole_number("value_dim", key_dim if value_dim is None else value_dim, 1)
-        self.dropout, self.seed = drop_rate("dropout", dropout), seed
+        self.dropout, self.seed = fraction("dropout", dropout), seed
         self.output_shape = output_shape and whole_number("output_shape", output_shape, least=1)
         self._generator = None if seed is None else random.Generator(seed)
 

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from autograd_lab import random
-from autograd_lab.base.arguments import number, whole_number
+from autograd_lab.base.arguments import fraction, whole_number
 from autograd_lab.base.functions import Function
 from autograd_lab.base.guarded import read_guarded
-from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree
 from autograd_lab.dtypes import INT64
 from autograd_lab.engine import Operand, Tensor, as_float, with_dtype
@@ -18,7 +17,7 @@ from autograd_lab.nn.checks import refuse_values
 from autograd_lab.nn.config import Identifier
 from autograd_lab.nn.graph import OpenShape
 from autograd_lab.nn.layer import Layer
-from autograd_lab.nn.layers.affine import _Affine, expect_shape, with_bias
+from autograd_lab.nn.layers.affine import _Affine, expect_input, expect_shape, with_bias
 from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.gathering import gather
 from autograd_lab.ops.shapes import spread_to
@@ -48,7 +47,7 @@ class Dense(_Affine):
         self.bias = self._add_bias((self.units,))
 
     def call(self, x: Tensor) -> Tensor:
-        expect_shape(self, getattr(x, "shape", None), "...", "features", last=self.kernel.shape[0])
+        expect_input(self, x, "...", "features", last=self.kernel.shape[0])
         return activations.activate(self.activation, with_bias(x @ self.kernel, self.bias))
 
 
@@ -94,18 +93,12 @@ class Dropout(Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.rate, self.noise_shape, self.seed = drop_rate("rate", rate), noise_shape, seed
+        self.rate, self.noise_shape, self.seed = fraction("rate", rate), noise_shape, seed
         self._generator = None if seed is None else random.Generator(seed)
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         rate = read_guarded(self, "rate")
         return drop(x, rate, self._generator, self.noise_shape) if training else x
-
-
-def drop_rate(name: str, rate: float) -> float:
-    if number(name, rate, 0, 1) == 1:
-        raise located(ValueError, f"`{name}` is the part that is dropped, and must be below 1.")
-    return float(rate)
 
 
 def drop(
@@ -156,7 +149,7 @@ class Embedding(Layer):
         )
 
     def call(self, indices: Tensor) -> Tensor:
-        expect_shape(self, getattr(indices, "shape", None), "...")
+        expect_input(self, indices, "...")
         if indices.spec.dtype.is_float:
             refuse_values(indices, lambda i: i % 1 != 0, "An Embedding takes integers, not {}.")
         indices = with_dtype(indices, INT64)

@@ -14,7 +14,7 @@ from autograd_lab.nn import activations
 from autograd_lab.nn.config import Identifier
 from autograd_lab.nn.graph import OpenShape
 from autograd_lab.nn.layer import Layer
-from autograd_lab.nn.layers.affine import _Affine, expect_shape, with_bias
+from autograd_lab.nn.layers.affine import _Affine, expect_input, expect_shape, with_bias
 from autograd_lab.numpy import pad
 from autograd_lab.ops import reductions
 from autograd_lab.ops.shapes import concatenate, reshape, stack
@@ -54,7 +54,7 @@ class Conv2D(_Affine):
         self.bias = self._add_bias((self.filters,))
 
     def call(self, x: Tensor) -> Tensor:
-        expect_shape(self, getattr(x, "shape", None), *_AXES, last=self.kernel.shape[2])
+        expect_input(self, x, *_AXES, last=self.kernel.shape[2])
         patches = concatenate(_shifted(self, x, self.kernel_size, self.dilation_rate, 0), -1)
         y = patches @ reshape(self.kernel, (-1, self.filters))
         return activations.activate(self.activation, with_bias(y, self.bias))
@@ -76,7 +76,7 @@ class MaxPooling2D(Layer):
         self.padding = one_of("padding", padding, "valid", "same")
 
     def call(self, x: Tensor) -> Tensor:
-        expect_shape(self, getattr(x, "shape", None), *_AXES)
+        expect_input(self, x, *_AXES)
         views = _shifted(self, as_float(x), self.pool_size, (1, 1), -math.inf)
         return reductions.max(stack(views), 0)
 

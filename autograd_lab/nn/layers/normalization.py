@@ -19,7 +19,7 @@ from autograd_lab.nn.config import Identifier
 from autograd_lab.nn.context import SHARE
 from autograd_lab.nn.graph import OpenShape
 from autograd_lab.nn.layer import Layer
-from autograd_lab.nn.layers.affine import expect_shape
+from autograd_lab.nn.layers.affine import expect_input, expect_shape
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import isfinite, square, stop_gradient, where
 from autograd_lab.ops.axes import as_axes
@@ -66,7 +66,7 @@ class _Normalization(Layer):
             self.beta = self._add("beta", self.beta_initializer, self.beta_regularizer)
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
-        expect_shape(self, getattr(x, "shape", None), "...", "features")
+        expect_input(self, x, "...", "features")
         if tuple(x.shape[axis] for axis in self._axes(x.ndim)) != self._shape:
             raise located(
                 ValueError,

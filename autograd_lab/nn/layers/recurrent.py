@@ -14,7 +14,7 @@ from autograd_lab.nn import activations, initializers, regularizers
 from autograd_lab.nn.config import Identifier
 from autograd_lab.nn.context import LOADING
 from autograd_lab.nn.graph import OpenShape
-from autograd_lab.nn.layers.affine import _Affine, expect_shape, with_bias
+from autograd_lab.nn.layers.affine import _Affine, expect_input, expect_shape, with_bias
 from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.shapes import moveaxis
 from autograd_lab.transforms.staging import scan
@@ -61,7 +61,7 @@ class _Recurrent(_Affine):
         self.bias = self._add_bias((*self._bias_rows, width))
 
     def call(self, sequences: Tensor, initial_state: PyTree = None, mask: Operand = None) -> PyTree:
-        expect_shape(self, getattr(sequences, "shape", None), *_AXES, last=self.kernel.shape[0])
+        expect_input(self, sequences, *_AXES, last=self.kernel.shape[0])
         input_bias: Operand = self.bias
         recurrent_bias = None
         if self.bias is not None and self._bias_rows:

@@ -11,7 +11,7 @@ from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree
 from autograd_lab.engine import Tensor
 from autograd_lab.nn.layer import Layer
-from autograd_lab.nn.layers.affine import expect_shape
+from autograd_lab.nn.layers.affine import expect_input
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import add, multiply
 from autograd_lab.ops.axes import as_shape
@@ -22,7 +22,7 @@ class Flatten(Layer):
     """Makes each example a vector."""
 
     def call(self, x: Tensor) -> Tensor:
-        expect_shape(self, getattr(x, "shape", None), "batch", "...")
+        expect_input(self, x, "batch", "...")
         return reshape(x, (len(x), math.prod(x.shape[1:])))
 
 
@@ -34,7 +34,7 @@ class Reshape(Layer):
         self.target_shape = as_shape(target_shape)
 
     def call(self, x: Tensor) -> Tensor:
-        expect_shape(self, getattr(x, "shape", None), "batch", "...")
+        expect_input(self, x, "batch", "...")
         return reshape(x, (len(x), *self.target_shape))
 
 
@@ -42,7 +42,7 @@ class GlobalAveragePooling1D(Layer):
     """The mean over the steps of a sequence."""
 
     def call(self, x: Tensor) -> Tensor:
-        expect_shape(self, getattr(x, "shape", None), "batch", "steps", "features")
+        expect_input(self, x, "batch", "steps", "features")
         return reductions.mean(x, 1)
 
 
@@ -50,7 +50,7 @@ class GlobalAveragePooling2D(Layer):
     """The mean over the pixels of an image."""
 
     def call(self, x: Tensor) -> Tensor:
-        expect_shape(self, getattr(x, "shape", None), "batch", "height", "width", "channels")
+        expect_input(self, x, "batch", "height", "width", "channels")
         return reductions.mean(x, (1, 2))
 
 

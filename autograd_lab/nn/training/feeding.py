@@ -11,10 +11,9 @@ import numpy as np
 from autograd_lab import random
 from autograd_lab.base.arguments import number, whole_number
 from autograd_lab.base.location import located
-from autograd_lab.base.tree import PyTree, flatten
-from autograd_lab.data.arrays import as_array, as_arrays, is_pandas
-from autograd_lab.data.dataset import Dataset, draw_seed
-from autograd_lab.dtypes import as_dtype
+from autograd_lab.base.tree import PyTree, flatten, map_leaves
+from autograd_lab.data.arrays import Table, as_array, as_arrays, is_pandas
+from autograd_lab.data.dataset import Dataset
 from autograd_lab.engine import Tensor, as_tensor
 from autograd_lab.engine.journal import undoing
 from autograd_lab.nn.graph import Symbol
@@ -152,40 +151,32 @@ class _ArrayFeed(Feed):
         batch_size = 32 if batch_size is None else batch_size
         self.batch_size: int = whole_number("batch_size", batch_size, least=1)
         _check(data, check_finite)
-        self.arrays, self.structure = flatten(data)
-        self.dtypes = [as_dtype(array.dtype) for array in self.arrays]
+        self.table = Table(data)
 
     @property
     def steps(self) -> int:  # type: ignore[override]
-        return self.limit or math.ceil(len(self.arrays[0]) / self.batch_size)
+        return self.limit or math.ceil(len(self.table) / self.batch_size)
 
     def sample(self) -> PyTree:
-        return self._rows(np.arange(min(len(self.arrays[0]), self.batch_size)))
+        return self.table.rows(np.arange(min(len(self.table), self.batch_size)))
 
     def _one_pass(self) -> Iterator[PyTree]:
-        order = np.arange(len(self.arrays[0]))
+        order = np.arange(len(self.table))
         if self.shuffle and len(order) > self.batch_size:
-            np.random.default_rng(draw_seed(random._default)).shuffle(order)
+            np.random.default_rng(random._default._draw_seed()).shuffle(order)
         for start in range(0, len(order), self.batch_size):
-            yield self._rows(order[start : start + self.batch_size])
-
-    def _rows(self, index: np.ndarray) -> PyTree:
-        tensors = []
-        for array, dtype in zip(self.arrays, self.dtypes, strict=True):
-            rows = np.ascontiguousarray(array[index], dtype.compute)  # Indexing made it our own.
-            tensors.append(Tensor(rows, dtype.spec(rows.shape)))
-        return self.structure.build(tensors)
+            yield self.table.rows(order[start : start + self.batch_size])
 
     def _split_off(self, part: float) -> PyTree:
-        rows = len(self.arrays[0])
+        rows = len(self.table)
         kept = math.floor(rows * (1 - part) + 1e-9)
         if not 0 < kept < rows:
             raise located(
                 ValueError,
                 f"`validation_split={part}` of {rows} examples leaves none on one of the sides.",
             )
-        held_out = self.structure.build(array[kept:] for array in self.arrays)
-        self.arrays = [array[:kept] for array in self.arrays]
+        held_out = self.table.part(slice(kept, None))
+        self.table = Table(self.table.part(slice(kept)))
         return unpack_x_y_sample_weight(held_out)
 
 
@@ -225,9 +216,8 @@ class _StreamFeed(Feed):
             x, y, weights = (_nested(part, role, None, is_chain=False) for part, role in parts)
             data = pack(_as_rows(self.model, x), y, weights)
             _check(data, self.check_finite, " of a batch")
-            arrays, structure = flatten(data)
             is_empty, self.has_run = False, True
-            yield structure.build(map(as_tensor, arrays))
+            yield map_leaves(as_tensor, data)
         if is_empty and self.has_run:
             raise located(
                 ValueError,

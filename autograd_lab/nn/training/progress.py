@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import sys
 import time
+from contextlib import AbstractContextManager
 from typing import Any, Self
 
 import numpy as np
@@ -38,15 +39,12 @@ def _in_notebook() -> bool:
     return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
 
 
-class Progress:
+class Progress(AbstractContextManager["Progress"]):
     """This base class shows nothing."""
 
     def __init__(self, model: Trainer, task: str, steps: int | None, epochs: range | None) -> None:
         self.model, self.task, self.steps, self.epochs = model, task, steps, epochs
         self.epochs_done = 0
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         pass

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from autograd_lab import random
-from autograd_lab.data.dataset import draw_seed
 from autograd_lab.distribute.strategy import Strategy
 
 
@@ -25,7 +24,7 @@ class RandomStream:
         if self._in_use:
             return random._default._state.array
         if self._state is None:
-            self._state = np.array([draw_seed(random._default), 0], np.uint64)
+            self._state = np.array([random._default._draw_seed(), 0], np.uint64)
         return self._state
 
     @contextlib.contextmanager

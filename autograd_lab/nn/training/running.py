@@ -66,12 +66,12 @@ class Runner:
         """Returns the logs, and what `Step` needs if there are `summarizers`."""
         return self._on_replicas(self._step(_train, summarizers), data)
 
-    def train_function(self, watchers: list[Callback]) -> Callable[[PyTree], Logs]:
+    def train_function(self, callbacks: list[Callback]) -> Callable[[PyTree], Logs]:
         """Takes a step, and shows it to the callbacks that want to see each one."""
         model = self.model
-        if not watchers:
+        if not callbacks:
             return lambda data: self.train(data)[0]
-        summarizers = tuple(watcher.summarize_gradients for watcher in watchers)
+        summarizers = tuple(callback.summarize_gradients for callback in callbacks)
         generators = [*parts_of(model, random.Generator).values(), random._default]
         variables = model.weights + [each._state for each in generators]  # What a step depends on.
         if model.optimizer is not None:
@@ -83,10 +83,10 @@ class Runner:
             logs, extras = self.train(data, summarizers)
             if extras is None:  # The user's own `train_step` does not show its gradients.
                 figures = step_figures(logs.get("loss", math.nan), 1.0, True)
-                extras = figures, [None] * len(watchers)
+                extras = figures, [None] * len(callbacks)
             batch = unpack_x_y_sample_weight(data)
-            for watcher, summary in zip(watchers, extras[1], strict=True):
-                watcher.on_train_step(Step(model, batch, before, extras[0], summary))
+            for callback, summary in zip(callbacks, extras[1], strict=True):
+                callback.on_train_step(Step(model, batch, before, extras[0], summary))
             return logs
 
         return train

@@ -68,7 +68,7 @@ class Trainer(Network):
         sample_weight: PyTree = None,
     ) -> Tensor:
         """The compiled losses plus the layers' penalties, in float32 or wider."""
-        terms = self._compiled().losses(self.outputs, y, y_pred, sample_weight) + self.losses
+        terms = self._get_objective().losses(self.outputs, y, y_pred, sample_weight) + self.losses
         if not terms:
             raise located(ValueError, "There is no loss to compute. Give `compile` a `loss`.")
         return widen(as_float(terms[0] if len(terms) == 1 else add_n(terms)))
@@ -81,14 +81,14 @@ class Trainer(Network):
         if STEP_NOTES.value is not None:
             STEP_NOTES.value.tracked_loss = True
         with scope("bookkeeping", "metrics"):  # A short last batch must not weigh too much.
-            self._compiled().loss_mean.update_state(loss, count_rows(data))
+            self._get_objective().loss_mean.update_state(loss, count_rows(data))
 
     def compute_metrics(
         self, x: PyTree, y: PyTree, y_pred: PyTree, sample_weight: PyTree = None
     ) -> Logs:
         """Adds a batch to the compiled metrics, and returns every metric's result so far."""
         with scope("bookkeeping", "metrics"):
-            self._compiled().update_metrics(self.outputs, y, y_pred, sample_weight)
+            self._get_objective().update_metrics(self.outputs, y, y_pred, sample_weight)
             return {metric.name: metric.result() for metric in self.metrics}
 
     def _training_loss(self, x: PyTree, y: PyTree = None, sample_weight: PyTree = None) -> Tensor:
@@ -106,7 +106,7 @@ class Trainer(Network):
             STEP_NOTES.value.read_batch_share = True
         return SHARE.value
 
-    def _compiled(self) -> Objective:
+    def _get_objective(self) -> Objective:
         if self._objective is None:
             raise located(RuntimeError, "Call model.compile(optimizer, loss) first.")
         return self._objective
