@@ -56,7 +56,8 @@ def flag(name: str, value: object) -> bool:
 
 def one_of(name: str, value: T, *choices: object) -> T:
     if value not in choices:
-        raise _refusal(name, value, " or ".join(map(repr, choices)))
+        *others, last = (f'"{c}"' if isinstance(c, str) else repr(c) for c in choices)
+        raise _refusal(name, value, f"{', '.join(others)} or {last}")
     return value
 
 

@@ -21,7 +21,7 @@ from autograd_lab.base.location import located
 from autograd_lab.base.settings import Setting, using
 from autograd_lab.base.tree import PyTree
 from autograd_lab.engine import TensorLike
-from autograd_lab.precision.policy import POLICY, Policy, PolicyLike, as_policy
+from autograd_lab.precision.policy import POLICY, Policy, as_policy
 
 Identifier = str | Config | Function | None
 """An activation, a loss or the like: its name, its config, its class, or the thing itself."""
@@ -213,7 +213,7 @@ def policy_config(policy: Policy) -> Config:
     return {"name": policy.name, "loss_scale": encode(policy.loss_scale)}
 
 
-def policy_from_config(value: PolicyLike | Config | None) -> Policy:
+def policy_from_config(value: Any) -> Policy:
     if isinstance(value, dict):
         return Policy(value["name"], decode(value["loss_scale"]))
     return as_policy(value)
