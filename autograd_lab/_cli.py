@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from autograd_lab import __version__, tracing
+from autograd_lab.base.files import replacing
 from autograd_lab.views.tape import view
 
 DEFAULT_FOLDER = "autograd-lab-course"
@@ -106,15 +107,9 @@ def copy_course(folder: Path) -> tuple[int, int]:
         raise FileNotFoundError(f"there are no notebooks in {source}. Install the package again.")
     missing = [name for name in files if not os.path.lexists(folder / name)]
     for name in missing:
-        target = folder / name
-        target.parent.mkdir(parents=True, exist_ok=True)
-        # Half a file, left by Ctrl-C or a full disk, would pass for a student's edit next time.
-        unfinished = target.with_name(f".{target.name}.{os.getpid()}.part")
-        try:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with replacing(folder / name) as unfinished:  # Half a file would pass for a student's edit.
             shutil.copyfile(source / name, unfinished)
-            unfinished.replace(target)
-        finally:
-            unfinished.unlink(missing_ok=True)
     return len(missing), len(files) - len(missing)
 
 
@@ -128,10 +123,8 @@ def _trace_command(arguments: list[str]) -> int:
     add = parser.add_argument
     add("script", metavar="SCRIPT", type=Path)
     add("-o", "--output", metavar="FILE", type=Path, required=True, help=", ".join(view.FORMATS))
-    add("--max-ops", metavar="N", type=int, default=tracing.MAX_OPS, help="default: %(default)s")
-    add(
-        "--max-bytes", metavar="N", type=int, default=tracing.MAX_BYTES, help="default: %(default)s"
-    )
+    for flag, default in ("--max-ops", tracing.MAX_OPS), ("--max-bytes", tracing.MAX_BYTES):
+        add(flag, metavar="N", type=int, default=default, help="default: %(default)s")
     end = arguments.index("--") if "--" in arguments else len(arguments)
     options, passed_on = parser.parse_known_args(arguments[:end])
     script, output = options.script, options.output.expanduser()

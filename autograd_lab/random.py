@@ -87,9 +87,7 @@ class Generator:
         """Integers from `minval` up to, but not including, `maxval`."""
         span = operator.index(maxval) - operator.index(minval)
         if not 0 < span <= 2**40:  # Beyond that, 53 random bits would favour some values.
-            raise located(
-                ValueError, f"`maxval - minval` must be from 1 to 2**40, but it is {span}."
-            )
+            raise located(ValueError, f"`maxval - minval` must be from 1 to 2**40, not {span}.")
         return with_dtype(floor(self._draw(UNIFORM, shape, FLOAT64) * span), INT64) + minval
 
     def permutation(self, n: Operand, axis: int = 0) -> Tensor:
@@ -108,9 +106,7 @@ class Generator:
     def _draw(self, op: Op, shape: ShapeLike, dtype: DType) -> Tensor:
         shape = as_shape(shape)
         if min(shape, default=0) < 0:
-            raise located(
-                ValueError, f"The shape comes first, and cannot be negative, but got {shape}."
-            )
+            raise located(ValueError, f"The shape comes first, and cannot be negative: {shape}.")
         # Replicas share the state and all move it on alike. Their number sets their draws apart.
         replica = REPLICA.value.replica_id_in_sync_group if REPLICA.value is not None else 0
         current = self._state.read_value()

@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
+from autograd_lab.base.functions import Function
 from autograd_lab.course.exercise import Exercise, Mistake, close, filled
 from autograd_lab.course.grids import blank_page, draw_arrow, draw_grid
 from autograd_lab.course.picture import Picture
-from autograd_lab.views.charts import stills
+from autograd_lab.dtypes import Array, Shape
+from autograd_lab.engine import Operand
+from autograd_lab.ops.reductions import Axes
 from autograd_lab.views.palette import GRADIENT, VALUE
 
 
 def show_both_ways(
-    x: Any, y: Any, g: Any, x_gradient: Any, *, forward: str, backward: str
+    x: Operand, y: Operand, g: Operand, x_gradient: Operand, *, forward: str, backward: str
 ) -> Picture:
     """An op from `x` to `y`, over its rule from `g` to `x_gradient`. All are 1-D or 2-D."""
     x, y, g, x_gradient = (np.atleast_2d(np.asarray(a)) for a in (x, y, g, x_gradient))
     rows, gap = max(len(x), len(y)), 5
     width, height = x.shape[1] + y.shape[1] + gap + 4, 2 * (rows + 1.2)
-    figure = stills.new_figure(0.34 * height)
-    axes = blank_page(figure, width, height)
+    figure, axes = blank_page(width, height, 0.34)
     start = 2 + x.shape[1]
     ends = start + 0.4, start + gap - 0.4
     for middle, colour, left, right, titles, label, arrow in (
@@ -37,7 +36,7 @@ def show_both_ways(
     return Picture(figure, f"Forward: {forward}. Backward: {backward}, which gives {found}.")
 
 
-def _two_arrays(rule: Callable[..., Any], *arguments: np.ndarray) -> list[np.ndarray]:
+def _two_arrays(rule: Function, *arguments: np.ndarray) -> list[np.ndarray]:
     found = filled(rule(*[argument.copy() for argument in arguments]))
     if not isinstance(found, tuple | list) or len(found) != 2:
         raise Mistake("A rule returns a pair: one gradient for each of the op's two inputs.")
@@ -55,7 +54,7 @@ _BROADCASTS = [
 ]
 
 
-def _judge_add(add_backward: Callable[..., Any]) -> str:
+def _judge_add(add_backward: Function) -> str:
     rng = np.random.default_rng(0)
     for is_first in False, True:
         for large, small, axes in _BROADCASTS:
@@ -69,7 +68,7 @@ def _judge_add(add_backward: Callable[..., Any]) -> str:
     return "Whatever was copied on the way forward is summed on the way back."
 
 
-def _judge_unbroadcast(subject: str, found: Any, g: Any, shape: Any, axes: Any) -> None:
+def _judge_unbroadcast(subject: str, found: Array, g: Array, shape: Shape, axes: Axes) -> None:
     wanted = g.sum(axis=axes).reshape(shape)
     if close(found, wanted):
         return
@@ -97,7 +96,6 @@ def _judge_unbroadcast(subject: str, found: Any, g: Any, shape: Any, axes: Any) 
 
 add_exercise = Exercise(
     _judge_add,
-    answers=["add_backward"],
     hints=[
         "Write a helper `unbroadcast(g, shape)`, and use it for both inputs.",
         "Broadcasting copies in two ways. It adds axes at the front: sum those away while `g.ndim "
@@ -117,7 +115,7 @@ add_exercise = Exercise(
 )
 
 
-def _judge_matmul(matmul_backward: Callable[..., Any]) -> str:
+def _judge_matmul(matmul_backward: Function) -> str:
     rng = np.random.default_rng(0)
     # Square matrices come first, since any product of them runs and so can be recognised.
     for n, k, m in (3, 3, 3), (2, 3, 4):
@@ -133,8 +131,8 @@ def _judge_matmul(matmul_backward: Callable[..., Any]) -> str:
     return "One product forward costs two products backward: a training step costs about three."
 
 
-def _matmul_fault(name: str, got: Any, g: Any, x: Any, w: Any) -> str | None:
-    def rule(g: Any, other: Any) -> Any:
+def _matmul_fault(name: str, got: Array, g: Array, x: Array, w: Array) -> str | None:
+    def rule(g: Array, other: Array) -> Array:
         return g @ other.T if name == "x" else other.T @ g
 
     own, other = (x, w) if name == "x" else (w, x)
@@ -155,7 +153,6 @@ def _matmul_fault(name: str, got: Any, g: Any, x: Any, w: Any) -> str | None:
 
 matmul_exercise = Exercise(
     _judge_matmul,
-    answers=["matmul_backward"],
     hints=[
         "For plain numbers the answers would be `g * w` and `g * x`. For matrices, each is one "
         "matrix product of the same two factors.",

@@ -12,8 +12,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+from autograd_lab.base.functions import positional_names
 from autograd_lab.base.location import is_user_file
+from autograd_lab.engine import Operand
 from autograd_lab.views import palette
+
+Judge = Callable[..., str]
 
 
 class Mistake(Exception):
@@ -33,13 +37,13 @@ def filled(value: Any) -> Any:
     return value
 
 
-def _has_blank(value: Any) -> bool:
+def _has_blank(value: object) -> bool:
     if isinstance(value, dict | list | tuple):
         return any(map(_has_blank, value.values() if isinstance(value, dict) else value))
     return value is ...
 
 
-def close(got: Any, wanted: Any, rtol: float = 1e-4, atol: float = 1e-6) -> bool:
+def close(got: object, wanted: Operand, rtol: float = 1e-4, atol: float = 1e-6) -> bool:
     """Whether `got` is numbers, in the shape of `wanted` and near it. NaN is near nothing."""
     try:
         got = np.asarray(got, dtype=np.float64)
@@ -53,23 +57,18 @@ class Exercise:
     """`judge(*answers)` returns a sentence of praise, or raises `Mistake` or `Unanswered`.
 
     `solution` is code that can be pasted over the exercise's cell, and `answers` are the names in
-    it that the notebook passes to `check`.
+    it that the notebook passes to `check`: by default, those of the judge's parameters.
     """
 
     def __init__(
-        self,
-        judge: Callable[..., str],
-        *,
-        answers: Sequence[str],
-        hints: Sequence[str],
-        solution: str,
+        self, judge: Judge, *, answers: Sequence[str] = (), hints: Sequence[str], solution: str
     ) -> None:
         self._judge = judge
-        self.answers = tuple(answers)
+        self.answers = tuple(answers or positional_names(judge))
         self.hints = tuple(hints)
         self.solution = textwrap.dedent(solution).strip()
 
-    def check(self, *answers: Any) -> Verdict:
+    def check(self, *answers: object) -> Verdict:
         """Judges an answer. It never raises for a wrong one, so "Run All" goes on."""
         if len(answers) != len(self.answers):
             return Verdict(self, "wrong", f"Call it as `check({', '.join(self.answers)})`.")

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lab.base.functions import Function
 from autograd_lab.course.exercise import Exercise, Mistake, filled
-from autograd_lab.course.picture import Picture
+from autograd_lab.course.picture import Picture, new_plot
 from autograd_lab.views import palette
 from autograd_lab.views.charts import stills
 
@@ -23,7 +24,7 @@ def _cube(x: Any) -> Any:
     return x * x * x
 
 
-def typical_error(difference: Callable[..., Any], dtype: str, step: float) -> float:
+def typical_error(difference: Function, dtype: str, step: float) -> float:
     """The median relative error of `difference(f, x, h)` for the slope of x³, from x = 1 to 2."""
     x = _POINTS.astype(dtype)
     exact = 3 * x.astype(np.float64) ** 2
@@ -33,10 +34,9 @@ def typical_error(difference: Callable[..., Any], dtype: str, step: float) -> fl
     return float(np.median(np.nan_to_num(np.abs(estimate / exact - 1), nan=1.0)))
 
 
-def error_against_step(difference: Callable[..., Any], guess: Any = None) -> Picture:
+def error_against_step(difference: Function, guess: Any = None) -> Picture:
     """The error of `difference` for each step and dtype. `guess(eps)` is marked if solved."""
-    figure = stills.new_figure(3.7)
-    axes = stills.tidy(figure.subplots(), "Relative error in the slope of x³")
+    figure, axes = new_plot(3.7, "Relative error in the slope of x³")
     findings = []
     for dtype, colour in _COLOURS.items():
         errors = np.array([typical_error(difference, dtype, step) for step in _STEPS])
@@ -89,7 +89,6 @@ def _judge(best_step: Callable[[float], Any]) -> str:
 
 exercise = Exercise(
     _judge,
-    answers=["best_step"],
     hints=[
         "One error falls as h grows and the other rises, so their sum is least roughly where the "
         "two are equal.",

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 
 import autograd_lab as al
+from autograd_lab.base.functions import Function
 from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, filled
-from autograd_lab.course.picture import Picture
+from autograd_lab.course.picture import Picture, new_plot
 from autograd_lab.precision import Format
+from autograd_lab.transforms.op_callback import OpEvent
 from autograd_lab.views import palette
 from autograd_lab.views.charts import stills
 
@@ -21,8 +22,8 @@ _MOST_BITS = 12
 
 def show_number_lines(*formats: Format) -> Picture:
     """A tick for every number from 0 to 16 that each format has."""
-    figure = stills.new_figure(0.9 + 0.5 * len(formats))
-    axes = stills.tidy(figure.subplots(), "Every number that the format has, from 0 to 16")
+    title = f"Every number that the format has, from 0 to {_LINE_END}"
+    figure, axes = new_plot(0.9 + 0.5 * len(formats), title)
     names, notes = [], []
     for row, format in enumerate(formats):
         values = _all_values(format)
@@ -52,8 +53,7 @@ def _all_values(format: Format) -> np.ndarray:
 
 def show_rounding_errors(formats: Mapping[str, Format]) -> Picture:
     """The worst relative error with which each format stores a number, against its size."""
-    figure = stills.new_figure(3.2)
-    axes = stills.tidy(figure.subplots(), "The worst error in storing a number of this size")
+    figure, axes = new_plot(3.2, "The worst error in storing a number of this size")
     sizes = np.logspace(-10, 8, 4000)
     for (name, format), colour in zip(formats.items(), stills.SERIES, strict=False):
         errors = np.minimum(format.spacing(sizes) / 2 / sizes, 1)
@@ -70,7 +70,7 @@ def show_rounding_errors(formats: Mapping[str, Format]) -> Picture:
 _WIDE_ACCUMULATORS = {"sum", "mean", "cumsum", "matmul", "add_n", "einsum", "dot", "scatter_add"}
 
 
-def _judge(add_up: Callable[..., Any]) -> str:
+def _judge(add_up: Function) -> str:
     total = _total(add_up, np.ones(10_000))
     if total == 2048:
         raise Unanswered("It still stops at 2048. Change `add_up`, then run this cell again.")
@@ -99,12 +99,12 @@ def _judge(add_up: Callable[..., Any]) -> str:
     )
 
 
-def _total(add_up: Callable[..., Any], values: np.ndarray) -> float:
+def _total(add_up: Function, values: np.ndarray) -> float:
     """The student's sum, once it is clear that float16 additions made it."""
     tensor = al.constant(values, "float16")
     ops: set[tuple[str, str]] = set()
 
-    def note(event: Any) -> None:
+    def note(event: OpEvent) -> None:
         ops.update((event.op, x.dtype.name) for x in event.outputs)
 
     with al.op_callback(note):
@@ -124,7 +124,6 @@ def _total(add_up: Callable[..., Any], values: np.ndarray) -> float:
 
 exercise = Exercise(
     _judge,
-    answers=["add_up"],
     hints=[
         "1024 + 1024 is exact, and so is 2048 + 2048. Trouble comes only when a small number is "
         "added to a large one.",

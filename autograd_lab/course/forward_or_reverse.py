@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 import autograd_lab as al
+from autograd_lab.base.functions import Function
 from autograd_lab.course.exercise import Exercise, Mistake, close, filled
 from autograd_lab.course.grids import blank_page, draw_grid, write
-from autograd_lab.course.picture import Picture
+from autograd_lab.course.picture import Picture, new_plot
 from autograd_lab.views import palette
 from autograd_lab.views.charts import stills
 
@@ -20,8 +21,7 @@ def show_jacobian(columns: Sequence[Any], rows: Sequence[Any]) -> Picture:
     by_columns, by_rows = np.array(columns).T, np.array(rows)
     outputs, inputs = by_rows.shape
     width, height = 3.5 + max(outputs, inputs) * (inputs + 1), 2 * (outputs + 1.3)
-    figure = stills.new_figure(min(stills.WIDTH / width, 0.4) * height)
-    axes = blank_page(figure, width, height)
+    figure, axes = blank_page(width, height, min(stills.WIDTH / width, 0.4))
     row_number, column_number = np.indices(by_rows.shape)
     for top, name, colour, jacobian, pass_number in (
         (1, "forward\nmode", palette.VALUE, by_columns, column_number),
@@ -39,8 +39,7 @@ def show_jacobian(columns: Sequence[Any], rows: Sequence[Any]) -> Picture:
 def show_throw(path: Any, tangents: Any) -> Picture:
     """A ball's `path`, with an arrow that shows where five more degrees would move each point."""
     path, moves = np.asarray(path), np.asarray(tangents) * np.radians(5)
-    figure = stills.new_figure(2.7)
-    axes = stills.tidy(figure.subplots(), "Where each point moves if you aim 5° higher (metres)")
+    figure, axes = new_plot(2.7, "Where each point moves if you aim 5° higher (metres)")
     axes.plot(*path.T, "o-", color=palette.MUTED, markersize=3, linewidth=1)
     axes.quiver(
         *path.T, *moves.T, color=palette.VALUE, angles="xy", scale_units="xy", scale=1, width=0.003
@@ -54,14 +53,14 @@ def show_throw(path: Any, tangents: Any) -> Picture:
 _SIZE = 200
 
 
-def _judge(hvp: Callable[..., Any]) -> str:
+def _judge(hvp: Function) -> str:
     rng = np.random.default_rng(0)
     x, v = rng.uniform(1, 2, _SIZE), rng.normal(size=_SIZE)
     gradient, wanted = 3 * x**2 + x.sum(), 6 * x * v + v.sum()
     sizes: list[int] = []
     calls = 0
 
-    def f(x: Any) -> Any:
+    def f(x: al.Tensor) -> al.Tensor:
         nonlocal calls
         calls += 1
         return (x**3).sum() + x.sum() ** 2 / 2
@@ -95,7 +94,6 @@ def _judge(hvp: Callable[..., Any]) -> str:
 
 exercise = Exercise(
     _judge,
-    answers=["hvp"],
     hints=[
         "The Hessian of `f` is the Jacobian of `al.grad(f)`, which is a function like any other.",
         "Which transform gives a Jacobian times a vector? It takes its arguments as tuples, "

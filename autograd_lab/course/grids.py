@@ -2,30 +2,35 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from autograd_lab.dtypes import Array
 from autograd_lab.views import palette
 from autograd_lab.views.charts import stills
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
-def blank_page(figure: Any, width: float, height: float) -> Any:
+_CENTRED: dict[str, Any] = stills.TEXT | {"fontsize": 9.5, "ha": "center", "va": "center"}
+
+
+def blank_page(width: float, height: float, inches_per_cell: float) -> tuple[Figure, Axes]:
     """Axes with no frame, measured in cells from the top left."""
-    axes = figure.subplots()
-    axes.set(xlim=(0, width), ylim=(height, 0), aspect="equal")
+    figure = stills.new_figure(inches_per_cell * height)
+    axes = figure.add_subplot(xlim=(0, width), ylim=(height, 0), aspect="equal")
     axes.set_axis_off()
-    return axes
+    return figure, axes
 
 
 def draw_grid(
-    axes: Any, left: float, top: float, values: Any, colour: str, title: str, strength: Any = 0.25
+    axes: Axes, left: float, top: float, values: Array, colour: str, title: str, strength: Array
 ) -> None:
     """`strength` tints each cell. A masked value leaves its cell empty."""
     from matplotlib.patches import Rectangle
 
-    values = np.ma.atleast_2d(values)
-    strength = np.broadcast_to(strength, values.shape)
     for row, column in np.ndindex(values.shape):
         x, y, fill = left + column, top + row, palette.tint(colour, strength[row, column])
         axes.add_patch(Rectangle((x, y), 1, 1, facecolor=fill, edgecolor=palette.LINE))
@@ -34,10 +39,10 @@ def draw_grid(
     write(axes, left + values.shape[1] / 2, top - 0.15, title, va="bottom")
 
 
-def draw_arrow(axes: Any, start: float, end: float, y: float, colour: str, label: str) -> None:
+def draw_arrow(axes: Axes, start: float, end: float, y: float, colour: str, label: str) -> None:
     axes.annotate("", (end, y), (start, y), arrowprops={"arrowstyle": "-|>", "color": colour})
     write(axes, (start + end) / 2, y - 0.15, label, va="bottom", color=colour)
 
 
-def write(axes: Any, x: float, y: float, text: str, **looks: Any) -> None:
-    axes.text(x, y, text, **stills.TEXT | {"fontsize": 9.5, "ha": "center", "va": "center"} | looks)
+def write(axes: Axes, x: float, y: float, text: str, **looks: Any) -> None:
+    axes.text(x, y, text, **_CENTRED | looks)

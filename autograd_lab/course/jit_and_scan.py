@@ -6,12 +6,12 @@ import dataclasses
 import html
 import inspect
 import math
-from collections.abc import Callable, Mapping, Sized
-from typing import Any
+from collections.abc import Mapping, Sized
 
 import numpy as np
 
 import autograd_lab as al
+from autograd_lab.base.functions import Function
 from autograd_lab.course.exercise import Exercise, Mistake, close, filled
 from autograd_lab.course.grids import blank_page, write
 from autograd_lab.course.picture import Picture
@@ -19,7 +19,6 @@ from autograd_lab.engine import LEVEL
 from autograd_lab.program.record import Program
 from autograd_lab.transforms.staging.jit import Jitted
 from autograd_lab.views import palette
-from autograd_lab.views.charts import stills
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -48,8 +47,7 @@ def show_graphs(graphs: Mapping[str, Program]) -> Picture:
     """Each graph's ops as boxes in the order in which they run. A scan's body is drawn once."""
     boxes = {name: _boxes(graph) for name, graph in graphs.items()}
     height = sum(_height(ops) for ops in boxes.values())
-    figure = stills.new_figure(0.62 * height)
-    axes = blank_page(figure, _PER_LINE + 0.2, height)
+    figure, axes = blank_page(_PER_LINE + 0.2, height, 0.62)
     axes.set_aspect("auto")
     top = 0.0
     for name, ops in boxes.items():
@@ -96,12 +94,12 @@ def _descend(w: np.ndarray, rates: list[float]) -> np.ndarray:
     return w * np.prod([1 - rate * 0.5 for rate in rates])
 
 
-def _judge(train: Callable[..., Any]) -> str:
+def _judge(train: Function) -> str:
     start = np.array([1.0, -2.0, 3.0], np.float32)
     rates = [1 / (1 + i) for i in range(_STEPS)]
     traces: list[Jitted | None] = []
 
-    def loss(w: Any) -> Any:
+    def loss(w: al.Tensor) -> al.Tensor:
         traces.append(_running_jit() if LEVEL.value.staged else None)
         return (w * w).sum() / 4
 
@@ -130,7 +128,6 @@ def _judge(train: Callable[..., Any]) -> str:
 
 exercise = Exercise(
     _judge,
-    answers=["train"],
     hints=[
         "The traces are stored in the function that `al.jit` returns. How many do you make?",
         "`step` reads `rate` from outside, so its value is baked in. Pass it as an argument.",

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lab.base.functions import Function
 from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, close, filled
-from autograd_lab.course.picture import Picture
+from autograd_lab.course.picture import Picture, new_plot
 from autograd_lab.course.printing import show_warnings
 from autograd_lab.course.scores import show_accuracies
 from autograd_lab.views import palette
@@ -19,7 +20,7 @@ from autograd_lab.views.charts.labels import power_of_two
 __all__ = ["clipping", "scaler", "show_accuracies", "show_chase", "show_warnings"]
 
 
-def show_chase(adjust: Callable[..., Any], period: int) -> Picture:
+def show_chase(adjust: Function, period: int) -> Picture:
     """Runs a scaler against made-up gradients, which shrink for a while and then jump."""
     steps = np.arange(600)
     ceilings = 2 ** np.interp(steps, [0, 380, 390, 600], [12.5, 19.5, 14.5, 16.5])
@@ -30,9 +31,8 @@ def show_chase(adjust: Callable[..., Any], period: int) -> Picture:
     scales = np.array(used)
     skipped = scales > ceilings
 
-    figure = stills.new_figure(2.8)
     title = f"Your scaler skips {skipped.sum()} of {len(steps)} steps"
-    axes = stills.tidy(figure.subplots(), title)
+    figure, axes = new_plot(2.8, title)
     shade = palette.tint(palette.OVERFLOW, 0.15)
     axes.fill_between(steps, np.log2(ceilings), 22, color=shade, label="overflows")
     axes.step(steps, np.log2(scales), where="post", color=palette.BLUE, label="your scale")
@@ -46,7 +46,7 @@ def show_chase(adjust: Callable[..., Any], period: int) -> Picture:
     return Picture(figure, f"{title}.")
 
 
-def _judge_scaler(adjust: Callable[..., Any]) -> str:
+def _judge_scaler(adjust: Function) -> str:
     def after(scale: float, good_steps: int, finite: bool, period: int = 3) -> tuple[Any, Any]:
         result = filled(adjust(scale, good_steps, finite, period))
         if not isinstance(result, tuple | list) or len(result) != 2:
@@ -106,7 +106,6 @@ def _judge_growth(after: Callable[..., tuple[Any, Any]], period: int) -> None:
 
 scaler = Exercise(
     _judge_scaler,
-    answers=["adjust"],
     hints=[
         "There are three cases: an overflow, a finite step that completes the period, and any "
         "other finite step.",
@@ -123,7 +122,7 @@ scaler = Exercise(
 )
 
 
-def _judge_clipping(prepare: Callable[..., Any]) -> str:
+def _judge_clipping(prepare: Function) -> str:
     def prepared(values: list[float], scale: float, max_norm: float) -> Any:
         """The answer for these true gradients, which are spread over two arrays."""
         scaled = [np.array([scale * value], np.float32) for value in values]
@@ -166,7 +165,6 @@ def _judge_clipping(prepare: Callable[..., Any]) -> str:
 
 clipping = Exercise(
     _judge_clipping,
-    answers=["prepare"],
     hints=[
         "`max_norm` is a limit on the true gradient. Which gradient is `norm` measuring?",
         "Clipping cannot repair an overflow: `inf * (1 / inf)` is NaN. Look for it with "

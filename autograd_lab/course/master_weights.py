@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from autograd_lab.base.functions import Function
 from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, filled
-from autograd_lab.course.picture import Picture
+from autograd_lab.course.picture import Picture, new_plot
 from autograd_lab.course.scores import show_accuracies
 from autograd_lab.precision import Format
 from autograd_lab.views import palette
@@ -30,8 +31,7 @@ def neighbours(x: Any) -> tuple[np.ndarray, np.ndarray]:
 
 def show_paths(paths: Mapping[str, Sequence[Any]]) -> Picture:
     """A weight's value after each update. The first path is the exact one; arrays are bundles."""
-    figure = stills.new_figure(3.0)
-    axes = stills.tidy(figure.subplots(), "One weight, under many tiny updates")
+    figure, axes = new_plot(3.0, "One weight, under many tiny updates")
     colours, said = (palette.INK, palette.ORANGE, palette.BLUE, palette.PURPLE), []
     for place, (name, path) in enumerate(paths.items()):
         values = np.asarray(path, np.float64).reshape(len(path), -1)
@@ -51,7 +51,7 @@ def show_paths(paths: Mapping[str, Sequence[Any]]) -> Picture:
 _COPIES = 20_000  # A share of this many is within 0.02 of its chance, at more than five sigma.
 
 
-def _judge(round_stochastically: Callable[..., Any]) -> str:
+def _judge(round_stochastically: Function) -> str:
     rng = np.random.default_rng(0)
 
     def went_up(start: float, part: float) -> np.ndarray:
@@ -113,7 +113,6 @@ def _judge_a_quarter(up: np.ndarray, again: np.ndarray, at_three_quarters: np.nd
 
 exercise = Exercise(
     _judge,
-    answers=["round_stochastically"],
     hints=[
         "If you go up with chance p, the average result is `below + p * (above - below)`. Which p "
         "makes that equal to `x`?",

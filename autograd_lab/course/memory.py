@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import autograd_lab as al
+from autograd_lab.base.functions import Function
 from autograd_lab.course.exercise import Exercise, Mistake, close, filled
-from autograd_lab.course.picture import Picture
+from autograd_lab.course.picture import Picture, new_plot
 from autograd_lab.transforms.op_callback import OpEvent
 from autograd_lab.views import palette
 from autograd_lab.views.charts import stills
@@ -42,7 +43,7 @@ class Usage(NamedTuple):
         return f"peak {self.peak} MiB, {self.layers_run} layers computed"
 
 
-def measure(network: Callable[..., Any], weights: Sequence[Any], x: Any) -> Usage:
+def measure(network: Function, weights: Sequence[al.Tensor], x: al.Tensor) -> Usage:
     """Differentiates the sum of `network(weights, x)`, and counts what its ops allocate."""
     arrays: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
     live: list[float] = []
@@ -73,8 +74,7 @@ def _owner(tensor: Any) -> Any:
 
 def show_memory(usages: Mapping[str, Usage]) -> Picture:
     """Live memory against time, counted in ops. A dot marks where the backward pass begins."""
-    figure = stills.new_figure(3.3)
-    axes = stills.tidy(figure.subplots(), "MiB alive during one gradient")
+    figure, axes = new_plot(3.3, "MiB alive during one gradient")
     for colour, (name, usage) in zip(stills.SERIES, usages.items(), strict=False):
         axes.plot(usage.live, color=colour, linewidth=1.8, label=f"{name}: {usage!r}")
         turn = usage.forward_ops - 1
@@ -89,13 +89,13 @@ def show_memory(usages: Mapping[str, Usage]) -> Picture:
 _DEPTH, _BUDGET = 100, 24
 
 
-def _plain(weights: Sequence[Any], h: Any) -> Any:
+def _plain(weights: Sequence[al.Tensor], h: al.Tensor) -> al.Tensor:
     for w in weights:
         h = al.numpy.tanh(h @ w)
     return h
 
 
-def _judge(network: Callable[..., Any]) -> str:
+def _judge(network: Function) -> str:
     weights, x = weights_and_batch(_DEPTH)
     wanted = measure(_plain, weights, x[:8]).gradients
     if not close(measure(network, weights, x[:8]).gradients, wanted, 1e-3, 1e-4):
@@ -127,7 +127,6 @@ def _judge(network: Callable[..., Any]) -> str:
 
 exercise = Exercise(
     _judge,
-    answers=["network"],
     hints=[
         "Cut `weights` into slices of k, and pass each to `al.remat(layers)` in turn.",
         "You keep 100 / k block inputs, and k more activations while one block is recomputed. "

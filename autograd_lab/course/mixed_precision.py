@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 import autograd_lab as al
+from autograd_lab.base.functions import Function
 from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, close, filled
-from autograd_lab.course.picture import Picture
+from autograd_lab.course.picture import Picture, new_plot
 from autograd_lab.course.scores import show_accuracies
+from autograd_lab.transforms.op_callback import OpEvent
 from autograd_lab.views import palette
 from autograd_lab.views.charts import stills
 
@@ -21,8 +23,7 @@ def show_noise(rounding: Mapping[str, float], sampling: float) -> Picture:
     """The gradient's relative error from each format's rounding, and from the choice of batch."""
     errors = {f"rounding: {name}": error for name, error in rounding.items()}
     errors["using 32 digits, not all"] = sampling
-    figure = stills.new_figure(0.95 + 0.3 * len(errors))
-    axes = stills.tidy(figure.subplots(), "How far each of these moves the gradient")
+    figure, axes = new_plot(0.95 + 0.3 * len(errors), "How far each of these moves the gradient")
     colours = [palette.BLUE] * len(rounding) + [palette.ORANGE]
     bars = axes.barh(list(errors), list(errors.values()), 0.65, color=colours)
     labels = [f"{error:.0%}" if error > 0.02 else f"{error:.2%}" for error in errors.values()]
@@ -42,7 +43,7 @@ def _reference(x: Any) -> np.ndarray:
     return x / np.sqrt(np.mean(x * x, axis=-1, keepdims=True) + 1e-6)
 
 
-def _judge(rms_norm: Callable[..., Any]) -> str:
+def _judge(rms_norm: Function) -> str:
     _judge_ordinary_rows(rms_norm)
     _judge_large_rows(rms_norm)
     if not close(rms_norm(al.constant([[0.0, 0.0]], "float16")), [[0, 0]]):
@@ -63,7 +64,7 @@ def _judge(rms_norm: Callable[..., Any]) -> str:
     )
 
 
-def _judge_ordinary_rows(rms_norm: Callable[..., Any]) -> None:
+def _judge_ordinary_rows(rms_norm: Function) -> None:
     x = al.constant([[3.0, 4.0, -1.0], [0.5, 0.0, 2.0]], "float16")
     y = filled(rms_norm(x))
     if not isinstance(y, al.Tensor):
@@ -80,10 +81,10 @@ def _judge_ordinary_rows(rms_norm: Callable[..., Any]) -> None:
         )
 
 
-def _judge_large_rows(rms_norm: Callable[..., Any]) -> None:
+def _judge_large_rows(rms_norm: Function) -> None:
     for row in [300.0, 1.0], [60_000.0, -50_000.0]:
         x = al.constant([row], "float16")
-        events: list[Any] = []
+        events: list[OpEvent] = []
         with al.op_callback(events.append):
             y = rms_norm(x)
         if close(y, _reference(x), rtol=3e-3):
@@ -106,7 +107,6 @@ def _judge_large_rows(rms_norm: Callable[..., Any]) -> None:
 
 exercise = Exercise(
     _judge,
-    answers=["rms_norm"],
     hints=[
         "The input fits in float16, and so does the result. Which values in between do not?",
         '`x.astype("float32")` is exact, and has a backward rule like any other op. Everything '

@@ -15,6 +15,8 @@ from autograd_lab import data, nn, optimizers, precision
 from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, close, filled
 from autograd_lab.course.picture import Picture
 from autograd_lab.course.printing import show_warnings
+from autograd_lab.dtypes import Shape
+from autograd_lab.transforms.op_callback import OpEvent
 from autograd_lab.views import palette
 from autograd_lab.views.charts import stills
 from autograd_lab.views.report import Report
@@ -39,7 +41,7 @@ def first_batch() -> tuple[np.ndarray, np.ndarray]:
     return x[:_BATCH_SIZE], y[:_BATCH_SIZE]
 
 
-def one_of_each_digit(shape: Any) -> np.ndarray:
+def one_of_each_digit(shape: Shape) -> np.ndarray:
     """An initializer of shape (10, 64): the first training image of each digit."""
     (x, y), _ = data.load_digits()
     return x[np.unique(y, return_index=True)[1]].reshape(shape)
@@ -157,7 +159,7 @@ def _judge_what_was_kept(model: nn.Model, ours: nn.Model) -> None:
 
 
 def _has_wide_products(model: nn.Model) -> bool:
-    events: list[Any] = []
+    events: list[OpEvent] = []
     with al.op_callback(events.append):
         model(first_batch()[0])
     return any(event.op == "matmul" and event.outputs[0].dtype.itemsize > 2 for event in events)

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 import autograd_lab as al
+from autograd_lab.base.functions import Function
 from autograd_lab.course.exercise import Exercise, Mistake, close, filled
 from autograd_lab.course.picture import Picture
 from autograd_lab.views import palette
 from autograd_lab.views.charts import stills
 
 
-def show_value_and_gradient(f: Callable[..., Any], low: int, high: int) -> Picture:
+def show_value_and_gradient(f: Function, low: int, high: int) -> Picture:
     """An elementwise `f` and its gradient in float32, shaded where they are not finite."""
     x = np.arange(low, high + 1, dtype=np.float32)
     value, pull_back = al.vjp(f, x)
@@ -41,7 +41,7 @@ def show_value_and_gradient(f: Callable[..., Any], low: int, high: int) -> Pictu
 _POINTS = np.array([-2, 0.5, 3, 0, 100, 1000, -100, -1000], np.float32)
 
 
-def _judge(softplus: Callable[..., Any]) -> str:
+def _judge(softplus: Function) -> str:
     x, wide = al.constant(_POINTS), _POINTS.astype(np.float64)
     values = np.logaddexp(0, wide)
     slopes = np.exp(wide - values)
@@ -79,7 +79,6 @@ def _compare(name: str, found: Any, wanted: np.ndarray, if_overflow: str) -> Non
 
 exercise = Exercise(
     _judge,
-    answers=["softplus"],
     hints=[
         "For x > 0, take eˣ out of the sum: log(1 + eˣ) = x + log(1 + e⁻ˣ). `anp.maximum(x, 0)` "
         "and `anp.abs(x)` let one formula serve both signs.",

@@ -7,8 +7,10 @@ import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from autograd_lab.views import export
+from autograd_lab.views.charts import stills
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _PIXELS_PER_INCH = 96
@@ -31,3 +33,8 @@ class Picture:
         png = base64.b64encode(export.figure_bytes(self.figure, "png")).decode()
         looks = {"width": round(self.figure.get_figwidth() * _PIXELS_PER_INCH), "alt": repr(self)}
         return {"text/plain": repr(self), "image/png": png}, {"image/png": looks}
+
+
+def new_plot(inches_high: float, title: str) -> tuple[Figure, Axes]:
+    figure = stills.new_figure(inches_high)
+    return figure, stills.tidy(figure.subplots(), title)

@@ -8,19 +8,20 @@ from __future__ import annotations
 
 import argparse
 import itertools
-import os
 import re
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import nbformat
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError, DeadKernelError
+from nbformat import NotebookNode
+
+from autograd_lab.base.files import replacing
 
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 MAX_BYTES = 1_000_000
@@ -33,7 +34,7 @@ METADATA = {
 _LOCAL_PATH = re.compile(r"ipykernel_\d+|site-packages|(?<![\w/.])/(?:home|Users|tmp)/|\b[A-Z]:\\")
 
 
-def run(notebook: Any, folder: Path) -> None:
+def run(notebook: NotebookNode, folder: Path) -> None:
     """Runs every cell in a new kernel of this Python, whatever kernels the user has installed."""
     specs = KernelSpecManager(kernel_dirs=[])
     manager = AsyncKernelManager(kernel_name="python3", kernel_spec_manager=specs)
@@ -48,7 +49,7 @@ def run(notebook: Any, folder: Path) -> None:
     client.execute(cleanup_kc=True)
 
 
-def clean(notebook: Any) -> None:
+def clean(notebook: NotebookNode) -> None:
     """Leaves what shows with no kernel, and is the same on every machine."""
     notebook.metadata = nbformat.from_dict(METADATA)
     for cell in notebook.cells:
@@ -63,7 +64,7 @@ def clean(notebook: Any) -> None:
             output.get("data", {}).pop(WIDGET_VIEW, None)
 
 
-def _with_streams_joined(outputs: list[Any]) -> list[Any]:
+def _with_streams_joined(outputs: list[NotebookNode]) -> list[NotebookNode]:
     """The kernel cuts printed text into pieces by the clock, which would make diffs noisy."""
     joined = []
     for stream, group in itertools.groupby(outputs, key=lambda output: output.get("name")):
@@ -75,7 +76,7 @@ def _with_streams_joined(outputs: list[Any]) -> list[Any]:
     return joined
 
 
-def faults(notebook: Any) -> Iterator[str]:
+def faults(notebook: NotebookNode) -> Iterator[str]:
     """What should keep a cleaned notebook from being stored."""
     for cell in notebook.cells:
         for output in cell.get("outputs", []):
@@ -100,12 +101,8 @@ def refresh(path: Path) -> list[str]:
     clean(notebook)
     if found := list(faults(notebook)):
         return found
-    unfinished = path.with_name(f".{path.name}.{os.getpid()}.part")
-    try:
+    with replacing(path) as unfinished:
         nbformat.write(notebook, unfinished)
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
     return []
 
 

@@ -3,32 +3,29 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 import autograd_lab as al
 from autograd_lab import distribute
+from autograd_lab.base.functions import Function
 from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, close, filled
 from autograd_lab.course.printing import show_error
+from autograd_lab.dtypes import Array
 
 __all__ = ["exercise", "show_error"]
 
 _SCALE = 8.0
 
 
-def _run(
-    step: Callable[..., Any], gradients: Sequence[Any], rows: Sequence[int]
-) -> tuple[Any, Any]:
+def _run(step: Function, gradients: list[list[float]], rows: list[int]) -> tuple[Array, Array]:
     """Every replica's weights and scale after one step from weights of [1, 1]."""
     strategy = distribute.MirroredStrategy(len(rows))
     scaled = distribute.PerReplica([al.constant(g, "float32") * _SCALE for g in gradients])
     arguments = al.constant([1.0, 1.0]), _SCALE, scaled, distribute.PerReplica(rows)
+    results: dict[int, object] = {}
 
-    results: dict[int, Any] = {}
-
-    def keep(replica_id: int, *given: Any) -> None:
+    def keep(replica_id: int, *given: object) -> None:
         results[replica_id] = step(*given)
 
     try:
@@ -44,7 +41,7 @@ def _run(
     return np.array([np.asarray(w) for w, _ in pairs]), np.array([float(s) for _, s in pairs])
 
 
-def _judge(step: Callable[..., Any]) -> str:
+def _judge(step: Function) -> str:
     weights, scales = _run(step, [[1, 2], [3, 6]], [4, 4])
     if not (weights == weights[0]).all():
         raise Mistake("With no overflow at all, the weights drift apart. Use `all_reduce`.")
@@ -102,7 +99,6 @@ def _judge_overflow(weights: np.ndarray, scales: np.ndarray, counts_rows: bool) 
 
 exercise = Exercise(
     _judge,
-    answers=["step"],
     hints=[
         "inf plus anything is inf or NaN. So the result of `all_reduce` already tells every "
         "replica whether any of them overflowed.",

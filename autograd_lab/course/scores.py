@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from autograd_lab.course.picture import Picture
+from autograd_lab.course.picture import Picture, new_plot
 from autograd_lab.views import palette
 from autograd_lab.views.charts import stills
 
@@ -21,8 +21,8 @@ def bound(accuracy: float, good: float) -> str:
 
 def show_accuracies(accuracies: Mapping[str, float], good: float = 0.85) -> Picture:
     """One bar for each run, blue if it is above `good`."""
-    figure = stills.new_figure(0.95 + 0.3 * len(accuracies))
-    axes = stills.tidy(figure.subplots(), "Accuracy on digits that the network has not seen")
+    title = "Accuracy on digits that the network has not seen"
+    figure, axes = new_plot(0.95 + 0.3 * len(accuracies), title)
     rows, values = range(len(accuracies)), list(map(float, accuracies.values()))
     colours = [palette.BLUE if value > good else palette.ORANGE for value in values]
     bars = axes.barh(rows, values, 0.65, color=colours)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
+from autograd_lab.base.functions import Function
 from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, close, filled
 
 
@@ -20,16 +21,16 @@ class _Tape:
     """The notebook's tape, with rules that note each call, so that the judge sees the walk."""
 
     def __init__(self) -> None:
-        self.entries: list[tuple[_Number, tuple[_Number, ...], Callable[..., Any]]] = []
+        self.entries: list[tuple[_Number, tuple[_Number, ...], Function]] = []
         self.calls: list[tuple[int, Any]] = []  # The entry's position, and the gradient it got.
 
     def add(self, x: _Number, y: _Number) -> _Number:
-        return self._record(x.value + y.value, (x, y), (1.0, 1.0))
+        return self._record(x.value + y.value, (x, y), [1.0, 1.0])
 
     def multiply(self, x: _Number, y: _Number) -> _Number:
-        return self._record(x.value * y.value, (x, y), (y.value, x.value))
+        return self._record(x.value * y.value, (x, y), [y.value, x.value])
 
-    def _record(self, value: float, inputs: tuple[_Number, ...], slopes: Any) -> _Number:
+    def _record(self, value: float, inputs: tuple[_Number, ...], slopes: list[float]) -> _Number:
         position, output = len(self.entries), _Number(value)
 
         def rule(g: float) -> tuple[float, ...]:
@@ -39,14 +40,14 @@ class _Tape:
         self.entries.append((output, inputs, rule))
         return output
 
-    def walk(self, backward: Callable[..., Any], loss: _Number) -> Mapping[_Number, Any]:
+    def walk(self, backward: Function, loss: _Number) -> Mapping[_Number, Any]:
         gradients = filled(backward(list(self.entries), loss))
         if not isinstance(gradients, Mapping):
             raise Mistake(f"`backward` should return the dict of gradients, not `{gradients!r}`.")
         return gradients
 
 
-def _try_a_chain(backward: Callable[..., Any]) -> None:
+def _try_a_chain(backward: Function) -> None:
     tape, (x, y, z) = _Tape(), map(_Number, (2.0, 3.0, 5.0))
     gradients = tape.walk(backward, tape.multiply(tape.multiply(x, y), z))
     if not tape.calls:
@@ -69,7 +70,7 @@ def _try_a_chain(backward: Callable[..., Any]) -> None:
     _expect("(x * y) * z` at 2, 3, 5", [gradients.get(n) for n in (x, y, z)], [15, 10, 6])
 
 
-def _try_a_diamond(backward: Callable[..., Any]) -> None:
+def _try_a_diamond(backward: Function) -> None:
     tape, (x, two, three) = _Tape(), map(_Number, (1.0, 2.0, 3.0))
     h = tape.multiply(three, x)
     gradients = tape.walk(backward, tape.multiply(tape.multiply(h, three), tape.add(h, two)))
@@ -86,7 +87,7 @@ def _try_a_diamond(backward: Callable[..., Any]) -> None:
     _expect("(3 * x * 3) * (3 * x + 2)` at x = 1", [gradients.get(x)], [72])
 
 
-def _try_a_square_with_a_dead_end(backward: Callable[..., Any]) -> None:
+def _try_a_square_with_a_dead_end(backward: Function) -> None:
     tape, x = _Tape(), _Number(3.0)
     tape.add(x, x)
     loss = tape.multiply(x, x)
@@ -109,7 +110,7 @@ def _expect(case: str, got: list[Any], wanted: list[float]) -> None:
         raise Mistake(f"For `{case} your gradients are {got}, but should be {wanted}.")
 
 
-def _judge(backward: Callable[..., Any]) -> str:
+def _judge(backward: Function) -> str:
     _try_a_chain(backward)
     _try_a_diamond(backward)
     _try_a_square_with_a_dead_end(backward)
@@ -118,7 +119,6 @@ def _judge(backward: Callable[..., Any]) -> str:
 
 exercise = Exercise(
     _judge,
-    answers=["backward"],
     hints=[
         "Begin with `for output, inputs, rule in reversed(tape):`. The upstream gradient of that "
         "entry is `gradients[output]`, if it has one.",

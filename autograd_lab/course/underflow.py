@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 
+from autograd_lab.base.functions import Function
 from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, filled
-from autograd_lab.course.picture import Picture
+from autograd_lab.course.picture import Picture, new_plot
 from autograd_lab.course.printing import show_warnings
 from autograd_lab.course.scores import show_accuracies
 from autograd_lab.views import palette
@@ -25,8 +25,7 @@ _EXPONENTS = range(41)
 
 def show_error_by_scale(errors: Mapping[float, float], predicted: list[float]) -> Picture:
     """The gradient's measured error at each loss scale, over the scales that were predicted."""
-    figure = stills.new_figure(3.0)
-    axes = stills.tidy(figure.subplots(), "The worst error of any weight's gradient in float16")
+    figure, axes = new_plot(3.0, "The worst error of any weight's gradient in float16")
     exponents, values = np.log2(list(errors)), np.array(list(errors.values()), float)
     finite = np.isfinite(values)
     axes.semilogy(exponents[finite], values[finite], ".-", color=palette.BLUE, label="measured")
@@ -45,7 +44,7 @@ def show_error_by_scale(errors: Mapping[float, float], predicted: list[float]) -
     return Picture(figure, f"The measured error is under 1% {span}.")
 
 
-def _judge(is_safe: Callable[..., Any]) -> str:
+def _judge(is_safe: Function) -> str:
     def accepted(small: float, large: float) -> list[int]:
         answers = [filled(is_safe(2.0**k, small, large)) for k in _EXPONENTS]
         if not all(np.asarray(answer).dtype == bool for answer in answers):
@@ -106,7 +105,6 @@ def _judge_highest(exponent: int, large: float) -> None:
 
 exercise = Exercise(
     _judge,
-    answers=["is_safe"],
     hints=[
         "During the backward pass, float16 has to hold `scale * small` and `scale * large`. One "
         "must clear the floor, and the other must stay under the ceiling.",

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from autograd_lab.base.functions import Function
 from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, close, filled
-from autograd_lab.course.picture import Picture
+from autograd_lab.course.picture import Picture, new_plot
 from autograd_lab.course.scores import show_accuracies
 from autograd_lab.views import palette
 from autograd_lab.views.charts import stills
@@ -19,8 +19,7 @@ __all__ = ["exercise", "show_accuracies", "show_sizes"]
 
 def show_sizes(sizes: Mapping[str, Sequence[float]]) -> Picture:
     """Each network's gradient sizes, given from its input to its output."""
-    figure = stills.new_figure(3.0)
-    axes = stills.tidy(figure.subplots(), "The gradient's size, on its way back from the loss")
+    figure, axes = new_plot(3.0, "The gradient's size, on its way back from the loss")
     colours, said = (palette.ORANGE, palette.BLUE, palette.PURPLE, palette.GREEN), []
     for place, (name, values) in enumerate(sizes.items()):
         colour = colours[place % len(colours)]
@@ -38,7 +37,7 @@ _SHAPES = (400, 400), (100, 100), (1600, 100)
 _STARTER_SPREAD = 0.05
 
 
-def _judge(initializer: Callable[..., Any]) -> str:
+def _judge(initializer: Function) -> str:
     draws = [_draw(initializer, shape) for shape in _SHAPES]
     spreads = [float(weights.std()) for weights in draws]
     if close(spreads, [_STARTER_SPREAD] * len(spreads), rtol=0.05):
@@ -62,7 +61,7 @@ def _judge(initializer: Callable[..., Any]) -> str:
     )
 
 
-def _draw(initializer: Callable[..., Any], shape: tuple[int, int]) -> np.ndarray:
+def _draw(initializer: Function, shape: tuple[int, int]) -> np.ndarray:
     weights = np.asarray(filled(initializer(shape)), np.float64)
     if weights.shape != shape:
         raise Mistake(f"`initializer({shape})` must give that shape, but gave {weights.shape}.")
@@ -108,7 +107,6 @@ def _judge_square_layers(spread_at_400: float, spread_at_100: float) -> None:
 
 exercise = Exercise(
     _judge,
-    answers=["initializer"],
     hints=[
         "One layer multiplies the gradient's size by √n × `sigma` × the size of the slopes. Set "
         "that to 1, and solve for `sigma`.",

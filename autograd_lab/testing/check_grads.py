@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,10 +21,11 @@ from autograd_lab.engine import Tensor, TensorLike, as_operand, as_tensor
 from autograd_lab.ops.gathering import IndexedSlices
 from autograd_lab.transforms.functional import jvp, vjp
 from autograd_lab.transforms.grad import tensor_results
-from autograd_lab.transforms.op_callback import op_callback
+from autograd_lab.transforms.op_callback import OpEvent, op_callback
 
 _MODES = ("forward", "reverse")
 _ORDINALS = {1: "first", 2: "second", 3: "third"}
+_Slopes = tuple[Array, Array]
 
 
 def check_grads(
@@ -110,7 +111,7 @@ def _coarsest_eps(problem: _Problem) -> float:
     """The precision of the narrowest float that the arguments pass through."""
     reached = {x.serial: x.spec.dtype for x in problem.point}
 
-    def follow(event: Any) -> None:
+    def follow(event: OpEvent) -> None:
         if any(getattr(x, "serial", None) in reached for x in event.inputs):
             outputs = [out for out in event.outputs if not isinstance(out, IndexedSlices)]
             reached.update({x.serial: x.spec.dtype for x in outputs if x.spec.dtype.is_float})
@@ -163,7 +164,7 @@ class _Checker:
         vector = self.random.uniform(0.5, 1.5, size) * self.random.choice([-1, 1], size)
         return _joined(_parted(vector, tensors))
 
-    def _slopes(self, problem: _Problem, direction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _slopes(self, problem: _Problem, direction: Array) -> _Slopes:
         """Each result's slope along `direction`, and how far a right answer may be from it.
 
         A long step meets curvature and kinks, and a short one meets rounding. So the step
@@ -202,12 +203,7 @@ class _Checker:
         return best, np.where(is_sharp, 0, self.atol) + self.rtol * abs(best) + excused
 
     def _mismatch(
-        self,
-        problem: _Problem,
-        mode: str,
-        direction: np.ndarray,
-        weights: np.ndarray,
-        measured: Array,
+        self, problem: _Problem, mode: str, direction: Array, weights: Array, measured: _Slopes
     ) -> tuple[float, float] | None:
         """What `mode` gives and what finite differences give, if they disagree."""
         (slopes, allowed), (function, point, *_) = measured, problem
@@ -223,9 +219,7 @@ class _Checker:
             wrong = np.flatnonzero(~(abs(claimed - slopes) <= allowed) | np.isinf(slopes))
         return (claimed[wrong[0]], slopes[wrong[0]]) if wrong.size else None
 
-    def _explain(
-        self, problem: _Problem, mode: str, direction: np.ndarray, weights: np.ndarray
-    ) -> str:
+    def _explain(self, problem: _Problem, mode: str, direction: Array, weights: Array) -> str:
         def mismatch(places: np.ndarray) -> tuple[float, float] | None:
             narrowed = np.zeros_like(direction)
             narrowed[places] = direction[places] if places.size > 1 else 1

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import shutil
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from autograd_lab.base.files import replacing
 from autograd_lab.nn.checks import require
 
 FORMAT_VERSION = 1
@@ -41,18 +42,13 @@ def write(path: str, description: Any, arrays: Arrays) -> None:
         raise FileNotFoundError(f"Cannot save {path}: the folder {folder} does not exist.")
     if os.path.exists(target) and not os.path.isfile(target):
         raise IsADirectoryError(f"Cannot save to {path}: name a file, such as model.safetensors.")
-    temporary = os.path.join(folder, f".saving-{os.urandom(8).hex()}.tmp")
-    try:
-        with open(temporary, "xb") as file:
+    with replacing(Path(target)) as unfinished:
+        with open(unfinished, "xb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
         if os.path.exists(target):
-            shutil.copymode(target, temporary)
-        os.replace(temporary, target)
-    finally:
-        with contextlib.suppress(OSError):
-            os.remove(temporary)
+            shutil.copymode(target, unfinished)
 
 
 def read(path: str) -> tuple[Any, Arrays]:
