@@ -37,17 +37,15 @@ def _require_elements(name: str, x: Spec, axes: Axes) -> None:
         raise located(ValueError, f"{name} of no elements is undefined: the shape is {x.shape}.")
 
 
+def _result(x: Spec, axes: Axes, keepdims: bool, **params: object) -> Spec:
+    return x.dtype.spec(reduced_shape(x.shape, axes, keepdims))
+
+
 def reduction_op(
     name: str, kernel: Function, rule: Rule | None = None, *formulas: str, **options: Any
 ) -> Op:
     """An op with the parameters `axes` (sorted) and `keepdims`."""
-
-    def result(x: Spec, axes: Axes, keepdims: bool, **params: object) -> Spec:
-        if name in ("max", "min"):  # The others have a result for no elements.
-            _require_elements(name, x, axes)
-        return x.dtype.spec(reduced_shape(x.shape, axes, keepdims))
-
-    rules = [rule] if rule else []
+    result, rules = options.pop("result", _result), [rule] if rule else []
     return Op(name, kernel, result, rules, formulas=formulas, batch=batch_along_axis, **options)
 
 
@@ -106,8 +104,12 @@ def _extreme_rule(g: Tensor, out: Tensor, x: Tensor, axes: Axes, keepdims: bool)
 
 
 def _extreme(name: str, ufunc: np.ufunc, word: str) -> Op:
+    def result(x: Spec, axes: Axes, keepdims: bool) -> Spec:
+        _require_elements(name, x, axes)
+        return _result(x, axes, keepdims)
+
     formula = f"g, shared by the {word} elements"
-    return reduction_op(name, by_ufunc(ufunc), _extreme_rule, formula, exact=True)
+    return reduction_op(name, by_ufunc(ufunc), _extreme_rule, formula, result=result, exact=True)
 
 
 MAX = _extreme("max", np.maximum, "largest")
