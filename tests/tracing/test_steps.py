@@ -229,3 +229,19 @@ def test_numbers_keep_four_digits_and_bounds_are_bounds():
         assert number * (1 - 1e-6) <= float(format_bound(number)[1:]) <= number * 1.1
     spelled = [format_number(x) for x in (0.0, 65504.0, 1e10, 1.5e-8, -np.inf, np.nan)]
     assert spelled == ["0", "65504", "1e10", "1.5e-8", "-inf", "NaN"]
+
+
+def test_each_of_two_equal_expressions_on_a_line_is_marked_in_its_own_place():
+    x = al.Variable(2.0)
+    with al.trace() as trace:
+        é = x * x; z = x * x; é + z  # noqa: E702  # fmt: skip
+    marked = [(source.before, source.text) for source in trace._scene.sources]
+    assert marked == [
+        ("é = ", "x * x"),
+        ("é = x * x; z = ", "x * x"),
+        ("é = x * x; z = x * x; ", "é + z"),
+    ]
+
+
+def test_a_still_tells_whose_gradient_is_whose():
+    assert "replica 0:  ∂loss/∂w = 1  replica 1:  ∂loss/∂w = 6" in programs.two_replicas().to_svg()

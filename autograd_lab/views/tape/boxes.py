@@ -58,7 +58,7 @@ def caption(step: Step, is_hidden: bool) -> list[str]:
         if row.result:
             lines.append(f"{row.label}{row.name}: {row.formula}{_worked(row, is_hidden)}")
         lines.append(row.note)
-    lines.append(", ".join(said + number for _, said, number in step.results))
+    lines.append("  ".join(said + number for _, said, number in step.results))
     return [*filter(None, lines), *step.remarks, *([QUESTIONS[step.kind]] if is_hidden else [])]
 
 

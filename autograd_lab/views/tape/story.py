@@ -269,7 +269,7 @@ class Story:
         results: list[tuple[int | None, str, str]] = []
         arrays, remarks, scale = [], [], backward.scale or 1
         if backward.replica is not None:
-            results.append((None, f"replica {backward.replica}", ""))
+            results.append((None, f"replica {backward.replica}:", ""))
         for leaf in leaves[:MOST_RESULTS]:
             item, gradient = self.item_of[leaf], self.shown(backward.gradients[leaf])
             name = derivative(told.target, item.name)
