@@ -68,15 +68,16 @@ export function makeStage(scene, world, setUnfolded, details) {
     const edges = [...sent.keys()];
     world.classList.toggle("al-backward", step.backward !== null);
     replace(lit, edges.map((edge) => s("path", { class: "al-flow", d: edge.path })));
-    replace(labels, !(hidden && step.kind === "rule") && edges.map((edge) => label(edge, sent.get(edge))));
+    replace(labels, !(hidden && step.kind === "rule") && edges.map((edge) => label(edge, sent.get(edge), edges)));
     return [...edges.flatMap((edge) => [edge.from, edge.to]), current].filter(Boolean);
   }
 
   /** On the edge's last bend, which it shares with no other edge. */
-  function label({ points }, text) {
+  function label({ from, points }, text, others) {
     if (!text || text.length > LONGEST_LABEL) return null;
     const [[x0, y0], [x1, y1]] = points.slice(-3, -1);
-    const aside = down ? (Math.abs(x1 - x0) < 40 ? "8px -50%" : "") : Math.abs(y1 - y0) < 20 ? "-50% -130%" : ""; // Or it would hide a short arrow.
+    const free = others.some((other) => other.from.y < from.y) ? "-50% 30%" : "-50% -130%"; // Off the other arrows.
+    const aside = down ? (Math.abs(x1 - x0) < 40 ? "8px -50%" : "") : Math.abs(y1 - y0) < 20 ? free : ""; // Or it would hide a short arrow.
     const style = `left: ${(x0 + x1) / 2}px; top: ${(y0 + y1) / 2}px; translate: ${aside || "-50% -50%"}`;
     return h("span", { class: "al-flow-label", style }, text);
   }
