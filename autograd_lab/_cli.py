@@ -1,7 +1,5 @@
 """The `autograd-lab` command: opens the course in JupyterLab, or traces a script."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import re

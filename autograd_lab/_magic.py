@@ -1,7 +1,5 @@
 """`%autograd_trace` and `%%autograd_trace`."""
 
-from __future__ import annotations
-
 import ast
 import itertools
 import keyword

@@ -1,7 +1,5 @@
 """Lets Tensors and Variables that version 0.1 pickled be loaded: their modules have moved."""
 
-from __future__ import annotations
-
 import sys
 from types import ModuleType, SimpleNamespace
 

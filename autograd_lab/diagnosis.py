@@ -1,7 +1,5 @@
 """`diagnose`: records a step, looks for symptoms, and only then for their causes."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from typing import Any

@@ -1,7 +1,5 @@
 """Random tensors that work under `jit`, `remat` and `scan`, and differ between replicas."""
 
-from __future__ import annotations
-
 import operator
 import os
 

@@ -1,7 +1,5 @@
 """Checks on a user's argument. Each takes its name and value, and returns the plain value."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from collections.abc import Callable

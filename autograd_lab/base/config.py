@@ -1,7 +1,5 @@
 """Configs: plain data that describes a layer, an optimizer or the like, and names its class."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar, Self
 
 from autograd_lab.base.location import located

@@ -1,7 +1,5 @@
 """Writing a file so that Ctrl-C or a full disk leaves the old one whole."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Looking at functions, and wrapping them as a transform does."""
 
-from __future__ import annotations
-
 import dis
 import functools
 import itertools

@@ -1,7 +1,5 @@
 """Python attributes whose change must make `jit` trace again."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from autograd_lab.base.settings import Setting, setting

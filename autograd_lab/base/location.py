@@ -1,7 +1,5 @@
 """Finds the user's line, so that errors and traces point at their code and not at ours."""
 
-from __future__ import annotations
-
 import functools
 import linecache
 import os

@@ -1,7 +1,5 @@
 """Taking a tree apart along the structure of another, as a gradient along that of its value."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from autograd_lab.base.location import located

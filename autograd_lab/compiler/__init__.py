@@ -4,8 +4,6 @@ Arrays come and go in their compute dtypes. A back end never writes to its input
 that it has handed out.
 """
 
-from __future__ import annotations
-
 import functools
 import importlib.util
 import os

@@ -1,7 +1,5 @@
 """The first back end: writes a program out as the NumPy code that a person might have written."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any

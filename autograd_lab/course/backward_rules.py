@@ -1,7 +1,5 @@
 """The pictures and the exercises of notebook 03."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from autograd_lab.base.functions import Function

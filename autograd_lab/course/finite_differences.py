@@ -1,7 +1,5 @@
 """The picture and the exercise of notebook 01."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

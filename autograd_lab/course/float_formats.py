@@ -1,7 +1,5 @@
 """Notebook 09: what each float format can hold, and how to add up in a narrow one."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 

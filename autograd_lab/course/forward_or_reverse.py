@@ -1,7 +1,5 @@
 """The pictures and the exercise of notebook 04."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

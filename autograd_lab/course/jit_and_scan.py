@@ -1,7 +1,5 @@
 """The pictures and the exercise of notebook 06."""
 
-from __future__ import annotations
-
 import dataclasses
 import html
 import inspect

@@ -1,7 +1,5 @@
 """Notebook 12: the rule of a dynamic loss scale, and the order of one scaled step."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """Notebook 13: updates that are smaller than a weight's last bit."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

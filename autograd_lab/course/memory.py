@@ -1,7 +1,5 @@
 """The picture and the exercise of notebook 07."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Notebook 10: what mixed precision costs, and which ops must stay in float32."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

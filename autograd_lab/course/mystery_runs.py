@@ -1,7 +1,5 @@
 """Notebook 15: five broken runs. Each is a function that returns a new, compiled classifier."""
 
-from __future__ import annotations
-
 import dataclasses
 import sys
 from collections.abc import Callable, Sequence

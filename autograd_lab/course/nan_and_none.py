@@ -1,7 +1,5 @@
 """The picture and the exercise of notebook 05."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Shows a warning or an error as plain output: no file name, no traceback, and Run All goes on."""
 
-from __future__ import annotations
-
 import contextlib
 import textwrap
 import warnings

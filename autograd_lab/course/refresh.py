@@ -4,8 +4,6 @@ python -m autograd_lab.course.refresh notebooks/           # Every notebook in a
 python -m autograd_lab.course.refresh notebooks/00_tour.ipynb
 """
 
-from __future__ import annotations
-
 import argparse
 import itertools
 import re

@@ -1,7 +1,5 @@
 """Notebook 14: replicas that must all take the same step, or all skip it."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

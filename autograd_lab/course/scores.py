@@ -1,7 +1,5 @@
 """Test accuracies as bars. The picture has the exact figures, and its sentence only bounds."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from autograd_lab.course.picture import Picture, new_plot

@@ -1,7 +1,5 @@
 """The exercise of notebook 02: a backward pass over a tape of plain numbers."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The picture of notebook 00: what each autoencoder has learnt to draw."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

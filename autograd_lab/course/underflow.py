@@ -1,7 +1,5 @@
 """Notebook 11: gradients that underflow, and the loss scales that save them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 

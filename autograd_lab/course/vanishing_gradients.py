@@ -1,7 +1,5 @@
 """Notebook 08: where gradients vanish, and the initialisation that keeps them alive."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 

@@ -1,7 +1,5 @@
 """Users' data (arrays, lists, Tensors, pandas tables) as NumPy arrays with one row an example."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

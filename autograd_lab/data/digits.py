@@ -1,7 +1,5 @@
 """The handwritten digits that the course trains on. DIGITS.md, beside this file, has the credit."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import numpy as np

@@ -1,7 +1,5 @@
 """`MPIStrategy`: one replica in each process, on one machine or on many."""
 
-from __future__ import annotations
-
 import atexit
 import contextlib
 import functools

@@ -4,8 +4,6 @@ Returning and raising count too. So a replica that skips a collective is found o
 the others get an error in place of an endless wait.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """What code sees inside `strategy.run`: its replica's number, and the collectives."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from typing import Any

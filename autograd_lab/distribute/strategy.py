@@ -1,7 +1,5 @@
 """`Strategy`: how many replicas there are, and how work goes to them and comes back."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self

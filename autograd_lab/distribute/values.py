@@ -1,7 +1,5 @@
 """Values that differ between replicas, and who a Variable belongs to."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn

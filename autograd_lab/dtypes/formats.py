@@ -4,8 +4,6 @@ NumPy's own float16 is slow, most of all on the tiny values that this package is
 narrow tensor computes in float32, and every op rounds its result with `Format.round`.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable

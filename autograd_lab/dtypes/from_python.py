@@ -1,7 +1,5 @@
 """How numbers, lists and NumPy arrays come into the engine."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The standard dtypes, and finding a dtype by whatever a user calls it."""
 
-from __future__ import annotations
-
 import copyreg
 import re
 from typing import TypeAlias

@@ -1,7 +1,5 @@
 """Which dtype an op has when its operands' dtypes differ."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable
 

@@ -1,7 +1,5 @@
 """Making Tensors, and bringing them to a dtype."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from autograd_lab.dtypes import FLOAT32, DTypeLike, as_dtype, common_dtype

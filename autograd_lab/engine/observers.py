@@ -1,7 +1,5 @@
 """Observers: listeners that also follow the backward pass. They cost nothing when absent."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """The first half of reverse mode: writing down each op, and the values that its rules will use."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """What `vmap`, `jvp` and `jit` build on: a level of their own, and tensors that belong to it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import TypeVar
 

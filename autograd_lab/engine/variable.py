@@ -1,7 +1,5 @@
 """`Variable`: the only thing in the engine that changes."""
 
-from __future__ import annotations
-
 from typing import Any, Self
 
 from autograd_lab.base.guarded import read_guarded

@@ -1,7 +1,5 @@
 """Activations by name, and the memory of which logits a layer's probabilities came from."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """`Callback`, the base of what `fit` calls as it goes, and the list that does the calling."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol

@@ -1,7 +1,5 @@
 """What `fit` calls as it goes. A plain function in `callbacks` is called as `fn(epoch, logs)`."""
 
-from __future__ import annotations
-
 import csv
 import inspect
 import math

@@ -4,8 +4,6 @@ A config names classes and never imports them. A name is looked up among our own
 the `custom_objects` that the caller gives.
 """
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import difflib

@@ -1,7 +1,5 @@
 """What the layers of one forward pass share."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 

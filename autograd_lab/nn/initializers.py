@@ -1,7 +1,5 @@
 """How weights start. Give a layer one of these, its name, or a function of `(shape, dtype)`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

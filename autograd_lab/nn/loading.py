@@ -1,7 +1,5 @@
 """Makes a model from a file. Nothing in the file is run or imported: it can only name things."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 

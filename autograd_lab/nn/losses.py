@@ -4,8 +4,6 @@ A function gives one value for each example, and a class reduces those to one nu
 in float32 or wider, whatever the model's policy.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any, ClassVar

@@ -1,7 +1,5 @@
 """Metrics. Give `compile` one of these classes, a name, or a function of `(y_true, y_pred)`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 

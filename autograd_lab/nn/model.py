@@ -1,7 +1,5 @@
 """`Model`: a layer that can train itself. What it does with one batch is in training/trainer.py."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence

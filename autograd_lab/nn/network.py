@@ -1,7 +1,5 @@
 """`Network`: the part of a `Model` that holds layers and connects them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, Self
 

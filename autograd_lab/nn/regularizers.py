@@ -1,7 +1,5 @@
 """Penalties on weights or outputs. Give a layer one of these, its name, or a function of `x`."""
 
-from __future__ import annotations
-
 from autograd_lab.base.arguments import number
 from autograd_lab.base.functions import Function
 from autograd_lab.engine import Operand, Tensor, as_float, widen

@@ -1,7 +1,5 @@
 """`Sequential`: a model whose layers form a chain."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any, Self
 

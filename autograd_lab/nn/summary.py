@@ -1,7 +1,5 @@
 """The table that `Model.summary` prints."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from autograd_lab.base.tree import PyTree, flatten

@@ -1,7 +1,5 @@
 """Lines targets up with predictions. NumPy's broadcasting would make a wrong loss of a mismatch."""
 
-from __future__ import annotations
-
 from autograd_lab.base.location import located
 from autograd_lab.data.arrays import as_array, is_pandas
 from autograd_lab.dtypes import INT64, Shape

@@ -1,7 +1,5 @@
 """Making tensors"""
 
-from __future__ import annotations
-
 import operator
 from typing import Any
 

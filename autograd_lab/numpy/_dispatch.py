@@ -1,7 +1,5 @@
 """Makes `np.sin(tensor)` call our `sin`, and makes every function that we lack raise."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import sys

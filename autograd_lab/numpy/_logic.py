@@ -3,8 +3,6 @@
 # The ops' own functions are NumPy's as they stand. `__all__` says which are handed on.
 # ruff: noqa: F403, F405
 
-from __future__ import annotations
-
 import math
 
 from autograd_lab.engine import Operand, Tensor, as_tensor

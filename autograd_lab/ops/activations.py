@@ -1,7 +1,5 @@
 """Functions of neural networks that stay accurate where their textbook formulas overflow."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from autograd_lab.dtypes import Array, Spec

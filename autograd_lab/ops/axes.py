@@ -1,7 +1,5 @@
 """Reading a `shape` or an `axis` argument in any of the forms that NumPy allows."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Sequence
 from typing import Any, SupportsIndex

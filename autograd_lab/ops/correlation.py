@@ -1,7 +1,5 @@
 """Sliding one signal along another, without laying out all the windows in memory."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from autograd_lab.dtypes import Array, Spec

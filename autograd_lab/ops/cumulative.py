@@ -1,7 +1,5 @@
 """Running sums, running products and the product. No rule divides, so zeros are no special case."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from autograd_lab.dtypes import Spec

@@ -1,7 +1,5 @@
 """Powers, exponentials, logarithms and trigonometry, each beside its derivative."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """GELU and the error function beneath it. NumPy has no erfc, so a polynomial stands in."""
 
-from __future__ import annotations
-
 import functools
 import math
 

@@ -1,7 +1,5 @@
 """The matrix product, from which `dot`, `tensordot`, `einsum` and convolution are composed."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

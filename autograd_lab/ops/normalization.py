@@ -1,7 +1,5 @@
 """The heart of layer and batch normalization, as one op with one rounding."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from autograd_lab.dtypes import Array, Spec

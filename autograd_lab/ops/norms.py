@@ -1,7 +1,5 @@
 """The length of a vector, whose gradient at the origin is taken to be zero."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from autograd_lab.dtypes import Array

@@ -7,10 +7,8 @@ from typing import Any, NoReturn
 
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
-from autograd_lab.engine.convert import IDENTITY, identity
+from autograd_lab.engine import IDENTITY, Operand, Tensor, TensorLike, Variable, bind, identity
 from autograd_lab.engine.op import REGISTRY, Op
-from autograd_lab.engine.tensor import Operand, Tensor, TensorLike, bind
-from autograd_lab.engine.variable import Variable
 from autograd_lab.ops import arithmetic as ops
 from autograd_lab.ops.elementary import power
 from autograd_lab.ops.indexing import At, getitem

@@ -1,7 +1,5 @@
 """Ops that rearrange elements: reshape, transpose, broadcast and join."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math
@@ -14,9 +12,7 @@ from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import DTypeLike, Shape, Spec
 from autograd_lab.dtypes.from_python import items_in
-from autograd_lab.engine.context import OBSERVERS
-from autograd_lab.engine.convert import as_tensor, promote
-from autograd_lab.engine.op import Flags, JointRule, Op, Rule
+from autograd_lab.engine import OBSERVERS, Flags, JointRule, Op, Rule, as_tensor, promote
 from autograd_lab.engine.tensor import LEVEL, Operand, Tensor, TensorLike, bind, filled, to_tensor
 from autograd_lab.ops.axes import AxisLike, ShapeLike, as_axes, as_axis, as_shape
 

@@ -1,7 +1,5 @@
 """Ops that find positions by order. Gradients flow through the gathers that use the positions."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Literal
 

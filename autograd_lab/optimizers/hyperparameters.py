@@ -1,7 +1,5 @@
 """An optimizer's hyperparameters. Each can be changed between steps, compiled ones included."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from inspect import signature
 from typing import Any

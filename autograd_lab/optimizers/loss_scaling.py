@@ -1,7 +1,5 @@
 """`LossScaleOptimizer`: scale, backward, unscale, check, and only then clip and apply."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any, Self
 

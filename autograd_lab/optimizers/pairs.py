@@ -1,7 +1,5 @@
 """What the user hands to an optimizer: checked, widened, summed over the replicas and clipped."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any
 

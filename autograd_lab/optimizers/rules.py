@@ -1,7 +1,5 @@
 """The update rules, and finding one by name. Each turns a gradient into its weight's change."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

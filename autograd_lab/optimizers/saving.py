@@ -1,7 +1,5 @@
 """An optimizer's state as named arrays, for a saved model."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

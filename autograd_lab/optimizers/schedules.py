@@ -1,7 +1,5 @@
 """Learning rates that change with the step. Give one to an optimizer as its `learning_rate`."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Loss scales: the factor that lifts small gradients into a narrow float's range."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from typing import Self

@@ -1,7 +1,5 @@
 """Matrix products in low precision. They are where 16-bit and 8-bit hardware gains its speed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

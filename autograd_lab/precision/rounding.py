@@ -1,7 +1,5 @@
 """Rounding to a format on purpose: to nearest, at random, or after scaling to fit."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from autograd_lab import random

@@ -1,7 +1,5 @@
 """Master weights: stored wide, read narrow."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from autograd_lab.base.settings import Setting, setting

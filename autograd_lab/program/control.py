@@ -1,7 +1,5 @@
 """The ops that hold programs, as the compiler must know them. `transforms` defines the ops."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Sequence
 from typing import TypeVar

@@ -1,7 +1,5 @@
 """Listens to a run and makes its `Recording`, within a budget of ops and of bytes."""
 
-from __future__ import annotations
-
 import math
 import sys
 import threading

@@ -1,7 +1,5 @@
 """Which layer, call or loop an op ran in."""
 
-from __future__ import annotations
-
 import contextlib
 from dataclasses import dataclass
 from typing import Literal

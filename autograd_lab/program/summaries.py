@@ -1,7 +1,5 @@
 """What is kept of a value whose array would be past a recording's budget."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

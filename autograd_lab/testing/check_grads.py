@@ -4,8 +4,6 @@ One random direction tests every input at once, so the cost does not grow with t
 after a failure is the direction narrowed down, to name one element that is wrong.
 """
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Layers with one scalar weight, small enough that a training step can be worked out by hand."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from autograd_lab.dtypes import as_dtype

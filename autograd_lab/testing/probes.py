@@ -1,7 +1,5 @@
 """Identity functions that look at, or spoil, the gradient that passes through them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

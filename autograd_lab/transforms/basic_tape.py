@@ -1,7 +1,5 @@
 """The engine's tape as users meet it: nested arguments, and checks on what they pass."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Self

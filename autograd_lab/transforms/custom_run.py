@@ -13,8 +13,7 @@ from autograd_lab.base.location import located
 from autograd_lab.base.matching import leaves_along
 from autograd_lab.base.tree import PyTree, flatten
 from autograd_lab.dtypes import Way
-from autograd_lab.engine.convert import IDENTITY, as_tensor
-from autograd_lab.engine.op import Op, Params
+from autograd_lab.engine import IDENTITY, READ, Op, Params, Variable, as_tensor, is_tracked
 from autograd_lab.engine.tensor import (
     Listener,
     Literal,
@@ -25,8 +24,6 @@ from autograd_lab.engine.tensor import (
     next_serial,
     with_dtype,
 )
-from autograd_lab.engine.traced import is_tracked
-from autograd_lab.engine.variable import READ, Variable
 from autograd_lab.ops.gathering import IndexedSlices
 from autograd_lab.program.control import split
 from autograd_lab.transforms.seeds import seed_for

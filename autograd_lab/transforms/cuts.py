@@ -1,7 +1,5 @@
 """Why a gradient is missing: follows a source along a tape, and finds where its path is cut."""
 
-from __future__ import annotations
-
 import enum
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """`tape.explain`: a cut in words."""
 
-from __future__ import annotations
-
 from autograd_lab.engine import Tape, TensorLike, Variable, describe
 from autograd_lab.transforms.cuts import Reason, find_cut
 

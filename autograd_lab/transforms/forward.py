@@ -1,7 +1,5 @@
 """Forward mode: a level on which each tensor carries its tangent along. Nothing is recorded."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

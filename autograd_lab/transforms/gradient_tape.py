@@ -1,7 +1,5 @@
 """`GradientTape`: gradients, and also Jacobians, explanations and pauses."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 

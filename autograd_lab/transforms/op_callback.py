@@ -1,7 +1,5 @@
 """`op_callback`: calling a user's function after each op."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Context managers that say where and how ops run."""
 
-from __future__ import annotations
-
 import contextlib
 import operator
 

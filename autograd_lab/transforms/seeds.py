@@ -1,7 +1,5 @@
 """Checking a gradient or a tangent that a user hands in."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

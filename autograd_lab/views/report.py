@@ -1,7 +1,5 @@
 """`Report`: what `diagnose` returns, and how it reads as text."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """`FloatExplorer`: one number in one float format, bit by bit."""
 
-from __future__ import annotations
-
 import numbers
 
 import numpy as np

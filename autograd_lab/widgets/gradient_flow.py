@@ -1,7 +1,5 @@
 """`GradientFlow`: how large the gradients are, by layer and by step, and whether they fit."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import operator

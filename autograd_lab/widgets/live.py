@@ -1,7 +1,5 @@
 """What the widgets that fill up during training share."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """`LossScaleTimeline`: what a loss scale did at each step, and the tape of an overflow."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Iterable
 from typing import Any

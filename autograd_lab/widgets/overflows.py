@@ -1,7 +1,5 @@
 """The steps that overflowed lately, kept so that their tapes can be shown."""
 
-from __future__ import annotations
-
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Findings for the Variables and arguments whose path to the loss is cut."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from autograd_lab.analysis.diagnosis.findings import Finding, where_in_code

@@ -1,7 +1,5 @@
 """`Finding`: one thing that is wrong with a step, where it is, and what to do."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 

@@ -1,7 +1,5 @@
 """Findings for an inf or NaN in the results: what made it, and what to do."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from autograd_lab.analysis.diagnosis.findings import Finding, Kind, Remedy, actor, finding_at, named

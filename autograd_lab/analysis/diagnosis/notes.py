@@ -1,7 +1,5 @@
 """Remarks for a report: things that are worth knowing, but are not faults."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

@@ -4,8 +4,6 @@ Only values that lead to the bad result are followed, so a mask of -inf is not b
 op's NaN.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Overflow and underflow: findings for steps that more exponent bits would cure."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

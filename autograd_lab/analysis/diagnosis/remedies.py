@@ -1,7 +1,5 @@
 """Fixes that can be tried in a replay: another loss scale, a wider dtype, a second `where`."""
 
-from __future__ import annotations
-
 import bisect
 import itertools
 

@@ -1,7 +1,5 @@
 """Runs a recorded step again on plain arrays, in other arithmetic or at another scale."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Runs the user's code so that it leaves no mark, in the present or as of an earlier step."""
 
-from __future__ import annotations
-
 import contextlib
 import random
 from collections.abc import Iterator, Mapping, Sequence

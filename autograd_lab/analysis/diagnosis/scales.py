@@ -1,7 +1,5 @@
 """Tries the backward pass at other loss scales."""
 
-from __future__ import annotations
-
 import bisect
 import math
 

@@ -4,8 +4,6 @@ The user's function is called exactly once. Its casts, random draws and custom g
 up as ordinary nodes of one flat program, and whatever it assigned is put back.
 """
 
-from __future__ import annotations
-
 import collections
 import functools
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Judges a recorded step, and variations of it, against its float64 twin."""
 
-from __future__ import annotations
-
 import bisect
 import functools
 import math

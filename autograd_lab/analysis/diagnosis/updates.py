@@ -1,7 +1,5 @@
 """Lost updates: small steps that vanish when they are added to a much larger number."""
 
-from __future__ import annotations
-
 import collections
 
 import numpy as np

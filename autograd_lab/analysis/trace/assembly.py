@@ -1,7 +1,5 @@
 """Reads a recording into the nodes and backward passes that a trace shows."""
 
-from __future__ import annotations
-
 from collections import Counter
 
 from autograd_lab.analysis.trace.nodes import (

@@ -3,8 +3,6 @@
 No tape is open while the code runs, so tracing never makes `float(t)` an error.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from autograd_lab.base.settings import using

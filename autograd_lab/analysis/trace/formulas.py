@@ -1,7 +1,5 @@
 """An op or its backward rule as a formula, with blanks for names or for numbers."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Gives nodes the names and sub-expressions that they have in the user's code."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """From a recording to a finished record, with notes on whatever it cannot show."""
 
-from __future__ import annotations
-
 from autograd_lab.analysis.trace.assembly import Assembly
 from autograd_lab.analysis.trace.differentiate import differentiate, last_result
 from autograd_lab.analysis.trace.naming import name_nodes

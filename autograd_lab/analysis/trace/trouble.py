@@ -1,7 +1,5 @@
 """Spots where an inf or a NaN begins, and where a narrow float flushes values to zero."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple

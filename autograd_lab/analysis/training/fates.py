@@ -1,7 +1,5 @@
 """How many of a step's gradient values a format loses, at any loss scale."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from autograd_lab.analysis.training.runs import Layer

@@ -3,8 +3,6 @@
 Keeping one copies no weights, because an assignment swaps a buffer and never writes into it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,11 +15,8 @@ from autograd_lab.base.tree import PyTree, flatten, map_leaves
 from autograd_lab.distribute import MirroredStrategy
 from autograd_lab.distribute.values import PerReplica, select
 from autograd_lab.dtypes import Array
+from autograd_lab.engine import LEVEL, READ, Observer, Op, Params, Variable, observing
 from autograd_lab.engine.context import AUTOCAST, OBSERVERS, Autocast
-from autograd_lab.engine.observers import Observer, observing
-from autograd_lab.engine.op import Op, Params
-from autograd_lab.engine.tensor import LEVEL
-from autograd_lab.engine.variable import READ, Variable
 
 T = TypeVar("T")
 

@@ -1,7 +1,5 @@
 """The numbers behind `GradientFlow`: one step's gradients by layer, beside a float32 twin."""
 
-from __future__ import annotations
-
 import collections
 import math
 import operator

@@ -5,8 +5,6 @@ again with that number to go on from there. All that it must remember is in the 
 callback's exception, or Ctrl-C, is an ordinary exception in the loop that calls `main`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from autograd_lab.compiler.cpu import effort

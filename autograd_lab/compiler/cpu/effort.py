@@ -1,7 +1,5 @@
 """Rough costs, in additions. They decide what is worth a thread, or LLVM's care, or a poll."""
 
-from __future__ import annotations
-
 from autograd_lab.compiler.cpu.elements import cost
 from autograd_lab.compiler.cpu.tasks import Loop, Product, Task
 

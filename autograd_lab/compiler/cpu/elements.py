@@ -1,7 +1,5 @@
 """What each elementwise op does to one vector of elements, with NumPy's answers at the edges."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable

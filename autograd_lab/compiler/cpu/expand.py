@@ -1,7 +1,5 @@
 """Ops such as softmax have no machine code of their own. They are spelled out in simpler ops."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import replace
 

@@ -4,8 +4,6 @@ The C library takes one number at a time. These take a whole vector, because the
 each moves its argument into a short interval, where a few terms of Taylor's series are enough.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction

@@ -1,7 +1,5 @@
 """Finds the kernel for each task. Tasks that differ only in their addresses share one."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Hashable
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The tasks as text, to show what was fused and what is kept in memory."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 

@@ -5,8 +5,6 @@ there is one loop body, and no access beyond an array. The lanes that it repeats
 results again, unless the loop sums or updates in place: then they are masked.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

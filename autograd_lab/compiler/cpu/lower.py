@@ -1,7 +1,5 @@
 """The first pass: from a program of values to tasks on memory. Each op gets a loop of its own."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence

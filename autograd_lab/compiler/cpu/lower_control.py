@@ -1,7 +1,5 @@
 """How cond, scan and while_loop are lowered. What a loop carries stays in one place in memory."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from autograd_lab.compiler.cpu.elements import INT64

@@ -1,7 +1,5 @@
 """How each kind of op is lowered: views, elementwise ops, reductions, joins and indexing."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from autograd_lab.compiler.cpu import elements, python_tasks

@@ -1,7 +1,5 @@
 """How a matrix product is lowered: to a tiled kernel, to BLAS, or to multiplying and summing."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from autograd_lab.compiler.cpu.lower import Lowering, lowers

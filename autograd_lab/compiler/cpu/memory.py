@@ -1,7 +1,5 @@
 """The third pass: gives each temporary a place in one workspace, and reuses the places."""
 
-from __future__ import annotations
-
 import bisect
 from collections import defaultdict
 from collections.abc import Sequence

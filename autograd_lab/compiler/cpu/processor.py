@@ -1,7 +1,5 @@
 """What the code is generated for."""
 
-from __future__ import annotations
-
 import functools
 import os
 from typing import NamedTuple

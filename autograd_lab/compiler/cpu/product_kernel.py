@@ -4,8 +4,6 @@ A tile is as large as the vector registers can hold. It stays in them through th
 each number that is loaded serves a whole row or column of the tile.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import operator

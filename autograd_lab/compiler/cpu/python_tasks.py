@@ -1,7 +1,5 @@
 """What Python does while the machine code pauses: callbacks, NumPy kernels and errors."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Rounding to a narrow float without leaving the registers: `Format.round` as instructions."""
 
-from __future__ import annotations
-
 import math
 
 from autograd_lab.compiler.cpu.assembly import FLOAT16, FLOAT32, FLOAT64, UINT32, UINT64, Value

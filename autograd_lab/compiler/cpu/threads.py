@@ -1,7 +1,5 @@
 """Splits a long loop among threads. Machine code runs without the GIL, so they run at once."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import itertools

@@ -4,8 +4,6 @@ Fetching a column number by number is slow. This loads a square of rows, turns i
 registers, and stores it as rows.
 """
 
-from __future__ import annotations
-
 from autograd_lab.compiler.cpu.assembly import Call, Code, Value
 from autograd_lab.compiler.cpu.processor import Processor
 from autograd_lab.compiler.cpu.tasks import Loop

@@ -1,7 +1,5 @@
 """The passes, in order. They work on a copy: transforms always start from the raw program."""
 
-from __future__ import annotations
-
 from autograd_lab.compiler.passes.lift import hoist_from_scans, inline_calls
 from autograd_lab.compiler.passes.prune import prune
 from autograd_lab.compiler.passes.simplify import simplify

@@ -1,7 +1,5 @@
 """Moves ops outward: out of calls, and out of a `scan` if they give the same on every step."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Dead-code removal: keeps only what the outputs and the effects need, inside loops too."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress

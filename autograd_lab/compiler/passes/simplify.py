@@ -1,7 +1,5 @@
 """One sweep that folds constants, merges repeated work, and drops ops that change no value."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """What the layers with a kernel and a bias share."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from autograd_lab.base.location import located

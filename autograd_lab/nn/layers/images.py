@@ -1,7 +1,5 @@
 """Layers that slide a window over images of shape (batch, height, width, channels)."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence

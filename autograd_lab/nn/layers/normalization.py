@@ -1,7 +1,5 @@
 """Layers that standardize. They compute in float32, because 256 squared overflows float16."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

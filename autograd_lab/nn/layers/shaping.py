@@ -1,7 +1,5 @@
 """Layers without weights that reshape a tensor or join several."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """The file itself: named arrays and a JSON description, written atomically."""
 
-from __future__ import annotations
-
 import json
 import os
 import shutil

@@ -1,7 +1,5 @@
 """Reads a file's arrays into Variables, or says why they do not fit."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Iterator

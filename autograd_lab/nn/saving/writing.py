@@ -1,7 +1,5 @@
 """Collects all that a model needs to be made again and to go on training."""
 
-from __future__ import annotations
-
 import os
 
 import numpy as np

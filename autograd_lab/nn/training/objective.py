@@ -1,7 +1,5 @@
 """What `compile` was given: a loss and metrics for each of the model's outputs."""
 
-from __future__ import annotations
-
 import copy
 import functools
 from collections.abc import Iterator

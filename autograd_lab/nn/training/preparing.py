@@ -1,7 +1,5 @@
 """Before the first step: make the weights, choose the loss scale, and warn of known traps."""
 
-from __future__ import annotations
-
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import using
 from autograd_lab.base.tree import PyTree, flatten

@@ -1,7 +1,5 @@
 """The random numbers of a training run, kept with the model so that a saved run can go on."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 

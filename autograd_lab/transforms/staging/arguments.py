@@ -1,7 +1,5 @@
 """What crosses the border of a staged function: which values are traced, and which are static."""
 
-from __future__ import annotations
-
 import dataclasses
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What a loop hands from one round to the next: its carry, and the Variables that it assigns."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

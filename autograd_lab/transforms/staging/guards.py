@@ -4,8 +4,6 @@ A walk from the jitted function finds the user's code, and the globals, closure 
 attributes which that code names. Each becomes a guard: a way to look, and what was seen.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import operator

@@ -1,7 +1,5 @@
 """What `jitted.inspect` shows: one function at each stage on its way to machine code."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from autograd_lab import compiler

@@ -1,7 +1,5 @@
 """Under `vmap`, running a program that only some of the examples are meant to run."""
 
-from __future__ import annotations
-
 from autograd_lab.dtypes import as_dtype
 from autograd_lab.engine import Flags, Tensor, bind, with_dtype
 from autograd_lab.ops.arithmetic import STOP_GRADIENT, where

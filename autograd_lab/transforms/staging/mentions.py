@@ -1,7 +1,5 @@
 """Which globals, closure variables and attributes a function's bytecode reads, and changes."""
 
-from __future__ import annotations
-
 import dis
 import functools
 from types import CodeType

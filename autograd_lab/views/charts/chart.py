@@ -3,8 +3,6 @@
 A painter chooses pixels, and may drop ticks that would collide. It decides nothing else.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypedDict

@@ -4,8 +4,6 @@ A typed number in a format of any size cannot be worked out ahead, so float_expl
 arithmetic. A browser test holds the two to the same bits and labels.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

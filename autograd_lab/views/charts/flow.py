@@ -1,7 +1,5 @@
 """The scene of `GradientFlow`: all that its controls can choose, and the charts of one choice."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import NamedTuple

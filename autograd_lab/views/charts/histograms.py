@@ -1,7 +1,5 @@
 """`GradientFlow`'s histograms, one for each layer: of the gradients' exponents, and of updates."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple, TypedDict
 

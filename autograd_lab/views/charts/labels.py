@@ -1,7 +1,5 @@
 """How the charts spell numbers."""
 
-from __future__ import annotations
-
 import functools
 import math
 

@@ -1,7 +1,5 @@
 """`GradientFlow`'s losses and sizes: a frame for each run, and what a step lays over it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any

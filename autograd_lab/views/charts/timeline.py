@@ -1,7 +1,5 @@
 """The scene of `LossScaleTimeline`."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

@@ -1,7 +1,5 @@
 """Looks up what a box and the caption say at one step, as tape/cards.js and tape/story.js do."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from autograd_lab.views import palette

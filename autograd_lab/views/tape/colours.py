@@ -1,7 +1,5 @@
 """The ways to colour a trace's boxes, and their legends."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection
 from typing import NamedTuple

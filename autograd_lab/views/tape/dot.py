@@ -1,7 +1,5 @@
 """Writes the boxes in sight in Graphviz's language."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from autograd_lab.views import palette

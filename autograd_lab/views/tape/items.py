@@ -1,7 +1,5 @@
 """The boxes and frames of a trace's picture, and how each group's children are wired."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field

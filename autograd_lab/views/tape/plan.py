@@ -5,8 +5,6 @@ Each child sends out one wire, which has the child's number. Wires from outside 
 from there. They enter in column 0, and wires that leave do so in the last column.
 """
 
-from __future__ import annotations
-
 import functools
 import graphlib
 import itertools

@@ -1,7 +1,5 @@
 """All that a trace's pictures show. The live view, the still and the text only paint it."""
 
-from __future__ import annotations
-
 import bisect
 import itertools
 import math

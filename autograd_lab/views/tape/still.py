@@ -1,7 +1,5 @@
 """Paints one step of a scene, to look like the live graph."""
 
-from __future__ import annotations
-
 import itertools
 import textwrap
 from collections.abc import Collection

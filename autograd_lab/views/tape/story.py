@@ -1,7 +1,5 @@
 """Tells a trace step by step. Every sentence and equation of the pictures is written here."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence

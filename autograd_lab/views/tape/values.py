@@ -1,7 +1,5 @@
 """What a picture says of a value: a few digits, its statistics and a heat map."""
 
-from __future__ import annotations
-
 import base64
 import functools
 import math
