@@ -87,4 +87,4 @@ def __dir__() -> list[str]:
 
 def load_ipython_extension(shell: Any) -> None:
     """`%load_ext autograd_lab` calls this, and gains `%autograd_trace`."""
-    importlib.import_module(f"{__name__}._magic").load_ipython_extension(shell)
+    shell.register_magics(importlib.import_module(f"{__name__}._magic").TraceMagics)

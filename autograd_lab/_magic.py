@@ -151,7 +151,3 @@ def _compiled(shell: Any, source: str, first_line: int) -> tuple[CodeType, CodeT
     elif isinstance(final, ast.Assign) and isinstance(final.targets[0], ast.Name):
         assigned = final.targets[0].id
     return shell.compile(tree, filename, "exec"), last, assigned
-
-
-def load_ipython_extension(shell: Any) -> None:
-    shell.register_magics(TraceMagics)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import operator
 from collections import Counter
 from typing import Self
 
 from autograd_lab.analysis.trace.nodes import TraceGraph, TraceNode
 from autograd_lab.analysis.trace.reading import read
+from autograd_lab.base.arguments import number_that, whole_number
 from autograd_lab.base.location import located
 from autograd_lab.engine import LEVEL, observing
 from autograd_lab.program.recorder import Recorder
@@ -36,12 +36,8 @@ class Trace(Pictures):
     """The record of a run, made by `trace` or `%autograd_trace`. A notebook shows it live."""
 
     def __init__(self, *, max_ops: int = MAX_OPS, max_bytes: int = MAX_BYTES) -> None:
-        if operator.index(max_ops) < 1 or not max_bytes >= 0:
-            raise located(
-                ValueError,
-                "A trace needs `max_ops` of 1 or more and `max_bytes` of 0 or more, but got "
-                f"{max_ops} and {max_bytes}.",
-            )
+        max_ops = whole_number("max_ops", max_ops, least=1)
+        number_that("max_bytes", max_bytes, lambda x: x >= 0, "0 or more")
         self._recorder = Recorder(max_ops, max_bytes, _NAME_SEARCHES)
         self._listening: contextlib.AbstractContextManager[None] | None = None
         self._finished = False

@@ -53,7 +53,7 @@ def flag(name: str, value: object) -> bool:
 
 
 def one_of(name: str, value: T, *choices: object) -> T:
-    if value not in choices:
+    if getattr(value, "shape", ()) or value not in choices:  # An array has no truth value.
         *others, last = (f'"{c}"' if isinstance(c, str) else repr(c) for c in choices)
         raise _refusal(name, value, f"{', '.join(others)} or {last}")
     return value

@@ -9,6 +9,7 @@ import importlib.util
 import os
 from typing import Any
 
+from autograd_lab.base.arguments import one_of
 from autograd_lab.base.location import located
 from autograd_lab.compiler.numpy_source import NumpyExecutable
 from autograd_lab.compiler.passes import optimised
@@ -26,10 +27,7 @@ def choose(backend: str) -> str:
         backend = os.environ.get("AUTOGRAD_LAB_BACKEND") or "auto"
     if backend == "auto":
         return "native" if native_is_installed() else "numpy"
-    if backend not in ("native", "numpy"):
-        raise located(
-            ValueError, f'The back end must be "native", "numpy" or "auto", but got: {backend!r}'
-        )
+    one_of("backend", backend, "native", "numpy", "auto")
     if backend == "native" and not native_is_installed():
         raise located(
             RuntimeError,

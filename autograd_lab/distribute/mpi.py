@@ -31,7 +31,8 @@ from autograd_lab.distribute.rendezvous import (
 from autograd_lab.distribute.replica import ReplicaContext, first_to_differ
 from autograd_lab.distribute.strategy import ReplicatedStrategy
 from autograd_lab.dtypes import Array
-from autograd_lab.engine import REPLICA, Assignments, Tensor, Variable
+from autograd_lab.engine import REPLICA, Tensor, Variable
+from autograd_lab.engine.context import Assignments
 from autograd_lab.engine.journal import write
 
 

@@ -28,7 +28,8 @@ from autograd_lab.distribute.rendezvous import (
 )
 from autograd_lab.distribute.replica import ReplicaContext
 from autograd_lab.distribute.strategy import ReplicatedStrategy
-from autograd_lab.engine import LEVEL, OBSERVERS, REPLICA, Level
+from autograd_lab.engine import LEVEL, OBSERVERS, REPLICA
+from autograd_lab.engine.tensor import Level
 
 _GRACE_SECONDS = 2.0
 """How long a replica that has been told to stop may take to unwind."""

@@ -11,16 +11,7 @@ The other files serve transforms, pictures and replicas, and can wait.
 
 from autograd_lab.engine.assignment import assign_all, describe
 from autograd_lab.engine.backward import Gradient, backpropagate, dense
-from autograd_lab.engine.context import (
-    AUTOCAST,
-    MUTED,
-    OBSERVERS,
-    PHASE,
-    REPLICA,
-    STRATEGY,
-    Assignments,
-    Phase,
-)
+from autograd_lab.engine.context import AUTOCAST, MUTED, OBSERVERS, PHASE, REPLICA, STRATEGY
 from autograd_lab.engine.convert import (
     IDENTITY,
     as_float,
@@ -37,8 +28,6 @@ from autograd_lab.engine.tape import Tape
 from autograd_lab.engine.tensor import (
     CAST,
     LEVEL,
-    Level,
-    Listener,
     Literal,
     Operand,
     Tensor,
@@ -48,12 +37,5 @@ from autograd_lab.engine.tensor import (
     filled,
     with_dtype,
 )
-from autograd_lab.engine.traced import (
-    CannotStage,
-    TracedTensor,
-    TracedValueError,
-    TransformLevel,
-    is_eager,
-    is_tracked,
-)
+from autograd_lab.engine.traced import CannotStage, TracedTensor, is_eager, is_tracked
 from autograd_lab.engine.variable import READ, Variable

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lab.base.arguments import one_of
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import FLOAT32, FLOAT64, DType, DTypeLike, Shape, Spec, as_dtype
 from autograd_lab.engine.convert import as_tensor, cast, constant
 from autograd_lab.engine.tensor import Operand, Tensor, TensorLike, as_operand, filled, with_dtype
-from autograd_lab.numpy._shared import check_choice, flat, widened, with_axes
+from autograd_lab.numpy._shared import flat, widened, with_axes
 from autograd_lab.ops.arithmetic import floor, sign, stop_gradient, where
 from autograd_lab.ops.axes import ShapeLike, as_shape
 from autograd_lab.ops.elementary import log10, power
@@ -194,7 +195,7 @@ def geomspace(
 
 def meshgrid(*xi: Operand, sparse: bool = False, indexing: str = "xy") -> tuple[Tensor, ...]:
     """The coordinates of every point of a grid, from the coordinates along each axis."""
-    check_choice("indexing", indexing, ("xy", "ij"))
+    one_of("indexing", indexing, "xy", "ij")
     lines, places = [flat(x) for x in xi], list(range(len(xi)))
     if indexing == "xy" and len(xi) > 1:
         places[:2] = 1, 0

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lab.base.arguments import one_of
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import DTypeLike
 from autograd_lab.engine import Operand, Tensor, as_operand, as_tensor, promote
 from autograd_lab.numpy import _shared
 from autograd_lab.numpy._reshaping import atleast_1d, atleast_2d, atleast_3d, ndim
-from autograd_lab.numpy._shared import check_choice, flat, flat_or_along, fresh, known_now
+from autograd_lab.numpy._shared import flat, flat_or_along, fresh, known_now
 from autograd_lab.ops import shapes
 from autograd_lab.ops.axes import AxisLike, ShapeLike, as_axes, as_axis, as_shape
 from autograd_lab.ops.gathering import take_along
@@ -177,7 +178,7 @@ def pad(
     array: Operand, pad_width: Operand, mode: str = "constant", *, constant_values: Operand = None
 ) -> Tensor:
     """Extends each axis. `mode` is "constant", "edge", "reflect", "symmetric" or "wrap"."""
-    check_choice("mode", mode, ("constant", "edge", "reflect", "symmetric", "wrap"))
+    one_of("mode", mode, "constant", "edge", "reflect", "symmetric", "wrap")
     x, widths = as_tensor(array), known_now(pad_width, "The width of a padding")
     fits = widths.ndim <= 2 and all(
         size in (1, wanted) for size, wanted in zip(widths.shape[::-1], (2, x.ndim), strict=False)

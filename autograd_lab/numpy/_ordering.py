@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lab.base.arguments import one_of
 from autograd_lab.dtypes import BOOL
 from autograd_lab.engine import Operand, Tensor, as_tensor, bind, filled, promote
 from autograd_lab.numpy._selecting import take, take_along_axis
-from autograd_lab.numpy._shared import check_choice, flat, flat_or_along, known_now, with_axes
+from autograd_lab.numpy._shared import flat, flat_or_along, known_now, with_axes
 from autograd_lab.ops.elementwise import elementwise_operands
 from autograd_lab.ops.gathering import check_bounds
 from autograd_lab.ops.sorting import ARGSORT, SEARCHSORTED
@@ -22,7 +23,7 @@ def argsort(
     a: Operand, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
 ) -> Tensor:
     """The indices that would sort along `axis`. It is stable, which suits every `kind`."""
-    check_choice("kind", kind, _KINDS)
+    one_of("kind", kind, *_KINDS)
     x = as_tensor(a)
     x, axis = flat_or_along(x if x.ndim else flat(x), axis)
     return bind(ARGSORT, x, axis=axis)
@@ -51,7 +52,7 @@ def partition(a: Operand, kth: int | Sequence[int], axis: int | None = -1) -> Te
 
 def searchsorted(a: Operand, v: Operand, side: str = "left", sorter: Operand = None) -> Tensor:
     """Where to insert the values `v` into the sorted vector `a` to keep it sorted."""
-    check_choice("side", side, ("left", "right"))
+    one_of("side", side, "left", "right")
     table, values = elementwise_operands([a, v])
     with_axes("searchsorted", table, 1, 1)
     return bind(SEARCHSORTED, table if sorter is None else table[sorter], values, side=side)

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lab.base.arguments import one_of
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import DTypeLike, Shape, as_dtype, common_dtype
 from autograd_lab.engine import Operand, Tensor, TensorLike, as_operand, as_tensor
 from autograd_lab.engine.op import broadcast_shapes as common_shape
-from autograd_lab.numpy._shared import check_choice, with_axes
+from autograd_lab.numpy._shared import with_axes
 from autograd_lab.ops import shapes
 from autograd_lab.ops.axes import AxisLike, ShapeLike, as_axes, as_axis, as_shape
 from autograd_lab.ops.shapes import broadcast_to, expand_dims, matrix_transpose, moveaxis, transpose
@@ -52,7 +53,7 @@ def reshape(a: Operand, shape: ShapeLike, order: str = "C") -> Tensor:
     """The same elements in a new shape. One size may be -1, for whatever is left."""
     if order == "C":
         return shapes.reshape(a, shape)
-    check_choice("order", order, ("C", "F"))
+    one_of("order", order, "C", "F")
     return transpose(shapes.reshape(transpose(a), as_shape(shape)[::-1]))
 
 

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lab.base.arguments import one_of
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.engine import Operand, Tensor, as_tensor, bind, filled, promote
 from autograd_lab.numpy._reshaping import broadcast_arrays
-from autograd_lab.numpy._shared import check_choice, flat, flat_or_along, known_now, with_axes
+from autograd_lab.numpy._shared import flat, flat_or_along, known_now, with_axes
 from autograd_lab.ops import arithmetic
 from autograd_lab.ops.axes import ShapeLike, as_axes, as_axis, as_shape
 from autograd_lab.ops.gathering import WRAP_INDEX, as_indices, take_along
@@ -55,7 +56,7 @@ def choose(a: Operand, choices: Operand) -> Tensor:
 
 def take(a: Operand, indices: Operand, axis: int | None = None, *, mode: str = "raise") -> Tensor:
     """The slices at `indices` along `axis`, or the elements of the flattened tensor."""
-    check_choice("mode", mode, ("raise", "wrap", "clip"))
+    one_of("mode", mode, "raise", "wrap", "clip")
     (x, axis), indices = flat_or_along(a, axis), as_indices(indices)
     if mode == "wrap":
         indices = indices % x.shape[axis]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from types import ModuleType
 from typing import NoReturn
 
@@ -49,12 +49,6 @@ def flat_or_along(value: Operand, axis: int | None) -> tuple[Tensor, int]:
     """NumPy's reading of `axis=None`: work on the flattened tensor."""
     x = flat(value) if axis is None else as_tensor(value)
     return x, as_axis(axis or 0, x.ndim)
-
-
-def check_choice(name: str, value: object, choices: Collection[object]) -> None:
-    if not isinstance(value, str | int | float | None) or value not in choices:
-        listed = ", ".join(map(repr, choices))
-        raise located(ValueError, f"{name}={value!r} is not supported. Use one of: {listed}.")
 
 
 def with_axes(name: str, value: Operand, least: int, most: int | None = None) -> Tensor:

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lab.base.arguments import one_of
 from autograd_lab.base.location import located
 from autograd_lab.engine.context import AUTOCAST
 from autograd_lab.engine.convert import as_tensor, promote, widen
 from autograd_lab.engine.tensor import Operand, Tensor, as_operand, bind, with_dtype
 from autograd_lab.numpy._ordering import searchsorted
-from autograd_lab.numpy._shared import check_choice, flat, fresh, rounded_once, widened, with_axes
+from autograd_lab.numpy._shared import flat, fresh, rounded_once, widened, with_axes
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import maximum, minimum, where
 from autograd_lab.ops.axes import AxisLike, as_axes, as_axis
@@ -65,7 +66,7 @@ def _slopes(f: Tensor, spacing: Tensor, edge_order: int) -> Tensor:
 
 def gradient(f: Operand, *varargs: Operand, axis: AxisLike = None, edge_order: int = 1) -> Any:
     """The slopes of sampled values, by finite differences. For a function's, use `grad`."""
-    check_choice("edge_order", edge_order, (1, 2))
+    one_of("edge_order", edge_order, 1, 2)
     (values,), dtype = widened(f)
     axes = as_axes(axis, values.ndim)
     spacings = [as_tensor(spacing, dtype.wide) for spacing in varargs or (1,)]
@@ -136,7 +137,7 @@ def polyval(p: Operand, x: Operand) -> Tensor:
 
 
 def _vectors(name: str, a: Operand, v: Operand, mode: str) -> list[Tensor]:
-    check_choice("mode", mode, ("full", "same", "valid"))
+    one_of("mode", mode, "full", "same", "valid")
     vectors = [flat(with_axes(name, x, 0, 1)) for x in promote(a, v)]
     if not all(x.size for x in vectors):
         raise located(ValueError, f"{name} needs at least one element in each vector.")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lab.base.arguments import one_of
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import INT64, DTypeLike, as_dtype
@@ -15,7 +16,7 @@ from autograd_lab.numpy._ordering import sort
 from autograd_lab.numpy._reducing import masked
 from autograd_lab.numpy._reshaping import atleast_2d, squeeze
 from autograd_lab.numpy._selecting import diagonal
-from autograd_lab.numpy._shared import check_choice, known_now, rounded_once, widened, with_axes
+from autograd_lab.numpy._shared import known_now, rounded_once, widened, with_axes
 from autograd_lab.ops import arithmetic, reductions
 from autograd_lab.ops.arithmetic import isnan, square, stop_gradient
 from autograd_lab.ops.axes import AxisLike, as_axes, sorted_axes
@@ -172,7 +173,7 @@ def quantile(
     a: Operand, q: Operand, axis: AxisLike = None, *, method: str = "linear", keepdims: bool = False
 ) -> Tensor:
     """The value below which the fraction `q` of the elements lie. `q` is a constant."""
-    check_choice("method", method, _POSITIONS)
+    one_of("method", method, *_POSITIONS)
     fractions = np.asarray(q, np.float64)
     if not np.all((fractions >= 0) & (fractions <= 1)):
         raise located(ValueError, "Quantiles lie from 0 to 1, and percentiles from 0 to 100.")

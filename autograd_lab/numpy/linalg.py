@@ -14,13 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from autograd_lab.base.arguments import one_of
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import DType, DTypeLike
 from autograd_lab.engine import Operand, Tensor, as_tensor, bind, filled, promote, with_dtype
 from autograd_lab.numpy import _products, _reducing, _selecting, _shared
 from autograd_lab.numpy._einsum import einsum
 from autograd_lab.numpy._products import vecdot
-from autograd_lab.numpy._shared import check_choice, fresh, rounded_once, widened, with_axes
+from autograd_lab.numpy._shared import fresh, rounded_once, widened, with_axes
 from autograd_lab.ops import decompositions, matrices, reductions
 from autograd_lab.ops.activations import full_precision
 from autograd_lab.ops.arithmetic import square, where
@@ -139,7 +140,7 @@ def cholesky(a: Operand, *, upper: bool = False) -> Tensor:
 
 def eigh(a: Operand, UPLO: str = "L") -> EighResult:
     """The rising eigenvalues and the eigenvectors of a symmetric matrix, from one triangle."""
-    check_choice("UPLO", UPLO, ("L", "U"))
+    one_of("UPLO", UPLO, "L", "U")
     x, dtype = _matrix("eigh", a)
     parts = bind(decompositions.EIGH, mirror_lower(x if UPLO == "L" else x.mT))
     return EighResult(*_rounded(parts, dtype))
@@ -170,7 +171,7 @@ def svdvals(x: Operand) -> Tensor:
 
 def qr(a: Operand, mode: str = "reduced") -> Any:
     """Orthonormal columns `Q` and an upper triangle `R` whose product is `a`."""
-    check_choice("mode", mode, ("reduced", "complete", "r"))
+    one_of("mode", mode, "reduced", "complete", "r")
     x, dtype = _matrix("qr", a, square=False)
     *stacks, m, n = x.shape
     q, r = bind(decompositions.QR, x if m >= n else x[..., :m])
@@ -204,7 +205,7 @@ def vector_norm(
 
 def matrix_norm(x: Operand, *, keepdims: bool = False, ord: Any = "fro") -> Tensor:
     """The `ord`-norm of the last two axes. Its gradient at the zero matrix is 0."""
-    check_choice("ord", ord, ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf))
+    one_of("ord", ord, "fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
     x, dtype = _matrix("matrix_norm", full_precision(x), square=False)
     if ord == "fro":
         out = vector_norm(x, axis=(-2, -1))

@@ -14,10 +14,10 @@ from autograd_lab.base.location import located
 from autograd_lab.dtypes import FLOAT32, Array, DType, Spec, Way, as_dtype, common_dtype
 from autograd_lab.engine import Operand, Tensor, TensorLike, as_tensor
 from autograd_lab.engine.observers import eagerly
-from autograd_lab.engine.op import Flags, Op, Params, Rule, elementwise_op
+from autograd_lab.engine.op import Flags, Op, Params, Rule
 from autograd_lab.engine.tensor import Listener, as_operand, bind, filled, with_dtype
 from autograd_lab.engine.traced import is_tracked
-from autograd_lab.ops.elementwise import TensorFunction, calling_module, function_of, named
+from autograd_lab.ops.elementwise import TensorFunction, calling_module, named
 from autograd_lab.ops.shapes import spread_to
 
 
@@ -38,15 +38,12 @@ def defop(
         raise located(TypeError, "defop takes the op's name first: defop(name, kernel, *rules).")
     given = {f"rules[{i}]": rule for i, rule in enumerate(rules)} | {"result": result}
     require_functions("defop", kernel=kernel, **{k: v for k, v in given.items() if v is not None})
-    module = calling_module()
-    if module.startswith("autograd_lab."):  # Our own are ufuncs, with rules that need no checks.
-        op = elementwise_op(name, kernel, *rules, accepts="floats")
-        return function_of(op, len(rules), module)
     for rule in filter(None, rules):
         _require_arguments(name, rule, len(rules))
     is_ufunc = isinstance(kernel, np.ufunc) and not kernel.signature
     kernel = _isolated(name, kernel)
     find_spec = functools.partial(_as_declared if result else _by_trying, name, result or kernel)
+    module = calling_module()
     op = CheckedOp(name, kernel, find_spec, rules, key=f"{module}.{name}")
     op.family = "elementwise" if is_ufunc else None
 

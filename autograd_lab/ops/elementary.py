@@ -8,22 +8,21 @@ from autograd_lab.dtypes import Array, Spec
 from autograd_lab.engine import Operand, Tensor, as_float, as_operand, as_tensor, bind, widen
 from autograd_lab.engine.op import elementwise_op
 from autograd_lab.ops.arithmetic import isinf, maximum, where
-from autograd_lab.ops.defop import defop
 from autograd_lab.ops.elementwise import Binary, Unary, binary, unary
 
 LN2, LN10 = math.log(2), math.log(10)
 
-sqrt = defop("sqrt", np.sqrt, lambda g, out, x: g / (2 * out))
-cbrt = defop("cbrt", np.cbrt, lambda g, out, x: g / (3 * out**2))
-exp = defop("exp", np.exp, lambda g, out, x: g * out)
-expm1 = defop("expm1", np.expm1, lambda g, out, x: g * exp(x))
-log = defop("log", np.log, lambda g, out, x: g / x)
-log1p = defop("log1p", np.log1p, lambda g, out, x: g / (1 + x))
-sin = defop("sin", np.sin, lambda g, out, x: g * cos(x))
-cos: Unary = defop("cos", np.cos, lambda g, out, x: -g * sin(x))
-tan = defop("tan", np.tan, lambda g, out, x: g * (1 + out**2))
-sinh = defop("sinh", np.sinh, lambda g, out, x: g * cosh(x))
-cosh: Unary = defop("cosh", np.cosh, lambda g, out, x: g * sinh(x))
+sqrt = unary("sqrt", np.sqrt, lambda g, out, x: g / (2 * out))
+cbrt = unary("cbrt", np.cbrt, lambda g, out, x: g / (3 * out**2))
+exp = unary("exp", np.exp, lambda g, out, x: g * out)
+expm1 = unary("expm1", np.expm1, lambda g, out, x: g * exp(x))
+log = unary("log", np.log, lambda g, out, x: g / x)
+log1p = unary("log1p", np.log1p, lambda g, out, x: g / (1 + x))
+sin = unary("sin", np.sin, lambda g, out, x: g * cos(x))
+cos: Unary = unary("cos", np.cos, lambda g, out, x: -g * sin(x))
+tan = unary("tan", np.tan, lambda g, out, x: g * (1 + out**2))
+sinh = unary("sinh", np.sinh, lambda g, out, x: g * cosh(x))
+cosh: Unary = unary("cosh", np.cosh, lambda g, out, x: g * sinh(x))
 
 # A picture writes a rule out as it runs. `formulas` stand in where that would be hard to read.
 exp2 = unary("exp2", np.exp2, lambda g, out, x: g * out * LN2, formulas=["g * out * ln(2)"])
@@ -35,12 +34,12 @@ def _one_minus_square(x: Tensor) -> Tensor:
     return (1 - x) * (1 + x)  # 1 - x * x cancels near 1.
 
 
-arcsin = defop("arcsin", np.arcsin, lambda g, out, x: g / sqrt(_one_minus_square(x)))
-arccos = defop("arccos", np.arccos, lambda g, out, x: -g / sqrt(_one_minus_square(x)))
-arctanh = defop("arctanh", np.arctanh, lambda g, out, x: g / _one_minus_square(x))
-arctan = defop("arctan", np.arctan, lambda g, out, x: g / (1 + widen(x) ** 2))
-arcsinh = defop("arcsinh", np.arcsinh, lambda g, out, x: g / hypot(x, 1))
-arccosh = defop("arccosh", np.arccosh, lambda g, out, x: g / sqrt(x - 1) / sqrt(x + 1))
+arcsin = unary("arcsin", np.arcsin, lambda g, out, x: g / sqrt(_one_minus_square(x)))
+arccos = unary("arccos", np.arccos, lambda g, out, x: -g / sqrt(_one_minus_square(x)))
+arctanh = unary("arctanh", np.arctanh, lambda g, out, x: g / _one_minus_square(x))
+arctan = unary("arctan", np.arctan, lambda g, out, x: g / (1 + widen(x) ** 2))
+arcsinh = unary("arcsinh", np.arcsinh, lambda g, out, x: g / hypot(x, 1))
+arccosh = unary("arccosh", np.arccosh, lambda g, out, x: g / sqrt(x - 1) / sqrt(x + 1))
 
 
 sigmoid: Unary = unary(

@@ -11,7 +11,8 @@ import numpy as np
 
 from autograd_lab.base.location import Location
 from autograd_lab.dtypes import Array, Spec
-from autograd_lab.engine import Op, Params, Phase
+from autograd_lab.engine import Op, Params
+from autograd_lab.engine.context import Phase
 from autograd_lab.program.scopes import Scope
 
 T = TypeVar("T")

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lab.base.arguments import one_of
 from autograd_lab.base.functions import Function, wrapper_for
-from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree
 from autograd_lab.dtypes import Spec
 from autograd_lab.engine import Tape, Tensor, TensorLike, as_tensor, backpropagate, dense
@@ -31,8 +31,7 @@ def jacobian(f: Function, argnums: Argnums = 0, mode: str = "reverse") -> Functi
 
     `mode="reverse"` is cheaper for few results, and `"forward"` for few arguments.
     """
-    if mode not in ("reverse", "forward"):
-        raise located(ValueError, f'`mode` must be "reverse" or "forward", but got: {mode!r}')
+    one_of("mode", mode, "reverse", "forward")
     compute = _by_rows if mode == "reverse" else _by_columns
 
     @wrapper_for(f)

@@ -1,8 +1,8 @@
 """Context managers that say where and how ops run."""
 
 import contextlib
-import operator
 
+from autograd_lab.base.arguments import number_that, whole_number
 from autograd_lab.base.blocks import Block
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import CPU
@@ -21,10 +21,6 @@ def aggregation(count: int = 4, nbytes: int = 2**27) -> Block[None]:
 
     That happens once there are at least `count` of them and they hold more than `nbytes`.
     """
-    if operator.index(count) < 2 or nbytes < 0:
-        raise located(
-            ValueError,
-            f"aggregation needs a count of 2 or more and nbytes of 0 or more, but got {count} and "
-            f"{nbytes}.",
-        )
+    count = whole_number("count", count, least=2)
+    number_that("nbytes", nbytes, lambda x: x >= 0, "0 or more")
     return Block(lambda: AGGREGATION.using((count, nbytes)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import re
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -14,20 +15,13 @@ if TYPE_CHECKING:
 
 __all__ = ["FloatExplorer", "GradientFlow", "LossScaleTimeline", "TapeGraph", "TrainingMonitor"]
 
-_MODULES = {
-    "FloatExplorer": "float_explorer",
-    "GradientFlow": "gradient_flow",
-    "LossScaleTimeline": "loss_scale_timeline",
-    "TapeGraph": "tape_graph",
-    "TrainingMonitor": "training_monitor",
-}
-
 
 def __getattr__(name: str) -> Any:
     """Loads a widget on first use, because ipywidgets brings all of IPython with it."""
-    if name not in _MODULES:
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    module = "_".join(re.findall("[A-Z][a-z]+", name)).lower()  # TapeGraph is in tape_graph.py.
+    return getattr(importlib.import_module(f"{__name__}.{module}"), name)
 
 
 def __dir__() -> list[str]:

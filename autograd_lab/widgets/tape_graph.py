@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import traitlets
 
+from autograd_lab.base.arguments import one_of
 from autograd_lab.base.location import located
 from autograd_lab.views.tape import view
 from autograd_lab.views.tape.boxes import in_brief
@@ -75,8 +76,7 @@ class TapeGraph(view.Pictures, LabWidget):
     def _valid_choice(self, proposal: traitlets.Bunch) -> str:
         name = proposal.trait.name
         choices = view.COLOURINGS if name == "color_by" else view.DIRECTIONS
-        view.check_choice(name, proposal.value, choices)
-        return proposal.value
+        return one_of(name, proposal.value, *choices)
 
     def _send_details(self, _: object, request: dict[str, list[int]], buffers: object) -> None:
         """A large trace sends only its first heat maps along. The script asks for the others."""

@@ -1,7 +1,7 @@
 import pytest
 
 import autograd_lab as al
-from autograd_lab.engine import Listener
+from autograd_lab.engine.tensor import Listener
 from tests.functions.references import FUNCTIONS
 from tests.functions.table import TABLE
 from tests.functions.test_table import NOT_TENSORS, tensors, with_gradients

@@ -14,7 +14,7 @@ import pytest
 import autograd_lab as al
 import autograd_lab.numpy as anp
 from autograd_lab import nn
-from autograd_lab.engine import TracedValueError
+from autograd_lab.engine.traced import TracedValueError
 from autograd_lab.testing.check_grads import check_grads
 from tests.functions.references import FUNCTIONS
 from tests.functions.table import TABLE

@@ -205,9 +205,9 @@ def test_steps_have_names_and_count_from_the_end():
     ("options", "message"),
     [
         ({"step": 12}, "steps 0 to 11"),
-        ({"step": "middle"}, "'start', 'forward'"),
-        ({"color_by": "size"}, "'gradient'"),
-        ({"direction": "up"}, "'down'"),
+        ({"step": "middle"}, '"start", "forward"'),
+        ({"color_by": "size"}, '"gradient"'),
+        ({"direction": "up"}, '"down"'),
     ],
 )
 def test_a_bad_option_lists_the_good_ones(options, message):

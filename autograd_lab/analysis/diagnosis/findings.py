@@ -7,7 +7,7 @@ from autograd_lab.analysis.diagnosis.wording import percent
 from autograd_lab.base.location import Location
 from autograd_lab.program.recording import RecordedNode
 
-Kind = Literal["overflow", "underflow", "nan", "lost_update", "disconnected"]
+Fault = Literal["overflow", "underflow", "nan", "lost_update", "disconnected"]
 
 
 class Trial(NamedTuple):
@@ -42,7 +42,7 @@ class Finding:
     `fix` what to do, and `trial` how that worked when it was tried.
     """
 
-    kind: Kind
+    kind: Fault
     phase: str
     op: str
     lineno: int | None
@@ -68,7 +68,7 @@ class Finding:
 
 
 def finding_at(
-    kind: Kind, node: RecordedNode, message: str, remedy: Remedy, phase: str = ""
+    kind: Fault, node: RecordedNode, message: str, remedy: Remedy, phase: str = ""
 ) -> Finding:
     place, layer = where_in_code(_location_of(node)), node.owner.layer
     return Finding(kind, phase or node.phase, node.name, *place, layer, message, *remedy)

@@ -2,7 +2,14 @@
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis.findings import Finding, Kind, Remedy, actor, finding_at, named
+from autograd_lab.analysis.diagnosis.findings import (
+    Fault,
+    Finding,
+    Remedy,
+    actor,
+    finding_at,
+    named,
+)
 from autograd_lab.analysis.diagnosis.origin import Origin, origin_of
 from autograd_lab.analysis.diagnosis.out_of_range import consequences, exact_result, overflow
 from autograd_lab.analysis.diagnosis.remedies import by_dtype, by_second_where
@@ -69,7 +76,7 @@ def _bad_input(twin: Twin, origin: Origin) -> Finding:
         remedy = Remedy("Check that rule with `testing.check_grads`.")
         return finding_at("nan", node, message, remedy)
     fix = "Clean the data. If it is a weight, diagnose an earlier step, before it went bad."
-    kind: Kind = "nan"
+    kind: Fault = "nan"
     if np.isinf(first):
         turning = (node for node in origin.path if np.isnan(node.outputs[0].array).any())
         if dtype.narrow and dtype.format and first > 0:

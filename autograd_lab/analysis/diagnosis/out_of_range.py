@@ -5,7 +5,14 @@ import math
 import numpy as np
 
 from autograd_lab.analysis.diagnosis import remedies
-from autograd_lab.analysis.diagnosis.findings import Finding, Kind, Remedy, actor, finding_at, named
+from autograd_lab.analysis.diagnosis.findings import (
+    Fault,
+    Finding,
+    Remedy,
+    actor,
+    finding_at,
+    named,
+)
 from autograd_lab.analysis.diagnosis.replay import Arithmetic, compute
 from autograd_lab.analysis.diagnosis.scales import ScaleSearch
 from autograd_lab.analysis.diagnosis.step import RecordedStep
@@ -84,7 +91,7 @@ def underflow(scales: ScaleSearch, node: RecordedNode) -> Finding:
 
 
 def _finding(
-    kind: Kind, scales: ScaleSearch, node: RecordedNode, message: str, hint: str = ""
+    kind: Fault, scales: ScaleSearch, node: RecordedNode, message: str, hint: str = ""
 ) -> Finding:
     twin, is_backward = scales.twin, node.phase == "backward"
     remedy = remedies.by_scale(scales) if is_backward else None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autograd_lab.base.arguments import number_that
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree, flatten, map_leaves
@@ -38,13 +38,8 @@ class Subject(NamedTuple):
             value = value() if isinstance(value, LossScale) else value
             if isinstance(value, TensorLike | np.ndarray) and value.size == 1:
                 value = value.item()
-        if not isinstance(value, numbers.Real) or not 1 <= float(value) < math.inf:
-            raise located(
-                ValueError,
-                f"`loss_scale` must be a LossScale or a finite number of 1 or more, but got: "
-                f"{value!r}",
-            )
-        return float(value)
+        wanted = "a LossScale or a finite number of 1 or more"
+        return number_that("loss_scale", value, lambda x: 1 <= x < math.inf, wanted)
 
 
 class Default(float):

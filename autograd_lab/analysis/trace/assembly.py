@@ -24,7 +24,7 @@ from autograd_lab.program.recording import (
 )
 from autograd_lab.program.summaries import made_dense
 
-Replica = int | None
+ReplicaId = int | None
 
 
 class _OpenPass:
@@ -45,10 +45,10 @@ class Assembly:
         self.timeline: list[TraceNode | BackwardPass] = []
         self.names: dict[int, str] = {}  # Of gradients, should the user's code take them up.
         self.made: dict[int, TraceNode] = {}
-        self.leaves: dict[tuple[Replica, object], TraceNode] = {}  # Each lane draws its own copy.
-        self.versions: dict[tuple[Replica, int], list[TraceNode]] = {}  # By the Variable's serial.
+        self.leaves: dict[tuple[ReplicaId, object], TraceNode] = {}  # Each lane draws its own copy.
+        self.versions: dict[tuple[ReplicaId, int], list[TraceNode]] = {}  # By Variable serial.
         self.aliases: set[int] = set()
-        self.last_pass: dict[Replica, BackwardPass] = {}
+        self.last_pass: dict[ReplicaId, BackwardPass] = {}
         events = [event for backward in recording.passes for event in backward.events]
         self.summed = {x.serial for x in events if isinstance(x, GradientSum)}
         self.differentiated = {serial for x in recording.passes for serial, _ in x.seeds}
@@ -63,13 +63,13 @@ class Assembly:
             else:
                 self._op(item, None)
 
-    def _find(self, replica: Replica, serial: int) -> TraceNode | None:
+    def _find(self, replica: ReplicaId, serial: int) -> TraceNode | None:
         return self.made.get(serial) or self.leaves.get((replica, serial))
 
     def _name(self, value: Value) -> str | None:
         return value.name or self.names.get(value.serial)
 
-    def _input(self, replica: Replica, value: Value) -> TraceNode:
+    def _input(self, replica: ReplicaId, value: Value) -> TraceNode:
         if value.is_literal:
             return TraceNode("number", value.kept, replica)
         node = self._find(replica, value.serial)

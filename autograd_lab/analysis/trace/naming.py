@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from autograd_lab.analysis.trace.formulas import forward_formula
 from autograd_lab.analysis.trace.nodes import BackwardPass, TraceGraph, TraceNode
-from autograd_lab.analysis.trace.syntax import SHORT, Operand
+from autograd_lab.analysis.trace.syntax import SHORT, OperandText
 from autograd_lab.engine import Tensor
 from autograd_lab.program.sites import Site
 
@@ -70,7 +70,7 @@ def _name_result(nodes: Sequence[TraceNode]) -> None:
             _name_operand(node, operand)
 
 
-def _name_operand(node: TraceNode, operand: Operand) -> None:
+def _name_operand(node: TraceNode, operand: OperandText) -> None:
     if node.name or node.spelling == operand.text:
         return
     if operand.kind == "name":

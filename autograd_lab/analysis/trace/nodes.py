@@ -18,7 +18,7 @@ from autograd_lab.program.sites import Site
 from autograd_lab.program.summaries import SPELLED_OUT, Kept, Summary, made_dense
 
 KeptGradient = Gradient | Summary
-Kind = Literal["op", "variable", "constant", "input", "gradient", "number"]
+NodeKind = Literal["op", "variable", "constant", "input", "gradient", "number"]
 """An input is a constant whose gradient was asked for. A gradient is one that a pass made."""
 
 
@@ -29,7 +29,7 @@ class TraceNode:
     Users read `op name inputs shape dtype value grad source lineno replica`.
     """
 
-    kind: Kind
+    kind: NodeKind
     kept: Kept
     replica: int | None  # None outside `strategy.run`.
     name: str | None = None  # What the user's code calls the value.

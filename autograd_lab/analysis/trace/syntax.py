@@ -38,7 +38,7 @@ class Loop:
     header: str
 
 
-class Operand(NamedTuple):
+class OperandText(NamedTuple):
     kind: Literal["name", "number", "other"]  # A name is such as `w` or `self.w`.
     text: str
 
@@ -51,7 +51,7 @@ class Expression:
     text: str
     short: str = ""  # Empty where the source is not known.
     op: str | None = None  # The op that the text spells out.
-    operands: tuple[Operand, ...] = ()
+    operands: tuple[OperandText, ...] = ()
     target: str | None = None
     loops: tuple[Loop, ...] = ()  # Outermost first.
     column: int = 0  # In characters, after the line's indentation.
@@ -109,12 +109,12 @@ class _File:
         before = self.lines[node.lineno - 1][: node.col_offset].decode(errors="replace")
         return Expression(location, text, short, op, names, target, loops, len(before.lstrip()))
 
-    def _operand(self, node: ast.expr) -> Operand:
+    def _operand(self, node: ast.expr) -> OperandText:
         if _is_name(node):
-            return Operand("name", self._text(node))
+            return OperandText("name", self._text(node))
         unsigned = node.operand if isinstance(node, ast.UnaryOp) else node
         is_number = isinstance(unsigned, ast.Constant)
-        return Operand("number" if is_number else "other", self._short(node))
+        return OperandText("number" if is_number else "other", self._short(node))
 
     def _text(self, node: _Spanning) -> str:
         lines = self.lines[node.lineno - 1 : node.end_lineno]

@@ -155,7 +155,7 @@ class Kernel(NamedTuple):
     declarations: frozenset[str]
 
 
-class Call(NamedTuple):
+class Launch(NamedTuple):
     """A kernel and its arguments. With lengths among them, one kernel serves many shapes."""
 
     kernel: Kernel

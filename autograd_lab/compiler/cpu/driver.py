@@ -8,7 +8,7 @@ callback's exception, or Ctrl-C, is an ordinary exception in the loop that calls
 from collections.abc import Sequence
 
 from autograd_lab.compiler.cpu import effort
-from autograd_lab.compiler.cpu.assembly import BOOL, INT64, UINT8, Call, Code
+from autograd_lab.compiler.cpu.assembly import BOOL, INT64, UINT8, Code, Launch
 from autograd_lab.compiler.cpu.kernels import Kernels
 from autograd_lab.compiler.cpu.processor import Processor
 from autograd_lab.compiler.cpu.tasks import Branch, Loop, Pause, Product, Repeat, Task, walk
@@ -26,7 +26,7 @@ class Driver:
         self.code = code = Code(processor)
         self.kernels = Kernels(processor)
         self.rounds = 1  # How often the task at hand runs.
-        self.pauses: dict[int, Pause | Call] = {}  # A call is one that threads share.
+        self.pauses: dict[int, Pause | Launch] = {}  # A launch that threads share.
         code.label("start")
         self.refill()
         self.block(tasks)
@@ -78,7 +78,7 @@ class Driver:
             pointer = code.address(pointer, view.dtype, turn * stride)
         return pointer
 
-    def pause(self, pause: Pause | Call) -> None:
+    def pause(self, pause: Pause | Launch) -> None:
         number = len(self.pauses) + 1
         self.pauses[number] = pause
         self.code.do(f"ret i32 {number}")

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from autograd_lab.compiler.cpu import machine, memory, processor, threads
-from autograd_lab.compiler.cpu.assembly import Call
+from autograd_lab.compiler.cpu.assembly import Launch
 from autograd_lab.compiler.cpu.driver import RESERVED, Driver
 from autograd_lab.compiler.cpu.fuse import fuse
 from autograd_lab.compiler.cpu.listing import Listing
 from autograd_lab.compiler.cpu.lower import Lowering
 from autograd_lab.compiler.cpu.tasks import stored_buffers, walk
-from autograd_lab.compiler.cpu.views import Buffer, Kind, View, whole
+from autograd_lab.compiler.cpu.views import Buffer, Storage, View, whole
 from autograd_lab.dtypes import Array
 from autograd_lab.program.record import Atom, Const, Program
 
@@ -60,7 +60,7 @@ class Compilation:
         self.driver = Driver(self.tasks, target)
 
 
-def _array(kind: Kind, atom: Atom) -> View:
+def _array(kind: Storage, atom: Atom) -> View:
     return whole(Buffer(kind, atom.spec.dtype.compute, atom.spec.size), atom.spec.shape)
 
 
@@ -81,7 +81,7 @@ class NativeExecutable:
         self._main = _MAIN(self._code.address)
         self._pauses: dict[int, tuple[Callable[..., object], Sequence[View]]] = {}
         for number, pause in driver.pauses.items():
-            if isinstance(pause, Call):
+            if isinstance(pause, Launch):
                 run = threads.shared(kernels[pause.kernel], pause)
                 self._pauses[number] = run, pause.views
             else:

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from autograd_lab.compiler.cpu import effort, threads
-from autograd_lab.compiler.cpu.assembly import Call, Kernel
+from autograd_lab.compiler.cpu.assembly import Kernel, Launch
 from autograd_lab.compiler.cpu.loop_kernel import is_built_in, loop_kernel, with_fewest_axes
 from autograd_lab.compiler.cpu.processor import Processor
 from autograd_lab.compiler.cpu.product_kernel import product_kernel
@@ -15,7 +15,7 @@ from autograd_lab.compiler.cpu.views import Buffer, View
 
 
 class _Written(NamedTuple):
-    call: Call
+    call: Launch
     picks: list[int]  # Which of the task's views are the call's.
     shared: bool
 
@@ -30,7 +30,7 @@ class Kernels:
         self.numbers: dict[Loop | Product, int] = {}
         self._written: dict[Hashable, _Written] = {}
 
-    def call_for(self, task: Loop | Product, rounds: int) -> tuple[Call, bool]:
+    def call_for(self, task: Loop | Product, rounds: int) -> tuple[Launch, bool]:
         """Also tells whether threads should share the call. The task runs `rounds` times."""
         self.numbers[task] = len(self.numbers) + 1
         pattern, views = _pattern(task)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from autograd_lab.compiler.cpu import elements
-from autograd_lab.compiler.cpu.assembly import FLOAT32, FLOAT64, INT32, INT64, Call, Code, Value
+from autograd_lab.compiler.cpu.assembly import FLOAT32, FLOAT64, INT32, INT64, Code, Launch, Value
 from autograd_lab.compiler.cpu.processor import Processor
 from autograd_lab.compiler.cpu.tasks import Loop, Statement
 from autograd_lab.compiler.cpu.views import View, merge_axes
@@ -24,7 +24,7 @@ def with_fewest_axes(loop: Loop) -> Loop:
     return Loop(merged[views[0]].shape, statements, loop.alone, loop.serial, loop.in_registers)
 
 
-def loop_kernel(loop: Loop, processor: Processor) -> Call:
+def loop_kernel(loop: Loop, processor: Processor) -> Launch:
     """After its operands, the kernel takes where on the first axis to start and to stop."""
     code = Code(processor)
     writer = _Writer(loop, code)
@@ -34,9 +34,9 @@ def loop_kernel(loop: Loop, processor: Processor) -> Call:
         for view, name in writer.parameters.items()
     ]
     if not loop.shape:
-        return Call(code.kernel(parameters), list(writer.parameters))
+        return Launch(code.kernel(parameters), list(writer.parameters))
     kernel = code.kernel([*parameters, "i64 %start", "i64 %stop"])
-    return Call(kernel, list(writer.parameters), (0, loop.shape[0]))
+    return Launch(kernel, list(writer.parameters), (0, loop.shape[0]))
 
 
 def is_built_in(number: View, statement: Statement) -> bool:

@@ -8,7 +8,7 @@ import functools
 import itertools
 import operator
 
-from autograd_lab.compiler.cpu.assembly import Call, Code, Value
+from autograd_lab.compiler.cpu.assembly import Code, Launch, Value
 from autograd_lab.compiler.cpu.processor import Processor
 from autograd_lab.compiler.cpu.tasks import Product
 from autograd_lab.compiler.cpu.views import View
@@ -23,7 +23,7 @@ def _evenly(length: int, most: int) -> int:
     return -(-length // pieces)
 
 
-def product_kernel(product: Product, processor: Processor) -> Call:
+def product_kernel(product: Product, processor: Processor) -> Launch:
     target, left, right = product.target, product.left, product.right
     (*stacks, rows, columns), inner, dtype = target.shape, left.shape[-1], target.dtype
     lanes = min(processor.vector_bytes // dtype.itemsize, columns)
@@ -65,4 +65,4 @@ def product_kernel(product: Product, processor: Processor) -> Call:
     length = 1 if rows == 1 else code.parameter("%rows")
     code.in_tiles([*stacks, columns, length], [width, height], tile)
     kernel = code.kernel(["ptr %target", "ptr %left", "ptr %right", "i64 %rows", "i64 %inner"])
-    return Call(kernel, [target, left, right], (rows, inner))
+    return Launch(kernel, [target, left, right], (rows, inner))

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from autograd_lab.compiler.cpu import effort
-from autograd_lab.compiler.cpu.assembly import Call
+from autograd_lab.compiler.cpu.assembly import Launch
 from autograd_lab.compiler.cpu.machine import Function
 from autograd_lab.compiler.cpu.tasks import Loop
 from autograd_lab.dtypes import Array
@@ -40,7 +40,7 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_MOST_THREADS - 1, "autograd_lab")
 
 
-def shared(function: Function, call: Call) -> Callable[..., None]:
+def shared(function: Function, call: Launch) -> Callable[..., None]:
     """A loop's kernel as a function of arrays, whose first axis the threads divide."""
     types = [
         np.ctypeslib.as_ctypes_type(x.dtype) if x.buffer.kind == "number" else ctypes.c_void_p

@@ -4,7 +4,7 @@ Fetching a column number by number is slow. This loads a square of rows, turns i
 registers, and stores it as rows.
 """
 
-from autograd_lab.compiler.cpu.assembly import Call, Code, Value
+from autograd_lab.compiler.cpu.assembly import Code, Launch, Value
 from autograd_lab.compiler.cpu.processor import Processor
 from autograd_lab.compiler.cpu.tasks import Loop
 
@@ -16,7 +16,7 @@ def is_transpose(loop: Loop) -> bool:
     return min(loop.shape[-2:]) >= 4 and target.strides[-1] == args[0].strides[-2] == 1
 
 
-def transpose_kernel(loop: Loop, processor: Processor) -> Call:
+def transpose_kernel(loop: Loop, processor: Processor) -> Launch:
     target, (source,) = loop.statements[0].target, loop.statements[0].args
     code, dtype = Code(processor), target.dtype
     most = 16 if loop.size >= 2**16 else 8  # Whole cache lines, where that repays a longer kernel.
@@ -35,4 +35,4 @@ def transpose_kernel(loop: Loop, processor: Processor) -> Call:
             code.store(code.address(corner, dtype, i * target.strides[-2]), row)
 
     code.in_tiles(loop.shape, [side, side], square)
-    return Call(code.kernel(["ptr %target", "ptr %source"]), [target, source])
+    return Launch(code.kernel(["ptr %target", "ptr %source"]), [target, source])

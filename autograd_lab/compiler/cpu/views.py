@@ -12,14 +12,14 @@ import numpy as np
 from autograd_lab.dtypes import Shape
 from autograd_lab.ops.slicing import Window
 
-Kind = Literal["input", "constant", "output", "temporary", "number"]
+Storage = Literal["input", "constant", "output", "temporary", "number"]
 
 
 @dataclass(eq=False, slots=True)
 class Buffer:
     """A run of elements. A "number" needs no memory: it is written into the code."""
 
-    kind: Kind
+    kind: Storage
     dtype: np.dtype
     size: int
     depth: int = 0  # How many scans and while loops it lives inside.

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from autograd_lab.engine import CAST, IDENTITY, Level, Tensor
-from autograd_lab.engine.tensor import MULTIPLY
+from autograd_lab.engine import CAST, IDENTITY, Tensor
+from autograd_lab.engine.tensor import MULTIPLY, Level
 from autograd_lab.ops.arithmetic import STAND_IN, STOP_GRADIENT
 from autograd_lab.ops.reductions import ALL_EXAMPLES
 from autograd_lab.ops.shapes import BROADCAST_TO, RESHAPE

@@ -8,7 +8,8 @@ from typing import Any, NoReturn
 
 from autograd_lab.base.functions import function_name, require_functions
 from autograd_lab.base.tree import PyTree, flatten
-from autograd_lab.engine import CannotStage, Flags, Op, Tensor, TracedValueError, bind, dense
+from autograd_lab.engine import CannotStage, Flags, Op, Tensor, bind, dense
+from autograd_lab.engine.traced import TracedValueError
 from autograd_lab.ops import reductions
 from autograd_lab.ops.shapes import batch_size
 from autograd_lab.program.control import Control, split

@@ -6,7 +6,7 @@ from autograd_lab.views import palette
 from autograd_lab.views.tape.colours import Fill
 from autograd_lab.views.tape.items import Item
 from autograd_lab.views.tape.scene import Scene, state_at
-from autograd_lab.views.tape.story import QUESTIONS, Row, Step
+from autograd_lab.views.tape.story import QUESTIONS, Row, StoryStep
 
 
 class Card(NamedTuple):
@@ -49,7 +49,7 @@ def _worked(row: Row, is_hidden: bool = False) -> str:
     return row.numbers + ("?" if is_hidden and row.is_answer else row.result)
 
 
-def caption(step: Step, is_hidden: bool) -> list[str]:
+def caption(step: StoryStep, is_hidden: bool) -> list[str]:
     lines = [f"{step.phase}: {''.join(step.heading)}"]
     lines += [step.alert.text] if step.alert and not is_hidden else []
     for row in step.rows:
@@ -60,7 +60,7 @@ def caption(step: Step, is_hidden: bool) -> list[str]:
     return [*filter(None, lines), *step.remarks, *([QUESTIONS[step.kind]] if is_hidden else [])]
 
 
-def in_brief(scene: Scene, step: Step) -> str:
+def in_brief(scene: Scene, step: StoryStep) -> str:
     """The step's equations alone, for `TapeGraph.steps`."""
     if step.node is None:
         told = None if step.backward is None else scene.passes[step.backward]

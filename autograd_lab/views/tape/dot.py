@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from autograd_lab.views import palette
 from autograd_lab.views.tape.layout import Place
-from autograd_lab.views.tape.still import Picture
+from autograd_lab.views.tape.still import Still
 
 
-def to_dot(shown: Picture, down: bool) -> str:
+def to_dot(shown: Still, down: bool) -> str:
     def lines(frame: Place) -> Iterator[str]:
         for child in frame.children or ():
             if child.children is None:

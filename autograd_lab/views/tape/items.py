@@ -37,7 +37,7 @@ class Mark(NamedTuple):
     warnings: Sequence[tuple[int, str, str]] = ()  # Each with its step and its kind.
 
 
-class Source(NamedTuple):
+class SourceLine(NamedTuple):
     """A line of the user's, cut around the expression."""
 
     lineno: int
@@ -169,12 +169,12 @@ class Items:
         return found
 
 
-def _source(expression: Expression) -> Source:
+def _source(expression: Expression) -> SourceLine:
     text, line, lineno = expression.text, expression.location.line, expression.location.lineno
     column = expression.column if line.startswith(text, expression.column) else line.find(text)
     if column < 0:  # It runs over several lines.
-        return Source(lineno, "", text, "")
-    return Source(lineno, line[:column], text, line[column + len(text) :])
+        return SourceLine(lineno, "", text, "")
+    return SourceLine(lineno, line[:column], text, line[column + len(text) :])
 
 
 def _face(folded: Group, ops: list[TraceNode]) -> TraceNode:

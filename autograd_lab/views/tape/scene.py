@@ -12,7 +12,7 @@ from autograd_lab.analysis.trace.nodes import TraceGraph
 from autograd_lab.views import export
 from autograd_lab.views.tape.colours import colourings
 from autograd_lab.views.tape.items import GradientState, Item, Items, Mark, box_width
-from autograd_lab.views.tape.story import QUESTIONS, Step, Story
+from autograd_lab.views.tape.story import QUESTIONS, Story, StoryStep
 
 MOST_BOXES = 600
 """Unfolding stops here."""
@@ -23,7 +23,7 @@ _SENT = {
     "groups": _COMMON + "ops children plan inlets frame_width",
     "nodes": _COMMON + "value inputs source gradients no_gradient",
     "values": "text bound exact shape shade dtype.name",
-    "steps": " ".join(Step.__slots__),
+    "steps": " ".join(StoryStep.__slots__),
     "passes": "scale until",
 }
 State = TypeVar("State", GradientState, Mark)

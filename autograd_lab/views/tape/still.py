@@ -19,7 +19,7 @@ ROOM, ROOM_BESIDE_PANEL = (960, 416), (610, 596)
 Shapes = list[Rounded | Curve | Text]
 
 
-class Picture:
+class Still:
     def __init__(
         self, scene: Scene, step: int, unfolded: Collection[int], colouring: str, is_hidden: bool
     ) -> None:

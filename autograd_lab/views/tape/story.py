@@ -53,7 +53,7 @@ class Alert(NamedTuple):
 
 
 @dataclass(slots=True)
-class Step:
+class StoryStep:
     kind: Literal["start", "forward", "seed", "rule", "sum", "end"]
     heading: Sequence[str]  # Words and code, in turn.
     phase: str
@@ -83,7 +83,7 @@ class Story:
     def __init__(self, graph: TraceGraph, items: Items) -> None:
         self.item_of, self.shown = items.item_of, items.values
         empty = ["The rounded boxes are the inputs." if items.nodes else "There are no steps."]
-        self.steps = [Step("start", ["Nothing has run yet"], "start", remarks=empty)]
+        self.steps = [StoryStep("start", ["Nothing has run yet"], "start", remarks=empty)]
         self.passes: list[Pass] = []
         self.gradients: dict[Item, list[GradientState]] = defaultdict(list)
         self._parts: dict[TraceNode, list[str]] = {}  # So far, at each fan-out of this pass.
@@ -96,7 +96,7 @@ class Story:
         if self.passes:
             self._recap()
 
-    def _add(self, step: Step, node: TraceNode, trouble: Trouble | None) -> None:
+    def _add(self, step: StoryStep, node: TraceNode, trouble: Trouble | None) -> None:
         step.node = self.item_of[node].index
         if trouble is not None:
             # The other inputs of an all-reduce are in the other lanes.
@@ -123,7 +123,7 @@ class Story:
         numbers = forward_formula(node).filled(["", "", *[x.text for x in operands]])
         is_update = any(scope.kind == "optimizer" for scope in node.scopes)
         phase = "gradient's ops" if node.made_by else "update" if is_update else "forward"
-        step = Step("forward", ("", item.title), phase)
+        step = StoryStep("forward", ("", item.title), phase)
         step.rows = (_equation("value", "", "", numbers, result),)
         given = zip(map(mention, node.inputs[:3]), operands, strict=False)
         step.arrays = _arrays(given, [("result", result)])
@@ -188,9 +188,9 @@ class Story:
             why = "A value's derivative by itself is 1."
             why = why if is_one else "The seed weights the result."
             why += " From here the ops are undone in reverse order."
-        step = Step("seed", ("Start from ", self.item_of[node].title), told.name, remarks=[why])
-        if told.original.automatic:
-            step.remarks = why, "The code took no gradient, so the trace differentiates its result."
+        step = StoryStep("seed", ("Start from ", self.item_of[node].title), told.name)
+        unasked = "The code took no gradient, so the trace differentiates its result."
+        step.remarks = [why, unasked] if told.original.automatic else [why]
         step.rows = [Row("seed", formula=f"{self._derivative(told, node)} = ", result=seed.full)]
         self._add(step, node, self._not_finite(seed, []))
 
@@ -227,7 +227,7 @@ class Story:
             if sent.bound or g.bound:
                 read.update({names[place]: values[place] for place, _ in formula.blanks})
                 answers.append((f"to {to.name}", sent))
-        step = Step("rule", ("Back through ", item.title), told.name, flows=tuple(flows))
+        step = StoryStep("rule", ("Back through ", item.title), told.name, flows=tuple(flows))
         step.rows, step.arrays = (*rows, *_more(len(flows))), _arrays([*read.items()][:3], answers)
         self._add(step, node, trouble or flushed(rule.ops))
 
@@ -246,12 +246,12 @@ class Story:
         rows += [*_more(count), _equation("sum", "", self._derivative(told, node), numbers, total)]
         why = f" was used {count:,} times, so its gradients add"
         why = " also has gradients from ops past the limit" if fan_out.has_unseen_parts else why
-        step = Step("sum", ("", item.name, why), told.name, rows=rows, flows=flows)
+        step = StoryStep("sum", ("", item.name, why), told.name, rows=rows, flows=flows)
         parts = [(f"part {place}", x) for place, x in enumerate(terms[:4], 1)]
         step.arrays = _arrays(parts, [("sum", total)])
         self._add(step, node, self._not_finite(total, (part for _, part in fan_out.parts)))
 
-    def _end(self, told: Pass) -> Step:
+    def _end(self, told: Pass) -> StoryStep:
         backward = told.original
         if backward.retry:
             heading = f"The scale {backward.scale:.10g} is too large"
@@ -259,7 +259,7 @@ class Story:
                 heading = "A gradient overflowed elsewhere, so this attempt is dropped too"
             remark = "The tape drops these gradients and repeats only the backward pass, at a "
             remark += f"scale of {backward.retry.scale:.10g}."
-            return Step("end", [heading], told.name, remarks=[remark])
+            return StoryStep("end", [heading], told.name, remarks=[remark])
         leaves = [x for x in backward.gradients if x.applied is None and x in self.item_of]
         if backward.automatic:  # It also reaches arrays that the library made for itself.
             leaves = [x for x in leaves if not x.is_anonymous] or leaves
@@ -289,8 +289,9 @@ class Story:
         if backward.attempt > 1:
             remarks.append(self._earlier_attempts(backward))
         heading = "The gradients" if told.is_finite else "The gradients met an inf or a NaN"
-        figures = _arrays(arrays, [])
-        return Step("end", [heading], told.name, remarks=remarks, arrays=figures, results=results)
+        step = StoryStep("end", [heading], told.name, remarks=remarks, results=results)
+        step.arrays = _arrays(arrays, [])
+        return step
 
     def _earlier_attempts(self, backward: BackwardPass) -> str:
         own = [x.original for x in self.passes if x.original.replica == backward.replica]

@@ -9,6 +9,7 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING, TypedDict
 
 from autograd_lab.analysis.trace.nodes import TraceGraph
+from autograd_lab.base.arguments import one_of, whole_number
 from autograd_lab.base.location import located
 from autograd_lab.program.summaries import made_dense
 from autograd_lab.views import export
@@ -18,7 +19,7 @@ from autograd_lab.views.tape import dot
 from autograd_lab.views.tape.colours import COLOURINGS
 from autograd_lab.views.tape.items import Item
 from autograd_lab.views.tape.scene import MOST_BOXES, Scene, state_at
-from autograd_lab.views.tape.still import Picture
+from autograd_lab.views.tape.still import Still
 from autograd_lab.views.tape.story import QUESTIONS
 from autograd_lab.views.tape.values import format_value
 
@@ -105,8 +106,8 @@ class View:
         direction: str = "auto",
     ) -> View:
         scene = trace._scene
-        check_choice("color_by", color_by, ("auto", *COLOURINGS))
-        check_choice("direction", direction, DIRECTIONS)
+        one_of("color_by", color_by, "auto", *COLOURINGS)
+        one_of("direction", direction, *DIRECTIONS)
         index, selected = step_index(scene, step), -1
         unfolded = _unfolded_at_first(scene) if unfold is None else _unfolded_to(scene, unfold)
         if step == "trouble" and scene.steps[index].alert and (node := scene.steps[index].node):
@@ -123,10 +124,10 @@ class View:
         own = {"_data": data, "_unfolded": self.unfolded, "_selected": self.selected}
         return own | {name: getattr(self, name) for name in names}
 
-    def picture(self, unfolded: Collection[int] | None = None) -> Picture:
+    def picture(self, unfolded: Collection[int] | None = None) -> Still:
         is_hidden = self.predict and self.scene.steps[self.step].kind in QUESTIONS
         unfolded = self.unfolded if unfolded is None else unfolded
-        return Picture(self.scene, self.step, unfolded, self.color_by, is_hidden)
+        return Still(self.scene, self.step, unfolded, self.color_by, is_hidden)
 
     def drawing(self) -> Drawing:
         shown = first = self.picture()
@@ -156,12 +157,6 @@ def summary(graph: TraceGraph) -> str:
     return ", ".join(parts)
 
 
-def check_choice(name: str, value: object, choices: Collection[str]) -> None:
-    if value not in tuple(choices):
-        listed = ", ".join(map(repr, choices))
-        raise located(ValueError, f"`{name}` must be one of {listed}, but got: {value!r}")
-
-
 def step_index(scene: Scene, step: int | str) -> int:
     """A step's number, from its name or from a number that may count from the end."""
     count = len(scene.steps)
@@ -169,7 +164,7 @@ def step_index(scene: Scene, step: int | str) -> int:
         if not -count <= operator.index(step) < count:
             raise located(ValueError, f"This trace has steps 0 to {count - 1}, but got: {step}")
         return operator.index(step) % count
-    check_choice("step", step, NAMED_STEPS)
+    one_of("step", step, *NAMED_STEPS)
     if step == "trouble":
         marked = (index for index, found in enumerate(scene.steps) if found.alert)
         return next(iter(scene.troubles), None) or next(marked, count - 1)
@@ -183,10 +178,8 @@ def _next_level(scene: Scene, unfolded: set[int]) -> list[Item]:
 
 
 def _unfolded_to(scene: Scene, depth: int) -> set[int]:
-    if operator.index(depth) < 0:
-        raise located(ValueError, f"`unfold` is a number of levels, 0 or more, but got: {depth}")
     unfolded, boxes = {0}, len(scene.groups[0].children)
-    for _ in range(min(depth, len(scene.groups))):
+    for _ in range(min(whole_number("unfold", depth), len(scene.groups))):
         level = _next_level(scene, unfolded)
         boxes += sum(len(x.children) - 1 for x in level)
         if not level or boxes > MOST_BOXES:
