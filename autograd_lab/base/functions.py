@@ -4,7 +4,7 @@ import dis
 import functools
 import itertools
 from collections.abc import Callable, Collection
-from types import FunctionType
+from types import CellType, FunctionType
 from typing import Any
 
 from autograd_lab.base.location import located
@@ -53,3 +53,11 @@ def unused_arguments(f: Function, except_for: Collection[str] = ()) -> frozenset
             is_excepted = following.opname == "LOAD_ATTR" and following.argval in except_for
             used.update(others if is_excepted else [*others, last])
     return frozenset(place for place, name in enumerate(names) if name not in used)
+
+
+def cell_contents(cell: CellType) -> object:
+    """The value of a closure's variable, or the cell itself while that has none."""
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return cell

@@ -12,7 +12,6 @@ import numpy as np
 from autograd_lab.base.arguments import whole_number
 from autograd_lab.base.config import Config, is_ours
 from autograd_lab.base.functions import Function
-from autograd_lab.base.guarded import read_guarded
 from autograd_lab.base.location import located, user_location
 from autograd_lab.base.settings import using
 from autograd_lab.base.tree import PyTree, flatten
@@ -212,7 +211,7 @@ class Layer(AutoConfigurable, Holder):
     @property
     def trainable(self) -> bool:
         """Setting it freezes or thaws all that the layer holds. No new `compile` is needed."""
-        return read_guarded(self, "_trainable")
+        return self._trainable
 
     @trainable.setter
     def trainable(self, value: bool) -> None:

@@ -123,17 +123,19 @@ class Model(Trainer):
 
         own_random_stream = self._randomness.in_use(self.distribute_strategy)
         with own_random_stream, hooks.attached(self, params), progress:
-            train = self._runner.train_function(hooks.overriding("on_train_step"))
+            observing = hooks.overriding("on_train_step")
+            train = self._runner.train_function(observing)
             before_batch = hooks.named("on_train_batch_begin")
             after_batch = hooks.named("on_train_batch_end")
             hooks.tell("on_train_begin", {})
             for epoch in numbers:
                 _reset_metrics(self)
                 hooks.tell("on_epoch_begin", epoch, {})
+                period = feed.quiet_period(*before_batch, *after_batch, *observing)
                 for batch, data in enumerate(feed.epoch()):
                     for hook in before_batch:
                         hook(batch, {})
-                    logs = train(data)
+                    logs = train(data, period)
                     for hook in after_batch:
                         hook(batch, as_numbers(logs))
                     progress.step(logs)
@@ -175,8 +177,9 @@ class Model(Trainer):
             progress_for(self, "evaluate", verbose, feed.steps) as progress,
             _separate_metrics(self),
         ):
+            period = feed.quiet_period()
             for data in feed.epoch():
-                logs = self._runner.test(data)
+                logs = self._runner.test(data, period)
                 progress.step(logs)
             logs = as_numbers(logs)
             progress.end_epoch(logs)
@@ -196,8 +199,9 @@ class Model(Trainer):
         feed = Feed.of(self, x, None, None, batch_size, steps, check_finite)
         batches = []
         with progress_for(self, "predict", verbose, feed.steps) as progress:
+            period = feed.quiet_period()
             for data in feed.epoch():
-                outputs, structure = flatten(self._runner.predict(data))
+                outputs, structure = flatten(self._runner.predict(data, period))
                 for output in outputs:
                     if output.shape[:1] != (count_rows(data),):
                         raise located(

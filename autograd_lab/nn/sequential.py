@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 from autograd_lab.base.config import Config
-from autograd_lab.base.guarded import read_guarded
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree
 from autograd_lab.nn.graph import Input, Symbol, conform, input_config, inputs_from_config
@@ -59,7 +58,7 @@ class Sequential(Model):
         if self._output_symbols is not None:
             is_wrapped = isinstance(inputs, list | tuple) and len(inputs) == 1
             inputs = conform(inputs[0] if is_wrapped else inputs, self._input_symbols)
-        for layer in read_guarded(self, "_layers"):
+        for layer in self._layers:
             inputs = layer(inputs, training=training)
         return inputs
 

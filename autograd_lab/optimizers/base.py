@@ -11,7 +11,6 @@ import numpy as np
 
 from autograd_lab.base.arguments import non_negative, positive, whole_number
 from autograd_lab.base.config import Config, Configurable, restored
-from autograd_lab.base.guarded import read_guarded
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import Setting
 from autograd_lab.base.tree import PyTree
@@ -103,7 +102,7 @@ class Optimizer(Configurable):
     name = Hyperparameter(lambda _, value: str(value))
 
     _family = "optimizers"
-    _edition = 0
+    _unguarded = ("_slots",)  # They are Variables, which a compiled step reads anew anyway.
 
     def __init__(
         self,
@@ -143,8 +142,6 @@ class Optimizer(Configurable):
         if name == "lr":
             raise located(AttributeError, "It is called `learning_rate`, not `lr`.")
         super().__setattr__(name, value)
-        if not name.startswith("_") and name != "learning_rate":
-            self._edition += 1  # A compiled step has the old setting built in.
 
     # What a rule defines.
 
@@ -210,7 +207,6 @@ class Optimizer(Configurable):
         patterns = [var_names] if isinstance(var_names, str) else var_names or ()
         self._undecayed_names += [re.compile(pattern) for pattern in patterns]
         self._undecayed.update(checked_variables(var_list))
-        self._edition += 1
 
     def get_gradients(
         self, loss_fn: Callable[[], TensorLike], var_list: PyTree
@@ -291,7 +287,6 @@ class Optimizer(Configurable):
 
     def _changes(self, gradients: Gradients) -> Changes:
         """The new value of every weight, slot and counter. Nothing is assigned yet."""
-        read_guarded(self, "_edition")
         period = self.gradient_accumulation_steps
         if not period:
             return self._updated(present(gradients))

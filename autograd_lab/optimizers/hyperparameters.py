@@ -9,7 +9,6 @@ import numpy as np
 from autograd_lab.base.arguments import non_negative
 from autograd_lab.base.config import serialize
 from autograd_lab.base.functions import Function
-from autograd_lab.base.guarded import read_guarded
 from autograd_lab.base.location import located
 from autograd_lab.distribute.values import shared_state
 from autograd_lab.dtypes import FLOAT64
@@ -58,7 +57,7 @@ class LearningRate:
         self.source = value if _is_source(value) else self.number.assign(_checked_rate(value))
 
     def current(self, iterations: Variable) -> Tensor | Variable:
-        source = read_guarded(self, "source")
+        source = self.source
         if isinstance(source, Variable):
             return source
         takes_step = isinstance(source, LearningRateSchedule) or signature(source).parameters

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 from autograd_lab.base.config import Config, restored, serialize
-from autograd_lab.base.guarded import read_guarded
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree
 from autograd_lab.distribute.replica import current_replica
@@ -98,7 +97,7 @@ class LossScaleOptimizer(Optimizer):
         """`grads` divided by the scale, in float32 or wider so that they cannot underflow now."""
         self._still_scaled.discard(current_replica().replica_id_in_sync_group)
         leaves, structure = flatten_whole(listed(grads))
-        scale = current_scale(self._loss_scale, read_guarded(self, "_narrow"))
+        scale = current_scale(self._loss_scale, self._narrow)
         return structure.build(unscaled(gradient, scale, wide=True) for gradient in leaves)
 
     def _tape(self) -> ScaledTape:
@@ -109,7 +108,7 @@ class LossScaleOptimizer(Optimizer):
         self, gradients: Gradients, loss: Tensor | None = None
     ) -> tuple[Gradients, Tensor, Tensor]:
         self._check_use(by_hand=loss is None)
-        narrow = read_guarded(self, "_narrow") if loss is None else narrow_dtypes([loss])
+        narrow = self._narrow if loss is None else narrow_dtypes([loss])
         scale = current_scale(self._loss_scale, narrow)
         loss = self._remembered_loss() if loss is None else loss
         self.build(list(present(gradients)))

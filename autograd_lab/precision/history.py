@@ -67,6 +67,8 @@ class History(Sequence[Update]):
     "fine", "grown", "retried" or "skipped", and `replicas` are the ones that overflowed.
     """
 
+    _unguarded = ("_collected", "_next_step", "_recent", "_tallies", "_steps_per_tally")
+
     def __init__(self) -> None:
         self.num_replicas = 1
         self._rows = shared_state(np.zeros((_ROWS, 5)), "history")

@@ -500,3 +500,44 @@ def test_tracing_leaves_the_garbage_collector_as_it_was(enabled):
         assert gc.isenabled() == enabled
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        "vars(c)['k']",
+        "c.__dict__['k']",
+        "getattr(c, 'K'.lower())",
+        "float(str(c)[12:-1])",
+        "f.k",
+        "globals()['K'.lower()]",
+    ],
+)
+def test_a_setting_is_followed_however_it_is_read(read):
+    namespace = {"__name__": "__main__"}
+    cell(f"import types\nc = types.SimpleNamespace()\ndef f(x): return x * {read}", namespace)
+    jitted = al.jit(namespace["f"])
+    for value in 2.0, 3.0:
+        cell(f"k = f.k = c.k = {value}", namespace)
+        assert jitted(1.0) == value
+
+
+def test_a_log_beside_the_settings_costs_one_more_run_and_hides_no_change():
+    runs = []
+
+    class Trainer:
+        def __init__(self):
+            self.log, self.epoch, self.data = [], 0, np.zeros(10**6)
+
+        @al.jit
+        def step(self, x):
+            runs.append(1)
+            return x * (2 if self.epoch > 5 else 1)
+
+    trainer = Trainer()
+    for _ in range(10):
+        trainer.log.append(trainer.step(1.0).item())
+    assert (len(runs), trainer.step.trace_count) == (2, 1)
+    for trainer.epoch in range(8):
+        assert trainer.step(1.0) == (2 if trainer.epoch > 5 else 1)
+    assert trainer.step.trace_count == 2

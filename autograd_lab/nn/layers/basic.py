@@ -6,7 +6,6 @@ from typing import Any
 from autograd_lab import random
 from autograd_lab.base.arguments import fraction, whole_number
 from autograd_lab.base.functions import Function
-from autograd_lab.base.guarded import read_guarded
 from autograd_lab.base.tree import PyTree
 from autograd_lab.dtypes import INT64
 from autograd_lab.engine import Operand, Tensor, as_float, with_dtype
@@ -95,7 +94,7 @@ class Dropout(Layer):
         self._generator = None if seed is None else random.Generator(seed)
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
-        rate = read_guarded(self, "rate")
+        rate = self.rate
         return drop(x, rate, self._generator, self.noise_shape) if training else x
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from autograd_lab import random
 from autograd_lab.base.arguments import number, whole_number
+from autograd_lab.base.config import is_ours
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree, flatten, map_leaves
 from autograd_lab.data.arrays import Table, as_array, as_arrays, is_pandas
@@ -95,6 +96,10 @@ class Feed:
     def sample(self) -> PyTree:
         """One batch, without using it up."""
         raise NotImplementedError
+
+    def quiet_period(self, *hooks: object) -> object:
+        """A new token if no code of the user's runs between the batches of an epoch, or None."""
+        return object() if isinstance(self, _ArrayFeed) and all(map(is_ours, hooks)) else None
 
     def validation(
         self, model: Network, data: PyTree, split: float, batch_size: int | None, steps: int | None

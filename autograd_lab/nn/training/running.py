@@ -34,7 +34,10 @@ Summarizers = tuple[Function, ...]
 
 
 class Runner:
-    """Keeps a model's compiled steps, from one `compile` to the next."""
+    """Keeps a model's compiled steps, from one `compile` to the next.
+
+    A step looks for changed settings on each call, or once in each `period` that `Feed` gives.
+    """
 
     def __init__(self, model: Trainer) -> None:
         self.model = model
@@ -62,15 +65,15 @@ class Runner:
                 raise located(ValueError, "The model has no weights to train, or all are frozen.")
             model.optimizer.build(model.trainable_variables)
 
-    def train(self, data: PyTree, summarizers: Summarizers = ()) -> PyTree:
+    def train(self, data: PyTree, summarizers: Summarizers = (), period: object = None) -> PyTree:
         """Returns the logs, and what `Step` needs if there are `summarizers`."""
-        return self._on_replicas(self._step(_train, summarizers), data)
+        return self._on_replicas(self._step(period, _train, summarizers), data)
 
-    def train_function(self, callbacks: list[Callback]) -> Callable[[PyTree], Logs]:
+    def train_function(self, callbacks: list[Callback]) -> Callable[[PyTree, object], Logs]:
         """Takes a step, and shows it to the callbacks that want to see each one."""
         model = self.model
         if not callbacks:
-            return lambda data: self.train(data)[0]
+            return lambda data, period: self.train(data, (), period)[0]
         summarizers = tuple(callback.summarize_gradients for callback in callbacks)
         generators = [*parts_of(model, random.Generator).values(), random._default]
         variables = model.weights + [each._state for each in generators]  # What a step depends on.
@@ -78,9 +81,9 @@ class Runner:
             model.optimizer.build(model.trainable_variables)
             variables += model.optimizer.variables
 
-        def train(data: PyTree) -> Logs:
+        def train(data: PyTree, period: object) -> Logs:
             before = variables, [variable.array for variable in variables]
-            logs, extras = self.train(data, summarizers)
+            logs, extras = self.train(data, summarizers, period)
             if extras is None:  # The user's own `train_step` does not show its gradients.
                 figures = step_figures(logs.get("loss", math.nan), 1.0, True)
                 extras = figures, [None] * len(callbacks)
@@ -91,15 +94,15 @@ class Runner:
 
         return train
 
-    def test(self, data: PyTree) -> PyTree:
-        return self._on_replicas(self._step(_test), data)
+    def test(self, data: PyTree, period: object) -> PyTree:
+        return self._on_replicas(self._step(period, _test), data)
 
-    def predict(self, data: PyTree) -> PyTree:
+    def predict(self, data: PyTree, period: object) -> PyTree:
         """Every process predicts for itself, so one of them may do so alone."""
         with self.model.distribute_strategy.scope():
-            return self._step(_predict)(data)
+            return self._step(period, _predict)(data)
 
-    def _step(self, function: Function, *options: object) -> Function:
+    def _step(self, period: object, function: Function, *options: object) -> Function:
         if self.model.run_eagerly:
             return functools.partial(function, self.model, *options)
         key = function, options
@@ -107,7 +110,7 @@ class Runner:
             if len(self._compiled) > 8:  # Each new summarizer would keep its callback alive.
                 self._compiled.clear()
             self._compiled[key] = _Compiled(function, self.model, *options)
-        return self._compiled[key]
+        return functools.partial(self._compiled[key], period)
 
     def _on_replicas(self, step: Callable[[PyTree], PyTree], data: PyTree) -> PyTree:
         """Gives each replica its shard. They all return the same, because the logs are global."""
@@ -151,14 +154,14 @@ class _Compiled:
         step.__name__ = f"{function.__name__[1:]}_step"  # As a trace shows it.
         self.jitted, self.is_new = jit(step), True
 
-    def __call__(self, data: PyTree) -> PyTree:
+    def __call__(self, period: object, data: PyTree) -> PyTree:
         if self.is_new and not OBSERVERS.value:
             # A trace that makes Variables is run once, by other code that may round otherwise.
             # Tracing ahead gives the first batch the very bits that a later one would get.
             with contextlib.suppress(CannotStage):
                 self.jitted.inspect(data)
             self.is_new = False
-        return self.jitted(data)
+        return self.jitted._call_in(period, (data,), {})
 
 
 # After an error or Ctrl-C, weights, slots and scale stay at one whole step. Compiled code assigns

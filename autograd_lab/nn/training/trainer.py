@@ -24,6 +24,8 @@ from autograd_lab.program.scopes import scope
 class Trainer(Network):
     """A subclass may override each step, `compute_loss` and `compute_metrics`."""
 
+    _unguarded = ("history", "stop_training", "_runner", "_randomness", "_columns")
+
     def __init__(self, inputs: PyTree = None, outputs: PyTree = None, **kwargs: Any) -> None:
         super().__init__(inputs, outputs, **kwargs)
         self.optimizer: Any = None

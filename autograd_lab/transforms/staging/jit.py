@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from autograd_lab import compiler
 from autograd_lab.base.functions import Function, function_name, wrapper_for
-from autograd_lab.base.guarded import GUARDED_READS
+from autograd_lab.base.guarded import GUARDED_READS, Reads
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import settings_key
 from autograd_lab.base.tree import PyTree, flatten, map_leaves
@@ -20,6 +20,8 @@ from autograd_lab.engine.convert import as_tensor
 from autograd_lab.engine.tensor import LEVEL, Tensor
 from autograd_lab.engine.traced import CannotStage, TracedTensor, is_tracked
 from autograd_lab.engine.variable import Variable
+from autograd_lab.ops.effects import CALLBACK
+from autograd_lab.program.compare import same_program
 from autograd_lab.program.scopes import scope
 from autograd_lab.program.stage import Staged, stage
 from autograd_lab.transforms.staging.arguments import (
@@ -31,10 +33,12 @@ from autograd_lab.transforms.staging.arguments import (
 from autograd_lab.transforms.staging.call import call
 from autograd_lab.transforms.staging.guards import Guards
 from autograd_lab.transforms.staging.inspection import Inspection
+from autograd_lab.transforms.staging.reachable import Place, Slot
 
 _MOST_SIGNATURES = 64
 _MOST_VERSIONS = 4  # Of one signature, so that a setting can go back and forth without a retrace.
 _MISSES_BEFORE_WARNING = 20
+_MOST_PLACES = 256  # That it remembers not to guard. Forgetting one only costs a trace.
 _MOST_ITEMS = 10_000  # Of an iterator among the arguments, which may never end.
 
 
@@ -48,9 +52,10 @@ def jit(
     """Compiles `f`. Its Python runs once, on shapes alone; later calls run only the recorded ops.
 
     It is traced again for a new shape, dtype or static argument, and when a global, closure
-    variable or attribute that your code names has changed. Arguments in `static_argnums` or
+    variable or attribute that it can reach has changed. Arguments in `static_argnums` or
     `static_argnames` stay Python values. `backend` is "native", "numpy" or "auto".
-    `jitted.inspect(*args)` shows what was compiled, and `jitted.trace_count` counts the traces.
+    `jitted.inspect(*args)` shows what was compiled, and `jitted.trace_count` counts the traces
+    that gave something new.
     """
     if f is None:
         return lambda f: jit(f, static_argnums, backend, static_argnames=static_argnames)
@@ -98,6 +103,30 @@ class _Trace:
         self.staged, self.guards, self.backend = staged, guards, backend
 
     @functools.cached_property
+    def calls_back(self) -> bool:
+        """Whether the compiled code may run some of the user's."""
+        nodes = self.staged.program.walk() if self.staged and self.staged.program.has_effect else ()
+        homes = [
+            getattr(node.params["fn"], "__module__", "") for node in nodes if node.op is CALLBACK
+        ]
+        return not all(str(home).startswith("autograd_lab.") for home in homes)
+
+    def shares_code_with(self, new: _Trace) -> bool:
+        """If the `new` trace has the same program, gives it this one, which is compiled already."""
+        if self.staged and new.staged and same_program(self.staged.program, new.staged.program):
+            new.staged.program = self.staged.program
+            return True
+        return False
+
+    def has_operands_of(self, other: _Trace) -> bool:
+        mine, theirs = (
+            [x.serial for x in (*t.captured, *t.read, *t.assigned)]
+            for t in (self.staged, other.staged)
+            if t
+        )
+        return mine == theirs
+
+    @functools.cached_property
     def run_unwatched(self) -> Callable[[Sequence[Tensor]], Any]:
         """`call` for when no tape or transform is there to be told. It is several times quicker."""
         staged = self.staged
@@ -127,17 +156,27 @@ class Jitted:
         self._traces: dict[Any, list[_Trace]] = {}
         self._misses = 0
         self._has_leaked = False
+        self._written: dict[Place, Slot] = {}  # By the function itself, while it was traced.
+        self._ignored: dict[Place, Slot] = {}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._call_in(None, args, kwargs)
+
+    def _call_in(self, period: object, args: Sequence[PyTree], kwargs: dict[str, Any]) -> Any:
+        """The guards are checked once in each `period`, as `Guards.hold` explains."""
         arguments, level = self._split(args, kwargs), LEVEL.value
         # Inside another trace it joins that program, and an observer wants to see every op.
-        trace = None if level.staged or OBSERVERS.value else self._trace_for(arguments)
+        trace = None if level.staged or OBSERVERS.value else self._trace_for(arguments, period)
         if trace is None or trace.staged is None:
             with scope("call", self._name):
                 return self._run_python(arguments.static, arguments.args, arguments.kwargs)
         if level.parent is None and not level.listeners:
-            return trace.run_unwatched(arguments.tensors)
-        return call(trace.staged, arguments.tensors, self._name, trace.backend)
+            result = trace.run_unwatched(arguments.tensors)
+        else:
+            result = call(trace.staged, arguments.tensors, self._name, trace.backend)
+        if trace.calls_back and (written := trace.guards.changed()):
+            self._ignore(written)  # Such as the list to which a callback appends.
+        return result
 
     def inspect(self, *args: Any, **kwargs: Any) -> Inspection:
         """What a call with these arguments would run. Nothing is computed or assigned."""
@@ -203,46 +242,66 @@ class Jitted:
         run = functools.partial(self._run_python, arguments.static)
         return stage(run, (arguments.args, arguments.kwargs), "jit")
 
-    def _trace_for(self, arguments: _Arguments) -> _Trace:
-        versions = self._traces.get(arguments.key, ())
+    def _trace_for(self, arguments: _Arguments, period: object = None) -> _Trace:
+        versions = self._traces.get(arguments.key, [])
         for trace in versions:
-            if trace.guards.hold():
+            if trace.guards.hold(period):
                 self._misses = 0
                 return trace
-        settings: dict[Any, Any] = {}
-        staged, is_second_try, self._has_leaked = None, self._has_leaked, False
-        try:
-            with GUARDED_READS.using(settings):
-                staged = self._stage(arguments)
-        except CannotStage as reason:
-            warnings.warn(f"{self._name} runs as plain Python. {reason}", stacklevel=3)
-        self._count_trace()
+        self._warn_if_thrashing()
         # Strings and other objects among the arguments are static too.
         roots = [self._function, *arguments.static.values(), *flatten(arguments[:2])[0]]
-        trace = _Trace(staged, Guards(roots, settings.values()), compiler.choose(self._backend))
-        if trace.guards.leaked and not is_second_try:
+        suspects = [trace.guards.changed() for trace in versions]
+        before, reads = Guards(roots), Reads()
+        staged, is_second_try, self._has_leaked = None, self._has_leaked, False
+        try:
+            with GUARDED_READS.using(reads):
+                staged = self._stage(arguments)
+        except CannotStage as reason:
+            warnings.warn(f"{self._name} runs as plain Python. {reason}", stacklevel=4)
+        trace = _Trace(staged, Guards(roots, reads), compiler.choose(self._backend))
+        twin = next((old for old in versions if old.shares_code_with(trace)), None)
+        if twin is not None and twin.has_operands_of(trace):
+            # The change made no difference. If the code cannot even name it, it never will.
+            places = suspects[versions.index(twin)]
+            self._ignored.update({x: slot for x, slot in places.items() if not slot.is_named})
+        else:
+            self.trace_count += 1
+        written = before.changed()
+        if not is_second_try and trace.guards.has_leaked_since(before):
             # Let the next call run the Python again. If it reads what this one stored, that raises
             # a clear error, where a cached trace would go on with the old value without a word.
             self._has_leaked = True
         elif staged is None or _is_reusable(staged):
             self._traces.pop(arguments.key, None)
-            self._traces[arguments.key] = [trace, *versions][:_MOST_VERSIONS]
+            self._traces[arguments.key] = [trace, *[x for x in versions if x is not twin]][
+                :_MOST_VERSIONS
+            ]
             for oldest in list(self._traces)[:-_MOST_SIGNATURES]:
                 self._traces.pop(oldest, None)
+            # What the code writes once is a lazy start. What it writes again is its own counter.
+            self._ignore({x: slot for x, slot in written.items() if x in self._written})
+            self._written = (
+                self._written | written if len(self._written) < _MOST_PLACES else written
+            )
         elif self._backend == "auto" and REPLICA.value is None:
             # For one run, compiling costs more than it saves. Replicas must all round alike.
             trace.backend = "numpy"
         return trace
 
-    def _count_trace(self) -> None:
-        self.trace_count += 1
+    def _ignore(self, places: dict[Place, Slot]) -> None:
+        self._ignored = self._ignored | places if len(self._ignored) < _MOST_PLACES else places
+        for trace in itertools.chain.from_iterable(self._traces.values()):
+            trace.guards.forget(self._ignored)
+
+    def _warn_if_thrashing(self) -> None:
         self._misses += 1
         if self._misses == _MISSES_BEFORE_WARNING:
             warnings.warn(
                 f"{self._name} was traced again on each of its last {self._misses} calls, which is "
                 "slower than no jit at all. Keep shapes fixed, and pass what changes as an "
                 "argument or keep it in a Variable, instead of a global or a static argument.",
-                stacklevel=4,
+                stacklevel=5,
             )
 
 
