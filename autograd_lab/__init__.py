@@ -11,7 +11,8 @@ from autograd_lab.ops import habits as _habits
 from autograd_lab.ops.arithmetic import add_n, stop_gradient
 from autograd_lab.ops.defop import defop
 from autograd_lab.ops.effects import callback
-from autograd_lab.ops.gathering import IndexedSlices, gather
+from autograd_lab.ops.gathering import IndexedSlices
+from autograd_lab.ops.taking import gather
 from autograd_lab.transforms.custom import custom_gradient
 from autograd_lab.transforms.functional import implicit_grad, implicit_value_and_grad, jvp, vjp
 from autograd_lab.transforms.grad import grad, value_and_grad

@@ -15,10 +15,10 @@ from autograd_lab.engine.tensor import Operand, Tensor, bind, with_dtype
 from autograd_lab.engine.variable import Variable
 from autograd_lab.ops.arithmetic import floor
 from autograd_lab.ops.axes import ShapeLike, as_axis, as_shape
-from autograd_lab.ops.gathering import take_along
 from autograd_lab.ops.sampling import NORMAL, UNIFORM
 from autograd_lab.ops.shapes import spread_to
 from autograd_lab.ops.sorting import ARGSORT
+from autograd_lab.ops.taking import take_along
 
 __all__ = ["Generator", "bernoulli", "normal", "permutation", "randint", "seed", "uniform"]
 

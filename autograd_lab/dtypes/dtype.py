@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lab.base.caching import cached_property
 from autograd_lab.dtypes.formats import Array, Format, storage_for
+from autograd_lab.dtypes.truncation import truncate
 
 Shape = tuple[int, ...]
 CPU = "cpu"
@@ -34,12 +36,12 @@ class DType:
         self.itemsize = -(-format.bits // 8) if format else self.compute.itemsize
         self.spec = functools.lru_cache(4096)(lambda shape: Spec(shape, self))
 
-    @functools.cached_property
+    @cached_property
     def storage(self) -> np.dtype:
         """The NumPy dtype in which values are kept when they are not being computed with."""
         return storage_for(self.format, self.compute) if self.format else self.compute
 
-    @functools.cached_property
+    @cached_property
     def as_weak(self) -> DType:
         return self if self.weak else DType(self.name, self.compute, self.format, strong=self)
 
@@ -48,6 +50,8 @@ class DType:
         if self.narrow and self.format:
             exact = values if values.dtype == self.compute else values.astype(np.float64)
             values = self.format.round(exact)
+        elif self.is_integer and values.dtype.kind == "f":
+            return truncate(values, self.compute)
         return values.astype(self.compute, copy=False)
 
     def __repr__(self) -> str:

@@ -4,13 +4,14 @@ NumPy's own float16 is slow, most of all on the tiny values that this package is
 narrow tensor computes in float32, and every op rounds its result with `Format.round`.
 """
 
-import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from autograd_lab.base.caching import cached_property
 
 Array: TypeAlias = Any
 """A NumPy array or scalar. NumPy's own types for the two share too little to be of use."""
@@ -121,7 +122,7 @@ class Format:
         rounded_bits |= np.bitwise_and(bits, _SIGN_MASK, out=scratch)  # A zero keeps its sign.
         return rounded
 
-    @functools.cached_property
+    @cached_property
     def _adding_constants(self) -> tuple[Array, ...]:
         headroom = 127 - self.max_exponent
         return (

@@ -12,10 +12,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, Protocol, TypeAlias
 
-import numpy as np
-
 from autograd_lab.base.settings import using
 from autograd_lab.dtypes import DType, Spec
+from autograd_lab.dtypes.summation import add_up
 from autograd_lab.engine.context import AGGREGATION, AUTOCAST, OBSERVERS, PHASE
 from autograd_lab.engine.op import Flags, JointRule, Op
 from autograd_lab.engine.tape import Tape
@@ -43,7 +42,7 @@ ADD_N = Op(
 )
 UNBROADCAST = Op(
     "unbroadcast",
-    lambda x, axes, shape: np.add.reduce(x, axes).reshape(shape),
+    lambda x, axes, shape: add_up(x, axes).reshape(shape),
     lambda x, axes, shape: x.dtype.spec(shape),
     [lambda g, out, x, axes, shape: g * filled(g.spec.dtype.spec(x.shape), 1)],
     formulas=["g, to each element"],

@@ -15,6 +15,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
+from autograd_lab.base.caching import cached_property
 from autograd_lab.base.guarded import read_guarded
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import Setting
@@ -128,7 +129,7 @@ class Tensor(TensorLike):
 class Literal(Tensor):
     """A plain number, or a list of them, on its way into an op. No tape can be watching it."""
 
-    @functools.cached_property
+    @cached_property
     def casts(self) -> dict[DType, Literal]:
         return {}
 

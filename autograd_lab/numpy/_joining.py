@@ -18,7 +18,6 @@ from autograd_lab.numpy._reshaping import atleast_1d, atleast_2d, atleast_3d, nd
 from autograd_lab.numpy._shared import flat, flat_or_along, fresh, known_now
 from autograd_lab.ops import shapes
 from autograd_lab.ops.axes import AxisLike, ShapeLike, as_axes, as_axis, as_shape
-from autograd_lab.ops.gathering import take_along
 from autograd_lab.ops.shapes import (
     concatenate,
     promote_parts,
@@ -28,6 +27,7 @@ from autograd_lab.ops.shapes import (
     with_shape,
 )
 from autograd_lab.ops.slicing import along
+from autograd_lab.ops.taking import take_along
 
 __all__ = [
     "append", "array_split", "block", "column_stack", "concat", "concatenate", "delete", "dsplit",

@@ -14,9 +14,10 @@ from autograd_lab.numpy._reshaping import broadcast_arrays
 from autograd_lab.numpy._shared import flat, flat_or_along, known_now, with_axes
 from autograd_lab.ops import arithmetic
 from autograd_lab.ops.axes import ShapeLike, as_axes, as_axis, as_shape
-from autograd_lab.ops.gathering import WRAP_INDEX, as_indices, take_along
+from autograd_lab.ops.gathering import WRAP_INDEX, as_indices
 from autograd_lab.ops.shapes import moveaxis, stack, with_shape
 from autograd_lab.ops.slicing import UNSLICE
+from autograd_lab.ops.taking import take_along
 
 __all__ = [
     "apply_along_axis", "argwhere", "choose", "compress", "diag", "diagflat", "diagonal",

@@ -3,6 +3,7 @@
 import numpy as np
 
 from autograd_lab.dtypes import Array, Spec
+from autograd_lab.dtypes.summation import add_up
 from autograd_lab.engine import AUTOCAST, Operand, Tensor, as_float, bind, widen
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import absolute, maximum, where
@@ -47,7 +48,7 @@ def _peak(x: Array, axes: Axes) -> Array:
 
 def _softmax(x: Array, axes: Axes) -> Array:
     weights = np.exp(x - _peak(x, axes))
-    return weights / np.add.reduce(weights, axes, keepdims=True)
+    return weights / add_up(weights, axes, keepdims=True)
 
 
 def _softmax_rule(g: Tensor, out: Tensor, x: Spec, axes: Axes) -> Tensor:
@@ -66,7 +67,7 @@ def softmax(x: Operand, axis: AxisLike = -1) -> Tensor:
 
 def _log_softmax(x: Array, axes: Axes) -> Array:
     shifted = x - _peak(x, axes)
-    return shifted - np.log(np.add.reduce(np.exp(shifted), axes, keepdims=True))
+    return shifted - np.log(add_up(np.exp(shifted), axes, keepdims=True))
 
 
 def _log_softmax_rule(g: Tensor, out: Tensor, x: Spec, axes: Axes) -> Tensor:
@@ -85,7 +86,7 @@ def log_softmax(x: Operand, axis: AxisLike = -1) -> Tensor:
 
 def _logsumexp(x: Array, axes: Axes, keepdims: bool) -> Array:
     peak = _peak(x, axes)
-    total = peak + np.log(np.add.reduce(np.exp(x - peak), axes, keepdims=True))
+    total = peak + np.log(add_up(np.exp(x - peak), axes, keepdims=True))
     return total if keepdims else np.squeeze(total, axes)
 
 

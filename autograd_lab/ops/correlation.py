@@ -3,6 +3,7 @@
 import numpy as np
 
 from autograd_lab.dtypes import Array, Spec
+from autograd_lab.dtypes.summation import total_dtype
 from autograd_lab.engine import Op, Tensor, bind
 from autograd_lab.ops.shapes import batch_all
 from autograd_lab.ops.slicing import UNSLICE
@@ -11,6 +12,7 @@ from autograd_lab.ops.slicing import UNSLICE
 def _kernel(signal: Array, window: Array) -> Array:
     """Any leading axes come from vmap, and are the same for both."""
     out = np.empty((*signal.shape[:-1], signal.shape[-1] - window.shape[-1] + 1), signal.dtype)
+    signal = signal.astype(total_dtype(signal.dtype, window.shape[-1]), copy=False)
     for example in np.ndindex(signal.shape[:-1]):
         out[example] = np.correlate(signal[example], window[example])
     return out

@@ -10,6 +10,7 @@ import numpy as np
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import INT64, Array, DTypeLike, Spec, as_dtype
+from autograd_lab.dtypes.summation import add_up
 from autograd_lab.engine.convert import as_tensor, promote, widen
 from autograd_lab.engine.op import Op
 from autograd_lab.engine.tensor import Operand, Tensor, as_operand, bind, with_dtype
@@ -55,7 +56,8 @@ def _column(g: Tensor) -> Tensor:
 
 def _dense_kernel(logits: Array, labels: Array) -> Array:
     surprise = -LOG_SOFTMAX.kernel(logits, (logits.ndim - 1,))
-    return np.add.reduce(labels * np.where(labels == 0, 0, surprise), -1)  # Not 0 * inf.
+    terms = labels * np.where(labels == 0, 0, surprise)  # Not 0 * inf.
+    return add_up(terms, (terms.ndim - 1,))
 
 
 def _dense_logits_rule(g: Tensor, out: Spec, logits: Tensor, labels: Tensor) -> Tensor:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from autograd_lab.dtypes import Spec
+from autograd_lab.dtypes import Array, Spec
+from autograd_lab.dtypes.summation import total_dtype
 from autograd_lab.engine import Op, Tensor, bind, filled, widen
 from autograd_lab.ops.reductions import Axes, by_ufunc, count, reduction_op, restore_axes
 from autograd_lab.ops.shapes import axis_op, concatenate, moveaxis, with_shape
@@ -21,9 +22,14 @@ def _shifted(x: Tensor, axis: int, steps: int, fill: float) -> Tensor:
     return concatenate([filled(x.spec.dtype.spec(tuple(gap)), fill), kept], axis)
 
 
+def _cumsum_kernel(x: Array, axis: int) -> Array:
+    sums = np.add.accumulate(x, axis, total_dtype(x.dtype, x.shape[axis]))
+    return sums.astype(x.dtype, copy=False)
+
+
 CUMSUM: Op = axis_op(
     "cumsum",
-    np.add.accumulate,
+    _cumsum_kernel,
     lambda g, out, x, axis: _flip(bind(CUMSUM, _flip(g, axis), axis=axis), axis),
     "the running sum of g, from the far end",
     family="linear",

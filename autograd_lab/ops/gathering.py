@@ -11,13 +11,13 @@ import numpy as np
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import Container
 from autograd_lab.dtypes import INT64, Array, DType, DTypeLike, Shape, Spec
+from autograd_lab.dtypes.summation import SHORT
 from autograd_lab.engine import Operand, Tensor, as_tensor
 from autograd_lab.engine.backward import Gradient, total
 from autograd_lab.engine.op import Flags, Op, elementwise_op
 from autograd_lab.engine.tensor import as_operand, bind, filled, to_tensor, with_dtype
-from autograd_lab.ops import shapes
 from autograd_lab.ops.arithmetic import where
-from autograd_lab.ops.axes import ShapeLike, as_axis, as_shape
+from autograd_lab.ops.axes import ShapeLike, as_shape
 from autograd_lab.ops.shapes import concatenate, map_all, rearranging_op, with_axis_at, with_shape
 
 
@@ -173,27 +173,6 @@ GATHER = _gather_op("gather", "gather", IndexedSlices)
 TAKE = _gather_op("getitem", "take", RowGradient)
 
 
-def gather(x: Operand, indices: Operand, axis: int = 0) -> Tensor:
-    """The slices of `x` at `indices` along `axis`. On axis 0 a tape gives `IndexedSlices`."""
-    x, indices = as_tensor(x), as_indices(indices)
-    axis = as_axis(axis, x.ndim)
-    return bind(GATHER, x, indices) if axis == 0 else take_along(x, indices, axis)
-
-
-def take_along(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    """`gather` with a dense gradient."""
-    return take_rows(with_axis_at(x, axis, 0), indices, axis)
-
-
-def take_rows(x: Tensor, indices: Tensor, destination: int) -> Tensor:
-    """`x[indices]`, with the axes of `indices` moved to `destination`."""
-    taken = bind(TAKE, x, indices)
-    if destination == 0 or indices.ndim == 0:
-        return taken
-    axes = range(indices.ndim)
-    return shapes.moveaxis(taken, axes, [destination + axis for axis in axes])
-
-
 def _scatter_result(x: Spec, rows: Spec, indices: Spec) -> Spec:
     if rows.shape != indices.shape + x.shape[1:] or rows.dtype is not x.dtype:
         raise located(ValueError, f"Cannot put values {rows} at indices {indices} of a tensor {x}.")
@@ -202,10 +181,15 @@ def _scatter_result(x: Spec, rows: Spec, indices: Spec) -> Spec:
 
 def _scatter_add_kernel(x: Array, rows: Array, indices: Array) -> Array:
     check_bounds(indices, len(x))
-    out = np.array(x, order="C")
+    indices, out = np.ravel(indices), np.array(x, order="C")
+    if len(indices) > SHORT and x.dtype == np.float32:
+        hit, places, counts = np.unique(indices % len(x), return_inverse=True, return_counts=True)
+        if counts.max() > SHORT:  # A long sum, such as the gradient of a frequent word.
+            out[hit] = _scatter_add_kernel(out[hit].astype(float), rows.astype(float), places)
+            return out
     width = math.prod(x.shape[1:])
     # np.add.at is fast only on flat arrays.
-    places = np.ravel(indices)[:, None] * width + np.arange(width)
+    places = indices[:, None] * width + np.arange(width)
     np.add.at(out.reshape(-1), places.reshape(-1), np.ravel(rows))
     return out
 

@@ -14,9 +14,10 @@ from autograd_lab.engine import LEVEL, Op, Operand, Tensor, as_operand, as_tenso
 from autograd_lab.engine.op import broadcast_shapes
 from autograd_lab.ops import gathering
 from autograd_lab.ops.arithmetic import where
-from autograd_lab.ops.gathering import WRAP_INDEX, as_indices, index_error, take_rows
-from autograd_lab.ops.shapes import spread_to, transpose, with_shape
-from autograd_lab.ops.slicing import SLICE
+from autograd_lab.ops.gathering import WRAP_INDEX, as_indices, index_error
+from autograd_lab.ops.shapes import spread_to, with_shape
+from autograd_lab.ops.slicing import SLICE, Window
+from autograd_lab.ops.taking import Layout, take_rows
 
 
 def getitem(x: Operand, index: Any) -> Tensor:
@@ -54,10 +55,9 @@ def getitem(x: Operand, index: Any) -> Tensor:
 
     while window and window[-1] == range(x.shape[len(window) - 1]):
         window.pop()
-    if window or not arrays:
-        x = bind(SLICE, x, window=tuple(window))
-    x = with_shape(x, tuple(shape))
-    return _take(x, arrays, min(arrays) if adjacent else 0) if arrays else x
+    if arrays:
+        return _take(x, tuple(window), tuple(shape), arrays, min(arrays) if adjacent else 0)
+    return with_shape(bind(SLICE, x, window=tuple(window)), tuple(shape))
 
 
 def _is_one_index(entry: object) -> bool:
@@ -108,12 +108,12 @@ def _index_arrays(entry: Any, sizes: Shape) -> list[Tensor]:
     return [as_indices(indices) for indices in np.nonzero(np.atleast_1d(mask))]
 
 
-def _take(x: Tensor, arrays: dict[int, Tensor], destination: int) -> Tensor:
-    """Indexes several axes at once by merging them into one."""
-    order = (*arrays, *(axis for axis in range(x.ndim) if axis not in arrays))
-    if order != tuple(range(x.ndim)):
-        x = transpose(x, order)
-    sizes, (flat, *others) = x.shape[: len(arrays)], arrays.values()
+def _take(
+    x: Tensor, window: Window, shape: Shape, arrays: dict[int, Tensor], destination: int
+) -> Tensor:
+    """Indexes several axes of `shape` at once by merging them into one."""
+    rest = [axis for axis in range(len(shape)) if axis not in arrays]
+    sizes, (flat, *others) = [shape[axis] for axis in arrays], arrays.values()
     if others:
         try:
             np.broadcast_shapes(*(indices.shape for indices in arrays.values()))
@@ -123,8 +123,8 @@ def _take(x: Tensor, arrays: dict[int, Tensor], destination: int) -> Tensor:
         flat = bind(WRAP_INDEX, flat, size=sizes[0])
         for size, indices in zip(sizes[1:], others, strict=True):
             flat = flat * size + bind(WRAP_INDEX, indices, size=size)
-    rows = with_shape(x, (math.prod(sizes), *x.shape[len(arrays) :]))
-    return take_rows(rows, flat, destination)
+    rows = (math.prod(sizes), *[shape[axis] for axis in rest])
+    return take_rows(x, Layout(window, shape, (*arrays, *rest), rows), flat, destination)
 
 
 class At:

@@ -3,8 +3,12 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
+from autograd_lab.base.cores import BLAS_SHARES_FROM, with_blas_threads
 from autograd_lab.base.location import located
-from autograd_lab.dtypes import Array, Spec
+from autograd_lab.dtypes import FLOAT32, Array, Spec
+from autograd_lab.dtypes.summation import LONG_PRODUCT, product_in_pieces
 from autograd_lab.engine import AUTOCAST, Op, Operand, Tensor, as_tensor, bind, promote
 from autograd_lab.engine.op import Flags, broadcast_shapes
 from autograd_lab.ops.shapes import RESHAPE, align_examples, matrix_transpose, with_shape
@@ -28,13 +32,37 @@ def _result(x: Spec, y: Spec) -> Spec:
 
 
 def _kernel(x: Array, y: Array) -> Array:
+    inner = x.shape[-1]
+    if inner > LONG_PRODUCT or x.size * y.size > BLAS_SHARES_FROM * inner:
+        return large_product(x, y)
+    return _product(x, y)
+
+
+def _product(x: Array, y: Array) -> Array:
     # `dot` costs half as much to call as `@`, but given a single element it makes 0 * inf zero.
     if x.ndim < 3 and y.ndim < 3 and x.size > 1 and y.size > 1:
         return x.dot(y)
     if x.ndim > 2 and y.ndim == 2 and x.size:  # One large product is faster than a stack of them.
         return (x.reshape(-1, x.shape[-1]) @ y).reshape(*x.shape[:-1], y.shape[1])
-    # NumPy cannot hand BLAS a broadcast view, such as the gradient of a sum, and crawls.
-    return (x.copy() if 0 in x.strides else x) @ (y.copy() if 0 in y.strides else y)
+    return _for_blas(x) @ _for_blas(y)
+
+
+def large_product(x: Array, y: Array) -> Array:
+    """On as many threads as it is worth, and accurate however long its sums are."""
+    inner, columns = x.shape[-1], y.shape[-1] if y.ndim > 1 else 1
+    work = (x.size if y.ndim < 3 else math.prod(x.shape[-2:])) * columns  # Of one call of BLAS.
+    if inner <= LONG_PRODUCT or x.dtype != np.float32:
+        return with_blas_threads(work, _product, x, y)
+    shape = _result(FLOAT32.spec(x.shape), FLOAT32.spec(y.shape)).shape
+    x, y = _for_blas(np.atleast_2d(x)), _for_blas(y[:, None] if y.ndim == 1 else y)
+    x = x.reshape(-1, inner) if y.ndim == 2 else x
+    return with_blas_threads(work, product_in_pieces, x, y).reshape(shape)[()]
+
+
+def _for_blas(x: Array) -> Array:
+    """NumPy cannot hand BLAS a broadcast view, such as the gradient of a sum, and crawls."""
+    is_broadcast = 0 in x.strides and not x.flags.c_contiguous
+    return x.copy() if is_broadcast else x
 
 
 def _column(x: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from autograd_lab.dtypes import Array, Spec
+from autograd_lab.dtypes.summation import add_up
 from autograd_lab.engine import Operand, Tensor, bind, widen
 from autograd_lab.ops.activations import full_precision
 from autograd_lab.ops.arithmetic import square
@@ -14,8 +15,8 @@ from autograd_lab.ops.shapes import axis_op
 
 def _kernel(x: Array, axes: Axes, epsilon: float) -> Array:
     n = count(x.shape, axes)
-    centered = x - np.add.reduce(x, axes, keepdims=True) / n
-    variance = np.add.reduce(centered * centered, axes, keepdims=True) / n
+    centered = x - add_up(x, axes, keepdims=True) / n
+    variance = add_up(centered * centered, axes, keepdims=True) / n
     return centered / np.sqrt(variance + epsilon)
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from autograd_lab.dtypes import Array
+from autograd_lab.dtypes.summation import add_up
 from autograd_lab.engine import Tensor
 from autograd_lab.ops.arithmetic import sign
 from autograd_lab.ops.elementary import direction
@@ -11,8 +12,8 @@ from autograd_lab.ops.reductions import Axes, reduction_op, restore_axes
 
 def _kernel(x: Array, axes: Axes, keepdims: bool, order: float) -> Array:
     if order == 2:
-        return np.sqrt((x * x).sum(axes, keepdims=keepdims))
-    return (np.abs(x) ** order).sum(axes, keepdims=keepdims) ** (1 / order)
+        return np.sqrt(add_up(x * x, axes, keepdims))
+    return add_up(np.abs(x) ** order, axes, keepdims) ** (1 / order)
 
 
 def _rule(g: Tensor, out: Tensor, x: Tensor, axes: Axes, keepdims: bool, order: float) -> Tensor:

@@ -10,6 +10,7 @@ import numpy as np
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import BOOL, INT64, UINT64, Array, Shape, Spec
+from autograd_lab.dtypes.summation import add_up
 from autograd_lab.engine import Op, Operand, Rule, Tensor, as_float, as_tensor, bind, with_dtype
 from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.axes import AxisLike, as_axes, sorted_axes
@@ -68,7 +69,7 @@ def _sum_rule(g: Tensor, out: Spec, x: Spec, axes: Axes, keepdims: bool) -> Tens
     return spread_to(restore_axes(g, x.shape, axes), x.shape)
 
 
-SUM = reduction_op("sum", by_ufunc(np.add), _sum_rule, "g, to each element", family="linear")
+SUM = reduction_op("sum", add_up, _sum_rule, "g, to each element", family="linear")
 
 
 def sum(x: Operand, axis: AxisLike = None, keepdims: bool = False) -> Tensor:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
+from autograd_lab.base.caching import cached_property
 from autograd_lab.base.location import Location
 from autograd_lab.dtypes import Array, Spec
 from autograd_lab.engine import Op, Params
@@ -98,11 +98,11 @@ class Program:
                 self._derived.pop(oldest, None)
         return found
 
-    @functools.cached_property
+    @cached_property
     def has_effect(self) -> bool:
         return any(node.has_effect for node in self.nodes)
 
-    @functools.cached_property
+    @cached_property
     def last_uses(self) -> list[tuple[Var, ...]]:
         """For each node, the values that nothing needs after it."""
         later: set[Atom] = set(self.outputs)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from autograd_lab.base.caching import cached_property
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located, user_location
 from autograd_lab.base.tree import PyTree, Structure, flatten
@@ -27,20 +27,20 @@ from autograd_lab.program.scopes import SCOPES
 class StagedTensor(TracedTensor):
     """Stands for one value of the program that is being built."""
 
-    __slots__ = ("var",)
+    __slots__ = ("_var",)
     level: StageLevel
 
     def __init__(self, level: StageLevel, var: Var) -> None:
         super().__init__(level, var.spec)
-        self.var = var
+        self._var = var
 
     def _concrete(self, use: str) -> Array:
-        return self.level.evaluate(self.var, use) if self.level.running else self.array
+        return self.level.evaluate(self._var, use) if self.level.running else self.array
 
     def _first_value(self) -> Array:
         if not self.level.running:
             return self.array
-        return self.level.evaluate(self.var, "A Variable's first value", once=True)
+        return self.level.evaluate(self._var, "A Variable's first value", once=True)
 
 
 class StageLevel(TransformLevel):
@@ -61,7 +61,7 @@ class StageLevel(TransformLevel):
 
     def atom(self, x: Tensor) -> Atom:
         if isinstance(x, StagedTensor) and x.level is self:
-            return x.var
+            return x._var
         if isinstance(x, TracedTensor):
             if x.level not in self.chain():
                 return x.array  # Raises: it has escaped from its transform.
@@ -161,7 +161,7 @@ class Staged:
         touched = (*self.read, *self.assigned)
         self.made_variables = any(variable.serial > level.first_serial for variable in touched)
 
-    @functools.cached_property
+    @cached_property
     def program(self) -> Program:
         inputs = [*self.arguments, *self.captured.values(), *self.read.values()]
         return Program(inputs, self.nodes, [*self.results, *self.assigned.values()])

@@ -9,6 +9,8 @@ from numpy.testing import assert_array_equal
 
 import autograd_lab as al
 import autograd_lab.numpy as anp
+from autograd_lab.dtypes.truncation import truncate
+from autograd_lab.engine import TensorLike
 
 
 @pytest.mark.parametrize(
@@ -159,3 +161,25 @@ def test_every_public_function_can_be_pickled():
         for name in module.__all__:
             if inspect.isfunction(function := getattr(module, name)):
                 assert pickle.loads(pickle.dumps(function)) is function
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "uint32", "int64", "uint64"])
+def test_a_float_that_does_not_fit_an_integer_is_not_left_to_the_processor(dtype):
+    values = [3.7, -3.7, 300.0, 3e9, -3e9, 1e19, 1e30, -1e30, np.inf, np.nan]
+    bits, kind = 8 * np.dtype(dtype).itemsize, np.dtype(dtype)
+    limit = 2**31 if bits < 32 or dtype == "int32" else 2**63
+    top = 2**64 if dtype == "uint64" else limit
+    whole = [int(x) if -limit < x < top else -limit for x in values]
+    want = np.array([n % 2**bits for n in whole], f"u{kind.itemsize}").view(kind)
+    with np.errstate(invalid="raise"):  # NumPy raises where a cast is undefined.
+        np.testing.assert_array_equal(truncate(np.array(values), kind), want)
+    for f in (lambda x: x.astype(dtype), al.jit(lambda x: x.astype(dtype))):
+        np.testing.assert_array_equal(f(al.constant(values, "float64")), want)
+
+
+def test_no_kind_of_tensor_hides_a_method():
+    kinds, methods = [TensorLike], {name for name in dir(np.ndarray) if name[0] != "_"}
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+        hidden = {name for name in vars(kind).get("__slots__", ()) if name in methods}
+        assert not hidden, kind

@@ -39,6 +39,7 @@ def test_its_rules_name_their_inputs_one_by_one(op):
 
 TESTED_ELSEWHERE = {
     *("normal", "uniform"),  # In test_random.py.
+    "take_laid_out",  # In test_taking.py.
     "spare_vectors",  # In test_linalg.py.
     *("read_value", "stand_in", "all_examples", "callback"),  # With the transforms that use them.
 }

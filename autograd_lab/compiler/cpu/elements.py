@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from autograd_lab.compiler.cpu import functions
-from autograd_lab.compiler.cpu.assembly import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT64, Value
+from autograd_lab.compiler.cpu.assembly import BOOL, FLOAT32, FLOAT64, UINT64, Value
 from autograd_lab.compiler.cpu.processor import has_c_function
 from autograd_lab.compiler.cpu.rounding import round_to
 from autograd_lab.compiler.cpu.tasks import Statement
+from autograd_lab.dtypes.truncation import passes_through
 
 _SAME_IN_C = "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh cbrt hypot"
 _IN_C = {name: name for name in _SAME_IN_C.split()}
@@ -55,8 +56,8 @@ def convert(x: Value, dtype: np.dtype) -> Value:
 
 
 def _truncated(x: Value, dtype: np.dtype) -> Value:
-    """LLVM leaves a float that does not fit undefined. It becomes the lowest integer, as on x86."""
-    through = INT32 if dtype.itemsize < 4 or dtype == INT32 else INT64
+    """LLVM leaves a float that does not fit undefined. As in `truncate`, it becomes the lowest."""
+    through = passes_through(dtype)
     lowest = int(np.iinfo(through).min)
     fits = x.intrinsic("fabs") < -lowest
     whole = convert(fits.choose(x.cast("fptosi", through), lowest), dtype)

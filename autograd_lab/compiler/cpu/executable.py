@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from autograd_lab.base.caching import cached_property
 from autograd_lab.compiler.cpu import machine, memory, processor, threads
 from autograd_lab.compiler.cpu.assembly import Launch
 from autograd_lab.compiler.cpu.driver import RESERVED, Driver
@@ -119,7 +119,7 @@ class NativeExecutable:
             _spare.append(workspace)
         return [arrays[place] for place in self._results]
 
-    @functools.cached_property
+    @cached_property
     def _again(self) -> Compilation:
         """The passes' results are large and seldom wanted, so they are worked out again."""
         return Compilation(self._program, self._processor)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from autograd_lab.compiler.cpu.elements import INT64
+from autograd_lab.compiler.cpu.assembly import INT64
 from autograd_lab.compiler.cpu.lower import Lowering, lowers
 from autograd_lab.compiler.cpu.tasks import Branch, Repeat
 from autograd_lab.compiler.cpu.views import View

@@ -3,10 +3,12 @@
 import numpy as np
 
 from autograd_lab.compiler.cpu import elements, python_tasks
+from autograd_lab.compiler.cpu.assembly import INT64
 from autograd_lab.compiler.cpu.lower import Lowering, lowers
 from autograd_lab.compiler.cpu.tasks import Branch, Pause, Statement
 from autograd_lab.compiler.cpu.views import View, number
 from autograd_lab.dtypes import DType, Shape
+from autograd_lab.dtypes.summation import total_dtype
 from autograd_lab.ops.reductions import Axes, count, reduced_shape
 from autograd_lab.ops.slicing import Windows
 from autograd_lab.program.record import Node
@@ -69,6 +71,7 @@ def _reduce(to: Lowering, node: Node, x: View, axes: Axes, **params: object) -> 
 
 
 def reduce(to: Lowering, op: str, x: View, axes: Axes, into: View) -> View:
+    given = x
     target = to.reshaped(into, reduced_shape(x.shape, axes, keepdims=True)).broadcast(x.shape)
     if all(x.strides[axis] for axis, size in enumerate(x.shape) if size > 1):
         order = sorted(range(len(x.shape)), key=lambda axis: -abs(x.strides[axis]))
@@ -77,6 +80,9 @@ def reduce(to: Lowering, op: str, x: View, axes: Axes, into: View) -> View:
     kept = [stride != 0 for stride, size in zip(target.strides, x.shape, strict=True) if size > 1]
     if x.size and kept == sorted(kept, reverse=True):  # Each result is finished before the next.
         to.loop(Statement(op, target, (x,), mode="reduce"))
+    elif op == "add" and (wide := total_dtype(x.dtype, x.size // max(into.size, 1))) != x.dtype:
+        totals = reduce(to, op, to.converted(given, wide), axes, to.temporary(into.shape, wide))
+        to.apply("convert", totals, param=into.dtype, into=into)
     else:
         to.copy(number(elements.neutral(op, x.dtype), x.dtype), into)
         to.loop(Statement(op, target, (x,), mode="accumulate"))
@@ -85,13 +91,15 @@ def reduce(to: Lowering, op: str, x: View, axes: Axes, into: View) -> View:
 
 @lowers("cumsum", "cumprod")
 def _running(to: Lowering, node: Node, x: View, axis: int) -> View:
-    out, length = to.result(node), x.shape[axis]
+    op, result, length = _COMBINE[node.op.key], to.result(node), x.shape[axis]
+    x = to.converted(x, total_dtype(x.dtype, length)) if op == "add" else x
+    out = result if x.dtype == result.dtype else to.temporary(x.shape, x.dtype)
     if length:
         to.copy(x.along(axis, 0), out.along(axis, 0))
         earlier, later = range(length - 1), range(1, length)
         args = out.along(axis, earlier), x.along(axis, later)
-        to.loop(Statement(_COMBINE[node.op.key], out.along(axis, later), args), serial=True)
-    return out
+        to.loop(Statement(op, out.along(axis, later), args), serial=True)
+    return out if out is result else to.apply("convert", out, param=result.dtype, into=result)
 
 
 @lowers("concatenate", "stack")
@@ -116,7 +124,7 @@ def _unslice(to: Lowering, node: Node, *parts: View, windows: Windows, shape: Sh
 
 def _checked(to: Lowering, node: Node, indices: View, size: int) -> View:
     """Counts negative indices from the left. If one is out of range, Python raises the error."""
-    indices = to.converted(indices, elements.INT64)
+    indices = to.converted(indices, INT64)
     if not indices.size:
         return indices
     wrapped = to.apply("wrap", indices, param=size)
@@ -149,10 +157,19 @@ def _take(to: Lowering, node: Node, table: View, indices: View) -> View:
 
 
 @lowers("scatter_add", "scatter_set")
-def _scatter(to: Lowering, node: Node, x: View, rows: View, indices: View) -> View:
-    out = to.copy(x, to.result(node))
+def _scatter(to: Lowering, node: Node, x: View, rows: View, indices: View) -> View | None:
+    wide = total_dtype(x.dtype, indices.size) if node.op.key == "scatter_add" else x.dtype
+    if wide == x.dtype:
+        return _scatter_into(to, node, to.copy(x, to.result(node)), rows, indices)
+    if x.size > 4 * rows.size:  # The NumPy kernel widens only the rows that get a long sum.
+        return None
+    totals = _scatter_into(to, node, to.converted(x, wide), to.converted(rows, wide), indices)
+    return to.apply("convert", totals, param=x.dtype, into=to.result(node))
+
+
+def _scatter_into(to: Lowering, node: Node, out: View, rows: View, indices: View) -> View:
     first_row, indices = _by_rows(to, node, out, indices)
     statement = Statement(node.op.key, first_row, (rows, indices), out.strides[0])
     # Neighbours within a row never collide, but neighbouring indices may be equal.
-    to.loop(statement, alone=True, serial=np.prod(x.shape[1:]) == 1 or x.shape[0] == 1)
+    to.loop(statement, alone=True, serial=np.prod(out.shape[1:]) == 1 or out.shape[0] == 1)
     return out

@@ -1,16 +1,30 @@
 """How a matrix product is lowered: to a tiled kernel, to BLAS, or to multiplying and summing."""
 
+import math
+
 import numpy as np
 
+from autograd_lab.base.cores import with_blas_threads
 from autograd_lab.compiler.cpu.lower import Lowering, lowers
+from autograd_lab.compiler.cpu.lower_ops import reduce
 from autograd_lab.compiler.cpu.tasks import Pause, Product, Statement
 from autograd_lab.compiler.cpu.views import View, number
+from autograd_lab.dtypes import Array
+from autograd_lab.dtypes.summation import LONG_PRODUCT, SHORT
+from autograd_lab.ops.matmul import large_product
 from autograd_lab.program.record import Node
 
 BLAS_FROM = 2**24
 """Multiplications in one product. From here on BLAS repays its packing, and has threads."""
 
-_quiet_matmul = np.errstate(all="ignore")(np.matmul)
+
+@np.errstate(all="ignore")
+def _by_blas(left: Array, right: Array, target: Array) -> None:
+    if left.shape[-1] > LONG_PRODUCT:
+        target[...] = large_product(left, right)
+    else:
+        work = math.prod(left.shape[-2:]) * right.shape[-1]
+        with_blas_threads(work, np.matmul, left, right, target)
 
 
 @lowers("matmul")
@@ -37,16 +51,37 @@ def _matmul(to: Lowering, node: Node, left: View, right: View) -> View:
         _multiply_and_sum(to, target, stacked(left), stacked(right))
     elif rows * inner * columns >= BLAS_FROM:
         operands = [stacked(x if _suits_blas(x) else to.copy_once(x)) for x in (left, right)]
-        to.tasks.append(Pause("BLAS matmul", _quiet_matmul, operands, [target]))
+        to.tasks.append(Pause("BLAS matmul", _by_blas, operands, [target]))
     elif not ready and not to.is_fixed(right) and 8 <= rows < min(inner, columns) / 4:
         # A few rows times transposed weights. The product's transpose needs less turning over.
         turned = to.temporary(target.swapped().shape, target.dtype)
-        to.tasks.append(Product(turned, stacked(right.swapped()), stacked(to.copy(left.swapped()))))
+        _by_tiles(to, turned, stacked(right.swapped()), stacked(to.copy(left.swapped())))
         to.copy(turned.swapped(), target)
     else:
         right = right if ready else to.copy_once(right)
-        to.tasks.append(Product(target, stacked(left), stacked(right)))
+        _by_tiles(to, target, stacked(left), stacked(right))
     return result
+
+
+def _by_tiles(to: Lowering, target: View, left: View, right: View) -> None:
+    """A long sum is cut into a stack of short products, and their results are added."""
+    inner, last = left.shape[-1], len(left.shape) - 1
+    if inner <= LONG_PRODUCT or target.dtype != np.float32:
+        to.tasks.append(Product(target, left, right))
+        return
+    count = (inner - 1) // SHORT
+    pieces = to.temporary((count + 1, *target.shape), target.dtype)
+    rest = range(count * SHORT, inner)
+
+    def cut(x: View, axis: int) -> View:
+        first = x.along(axis, range(SHORT))
+        return first.strided((count, *first.shape), (SHORT * x.strides[axis], *first.strides))
+
+    to.tasks += [
+        Product(pieces.along(0, range(count)), cut(left, last), cut(right, last - 1)),
+        Product(pieces.along(0, count), left.along(last, rest), right.along(last - 1, rest)),
+    ]
+    to.copy(reduce(to, "add", pieces, (0,), to.temporary(target.shape, target.dtype)), target)
 
 
 def _suits_blas(x: View) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import threading
+import os
 from collections import Counter, OrderedDict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -19,7 +19,12 @@ REMEMBERED = 1024
 
 _CAREFUL_LINES = 20_000  # Of an executable's new kernels. The rest are compiled in haste.
 
-_lock = threading.RLock()
+# llvmlite's own lock, which it also takes to free code. A fork waits for it: the child has none of
+# the other threads, so a lock that one of them held would never be released.
+_lock = llvm.ffi.lib._lock
+if hasattr(os, "register_at_fork"):
+    _release = functools.partial(_lock.__exit__, None, None, None)
+    os.register_at_fork(before=_lock.__enter__, after_in_parent=_release, after_in_child=_release)
 _recent: OrderedDict[object, Function] = OrderedDict()
 
 

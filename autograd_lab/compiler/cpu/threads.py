@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from autograd_lab.base import cores
 from autograd_lab.compiler.cpu import effort
 from autograd_lab.compiler.cpu.assembly import Launch
 from autograd_lab.compiler.cpu.machine import Function
@@ -20,11 +21,7 @@ _GRAIN = 64  # On an axis that goes by vectors, no part may begin or end in the 
 
 
 def count() -> int:
-    """The cores that this process may use, unless OMP_NUM_THREADS asks for fewer."""
-    affinity = getattr(os, "sched_getaffinity", None)
-    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
-    wanted = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, min(cores, _MOST_THREADS, int(wanted) if wanted.isdecimal() else cores))
+    return min(cores.available(), _MOST_THREADS)
 
 
 def worth_sharing(loop: Loop) -> bool:

@@ -16,8 +16,8 @@ from autograd_lab.nn.graph import OpenShape
 from autograd_lab.nn.layer import Layer
 from autograd_lab.nn.layers.affine import _Affine, expect_input, expect_shape, with_bias
 from autograd_lab.ops.arithmetic import where
-from autograd_lab.ops.gathering import gather
 from autograd_lab.ops.shapes import spread_to
+from autograd_lab.ops.taking import gather
 from autograd_lab.precision.weights import WEIGHT_DTYPE
 from autograd_lab.random import Generator
 

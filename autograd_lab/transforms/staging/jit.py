@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from autograd_lab import compiler
+from autograd_lab.base.caching import cached_property
 from autograd_lab.base.functions import Function, function_name, wrapper_for
 from autograd_lab.base.guarded import GUARDED_READS, Reads
 from autograd_lab.base.location import located
@@ -102,7 +103,7 @@ class _Trace:
     def __init__(self, staged: Staged | None, guards: Guards, backend: str) -> None:
         self.staged, self.guards, self.backend = staged, guards, backend
 
-    @functools.cached_property
+    @cached_property
     def calls_back(self) -> bool:
         """Whether the compiled code may run some of the user's."""
         nodes = self.staged.program.walk() if self.staged and self.staged.program.has_effect else ()
@@ -126,7 +127,7 @@ class _Trace:
         )
         return mine == theirs
 
-    @functools.cached_property
+    @cached_property
     def run_unwatched(self) -> Callable[[Sequence[Tensor]], Any]:
         """`call` for when no tape or transform is there to be told. It is several times quicker."""
         staged = self.staged
