@@ -17,8 +17,10 @@ Assignments = Sequence[tuple["Variable", "Tensor"]]
 
 
 class Autocast(Protocol):
-    """Decides the precision of matrix products. `precision` provides it."""
+    """Decides the precision of matrix products, and of the ops that it lists. See `precision`."""
 
+    @property
+    def in_float32(self) -> frozenset[str]: ...
     def operands(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]: ...
     def matmul(self, x: Tensor, y: Tensor) -> Tensor: ...
 

@@ -13,6 +13,7 @@ from autograd_lab.engine.convert import as_float, as_tensor, cast, identity, pro
 from autograd_lab.engine.tensor import Operand, Tensor, as_operand, bind, filled
 from autograd_lab.numpy._shared import rounded_once
 from autograd_lab.ops.arithmetic import *
+from autograd_lab.ops.autocasting import for_op
 from autograd_lab.ops.elementary import *
 from autograd_lab.ops.elementwise import elementwise_operands
 
@@ -79,7 +80,7 @@ def fabs(x: Operand) -> Tensor:
 
 def reciprocal(x: Operand) -> Tensor:
     """`1 / x`. Integers become floats first."""
-    return 1 / as_float(x)
+    return 1 / for_op("reciprocal", as_float(x))
 
 
 def float_power(x1: Operand, x2: Operand) -> Tensor:

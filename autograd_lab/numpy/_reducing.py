@@ -12,6 +12,7 @@ from autograd_lab.numpy._selecting import diagonal
 from autograd_lab.numpy._shared import flat_or_along
 from autograd_lab.ops import arithmetic, reductions
 from autograd_lab.ops.arithmetic import isnan
+from autograd_lab.ops.autocasting import for_op
 from autograd_lab.ops.axes import AxisLike, as_axes
 from autograd_lab.ops.cumulative import CUMPROD, CUMSUM, PROD
 from autograd_lab.ops.elementwise import TensorFunction, named
@@ -44,7 +45,7 @@ def _sum_or_prod(op: Op, doc: str) -> TensorFunction:
         where: Operand = True,
     ) -> Tensor:
         x = as_tensor(a, dtype)
-        terms = as_summable(masked(x, where, int(op is PROD)))
+        terms = for_op(op.key, as_summable(masked(x, where, int(op is PROD))))
         out = reduce(op, terms if initial is None else widen(terms), axis, keepdims)
         if initial is not None:
             initial = as_tensor(initial, out.spec.dtype)
@@ -124,7 +125,7 @@ def _running(
     if include_initial:
         first = x.spec.dtype.spec((*x.shape[:axis], 1, *x.shape[axis + 1 :]))
         x = concatenate([filled(first, op is CUMPROD), x], axis)
-    out = bind(op, x, axis=axis)
+    out = bind(op, for_op(op.key, x), axis=axis)
     return out if dtype is None else with_dtype(out, as_dtype(dtype))
 
 

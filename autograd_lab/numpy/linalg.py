@@ -23,8 +23,8 @@ from autograd_lab.numpy._einsum import einsum
 from autograd_lab.numpy._products import vecdot
 from autograd_lab.numpy._shared import fresh, rounded_once, widened, with_axes
 from autograd_lab.ops import decompositions, matrices, reductions
-from autograd_lab.ops.activations import full_precision
 from autograd_lab.ops.arithmetic import square, where
+from autograd_lab.ops.autocasting import full_precision
 from autograd_lab.ops.axes import AxisLike, as_axes, sorted_axes
 from autograd_lab.ops.decompositions import SPARE_VECTORS, mirror_lower
 from autograd_lab.ops.matmul import matmul, product

@@ -4,9 +4,10 @@ import numpy as np
 
 from autograd_lab.dtypes import Array, Spec
 from autograd_lab.dtypes.summation import add_up
-from autograd_lab.engine import AUTOCAST, Operand, Tensor, as_float, bind, widen
+from autograd_lab.engine import Operand, Tensor, as_float, bind, widen
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import absolute, maximum, where
+from autograd_lab.ops.autocasting import full_precision
 from autograd_lab.ops.axes import AxisLike, sorted_axes
 from autograd_lab.ops.elementary import exp, log1p, sigmoid
 from autograd_lab.ops.elementwise import unary
@@ -32,12 +33,6 @@ softplus = unary(
 def log_sigmoid(x: Operand) -> Tensor:
     """`log(sigmoid(x))`, without underflow for very negative `x`."""
     return -softplus(-as_float(x))
-
-
-def full_precision(x: Operand) -> Tensor:
-    """The input of a function that autocast keeps in float32."""
-    x = as_float(x)
-    return widen(x) if getattr(AUTOCAST.value, "widens_reductions", False) else x
 
 
 def _peak(x: Array, axes: Axes) -> Array:

@@ -15,8 +15,9 @@ from autograd_lab.engine.convert import as_tensor, promote, widen
 from autograd_lab.engine.op import Op
 from autograd_lab.engine.tensor import Operand, Tensor, as_operand, bind, with_dtype
 from autograd_lab.ops import reductions
-from autograd_lab.ops.activations import LOG_SOFTMAX, full_precision, log_softmax, softmax, softplus
+from autograd_lab.ops.activations import LOG_SOFTMAX, log_softmax, softmax, softplus
 from autograd_lab.ops.arithmetic import where
+from autograd_lab.ops.autocasting import full_precision
 from autograd_lab.ops.axes import as_axis
 from autograd_lab.ops.elementary import sigmoid
 from autograd_lab.ops.elementwise import binary

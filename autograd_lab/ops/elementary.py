@@ -8,6 +8,7 @@ from autograd_lab.dtypes import Array, Spec
 from autograd_lab.engine import Operand, Tensor, as_float, as_operand, as_tensor, bind, widen
 from autograd_lab.engine.op import elementwise_op
 from autograd_lab.ops.arithmetic import isinf, maximum, where
+from autograd_lab.ops.autocasting import for_op
 from autograd_lab.ops.elementwise import Binary, Unary, binary, unary
 
 LN2, LN10 = math.log(2), math.log(10)
@@ -122,8 +123,8 @@ def power(x: Operand, y: Operand) -> Tensor:
         if x.spec.dtype.weak and y < 0:
             x = x * 1.0  # A Python int that was passed to jit: `n ** -1` is a float.
         if x.spec.dtype.is_float:  # A Python exponent needs none of the general rule's care.
-            return bind(FIXED_POWER, x, exponent=y)
-    return _power(x, y)
+            return bind(FIXED_POWER, for_op("power", x), exponent=y)
+    return _power(for_op("power", as_operand(x)), for_op("power", as_operand(y)))
 
 
 direction = binary(

@@ -12,6 +12,7 @@ from autograd_lab.dtypes.promotion import operand_dtypes
 from autograd_lab.engine import Operand, Tensor, as_tensor
 from autograd_lab.engine.op import Flags, Op, Rule, elementwise_op
 from autograd_lab.engine.tensor import Literal, as_operand, bind, bind_pair, with_dtype
+from autograd_lab.ops.autocasting import for_op
 from autograd_lab.ops.shapes import align_examples
 
 TensorFunction = Callable[..., Tensor]
@@ -59,7 +60,7 @@ def function_of(op: Op, arity: int, module: str) -> Any:
         x = as_tensor(x)
         if not x.spec.dtype.is_float:
             x = with_dtype(x, *operand_dtypes(op.accepts, False, x.spec.dtype))
-        return bind(op, x)
+        return bind(op, for_op(op.key, x) if x.spec.dtype.narrow else x)
 
     def of_two(x: Operand, y: Operand, /) -> Tensor:
         return bind_pair(op, x, y)

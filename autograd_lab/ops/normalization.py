@@ -5,8 +5,8 @@ import numpy as np
 from autograd_lab.dtypes import Array, Spec
 from autograd_lab.dtypes.summation import add_up
 from autograd_lab.engine import Operand, Tensor, bind, widen
-from autograd_lab.ops.activations import full_precision
 from autograd_lab.ops.arithmetic import square
+from autograd_lab.ops.autocasting import full_precision
 from autograd_lab.ops.axes import AxisLike, sorted_axes
 from autograd_lab.ops.elementary import sqrt
 from autograd_lab.ops.reductions import Axes, count, mean

@@ -33,6 +33,8 @@ class LossScaleOptimizer(Optimizer):
     Settings such as `learning_rate` are those of the wrapped optimizer.
     """
 
+    _unguarded = ("_losses", "_still_scaled", "_awaits_first_use")
+
     def __init__(self, optimizer: Optimizer, loss_scale: LossScaleLike = "dynamic") -> None:
         if isinstance(optimizer, LossScaleOptimizer):
             raise located(
@@ -51,6 +53,7 @@ class LossScaleOptimizer(Optimizer):
         self._narrow: Narrow = ()
         self._losses: dict[int, Tensor] = {}
         self._still_scaled: set[int] = set()
+        self._awaits_first_use = False  # `compile` sets it: its user may not know of the scale.
 
     def __getattr__(self, name: str) -> Any:
         if name == "_inner" or name.startswith("__"):  # A copy asks before it has any attributes.
@@ -75,6 +78,8 @@ class LossScaleOptimizer(Optimizer):
     @property
     def loss_scale(self) -> LossScale:
         """Call it for the current value. Its `history` has every step's scale and outcome."""
+        if LEVEL.value.listeners:  # On a tape, it is being used to scale by hand.
+            self._awaits_first_use = False
         return self._loss_scale
 
     @property
@@ -87,7 +92,7 @@ class LossScaleOptimizer(Optimizer):
         if callable(loss):
             return lambda: self.get_scaled_loss(loss())
         loss, replica_id = as_float(loss), current_replica().replica_id_in_sync_group
-        self._loss_scale._updated_by_tape = False
+        self._loss_scale._updated_by_tape = self._awaits_first_use = False
         self._narrow = narrow_dtypes([loss])
         self._losses[replica_id] = loss
         self._still_scaled.add(replica_id)
@@ -101,7 +106,7 @@ class LossScaleOptimizer(Optimizer):
         return structure.build(unscaled(gradient, scale, wide=True) for gradient in leaves)
 
     def _tape(self) -> ScaledTape:
-        self._loss_scale._updated_by_tape = False
+        self._loss_scale._updated_by_tape = self._awaits_first_use = False
         return ScaledTape(self._loss_scale, watch_accessed_variables=False)
 
     def _apply(
@@ -131,6 +136,12 @@ class LossScaleOptimizer(Optimizer):
                 "A LossScaleGradientTape has already updated this LossScale in this step, and "
                 "this LossScaleOptimizer would update it twice. Use one of them: the scaled tape "
                 "with a plain optimizer, or a plain tape with the LossScaleOptimizer.",
+            )
+        if self._awaits_first_use:
+            warn(
+                "This model's optimizer has a loss scale, but no loss was scaled with it, so small "
+                "float16 gradients become zero. Use `optimizer.minimize(loss_fn, weights)`, or "
+                "differentiate `get_scaled_loss(loss)` and then call `get_unscaled_gradients`."
             )
         if forgot_to_unscale:
             warn(

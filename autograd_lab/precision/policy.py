@@ -15,7 +15,7 @@ from autograd_lab.base.tree import PyTree, flatten
 from autograd_lab.dtypes import FLOAT32, STANDARD_FORMATS, DType, DTypeLike, Format, as_dtype
 from autograd_lab.engine import AUTOCAST, TensorLike, as_tensor
 from autograd_lab.precision.loss_scale import LossScale, LossScaleLike, as_loss_scale
-from autograd_lab.precision.products import FLOAT8_PRODUCTS
+from autograd_lab.precision.products import FLOAT8_PRODUCTS, POLICY_PRODUCTS, CastProducts
 from autograd_lab.precision.weights import WEIGHT_DTYPE
 
 POLICY: Setting[Policy | None] = setting(None, changes_ops=True)
@@ -77,15 +77,17 @@ class Policy:
         """A layer's first argument, cast, and the state in which its `call` must run."""
         leaves, structure = flatten(inputs)
         dtype = self._compute
+        # An outer layer's rules are its own affair, but the user's `autocast` holds throughout.
+        products = AUTOCAST.value if isinstance(AUTOCAST.value, CastProducts) else None
+        if products and products.rules == "cuda" and dtype is FLOAT32:
+            return inputs, using({WEIGHT_DTYPE: None})  # A module of PyTorch casts nothing itself.
         if dtype is None:
             dtype = next((x.spec.dtype.strong for x in leaves if _is_float(x)), None)
         elif cast:
             inputs = structure.build([as_tensor(x, dtype) if _is_float(x) else x for x in leaves])
-        # An outer layer's float8 is its own affair, but the user's `autocast` holds throughout.
-        products = None if AUTOCAST.value is FLOAT8_PRODUCTS else AUTOCAST.value
-        if self._name == "mixed_float8":
-            products = FLOAT8_PRODUCTS
-        return inputs, using({WEIGHT_DTYPE: dtype, AUTOCAST: products})
+        own = POLICY_PRODUCTS if dtype is not None and dtype.narrow else None
+        rules = FLOAT8_PRODUCTS if self._name == "mixed_float8" else products or own
+        return inputs, using({WEIGHT_DTYPE: dtype, AUTOCAST: rules})
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Policy):

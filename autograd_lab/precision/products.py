@@ -3,31 +3,52 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from autograd_lab.base.arguments import one_of
 from autograd_lab.base.blocks import block
 from autograd_lab.dtypes import FLOAT32, FLOAT64, DType, DTypeLike, as_dtype
 from autograd_lab.engine import AUTOCAST, Op, Tensor, bind, promote, with_dtype
+from autograd_lab.ops.autocasting import UNSTABLE
 from autograd_lab.ops.elementwise import batch_elementwise
 from autograd_lab.ops.matmul import product
 from autograd_lab.precision.rounding import float_dtype, round_scaled
+from autograd_lab.precision.staged import warn
+from autograd_lab.precision.weights import WEIGHT_DTYPE
 
 E4M3, E5M2 = as_dtype("float8_e4m3fn"), as_dtype("float8_e5m2")
 
 
+_IN_FLOAT32 = {
+    "default": frozenset([UNSTABLE]),
+    # Ops whose result can be far larger than their input, or that are steep somewhere.
+    "cuda": frozenset([
+        UNSTABLE, "exp", "expm1", "log", "log2", "log10", "log1p", "power", "square", "reciprocal",
+        "softplus", "sinh", "cosh", "tan", "arcsin", "arccos", "sum", "prod", "cumsum", "cumprod",
+    ]),
+}  # fmt: skip
+
+
 @block
-def autocast(dtype: DTypeLike) -> Iterator[None]:
+def autocast(dtype: DTypeLike, rules: str = "default") -> Iterator[None]:
     """Inside this block, matmul and convolution cast their operands to `dtype`.
 
-    Softmax, norms and losses compute in float32, and other ops follow their inputs. float64 and
-    integer products are left alone. `autocast(None)` turns it off for a block.
+    Softmax, norms and losses compute in float32, and other ops follow their inputs.
+    `rules="cuda"` adds the rest of PyTorch's float32 list for GPUs, such as `exp`, powers and
+    sums. float64 and integer products are left alone. `autocast(None)` turns it off for a block.
     """
-    with AUTOCAST.using(None if dtype is None else CastProducts(float_dtype(dtype, "dtype"))):
+    one_of("rules", rules, *_IN_FLOAT32)
+    chosen = None if dtype is None else CastProducts(float_dtype(dtype, "dtype"), rules)
+    with AUTOCAST.using(chosen):
         yield
 
 
 @dataclass(frozen=True)
 class CastProducts:
     dtype: DType
-    widens_reductions = True
+    rules: str = "default"
+
+    @property
+    def in_float32(self) -> frozenset[str]:
+        return _IN_FLOAT32[self.rules]
 
     def operands(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         if _left_alone(x, y):
@@ -39,11 +60,30 @@ class CastProducts:
         return product(*self.operands(x, y))
 
 
-class Float8Products:
-    """Operands get e4m3's extra digit, and gradients e5m2's extra range. Sums are float32."""
+class PolicyProducts:
+    """In a layer that computes in a narrow float. Its own weights and input are narrow already."""
+
+    in_float32: frozenset[str] = frozenset()
 
     def operands(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        return x, y  # A product that is no matmul stays in bfloat16.
+        dtypes = x.spec.dtype, y.spec.dtype
+        if FLOAT32 in dtypes and WEIGHT_DTYPE.value in dtypes:
+            warn(
+                f"This layer computes in {WEIGHT_DTYPE.value}, but one operand of this product is "
+                "float32, so all of it runs in float32. Make a weight with `add_weight`, and cast "
+                "anything else with `.astype(self.compute_dtype)`. If float32 is meant, cast both."
+            )
+        return x, y
+
+    def matmul(self, x: Tensor, y: Tensor) -> Tensor:
+        return product(*self.operands(x, y))
+
+
+class Float8Products(PolicyProducts):
+    """Operands get e4m3's extra digit, and gradients e5m2's extra range. Sums are float32.
+
+    A product that is no matmul stays in bfloat16.
+    """
 
     def matmul(self, x: Tensor, y: Tensor) -> Tensor:
         if _left_alone(x, y):
@@ -53,7 +93,7 @@ class Float8Products:
         return with_dtype(bind(ROUND_GRADIENT, result), x.spec.dtype)
 
 
-FLOAT8_PRODUCTS = Float8Products()
+POLICY_PRODUCTS, FLOAT8_PRODUCTS = PolicyProducts(), Float8Products()
 
 ROUND_GRADIENT = Op(
     "round_gradient",

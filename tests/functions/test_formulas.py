@@ -13,6 +13,7 @@ from autograd_lab.engine.backward import match_spec, total
 from autograd_lab.engine.op import REGISTRY
 from autograd_lab.ops.formulas import argument_names, formula
 from autograd_lab.ops.shapes import BROADCAST_TO
+from autograd_lab.ops.taking import Layout
 from tests.functions.test_registry import OPS
 from tests.functions.test_table import is_float
 from tests.functions.vocabulary import OUTPUTS, WORDS, evaluate
@@ -27,6 +28,9 @@ TEXTBOOK_AT_ZERO = {"power", "hypot", "arctan2"}
 _draw = np.random.default_rng(0).standard_normal
 MORE_CALLS = {
     "read_value": [([_draw(3)], {})],
+    "take_laid_out": [
+        ([_draw((2, 3)), np.array([2, 0])], {"layout": Layout((), (2, 3), (1, 0), (3, 2))})
+    ],
     "stand_in": [([_draw(3), _draw(3)], {})],
     "round_gradient": [([np.float32(_draw((4, 5)))], {})],
     "spare_vectors": [([_draw((4, 2))], {"of": "qr"})],

@@ -3,7 +3,7 @@
 from typing import Any
 
 from autograd_lab.base.location import located
-from autograd_lab.engine import Operand, Tensor, Variable
+from autograd_lab.engine import Operand, Tensor, Variable, as_tensor
 from autograd_lab.nn import initializers, regularizers
 from autograd_lab.nn.config import Identifier
 from autograd_lab.nn.graph import OpenShape
@@ -37,8 +37,9 @@ class _Affine(Layer):
         return self.add_weight(name, shape, self.bias_initializer, self.bias_regularizer)
 
 
-def with_bias(x: Operand, bias: Operand) -> Tensor:
-    return x if bias is None else x + bias
+def with_bias(x: Tensor, bias: Operand) -> Tensor:
+    """Under autocast the product `x` is narrow, and a float32 bias must not widen it again."""
+    return x if bias is None else x + as_tensor(bias, x.spec.dtype)
 
 
 def expect_input(layer: Layer, x: object, *axes: str, last: int | None = None) -> None:

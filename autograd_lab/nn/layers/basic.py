@@ -142,7 +142,6 @@ class Embedding(Layer):
             (self.input_dim, self.output_dim),
             self.embeddings_initializer,
             self.embeddings_regularizer,
-            autocast=False,  # Casting the rows that were read is less work than casting them all.
         )
 
     def call(self, indices: Tensor) -> Tensor:
@@ -156,5 +155,6 @@ class Embedding(Layer):
             f"The index {{}} is out of range for an Embedding of the indices 0 to "
             f"{self.input_dim - 1}. Make `input_dim` one more than the largest index.",
         )
-        rows = gather(self.embeddings, indices)
+        with WEIGHT_DTYPE.using(None):  # Casting the rows is less work than casting the table.
+            rows = gather(self.embeddings, indices)
         return with_dtype(rows, WEIGHT_DTYPE.value or rows.spec.dtype)

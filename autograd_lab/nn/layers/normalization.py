@@ -8,7 +8,7 @@ from autograd_lab.base.arguments import number
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import DType, as_dtype
 from autograd_lab.engine.assignment import assign_all
-from autograd_lab.engine.context import REPLICA
+from autograd_lab.engine.context import AUTOCAST, REPLICA
 from autograd_lab.engine.convert import as_float, as_tensor, widen
 from autograd_lab.engine.tensor import Operand, Tensor, with_dtype
 from autograd_lab.engine.variable import Variable
@@ -78,7 +78,10 @@ class _Normalization(Layer):
             y = y * self._aligned(self.gamma, y)
         if self.beta is not None:
             y = y + self._aligned(self.beta, y)
-        return with_dtype(y, compute)
+        return with_dtype(y, self._result_dtype(compute))
+
+    def _result_dtype(self, compute: DType) -> DType:
+        return compute
 
     def _standardize(self, x: Tensor, training: bool) -> Tensor:
         raise NotImplementedError
@@ -107,6 +110,10 @@ class LayerNormalization(_Normalization):
 
     def _standardize(self, x: Tensor, training: bool) -> Tensor:
         return normalize(x, self._axes(x.ndim), self.epsilon)
+
+    def _result_dtype(self, compute: DType) -> DType:
+        # With no policy to say otherwise, it is float32 as that of `normalize` is under autocast.
+        return compute if WEIGHT_DTYPE.value or AUTOCAST.value is None else compute.wide
 
 
 class BatchNormalization(_Normalization):

@@ -73,6 +73,7 @@ class _Recurrent(_Affine):
         def step(states: States, now: tuple[Tensor, Tensor | None]) -> tuple[States, Tensor | None]:
             x, is_real = now
             new = self._step(x, with_bias(states[0] @ recurrent_kernel, recurrent_bias), states)
+            new = tuple(as_tensor(state, x.spec.dtype) for state in new)  # Autocast may widen it.
             if is_real is not None:
                 new = tuple(where(is_real, a, b) for a, b in zip(new, states, strict=True))
             return new, new[0] if self.return_sequences else None

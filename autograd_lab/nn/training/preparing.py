@@ -28,7 +28,9 @@ def with_loss_scale(optimizer: Optimizer, model: Trainer) -> Optimizer:
                 f"A model has one loss, but its layers ask for two scales: {first!r} and "
                 f"{scale!r}. Choose one with optimizers.LossScaleOptimizer(optimizer, scale).",
             )
-    return LossScaleOptimizer(optimizer, first)
+    wrapped = LossScaleOptimizer(optimizer, first)
+    wrapped._awaits_first_use = True
+    return wrapped
 
 
 def _computing_layers(model: Trainer) -> list[Layer]:
@@ -69,6 +71,8 @@ def settle_loss_scale(model: Trainer, saw_float16: bool) -> None:
     dtypes = [policy._compute for policy in policies] + [getattr(AUTOCAST.value, "dtype", None)]
     uses_float16 = saw_float16 or FLOAT16 in dtypes
     is_unscaled = not isinstance(model.optimizer, LossScaleOptimizer)
+    if uses_float16 and not is_unscaled:
+        model.optimizer._awaits_first_use = True
     if uses_float16 and is_unscaled and model.distribute_strategy.is_chief:
         warn(
             "This model trains in float16 with no loss scale, so gradients below 3e-8 become zero "
