@@ -7,6 +7,7 @@ Added one by one, each term is rounded to the last bit of the total so far: from
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -17,6 +18,8 @@ SHORT = 256
 
 LONG_PRODUCT = 4 * SHORT
 """Up to here a matrix product's sums are not worth cutting into pieces."""
+
+_sum: Callable[..., Array] = np.add.reduce  # `np.sum`, with less overhead.
 
 
 def total_dtype(dtype: np.dtype, terms: int) -> np.dtype:
@@ -32,8 +35,8 @@ def add_up(x: Array, axes: tuple[int, ...], keepdims: bool = False) -> Array:
         in_pairs = axes[0] == x.ndim - len(axes) and x.flags.c_contiguous
         wide = total_dtype(x.dtype, math.prod([x.shape[axis] for axis in axes]))
         if wide != x.dtype and not in_pairs:
-            return np.add.reduce(x, axes, wide, keepdims=keepdims).astype(x.dtype)
-    return np.add.reduce(x, axes, keepdims=keepdims)
+            return _sum(x, axes, wide, keepdims=keepdims).astype(x.dtype)
+    return _sum(x, axes, keepdims=keepdims)
 
 
 def product_in_pieces(x: Array, y: Array) -> Array:

@@ -10,7 +10,7 @@ from autograd_lab.dtypes import Array, DType, Shape, Spec
 from autograd_lab.engine import Flags, Gradient, Op, Operand, Tensor, as_tensor, bind
 from autograd_lab.engine.backward import total
 from autograd_lab.ops.axes import as_axis
-from autograd_lab.ops.gathering import GATHER, TAKE, RowGradient, as_indices
+from autograd_lab.ops.gathering import GATHER, TAKE, IndexedSlices, RowGradient, as_indices
 from autograd_lab.ops.shapes import moveaxis, rearranging_op, transpose, with_shape
 from autograd_lab.ops.slicing import SLICE, SliceGradient, Window, numpy_index
 
@@ -45,7 +45,7 @@ def _in_order(x: Tensor, order: Sequence[int]) -> Tensor:
 class LaidOutGradient(NamedTuple):
     """The gradient of a few rows of a layout. Each would take a whole tensor to lay back alone."""
 
-    rows: RowGradient
+    rows: IndexedSlices
     layout: Layout
     x: Spec
 

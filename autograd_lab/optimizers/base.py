@@ -102,7 +102,7 @@ class Optimizer(Configurable):
     name = Hyperparameter(lambda _, value: str(value))
 
     _family = "optimizers"
-    _unguarded = ("_slots",)  # They are Variables, which a compiled step reads anew anyway.
+    _unguarded: tuple[str, ...] = ("_slots",)  # Variables, which a compiled step reads anyway.
 
     def __init__(
         self,
