@@ -59,5 +59,14 @@ def one_of(name: str, value: T, *choices: object) -> T:
     return value
 
 
+def under_either_name(**names: T | None) -> T:
+    """The value of a required argument that has two names: ours, and Keras's."""
+    given = [value for value in names.values() if value is not None]
+    if len(given) != 1:
+        ours, other = names
+        raise located(TypeError, f"Give `{ours}` once, under that name or as `{other}`.")
+    return given[0]
+
+
 def _refusal(name: str, value: object, wanted: str) -> ValueError:
     return located(ValueError, f"`{name}` must be {wanted}, but got: {value!r:.200}")

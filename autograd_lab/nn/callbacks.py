@@ -56,9 +56,12 @@ class _Monitoring(Callback):
                 f"{', '.join(logs)}.{hint}",
             )
         value = logs[self.monitor]
-        improved = (self.best - value if self.mode == "min" else value - self.best) > self.min_delta
+        improved = self._beats(value, self.best)
         self.best, self.wait = (value, 0) if improved else (self.best, self.wait + 1)
         return improved
+
+    def _beats(self, value: float, other: float) -> bool:
+        return (other - value if self.mode == "min" else value - other) > self.min_delta
 
     def _say(self, epoch: int, message: str) -> None:
         if self.verbose and self.model.distribute_strategy.is_chief:
@@ -66,7 +69,10 @@ class _Monitoring(Callback):
 
 
 class EarlyStopping(_Monitoring):
-    """Stops once `monitor` has not improved by more than `min_delta` for `patience` epochs."""
+    """Stops once `monitor` has not improved by more than `min_delta` for `patience` epochs.
+
+    With a `baseline`, an improvement that does not beat it wins no more patience.
+    """
 
     def __init__(
         self,
@@ -75,12 +81,14 @@ class EarlyStopping(_Monitoring):
         patience: int = 0,
         verbose: int = 0,
         mode: str = "auto",
+        baseline: float | None = None,
         *,
         restore_best_weights: bool = False,
         start_from_epoch: int = 0,
     ) -> None:
         super().__init__(monitor, mode, min_delta, verbose)
         self.patience = whole_number("patience", patience)
+        self.baseline = None if baseline is None else number("baseline", baseline)
         self.restore_best_weights = restore_best_weights
         self.start_from_epoch = whole_number("start_from_epoch", start_from_epoch)
         self.on_train_begin({})
@@ -91,8 +99,11 @@ class EarlyStopping(_Monitoring):
         self.best_weights = None
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        waited = self.wait
         improved = self._improved(logs) if epoch >= self.start_from_epoch else None
         if improved:
+            if self.baseline is not None and not self._beats(self.best, self.baseline):
+                self.wait = waited + 1
             self.best_epoch = epoch
             self.best_weights = self.model.get_weights() if self.restore_best_weights else None
         elif improved is not None and self.wait >= self.patience:
@@ -143,6 +154,7 @@ class ModelCheckpoint(_Monitoring):
     """Saves the model after each epoch, or with `save_best_only` when `monitor` improves.
 
     `filepath` may hold fields such as "{epoch:02d}" and "{val_loss:.3f}". Epochs count from 1.
+    `initial_value_threshold` is the value to improve on at first, such as an earlier run's best.
     """
 
     def __init__(
@@ -153,8 +165,11 @@ class ModelCheckpoint(_Monitoring):
         save_best_only: bool = False,
         *,
         mode: str = "auto",
+        initial_value_threshold: float | None = None,
     ) -> None:
         super().__init__(monitor, mode, 0, verbose)
+        if initial_value_threshold is not None:
+            self.best = number("initial_value_threshold", initial_value_threshold)
         self.filepath, self.save_best_only = os.fspath(filepath), save_best_only
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
@@ -173,12 +188,14 @@ class ModelCheckpoint(_Monitoring):
 class LearningRateScheduler(Callback):
     """Sets each epoch's learning rate to `schedule(epoch, rate)`, or to `schedule(epoch)`."""
 
-    def __init__(self, schedule: Callable[..., float]) -> None:
-        self.schedule = schedule
+    def __init__(self, schedule: Callable[..., float], verbose: int = 0) -> None:
+        self.schedule, self.verbose = schedule, verbose
 
     def on_epoch_begin(self, epoch: int, logs: Logs) -> None:
         arguments = (epoch, _plain_rate(self))[: len(inspect.signature(self.schedule).parameters)]
-        self.model.optimizer.learning_rate = float(self.schedule(*arguments))
+        self.model.optimizer.learning_rate = rate = float(self.schedule(*arguments))
+        if self.verbose and self.model.distribute_strategy.is_chief:
+            print(f"Epoch {epoch + 1}: the learning rate is now {rate:.4g}.")
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         logs["learning_rate"] = _plain_rate(self)

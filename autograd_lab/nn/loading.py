@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 
 from autograd_lab import optimizers
+from autograd_lab.base.arguments import under_either_name
 from autograd_lab.base.config import Config
 from autograd_lab.distribute.strategy import get_strategy
 from autograd_lab.engine import Variable
@@ -23,16 +24,19 @@ from autograd_lab.optimizers.saving import load_state
 
 
 def load_model(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | None = None,
     custom_objects: Mapping[str, object] | None = None,
     compile: bool = True,
+    *,
+    filepath: str | os.PathLike[str] | None = None,
 ) -> Model:
     """The model that `Model.save` wrote, ready to go on training exactly where it stopped.
 
     `custom_objects` gives your own classes and functions by name, as in `{"Block": Block}`.
     Without `compile`, the optimizer, loss and metrics are left out. In a strategy's scope, the
-    first process reads the file for all.
+    first process reads the file for all. `filepath` is Keras's name for `path`.
     """
+    path = under_either_name(path=path, filepath=filepath)
     with config_scope(custom_objects), explained(path):
         description, arrays = read_once(os.fspath(path), get_strategy())
         compiled = description.pop("compile")

@@ -247,20 +247,30 @@ class MeanAbsoluteError(_MeanOf):
 
 
 class _Crossentropy(_MeanOf):
-    _options = ("from_logits",)
+    _options: ClassVar[tuple[str, ...]] = ("from_logits",)
 
     def __init__(self, name: str | None = None, from_logits: bool = False) -> None:
         super().__init__(name)
         self.from_logits = bool(from_logits)
 
 
-class BinaryCrossentropy(_Crossentropy):
+class _Smoothed(_Crossentropy):
+    _options = "from_logits", "label_smoothing"
+
+    def __init__(
+        self, name: str | None = None, from_logits: bool = False, *, label_smoothing: float = 0.0
+    ) -> None:
+        super().__init__(name, from_logits)
+        self.label_smoothing = number("label_smoothing", label_smoothing, 0, 1)
+
+
+class BinaryCrossentropy(_Smoothed):
     """The mean of `losses.binary_crossentropy`."""
 
     _function = losses.binary_crossentropy
 
 
-class CategoricalCrossentropy(_Crossentropy):
+class CategoricalCrossentropy(_Smoothed):
     """The mean of `losses.categorical_crossentropy`."""
 
     _function = losses.categorical_crossentropy

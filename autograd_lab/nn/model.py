@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from autograd_lab import optimizers
-from autograd_lab.base.arguments import whole_number
+from autograd_lab.base.arguments import under_either_name, whole_number
 from autograd_lab.base.config import Config
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import using
@@ -28,6 +28,8 @@ from autograd_lab.nn.training.randomness import RandomStream
 from autograd_lab.nn.training.running import Runner
 from autograd_lab.nn.training.trainer import Trainer
 from autograd_lab.optimizers import Optimizer
+
+FilePath = str | os.PathLike[str]
 
 
 @contextlib.contextmanager
@@ -220,32 +222,36 @@ class Model(Trainer):
         x: PyTree,
         y: PyTree = None,
         sample_weight: PyTree = None,
+        class_weight: Mapping[int, float] | None = None,
         *,
         return_dict: bool = False,
     ) -> Any:
         """Takes one step on all of `x`, and returns what `evaluate` would for that step."""
         self._get_objective()
         feed = Feed.of(self, x, y, sample_weight, batch_size=2**62)
+        feed.class_weight = class_weight
         self._runner.prepare(feed)
         _reset_metrics(self)
         with self._randomness.in_use(self.distribute_strategy):
-            return _as_asked(as_numbers(self._runner.train(feed.sample())[0]), return_dict)
+            return _as_asked(as_numbers(self._runner.train(next(feed.epoch()))[0]), return_dict)
 
     def summary(self, print_fn: Callable[[str], object] = print) -> None:
         """Prints each layer's output shape, policy and number of weights."""
         if self.distribute_strategy.is_chief:
             print_fn("\n".join(summary_lines(self)))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: FilePath | None = None, *, filepath: FilePath | None = None) -> None:
         """Writes one safetensors file, from which `nn.load_model` can go on training.
 
         If it fails, a file that was there stays whole. Under MPI only the first process writes.
         """
-        writing.save_model(self, path)
+        writing.save_model(self, under_either_name(path=path, filepath=filepath))
 
-    def load_weights(self, path: str | os.PathLike[str]) -> None:
+    def load_weights(
+        self, path: FilePath | None = None, *, filepath: FilePath | None = None
+    ) -> None:
         """Takes only the weights from a file that `save` wrote for a model like this one."""
-        reading.load_weights(self, path)
+        reading.load_weights(self, under_either_name(path=path, filepath=filepath))
 
 
 def _as_asked(logs: Logs, return_dict: bool) -> Any:

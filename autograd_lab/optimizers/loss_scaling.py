@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Self
 
+from autograd_lab.base.arguments import under_either_name, whole_number
 from autograd_lab.base.config import Config, restored, serialize
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree
@@ -18,10 +19,20 @@ from autograd_lab.optimizers.base import Optimizer, only_if
 from autograd_lab.optimizers.pairs import Gradients, present, summed_over_replicas
 from autograd_lab.optimizers.rules import deserialize
 from autograd_lab.precision.gradients import Narrow, listed, narrow_dtypes, unscaled
-from autograd_lab.precision.loss_scale import Attempt, LossScale, LossScaleLike, as_loss_scale
+from autograd_lab.precision.loss_scale import (
+    Attempt,
+    DynamicLossScale,
+    LossScale,
+    LossScaleLike,
+    as_loss_scale,
+    checked_scale,
+)
 from autograd_lab.precision.staged import warn
 from autograd_lab.precision.tape import ScaledTape, current_scale
 from autograd_lab.program.scopes import scope
+
+_OF_THE_SCALE = {"initial_scale": "initial_loss_scale", "dynamic_growth_steps": "increment_period"}
+"""Keras's names for the settings of a `DynamicLossScale`."""
 
 
 class LossScaleOptimizer(Optimizer):
@@ -31,11 +42,23 @@ class LossScaleOptimizer(Optimizer):
     your own tape, differentiate `get_scaled_loss(loss)`, and give `apply_gradients` the result of
     `get_unscaled_gradients`. A skipped step changes no weight, no slot and not `iterations`.
     Settings such as `learning_rate` are those of the wrapped optimizer.
+
+    A number as `loss_scale` is a fixed scale. For a dynamic one, Keras's `initial_scale` and
+    `dynamic_growth_steps` set its first value and its period.
     """
 
     _unguarded = ("_losses", "_still_scaled", "_awaits_first_use")
 
-    def __init__(self, optimizer: Optimizer, loss_scale: LossScaleLike = "dynamic") -> None:
+    def __init__(
+        self,
+        optimizer: Optimizer | None = None,
+        loss_scale: LossScaleLike = "dynamic",
+        *,
+        inner_optimizer: Optimizer | None = None,
+        initial_scale: float | None = None,
+        dynamic_growth_steps: int | None = None,
+    ) -> None:
+        optimizer = under_either_name(optimizer=optimizer, inner_optimizer=inner_optimizer)
         if isinstance(optimizer, LossScaleOptimizer):
             raise located(
                 ValueError,
@@ -47,7 +70,7 @@ class LossScaleOptimizer(Optimizer):
                 TypeError, f"Wrap an optimizer such as optimizers.Adam(), not {optimizer!r:.200}."
             )
         self._inner = optimizer
-        self._loss_scale = as_loss_scale(loss_scale)
+        self._loss_scale = _chosen_scale(loss_scale, initial_scale, dynamic_growth_steps)
         self._skipped = shared_state(0, "skipped_steps")
         # What `get_scaled_loss` leaves for the two calls that follow it.
         self._narrow: Narrow = ()
@@ -58,10 +81,12 @@ class LossScaleOptimizer(Optimizer):
     def __getattr__(self, name: str) -> Any:
         if name == "_inner" or name.startswith("__"):  # A copy asks before it has any attributes.
             raise AttributeError(name)
+        if name in _OF_THE_SCALE:
+            return getattr(self._loss_scale, _OF_THE_SCALE[name])
         return getattr(self._inner, name)
 
     def __setattr__(self, name: str, value: object) -> None:
-        if name in ("loss_scale", "skipped_steps", "inner_optimizer", "optimizer"):
+        if name in ("loss_scale", "skipped_steps", "inner_optimizer", "optimizer", *_OF_THE_SCALE):
             raise located(AttributeError, f"`{name}` cannot be set. Make a new LossScaleOptimizer.")
         if name.startswith("_"):
             vars(self)[name] = value
@@ -187,3 +212,20 @@ class LossScaleOptimizer(Optimizer):
 
     def __repr__(self) -> str:
         return f"LossScaleOptimizer({self._inner!r}, {self._loss_scale!r})"
+
+
+def _chosen_scale(
+    loss_scale: LossScaleLike, initial: float | None, period: int | None
+) -> LossScale:
+    if initial is None and period is None:
+        return as_loss_scale(loss_scale)
+    if not isinstance(loss_scale, str) or loss_scale != "dynamic":
+        raise located(
+            ValueError,
+            "`initial_scale` and `dynamic_growth_steps` describe a new dynamic scale, but "
+            f"`loss_scale` is {loss_scale!r:.200}. Give either them or it.",
+        )
+    return DynamicLossScale(
+        2**15 if initial is None else checked_scale("initial_scale", initial),
+        2000 if period is None else whole_number("dynamic_growth_steps", period, least=1),
+    )

@@ -122,7 +122,7 @@ class FixedLossScale(LossScale):
     """A scale that never changes. It must be finite and at least 1."""
 
     def __init__(self, value: float) -> None:
-        self._value = _checked_scale("value", value)
+        self._value = checked_scale("value", value)
 
     def __call__(self) -> Tensor:
         return Tensor(np.float32(self._value), FLOAT32.spec(()))
@@ -149,7 +149,7 @@ class DynamicLossScale(LossScale):
         increment_period: int = 2000,
         multiplier: float = 2.0,
     ) -> None:
-        self._initial = _checked_scale("initial_loss_scale", initial_loss_scale)
+        self._initial = checked_scale("initial_loss_scale", initial_loss_scale)
         self._period = whole_number("increment_period", increment_period, least=1)
         self._multiplier = number_that(
             "multiplier", multiplier, lambda x: 1 < x <= _LARGEST_SCALE, "a finite number above 1"
@@ -270,7 +270,7 @@ def _warn_of_skips(scale: Tensor, loss: Tensor | None = None) -> None:
     )
 
 
-def _checked_scale(name: str, value: object) -> float:
+def checked_scale(name: str, value: object) -> float:
     wanted = "a number of at least 1 that is finite in float32"
     return number_that(name, value, lambda x: 1 <= x <= _LARGEST_SCALE, wanted)
 
@@ -282,4 +282,4 @@ def as_loss_scale(value: object) -> LossScale:
     if isinstance(value, str) and value == "dynamic":
         return DynamicLossScale()
     number_that("loss_scale", value, lambda _: True, 'a number, "dynamic" or a LossScale')
-    return FixedLossScale(_checked_scale("loss_scale", value))
+    return FixedLossScale(checked_scale("loss_scale", value))

@@ -258,7 +258,8 @@ def test_gradients_match_finite_differences(make, shape):
         (lambda: nn.Conv2D(1, 3)(np.ones((1, 2, 2, 1))), ValueError, "does not fit"),
         (lambda: nn.GRU(1)(np.ones((2, 8))), ValueError, r"\(batch, steps, features\)"),
         (lambda: nn.LSTM(1)(np.ones((2, 3, 1)), np.ones((2, 1))), ValueError, "initial_state"),
-        (lambda: nn.Add()([np.ones(3), np.ones((3, 1))]), ValueError, "equally many axes"),
+        (lambda: nn.Concatenate()([np.ones(3), np.ones((3, 1))]), ValueError, "equally many axes"),
+        (lambda: nn.Add()([np.ones(3), np.ones((2, 3))]), ValueError, "equally many examples"),
         (lambda: nn.Embedding(3, 2)([3]), ValueError, "index 3 is out of range"),
         (lambda: nn.Embedding(3, 2)([-1]), ValueError, "index -1 is out of range"),
         (

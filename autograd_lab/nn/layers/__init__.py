@@ -2,7 +2,7 @@
 
 from autograd_lab.nn.layers import operators as _operators  # noqa: F401  (serves `Symbol`)
 from autograd_lab.nn.layers.attention import MultiHeadAttention
-from autograd_lab.nn.layers.basic import Activation, Dense, Dropout, Embedding, Lambda
+from autograd_lab.nn.layers.basic import Activation, Dense, Dropout, Embedding, Lambda, LeakyReLU
 from autograd_lab.nn.layers.images import Conv2D, MaxPooling2D
 from autograd_lab.nn.layers.normalization import BatchNormalization, LayerNormalization
 from autograd_lab.nn.layers.recurrent import GRU, LSTM, SimpleRNN
@@ -32,6 +32,7 @@ __all__ = [
     "GlobalAveragePooling2D",
     "Lambda",
     "LayerNormalization",
+    "LeakyReLU",
     "MaxPooling2D",
     "MultiHeadAttention",
     "Multiply",

@@ -42,6 +42,18 @@ def with_bias(x: Tensor, bias: Operand) -> Tensor:
     return x if bias is None else x + as_tensor(bias, x.spec.dtype)
 
 
+def step_mask(mask: Operand, sequences: Tensor) -> Tensor:
+    """`mask` as bools of shape (batch, steps, 1)."""
+    mask = as_tensor(mask, bool)
+    if mask.shape != sequences.shape[:2]:
+        raise located(
+            ValueError,
+            f"`mask` needs one value for each step of each example, {sequences.shape[:2]}, but "
+            f"has shape {mask.shape}.",
+        )
+    return mask[:, :, None]
+
+
 def expect_input(layer: Layer, x: object, *axes: str, last: int | None = None) -> None:
     expect_shape(layer, getattr(x, "shape", None), *axes, last=last)
 

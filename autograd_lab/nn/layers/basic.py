@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from autograd_lab import random
-from autograd_lab.base.arguments import fraction, whole_number
+from autograd_lab.base.arguments import fraction, non_negative, whole_number
 from autograd_lab.base.functions import Function
 from autograd_lab.base.tree import PyTree
 from autograd_lab.dtypes import INT64
@@ -57,6 +57,17 @@ class Activation(Layer):
 
     def call(self, x: Tensor) -> Tensor:
         return activations.activate(self.activation, x)
+
+
+class LeakyReLU(Layer):
+    """`x` above 0, and `negative_slope * x` below."""
+
+    def __init__(self, negative_slope: float = 0.3, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.negative_slope = non_negative("negative_slope", negative_slope)
+
+    def call(self, x: Tensor) -> Tensor:
+        return activations.leaky_relu(x, self.negative_slope)
 
 
 class Lambda(Layer):

@@ -14,7 +14,7 @@ from autograd_lab.nn import activations, initializers, regularizers
 from autograd_lab.nn.config import Identifier
 from autograd_lab.nn.context import LOADING
 from autograd_lab.nn.graph import OpenShape
-from autograd_lab.nn.layers.affine import _Affine, expect_input, expect_shape, with_bias
+from autograd_lab.nn.layers.affine import _Affine, expect_input, expect_shape, step_mask, with_bias
 from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.shapes import moveaxis
 from autograd_lab.transforms.staging import scan
@@ -79,7 +79,7 @@ class _Recurrent(_Affine):
             return new, new[0] if self.return_sequences else None
 
         first = self._first_states(initial_state, driven)
-        steps = driven, _steps_of(mask, sequences)
+        steps = driven, None if mask is None else moveaxis(step_mask(mask, sequences), 1, 0)
         states, outputs = scan(step, first, steps, reverse=self.go_backwards)
         output = states[0]
         if self.return_sequences:  # In the order in which they were computed, as in Keras.
@@ -106,19 +106,6 @@ class _Recurrent(_Affine):
                 f"{[spec.shape] * self._states}, but has {[x.shape for x in states]}.",
             )
         return states
-
-
-def _steps_of(mask: Operand, sequences: Tensor) -> Tensor | None:
-    if mask is None:
-        return None
-    mask = as_tensor(mask, bool)
-    if mask.shape != sequences.shape[:2]:
-        raise located(
-            ValueError,
-            f"`mask` needs one value for each step of each example, {sequences.shape[:2]}, but "
-            f"has shape {mask.shape}.",
-        )
-    return moveaxis(mask, 1, 0)[:, :, None]
 
 
 class SimpleRNN(_Recurrent):
