@@ -1,0 +1,298 @@
+import math
+
+import numpy as np
+import pytest
+
+import autograd_lab as al
+from autograd_lab import nn, optimizers, precision
+from tests.models.support import random_array
+
+pytestmark = pytest.mark.slow
+
+ROWS, STEPS, IMAGES = random_array(4, 3), random_array(4, 5, 3, seed=1), random_array(2, 7, 6, 3)
+MASK = np.arange(5) < np.array([[5], [3], [1], [4]])
+WEIGHTS = np.float32([1, 0, 2, 0.5])
+
+
+def assert_close(ours, theirs):
+    if isinstance(theirs, list | tuple):
+        for pair in zip(ours, theirs, strict=True):
+            assert_close(*pair)
+    else:
+        assert np.shape(ours) == np.shape(theirs)
+        np.testing.assert_allclose(np.array(ours), np.array(theirs), rtol=1e-4, atol=2e-5)
+
+
+EVERYTHING = {"return_sequences": True, "return_state": True, "go_backwards": True}
+LAYERS = [
+    ("Dense", (2, "tanh"), {}, [STEPS], {}),
+    ("Activation", ("softmax",), {}, [ROWS], {}),
+    ("LeakyReLU", (), {}, [ROWS], {}),
+    ("Dropout", (0.5,), {}, [ROWS], {}),
+    ("Embedding", (3, 2), {}, [np.array([[2, 0]])], {}),
+    ("Flatten", (), {}, [IMAGES], {}),
+    ("Reshape", ((3, -1),), {}, [STEPS], {}),
+    ("Add", (), {}, [[ROWS, STEPS]], {}),
+    ("Multiply", (), {}, [[STEPS, ROWS[:, :1]]], {}),
+    ("Concatenate", (), {}, [[ROWS, ROWS]], {}),
+    ("Conv2D", (2, (2, 3), 2, "same"), {}, [IMAGES], {}),
+    ("Conv2D", (2, 2), {"dilation_rate": 2}, [IMAGES], {}),
+    ("MaxPooling2D", (3, 2, "same"), {}, [IMAGES], {}),
+    ("GlobalAveragePooling1D", (), {}, [STEPS], {"mask": MASK}),
+    ("GlobalAveragePooling2D", (), {"keepdims": True}, [IMAGES], {}),
+    ("BatchNormalization", (), {}, [IMAGES], {}),
+    ("BatchNormalization", (1, 0.5), {}, [STEPS], {"training": True}),
+    ("LayerNormalization", ((1, 2),), {}, [STEPS], {}),
+    *((name, (2,), EVERYTHING, [STEPS], {}) for name in ("SimpleRNN", "GRU", "LSTM")),
+    ("LSTM", (2,), {"return_sequences": True}, [STEPS], {"mask": MASK}),
+    ("MultiHeadAttention", (2, 4, 5), {}, [STEPS, STEPS], {"use_causal_mask": True}),
+]
+
+
+@pytest.mark.parametrize("case", LAYERS, ids=lambda case: case[0])
+def test_a_layer_with_the_same_weights_gives_the_same(keras, case):
+    name, args, options, inputs, how = case
+    ours, theirs = (getattr(m.layers, name)(*args, **options) for m in (nn, keras))
+    ours(*inputs), theirs(*inputs)
+    weights = [abs(random_array(*w.shape, seed=i)) / 2 for i, w in enumerate(ours.weights)]
+    ours.set_weights(weights), theirs.set_weights(weights)
+    assert_close(ours(*inputs, **how), theirs(*inputs, **how))
+    assert_close(ours.get_weights(), theirs.get_weights())
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *((name, {}) for name in nn.activations.__all__ if name != "get"),
+        ("relu", {"negative_slope": 0.1, "max_value": 1.0, "threshold": 0.5}),
+        ("leaky_relu", {"negative_slope": 0.1}),
+        ("elu", {"alpha": 2.0}),
+    ],
+)
+def test_activations(keras, name, options):
+    assert_close(*(getattr(m.activations, name)(STEPS, **options) for m in (nn, keras)))
+
+
+LABELS = np.array([0, 2, 1, 2])
+ONE_HOT, PROBABILITIES = np.eye(3, dtype="float32")[LABELS], nn.softmax(ROWS).numpy()
+ABSTRACT = {"Loss", "Metric", "Mean", "Sum", "MeanMetricWrapper"}
+
+
+@pytest.mark.parametrize(
+    ("family", "name"),
+    [
+        (family, name)
+        for family in ("losses", "metrics")
+        for name in getattr(nn, family).__all__
+        if name[0].isupper() and name not in ABSTRACT
+    ],
+)
+def test_losses_and_metrics(keras, family, name):
+    options = {"k": 2} if "TopK" in name else {}
+    if name in ("BinaryCrossentropy", "CategoricalCrossentropy"):
+        options = {"label_smoothing": 0.1}
+    y_true = LABELS if name.startswith("Sparse") else ONE_HOT
+    y_pred = ONE_HOT[::-1] if name == "Accuracy" else PROBABILITIES
+    ours, theirs = (getattr(getattr(m, family), name)(**options) for m in (nn, keras))
+    assert ours.name == theirs.name
+    weights = WEIGHTS[:, None] if name in ("Precision", "Recall", "AUC") else WEIGHTS
+    assert_close(ours(y_true, y_pred, weights), theirs(y_true, y_pred, weights))
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("SGD", {"clipvalue": 0.5}),
+        ("SGD", {"momentum": 0.9, "nesterov": True, "clipnorm": 0.5}),
+        ("SGD", {"gradient_accumulation_steps": 2, "global_clipnorm": 0.5}),
+        ("Adam", {"epsilon": 0.1}),
+        ("Adam", {"amsgrad": True, "weight_decay": 0.1}),
+        ("AdamW", {}),
+        ("RMSprop", {"epsilon": 0.1}),
+        ("RMSprop", {"momentum": 0.5, "centered": True}),
+    ],
+)
+def test_optimizers(keras, name, options):
+    found = []
+    for m, make in (al, optimizers), (keras, keras.optimizers):
+        w, optimizer = m.Variable(ROWS), getattr(make, name)(0.1, **options)
+        for step in range(6):
+            optimizer.apply_gradients([(random_array(4, 3, seed=step), w)])
+        found.append(w.numpy())
+    assert_close(*found)
+
+
+@pytest.mark.parametrize(
+    ("name", "args"),
+    [
+        ("ExponentialDecay", (1.0, 3, 0.5, True)),
+        ("InverseTimeDecay", (1.0, 3, 0.5)),
+        ("PiecewiseConstantDecay", ([2, 5], [1.0, 0.5, 0.1])),
+        ("PolynomialDecay", (1.0, 5, 0.1, 2.0, True)),
+        ("CosineDecay", (1.0, 5, 0.1)),
+        ("CosineDecayRestarts", (1.0, 2, 2.0, 0.5, 0.1)),
+    ],
+)
+def test_schedules(keras, name, args):
+    both = (getattr(m.schedules, name)(*args) for m in (optimizers, keras.optimizers))
+    assert_close(*([schedule(step) for step in range(12)] for schedule in both))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [f"{who}_{how}" for who in ("glorot", "he", "lecun", "random") for how in ("normal", "uniform")]
+    + ["truncated_normal", "orthogonal"],
+)
+def test_initializers_draw_from_the_same_distribution(keras, name):
+    al.random.seed(0), keras.utils.set_random_seed(0)
+    ours, theirs = (np.array(m.initializers.get(name)((300, 200))) for m in (nn, keras))
+    np.testing.assert_allclose(*(np.quantile(abs(x), [0.5, 0.99]) for x in (ours, theirs)), 0.03)
+
+
+def line(m, optimizer="sgd", **options):
+    model = m.Sequential([m.Input((3,)), m.layers.Dense(1, kernel_initializer="ones", **options)])
+    model.compile(optimizer, "mse")
+    return model
+
+
+def test_fit_gives_the_same_history_and_weights(keras):
+    x, y = random_array(20, 3), (random_array(20, 1) > 0).astype("float32")
+    options = {"validation_split": 0.2, "shuffle": False, "class_weight": {0: 1, 1: 3}}
+    models = [line(m, "adam", kernel_regularizer="l2") for m in (nn, keras)]
+    ours, theirs = (model.fit(x, y, 6, 3, 0, **options).history for model in models)
+    assert_close([ours["loss"], ours["val_loss"]], [theirs["loss"], theirs["val_loss"]])
+    assert_close(*(model.get_weights() for model in models))
+
+
+def epochs_run(m, scores, **options):
+    report = m.callbacks.LambdaCallback(on_epoch_end=lambda i, logs: logs.update(loss=scores[i]))
+    stop = m.callbacks.EarlyStopping("loss", **options)
+    history = line(m).fit(ROWS, WEIGHTS, None, len(scores), 0, [report, stop])
+    return len(history.history["loss"]), stop.best_epoch
+
+
+@pytest.mark.parametrize("options", [{}, {"baseline": 1}, {"min_delta": 2}, {"start_from_epoch": 2}])
+def test_early_stopping(keras, options):
+    scores = [5, 4, 6, 6, 6, 6, 6]
+    ours, theirs = (epochs_run(m, scores, patience=3, **options) for m in (nn, keras))
+    assert ours == theirs
+
+
+def test_a_first_epoch_of_nan_is_the_best_only_for_keras(keras):
+    scores = [math.nan, 4, 3, 2, 1]
+    assert [epochs_run(m, scores, patience=2) for m in (nn, keras)] == [(5, 4), (3, 0)]
+    assert [epochs_run(m, scores) for m in (nn, keras)] == [(1, 0), (2, 0)]
+
+
+def test_a_label_between_0_and_1_counts_whole_only_for_keras(keras):
+    found = [float(m.metrics.Precision()([0.3], [0.9])) for m in (nn, keras)]
+    assert found == pytest.approx([0.3, 1])
+
+
+def test_a_hinge_label_of_0_is_always_negative_only_here(keras):
+    y_true, y_pred = np.float32([[-1], [0], [1]]), np.float32([[-1], [-1], [1]])
+    found = [m.losses.hinge(y_true, y_pred).tolist() for m in (nn, keras)]
+    assert found == [[0, 0, 0], [0, 1, 0]]
+
+
+def test_l1_l2_does_nothing_by_default_only_for_keras(keras):
+    found = [float(m.regularizers.l1_l2()(np.ones(1, "float32"))) for m in (nn, keras)]
+    assert found == pytest.approx([0.02, 0])
+
+
+def test_pooling_no_steps_gives_nan_only_for_keras(keras):
+    ours, theirs = (m.layers.GlobalAveragePooling1D()(STEPS, mask=MASK & False) for m in (nn, keras))
+    assert not ours.numpy().any() and np.isnan(theirs).all()
+
+
+def test_keras_takes_scaled_gradients_and_its_number_is_a_dynamic_scale(keras):
+    theirs = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(1.0, global_clipnorm=2), 4.0)
+    ours, w = optimizers.LossScaleOptimizer(optimizers.SGD(1.0), 4.0), keras.Variable(0.0)
+    assert theirs.scale_loss(1.0) == 4
+    theirs.apply([np.float32(4)], [w])
+    assert w.numpy() == -1
+    for _ in range(3):
+        theirs.apply([np.float32(math.inf)], [w])
+        ours.apply_gradients([(math.inf, al.Variable(0.0))])
+    assert (w.numpy(), theirs.dynamic_scale.numpy(), ours.loss_scale().item()) == (-1, 0.5, 4)
+
+
+def test_a_dynamic_scale_grows_alike(keras):
+    ours, theirs = (
+        m.LossScaleOptimizer(inner_optimizer=m.SGD(), initial_scale=8.0, dynamic_growth_steps=2)
+        for m in (optimizers, keras.optimizers)
+    )
+    v, w = al.Variable(0.0), keras.Variable(0.0)
+    for gradient in np.float32([1, 1, 1, math.inf, 1, 1]):
+        ours.apply_gradients([(gradient, v)]), theirs.apply([gradient], [w])
+        assert ours.loss_scale().item() == theirs.dynamic_scale.numpy()
+    default = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD())
+    assert (default.initial_scale, default.dynamic_growth_steps) == (2**15, 2000)
+
+
+def test_keras_applies_an_overflow_at_a_fixed_scale_and_warns_of_a_missing_gradient(keras):
+    optimizer = keras.optimizers.SGD(1.0, loss_scale_factor=8)
+    w, unused = keras.Variable(0.0), keras.Variable(0.0)
+    assert optimizer.scale_loss(1.0) == 8
+    with pytest.warns(UserWarning, match="Gradients do not exist"):
+        optimizer.apply([np.float32(math.inf), None], [w, unused])
+    assert w.numpy() == -math.inf
+
+
+@pytest.mark.parametrize("name", ["mixed_float16", "mixed_bfloat16", "bfloat16", "float32"])
+def test_policies(keras, name):
+    ours, theirs = precision.Policy(name), keras.mixed_precision.Policy(name)
+    assert np.dtype(ours.compute_dtype).name == theirs.compute_dtype
+    assert np.dtype(ours.variable_dtype).name == theirs.variable_dtype
+    assert len({m.layers.Dense(1, dtype=name)(ROWS).dtype for m in (nn, keras)}) == 1
+
+
+def test_a_config_names_an_activation_and_the_older_hook_is_called(keras):
+    for m in nn, keras:
+        assert m.layers.Dense(1, m.activations.relu).get_config()["activation"] == "relu"
+
+        class Older(m.callbacks.Callback):
+            def on_batch_end(self, batch, logs=None):
+                self.last = batch
+
+        line(m).fit(ROWS, WEIGHTS, 2, verbose=0, callbacks=[older := Older()])
+        assert older.last == 1
+
+
+def test_accuracy_on_logits_cuts_at_a_half_only_for_keras(keras):
+    found = []
+    for m in nn, keras:
+        model = line(m)
+        model.compile("sgd", m.losses.BinaryCrossentropy(from_logits=True), metrics=["accuracy"])
+        found.append(model.evaluate(np.float32([[0.2, 0, 0]]), np.ones((1, 1)), verbose=0)[1])
+    assert found == [1, 0]
+
+
+def test_one_overflow_spoils_the_moving_averages_only_for_keras(keras):
+    layers = [m.layers.BatchNormalization() for m in (nn, keras)]
+    for layer in layers:
+        layer(np.float32([[1], [math.inf]]), training=True)
+    assert [np.isfinite(layer.moving_mean.numpy()).all() for layer in layers] == [True, False]
+
+
+def test_a_query_that_is_masked_everywhere(keras):
+    hidden = np.zeros((4, 5, 5), bool)
+    for m in nn, keras:
+        attention = m.layers.MultiHeadAttention(1, 2)
+        _, scores = attention(STEPS, STEPS, attention_mask=hidden, return_attention_scores=True)
+        assert not np.array(scores).any()
+    attention(STEPS, STEPS, attention_mask=hidden.astype("float32"))
+
+
+def test_keras_saves_a_lambda_as_code_and_its_files_are_recognised(keras, tmp_path):
+    assert "code" in keras.layers.Lambda(lambda x: x).get_config()["function"]["config"]
+    for name, kind in ("model.keras", "zip archive"), ("model.h5", "HDF5"):
+        line(keras).save(tmp_path / name)
+        with pytest.raises(ValueError, match=kind):
+            nn.load_model(tmp_path / name)
+
+
+def test_keras_passes_masks_on_by_itself(keras):
+    layers = keras.layers
+    embedding = layers.Embedding(2, 1, mask_zero=True, weights=np.float32([[10], [1]]))
+    assert layers.GlobalAveragePooling1D()(embedding(np.array([[1, 0]]))) == 1
