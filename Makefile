@@ -8,7 +8,7 @@ PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 # The matrices are small, so more BLAS threads only get in the way of the test workers.
 test test-slow test-settings test-versions: export OPENBLAS_NUM_THREADS = 1
 
-.PHONY: lab test lint test-all test-slow test-settings test-versions bench
+.PHONY: lab test lint test-all test-slow test-settings test-versions test-comparisons bench
 
 lab: $(INSTALLED)
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) notebooks
@@ -23,11 +23,11 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test-all: lint test test-slow test-settings test-versions
+test-all: lint test test-slow test-settings test-versions test-comparisons
 
 # The full tables, long trainings, the install, and every notebook in a browser.
 test-slow: $(INSTALLED)
-	AUTOGRAD_LAB_REQUIRE_BROWSER=1 $(PYTEST) -m slow tests
+	AUTOGRAD_LAB_REQUIRE_BROWSER=1 $(PYTEST) -m slow tests --ignore tests/comparisons
 
 # Machine code for a processor without AVX2 or F16C.
 test-settings: $(INSTALLED)
@@ -37,6 +37,12 @@ test-settings: $(INSTALLED)
 test-versions:
 	.ci/other-python 3.13
 	.ci/other-python 3.11 --oldest
+
+# What the docs say of PyTorch, JAX, TensorFlow and Keras. Those are large, and get their own venv.
+test-comparisons:
+	test -x .venv-compare/bin/pip || $(PYTHON) -m venv .venv-compare
+	.venv-compare/bin/pip install -q -e '.[compare]'
+	AUTOGRAD_LAB_REQUIRE_LIBRARIES=1 .venv-compare/bin/pytest -q -m slow tests/comparisons
 
 bench: $(INSTALLED)
 	$(BIN)/pip install -q -e '.[bench]'

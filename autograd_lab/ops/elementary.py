@@ -54,7 +54,7 @@ def _times_tanh_slope(x: Array, value: Array) -> Array:
     return x * (1 - value * value)
 
 
-# One op instead of three, as in other frameworks: recurrent networks spend their time here.
+# One op instead of three, as in PyTorch: recurrent networks spend their time here.
 _tanh_backward: Binary = binary(
     "tanh_backward",
     _times_tanh_slope,

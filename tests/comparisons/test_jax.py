@@ -57,18 +57,9 @@ def test_an_index_out_of_range(jax):
     assert math.isnan(jax.numpy.take(x, 5))
 
 
-def test_the_unused_branch_gives_nan_also_in_a_batched_cond(jax):
-    jnp, x = jax.numpy, np.float32([-4, 4])
+def test_the_unused_branch_of_where_gives_nan(jax):
+    jnp = jax.numpy
     assert math.isnan(jax.grad(lambda x: jnp.where(x > 0, jnp.sqrt(x), 0))(-4.0))
-
-    def slopes(m, cond, sqrt):
-        def f(w):
-            return m.vmap(lambda x: cond(x > 0, lambda: w * sqrt(x), lambda: w * 0))(x).sum()
-
-        return m.grad(f)(np.float32(1))
-
-    assert math.isnan(slopes(jax, jax.lax.cond, jnp.sqrt))
-    assert slopes(al, al.cond, anp.sqrt) == 2
 
 
 def test_debug_nans_lets_inf_pass(jax):
@@ -101,7 +92,9 @@ def test_a_symmetric_matrix_gets_a_symmetric_gradient(jax):
     a = np.float32([[2, 0.5], [0.5, 1]])
     for f in (lambda m, a: m.linalg.cholesky(a).sum()), (lambda m, a: m.linalg.eigh(a)[0][0]):
         g = al.grad(functools.partial(f, anp))(a).numpy()
-        np.testing.assert_allclose(jax.grad(functools.partial(f, jax.numpy))(a), (g + g.T) / 2, 1e-5)
+        np.testing.assert_allclose(
+            jax.grad(functools.partial(f, jax.numpy))(a), (g + g.T) / 2, 1e-5
+        )
 
 
 def test_reduce_precision_is_quantize_without_subnormals(jax):

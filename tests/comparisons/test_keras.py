@@ -45,7 +45,7 @@ LAYERS = [
     ("LayerNormalization", ((1, 2),), {}, [STEPS], {}),
     *((name, (2,), EVERYTHING, [STEPS], {}) for name in ("SimpleRNN", "GRU", "LSTM")),
     ("LSTM", (2,), {"return_sequences": True}, [STEPS], {"mask": MASK}),
-    ("MultiHeadAttention", (2, 4, 5), {}, [STEPS, STEPS], {"use_causal_mask": True}),
+    ("MultiHeadAttention", (2, 4), {}, [STEPS, STEPS], {"use_causal_mask": True}),
 ]
 
 
@@ -94,7 +94,7 @@ def test_losses_and_metrics(keras, family, name):
     y_true = LABELS if name.startswith("Sparse") else ONE_HOT
     y_pred = ONE_HOT[::-1] if name == "Accuracy" else PROBABILITIES
     ours, theirs = (getattr(getattr(m, family), name)(**options) for m in (nn, keras))
-    assert ours.name == theirs.name
+    assert ours.name == theirs.name or family == "losses"  # The logs show a metric's name.
     weights = WEIGHTS[:, None] if name in ("Precision", "Recall", "AUC") else WEIGHTS
     assert_close(ours(y_true, y_pred, weights), theirs(y_true, y_pred, weights))
 
@@ -129,12 +129,13 @@ def test_optimizers(keras, name, options):
         ("InverseTimeDecay", (1.0, 3, 0.5)),
         ("PiecewiseConstantDecay", ([2, 5], [1.0, 0.5, 0.1])),
         ("PolynomialDecay", (1.0, 5, 0.1, 2.0, True)),
-        ("CosineDecay", (1.0, 5, 0.1)),
+        ("CosineDecay", (0.1, 5, 0.1)),
         ("CosineDecayRestarts", (1.0, 2, 2.0, 0.5, 0.1)),
     ],
 )
 def test_schedules(keras, name, args):
-    both = (getattr(m.schedules, name)(*args) for m in (optimizers, keras.optimizers))
+    warm_up = {"warmup_target": 1.0, "warmup_steps": 3} if name == "CosineDecay" else {}
+    both = (getattr(m.schedules, name)(*args, **warm_up) for m in (optimizers, keras.optimizers))
     assert_close(*([schedule(step) for step in range(12)] for schedule in both))
 
 
@@ -171,7 +172,9 @@ def epochs_run(m, scores, **options):
     return len(history.history["loss"]), stop.best_epoch
 
 
-@pytest.mark.parametrize("options", [{}, {"baseline": 1}, {"min_delta": 2}, {"start_from_epoch": 2}])
+@pytest.mark.parametrize(
+    "options", [{}, {"baseline": 1}, {"min_delta": 2}, {"start_from_epoch": 2}]
+)
 def test_early_stopping(keras, options):
     scores = [5, 4, 6, 6, 6, 6, 6]
     ours, theirs = (epochs_run(m, scores, patience=3, **options) for m in (nn, keras))
@@ -185,8 +188,14 @@ def test_a_first_epoch_of_nan_is_the_best_only_for_keras(keras):
 
 
 def test_a_label_between_0_and_1_counts_whole_only_for_keras(keras):
-    found = [float(m.metrics.Precision()([0.3], [0.9])) for m in (nn, keras)]
-    assert found == pytest.approx([0.3, 1])
+    y_true, y_pred = [0.3, 1.0, 0.0], [0.9, 0.2, 0.4]
+    for name, ours, theirs in (
+        ("Precision", 0.3, 1),
+        ("Recall", 0.3 / 1.3, 0.5),
+        ("AUC", 0.405 / 2.21, 0.5),
+    ):
+        found = [float(getattr(m.metrics, name)()(y_true, y_pred)) for m in (nn, keras)]
+        assert found == pytest.approx([ours, theirs])
 
 
 def test_a_hinge_label_of_0_is_always_negative_only_here(keras):
@@ -201,11 +210,20 @@ def test_l1_l2_does_nothing_by_default_only_for_keras(keras):
 
 
 def test_pooling_no_steps_gives_nan_only_for_keras(keras):
-    ours, theirs = (m.layers.GlobalAveragePooling1D()(STEPS, mask=MASK & False) for m in (nn, keras))
+    ours, theirs = (
+        m.layers.GlobalAveragePooling1D()(STEPS, mask=MASK & False) for m in (nn, keras)
+    )
     assert not ours.numpy().any() and np.isnan(theirs).all()
 
 
-def test_keras_takes_scaled_gradients_and_its_number_is_a_dynamic_scale(keras):
+@pytest.fixture
+def without_jit(jax):
+    """Keras's `apply` assigns inside a `cond`, which JAX must then run as Python."""
+    with jax.disable_jit():
+        yield
+
+
+def test_keras_takes_scaled_gradients_and_its_number_is_a_dynamic_scale(keras, without_jit):
     theirs = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(1.0, global_clipnorm=2), 4.0)
     ours, w = optimizers.LossScaleOptimizer(optimizers.SGD(1.0), 4.0), keras.Variable(0.0)
     assert theirs.scale_loss(1.0) == 4
@@ -217,7 +235,7 @@ def test_keras_takes_scaled_gradients_and_its_number_is_a_dynamic_scale(keras):
     assert (w.numpy(), theirs.dynamic_scale.numpy(), ours.loss_scale().item()) == (-1, 0.5, 4)
 
 
-def test_a_dynamic_scale_grows_alike(keras):
+def test_a_dynamic_scale_grows_alike(keras, without_jit):
     ours, theirs = (
         m.LossScaleOptimizer(inner_optimizer=m.SGD(), initial_scale=8.0, dynamic_growth_steps=2)
         for m in (optimizers, keras.optimizers)
@@ -275,7 +293,7 @@ def test_one_overflow_spoils_the_moving_averages_only_for_keras(keras):
     assert [np.isfinite(layer.moving_mean.numpy()).all() for layer in layers] == [True, False]
 
 
-def test_a_query_that_is_masked_everywhere(keras):
+def test_a_query_that_is_masked_everywhere_attends_to_nothing_and_keras_takes_floats(keras):
     hidden = np.zeros((4, 5, 5), bool)
     for m in nn, keras:
         attention = m.layers.MultiHeadAttention(1, 2)
@@ -296,3 +314,13 @@ def test_keras_passes_masks_on_by_itself(keras):
     layers = keras.layers
     embedding = layers.Embedding(2, 1, mask_zero=True, weights=np.float32([[10], [1]]))
     assert layers.GlobalAveragePooling1D()(embedding(np.array([[1, 0]]))) == 1
+
+
+def test_a_metrics_weight_starts_at_zero_and_is_float32_in_keras(keras):
+    weights = [m.metrics.Metric().add_weight(name="total").numpy() for m in (nn, keras)]
+    assert [(w.item(), w.dtype) for w in weights] == [(0, np.float64), (0, np.float32)]
+
+
+def test_keras_draws_a_bar_for_each_epoch(keras, capsys):
+    line(keras).fit(ROWS, WEIGHTS, epochs=2, verbose=1)
+    assert all("━" in part for part in capsys.readouterr().out.split("Epoch 2/2", 1))

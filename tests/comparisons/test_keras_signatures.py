@@ -20,8 +20,10 @@ RENAMED = {
     ("saved", "config"),
     ("instance", "optimizer"),
 }
-# Keras writes None for these defaults of ours.
-SPELLED_OUT = {"()", "False", "print"}
+# Ours and Keras's ways to write one default.
+SAME_DEFAULT = {("()", "None"), ("False", "None"), ("print", "None"), ("0.0", "0")}
+# One of us writes None for these. `test_keras.py` compares what they then do.
+FILLED_IN = {"name", "thresholds", "initial_scale", "dynamic_growth_steps", "initializer"}
 # On JAX these take the model's state first. On Keras's other back ends they take only the data.
 STEPS = {"train_step", "test_step", "predict_step"}
 
@@ -58,24 +60,31 @@ def shared_callables(keras):
 
 
 def conflicts(ours, theirs):
-    """The first position that means another thing, and each default that differs."""
+    """The names at the first position that means another thing, and each default that differs."""
     by_position = ([p.name for p in ps if p.kind in signatures.POSITIONAL] for ps in (ours, theirs))
     for mine, other in zip(*by_position, strict=False):
         if mine != other and (mine, other) not in RENAMED:
-            yield f"{mine} is {other}"
+            yield mine, other
             break
     defaults = {p.name: p.default for p in theirs if p.default is not p.empty}
     for p in ours:
         other = defaults.get(p.name, p.default)
-        is_alike = p.default in (other, p.empty) or (other == "None" and p.default in SPELLED_OUT)
-        if not is_alike and p.name != "name":
-            yield f"{p.name}={p.default} is {other}"
+        is_alike = p.default in (other, p.empty) or (p.default, other) in SAME_DEFAULT
+        if not is_alike and not (p.name in FILLED_IN and "None" in (p.default, other)):
+            yield (p.default.strip("'"),)
 
 
 def test_the_page_lists_each_argument_that_means_another_thing(keras):
     shared = list(shared_callables(keras))
     assert len(shared) > 300
-    found = {(name, *differing) for name, *pair in shared if (differing := [*conflicts(*pair)])}
-    assert found == set()
-    listed = PAGE.read_text("utf-8").partition("## Arguments that differ from Keras")[2]
-    assert not [name for name, *_ in found if name not in listed]
+    section = PAGE.read_text("utf-8").partition("## Arguments that differ from Keras")[2]
+    rows = [line for line in section.partition("\n## ")[0].splitlines() if line.startswith("| ")][
+        1:
+    ]
+    used = set()
+    for name, ours, theirs in shared:
+        for words in conflicts(ours, theirs):
+            listing = [row for row in rows if all(word in row for word in (f"`{name}", *words))]
+            assert listing, (name, *words)
+            used.update(listing)
+    assert used == set(rows)

@@ -86,6 +86,12 @@ def test_a_symmetric_matrix_gets_a_symmetric_gradient(torch):
         np.testing.assert_allclose(theirs.numpy(), (g + g.T) / 2)
 
 
+def test_a_backward_op_rounds_in_its_own_dtype(torch):
+    x = leaf(torch, 1.0)
+    (x.half() * 2**-13 * 2**-13).float().backward()
+    assert x.grad == 0
+
+
 def test_tanh_has_one_backward_op(torch):
     y = torch.tanh(leaf(torch, 1.0))
     with torch.profiler.profile() as profile:

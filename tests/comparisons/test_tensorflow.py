@@ -41,11 +41,26 @@ def test_rows_that_were_gathered_get_a_sparse_gradient(tf):
     assert isinstance(tape.gradient(row, table), tf.IndexedSlices)
 
 
-def test_the_unused_branch_of_where_gives_nan(tf):
+def test_the_unused_branch_of_where_gives_nan_for_a_power_but_not_for_sqrt(tf):
     x = tf.Variable(-4.0)
-    with tf.GradientTape() as tape:
-        y = tf.where(x > 0, tf.sqrt(x), 0)
-    assert math.isnan(tape.gradient(y, x))
+    with tf.GradientTape(persistent=True) as tape:
+        root, power = tf.where(x > 0, tf.sqrt(x), 0), tf.where(x > 0, x**0.5, 0)
+    assert tape.gradient(root, x) == 0 and math.isnan(tape.gradient(power, x))
+
+
+def test_mistakes_that_raise_here_pass_in_silence(tf):
+    x, c = tf.Variable([1.0, 2.0]), tf.constant(3.0)
+
+    @tf.custom_gradient
+    def times_c(x):
+        return x * c, lambda g: g * c
+
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(c)
+        through_float, closed_over, square = x * float(c), times_c(x + 0), x * x
+    assert tape.gradient(through_float, c) is None
+    assert tape.gradient(closed_over, c) is None
+    assert tape.gradient(square, x, output_gradients=tf.ones(1)).numpy().tolist() == [2, 4]
 
 
 @pytest.mark.parametrize("bad", [0.0, -1.0])
@@ -94,7 +109,7 @@ def test_keras_2_takes_unscaled_gradients_and_applies_an_overflow_at_a_fixed_sca
     assert optimizer.get_unscaled_gradients([half])[0].dtype == tf.float16
 
 
-TWO_REPLICAS = """
+ON_TENSORFLOW = """
 import math, keras, tensorflow as tf
 
 two = [tf.config.LogicalDeviceConfiguration()] * 2
@@ -122,16 +137,26 @@ run(lambda: mean.assign(own(1.0, 2.0)))
 assert mean.numpy() == 1.5
 run(lambda: plain.apply([own(1.0, 2.0)], [w]))
 assert w.numpy() == -3
-run(lambda: scaled.apply([own(8.0, math.inf)], [w]))
+run(lambda: scaled.apply([own(math.inf, 8.0)], [w]))
 assert w.numpy() == -3 and scaled.dynamic_scale.numpy() == 4
+run(lambda: scaled.apply([own(8.0, math.inf)], [w]))
+assert w.numpy() == -math.inf  # It asks only the first replica whether its gradients are finite.
 alone, together = (run(lambda: norm(own(1.0, 3.0)[None, None], training=True)) for norm in norms)
 assert alone == (0, 0) and together[0] < -0.9 and together[1] > 0.9
 
 shards = next(iter(strategy.experimental_distribute_dataset(tf.data.Dataset.range(4).batch(4))))
 assert [shard.numpy().tolist() for shard in shards.values] == [[0, 1], [2, 3]]
+
+model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+one = tf.ones((1, 1))
+model.train_on_batch(one, 9 * one)
+model.trainable, before = False, model(one)
+model.train_on_batch(one, 9 * one)
+assert model(one) != before  # With no new `compile`, the frozen model still trains.
 """
 
 
-def test_keras_on_tensorflows_replicas(tf, keras):
+def test_keras_on_tensorflow(tf, keras):
     environment = os.environ | {"KERAS_BACKEND": "tensorflow"}
-    subprocess.run([sys.executable, "-c", TWO_REPLICAS], env=environment, check=True)
+    subprocess.run([sys.executable, "-c", ON_TENSORFLOW], env=environment, check=True)
