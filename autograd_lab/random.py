@@ -2,11 +2,13 @@
 
 import operator
 import os
+from typing import Any
 
 import numpy as np
 
 from autograd_lab.base.location import located
-from autograd_lab.dtypes import FLOAT32, FLOAT64, INT64, DType, DTypeLike, as_dtype
+from autograd_lab.base.settings import Setting, setting
+from autograd_lab.dtypes import FLOAT32, FLOAT64, INT64, Array, DType, DTypeLike, as_dtype
 from autograd_lab.engine.context import REPLICA
 from autograd_lab.engine.convert import as_float, as_tensor
 from autograd_lab.engine.observers import eagerly
@@ -142,7 +144,30 @@ def _is_number(value: object, number: float) -> bool:
     return isinstance(value, int | float) and value == number
 
 
+_STREAM: Setting[Any] = setting(None)
+"""While `fit` runs on this thread, an object whose `array` is the state of `fit`'s own stream."""
+
+
+class _DefaultState(Variable):
+    """One Variable for all threads, so that compiled code need not know whose stream it moves."""
+
+    def __init__(self) -> None:
+        super().__init__(_first_state(None), name="random_state", trainable=False)
+
+    @property
+    def array(self) -> Array:
+        return self._shared if _STREAM.value is None else _STREAM.value.array
+
+    @array.setter
+    def array(self, state: Array) -> None:
+        if _STREAM.value is None:
+            self._shared = state
+        else:
+            _STREAM.value.array = state
+
+
 _default = Generator()
+_default._state = _DefaultState()
 
 seed = _default.seed
 normal = _default.normal

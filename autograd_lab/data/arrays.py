@@ -9,6 +9,11 @@ from autograd_lab.base.tree import PyTree, flatten
 from autograd_lab.dtypes import as_dtype
 from autograd_lab.engine import Tensor, TensorLike, as_tensor
 
+Columns = dict[str, list[str]]
+"""The column names of each table, by its place in the data, such as "x", "x[1]" or "y"."""
+
+_MOST_PARTS = 256  # A longer list holds rows, not inputs.
+
 
 def is_pandas(value: object) -> bool:
     """Told without importing pandas, which is not a dependency."""
@@ -34,6 +39,8 @@ def as_array(value: Any, what: str) -> np.ndarray:
 
 
 def _column(column: Any, what: str) -> np.ndarray:
+    if hasattr(column, "sparse"):  # As from get_dummies(sparse=True).
+        column = column.sparse.to_dense()
     kind = column.dtype.kind
     if isinstance(column.dtype, np.dtype) and kind in "biuf":
         return column.to_numpy()
@@ -61,10 +68,32 @@ def as_arrays(tree: PyTree, what: str) -> PyTree:
     """Converts each part of nested tuples and dicts. A list is one array."""
     if isinstance(tree, dict):
         return {key: as_arrays(part, f"{what}[{key!r}]") for key, part in tree.items()}
-    if isinstance(tree, tuple) and not all(isinstance(part, int | float) for part in tree):
+    if isinstance(tree, tuple) and not all(map(is_number, tree)):
         parts = [as_arrays(part, f"{what}[{i}]") for i, part in enumerate(tree)]
         return type(tree)(*parts) if hasattr(tree, "_fields") else tuple(parts)
     return as_array(tree, what)
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, int | float) or getattr(value, "ndim", None) == 0
+
+
+def column_names(tree: PyTree, place: str) -> Columns:
+    """The names in each table of nested data. Named columns side by side count as one table."""
+    if hasattr(tree, "columns") and hasattr(tree, "to_numpy"):
+        return {place: [str(name) for name in tree.columns]}
+    if isinstance(tree, dict):
+        parts = {f"{place}[{key!r}]": part for key, part in tree.items()}
+    elif not isinstance(tree, list | tuple) or not 0 < len(tree) <= _MOST_PARTS:
+        return {}
+    elif len(tree) > 1 and all(is_pandas(x) and x.ndim == 1 and type(x.name) is str for x in tree):
+        return {place: [column.name for column in tree]}
+    else:
+        parts = {f"{place}[{i}]": part for i, part in enumerate(tree)}
+    found: Columns = {}
+    for inner, part in parts.items():
+        found |= column_names(part, place if len(parts) == 1 else inner)
+    return found
 
 
 class Table:

@@ -14,7 +14,7 @@ from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.base.matching import leaves_along
 from autograd_lab.base.tree import PyTree, flatten, map_leaves
-from autograd_lab.data.arrays import Table, as_arrays
+from autograd_lab.data.arrays import Columns, Table, as_arrays, column_names
 from autograd_lab.engine import as_tensor
 from autograd_lab.ops.shapes import stack
 
@@ -38,12 +38,17 @@ class Dataset:
         self._length = length  # math.inf if it never ends.
         self._table = table
         self._batched = batched
+        self._columns: Columns = {}  # Of the tables that it was made from, for `fit` to check.
 
     @classmethod
     def from_tensor_slices(cls, tensors: PyTree) -> Dataset:
         """The rows of an array, or of a tuple or dict of arrays of one length. They are copied."""
         table = Table(map_leaves(np.array, as_arrays(tensors, "tensors")))
-        return cls(lambda: iter(range(len(table))), len(table), table)
+        dataset = cls(lambda: iter(range(len(table))), len(table), table)
+        parts = tensors if type(tensors) is tuple else (tensors,)
+        for part, role in zip(parts, ("x", "y"), strict=False):
+            dataset._columns |= column_names(part, role)
+        return dataset
 
     def batch(self, batch_size: int, drop_remainder: bool = False) -> Dataset:
         """Stacks each `batch_size` elements. The last batch may be smaller, or be dropped."""
@@ -59,7 +64,7 @@ class Dataset:
         length = self._length
         if length != math.inf:
             length = length // size if drop_remainder else -(-length // size)
-        return Dataset(stream, length, self._table, batched=True)
+        return self._with(stream, length, batched=True)
 
     def shuffle(
         self, buffer_size: int, seed: int | None = None, reshuffle_each_iteration: bool = True
@@ -94,7 +99,7 @@ class Dataset:
                     result = tuple(result)
                 yield map_leaves(as_tensor, result)
 
-        return Dataset(stream, self._length, batched=self._batched)
+        return self._with(stream, self._length, mapped=True)
 
     def repeat(self, count: int | None = None) -> Dataset:
         """Goes through the elements `count` times, or for ever."""
@@ -125,8 +130,12 @@ class Dataset:
         """The elements, with NumPy arrays in place of Tensors."""
         return (map_leaves(lambda x: x.numpy(), element) for element in self)
 
-    def _with(self, stream: Stream, length: float) -> Dataset:
-        return Dataset(stream, length, self._table, self._batched)
+    def _with(
+        self, stream: Stream, length: float, batched: bool = False, mapped: bool = False
+    ) -> Dataset:
+        dataset = Dataset(stream, length, None if mapped else self._table, batched or self._batched)
+        dataset._columns = self._columns
+        return dataset
 
     def __iter__(self) -> Iterator[PyTree]:
         return self._stream() if self._table is None else map(self._table.rows, self._stream())

@@ -129,7 +129,10 @@ class Layer(AutoConfigurable, Holder):
         names = _parameters(type(self).call)
         if not args and names and names[0] in kwargs:
             args = (kwargs.pop(names[0]),)
-        return (as_inputs(args[0]), *args[1:]) if args else args
+        return (self._as_input(args[0], bool(kwargs.get("training"))), *args[1:]) if args else args
+
+    def _as_input(self, value: PyTree, training: bool) -> PyTree:
+        return as_inputs(value)
 
     def _pass_training(self, args: tuple[PyTree, ...], kwargs: dict[str, PyTree]) -> bool:
         """Whether this call trains. A layer that is not told does as the layer around it."""

@@ -16,7 +16,7 @@ from autograd_lab.nn.layer import Layer
 from autograd_lab.nn.model import Model
 from autograd_lab.nn.saving.file import Arrays
 from autograd_lab.nn.saving.plain import from_json
-from autograd_lab.nn.saving.reading import assign_saved, explained, read_once
+from autograd_lab.nn.saving.reading import assign_saved, explained, read_once, saved_columns
 from autograd_lab.nn.saving.writing import saved_variables
 from autograd_lab.nn.tracking import parts_of
 from autograd_lab.nn.training.randomness import RandomStream
@@ -47,7 +47,7 @@ def load_model(
             if not isinstance(model, Model):
                 raise ValueError(f"it describes a {type(model).__name__}, which is not a Model")
             _build(model, description)
-        model._columns = description["columns"]
+        model._columns = saved_columns(description)
         assign_saved(saved_variables(model), arrays, "its config")
         for key, weight in parts_of(model, Variable).items():
             saved = description["weights"][key]

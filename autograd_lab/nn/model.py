@@ -20,7 +20,9 @@ from autograd_lab.nn.config import Identifier
 from autograd_lab.nn.history import History
 from autograd_lab.nn.saving import reading, writing
 from autograd_lab.nn.summary import summary_lines
-from autograd_lab.nn.training.feeding import Feed, column_names, count_rows
+from autograd_lab.nn.training.batches import count_rows
+from autograd_lab.nn.training.class_weights import ClassWeights
+from autograd_lab.nn.training.feeding import Feed
 from autograd_lab.nn.training.objective import Objective
 from autograd_lab.nn.training.preparing import with_loss_scale
 from autograd_lab.nn.training.progress import progress_for
@@ -105,11 +107,13 @@ class Model(Trainer):
         interrupt it, the model is left at a whole step, with `model.history` so far.
         """
         self._get_objective()
-        feed = Feed.of(self, x, y, sample_weight, batch_size, steps_per_epoch, check_finite)
-        self._columns = column_names(x) or self._columns
-        feed.shuffle, feed.class_weight = bool(shuffle), class_weight
+        feed = Feed.of(
+            self, x, y, sample_weight, batch_size, steps_per_epoch, check_finite, training=True
+        )
+        feed.shuffle = bool(shuffle)
+        feed.class_weights = None if class_weight is None else ClassWeights(self, class_weight)
         validation = feed.validation(
-            self, validation_data, validation_split, validation_batch_size, validation_steps
+            validation_data, validation_split, validation_batch_size, validation_steps
         )
         numbers = range(
             whole_number("initial_epoch", initial_epoch), whole_number("epochs", epochs)
@@ -228,8 +232,8 @@ class Model(Trainer):
     ) -> Any:
         """Takes one step on all of `x`, and returns what `evaluate` would for that step."""
         self._get_objective()
-        feed = Feed.of(self, x, y, sample_weight, batch_size=2**62)
-        feed.class_weight = class_weight
+        feed = Feed.of(self, x, y, sample_weight, 2**62, training=True)
+        feed.class_weights = None if class_weight is None else ClassWeights(self, class_weight)
         self._runner.prepare(feed)
         _reset_metrics(self)
         with self._randomness.in_use(self.distribute_strategy):

@@ -6,9 +6,11 @@ from typing import Any, Self
 from autograd_lab.base.config import Config
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree, flatten, map_leaves
+from autograd_lab.data.arrays import Columns, column_names
 from autograd_lab.dtypes import FLOAT32
-from autograd_lab.engine import TensorLike
+from autograd_lab.engine import LEVEL, TensorLike
 from autograd_lab.nn.building import infer_shapes
+from autograd_lab.nn.columns import check_columns
 from autograd_lab.nn.context import TRAINING
 from autograd_lab.nn.graph import Graph, Symbol, graph_from_config, placeholders_for, symbols_in
 from autograd_lab.nn.layer import Layer
@@ -28,7 +30,7 @@ class Network(Layer):
         self._graph, self._only_connects = graph, graph is not None
         self._input_symbols: PyTree = None
         self._output_symbols: PyTree = None
-        self._columns: list[str] | None = None  # Those of the table that it was trained on.
+        self._columns: Columns = {}  # Those of the tables that it was trained on.
         if graph is not None:
             self._layers = tuple(dict.fromkeys(call.layer for call in graph.calls))
             self._input_symbols, self._output_symbols = graph.inputs, graph.outputs
@@ -74,6 +76,16 @@ class Network(Layer):
     def outputs(self) -> list[Symbol] | None:
         """`output` as a list, or None if the model did not start from `nn.Input`."""
         return None if self._output_symbols is None else symbols_in(self._output_symbols)
+
+    def _as_input(self, value: PyTree, training: bool) -> PyTree:
+        if not isinstance(value, TensorLike) and (columns := column_names(value, "x")):
+            self._see_columns(columns, training or bool(LEVEL.value.listeners))  # Such as a tape.
+        return super()._as_input(value, training)
+
+    def _see_columns(self, columns: Columns, training: bool) -> None:
+        check_columns(columns, self._columns)
+        if training:
+            self._columns = self._columns | columns
 
     def _build_for(self, args: tuple[PyTree, ...], kwargs: dict[str, PyTree]) -> None:
         super()._build_for(args, kwargs)

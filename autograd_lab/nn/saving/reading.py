@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from autograd_lab.base.config import Config
+from autograd_lab.data.arrays import Columns
 from autograd_lab.distribute.strategy import Strategy, get_strategy
 from autograd_lab.engine import Variable, as_tensor, assign_all
 from autograd_lab.nn.saving import file
@@ -17,9 +19,16 @@ def load_weights(model: Trainer, path: str | os.PathLike[str]) -> None:
     with explained(path):
         if not (model.built or model.weights):
             raise ValueError("the model has no weights yet. Call it on some data first")
-        _, arrays = read_once(os.fspath(path), get_strategy())
+        description, arrays = read_once(os.fspath(path), get_strategy())
         weights = {f"weights/{key}": v for key, v in parts_of(model, Variable).items()}
+        columns = saved_columns(description)
         assign_saved(weights, arrays, "this model")
+        model._columns = columns
+
+
+def saved_columns(description: Config) -> Columns:
+    found = {"x": description["columns"], **description.get("other_columns", {})}
+    return {place: list(map(str, names)) for place, names in found.items() if names}
 
 
 @contextlib.contextmanager

@@ -44,7 +44,8 @@ def save_model(model: Trainer, path: str | os.PathLike[str]) -> None:
             },
             "weights": {path: _weight_state(weight) for path, weight in weights.items()},
             "input": map_leaves(input_config, model._input_symbols),
-            "columns": model._columns,
+            "columns": model._columns.get("x"),
+            "other_columns": {at: names for at, names in model._columns.items() if at != "x"},
             "compile": _compile_config(model),
         }
     if model._objective is not None:

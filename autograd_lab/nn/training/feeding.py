@@ -4,60 +4,45 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
 from autograd_lab import random
 from autograd_lab.base.arguments import number, whole_number
 from autograd_lab.base.config import is_ours
+from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
-from autograd_lab.base.tree import PyTree, flatten, map_leaves
-from autograd_lab.data.arrays import Table, as_array, as_arrays, is_pandas
+from autograd_lab.base.tree import PyTree, map_leaves
+from autograd_lab.data.arrays import Columns, Table, column_names, is_number
 from autograd_lab.data.dataset import Dataset
-from autograd_lab.engine import Tensor, as_tensor
+from autograd_lab.engine import as_tensor
 from autograd_lab.engine.journal import undoing
-from autograd_lab.nn.graph import Symbol
 from autograd_lab.nn.network import Network
-
-_ROLES = "x", "y", "sample_weight"
-
-
-def unpack_x_y_sample_weight(data: PyTree) -> tuple[PyTree, PyTree, PyTree]:
-    """A batch as `(x, y, sample_weight)`, with None for what it lacks."""
-    if type(data) is not tuple:
-        return data, None, None
-    if not 1 <= len(data) <= 3:
-        raise located(
-            ValueError,
-            f"A batch is x, (x, y) or (x, y, sample_weight), but this one has {len(data)} parts. "
-            "Group several inputs in a tuple of their own: ((x1, x2), y).",
-        )
-    x, y, sample_weight, *_ = *data, None, None
-    return x, y, sample_weight
-
-
-def pack(x: PyTree, y: PyTree, sample_weight: PyTree) -> PyTree:
-    if sample_weight is not None:
-        return x, y, sample_weight
-    return (x, y) if y is not None else (x,) if type(x) is tuple else x
-
-
-def count_rows(data: PyTree) -> int:
-    return len(flatten(data)[0][0])
+from autograd_lab.nn.training.batches import (
+    check_batch,
+    read_arrays,
+    read_batch,
+    unpack_x_y_sample_weight,
+)
+from autograd_lab.nn.training.class_weights import ClassWeights
+from autograd_lab.nn.training.streams import as_source, is_list_of_batches, refuse_single_example
 
 
 class Feed:
     """A source of batches. `steps` is how many make an epoch, if that is known."""
 
-    steps: int | None
     shuffle = False
-    class_weight: Mapping[int, float] | None = None
+    class_weights: ClassWeights | None = None
     batch_size: int | None = None
 
-    def __init__(self, steps: int | None, check_finite: bool) -> None:
+    def __init__(
+        self, model: Network, steps: int | None, check_finite: bool, training: bool
+    ) -> None:
+        self.model, self.check_finite, self.training = model, check_finite, training
         self.limit = None if steps is None else whole_number("steps", steps, least=1)
-        self.check_finite = check_finite
+        self._columns: Columns = {}
         self._unfinished: Iterator[PyTree] = iter(())
 
     @staticmethod
@@ -69,29 +54,47 @@ class Feed:
         batch_size: int | None,
         steps: int | None = None,
         check_finite: bool = True,
+        *,
+        training: bool = False,
+        default_size: int = 32,
     ) -> Feed:
         if x is None:
             raise located(TypeError, "There are no data. Pass `x`, and for training `y`.")
-        is_array = isinstance(x, list | tuple | dict | str | range) or hasattr(x, "shape")
-        if is_array or not isinstance(x, Iterable):
-            _check_columns(model, x)
-            parts = (
-                _as_rows(model, _nested(x, "x", model.inputs, is_chain=model._is_chain)),
-                _nested(y, "y", model.outputs, is_chain=model._is_chain),
-                _nested(sample_weight, "sample_weight", model.outputs, is_chain=False),
-            )
-            return _ArrayFeed(pack(*parts), batch_size, steps, check_finite)
+        source, is_stream = as_source(model, x, y is not None)
+        options = steps, check_finite, training
+        if not is_stream:
+            size = default_size if batch_size is None else batch_size
+            feed = _ArrayFeed(model, read_arrays(model, source, y, sample_weight), size, *options)
+            feed._see_columns(column_names(source, "x") | column_names(y, "y"))
+            return feed
         for name, value in ("y", y), ("sample_weight", sample_weight), ("batch_size", batch_size):
             if value is not None:
                 raise located(
-                    ValueError, f"A Dataset brings its own batches and targets. Leave out `{name}`."
+                    ValueError,
+                    "A Dataset, generator or loader brings its own batches and targets. Leave out "
+                    f"`{name}`, or pass arrays.",
                 )
-        return _StreamFeed(model, x, steps, check_finite)
+        return _StreamFeed(model, source, getattr(x, "on_epoch_end", None), *options)
+
+    @property
+    def steps(self) -> int | None:
+        length = self._length()
+        if self.limit is None or length is None:
+            return self.limit or length
+        return self.limit if self.training else min(self.limit, length)
 
     def epoch(self) -> Iterator[PyTree]:
-        """All the batches. With a `limit`, that many, going on from where the last epoch ended."""
-        batches = self._one_pass() if self.limit is None else self._next(self.limit)
-        return batches if self.class_weight is None else map(self._weighted, batches)
+        """All the batches, or as many as the `limit`.
+
+        Training then goes on from where the last epoch ended, and starts over when the data run
+        out. Anything else starts at the beginning, and reads no example twice.
+        """
+        self._see_columns(self._columns)  # Those of training may be known only now.
+        if self.training and self.limit is not None:
+            batches = self._next(self.limit)
+        else:
+            batches = itertools.islice(self._one_pass(), self.limit)
+        return batches if self.class_weights is None else self.class_weights.applied_to(batches)
 
     def sample(self) -> PyTree:
         """One batch, without using it up."""
@@ -102,7 +105,7 @@ class Feed:
         return object() if isinstance(self, _ArrayFeed) and all(map(is_ours, hooks)) else None
 
     def validation(
-        self, model: Network, data: PyTree, split: float, batch_size: int | None, steps: int | None
+        self, data: PyTree, split: float, batch_size: int | None, steps: int | None
     ) -> Feed | None:
         """The feed to validate on. A `split` takes its rows out of this one."""
         if number("validation_split", split, 0, 1) and data is not None:
@@ -111,13 +114,25 @@ class Feed:
             data = self._split_off(split)
         if data is None:
             return None
-        x, y, weights = unpack_x_y_sample_weight(tuple(data) if isinstance(data, list) else data)
-        if not isinstance(x, Dataset | Iterator):
-            batch_size = batch_size or self.batch_size
+        if isinstance(data, list):
+            has_one_input = self.model._is_chain or len(self.model.inputs or ()) == 1
+            may_be_batches = has_one_input or len(data) > 3
+            is_batches = may_be_batches and is_list_of_batches(self.model, data)
+            data = (data,) if is_batches else tuple(data)
         try:
-            return Feed.of(model, x, y, weights, batch_size, steps, self.check_finite)
+            x, y, weights = unpack_x_y_sample_weight(data)
+            options = batch_size, steps, self.check_finite
+            return Feed.of(self.model, x, y, weights, *options, default_size=self.batch_size or 32)
         except ValueError as error:
             raise ValueError(f"In the validation data: {error}") from None
+
+    def _length(self) -> int | None:
+        raise NotImplementedError
+
+    def _see_columns(self, columns: Columns) -> None:
+        self._columns = columns
+        if columns:
+            self.model._see_columns(columns, self.training)
 
     def _one_pass(self) -> Iterator[PyTree]:
         raise NotImplementedError
@@ -133,34 +148,16 @@ class Feed:
             if count:
                 self._unfinished = self._one_pass()
 
-    def _weighted(self, batch: PyTree) -> PyTree:
-        x, y, weights = unpack_x_y_sample_weight(batch)
-        if not isinstance(y, Tensor) or y.ndim > 2 or weights is not None:
-            raise located(
-                ValueError,
-                "`class_weight` needs one label for each example, and no `sample_weight`.",
-            )
-        labels = y.numpy().argmax(-1) if y.size > len(y) else y.numpy().ravel()
-        weights = np.ones(len(y), np.float32)
-        for label, weight in dict(self.class_weight or {}).items():
-            is_of_class = labels == number("A key of class_weight", label)
-            weights[is_of_class] = number("class_weight", weight)
-        return x, y, as_tensor(weights)
-
 
 class _ArrayFeed(Feed):
-    def __init__(
-        self, data: PyTree, batch_size: int | None, steps: int | None, check_finite: bool
-    ) -> None:
-        super().__init__(steps, check_finite)
-        batch_size = 32 if batch_size is None else batch_size
+    def __init__(self, model: Network, data: PyTree, batch_size: int, *options: Any) -> None:
+        super().__init__(model, *options)
         self.batch_size: int = whole_number("batch_size", batch_size, least=1)
-        _check(data, check_finite)
+        check_batch(data, self.check_finite)
         self.table = Table(data)
 
-    @property
-    def steps(self) -> int:  # type: ignore[override]
-        return self.limit or math.ceil(len(self.table) / self.batch_size)
+    def _length(self) -> int:
+        return math.ceil(len(self.table) / self.batch_size)
 
     def sample(self) -> PyTree:
         return self.table.rows(np.arange(min(len(self.table), self.batch_size)))
@@ -189,21 +186,30 @@ class _StreamFeed(Feed):
     """A Dataset, a generator or any other iterable of batches."""
 
     def __init__(
-        self, model: Network, source: Iterable[PyTree], steps: int | None, check_finite: bool
+        self, model: Network, source: Iterable[PyTree], after_epoch: Function | None, *options: Any
     ) -> None:
-        super().__init__(steps, check_finite)
-        self.model = model
-        self.source, self.steps, self.has_run = source, self.limit, False
+        super().__init__(model, *options)
+        self.source, self.after_epoch, self.has_run = source, after_epoch, False
         if isinstance(source, Dataset):
             if not source._batched:
                 raise located(ValueError, "This Dataset is not in batches. Add .batch(32) to it.")
-            if steps is None and source._length == math.inf:
+            if self.limit is None and source._length == math.inf:
                 raise located(
                     ValueError,
                     "This Dataset repeats for ever. Pass `steps_per_epoch` (or `steps`, or "
                     "`validation_steps`) to say when to stop.",
                 )
-            self.steps = self.limit or len(source)
+            self._see_columns(source._columns)
+
+    def epoch(self) -> Iterator[PyTree]:
+        is_used, count = self.has_run and isinstance(self.source, Iterator), 0
+        for batch in super().epoch():
+            count += 1
+            yield batch
+        if is_used and count < (self.limit or 0):  # This validation would differ from the last.
+            raise _ran_out()
+        if self.after_epoch is not None and self.training:  # A Keras Sequence shuffles here.
+            self.after_epoch()
 
     def sample(self) -> PyTree:
         if not isinstance(self.source, Iterator):
@@ -213,92 +219,36 @@ class _StreamFeed(Feed):
         self.source = itertools.chain([first], self.source)
         return first
 
+    def _length(self) -> int | None:
+        try:
+            return len(self.source)  # type: ignore[arg-type]
+        except (TypeError, NotImplementedError):
+            return None
+
     def _one_pass(self) -> Iterator[PyTree]:
         is_empty = True
         for batch in self.source:
-            batch = tuple(batch) if isinstance(batch, list) else batch
-            parts = zip(unpack_x_y_sample_weight(batch), _ROLES, strict=True)
-            x, y, weights = (_nested(part, role, None, is_chain=False) for part, role in parts)
-            data = pack(_as_rows(self.model, x), y, weights)
-            _check(data, self.check_finite, " of a batch")
+            is_row = isinstance(batch, list) and len(batch) > 3 and is_number(batch[0])
+            batch = tuple(batch) if isinstance(batch, list) and not is_row else batch
+            if not isinstance(self.source, Dataset):
+                x, y, _ = unpack_x_y_sample_weight(batch)
+                if not self.has_run:
+                    refuse_single_example(self.model, x, y)
+                if (columns := column_names(x, "x") | column_names(y, "y")) != self._columns:
+                    self._see_columns(columns)
+            data = read_batch(self.model, batch)
+            check_batch(data, self.check_finite, " of a batch")
             is_empty, self.has_run = False, True
             yield map_leaves(as_tensor, data)
         if is_empty and self.has_run:
-            raise located(
-                ValueError,
-                "The data ran out: a generator can be read only once. Pass a Dataset, or make the "
-                "generator endless and give `steps_per_epoch`.",
-            )
+            raise _ran_out()
         if is_empty:
             raise located(ValueError, "The data set is empty: it gave no batches.")
 
 
-def _nested(value: PyTree, what: str, expected: list[Symbol] | None, is_chain: bool) -> PyTree:
-    """Arrays in dicts, tuples and lists. A list may also be the rows of one array."""
-    if not isinstance(value, list):
-        return None if value is None else as_arrays(value, what)
-    holds_arrays = bool(value) and all(getattr(item, "ndim", 0) for item in value)
-    if expected is not None and len(expected) > 1:
-        is_several = len(value) == len(expected) and not np.isscalar(value[0])
-    elif expected is not None:
-        is_several = holds_arrays and len(value) == 1 and value[0].ndim >= expected[0].ndim
-    else:
-        is_several = holds_arrays and (not is_chain or any(map(is_pandas, value)))
-    if not is_several:
-        return as_array(value, what)
-    arrays = [as_array(item, f"{what}[{i}]") for i, item in enumerate(value)]
-    return arrays[0] if len(arrays) == 1 else arrays
-
-
-def _as_rows(model: Network, x: PyTree) -> PyTree:
-    """A Dense layer would take a batch of single numbers for the features of one example."""
-    is_vector = isinstance(x, np.ndarray) and x.ndim == 1
-    return x[:, None] if is_vector and model._needs_features else x
-
-
-def column_names(x: PyTree) -> list[str] | None:
-    return [str(name) for name in x.columns] if is_pandas(x) and x.ndim == 2 else None
-
-
-def _check_columns(model: Network, x: PyTree) -> None:
-    """The weights go with the columns by position."""
-    names, known = column_names(x), model._columns
-    if names and known and names != known and sorted(names) == sorted(known):
-        raise located(
-            ValueError,
-            f"The columns of x are in another order than in training. Pass x[{known!r:.300}].",
-        )
-
-
-def _check(data: PyTree, check_finite: bool, where: str = "") -> None:
-    named = [
-        (role, array)
-        for role, part in zip(_ROLES, unpack_x_y_sample_weight(data), strict=True)
-        for array in flatten(part)[0]
-    ]
-    if len({len(array) for _, array in named}) > 1:
-        lengths = ", ".join(f"{role} has {len(array)}" for role, array in named)
-        raise located(
-            ValueError,
-            f"The data must have one row for each example, but their lengths differ: {lengths}.",
-        )
-    if not named or not len(named[0][1]):
-        raise located(ValueError, f"The data set is empty: x{where} has no rows.")
-    for role, array in named:
-        if check_finite and array.dtype.kind not in "biu" and array.size:
-            _refuse_non_finite(array, role + where)
-
-
-def _refuse_non_finite(array: np.ndarray, what: str) -> None:
-    rows_at_once = max(2**20 // array[0].size, 1)  # A file mapped into memory may be huge.
-    for start in range(0, len(array), rows_at_once):
-        finite = np.isfinite(array[start : start + rows_at_once])
-        if not finite.all():
-            row, *rest = np.unravel_index(np.argmin(finite), finite.shape)
-            place = [start + int(row), *map(int, rest)]
-            kind = "NaN" if np.isnan(array[tuple(place)]) else "inf"
-            raise located(
-                ValueError,
-                f"{what} holds {kind}, first at {place}. Drop those rows or fill the gaps. If "
-                "your model or loss expects such values, pass check_finite=False.",
-            )
+def _ran_out() -> ValueError:
+    return located(
+        ValueError,
+        "The data ran out: a generator can be read only once. Pass a Dataset, or make the "
+        "generator endless and give `steps_per_epoch` or `validation_steps`.",
+    )

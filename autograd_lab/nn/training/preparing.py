@@ -7,7 +7,7 @@ from autograd_lab.dtypes import FLOAT16
 from autograd_lab.engine import AUTOCAST, MUTED, TensorLike, describe, eagerly
 from autograd_lab.nn.context import LAYER_OUTPUTS, separate_pass
 from autograd_lab.nn.layer import Layer
-from autograd_lab.nn.training.feeding import unpack_x_y_sample_weight
+from autograd_lab.nn.training.batches import unpack_x_y_sample_weight
 from autograd_lab.nn.training.trainer import Trainer
 from autograd_lab.optimizers import LossScaleOptimizer, Optimizer
 from autograd_lab.precision.staged import warn

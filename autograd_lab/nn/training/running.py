@@ -23,7 +23,8 @@ from autograd_lab.engine.traced import CannotStage, TracedValueError
 from autograd_lab.nn.callback import Callback, Logs, Step
 from autograd_lab.nn.context import SHARE, STEP_NOTES, StepNotes, separate_pass
 from autograd_lab.nn.tracking import parts_of
-from autograd_lab.nn.training.feeding import Feed, count_rows, unpack_x_y_sample_weight
+from autograd_lab.nn.training.batches import count_rows, unpack_x_y_sample_weight
+from autograd_lab.nn.training.feeding import Feed
 from autograd_lab.nn.training.preparing import settle_loss_scale, try_forward_pass
 from autograd_lab.nn.training.trainer import Trainer
 from autograd_lab.ops.shapes import stack

@@ -14,7 +14,7 @@ from autograd_lab.nn.history import History
 from autograd_lab.nn.metrics import Metric
 from autograd_lab.nn.network import Network
 from autograd_lab.nn.tracking import parts_of
-from autograd_lab.nn.training.feeding import count_rows, unpack_x_y_sample_weight
+from autograd_lab.nn.training.batches import count_rows, unpack_x_y_sample_weight
 from autograd_lab.nn.training.objective import Objective
 from autograd_lab.nn.training.randomness import RandomStream
 from autograd_lab.ops.arithmetic import add_n
