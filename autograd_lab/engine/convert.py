@@ -5,6 +5,7 @@ import numpy as np
 from autograd_lab.dtypes import FLOAT32, DTypeLike, as_dtype, common_dtype
 from autograd_lab.engine.op import elementwise_op
 from autograd_lab.engine.tensor import CAST, Literal, Operand, Tensor, as_operand, bind, with_dtype
+from autograd_lab.engine.unrounded import unrounded
 
 IDENTITY = elementwise_op(
     "identity", lambda x: x, lambda g, out, x: g, exact=True, keeps_sparse=True
@@ -24,7 +25,8 @@ def identity(x: Operand) -> Tensor:
 
 def cast(x: Operand, dtype: DTypeLike) -> Tensor:
     """`x` rounded to `dtype`. Its gradient is cast back, and none flows through an integer."""
-    return bind(CAST, as_operand(x), dtype=as_dtype(dtype))
+    x, target = as_operand(x), as_dtype(dtype)
+    return bind(CAST, unrounded(x) if target.is_integer else x, dtype=target)
 
 
 def as_tensor(value: Operand, dtype: DTypeLike | None = None) -> Tensor:
@@ -35,7 +37,7 @@ def as_tensor(value: Operand, dtype: DTypeLike | None = None) -> Tensor:
     target = tensor.spec.dtype.strong if dtype is None else as_dtype(dtype)
     if isinstance(value, np.ndarray):
         tensor = Literal(tensor.array, tensor.spec)  # Our own copy: its cast needs no op.
-    tensor = with_dtype(tensor, target)
+    tensor = with_dtype(unrounded(tensor) if target.is_integer else tensor, target)
     # The caller may go on to watch the result, and a Literal promises that nobody does.
     return Tensor(tensor.array, tensor.spec) if type(tensor) is Literal else tensor
 

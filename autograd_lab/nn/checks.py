@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 
 from autograd_lab.base.location import located
-from autograd_lab.engine import LEVEL, Tensor, is_eager
+from autograd_lab.dtypes import FLOAT64, INT64
+from autograd_lab.engine import LEVEL, Tensor, is_eager, with_dtype
+from autograd_lab.engine.unrounded import unrounded
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import stop_gradient
 from autograd_lab.ops.effects import callback
 from autograd_lab.precision.staged import call_if
+from autograd_lab.precision.whole_numbers import whole_up_to
 
 
 def refuse_values(x: Tensor | np.ndarray, is_bad: Callable[[Any], Any], message: str) -> None:
@@ -33,6 +36,22 @@ def refuse_values(x: Tensor | np.ndarray, is_bad: Callable[[Any], Any], message:
         call_if(reductions.any(is_bad(x)), check, x)
     else:
         callback(check, x)
+
+
+def as_integers(x: Tensor, message: str) -> Tensor:
+    """`x` in int64. `message` refuses a float that is not whole."""
+    x = unrounded(x)
+    if x.spec.dtype.is_float:
+        refuse_values(x, lambda x: x % 1 != 0, message)
+        if x.spec.dtype is not FLOAT64:
+            limit = whole_up_to(x.spec.dtype)
+            refuse_values(
+                x,
+                lambda x: abs(x) >= limit,
+                f"The integer {{}} is held in {x.spec.dtype}, which rounds those above {limit}, so "
+                "it may stand for another. Keep it in an integer dtype all the way, such as int32.",
+            )
+    return with_dtype(x, INT64)
 
 
 def require(library: str, feature: str) -> None:

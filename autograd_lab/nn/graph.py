@@ -15,13 +15,14 @@ from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.base.matching import leaves_along
 from autograd_lab.base.tree import PyTree, flatten, map_leaves
-from autograd_lab.dtypes import FLOAT32, FLOAT64, DType, DTypeLike, as_dtype
+from autograd_lab.dtypes import FLOAT32, FLOAT64, INT64, DType, DTypeLike, as_dtype
 from autograd_lab.engine import Operand, Tensor, as_tensor, with_dtype
 from autograd_lab.nn.building import infer_shapes, placeholder
-from autograd_lab.nn.checks import refuse_values
+from autograd_lab.nn.checks import as_integers, refuse_values
 from autograd_lab.nn.config import decode, encode, fresh_name, map_items
 from autograd_lab.ops.shapes import with_shape
 from autograd_lab.precision.policy import global_policy
+from autograd_lab.precision.whole_numbers import cast_input
 
 OpenShape = tuple[int | None, ...]
 
@@ -99,8 +100,19 @@ def conform(x: PyTree, wanted: Symbol) -> Tensor:
             f"The model's input {wanted.name!r} has shape {wanted.shape}, but the data have shape "
             f"{given.shape}. The first axis counts examples: pass a single one as x[None].",
         )
-    if x.spec.dtype.is_float and wanted._dtype.is_integer:
-        refuse_values(x, lambda x: x % 1 != 0, "The model takes integers, but the data hold {}.")
+    if wanted._dtype.is_float:
+        return cast_input(x, wanted._dtype)
+    if wanted._dtype.is_integer and x.spec.dtype is not wanted._dtype:
+        if x.spec.dtype.is_float:
+            x = as_integers(x, "The model takes integers, but the data hold {}.")
+        if not np.can_cast(x.dtype, wanted.dtype):
+            limits = np.iinfo(wanted.dtype)
+            refuse_values(
+                with_dtype(x, INT64),
+                lambda x: (x < limits.min) | (x > min(limits.max, 2**63 - 1)),
+                f"The model's input {wanted.name!r} is {wanted.dtype}, which cannot hold the "
+                "integer {}. Give nn.Input a wider dtype.",
+            )
     return with_dtype(x, wanted._dtype)
 
 

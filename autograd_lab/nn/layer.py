@@ -37,6 +37,7 @@ from autograd_lab.nn.tracking import Holder, parts_of, unused_name
 from autograd_lab.ops import reductions
 from autograd_lab.precision.policy import POLICY, Policy, PolicyLike, global_policy
 from autograd_lab.precision.weights import WEIGHT_DTYPE, AutoCastVariable
+from autograd_lab.precision.whole_numbers import following
 from autograd_lab.program.scopes import scope
 
 _SELDOM_GIVEN = "activity_regularizer", "input_shape", "autocast"
@@ -108,7 +109,8 @@ class Layer(AutoConfigurable, Holder):
         training = self._pass_training(args, kwargs)
         with scope("layer", self.name), using({IN_LAYER: True, TRAINING: training}):
             inputs, under_policy = self.dtype_policy._enter(args[:1], cast=self.autocast)
-            with under_policy:  # Here the weights read in the compute dtype.
+            # Here the weights read in the compute dtype.
+            with under_policy, following(inputs, self.dtype_policy._compute):
                 outputs = self.call(*inputs, *args[1:], **kwargs)
             if self.activity_regularizer is not None:
                 for y in flatten(outputs)[0]:

@@ -5,8 +5,9 @@ from autograd_lab.data.arrays import as_array, is_pandas
 from autograd_lab.dtypes import INT64, Shape
 from autograd_lab.engine import Operand, Tensor, as_float, as_tensor, widen, with_dtype
 from autograd_lab.nn.activations import pass_logits_on
-from autograd_lab.nn.checks import refuse_values
+from autograd_lab.nn.checks import as_integers, refuse_values
 from autograd_lab.ops.shapes import spread_to, with_shape
+from autograd_lab.precision.whole_numbers import cast_input
 
 
 def _tensor(value: Operand, what: str) -> Tensor:
@@ -21,11 +22,16 @@ def predictions(y_pred: Operand) -> Tensor:
     return wide
 
 
+def widen_integers(y: Tensor) -> Tensor:
+    """In uint8, `y * y` and `y - 1` would wrap round. Bools stay, since they may serve as masks."""
+    return with_dtype(y, INT64) if y.spec.dtype.is_integer else y
+
+
 def prepare(y_true: Operand, y_pred: Operand) -> tuple[Tensor, Tensor]:
-    """Predictions and float targets in float32 or wider, with (n,) and (n, 1) reconciled."""
-    y_true, y_pred = _tensor(y_true, "y_true"), predictions(y_pred)
+    """Floats in float32 or wider and integers in int64, with (n,) and (n, 1) reconciled."""
+    y_true, y_pred = widen_integers(_tensor(y_true, "y_true")), predictions(y_pred)
     if y_true.spec.dtype.is_float:
-        y_true = with_dtype(y_true, y_pred.spec.dtype)
+        y_true = cast_input(y_true, y_pred.spec.dtype)
     if y_pred.shape == (*y_true.shape, 1) or y_true.shape == (*y_pred.shape, 1):
         y_true = with_shape(y_true, y_pred.shape)
     return y_true, y_pred
@@ -60,15 +66,14 @@ def labelled(y_true: Operand, y_pred: Operand) -> tuple[Tensor, Tensor]:
             "metrics, without `sparse_`.",
         )
     classes = y_pred.shape[-1]
-    if labels.dtype.kind not in "biu":
-        refuse_values(labels, lambda y: y % 1 != 0, "The label {} is not a whole class number.")
+    labels = as_integers(labels, "The label {} is not a whole class number.")
     refuse_values(
         labels,
         lambda y: (y < 0) | (y >= classes),
         f"The label {{}} is out of range: the model has {classes} outputs, for the classes 0 to "
         f"{classes - 1}. Number the classes from 0, and give the last layer one unit for each.",
     )
-    return with_shape(with_dtype(labels, INT64), rows), y_pred
+    return with_shape(labels, rows), y_pred
 
 
 def check_probabilities(targets: Operand) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Iterable
 from typing import Any
@@ -13,8 +14,10 @@ from autograd_lab.base.location import located
 from autograd_lab.dtypes import BOOL, Array, Spec, common_dtype
 from autograd_lab.engine import Operand, Tensor, as_operand, as_tensor, bind, with_dtype
 from autograd_lab.engine.backward import ADD_N
+from autograd_lab.engine.context import PHASE
 from autograd_lab.engine.op import broadcast_shapes, elementwise_op
 from autograd_lab.engine.tensor import ADD, DIVIDE, MULTIPLY, NEGATIVE, SUBTRACT
+from autograd_lab.engine.unrounded import WAYS_BACK, unrounded
 from autograd_lab.ops.elementwise import Binary, Unary, binary, function_of, unary
 from autograd_lab.ops.shapes import batch_all, promote_parts
 
@@ -110,7 +113,28 @@ def _takes_integers(name: str) -> Function:
 
 
 def _comparison(name: str, kernel: Function) -> Binary:
-    return binary(name, kernel, result=_gives_bools(name))
+    compare = binary(name, kernel, result=_gives_bools(name))
+
+    @functools.wraps(compare)
+    def exactly(x: Operand, y: Operand, /) -> Tensor:
+        # As in `ids == 2909`, where a layer has cast `ids` to float16.
+        if WAYS_BACK and PHASE.value == "forward":
+            x, y = _beside_integer(x, y, kernel), _beside_integer(y, x, kernel)
+        return compare(x, y)
+
+    return exactly
+
+
+def _beside_integer(x: Operand, other: Operand, kernel: Function) -> Operand:
+    if not isinstance(x, Tensor) or x.serial not in WAYS_BACK:
+        return x
+    if isinstance(other, int | float):
+        asks_for_sign = other == 0 and kernel not in (
+            operator.eq,
+            operator.ne,
+        )  # Rounding keeps it.
+        return x if asks_for_sign or other % 1 != 0 else unrounded(x)
+    return unrounded(x) if getattr(getattr(other, "dtype", None), "kind", "") in ("i", "u") else x
 
 
 def _on_bits(name: str, kernel: Function) -> Binary:

@@ -17,6 +17,7 @@ from autograd_lab.engine import AUTOCAST, TensorLike, as_tensor
 from autograd_lab.precision.loss_scale import LossScale, LossScaleLike, as_loss_scale
 from autograd_lab.precision.products import FLOAT8_PRODUCTS, POLICY_PRODUCTS, CastProducts
 from autograd_lab.precision.weights import WEIGHT_DTYPE
+from autograd_lab.precision.whole_numbers import cast_input
 
 POLICY: Setting[Policy | None] = setting(None, changes_ops=True)
 """That of the innermost `policy_scope`."""
@@ -84,7 +85,9 @@ class Policy:
         if dtype is None:
             dtype = next((x.spec.dtype.strong for x in leaves if _is_float(x)), None)
         elif cast:
-            inputs = structure.build([as_tensor(x, dtype) if _is_float(x) else x for x in leaves])
+            inputs = structure.build(
+                [cast_input(as_tensor(x), dtype) if _is_float(x) else x for x in leaves]
+            )
         own = POLICY_PRODUCTS if dtype is not None and dtype.narrow else None
         rules = FLOAT8_PRODUCTS if self._name == "mixed_float8" else products or own
         return inputs, using({WEIGHT_DTYPE: dtype, AUTOCAST: rules})

@@ -7,10 +7,9 @@ from autograd_lab import random
 from autograd_lab.base.arguments import fraction, non_negative, whole_number
 from autograd_lab.base.functions import Function
 from autograd_lab.base.tree import PyTree
-from autograd_lab.dtypes import INT64
 from autograd_lab.engine import Operand, Tensor, as_float, with_dtype
 from autograd_lab.nn import activations, initializers, regularizers
-from autograd_lab.nn.checks import refuse_values
+from autograd_lab.nn.checks import as_integers, refuse_values
 from autograd_lab.nn.config import Identifier
 from autograd_lab.nn.graph import OpenShape
 from autograd_lab.nn.layer import Layer
@@ -157,9 +156,7 @@ class Embedding(Layer):
 
     def call(self, indices: Tensor) -> Tensor:
         expect_input(self, indices, "...")
-        if indices.spec.dtype.is_float:
-            refuse_values(indices, lambda i: i % 1 != 0, "An Embedding takes integers, not {}.")
-        indices = with_dtype(indices, INT64)
+        indices = as_integers(indices, "An Embedding takes integers, not {}.")
         refuse_values(
             indices,
             lambda i: (i < 0) | (i >= self.input_dim),

@@ -7,10 +7,12 @@ import contextlib
 import numpy as np
 
 from autograd_lab.base.location import located
-from autograd_lab.base.tree import PyTree, flatten
+from autograd_lab.base.tree import PyTree, flatten, map_leaves
 from autograd_lab.data.arrays import as_array, as_arrays, is_pandas
+from autograd_lab.engine import as_tensor
 from autograd_lab.nn.graph import Symbol
 from autograd_lab.nn.network import Network
+from autograd_lab.nn.targets import widen_integers
 
 _ROLES = "x", "y", "sample_weight"
 
@@ -33,6 +35,13 @@ def pack(x: PyTree, y: PyTree, sample_weight: PyTree) -> PyTree:
     if sample_weight is not None:
         return x, y, sample_weight
     return (x, y) if y is not None else (x,) if type(x) is tuple else x
+
+
+def with_wide_targets(data: PyTree) -> PyTree:
+    """For a `compute_loss` or a step of the user's: integer targets and weights in int64."""
+    if type(data) is not tuple:
+        return data
+    return data[0], *map_leaves(lambda y: widen_integers(as_tensor(y)), data[1:])
 
 
 def count_rows(data: PyTree) -> int:

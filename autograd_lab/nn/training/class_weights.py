@@ -91,6 +91,6 @@ def _class(key: object) -> float:
     if isinstance(key, str):
         raise located(
             ValueError,
-            f"The keys of `class_weight` are class numbers, as in the labels, not the text {key!r}.",
+            f"The keys of `class_weight` are class numbers, but got the text {key!r}.",
         )
     return number("A key of class_weight", int(key) if isinstance(key, bool | np.bool_) else key)

@@ -7,7 +7,7 @@ from autograd_lab.dtypes import FLOAT16
 from autograd_lab.engine import AUTOCAST, MUTED, TensorLike, describe, eagerly
 from autograd_lab.nn.context import LAYER_OUTPUTS, separate_pass
 from autograd_lab.nn.layer import Layer
-from autograd_lab.nn.training.batches import unpack_x_y_sample_weight
+from autograd_lab.nn.training.batches import unpack_x_y_sample_weight, with_wide_targets
 from autograd_lab.nn.training.trainer import Trainer
 from autograd_lab.optimizers import LossScaleOptimizer, Optimizer
 from autograd_lab.precision.staged import warn
@@ -47,7 +47,7 @@ def try_forward_pass(model: Trainer, data: PyTree) -> bool:
         separate_pass(),
         GradientTape() as tape,
     ):
-        x, y, sample_weight = unpack_x_y_sample_weight(data)
+        x, y, sample_weight = unpack_x_y_sample_weight(with_wide_targets(data))
         y_pred = model(x, training=True)
         model.compute_loss(x, y, y_pred, sample_weight)
         model.compute_metrics(x, y, y_pred, sample_weight)

@@ -23,7 +23,7 @@ from autograd_lab.engine.traced import CannotStage, TracedValueError
 from autograd_lab.nn.callback import Callback, Logs, Step
 from autograd_lab.nn.context import SHARE, STEP_NOTES, StepNotes, separate_pass
 from autograd_lab.nn.tracking import parts_of
-from autograd_lab.nn.training.batches import count_rows, unpack_x_y_sample_weight
+from autograd_lab.nn.training.batches import count_rows, unpack_x_y_sample_weight, with_wide_targets
 from autograd_lab.nn.training.feeding import Feed
 from autograd_lab.nn.training.preparing import settle_loss_scale, try_forward_pass
 from autograd_lab.nn.training.trainer import Trainer
@@ -172,7 +172,7 @@ def _train(model: Trainer, summarizers: Summarizers, data: PyTree) -> PyTree:
     notes, replica = StepNotes(), current_replica()
     reports: list[StepReport] = []
     with separate_pass(), using({STEP_NOTES: notes, STEP_REPORTS: reports}):
-        logs = _checked_logs(model.train_step(data), "train_step")
+        logs = _checked_logs(model.train_step(with_wide_targets(data)), "train_step")
         if replica.num_replicas_in_sync > 1 and not notes.read_batch_share:
             raise located(
                 RuntimeError,
@@ -198,7 +198,7 @@ def step_figures(loss: Operand, scale: Operand, finite: Operand) -> Tensor:
 
 def _test(model: Trainer, data: PyTree) -> dict[str, Tensor]:
     with separate_pass():
-        return _checked_logs(model.test_step(data), "test_step")
+        return _checked_logs(model.test_step(with_wide_targets(data)), "test_step")
 
 
 def _predict(model: Trainer, data: PyTree) -> PyTree:

@@ -14,7 +14,7 @@ from autograd_lab.nn.history import History
 from autograd_lab.nn.metrics import Metric
 from autograd_lab.nn.network import Network
 from autograd_lab.nn.tracking import parts_of
-from autograd_lab.nn.training.batches import count_rows, unpack_x_y_sample_weight
+from autograd_lab.nn.training.batches import count_rows, unpack_x_y_sample_weight, with_wide_targets
 from autograd_lab.nn.training.objective import Objective
 from autograd_lab.nn.training.randomness import RandomStream
 from autograd_lab.ops.arithmetic import add_n
@@ -95,6 +95,7 @@ class Trainer(Network):
 
     def _training_loss(self, x: PyTree, y: PyTree = None, sample_weight: PyTree = None) -> Tensor:
         """The scalar that `train_step` differentiates, for those who examine a step."""
+        x, y, sample_weight = with_wide_targets((x, y, sample_weight))
         with separate_pass():
             return self.compute_loss(x, y, self(x, training=True), sample_weight)
 
