@@ -34,6 +34,7 @@ from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.gathering import SCATTER_ADD, IndexedSlices, on_values
 from autograd_lab.ops.sampling import UNIFORM
 from autograd_lab.ops.shapes import stack
+from autograd_lab.optimizers.accumulation import blend
 from autograd_lab.optimizers.hyperparameters import (
     Hyperparameter,
     LearningRate,
@@ -85,7 +86,8 @@ class Optimizer(Configurable):
     clipnorm, clipvalue, global_clipnorm
         A limit on each gradient's norm, on each element, or on the norm of all gradients together.
     gradient_accumulation_steps
-        Applies the mean gradient of this many calls, on the last of them.
+        Applies the mean gradient of this many calls, on the last of them. `fit` weighs them so
+        that the step is that of one large batch.
     rounding, seed
         How a weight narrower than float32 takes its new value: "nearest" or "stochastic".
     """
@@ -134,6 +136,7 @@ class Optimizer(Configurable):
         self._rate = LearningRate(learning_rate)
         self._iterations = shared_state(0, "iterations")
         self._accumulated = shared_state(0, "accumulated_steps")
+        self._counted = shared_state(np.zeros(2), "accumulated_counts")
         self._slots: dict[Variable, dict[str, Variable]] = {}
         self._undecayed: set[Variable] = set()
         self._undecayed_names: list[re.Pattern[str]] = []
@@ -293,15 +296,21 @@ class Optimizer(Configurable):
         # A weight with no gradient this time may have some waiting from an earlier call.
         slots = {v: self._slots.get(v, {}) for v in gradients}
         accumulators = {v: own["accumulator"] for v, own in slots.items() if "accumulator" in own}
-        sums = {v: total + dense(gradients[v], total.spec) for v, total in accumulators.items()}
+        old, new, counted, is_summed = blend(stored(self._accumulated), stored(self._counted))
+        sums = {
+            v: with_dtype(old, total.spec.dtype) * total
+            + with_dtype(new, total.spec.dtype) * dense(gradients[v], total.spec)
+            for v, total in accumulators.items()
+        }
         count = self._accumulated + 1
 
         def apply_mean() -> Changes:
-            emptied = [*accumulators.values(), self._accumulated]
-            changes = self._updated({v: total / count for v, total in sums.items()})
+            emptied = [*accumulators.values(), self._accumulated, self._counted]
+            changes = self._updated(sums if is_summed else {v: x / count for v, x in sums.items()})
             return changes | {v: filled(v.spec, 0) for v in emptied}
 
-        waiting = {accumulators[v]: total for v, total in sums.items()} | {self._accumulated: count}
+        waiting = {accumulators[v]: total for v, total in sums.items()}
+        waiting |= {self._accumulated: count, self._counted: counted}
         return only_if(count >= period, apply_mean, waiting)
 
     def _updated(self, gradients: Gradients) -> Changes:
@@ -360,11 +369,14 @@ class Optimizer(Configurable):
         return [as_tensor(updates[v]) if v in updates else None for v in gradients]
 
     def _counters(self) -> dict[str, Variable]:
-        return {
+        counters = {
             "iterations": self._iterations,
             "learning_rate": self._rate.number,
             "accumulated_steps": self._accumulated,
         }
+        if self.gradient_accumulation_steps:
+            counters["accumulated_counts"] = self._counted
+        return counters
 
 
 def _slot_value(slot: Variable | None, weight: Variable) -> Tensor:

@@ -29,6 +29,8 @@ def load_state(
 ) -> None:
     """Undoes `saved_state`. If anything is missing or does not fit, it assigns nothing."""
     wanted = optimizer._counters()
+    # An older file has no counts. One below zero stands for a count that is not known.
+    saved = {"accumulated_counts": np.full(2, -1.0), **saved}
     owners = {key.rpartition("/")[0] for key in saved if not key.endswith(f"/{_UNDECAYED}")}
     for name, weight in weights.items():
         if f"slots/{name}" in owners:

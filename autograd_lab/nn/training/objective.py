@@ -14,10 +14,11 @@ from autograd_lab.engine import Tensor, as_float, widen
 from autograd_lab.nn import losses, metrics, targets
 from autograd_lab.nn.activations import activate, logits_of
 from autograd_lab.nn.config import Identifier
-from autograd_lab.nn.context import SHARE
+from autograd_lab.nn.context import SHARD, SHARE
 from autograd_lab.nn.graph import Symbol
 from autograd_lab.nn.metrics import Mean, Metric
 from autograd_lab.nn.tracking import unused_name
+from autograd_lab.nn.training.pieces import Term, term_of
 from autograd_lab.ops import reductions
 from autograd_lab.ops.elementary import sigmoid
 
@@ -54,19 +55,24 @@ class Objective:
         return [self.loss_mean, *means, *(m for head in self.heads for m, _ in head.metrics)]
 
     def losses(
-        self, symbols: list[Symbol] | None, y: PyTree, y_pred: PyTree, sample_weight: PyTree
-    ) -> list[Tensor]:
-        """One scalar for each output that has a loss."""
+        self,
+        symbols: list[Symbol] | None,
+        y: PyTree,
+        y_pred: PyTree,
+        sample_weight: PyTree,
+        counted: bool = False,
+    ) -> list[Term]:
+        """One scalar for each output that has a loss, with its count if they are `counted`."""
         if self.arguments["loss"] is None:
             return []
         terms = []
         for head, target, output, weights in self._lined_up(symbols, y, y_pred, sample_weight):
             if head.loss is None:
                 continue
-            value = _loss_of(head, target, output, weights)
+            value, count = _term_of(head, (target, output, weights), counted)
             if head.loss_mean is not None:
                 head.loss_mean.update_state(value, len(output) if output.ndim else 1)
-            terms.append(value if head.weight == 1 else head.weight * value)
+            terms.append(Term(value if head.weight == 1 else head.weight * value, count))
         return terms
 
     def update_metrics(
@@ -123,6 +129,22 @@ class Objective:
         return heads
 
 
+def _term_of(head: Head, data: tuple[PyTree, Tensor, PyTree], counted: bool) -> Term:
+    loss = head.loss
+    assert loss is not None
+    if _is_built_in(loss) and loss.reduction == "sum":
+        # The step weights it by the share, as it would a mean.
+        value = _loss_of(head, *data)
+        return Term(value / SHARE.value if 0 < SHARE.value < 1 else value)
+    if counted or (SHARD.value is not None and not _is_built_in(loss)):
+        return term_of(functools.partial(_loss_of, head), data, counted)
+    return Term(_loss_of(head, *data))
+
+
+def _is_built_in(loss: losses.Loss) -> bool:
+    return is_ours(getattr(loss, "function", type(loss)))
+
+
 def _loss_of(head: Head, target: PyTree, output: Tensor, weights: PyTree) -> Tensor:
     loss = head.loss
     assert loss is not None
@@ -130,10 +152,7 @@ def _loss_of(head: Head, target: PyTree, output: Tensor, weights: PyTree) -> Ten
         if not isinstance(loss, _FunctionLoss) or is_ours(loss.function):
             raise _no_targets("The loss", head)
         return reductions.mean(as_float(loss.function(None, widen(as_float(output)))))
-    is_built_in = is_ours(getattr(loss, "function", type(loss)))
-    value = loss(target, _as_rows(output) if is_built_in else output, weights)
-    if loss.reduction == "sum" and 0 < SHARE.value < 1:
-        return value / SHARE.value  # The step weights it by the share, as it would a mean.
+    value = loss(target, _as_rows(output) if _is_built_in(loss) else output, weights)
     return reductions.mean(value) if value.ndim else value
 
 

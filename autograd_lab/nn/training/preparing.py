@@ -1,13 +1,28 @@
 """Before the first step: make the weights, choose the loss scale, and warn of known traps."""
 
+from __future__ import annotations
+
+import contextlib
+
+import numpy as np
+
+from autograd_lab.base.config import is_ours
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import using
-from autograd_lab.base.tree import PyTree, flatten
+from autograd_lab.base.tree import PyTree, flatten, map_leaves
 from autograd_lab.dtypes import FLOAT16
-from autograd_lab.engine import AUTOCAST, MUTED, TensorLike, describe, eagerly
-from autograd_lab.nn.context import LAYER_OUTPUTS, separate_pass
+from autograd_lab.engine import AUTOCAST, MUTED, REPLICA, TensorLike, describe, eagerly
+from autograd_lab.nn.context import (
+    LAYER_OUTPUTS,
+    SHARD,
+    SHARE,
+    STEP_NOTES,
+    StepNotes,
+    added_losses,
+    separate_pass,
+)
 from autograd_lab.nn.layer import Layer
-from autograd_lab.nn.training.batches import unpack_x_y_sample_weight, with_wide_targets
+from autograd_lab.nn.training.batches import count_rows, unpack_x_y_sample_weight, with_wide_targets
 from autograd_lab.nn.training.trainer import Trainer
 from autograd_lab.optimizers import LossScaleOptimizer, Optimizer
 from autograd_lab.precision.staged import warn
@@ -51,6 +66,9 @@ def try_forward_pass(model: Trainer, data: PyTree) -> bool:
         y_pred = model(x, training=True)
         model.compute_loss(x, y, y_pred, sample_weight)
         model.compute_metrics(x, y, y_pred, sample_weight)
+        has_added_losses = bool(added_losses())
+    if has_added_losses or not is_ours(model.compute_loss):
+        warn_of_sums(model, x, y, sample_weight)
     own = set(model.weights)
     if strays := [describe(v) for v in tape.watched_variables() if v not in own]:
         warn(
@@ -60,6 +78,36 @@ def try_forward_pass(model: Trainer, data: PyTree) -> bool:
         )
     values = flatten(list(outputs.values()))[0]
     return any(isinstance(x, TensorLike) and x.spec.dtype is FLOAT16 for x in values)
+
+
+def warn_of_sums(model: Trainer, x: PyTree, y: PyTree, sample_weight: PyTree) -> None:
+    """Where a batch is cut into pieces, `add_loss` and the user's `compute_loss` must give means.
+
+    A sum gives itself away: it doubles when each example is there twice.
+    """
+    if SHARD.value is None and not getattr(model.optimizer, "gradient_accumulation_steps", None):
+        return
+    notes, sizes = StepNotes(), []
+    for times in 1, 2:
+        rows = np.tile(np.arange(min(count_rows(x), 8)), times)
+        few = map_leaves(lambda part, rows=rows: part[rows], (x, y, sample_weight))  # type: ignore[misc]
+        alone = {MUTED: True, REPLICA: None, SHARD: None, SHARE: 1.0, STEP_NOTES: notes}
+        # The model may work only on batches of the usual size.
+        with contextlib.suppress(Exception), eagerly(), using(alone), separate_pass():
+            y_pred = model(few[0], training=True)
+            terms = [term for each in model._all_layers() for term in added_losses().get(each, ())]
+            heads = model._get_objective().heads
+            has_known_sum = any(head.loss and head.loss.reduction == "sum" for head in heads)
+            if not (is_ours(model.compute_loss) or has_known_sum):
+                terms.append(model.compute_loss(few[0], few[1], y_pred, few[2]))
+            sizes.append([abs(term.item()) for term in terms])
+    doubles = len(sizes) == 2 and any(b > 1.8 * a > 0 for a, b in zip(*sizes, strict=False))
+    if doubles and not notes.read_batch_share:
+        warn(
+            "Your `compute_loss`, or a term given to `add_loss`, seems to be a sum over the batch. "
+            "With replicas or gradient_accumulation_steps it is averaged over the pieces of the "
+            "batch, and so comes out too small. Make it a mean, or give it to `compile` as `loss`."
+        )
 
 
 def settle_loss_scale(model: Trainer, saw_float16: bool) -> None:

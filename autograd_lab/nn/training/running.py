@@ -21,13 +21,14 @@ from autograd_lab.engine.journal import undoing
 from autograd_lab.engine.tensor import LEVEL, Operand, Tensor
 from autograd_lab.engine.traced import CannotStage, TracedValueError
 from autograd_lab.nn.callback import Callback, Logs, Step
-from autograd_lab.nn.context import SHARE, STEP_NOTES, StepNotes, separate_pass
+from autograd_lab.nn.context import SHARD, SHARE, STEP_NOTES, Shard, StepNotes, separate_pass
 from autograd_lab.nn.tracking import parts_of
 from autograd_lab.nn.training.batches import count_rows, unpack_x_y_sample_weight, with_wide_targets
 from autograd_lab.nn.training.feeding import Feed
 from autograd_lab.nn.training.preparing import settle_loss_scale, try_forward_pass
 from autograd_lab.nn.training.trainer import Trainer
 from autograd_lab.ops.shapes import stack
+from autograd_lab.optimizers.accumulation import BATCH, Batch
 from autograd_lab.optimizers.base import STEP_REPORTS, StepReport
 from autograd_lab.transforms.staging import jit
 
@@ -118,18 +119,19 @@ class Runner:
         if self.model._strategy is None and STRATEGY.value is None:
             return step(data)
 
-        def on_replica(shard: PyTree, share: float) -> PyTree:
-            with SHARE.using(share):
+        def on_replica(shard: PyTree, place: slice) -> PyTree:
+            size = place.stop - place.start
+            where = Shard(place.start, size, rows) if strategy.num_replicas_in_sync > 1 else None
+            with using({SHARE: size / rows, SHARD: where}):
                 return step(shard)
 
         strategy, rows = self.model.distribute_strategy, count_rows(data)
         slices = strategy._shards(rows)
-        shares = [(each.stop - each.start) / rows for each in slices]
         # A replica that gets no rows must still join the collectives. It borrows the first row,
         # and with a share of 0 adds nothing to any sum.
         shards = [_cut(data, each if each.start < each.stop else slice(1)) for each in slices]
         with undoing(on_error_only=True):  # One replica may fail when others have assigned.
-            results = strategy.run(on_replica, (PerReplica(shards), PerReplica(shares)))
+            results = strategy.run(on_replica, (PerReplica(shards), PerReplica(slices)))
         return strategy.local_results(results)[0]
 
 
@@ -169,9 +171,10 @@ class _Compiled:
 # them all at once, so only a step that runs as Python pays for a journal.
 @undoing(on_error_only=True)
 def _train(model: Trainer, summarizers: Summarizers, data: PyTree) -> PyTree:
-    notes, replica = StepNotes(), current_replica()
+    notes, replica = StepNotes(level=LEVEL.value), current_replica()
     reports: list[StepReport] = []
-    with separate_pass(), using({STEP_NOTES: notes, STEP_REPORTS: reports}):
+    batch = Batch(count_rows(data) if SHARD.value is None else SHARD.value.total)
+    with separate_pass(), using({STEP_NOTES: notes, STEP_REPORTS: reports, BATCH: batch}):
         logs = _checked_logs(model.train_step(with_wide_targets(data)), "train_step")
         if replica.num_replicas_in_sync > 1 and not notes.read_batch_share:
             raise located(

@@ -7,15 +7,16 @@ from typing import Any
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree
 from autograd_lab.distribute.strategy import Strategy, get_strategy
-from autograd_lab.engine import STRATEGY, Operand, Tensor, as_float, widen
+from autograd_lab.engine import LEVEL, STRATEGY, Operand, Tensor, as_float, widen
 from autograd_lab.nn.callback import Logs
-from autograd_lab.nn.context import SHARE, STEP_NOTES, separate_pass
+from autograd_lab.nn.context import SHARE, STEP_NOTES, added_losses, separate_pass
 from autograd_lab.nn.history import History
 from autograd_lab.nn.metrics import Metric
 from autograd_lab.nn.network import Network
 from autograd_lab.nn.tracking import parts_of
 from autograd_lab.nn.training.batches import count_rows, unpack_x_y_sample_weight, with_wide_targets
 from autograd_lab.nn.training.objective import Objective
+from autograd_lab.nn.training.pieces import for_accumulation
 from autograd_lab.nn.training.randomness import RandomStream
 from autograd_lab.ops.arithmetic import add_n
 from autograd_lab.program.scopes import scope
@@ -70,7 +71,14 @@ class Trainer(Network):
         sample_weight: PyTree = None,
     ) -> Tensor:
         """The compiled losses plus the layers' penalties, in float32 or wider."""
-        terms = self._get_objective().losses(self.outputs, y, y_pred, sample_weight) + self.losses
+        notes, period = STEP_NOTES.value, getattr(self.optimizer, "gradient_accumulation_steps", 0)
+        counted = bool(period) and notes is not None and notes.level is LEVEL.value
+        compiled = self._get_objective().losses(self.outputs, y, y_pred, sample_weight, counted)
+        if counted and compiled:
+            has_activity = any(layer in added_losses() for layer in self._all_layers())
+            terms = for_accumulation(compiled, self.losses, has_activity, period)
+        else:
+            terms = [term.value for term in compiled] + self.losses
         if not terms:
             raise located(ValueError, "There is no loss to compute. Give `compile` a `loss`.")
         return widen(as_float(terms[0] if len(terms) == 1 else add_n(terms)))

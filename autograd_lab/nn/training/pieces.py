@@ -1,0 +1,123 @@
+"""A loss on a piece of a batch, such as a replica's shard, that adds up to the whole batch's."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import NamedTuple
+
+from autograd_lab.base.tree import PyTree, flatten, map_leaves
+from autograd_lab.distribute.replica import current_replica
+from autograd_lab.engine import Operand, Tensor, as_tensor, widen, with_dtype
+from autograd_lab.engine.tensor import filled
+from autograd_lab.nn.activations import activate, logits_of
+from autograd_lab.nn.building import infer_shapes, placeholder
+from autograd_lab.nn.context import SHARD
+from autograd_lab.nn.training.averaging import Averaging
+from autograd_lab.ops.activations import softmax
+from autograd_lab.ops.arithmetic import stop_gradient
+from autograd_lab.ops.elementary import sigmoid
+from autograd_lab.ops.shapes import concatenate
+from autograd_lab.optimizers.accumulation import BATCH
+
+LossFunction = Callable[[PyTree, Tensor, PyTree], Tensor]
+"""From the targets, the predictions and the sample weights to a scalar."""
+
+
+class Term(NamedTuple):
+    """A term of the loss, and how many values of the whole batch it is the mean of."""
+
+    value: Tensor
+    count: Operand = None  # None for a sum.
+
+
+def term_of(loss: LossFunction, data: tuple[PyTree, Tensor, PyTree], counted: bool) -> Term:
+    """A `value` whose mean over the replicas, by their shares, is the loss of the whole batch.
+
+    Its `count` is worked out only if it is to be `counted`.
+    """
+    value, heard = _listen(loss, data)
+    shard, rows = SHARD.value, len(data[1]) if data[1].ndim else 0
+    if shard is not None and not heard.is_plain_mean and rows == max(shard.size, 1):
+        # No weights for the shards could be right for every such loss. So each replica gets all
+        # the predictions, and the gradient finds its way back to the one that made them.
+        whole = _gathered(data)
+        with contextlib.suppress(ValueError):  # It may also read a tensor of the shard's size.
+            (value, heard), data, shard = _listen(loss, whole), whole, None
+    if not counted:
+        return Term(value)
+    rows, divisor = len(data[1]) if data[1].ndim else 1, heard.divisor(value)
+    if heard.is_linear and not (heard.is_plain_mean or divisor.counts) and _is_sum(loss, data):
+        return Term(value)
+    count = divisor.value() if heard.is_linear else rows
+    return Term(value, count if shard is None else count / rows * shard.total)
+
+
+def for_accumulation(
+    terms: list[Term], penalties: list[Tensor], has_activity: bool, period: int
+) -> list[Tensor]:
+    """Tells the optimizer how much this batch weighs, and returns the scalars to add up.
+
+    A penalty on weights is the same for all batches, but one that `has_activity` is a mean of rows.
+    """
+    batch = BATCH.value
+    assert batch is not None
+    batch.is_summed = any(term.count is None for term in terms)
+    counts = [term.count for term in terms if term.count is not None]
+    batch.counts = (*[1] * batch.is_summed, *counts, *[batch.rows] * has_activity)
+    if not batch.is_summed:
+        return [term.value for term in terms] + penalties
+
+    def once_in_all(mean: Tensor) -> Tensor:
+        """The same value. Its gradient is added `period` times, where a large batch has it once."""
+        return stop_gradient(mean) + (mean - stop_gradient(mean)) / period
+
+    values = [term.value if term.count is None else once_in_all(term.value) for term in terms]
+    return values + list(map(once_in_all, penalties))
+
+
+def _listen(loss: LossFunction, data: tuple[PyTree, Tensor, PyTree]) -> tuple[Tensor, Averaging]:
+    targets, output, weights = data
+    logits = [logits_of(output, activation) for activation in (softmax, sigmoid)]
+    with Averaging([output, *logits], (targets, weights)) as heard:
+        return loss(*data), heard
+
+
+def _is_sum(loss: LossFunction, data: tuple[PyTree, Tensor, PyTree]) -> bool:
+    """`sum(errors) / 32` may be a sum or a mean. On more rows, only a mean divides by more."""
+
+    def divisor_for(times: int) -> float:
+        def larger(x: Operand) -> Tensor:
+            x = as_tensor(x)
+            return placeholder(x.spec.dtype.spec((times * len(x), *x.shape[1:]))) if x.ndim else x
+
+        value, heard = infer_shapes(_listen, loss, map_leaves(larger, data))
+        return heard.divisor(value).number
+
+    try:
+        return divisor_for(1) == divisor_for(2)
+    except Exception:  # It needs real values, or this very size.
+        return False
+
+
+def _gathered(data: tuple[PyTree, Tensor, PyTree]) -> tuple[PyTree, Tensor, PyTree]:
+    """All the replicas' rows, in order. Each puts its own among zeros, and those are summed."""
+    targets, output, weights = data
+    shard = SHARD.value
+    assert shard is not None
+    activation = next((f for f in (softmax, sigmoid) if logits_of(output, f) is not None), None)
+    output = output if activation is None else logits_of(output, activation)  # type: ignore[assignment]
+
+    def among_zeros(x: Tensor) -> Tensor:
+        sizes = shard.start, shard.total - shard.start - shard.size
+        before, after = (filled(x.spec.row.stacked(size), 0) for size in sizes)
+        return concatenate([before, x[: shard.size], after], 0)
+
+    parts, structure = flatten(
+        map_leaves(lambda x: widen(as_tensor(x)), (targets, output, weights))
+    )
+    sums = current_replica().all_reduce("sum", list(map(among_zeros, parts)))
+    targets, output, weights = structure.build(
+        with_dtype(total, part.spec.dtype) for total, part in zip(sums, parts, strict=True)
+    )
+    return targets, output if activation is None else activate(activation, output), weights
