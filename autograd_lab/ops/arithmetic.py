@@ -129,10 +129,8 @@ def _beside_integer(x: Operand, other: Operand, kernel: Function) -> Operand:
     if not isinstance(x, Tensor) or x.serial not in WAYS_BACK:
         return x
     if isinstance(other, int | float):
-        asks_for_sign = other == 0 and kernel not in (
-            operator.eq,
-            operator.ne,
-        )  # Rounding keeps it.
+        # Rounding keeps the sign, so an activation's `x > 0` needs no way back.
+        asks_for_sign = other == 0 and kernel not in (operator.eq, operator.ne)
         return x if asks_for_sign or other % 1 != 0 else unrounded(x)
     return unrounded(x) if getattr(getattr(other, "dtype", None), "kind", "") in ("i", "u") else x
 

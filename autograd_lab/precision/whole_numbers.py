@@ -92,7 +92,7 @@ class _Follower(Listener):
             _remember(op, inputs, params, outputs)
         elif op.exact or op.family == "elementwise":
             is_users = "." in op.key or op.name == "custom_gradient"  # It must not run twice.
-            if not is_users and any([x.serial in WAYS_BACK for x in inputs]):
+            if not is_users and any(x.serial in WAYS_BACK for x in inputs):
                 _remember(op, inputs, params, outputs)
 
 
@@ -100,7 +100,7 @@ def following(inputs: PyTree, dtype: DType | None) -> contextlib.AbstractContext
     """The block in which a layer that computes in `dtype` runs on `inputs`."""
     is_narrow = dtype is not None and dtype.narrow
     if is_narrow or WAYS_BACK:
-        is_followed = any([type(listener) is _Follower for listener in LEVEL.value.listeners])
+        is_followed = _Follower in map(type, LEVEL.value.listeners)
         tensors = (x for x in flatten(inputs)[0] if isinstance(x, Tensor))
         if not is_followed and (is_narrow or any(x.serial in WAYS_BACK for x in tensors)):
             return _Follower()

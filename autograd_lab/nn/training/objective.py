@@ -18,7 +18,7 @@ from autograd_lab.nn.context import SHARD, SHARE
 from autograd_lab.nn.graph import Symbol
 from autograd_lab.nn.metrics import Mean, Metric
 from autograd_lab.nn.tracking import unused_name
-from autograd_lab.nn.training.pieces import Term, term_of
+from autograd_lab.nn.training.pieces import Data, Term, term_of
 from autograd_lab.ops import reductions
 from autograd_lab.ops.elementary import sigmoid
 
@@ -129,7 +129,7 @@ class Objective:
         return heads
 
 
-def _term_of(head: Head, data: tuple[PyTree, Tensor, PyTree], counted: bool) -> Term:
+def _term_of(head: Head, data: Data, counted: bool) -> Term:
     loss = head.loss
     assert loss is not None
     if _is_built_in(loss) and loss.reduction == "sum":

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from autograd_lab.base.tree import PyTree, flatten, map_leaves
 from autograd_lab.distribute.replica import current_replica
@@ -12,16 +11,18 @@ from autograd_lab.engine import Operand, Tensor, as_tensor, widen, with_dtype
 from autograd_lab.engine.tensor import filled
 from autograd_lab.nn.activations import activate, logits_of
 from autograd_lab.nn.building import infer_shapes, placeholder
-from autograd_lab.nn.context import SHARD
-from autograd_lab.nn.training.averaging import Averaging
+from autograd_lab.nn.context import SHARD, Shard
+from autograd_lab.nn.training.averaging import Averaging, Divisor
 from autograd_lab.ops.activations import softmax
 from autograd_lab.ops.arithmetic import stop_gradient
 from autograd_lab.ops.elementary import sigmoid
 from autograd_lab.ops.shapes import concatenate
 from autograd_lab.optimizers.accumulation import BATCH
 
+Data = tuple[PyTree, Tensor, PyTree]
+"""The targets, the predictions and the sample weights."""
 LossFunction = Callable[[PyTree, Tensor, PyTree], Tensor]
-"""From the targets, the predictions and the sample weights to a scalar."""
+Kind = Literal["mean", "weighted mean", "sum", "other"]
 
 
 class Term(NamedTuple):
@@ -31,25 +32,23 @@ class Term(NamedTuple):
     count: Operand = None  # None for a sum.
 
 
-def term_of(loss: LossFunction, data: tuple[PyTree, Tensor, PyTree], counted: bool) -> Term:
+def term_of(loss: LossFunction, data: Data, counted: bool) -> Term:
     """A `value` whose mean over the replicas, by their shares, is the loss of the whole batch.
 
     Its `count` is worked out only if it is to be `counted`.
     """
-    value, heard = _listen(loss, data)
-    shard, rows = SHARD.value, len(data[1]) if data[1].ndim else 0
-    if shard is not None and not heard.is_plain_mean and rows == max(shard.size, 1):
+    shard, rows = SHARD.value, len(data[1]) if data[1].ndim else 1
+    # Every replica must come to the same answer, whatever the size of its own shard.
+    kind = _kind_of(loss, data, rows if shard is None else shard.total)
+    if shard is not None and kind not in ("mean", None) and rows == max(shard.size, 1):
         # No weights for the shards could be right for every such loss. So each replica gets all
         # the predictions, and the gradient finds its way back to the one that made them.
-        whole = _gathered(data)
-        with contextlib.suppress(ValueError):  # It may also read a tensor of the shard's size.
-            (value, heard), data, shard = _listen(loss, whole), whole, None
-    if not counted:
+        data, rows, shard = _gathered(data, shard), shard.total, None
+    value, heard = _listen(loss, data)
+    if kind == "sum" or not counted:
         return Term(value)
-    rows, divisor = len(data[1]) if data[1].ndim else 1, heard.divisor(value)
-    if heard.is_linear and not (heard.is_plain_mean or divisor.counts) and _is_sum(loss, data):
-        return Term(value)
-    count = divisor.value() if heard.is_linear else rows
+    is_linear = heard.is_linear if kind is None else kind != "other"
+    count = heard.divisor(value).value() if is_linear else rows
     return Term(value, count if shard is None else count / rows * shard.total)
 
 
@@ -76,37 +75,48 @@ def for_accumulation(
     return values + list(map(once_in_all, penalties))
 
 
-def _listen(loss: LossFunction, data: tuple[PyTree, Tensor, PyTree]) -> tuple[Tensor, Averaging]:
+def _listen(loss: LossFunction, data: Data) -> tuple[Tensor, Averaging]:
     targets, output, weights = data
     logits = [logits_of(output, activation) for activation in (softmax, sigmoid)]
     with Averaging([output, *logits], (targets, weights)) as heard:
         return loss(*data), heard
 
 
-def _is_sum(loss: LossFunction, data: tuple[PyTree, Tensor, PyTree]) -> bool:
-    """`sum(errors) / 32` may be a sum or a mean. On more rows, only a mean divides by more."""
+def _kind_of(loss: LossFunction, data: Data, rows: int) -> Kind | None:
+    """Runs the loss on shapes alone. None if it cannot do without values, or without this size.
 
-    def divisor_for(times: int) -> float:
-        def larger(x: Operand) -> Tensor:
+    `sum(errors) / 32` may be a sum or a mean. On more rows, only a mean divides by more.
+    """
+
+    def heard_on(rows: int) -> tuple[Divisor, Averaging]:
+        def resized(x: Operand) -> Tensor:
             x = as_tensor(x)
-            return placeholder(x.spec.dtype.spec((times * len(x), *x.shape[1:]))) if x.ndim else x
+            return placeholder(x.spec.row.stacked(rows)) if x.ndim else x
 
-        value, heard = infer_shapes(_listen, loss, map_leaves(larger, data))
-        return heard.divisor(value).number
+        value, heard = infer_shapes(_listen, loss, map_leaves(resized, data))
+        return heard.divisor(value), heard
 
     try:
-        return divisor_for(1) == divisor_for(2)
-    except Exception:  # It needs real values, or this very size.
-        return False
+        (divisor, heard), (later, _) = heard_on(2 * rows), heard_on(4 * rows)
+    except Exception:
+        return None
+    if not heard.is_linear:
+        return "other"
+    if divisor.counts or not divisor.number:  # On shapes alone, `errors[mask]` is empty.
+        return "weighted mean"
+    if heard.is_plain_mean:
+        return "mean"
+    return "sum" if divisor.number == later.number else "weighted mean"
 
 
-def _gathered(data: tuple[PyTree, Tensor, PyTree]) -> tuple[PyTree, Tensor, PyTree]:
+def _gathered(data: Data, shard: Shard) -> Data:
     """All the replicas' rows, in order. Each puts its own among zeros, and those are summed."""
     targets, output, weights = data
-    shard = SHARD.value
-    assert shard is not None
-    activation = next((f for f in (softmax, sigmoid) if logits_of(output, f) is not None), None)
-    output = output if activation is None else logits_of(output, activation)  # type: ignore[assignment]
+    activation = None
+    for each in softmax, sigmoid:  # A cross-entropy must still find the logits.
+        if (logits := logits_of(output, each)) is not None:
+            activation, output = each, logits
+            break
 
     def among_zeros(x: Tensor) -> Tensor:
         sizes = shard.start, shard.total - shard.start - shard.size
