@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import warnings
 
 import numpy as np
 import pytest
@@ -40,6 +41,8 @@ LOSSES = {
     "sum": lambda y, p: anp.sum((y - p) ** 2),
     "sum_over_3": lambda y, p: anp.sum((y - p) ** 2) / 3,
     "sum_over_rows": lambda y, p: anp.sum((y - p) ** 2) / len(y),
+    "sum_over_ones": lambda y, p: anp.sum((y - p) ** 2) / anp.ones(len(y)).sum(),
+    "two_sums": lambda y, p: anp.sum((y - p) ** 2) + 0.1 * anp.sum(abs(p)),
     "squeezed": lambda y, p: anp.sum((y.squeeze() - p.squeeze()) ** 2, -1),
     "masked": masked(lambda errors, mask: errors.sum() / anp.maximum(mask.sum(), 1)),
     "masked_rows": masked(lambda errors, mask: errors.mean(-1) / (mask.mean() + 1e-9)),
@@ -83,6 +86,16 @@ def test_replicas(name, run_eagerly):
     assert losses[1] == pytest.approx(losses[0], rel=1e-5)
     assert three.evaluate(X, Y) == pytest.approx(alone.evaluate(X, Y), rel=1e-5)
     assert_same_weights(alone, three, atol=2e-5)
+
+
+def test_a_loss_that_sums_over_the_replicas_itself():
+    def loss(y, p):
+        return distribute.get_replica_context().all_reduce("sum", anp.sum((y - p) ** 2))
+
+    models = made(LOSSES["sum"]), made(loss, replicas=2)
+    for model in models:
+        model.train_on_batch(X, Y)
+    assert_same_weights(*models, atol=1e-5)
 
 
 def test_targets_picked_by_a_boolean_index():
@@ -174,6 +187,9 @@ def test_several_outputs_and_an_activity_penalty():
 def test_terms_that_need_different_weights_are_pointed_out():
     with pytest.warns(UserWarning, match="differs from that of one large batch"):
         two_heads(LOSSES["masked"], 2).fit(X, [Y, Y], 4, shuffle=False, verbose=0)
+    both = made(lambda y, p: LOSSES["masked"](y, p) + LOSSES["mean"](y, p), 2)
+    with pytest.warns(UserWarning, match="differs from that of one large batch"):
+        both.fit(X, Y, 4, shuffle=False, verbose=0)
 
 
 @pytest.mark.parametrize("period, replicas", [(2, 1), (None, 2)])
@@ -193,6 +209,7 @@ def test_a_sum_that_cannot_be_corrected_is_pointed_out(period, replicas, reduce,
             model = kind([layer(2)])
             model.compile(optimizers.SGD(gradient_accumulation_steps=period), "mse", (), True)
         recwarn.clear()
+        warnings.simplefilter("always")
         model.fit(X, Y, verbose=0)
         told = ["a sum over the batch" in str(warning.message) for warning in recwarn]
         assert told == [True] * (reduce is anp.sum)

@@ -42,6 +42,7 @@ class Averaging(Listener):
     def __init__(self, output: PyTree, targets: PyTree) -> None:
         self.is_linear = True  # No root, maximum or the like was taken of the batch's total.
         self.is_plain_mean = True  # And nothing was summed over the examples.
+        self.other_terms: list[Divisor] = []  # Those of the scalars that were added to the first.
         self._predicted = {x.serial for x in flatten(output)[0]}
         self._given = {x.serial for x in flatten(targets)[0] if isinstance(x, Tensor)}
         self._divisors: dict[int, Divisor] = {}
@@ -62,7 +63,7 @@ class Averaging(Listener):
         # The largest operand carries the examples. In `p - p.mean()`, nothing has been averaged.
         main = max(predicted or given, key=lambda x: x.size)
         divisor = self.divisor(main)
-        if op.name == "divide" and not inputs[1].ndim and inputs[1].serial in self._given:
+        if op.name == "divide" and self._is_count(inputs[1], out):
             count = self._before_guard.get(inputs[1].serial, inputs[1])
             divisor = self.divisor(inputs[0]).times(Divisor(1.0, (count,)))
             self.is_plain_mean = False
@@ -81,10 +82,17 @@ class Averaging(Listener):
                 divisor = divisor.times(self.divisor(other))
             elif len(predicted) == 2 and not out.ndim:
                 self.is_linear = self.is_plain_mean = False
+        elif op.name in ("add", "add_n", "subtract") and not out.ndim:
+            self.other_terms += [self.divisor(x) for x in predicted[1:]]
         for y in outputs:
             self._divisors[y.serial] = divisor
         if predicted and out.spec.dtype.is_float:
             self._judge(op, main, params, out)
+
+    def _is_count(self, x: Tensor, quotient: Tensor) -> bool:
+        if x.ndim or type(x) is Literal or x.serial in self._predicted:
+            return False
+        return x.serial in self._given or not quotient.ndim
 
     def _judge(self, op: Op, x: Tensor, params: Params, out: Tensor) -> None:
         if not out.ndim and op.name not in _LINEAR:

@@ -69,10 +69,10 @@ class Objective:
         for head, target, output, weights in self._lined_up(symbols, y, y_pred, sample_weight):
             if head.loss is None:
                 continue
-            value, count = _term_of(head, (target, output, weights), counted)
+            term = _term_of(head, (target, output, weights), counted)
             if head.loss_mean is not None:
-                head.loss_mean.update_state(value, len(output) if output.ndim else 1)
-            terms.append(Term(value if head.weight == 1 else head.weight * value, count))
+                head.loss_mean.update_state(term.value, len(output) if output.ndim else 1)
+            terms.append(term if head.weight == 1 else Term(head.weight * term.value, term.counts))
         return terms
 
     def update_metrics(
@@ -132,7 +132,7 @@ class Objective:
 def _term_of(head: Head, data: Data, counted: bool) -> Term:
     loss = head.loss
     assert loss is not None
-    if _is_built_in(loss) and loss.reduction == "sum":
+    if loss.reduction == "sum":
         # The step weights it by the share, as it would a mean.
         value = _loss_of(head, *data)
         return Term(value / SHARE.value if 0 < SHARE.value < 1 else value)

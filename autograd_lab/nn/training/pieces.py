@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
+from autograd_lab.base.settings import using
 from autograd_lab.base.tree import PyTree, flatten, map_leaves
 from autograd_lab.distribute.replica import current_replica
-from autograd_lab.engine import Operand, Tensor, as_tensor, widen, with_dtype
+from autograd_lab.engine import REPLICA, STRATEGY, Operand, Tensor, as_tensor, widen, with_dtype
 from autograd_lab.engine.tensor import filled
 from autograd_lab.nn.activations import activate, logits_of
 from autograd_lab.nn.building import infer_shapes, placeholder
-from autograd_lab.nn.context import SHARD, Shard
+from autograd_lab.nn.context import SHARD, SHARE, Shard
 from autograd_lab.nn.training.averaging import Averaging, Divisor
 from autograd_lab.ops.activations import softmax
 from autograd_lab.ops.arithmetic import stop_gradient
@@ -26,16 +27,16 @@ Kind = Literal["mean", "weighted mean", "sum", "other"]
 
 
 class Term(NamedTuple):
-    """A term of the loss, and how many values of the whole batch it is the mean of."""
+    """One output's loss, and for each mean in it, how many values of the whole batch count."""
 
     value: Tensor
-    count: Operand = None  # None for a sum.
+    counts: tuple[Operand, ...] = ()  # A sum has none.
 
 
 def term_of(loss: LossFunction, data: Data, counted: bool) -> Term:
     """A `value` whose mean over the replicas, by their shares, is the loss of the whole batch.
 
-    Its `count` is worked out only if it is to be `counted`.
+    Its `counts` are worked out only if it is to be `counted`.
     """
     shard, rows = SHARD.value, len(data[1]) if data[1].ndim else 1
     # Every replica must come to the same answer, whatever the size of its own shard.
@@ -43,13 +44,24 @@ def term_of(loss: LossFunction, data: Data, counted: bool) -> Term:
     if shard is not None and kind not in ("mean", None) and rows == max(shard.size, 1):
         # No weights for the shards could be right for every such loss. So each replica gets all
         # the predictions, and the gradient finds its way back to the one that made them.
-        data, rows, shard = _gathered(data, shard), shard.total, None
+        whole = _gathered(data, shard)
+        with using({REPLICA: None, STRATEGY: None, SHARE: 1.0, SHARD: None}):
+            return _term_of_kind(kind, loss, whole, counted)
+    term = _term_of_kind(kind, loss, data, counted)
+    if shard is None:
+        return term
+    return Term(term.value, tuple(count / rows * shard.total for count in term.counts))
+
+
+def _term_of_kind(kind: Kind | None, loss: LossFunction, data: Data, counted: bool) -> Term:
+    if not counted:
+        return Term(loss(*data))
     value, heard = _listen(loss, data)
-    if kind == "sum" or not counted:
+    if kind == "sum":
         return Term(value)
-    is_linear = heard.is_linear if kind is None else kind != "other"
-    count = heard.divisor(value).value() if is_linear else rows
-    return Term(value, count if shard is None else count / rows * shard.total)
+    if kind == "other" or (kind is None and not heard.is_linear):
+        return Term(value, (len(data[1]) if data[1].ndim else 1,))
+    return Term(value, tuple(each.value() for each in (heard.divisor(value), *heard.other_terms)))
 
 
 def for_accumulation(
@@ -61,8 +73,8 @@ def for_accumulation(
     """
     batch = BATCH.value
     assert batch is not None
-    batch.is_summed = any(term.count is None for term in terms)
-    counts = [term.count for term in terms if term.count is not None]
+    batch.is_summed = not all(term.counts for term in terms)
+    counts = [count for term in terms for count in term.counts]
     batch.counts = (*[1] * batch.is_summed, *counts, *[batch.rows] * has_activity)
     if not batch.is_summed:
         return [term.value for term in terms] + penalties
@@ -71,7 +83,7 @@ def for_accumulation(
         """The same value. Its gradient is added `period` times, where a large batch has it once."""
         return stop_gradient(mean) + (mean - stop_gradient(mean)) / period
 
-    values = [term.value if term.count is None else once_in_all(term.value) for term in terms]
+    values = [once_in_all(term.value) if term.counts else term.value for term in terms]
     return values + list(map(once_in_all, penalties))
 
 
@@ -88,25 +100,26 @@ def _kind_of(loss: LossFunction, data: Data, rows: int) -> Kind | None:
     `sum(errors) / 32` may be a sum or a mean. On more rows, only a mean divides by more.
     """
 
-    def heard_on(rows: int) -> tuple[Divisor, Averaging]:
+    def heard_on(rows: int) -> tuple[list[Divisor], Averaging]:
         def resized(x: Operand) -> Tensor:
             x = as_tensor(x)
             return placeholder(x.spec.row.stacked(rows)) if x.ndim else x
 
         value, heard = infer_shapes(_listen, loss, map_leaves(resized, data))
-        return heard.divisor(value), heard
+        return [heard.divisor(value), *heard.other_terms], heard
 
     try:
-        (divisor, heard), (later, _) = heard_on(2 * rows), heard_on(4 * rows)
+        (divisors, heard), (later, _) = heard_on(2 * rows), heard_on(4 * rows)
     except Exception:
         return None
     if not heard.is_linear:
         return "other"
-    if divisor.counts or not divisor.number:  # On shapes alone, `errors[mask]` is empty.
+    if not all(each.number for each in divisors):  # On shapes alone, `errors[mask]` is empty.
         return "weighted mean"
     if heard.is_plain_mean:
         return "mean"
-    return "sum" if divisor.number == later.number else "weighted mean"
+    sums = [not a.counts and a.number == b.number for a, b in zip(divisors, later, strict=False)]
+    return "sum" if all(sums) else "other" if any(sums) else "weighted mean"
 
 
 def _gathered(data: Data, shard: Shard) -> Data:

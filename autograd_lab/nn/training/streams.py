@@ -9,7 +9,7 @@ import numpy as np
 
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree, flatten
-from autograd_lab.data.arrays import is_number
+from autograd_lab.data.arrays import as_array, is_number
 from autograd_lab.nn.graph import Symbol
 from autograd_lab.nn.network import Network
 from autograd_lab.precision.staged import warn
@@ -50,9 +50,10 @@ def as_source(model: Network, x: Any, has_targets: bool) -> tuple[Any, bool]:
     first = next(iter(items), None)
     if isinstance(first, tuple | dict) or (isinstance(first, list) and _holds_arrays(first)):
         return items, True
-    row_axes = _one_input(model).ndim - 1 if _one_input(model) else 1
+    wanted = _one_input(model)
+    row_axes = 1 if wanted is None else wanted.ndim - 1
     holds_rows = has_targets or np.ndim(first) <= row_axes
-    return (list(items), False) if holds_rows else (items, True)
+    return (as_array(list(items), "x"), False) if holds_rows else (items, True)
 
 
 def is_list_of_batches(model: Network, items: list[Any]) -> bool:
@@ -71,7 +72,7 @@ def _holds_arrays(item: PyTree) -> bool:
     return len(item) in (1, 2, 3) and any(getattr(x, "ndim", 0) for x in flatten(item)[0])
 
 
-def _one_input(model: Network) -> Any:
+def _one_input(model: Network) -> Symbol | None:
     """The symbol for the input that the model was made for or first called on, if it has one."""
     return model._input_symbols if isinstance(model._input_symbols, Symbol) else None
 
@@ -79,9 +80,14 @@ def _one_input(model: Network) -> Any:
 def refuse_single_example(model: Network, x: PyTree, y: PyTree) -> None:
     """Looks at the first item of a stream that may never have been put into batches."""
     for role, part in ("x", x), ("y", y):
-        if is_number(part):
+        if any(map(is_number, part.values() if isinstance(part, dict) else [part])):
             raise located(ValueError, f"{role} of a batch is one number. {_USE_BATCHES}")
     wanted, shape = _one_input(model), getattr(x, "shape", None)
+    if shape is not None and getattr(y, "shape", shape)[0] != shape[0]:
+        raise located(
+            ValueError,
+            f"In a batch the lengths differ: x has {len(x)}, y has {len(y)}. {_USE_BATCHES}",
+        )
     if isinstance(x, list) and all(map(is_number, x)):
         shape = (len(x),)
     if shape is None:
