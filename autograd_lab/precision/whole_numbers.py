@@ -10,7 +10,8 @@ from __future__ import annotations
 import contextlib
 import weakref
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,8 @@ from autograd_lab.ops.arithmetic import floor, where
 _MOST_OPS = 24  # A longer chain is arithmetic on measurements, and would keep them all alive.
 
 
-class _Origin(NamedTuple):
+@dataclass
+class _Origin:
     """The op that made a tensor. `place` says which output that is, if there are several."""
 
     op: Op

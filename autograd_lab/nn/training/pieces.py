@@ -45,12 +45,16 @@ def term_of(loss: LossFunction, data: Data, counted: bool) -> Term:
         # No weights for the shards could be right for every such loss. So each replica gets all
         # the predictions, and the gradient finds its way back to the one that made them.
         whole = _gathered(data, shard)
-        with using({REPLICA: None, STRATEGY: None, SHARE: 1.0, SHARD: None}):
+        with as_only_replica():
             return _term_of_kind(kind, loss, whole, counted)
     term = _term_of_kind(kind, loss, data, counted)
     if shard is None:
         return term
     return Term(term.value, tuple(count / rows * shard.total for count in term.counts))
+
+
+def as_only_replica() -> using:
+    return using({REPLICA: None, STRATEGY: None, SHARE: 1.0, SHARD: None})
 
 
 def _term_of_kind(kind: Kind | None, loss: LossFunction, data: Data, counted: bool) -> Term:
@@ -109,7 +113,8 @@ def _kind_of(loss: LossFunction, data: Data, rows: int) -> Kind | None:
         return [heard.divisor(value), *heard.other_terms], heard
 
     try:
-        (divisors, heard), (later, _) = heard_on(2 * rows), heard_on(4 * rows)
+        with as_only_replica():
+            (divisors, heard), (later, _) = heard_on(2 * rows), heard_on(4 * rows)
     except Exception:
         return None
     if not heard.is_linear:

@@ -11,11 +11,10 @@ from autograd_lab.base.location import located
 from autograd_lab.base.settings import using
 from autograd_lab.base.tree import PyTree, flatten, map_leaves
 from autograd_lab.dtypes import FLOAT16
-from autograd_lab.engine import AUTOCAST, MUTED, REPLICA, TensorLike, describe, eagerly
+from autograd_lab.engine import AUTOCAST, MUTED, TensorLike, describe, eagerly
 from autograd_lab.nn.context import (
     LAYER_OUTPUTS,
     SHARD,
-    SHARE,
     STEP_NOTES,
     StepNotes,
     added_losses,
@@ -23,6 +22,7 @@ from autograd_lab.nn.context import (
 )
 from autograd_lab.nn.layer import Layer
 from autograd_lab.nn.training.batches import count_rows, unpack_x_y_sample_weight, with_wide_targets
+from autograd_lab.nn.training.pieces import as_only_replica
 from autograd_lab.nn.training.trainer import Trainer
 from autograd_lab.optimizers import LossScaleOptimizer, Optimizer
 from autograd_lab.precision.staged import warn
@@ -91,9 +91,9 @@ def warn_of_sums(model: Trainer, x: PyTree, y: PyTree, sample_weight: PyTree) ->
     for times in 1, 2:
         rows = np.tile(np.arange(min(count_rows(x), 8)), times)
         few = map_leaves(lambda part, rows=rows: part[rows], (x, y, sample_weight))  # type: ignore[misc]
-        alone = {MUTED: True, REPLICA: None, SHARD: None, SHARE: 1.0, STEP_NOTES: notes}
+        quietly = using({MUTED: True, STEP_NOTES: notes})
         # The model may work only on batches of the usual size.
-        with contextlib.suppress(Exception), eagerly(), using(alone), separate_pass():
+        with contextlib.suppress(Exception), eagerly(), quietly, as_only_replica(), separate_pass():
             y_pred = model(few[0], training=True)
             terms = [term for each in model._all_layers() for term in added_losses().get(each, ())]
             heads = model._get_objective().heads

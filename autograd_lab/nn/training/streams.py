@@ -47,7 +47,7 @@ def as_source(model: Network, x: Any, has_targets: bool) -> tuple[Any, bool]:
     if hasattr(x, "__array__") or not (hasattr(x, "__len__") and hasattr(x, "__getitem__")):
         return x, False
     items = _Indexed(x)
-    first = next(iter(items), None)
+    first: Any = next(iter(items), None)
     if isinstance(first, tuple | dict) or (isinstance(first, list) and _holds_arrays(first)):
         return items, True
     wanted = _one_input(model)
