@@ -30,6 +30,8 @@ def as_array(value: Any, what: str) -> np.ndarray:
         array = value
     else:
         try:
+            if hasattr(value, "detach"):  # PyTorch's tensors warn when NumPy asks for a copy.
+                value = np.asarray(value.detach())
             array = np.asarray(as_tensor(value))
         except (TypeError, ValueError) as error:
             raise type(error)(f"{what}: {error}") from None
@@ -109,7 +111,8 @@ class Table:
             raise located(
                 ValueError,
                 "The arrays must all have one row for each example, but their lengths differ: "
-                f"{', '.join(map(str, lengths))}.",
+                f"{', '.join(map(str, lengths))}. A tuple holds several arrays: make one of rows "
+                "with np.array(rows).",
             )
 
     def __len__(self) -> int:

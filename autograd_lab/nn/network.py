@@ -80,10 +80,16 @@ class Network(Layer):
     def _as_input(self, value: PyTree, training: bool) -> PyTree:
         if not isinstance(value, TensorLike) and (columns := column_names(value, "x")):
             self._see_columns(columns, training or bool(LEVEL.value.listeners))  # Such as a tape.
+        first = self._input_symbols
+        if type(value) is dict and type(first) is dict and value.keys() == first.keys():
+            value = {key: value[key] for key in first}  # `call` may go through them in order.
         return super()._as_input(value, training)
 
     def _see_columns(self, columns: Columns, training: bool) -> None:
-        check_columns(columns, self._columns)
+        # A chain hands its input to its first layer, which may be a model that was trained alone.
+        inner: Any = self.layers[0] if self._is_chain and self.layers else None
+        inherited = {"x": inner._columns["x"]} if "x" in getattr(inner, "_columns", ()) else {}
+        check_columns(columns, inherited | self._columns)
         if training:
             self._columns = self._columns | columns
 

@@ -11,12 +11,12 @@ import numpy as np
 
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
-from autograd_lab.dtypes import BOOL, Array, Spec, common_dtype
+from autograd_lab.dtypes import BOOL, Array, DType, Spec, common_dtype
 from autograd_lab.engine import Operand, Tensor, as_operand, as_tensor, bind, with_dtype
 from autograd_lab.engine.backward import ADD_N
 from autograd_lab.engine.context import PHASE
 from autograd_lab.engine.op import broadcast_shapes, elementwise_op
-from autograd_lab.engine.tensor import ADD, DIVIDE, MULTIPLY, NEGATIVE, SUBTRACT
+from autograd_lab.engine.tensor import ADD, CAST, DIVIDE, MULTIPLY, NEGATIVE, SUBTRACT, Literal
 from autograd_lab.engine.unrounded import WAYS_BACK, unrounded
 from autograd_lab.ops.elementwise import Binary, Unary, binary, function_of, unary
 from autograd_lab.ops.shapes import batch_all, promote_parts
@@ -182,7 +182,15 @@ def where(condition: Operand, x: Operand, y: Operand) -> Tensor:
     x, y = as_operand(x), as_operand(y)
     dtype = common_dtype((x.spec.dtype, y.spec.dtype)).strong
     condition = with_dtype(as_tensor(condition), BOOL)
+    if x.serial in WAYS_BACK or y.serial in WAYS_BACK:
+        x, y = _with_way_back(x, dtype), _with_way_back(y, dtype)
     return bind(WHERE, condition, with_dtype(x, dtype), with_dtype(y, dtype))
+
+
+def _with_way_back(x: Tensor, dtype: DType) -> Tensor:
+    """The id in `where(unknown, 4999, ids)` is cast by an op, which a layer can follow."""
+    is_number = type(x) is Literal and x.spec.dtype.is_integer and dtype.narrow
+    return bind(CAST, x, dtype=dtype) if is_number and x.array.any() else x
 
 
 STOP_GRADIENT = elementwise_op("stop_gradient", lambda x: x, exact=True)

@@ -18,9 +18,11 @@ import numpy as np
 from autograd_lab.base.tree import PyTree, flatten
 from autograd_lab.dtypes import FLOAT64, DType
 from autograd_lab.engine.op import Op, Params
-from autograd_lab.engine.tensor import CAST, LEVEL, Listener, Tensor, bind, with_dtype
+from autograd_lab.engine.tensor import CAST, LEVEL, Listener, Literal, Tensor, bind, with_dtype
 from autograd_lab.engine.unrounded import WAYS_BACK
-from autograd_lab.ops.arithmetic import floor, where
+from autograd_lab.ops import reductions
+from autograd_lab.ops.arithmetic import floor, stop_gradient, where
+from autograd_lab.precision.staged import call_if, warn
 
 _MOST_OPS = 24  # A longer chain is arithmetic on measurements, and would keep them all alive.
 
@@ -56,6 +58,8 @@ def _in_float64(x: Tensor, done: dict[int, Tensor]) -> Tensor:
                 exact = bind(origin.op, *inputs, **origin.params)
                 exact = exact[origin.place] if origin.op.multiple else exact
             done[x.serial] = where(floor(exact) == exact, exact, rounded)
+        elif type(x) is Literal and x.spec.dtype.narrow:
+            _warn_if_rounded(x)
     return done[x.serial]
 
 
@@ -78,6 +82,15 @@ def whole_up_to(dtype: DType) -> int:
     return np.iinfo(dtype.compute).max + 1 if dtype.is_integer else 2
 
 
+def _warn_if_rounded(x: Tensor) -> None:
+    dtype, limit = x.spec.dtype, whole_up_to(x.spec.dtype)
+    message = (
+        f"A layer uses {dtype} values as integers, but that dtype rounds those above {limit}. Give "
+        "the layer integers, or make it with autocast=False."
+    )
+    call_if(reductions.any(abs(stop_gradient(x)) >= limit), lambda: warn(message))
+
+
 def cast_input(x: Tensor, dtype: DType) -> Tensor:
     """`x` in the float `dtype`, with a way back if whole numbers may have been rounded."""
     y = with_dtype(x, dtype)
@@ -92,6 +105,8 @@ class _Follower(Listener):
     ) -> None:
         if op is CAST and inputs[0].spec.dtype.is_integer:  # As when ids are joined to floats.
             _remember(op, inputs, params, outputs)
+        elif op is CAST and params["dtype"].is_integer and inputs[0].spec.dtype.narrow:
+            _warn_if_rounded(inputs[0])  # With a way back, it would be float64 by now.
         elif op.exact or op.family == "elementwise":
             is_users = "." in op.key or op.name == "custom_gradient"  # It must not run twice.
             if not is_users and any(x.serial in WAYS_BACK for x in inputs):

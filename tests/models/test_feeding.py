@@ -178,6 +178,8 @@ def test_class_weight_that_cannot_be_meant(recwarn):
     assert not recwarn
     with pytest.warns(UserWarning, match="a weight for 3, but no example"):
         three.fit(X, LABELS, class_weight={1: 1, 2: 2, 3: 3}, verbose=0)
+    with pytest.warns(UserWarning, match="a weight for 0, but no example"):
+        summing(loss="hinge").fit(X, 2 * LABELS - 1, class_weight={0: 2, 1: 3}, verbose=0)
     with pytest.raises(TypeError, match="enumerate"):
         three.fit(X, LABELS, class_weight=np.ones(3))
     with pytest.raises(ValueError, match="the text '0'"):
@@ -225,6 +227,26 @@ def test_columns_are_learned_in_a_loop_of_your_own():
         model(TABLE)
     with pytest.raises(ValueError, match="another order"):
         model.predict(TABLE[list("cab")])
+
+
+def test_a_chain_knows_the_columns_of_the_model_that_it_starts_with():
+    model = summing()
+    model.fit(TABLE, LABELS, verbose=0)
+    with pytest.raises(ValueError, match="another order"):
+        nn.Sequential([model, nn.Dense(1)]).predict(TABLE[list("cab")])
+
+
+def test_a_dict_of_columns_keeps_its_first_order(tmp_path):
+    class Stacked(Subclass):
+        def call(self, x):
+            return self.dense(al.numpy.stack(list(x.values()), 1) * np.float32([1, 2, 3]))
+
+    model = Stacked()
+    model.predict(dict(TABLE))
+    model.save(tmp_path / "model")
+    for each in model, nn.load_model(tmp_path / "model", {"Stacked": Stacked}):
+        found = each.predict(dict(TABLE[list("cab")]))
+        np.testing.assert_allclose(found[:, 0], X @ [1, 2, 3], rtol=1e-5)
 
 
 def test_columns_of_several_inputs():

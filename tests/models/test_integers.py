@@ -49,6 +49,7 @@ MODELS = {
         nn.Lambda(lambda x: x - 1), nn.Lambda(lambda x: x + 1), table(), shape=(2,)
     ),
     "clipped": lambda: Around(lambda x: anp.where(x >= 5000, 0, anp.clip(x, 0, 4999))),
+    "replaced": lambda: Around(lambda x: anp.where(x == 4999, 4999, x)),
     "cast": lambda: chain(nn.Lambda(lambda x: x.astype("int32")), table(), shape=(2,)),
     "cast_by_function": lambda: Around(lambda x: al.cast(x.astype("float32"), "int64")),
     "nested": lambda: chain(nn.Flatten(), chain(table(), dtype="int32", shape=(2,)), shape=(2,)),
@@ -99,6 +100,17 @@ def test_measurements_are_still_rounded():
     rounded, tenths = layer(x)
     assert rounded.tolist() == x.astype("float16").tolist()
     assert tenths[1].item() == int(10 * np.float16(x[1])) == 7
+
+
+@pytest.mark.parametrize(
+    "before", [lambda x: x[..., None].sum(-1).astype("int32"), lambda x: x.at[0, 0].set(2909)]
+)
+def test_ids_with_no_way_back_are_pointed_out(before, run_eagerly):
+    with precision.policy_scope("mixed_bfloat16"):
+        model = Around(before)
+    model.run_eagerly = run_eagerly
+    with pytest.warns(UserWarning, match="uses bfloat16 values as integers"):
+        model.predict(IDS % 4000 * 1.0)
 
 
 def test_nothing_outlives_its_tensor():

@@ -50,15 +50,22 @@ def count_rows(data: PyTree) -> int:
 
 def read_arrays(model: Network, x: PyTree, y: PyTree, sample_weight: PyTree) -> PyTree:
     """All the data, as one batch of NumPy arrays."""
-    if type(x) is tuple and len(x) > 1:  # As zip(*pairs) gives, if the model takes one input.
-        holds_rows = model._needs_features and all(np.ndim(row) == 1 for row in x)
-        x = list(x) if holds_rows or len(model.inputs or ()) == 1 else x
+    if type(x) is tuple and len(x) > 1 and _holds_rows(model, x):
+        y = list(y) if type(y) is tuple and len(y) == len(x) else y
+        x = list(x)
     x, y, sample_weight = _of_one_length(
         _nested(x, "x", model.inputs, is_chain=model._is_chain),
         _nested(y, "y", model.outputs, is_chain=model._is_chain),
         _nested(sample_weight, "sample_weight", model.outputs, is_chain=False),
     )
     return pack(_as_rows(model, x), y, sample_weight)
+
+
+def _holds_rows(model: Network, x: tuple[PyTree, ...]) -> bool:
+    """A tuple holds several inputs, or as `zip(*pairs)` gives it, the rows of one."""
+    if len(model.inputs or ()) != 1 and not (model._needs_features and np.ndim(x[0]) == 1):
+        return False
+    return not isinstance(x[0], dict) and len({np.shape(row) for row in x}) == 1
 
 
 def read_batch(model: Network, batch: PyTree) -> PyTree:

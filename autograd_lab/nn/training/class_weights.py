@@ -29,6 +29,7 @@ class ClassWeights:
         self.model = model
         self.weights = {_class(key): number("class_weight", value) for key, value in given.items()}
         self._unused = set(self.weights)
+        self._has_negatives = False  # As the labels -1 and 1 of a hinge loss have.
         self._output_shapes: dict[Shape, Shape] = {}
 
     def applied_to(self, batches: Iterable[PyTree]) -> Iterator[PyTree]:
@@ -43,11 +44,12 @@ class ClassWeights:
             yield x, y, as_tensor(self._for_labels(self._labels(x, y)))
         if self._unused:
             # A class that the model has may well be missing from these examples.
-            classes = range(max((*self._output_shape(x, y)[1:][-1:], 2)))
+            count = max((*self._output_shape(x, y)[1:][-1:], 2))
+            classes = (-1, 1) if self._has_negatives else range(count)
             if strays := [f"{key:g}" for key in sorted(self._unused) if key not in classes]:
                 warn(
                     f"`class_weight` has a weight for {', '.join(strays)}, but no example is of "
-                    "such a class, so it had no effect. Its keys are the labels, counted from 0."
+                    "such a class, so it had no effect. Its keys must be values of the labels."
                 )
             self._unused = set()
 
@@ -69,6 +71,7 @@ class ClassWeights:
     def _for_labels(self, labels: np.ndarray) -> np.ndarray:
         if labels.dtype.kind == "f":  # A smoothed label, such as 0.9, is of the nearest class.
             labels = np.where(np.isin(labels, list(self.weights)), labels, labels.round())
+        self._has_negatives |= bool(self._unused and labels.min() < 0)
         weights = np.ones(labels.shape, np.float32)
         for key, weight in self.weights.items():
             is_of_class = labels == np.float64(key)

@@ -14,7 +14,7 @@ from autograd_lab.base.arguments import number, whole_number
 from autograd_lab.base.config import is_ours
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
-from autograd_lab.base.tree import PyTree, map_leaves
+from autograd_lab.base.tree import PyTree, flatten, map_leaves
 from autograd_lab.data.arrays import Columns, Table, column_names, is_number
 from autograd_lab.data.dataset import Dataset
 from autograd_lab.engine import as_tensor
@@ -116,7 +116,8 @@ class Feed:
             return None
         if isinstance(data, list):
             has_one_input = self.model._is_chain or len(self.model.inputs or ()) == 1
-            may_be_batches = has_one_input or len(data) > 3
+            lengths = {np.shape(array)[:1] for array in flatten(data)[0]}
+            may_be_batches = has_one_input or len(data) > 3 or len(lengths) > 1
             is_batches = may_be_batches and is_list_of_batches(self.model, data)
             data = (data,) if is_batches else tuple(data)
         try:
