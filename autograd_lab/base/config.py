@@ -3,11 +3,15 @@
 from typing import Any, ClassVar, Self
 
 from autograd_lab.base.location import located
+from autograd_lab.base.settings import Setting
 
 Config = dict[str, Any]
 
 BUILT_IN: dict[tuple[str, str], Any] = {}
 """Our classes and functions, by family (such as "losses") and name."""
+
+NAMED_CLASSES: Setting[list[type] | None] = Setting(None)
+"""Collects each class that a config names, for a `save` that will need to find it again."""
 
 _OUR_PACKAGES = tuple(f"autograd_lab.{p}." for p in ("precision", "optimizers", "nn", "testing"))
 
@@ -59,9 +63,15 @@ class Configurable:
         return f"{type(self).__name__}({arguments})"
 
 
+def class_name(instance: object) -> str:
+    if NAMED_CLASSES.value is not None:
+        NAMED_CLASSES.value.append(type(instance))
+    return type(instance).__name__
+
+
 def serialize(instance: Configurable) -> Config:
     """The class name and the config of `instance`, as plain data."""
-    return {"class_name": type(instance).__name__, "config": instance.get_config()}
+    return {"class_name": class_name(instance), "config": instance.get_config()}
 
 
 def find_class(saved: object, base: type[Configurable], custom_objects: Config | None) -> Any:

@@ -13,7 +13,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
-from autograd_lab.base.config import BUILT_IN, Config, Configurable, family_of, is_ours
+from autograd_lab.base.config import BUILT_IN, Config, Configurable, class_name, family_of, is_ours
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import Setting, using
@@ -33,10 +33,15 @@ def snake_case(name: str) -> str:
 
 _name_counters: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
 
+REHEARSED: Setting[dict[int, object] | None] = Setting(None)
+"""While `save` makes a model again to try its file: the objects made for that, by id."""
+
 
 def fresh_name(kind: str) -> str:
     """For "Dense": "dense", then "dense_1" and so on."""
     name = snake_case(kind).lstrip("_")
+    if REHEARSED.value is not None:  # A save must not change what the user's next layer is called.
+        return f"{name}_{len(REHEARSED.value)}"
     return f"{name}_{number}" if (number := next(_name_counters[name])) else name
 
 
@@ -48,14 +53,19 @@ class AutoConfigurable(Configurable):
     """
 
     _given: inspect.BoundArguments | None
+    _given_then: inspect.BoundArguments | None  # With copies of the lists and dicts.
     __repr__ = object.__repr__  # `get_config` may refuse a user's class, and `repr` must not.
 
     def __new__(cls, *args: object, **kwargs: object) -> Self:
         self = super().__new__(cls)
-        self._given = None
+        self._given = self._given_then = None
         if not is_ours(cls):
             with contextlib.suppress(TypeError):  # `__init__` is about to say what is wrong.
-                self._given = inspect.signature(cls.__init__).bind(None, *args, **kwargs)
+                bind = inspect.signature(cls.__init__).bind
+                self._given = bind(None, *args, **kwargs)
+                self._given_then = bind(None, *_copied(args), **_copied(kwargs))
+        if REHEARSED.value is not None:
+            REHEARSED.value[id(self)] = self
         return self
 
     def get_config(self) -> Config:
@@ -82,9 +92,15 @@ class AutoConfigurable(Configurable):
         ours = [cls for cls in type(self).__mro__ if is_ours(cls)]
         if self._given is None or type(self).get_config is not ours[0].get_config:  # type: ignore[attr-defined]
             return {name: _plain(getattr(self, name)) for name in _parameter_names(ours)}
+        now, then = self._by_name(self._given), self._by_name(self._given_then)
+        # The caller may have changed a dict since. That concerns us only if we still hold it.
+        held = set(map(id, vars(self).values()))
+        return {name: value if id(value) in held else then[name] for name, value in now.items()}
+
+    def _by_name(self, given: Any) -> Config:
         arguments: Config = {}
-        for name, value in list(self._given.arguments.items())[1:]:
-            kind = self._given.signature.parameters[name].kind
+        for name, value in list(given.arguments.items())[1:]:
+            kind = given.signature.parameters[name].kind
             if kind is inspect.Parameter.VAR_POSITIONAL:
                 raise located(
                     TypeError,
@@ -93,6 +109,12 @@ class AutoConfigurable(Configurable):
                 )
             arguments |= value if kind is inspect.Parameter.VAR_KEYWORD else {name: value}
         return arguments
+
+
+def _copied(value: Any, depth: int = 8) -> Any:
+    if not depth or type(value) not in (dict, list, tuple):
+        return value
+    return map_items(lambda item: _copied(item, depth - 1), value)
 
 
 def _plain(value: Any) -> Any:
@@ -124,11 +146,28 @@ def config_scope(custom_objects: Mapping[str, object] | None = None) -> Iterator
         yield seen
 
 
+def separate_scope() -> using:
+    """For a config that shares no object with the one around it."""
+    return _SEEN.using(None)
+
+
+def custom_object(name: str) -> Any:
+    return _CUSTOM_OBJECTS.value.get(name)
+
+
 def map_items(fn: Function, value: PyTree) -> PyTree:
     """A dict, list or tuple with `fn` applied to each item. Anything else stays as it is."""
     if isinstance(value, dict):
         return {key: fn(item) for key, item in value.items()}
-    return type(value)(map(fn, value)) if type(value) in (list, tuple) else value
+    if isinstance(value, list):
+        return [fn(item) for item in value]
+    if is_named_tuple(value):
+        return type(value)._make(map(fn, value))
+    return tuple(map(fn, value)) if type(value) is tuple else value
+
+
+def is_named_tuple(value: object) -> bool:
+    return isinstance(value, tuple) and hasattr(value, "_fields") and hasattr(value, "_make")
 
 
 def encode(value: PyTree) -> PyTree:
@@ -139,7 +178,7 @@ def encode(value: PyTree) -> PyTree:
         number, _ = seen.setdefault(id(value), (len(seen), value))
         return {
             "family": family_of(type(value)),
-            "class_name": type(value).__name__,
+            "class_name": class_name(value),
             "config": encode(value.get_config()),
             "id": number,
         }

@@ -235,17 +235,20 @@ class Graph:
         return leaves
 
     def get_config(self) -> Config:
-        """Symbols are numbered as they appear: the inputs, then each call's outputs."""
+        layers = list(dict.fromkeys(call.layer for call in self.calls))
+        sources = [input_config(symbol) for symbol in self.input_list]
+        return {"sources": sources} | encode({"layers": layers} | self.connections())
+
+    def connections(self) -> Config:
+        """Layers and symbols are numbered as they appear: the inputs, then each call's outputs."""
         symbols = self.input_list + symbols_in([call.outputs for call in self.calls])
         numbers = {id(symbol): number for number, symbol in reversed(list(enumerate(symbols)))}
         layers = list(dict.fromkeys(call.layer for call in self.calls))
 
         def refer(tree: PyTree) -> PyTree:
-            return encode(_substitute(tree, lambda symbol: {"__symbol__": numbers[id(symbol)]}))
+            return _substitute(tree, lambda symbol: {"__symbol__": numbers[id(symbol)]})
 
         return {
-            "sources": [input_config(symbol) for symbol in self.input_list],
-            "layers": encode(layers),
             "calls": [
                 {"layer": layers.index(c.layer), "args": refer(c.args), "kwargs": refer(c.kwargs)}
                 for c in self.calls

@@ -6,6 +6,7 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -354,9 +355,14 @@ def _as_build_method(build: Callable[..., None]) -> Callable[..., None]:
     return wrapped
 
 
-@functools.cache
+# Weak, because a `call` that uses `super()` holds its class, and a notebook defines many.
+_PARAMETERS: WeakKeyDictionary[Function, tuple[str, ...]] = WeakKeyDictionary()
+
+
 def _parameters(call: Function) -> tuple[str, ...]:
-    return tuple(inspect.signature(call).parameters)[1:]
+    if (names := _PARAMETERS.get(call)) is None:
+        names = _PARAMETERS[call] = tuple(inspect.signature(call).parameters)[1:]
+    return names
 
 
 def _penalty(value: Operand) -> Tensor:

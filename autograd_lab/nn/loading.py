@@ -8,15 +8,12 @@ from autograd_lab.base.arguments import under_either_name
 from autograd_lab.base.config import Config
 from autograd_lab.distribute.strategy import get_strategy
 from autograd_lab.engine import Variable
-from autograd_lab.nn.building import infer_shapes
-from autograd_lab.nn.config import config_scope, decode, policy_from_config
-from autograd_lab.nn.context import LOADING
-from autograd_lab.nn.graph import inputs_from_config, placeholders_for
-from autograd_lab.nn.layer import Layer
+from autograd_lab.nn.config import config_scope
 from autograd_lab.nn.model import Model
 from autograd_lab.nn.saving.file import Arrays
 from autograd_lab.nn.saving.plain import from_json
 from autograd_lab.nn.saving.reading import assign_saved, explained, read_once, saved_columns
+from autograd_lab.nn.saving.rebuilding import rebuilt, recompiled
 from autograd_lab.nn.saving.writing import saved_variables
 from autograd_lab.nn.tracking import parts_of
 from autograd_lab.nn.training.randomness import RandomStream
@@ -39,56 +36,25 @@ def load_model(
     path = under_either_name(path=path, filepath=filepath)
     with config_scope(custom_objects), explained(path):
         description, arrays = read_once(os.fspath(path), get_strategy())
-        compiled = description.pop("compile")
-        description = from_json(description, arrays)
-        # Until the file's values are in, weights take no memory, whatever the config asks for.
-        with LOADING.using(True):
-            model = decode(description["model"])
-            if not isinstance(model, Model):
-                raise ValueError(f"it describes a {type(model).__name__}, which is not a Model")
-            _build(model, description)
+        if description is None:
+            raise ValueError("it holds only weights. Make the model, and call its `load_weights`")
+        model = rebuilt(description, arrays)
+        if not isinstance(model, Model):
+            raise ValueError(f"it describes a {type(model).__name__}, which is not a Model")
         model._columns = saved_columns(description)
         assign_saved(saved_variables(model), arrays, "its config")
+        states = from_json(description["weights"], arrays)
         for key, weight in parts_of(model, Variable).items():
-            saved = description["weights"][key]
+            saved = states[key]
             weight.name, weight.trainable = saved["name"], saved["trainable"]
             vars(weight)["_frozen"] = saved["frozen"]
-        if compile and compiled is not None:
-            _compile(model, from_json(compiled, arrays), arrays, custom_objects)
+        if compile and description["compile"] is not None:
+            _compile(model, recompiled(description, arrays, custom_objects), arrays)
     return model
 
 
-def _build(model: Model, description: Config) -> None:
-    states = description["layers"]
-    done: set[Layer] = set()
-    # Building a layer may bring further layers to light.
-    while todo := {
-        path: layer
-        for path, layer in ({"": model} | parts_of(model, Layer)).items()
-        if layer not in done and path in states
-    }:
-        for path, layer in todo.items():
-            saved = states[path]
-            layer.name, layer._trainable = str(saved["name"]), bool(saved["trainable"])
-            layer.dtype_policy = policy_from_config(saved["policy"])
-            if saved["build_arguments"] is not None and not layer.built:
-                args, kwargs = saved["build_arguments"]
-                layer.build(*args, **kwargs)
-            layer.built = layer.built or bool(saved["built"])
-            done.add(layer)
-    if model._input_symbols is None:
-        model._input_symbols = inputs_from_config(description["input"])
-    is_short = set(description["weights"]) - set(parts_of(model, Variable))
-    if is_short and model._input_symbols is not None:  # Some layers make weights in `call`.
-        infer_shapes(model, placeholders_for(model._input_symbols))
-
-
-def _compile(
-    model: Model, config: Config, arrays: Arrays, custom_objects: Mapping[str, object] | None
-) -> None:
+def _compile(model: Model, config: Config, arrays: Arrays) -> None:
     optimizer = config.pop("optimizer")
-    optimizer = optimizer and optimizers.deserialize(optimizer, dict(custom_objects or {}))
-    config = decode(config)
     if (scale := config.pop("loss_scale")) is not None:
         optimizer = optimizers.LossScaleOptimizer(optimizer, scale)
     Model.compile(model, None, **config)  # A subclass's own `compile` may take other arguments.

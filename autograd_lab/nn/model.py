@@ -247,14 +247,21 @@ class Model(Trainer):
     def save(self, path: FilePath | None = None, *, filepath: FilePath | None = None) -> None:
         """Writes one safetensors file, from which `nn.load_model` can go on training.
 
-        If it fails, a file that was there stays whole. Under MPI only the first process writes.
+        What loads is the model as it is now, or else this refuses and says why. If it fails, a
+        file that was there stays whole. Under MPI only the first process writes.
         """
         writing.save_model(self, under_either_name(path=path, filepath=filepath))
+
+    def save_weights(
+        self, path: FilePath | None = None, *, filepath: FilePath | None = None
+    ) -> None:
+        """Writes only the weights, for `load_weights`. It works for any model."""
+        writing.save_weights(self, under_either_name(path=path, filepath=filepath))
 
     def load_weights(
         self, path: FilePath | None = None, *, filepath: FilePath | None = None
     ) -> None:
-        """Takes only the weights from a file that `save` wrote for a model like this one."""
+        """Takes only the weights from a file that was saved from a model like this one."""
         reading.load_weights(self, under_either_name(path=path, filepath=filepath))
 
 

@@ -14,7 +14,7 @@ from autograd_lab.nn.columns import check_columns
 from autograd_lab.nn.context import TRAINING
 from autograd_lab.nn.graph import Graph, Symbol, graph_from_config, placeholders_for, symbols_in
 from autograd_lab.nn.layer import Layer
-from autograd_lab.nn.tracking import own_parts
+from autograd_lab.nn.tracking import LayerList, own_parts
 
 
 class Network(Layer):
@@ -44,8 +44,9 @@ class Network(Layer):
 
     @property
     def layers(self) -> list[Layer]:
-        """The layers that the model holds directly."""
-        return list(dict.fromkeys(part for _, part in own_parts(self) if isinstance(part, Layer)))
+        """The layers that the model holds directly, in a new list."""
+        held = (part for _, part in own_parts(self) if isinstance(part, Layer))
+        return LayerList(dict.fromkeys(held))
 
     def get_layer(self, name: str | None = None, index: int | None = None) -> Layer:
         """One of `layers`, by name or by place."""

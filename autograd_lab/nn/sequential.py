@@ -54,6 +54,28 @@ class Sequential(Model):
         if not self._trainable:
             layer.trainable = False
 
+    def pop(self) -> Layer:
+        """Takes off the last layer, and returns it."""
+        if not self._layers:
+            raise located(TypeError, f"{self.name!r} has no layer to pop.")
+        *kept, last = self._layers
+        self._layers = tuple(kept)
+        self._reconnect()
+        return last
+
+    def _reconnect(self) -> None:
+        """Finds the output symbols again, after a change of the layers."""
+        self._needs_features = False
+        if self._output_symbols is None:
+            self._needs_features = bool(self._layers) and self._layers[0]._needs_features
+            return
+        symbols = self._input_symbols
+        for layer in self._layers:
+            earlier = (call.outputs for call in layer._calls if call.args[0] is symbols)
+            found = next(earlier, None)
+            symbols = layer(symbols) if found is None else found
+        self._output_symbols = symbols
+
     def call(self, inputs: PyTree, training: bool | None = None) -> PyTree:
         if self._output_symbols is not None:
             is_wrapped = isinstance(inputs, list | tuple) and len(inputs) == 1

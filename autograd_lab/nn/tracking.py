@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Container, Iterator
 from typing import Any, TypeVar
 
+from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.engine import Variable
 from autograd_lab.nn.metrics import Metric
+from autograd_lab.precision.staged import warn
 from autograd_lab.random import Generator
 
 T = TypeVar("T")
@@ -17,6 +20,33 @@ T = TypeVar("T")
 class Holder:
     """The base of `Layer`: something to look inside."""
 
+
+def _with_warning(method: Function) -> Function:
+    @functools.wraps(method)
+    def warned(*args: Any, **kwargs: Any) -> Any:
+        warn(
+            "`model.layers` is a copy, so this changes the list and not the model. Use `add` and "
+            "`pop` on a Sequential, set an attribute of your own class, or make a new model, as in "
+            "nn.Model(model.input, model.layers[-2].output). For a list of your own to change, "
+            "take list(model.layers)."
+        )
+        return method(*args, **kwargs)
+
+    return warned
+
+
+class LayerList(list[T]):
+    """What `model.layers` gives. Whoever changes it most likely meant to change the model."""
+
+    def __reduce__(self) -> tuple[type, tuple[tuple[T, ...]]]:
+        return list, (tuple(self),)
+
+
+for _name in (
+    *("append", "extend", "insert", "pop", "remove", "clear", "sort", "reverse"),
+    *("__setitem__", "__delitem__", "__iadd__", "__imul__"),
+):
+    setattr(LayerList, _name, _with_warning(getattr(list, _name)))
 
 _HELD = (Variable, Holder, Generator, Metric)
 _WORTH_A_LOOK = (*_HELD, list, tuple, dict, set, frozenset)

@@ -227,7 +227,7 @@ def first_layer(description):
 @pytest.mark.parametrize(
     "edit, message",
     [
-        (lambda m, d, a: m.update(autograd_lab_format="2"), "format version 2.*Upgrade"),
+        (lambda m, d, a: m.update(autograd_lab_format="3"), "format version 3.*Upgrade"),
         (lambda m, d, a: m.update(autograd_lab_format="one"), "not a version number"),
         (lambda m, d, a: m.clear(), "`Model.save` did not write it"),
         (lambda m, d, a: d.clear(), "description is damaged"),

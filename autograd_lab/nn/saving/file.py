@@ -11,7 +11,8 @@ import numpy as np
 from autograd_lab.base.files import replacing
 from autograd_lab.nn.checks import require
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The newest. A file has the oldest version whose readers understand all of it."""
 VERSION_KEY, DESCRIPTION_KEY = "autograd_lab_format", "description"
 
 Arrays = dict[str, np.ndarray]
@@ -31,15 +32,18 @@ def write(path: str, description: Any, arrays: Arrays) -> None:
     # safetensors writes an array's memory as it lies, so a transposed one must be copied first.
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     text = json.dumps(description, allow_nan=False)
-    content = safetensors.numpy.save(
-        arrays, {VERSION_KEY: str(FORMAT_VERSION), DESCRIPTION_KEY: text}
-    )
+    version = "2" if {"changes", "compile_changes"} & set(description or ()) else "1"
+    content = safetensors.numpy.save(arrays, {VERSION_KEY: version, DESCRIPTION_KEY: text})
     target = os.path.realpath(path)  # Replace what a link points to, and not the link.
     folder = os.path.dirname(target)
+    names_a_folder = os.path.basename(path) in ("", ".", "..")  # `realpath` forgets that.
+    if names_a_folder or (os.path.exists(target) and not os.path.isfile(target)):
+        raise IsADirectoryError(
+            f"Cannot save to {path!r}: a model is one file, and not a folder. So name a file, "
+            f"such as {os.path.join(path, 'model.safetensors')!r}."
+        )
     if not os.path.isdir(folder):
         raise FileNotFoundError(f"Cannot save {path}: the folder {folder} does not exist.")
-    if os.path.exists(target) and not os.path.isfile(target):
-        raise IsADirectoryError(f"Cannot save to {path}: name a file, such as model.safetensors.")
     with replacing(Path(target)) as unfinished:
         with open(unfinished, "xb") as file:
             file.write(content)

@@ -8,13 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.base.config import family_of
+from autograd_lab import numpy as anp
+from autograd_lab.base.config import NAMED_CLASSES, class_name, family_of
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import Format, as_dtype
 from autograd_lab.engine import Tensor, TensorLike, as_tensor
-from autograd_lab.nn.config import look_up, map_items
+from autograd_lab.nn.config import custom_object, is_named_tuple, look_up, map_items
 from autograd_lab.nn.saving.file import Arrays
 from autograd_lab.nn.tracking import unused_name
+
+_ARRAY_FUNCTIONS = anp._FUNCTIONS | {
+    f"linalg.{name}": getattr(anp.linalg, name) for name in anp.linalg.__all__
+}
 
 
 def _tagged(kind: str, value: object = None, **more: Any) -> dict[str, Any]:
@@ -28,6 +33,11 @@ class Writer:
         self.arrays = arrays
         self.functions: dict[str, Any] = {}  # By the key that `custom_objects` will need.
 
+    def custom_objects(self) -> dict[str, Any]:
+        """All that `load_model` may be asked for, so far."""
+        classes = (cls for cls in NAMED_CLASSES.value or () if family_of(cls) is None)
+        return {cls.__name__: cls for cls in classes} | self.functions
+
     def plain(self, value: Any, place: str = "", layer: str | None = None) -> Any:
         """`place` is where the value stands, such as "dense.activation"."""
         if isinstance(value, np.generic) and value.dtype.kind in "biufU":
@@ -40,6 +50,8 @@ class Writer:
             return self._dict(value, place, layer)
         if isinstance(value, list | tuple):
             items = [self.plain(item, place, layer) for item in value]
+            if is_named_tuple(value):
+                return _tagged("tuple", items, named=class_name(value))
             return items if isinstance(value, list) else _tagged("tuple", items)
         if isinstance(value, slice):
             return _tagged("slice", self.plain([value.start, value.stop, value.step], place))
@@ -80,6 +92,10 @@ class Writer:
         name = getattr(function, "__name__", "")
         if family := family_of(function):
             return _tagged("function", name, family=family)
+        if _ARRAY_FUNCTIONS.get(name) is function:
+            return _tagged("function", name, family="numpy")
+        if _ARRAY_FUNCTIONS.get(f"linalg.{name}") is function:
+            return _tagged("function", f"linalg.{name}", family="numpy")
         key = next((key for key, known in self.functions.items() if known == function), None)
         if key is None:
             is_free = name.isidentifier() and name not in self.functions
@@ -97,6 +113,10 @@ def from_json(value: object, arrays: Arrays) -> Any:
     if not (isinstance(value, dict) and "$" in value):
         return map_items(lambda item: from_json(item, arrays), value)
     kind, content = value["$"], from_json(value["value"], arrays)
+    if kind == "function" and value.get("family") == "numpy" and content in _ARRAY_FUNCTIONS:
+        return _ARRAY_FUNCTIONS[content]
+    if kind == "tuple" and (named := custom_object(value.get("named", ""))):
+        return named._make(content)  # Without its class it is a plain tuple, which may well do.
     if kind == "function":
         return look_up(value.get("family"), content, value.get("place"))
     if kind in ("tensor", "array"):

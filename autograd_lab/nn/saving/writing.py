@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 
-from autograd_lab.base.config import Config
+from autograd_lab.base.config import NAMED_CLASSES, Config
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import map_leaves
 from autograd_lab.engine import LEVEL, REPLICA, Variable
@@ -13,9 +13,11 @@ from autograd_lab.nn.graph import input_config
 from autograd_lab.nn.layer import Layer
 from autograd_lab.nn.saving import file
 from autograd_lab.nn.saving.plain import Writer
+from autograd_lab.nn.saving.rebuilding import compiled_parts, layers_of
+from autograd_lab.nn.saving.rehearsal import changes_since_config
 from autograd_lab.nn.tracking import parts_of
 from autograd_lab.nn.training.trainer import Trainer
-from autograd_lab.optimizers import LossScaleOptimizer, serialize
+from autograd_lab.optimizers import serialize
 from autograd_lab.optimizers.saving import saved_state
 from autograd_lab.random import Generator
 
@@ -31,32 +33,49 @@ def saved_variables(model: Trainer) -> dict[str, Variable]:
 
 
 def save_model(model: Trainer, path: str | os.PathLike[str]) -> None:
-    if LEVEL.value.staged:
-        raise located(RuntimeError, "A model cannot be saved from inside `jit`.")
-    arrays = {name: np.asarray(v.array) for name, v in saved_variables(model).items()}
-    weights = parts_of(model, Variable)
-    with config_scope():  # Only one, so that the policies and the optimizer still share a scale.
-        description = {
-            "model": encode(model),
-            "layers": {
-                path: _layer_state(layer)
-                for path, layer in ({"": model} | parts_of(model, Layer)).items()
-            },
-            "weights": {path: _weight_state(weight) for path, weight in weights.items()},
-            "input": map_leaves(input_config, model._input_symbols),
-            "columns": model._columns.get("x"),
-            "other_columns": {at: names for at, names in model._columns.items() if at != "x"},
-            "compile": _compile_config(model),
-        }
+    arrays = _values(saved_variables(model))
     if model._objective is not None:
         arrays["fit/random_state"] = model._randomness.state
+    if not _is_first_replica():
+        return
+    writer, weights = Writer(arrays), parts_of(model, Variable)
+    with NAMED_CLASSES.using([]):
+        with config_scope():  # Only one, so that the policies and the optimizer share a scale.
+            description = {
+                "model": encode(model),
+                "layers": {path: _layer_state(layer) for path, layer in layers_of(model).items()},
+                "weights": {path: _weight_state(weight) for path, weight in weights.items()},
+                "input": map_leaves(input_config, model._input_symbols),
+                "columns": model._columns.get("x"),
+                "other_columns": {at: names for at, names in model._columns.items() if at != "x"},
+                "compile": _compile_config(model),
+            }
+        description = writer.plain(description)
+        # Every process does this, so that if one refuses, all do.
+        description |= changes_since_config(model, description, writer)
     if model.optimizer is not None:
         state_arrays = saved_state(model.optimizer, weights)
         arrays |= {f"optimizer/{name}": array for name, array in state_arrays.items()}
-    description = Writer(arrays).plain(description)
-    is_first_replica = REPLICA.value is None or not REPLICA.value.replica_id_in_sync_group
-    if model.distribute_strategy.is_chief and is_first_replica:
+    if model.distribute_strategy.is_chief:
         file.write(os.fspath(path), description, arrays)
+
+
+def save_weights(model: Trainer, path: str | os.PathLike[str]) -> None:
+    arrays = _values({f"weights/{key}": v for key, v in parts_of(model, Variable).items()})
+    if not (model.built or arrays):
+        raise located(ValueError, "The model has no weights yet. Call it on some data first.")
+    if model.distribute_strategy.is_chief and _is_first_replica():
+        file.write(os.fspath(path), None, arrays)
+
+
+def _values(variables: dict[str, Variable]) -> file.Arrays:
+    if LEVEL.value.staged:
+        raise located(RuntimeError, "A model cannot be saved from inside `jit`.")
+    return {name: np.asarray(variable.array) for name, variable in variables.items()}
+
+
+def _is_first_replica() -> bool:
+    return REPLICA.value is None or not REPLICA.value.replica_id_in_sync_group
 
 
 def _layer_state(layer: Layer) -> Config:
@@ -78,11 +97,9 @@ def _weight_state(weight: Variable) -> Config:
 def _compile_config(model: Trainer) -> Config | None:
     if model._objective is None:
         return None
-    optimizer, scale = model.optimizer, None
-    if isinstance(optimizer, LossScaleOptimizer):
-        scale, optimizer = optimizer.loss_scale, optimizer.inner_optimizer
-    return encode(model._objective.arguments) | {
+    parts = compiled_parts(model)
+    optimizer = parts.pop("optimizer")
+    return encode(parts) | {
         "optimizer": optimizer and serialize(optimizer),
-        "loss_scale": encode(scale),
         "run_eagerly": model.run_eagerly,
     }
