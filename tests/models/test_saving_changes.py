@@ -1,0 +1,532 @@
+"""What loads is the model as it is when it is saved, or else `save` refuses and writes nothing."""
+
+import collections
+import dataclasses
+import datetime
+import gc
+import logging
+import os
+import random
+import threading
+import time
+import tracemalloc
+import types
+import weakref
+
+import numpy as np
+import pytest
+import safetensors
+import safetensors.numpy
+
+import autograd_lab as al
+import autograd_lab.numpy as anp
+from autograd_lab import nn, optimizers, precision
+from tests.models.support import assert_same_weights, chain, random_array
+from tests.models.test_saving import edited
+
+X, Y = random_array(12, 3), random_array(12, 3, seed=1)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.safetensors"
+
+
+def version_of(path):
+    with safetensors.safe_open(path, "numpy") as opened:
+        return opened.metadata()["autograd_lab_format"]
+
+
+def survives(model, path, *own_code, **named):
+    """It predicts alike, and if it is compiled, it goes on training alike."""
+    model.save(path)
+    other = nn.load_model(path, {thing.__name__: thing for thing in own_code} | named)
+    assert [(w.name, w.trainable) for w in other.weights] == [
+        (w.name, w.trainable) for w in model.weights
+    ]
+    np.testing.assert_array_equal(other(X), model(X))
+    if model.optimizer is not None:
+        y = np.resize(Y, model(X).shape)
+        first, second = (each.fit(X, y, 6, verbose=0).history for each in (model, other))
+        assert first == second
+        assert_same_weights(model, other)
+    return other
+
+
+def refused(model, path, message):
+    with pytest.raises(ValueError, match=f"(?s)Cannot save.*{message}.*save_weights"):
+        model.save(path)
+    assert not list(path.parent.iterdir())
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    shift: float = 0.0
+
+
+class Block(nn.Layer):
+    def __init__(self, gain=1.0):
+        super().__init__()
+        self.gain, self.dense = gain, nn.Dense(3, "tanh", kernel_regularizer="l2")
+        self.squash = lambda x: x / 2
+
+    def call(self, x):
+        return self.gain * self.squash(self.dense(x))
+
+
+class Net(nn.Model):
+    def __init__(self, settings=None):
+        super().__init__()
+        self.scale = (settings or {}).get("scale", 1.0)
+        self.options, self.mask = Options(), None
+        self.blocks = [Block(), nn.Dense(3, "relu"), Block(0.5)]
+        self.extras = {"drop": nn.Dropout(0.1, seed=0), "norm": nn.BatchNormalization()}
+        self.head = nn.Dense(3)
+
+    def call(self, x):
+        for layer in [*self.blocks, *self.extras.values()]:
+            x = layer(x)
+        x = x if self.mask is None else x * self.mask
+        return self.head(self.scale * x + self.options.shift)
+
+
+class Power(nn.losses.Loss):
+    def __init__(self, power=2):
+        super().__init__()
+        self.power = power
+
+    def call(self, y_true, y_pred):
+        return anp.mean((y_true - y_pred) ** self.power, -1)
+
+
+class Plain(optimizers.Optimizer):
+    def __init__(self, learning_rate=0.05, damping=1.0, **kwargs):
+        super().__init__(learning_rate, **kwargs)
+        self.damping = damping
+
+    def compute_update(self, g, slots, rate, step):
+        return -rate * self.damping * g
+
+
+def net(*args):
+    model = Net(*args)
+    model(X)
+    return model
+
+
+def functional():
+    x = nn.Input((3,))
+    inner = chain(nn.Dense(3, "tanh"), nn.LayerNormalization(), shape=(3,))
+    return nn.Model(x, nn.Dense(3, kernel_regularizer="l1")(inner(x) + Block()(nn.Dense(3)(x))))
+
+
+def sequential():
+    return chain(nn.Dense(3), net(), nn.Dropout(0.2), Block(), nn.Dense(3), shape=(3,))
+
+
+def edit_at_random(model, rng):
+    def some(kind):
+        found = [layer for layer in model._all_layers() if isinstance(layer, kind)]
+        return rng.choice(found) if found else types.SimpleNamespace(blocks=[], extras={})
+
+    a, b, inner, number = some(nn.Dense), some(nn.Dense), some(Net), rng.uniform(0.1, 0.9)
+    new = rng.choice([nn.Dense(3, "elu"), Block(number), nn.LayerNormalization(), b])
+    settings = [
+        (a, "activation", rng.choice([nn.activations.gelu, anp.sin, nn.Activation("tanh").activation])),
+        (a, "kernel", b.kernel),
+        (a, "kernel", al.Variable(random_array(3, 3, seed=rng.randrange(99)))),
+        (a, "bias", None),
+        (a, "use_bias", False),
+        (a, "trainable", False),
+        (a, "kernel_regularizer", nn.regularizers.L2(number)),
+        (a, "activity_regularizer", nn.regularizers.L1(number)),
+        (a, "dtype_policy", precision.Policy(rng.choice(["float64", "mixed_bfloat16"]))),
+        (a.kernel_regularizer or types.SimpleNamespace(), "l2", number),
+        (some(nn.Dropout), "rate", number),
+        (some(nn.Dropout), "seed", 5),
+        (some(nn.LayerNormalization), "epsilon", number),
+        (some(Block), "gain", number),
+        (some(Block), "squash", anp.cos),
+        (some(Block), "dense", rng.choice([nn.Dense(3), b])),
+        (inner, "head", new),
+        (inner, "scale", number),
+        (inner, "options", Options(number)),
+        (inner, "mask", np.float32([1, 0, number])),
+        (inner, "blocks", rng.sample(inner.blocks, len(inner.blocks))),
+        (inner, "blocks", inner.blocks[1:]),
+        (inner, "blocks", [new, *inner.blocks]),
+        (inner, "extras", dict(reversed(inner.extras.items())) | {"more": new}),
+        (model._objective.arguments["loss"], "power", 4),
+        (model.optimizer, "damping", number),
+        (model.optimizer, "clipnorm", number),
+    ]
+    setattr(*rng.choice(settings))
+    model(X)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 18))))
+def test_random_edits_survive(path, seed):
+    rng = random.Random(seed)
+    al.random.seed(seed)
+    model = [net, functional, sequential][seed % 3]()
+    model.compile(Plain(), Power(), ["mae"], run_eagerly=True)
+    for _ in range(2):  # The second time, it is the loaded model that is edited.
+        for _ in range(rng.randint(1, 6)):
+            edit_at_random(model, rng)
+        model = survives(model, path, Net, Block, Power, Plain)
+
+
+@pytest.mark.parametrize("make", [net, functional, sequential])
+def test_a_model_that_its_config_describes_keeps_version_1(path, make):
+    model = make()
+    schedule = optimizers.schedules.CosineDecay(0.1, 10)
+    optimizer = optimizers.LossScaleOptimizer(optimizers.Adam(schedule))
+    model.compile(optimizer, Power(), [nn.metrics.MeanAbsoluteError()])
+    model.fit(X, Y, verbose=0)
+    model.save(path)
+    assert version_of(path) == "1"
+
+
+def test_a_dict_that_is_reused_for_the_next_model(path):
+    settings = {"scale": 2.0}
+    model = net(settings)
+    settings["scale"] = 7.0
+    assert model.get_config()["settings"] == {"scale": 2.0}
+    assert survives(model, path, Net).scale == 2
+
+
+def test_a_head_of_another_size(path):
+    model = net()
+    model.head = nn.Dense(5, name="wider")
+    model.save(path)  # It is not even built yet.
+    assert nn.load_model(path, {"Net": Net})(X).shape == (12, 5)
+    model(X)
+    assert survives(model, path, Net).head.get_config()["units"] == 5
+    assert version_of(path) == "2"
+
+
+@pytest.mark.parametrize("source, target", [(0, 1), (1, 0)])
+def test_tied_kernels_stay_one_variable(path, source, target):
+    model = chain(nn.Dense(3, "tanh"), nn.Dense(3), shape=(3,))
+    model.layers[target].kernel = model.layers[source].kernel
+    model.compile("adam", "mse")
+    model.fit(X, Y, verbose=0)
+    other = survives(model, path)
+    assert other.layers[0].kernel is other.layers[1].kernel
+
+
+def test_a_checkpoint_holds_what_a_callback_had_set_by_then(path):
+    class Anneal(nn.callbacks.Callback):
+        def on_epoch_begin(self, epoch, logs):
+            self.model.scale = 1 / (1 + epoch)
+
+    def run(*more):
+        al.random.seed(0)
+        model = net()
+        model.compile("adam", "mse")
+        model.fit(X, Y, 6, epochs=3, verbose=0, callbacks=[Anneal(), *more])
+        return model
+
+    model = run(nn.callbacks.ModelCheckpoint(path.parent / "{epoch}"))
+    assert_same_weights(model, run())
+    resumed = nn.load_model(path.parent / "2", {"Net": Net})
+    assert resumed.scale == 0.5
+    resumed.fit(X, Y, 6, epochs=3, verbose=0, callbacks=[Anneal()], initial_epoch=2)
+    assert_same_weights(model, resumed)
+
+
+class Busy(nn.Model):
+    """Keeps much that has no bearing on its results."""
+
+    def __init__(self):
+        super().__init__()
+        self.dense, self.calls, self.outputs_so_far = nn.Dense(3), 0, []
+        self.recent, self.shapes = collections.deque(maxlen=2), set()
+        self.lock, self.log = threading.Lock(), logging.getLogger("busy")
+        self.born, self.rng = datetime.datetime.now(), np.random.default_rng()
+        self.forward, self.report = al.jit(self.dense), print
+
+    def call(self, x):
+        with self.lock:
+            self.calls += 1
+        self.last = self.forward(x)
+        self.outputs_so_far.append(self.last)
+        self.recent.append(len(x))
+        self.shapes.add(x.shape)
+        return self.last
+
+
+@pytest.mark.parametrize("run_eagerly", [False, True])
+def test_what_is_only_kept_is_no_obstacle(path, run_eagerly):
+    model = Busy()
+    model.compile("sgd", "mse", run_eagerly=run_eagerly)
+    model.past = model.fit(X, Y, verbose=0)
+    model.report, model.token, model.data = lambda text: None, object(), np.ones(10**6)
+    model.second_optimizer, model.dense.kernel_initializer = optimizers.Adam(), lambda s: 0
+    before = model.calls, len(model.outputs_so_far), list(model.recent)
+    model.save(path)
+    assert (model.calls, len(model.outputs_so_far), list(model.recent)) == before
+    assert path.stat().st_size < 10**5
+    survives(model, path, Busy)
+
+
+SHARED_STREAM = np.random.default_rng(0)
+
+
+class Projected(nn.Model):
+    def __init__(self):
+        super().__init__()
+        self.fixed = SHARED_STREAM.normal(size=3) + np.random.rand(3) + random.random()
+        self.noise, self.dense = al.random.normal((3,)), nn.Dense(2)
+
+    def call(self, x):
+        return self.dense(x * self.fixed + self.noise)
+
+
+def test_a_save_leaves_random_streams_and_names_alone(path):
+    def what_follows(act):
+        SHARED_STREAM.bit_generator.state = start
+        for module in random, np.random, al.random:
+            module.seed(0)
+        first = int(nn.Dense(1).name.removeprefix("dense_"))
+        act()
+        draws = SHARED_STREAM.random(), random.random(), np.random.rand(), al.random.normal().item()
+        return draws, int(nn.Dense(1).name.removeprefix("dense_")) - first
+
+    model, start = Projected(), SHARED_STREAM.bit_generator.state
+    model(X)
+    assert what_follows(lambda: model.save(path)) == what_follows(lambda: None)
+    survives(model, path, Projected)  # With the random numbers that its constructor drew.
+
+
+def test_a_save_makes_no_second_set_of_weights(path, monkeypatch):
+    model = chain(nn.Dense(1000), nn.Dense(1000), shape=(1000,))
+    model.layers[0].kernel = model.layers[1].kernel
+    monkeypatch.setattr("autograd_lab.nn.saving.file.write", lambda *args: None)
+    tracemalloc.start()
+    try:
+        model.save(path)
+        assert tracemalloc.get_traced_memory()[1] < 10**6  # One kernel takes four times that.
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_save_does_not_touch_what_a_constructor_borrows(path):
+    base, defaults = nn.Dense(3, dtype="mixed_float16"), types.SimpleNamespace(gain=1.0)
+
+    class Borrower(nn.Model):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second, self.options = base, base, defaults
+
+        def call(self, x):
+            return self.options.gain * self.second(self.first(x))
+
+    model, policy = Borrower(), base.dtype_policy
+    model.second, model.options = nn.Dense(3, "tanh"), types.SimpleNamespace(gain=3.0)
+    model(X)
+    model.save(path)
+    assert base.dtype_policy is policy
+    survives(model, path, Borrower)
+    assert (base.activation, defaults.gain) == (nn.activations.linear, 1)
+
+
+def test_a_function_that_was_put_in_later_is_asked_for(path):
+    def cube(x):
+        return x**3
+
+    model = net()
+    model.blocks[0].squash = cube
+    survives(model, path, Net, cube)
+    with pytest.raises(ValueError, match="'cube' is your own code"):
+        nn.load_model(path, {"Net": Net})
+
+
+def test_a_setting_that_only_a_train_step_reads(path):
+    class Weighted(Net):
+        def __init__(self):
+            super().__init__()
+            self.weight, self.penalty = 1.0, anp.abs
+
+        def compute_loss(self, x, y, y_pred, sample_weight=None):
+            return self.weight * anp.mean(self.penalty(y - y_pred))
+
+    def quartic(x):
+        return x**4
+
+    model = Weighted()
+    model(X)
+    model.compile("sgd", run_eagerly=True)
+    model.weight, model.penalty = 0.25, quartic
+    survives(model, path, Weighted, quartic)
+
+
+def test_what_matters_and_cannot_be_written_is_refused(path):
+    class Shift:
+        shift = 4.0
+
+    model = net()
+    model.options = Shift()
+    refused(model, path, "`options`.*Shift")
+
+    model = net()
+    model.blocks[0].squash = lambda x: model.blocks[1](x)
+    refused(model, path, r"`blocks\.0\.squash`.*holds a part of the model")
+
+    model = net()
+    model.head = al.remat(model.head)
+    refused(model, path, "`head`.*transformed layer")
+
+
+def test_a_model_that_its_config_cannot_make_still_saves_its_weights(path):
+    class Forgetful(nn.Model):
+        def __init__(self, units):
+            super().__init__()
+            self.dense = nn.Dense(units)
+
+        def call(self, x):
+            return self.dense(x)
+
+        def get_config(self):
+            return {}
+
+    model, other = Forgetful(2), Forgetful(2)
+    model(X), other(X)
+    refused(model, path, "units")
+    model.save_weights(path)
+    other.load_weights(path)
+    assert_same_weights(model, other)
+    with pytest.raises(ValueError, match="only weights"):
+        nn.load_model(path)
+
+
+def test_classes_of_one_name_must_be_alike(path):
+    def applying(function):
+        class Step(nn.Layer):
+            def call(self, x):
+                return function(x)
+
+        return Step
+
+    first = applying(anp.sin)
+    refused(chain(first(), applying(anp.cos)(), shape=(3,)), path, "both called 'Step'")
+    survives(chain(first(), applying(anp.sin)(), shape=(3,)), path, first)  # A cell run again.
+
+
+def test_a_named_tuple_keeps_its_fields(path):
+    Line = collections.namedtuple("Line", "slope intercept")
+
+    class Straight(nn.Layer):
+        def __init__(self, line):
+            super().__init__()
+            self.line = line
+
+        def call(self, x):
+            return self.line.slope * x + self.line.intercept
+
+    survives(chain(Straight(Line(3.0, -1.0)), shape=(3,)), path, Straight, Line)
+
+
+def test_array_functions_need_no_custom_objects(path):
+    norm = nn.Lambda(anp.linalg.norm, {"axis": -1})
+    survives(chain(nn.Dense(2, anp.abs), nn.Activation(anp.arctan), norm, shape=(3,)), path)
+
+
+@pytest.mark.parametrize(
+    "address", [["__class__", "call"], ["_layers", 0, "activation", "__globals__", "relu"]]
+)
+def test_a_change_in_a_file_reaches_only_settings(path, address):
+    change = {"at": address, "kind": "set", "value": 0}
+    with pytest.raises(ValueError, match="cannot be set"):
+        nn.load_model(edited(path, lambda m, d, a: d.update(changes=[change])))
+
+
+# Adding and removing layers
+
+
+@pytest.mark.parametrize("start", [[nn.Input((3,))], []], ids=["input", "no_input"])
+def test_pop_takes_off_the_last_layer(path, start):
+    first, last = nn.Dense(4), nn.Dense(2)
+    model = nn.Sequential([*start, first, last])
+    model.predict(X, verbose=0)
+    assert model.pop() is last
+    kernel, bias = first.get_weights()
+    np.testing.assert_allclose(model.predict(X, verbose=0), X @ kernel + bias, atol=1e-6)
+    model.add(nn.Dense(3))
+    model(X)
+    model.compile("sgd", "mse")
+    assert survives(model, path).layers[1].kernel.shape == (4, 3)
+    model.pop(), model.pop()
+    with pytest.raises(TypeError, match="no layer to pop"):
+        model.pop()
+
+
+def test_a_subclass_of_sequential_keeps_what_was_popped_and_added(path):
+    class Stack(nn.Sequential):
+        def __init__(self):
+            super().__init__([nn.Input((3,)), nn.Dense(4), nn.Dense(2)])
+
+    model = Stack()
+    model.pop()
+    assert survives(model, path, Stack).output.shape == (None, 4)
+    model.add(nn.Dense(5))
+    assert survives(model, path, Stack).output.shape == (None, 5)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda layers: layers.pop(),
+        lambda layers: layers.append(nn.Dense(1)),
+        lambda layers: layers.insert(0, nn.Dense(1)),
+        lambda layers: layers.reverse(),
+        lambda layers: layers.__setitem__(0, nn.Dense(1)),
+        lambda layers: layers.__delitem__(0),
+    ],
+)
+def test_changing_the_list_of_layers_says_that_the_model_stays(change):
+    model = chain(nn.Dense(2), nn.Dense(1))
+    layers, expected = model.layers, list(model.layers)
+    with pytest.warns(UserWarning, match="changes the list and not the model"):
+        change(layers)
+    assert layers != expected == model.layers
+
+
+def test_a_class_of_layers_is_freed_with_its_last_instance(path):
+    def use():
+        class Negated(nn.Dense):
+            def call(self, x):
+                return -super().call(x)
+
+        model = chain(Negated(3), shape=(3,))
+        model.compile("sgd", "mse")
+        model.fit(X, Y, verbose=0)
+        survives(model, path, Negated)
+        return weakref.ref(Negated)
+
+    reference = use()
+    gc.collect()
+    assert reference() is None
+
+
+# Paths
+
+
+@pytest.mark.parametrize("ending", ["/", "/.", "/.."])
+def test_a_path_that_names_a_folder_is_refused(tmp_path, ending):
+    (tmp_path / "notes").write_text("mine")
+    for name in "notes", "new":
+        with pytest.raises(IsADirectoryError, match="name a file"):
+            chain(nn.Dense(1)).save(f"{tmp_path / name}{ending}")
+    assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("notes", "mine")]
+
+
+def test_a_save_clears_up_after_one_that_was_killed(path):
+    abandoned = [".0123456789abcdef.part", ".saving-0a1b2c.tmp"]
+    in_progress, users_own = ".fedcba9876543210.part", ".thesis.part"
+    for name in *abandoned, in_progress, users_own:
+        path.with_name(name).touch()
+    for name in *abandoned, users_own:
+        os.utime(path.with_name(name), (time.time() - 86400,) * 2)
+    chain(nn.Dense(1)).save(path)
+    assert {p.name for p in path.parent.iterdir()} == {path.name, in_progress, users_own}
