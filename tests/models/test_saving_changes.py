@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import datetime
+import enum
 import gc
 import logging
 import os
@@ -23,6 +24,9 @@ import autograd_lab.numpy as anp
 from autograd_lab import nn, optimizers, precision
 from tests.models.support import assert_same_weights, chain, random_array
 from tests.models.test_saving import edited
+
+# A weight that was replaced stays in its layer, unused.
+pytestmark = pytest.mark.filterwarnings("ignore:The gradient is None")
 
 X, Y = random_array(12, 3), random_array(12, 3, seed=1)
 
@@ -132,7 +136,7 @@ def edit_at_random(model, rng):
     a, b, inner, number = some(nn.Dense), some(nn.Dense), some(Net), rng.uniform(0.1, 0.9)
     new = rng.choice([nn.Dense(3, "elu"), Block(number), nn.LayerNormalization(), b])
     settings = [
-        (a, "activation", rng.choice([nn.activations.gelu, anp.sin, nn.Activation("tanh").activation])),
+        (a, "activation", rng.choice([nn.activations.gelu, anp.sin, anp.tanh])),
         (a, "kernel", b.kernel),
         (a, "kernel", al.Variable(random_array(3, 3, seed=rng.randrange(99)))),
         (a, "bias", None),
@@ -164,7 +168,7 @@ def edit_at_random(model, rng):
     model(X)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 18))))
+@pytest.mark.parametrize("seed", range(18))
 def test_random_edits_survive(path, seed):
     rng = random.Random(seed)
     al.random.seed(seed)
@@ -359,6 +363,57 @@ def test_a_setting_that_only_a_train_step_reads(path):
     model.compile("sgd", run_eagerly=True)
     model.weight, model.penalty = 0.25, quartic
     survives(model, path, Weighted, quartic)
+
+
+def test_what_compile_was_given_is_saved_as_training_uses_it(path):
+    model, weights = chain(nn.Dense(3, "sigmoid"), shape=(3,)), [2.0]
+    model.compile("sgd", "mse", ["binary_accuracy", nn.metrics.Precision], loss_weights=weights)
+    model.evaluate(X, Y > 0, verbose=0)
+    weights[0] = 9.0
+    model.save(path)
+    assert nn.load_model(path).evaluate(X, Y > 0, verbose=0) == model.evaluate(X, Y > 0, verbose=0)
+    path.unlink()
+    model.compile("sgd", "mse", [nn.metrics.BinaryAccuracy])
+    model.evaluate(X, Y > 0, verbose=0)
+    model.metrics[1].threshold = 0.9
+    refused(model, path, "'binary_accuracy'.*Compile again")
+
+
+def test_a_step_that_was_replaced_on_the_instance_is_refused(path):
+    model = net()
+    model.train_step = model.test_step
+    refused(model, path, "`train_step`")
+
+
+def test_an_argument_that_would_come_back_as_something_else_is_refused(path):
+    Mode = enum.StrEnum("Mode", "UP DOWN")
+
+    class Signed(nn.Layer):
+        def __init__(self, mode):
+            super().__init__()
+            self.mode = mode
+
+        def call(self, x):
+            return x if self.mode is Mode.UP else -x
+
+    refused(chain(Signed(Mode.UP), shape=(3,)), path, "mode`.*Mode")
+
+
+def test_a_class_that_counts_its_instances(path):
+    class Numbered(nn.Layer):
+        count = 0
+
+        def __init__(self):
+            super().__init__()
+            self.number = Numbered.count = Numbered.count + 1
+
+        def call(self, x):
+            return self.number * x
+
+    model = chain(Numbered(), Numbered(), shape=(3,))
+    model.save(path)
+    assert Numbered.count == 2
+    np.testing.assert_array_equal(nn.load_model(path, {"Numbered": Numbered})(X), 2 * X)
 
 
 def test_what_matters_and_cannot_be_written_is_refused(path):

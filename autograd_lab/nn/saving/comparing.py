@@ -38,6 +38,7 @@ from autograd_lab.nn.saving.changes import (
 )
 from autograd_lab.nn.saving.equality import PARTS, equal, ingredients, kind_of
 from autograd_lab.nn.saving.plain import Writer, from_json
+from autograd_lab.nn.saving.rebuilding import rebuilt
 from autograd_lab.nn.tracking import parts_of
 from autograd_lab.nn.training.trainer import Trainer
 from autograd_lab.optimizers import Optimizer
@@ -245,6 +246,11 @@ class Comparison:
             reason = f"it cannot be made again ({type(error).__name__}: {error})"
             raise self.refusal(address, reason) from error
         self.changes.append(change)
+
+    def rebuild(self, description: Config) -> Trainer:
+        """Another twin, made as `load_model` will make it."""
+        with separate_scope(), config_scope(self.writer.custom_objects()):
+            return rebuilt(description, self.writer.arrays)
 
     def refusal(self, address: Address, reason: str) -> ValueError:
         return refusal(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Callable
 from typing import Any
@@ -42,8 +43,10 @@ class Writer:
         """`place` is where the value stands, such as "dense.activation"."""
         if isinstance(value, np.generic) and value.dtype.kind in "biufU":
             value = value.item()
-        if value is None or isinstance(value, str | int):
+        if value is None or type(value) in (str, int, bool):
             return value
+        if isinstance(value, str | int):  # Such as an enum's member, of which JSON keeps the value.
+            return json.loads(json.dumps(value))
         if isinstance(value, float):
             return value if math.isfinite(value) else _tagged("float", str(value))
         if isinstance(value, dict):
@@ -62,7 +65,7 @@ class Writer:
         if isinstance(value, Tensor) or (
             isinstance(value, np.ndarray) and value.dtype.kind not in "OUS"
         ):
-            tensor, key = as_tensor(value), unused_name("constants/array", self.arrays)
+            tensor, key = as_tensor(value), f"constants/array_{len(self.arrays)}"
             self.arrays[key] = np.asarray(tensor.array)
             kind = "tensor" if isinstance(value, Tensor) else "array"
             return _tagged(kind, key, dtype=tensor.spec.dtype.name)

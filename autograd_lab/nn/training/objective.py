@@ -92,6 +92,8 @@ class Objective:
     ) -> Iterator[tuple[Head, PyTree, Tensor, PyTree]]:
         outputs = flatten(y_pred)[0]
         if len(self.heads) != len(outputs):
+            # Copied, so that a save describes these heads even if the user's lists change.
+            self.arguments = map_leaves(lambda leaf: leaf, self.arguments)
             self.heads = self._make_heads(_output_names(symbols, y_pred))
         names = [head.name for head in self.heads]
         ys = _for_each(names, y, "The targets", shared=y is None or len(names) == 1)
