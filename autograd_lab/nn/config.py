@@ -24,6 +24,7 @@ from autograd_lab.precision.policy import POLICY, Policy, as_policy
 Identifier = str | Config | Function | None
 """An activation, a loss or the like: its name, its config, its class, or the thing itself."""
 
+_SIMPLE = (str, int, float, type(None))
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
@@ -172,6 +173,8 @@ def is_named_tuple(value: object) -> bool:
 
 def encode(value: PyTree) -> PyTree:
     """`value` with each object that has a config replaced by a description. Functions stay."""
+    if isinstance(value, _SIMPLE):
+        return value
     with config_scope() as seen:
         if isinstance(value, type | dict | TensorLike) or not hasattr(value, "get_config"):
             return map_items(encode, value)
@@ -190,6 +193,8 @@ def is_description(value: object) -> bool:
 
 def decode(value: PyTree) -> PyTree:
     """Undoes `encode`."""
+    if isinstance(value, _SIMPLE):
+        return value
     with config_scope() as seen:
         if not is_description(value):
             return map_items(decode, value)

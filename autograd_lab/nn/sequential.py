@@ -19,6 +19,7 @@ class Sequential(Model):
     """
 
     _is_chain = True
+    _layers: tuple[Layer, ...]
 
     def __init__(self, layers: Iterable[Layer | Symbol] | None = None, **kwargs: Any) -> None:
         kwargs.setdefault("autocast", False)
@@ -65,7 +66,6 @@ class Sequential(Model):
 
     def _reconnect(self) -> None:
         """Finds the output symbols again, after a change of the layers."""
-        self._needs_features = False
         if self._output_symbols is None:
             self._needs_features = bool(self._layers) and self._layers[0]._needs_features
             return

@@ -426,11 +426,26 @@ def test_what_matters_and_cannot_be_written_is_refused(path):
 
     model = net()
     model.blocks[0].squash = lambda x: model.blocks[1](x)
-    refused(model, path, r"`blocks\.0\.squash`.*holds a part of the model")
+    refused(model, path, r"`blocks\.0\.squash`.*holds a layer")
 
     model = net()
     model.head = al.remat(model.head)
     refused(model, path, "`head`.*transformed layer")
+
+
+def test_weights_that_only_a_closure_holds_are_not_dropped(path):
+    class Hidden(nn.Model):
+        def __init__(self):
+            super().__init__()
+            dense = nn.Dense(3)
+            self.apply = lambda x: dense(x)
+
+        def call(self, x):
+            return self.apply(x)
+
+    model = Hidden()
+    model(X)
+    refused(model, path, "`apply`.*holds a layer")
 
 
 def test_a_model_that_its_config_cannot_make_still_saves_its_weights(path):

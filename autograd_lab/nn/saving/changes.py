@@ -72,7 +72,7 @@ def _new_value(kind: str, content: Any, old: Any, root: Any) -> Any:
                 cls = AutoCastVariable if content["autocast"] else Variable
                 return cls(value, trainable=content["trainable"])
         case "dict" | "list" | "tuple":  # These keys, with what they hold so far.
-            items = {key: places_in(old).get(key) for key in content}
+            items = dict(zip(content, map(places_in(old).get, content), strict=True))
             if kind == "dict":
                 return _like(old, items) if isinstance(old, dict) else items
             return list(items.values()) if kind == "list" else tuple(items.values())
@@ -123,7 +123,8 @@ def is_wrapper(value: object) -> bool:
 
 def value_at(root: Any, address: Address) -> Any:
     for key in address:
-        root = places_in(root).get(key, MISSING)
+        is_item = isinstance(root, list | tuple) and key in range(len(root))
+        root = root[key] if is_item else places_in(root).get(key, MISSING)
     return root
 
 

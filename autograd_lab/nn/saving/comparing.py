@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Container
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -50,12 +50,42 @@ from autograd_lab.random import Generator
 _BULKY = 4096  # Numbers. An attribute that has more is saved only if something uses it.
 
 
-class Doubt(NamedTuple):
+@dataclass(eq=False)
+class Doubt:
     """A difference that counts only if the model's results depend on it."""
 
     address: Address
     value: Any
-    obstacle: str | None  # Why a file cannot hold it, if it cannot.
+    writer: Writer
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why a file cannot hold the value, if it cannot."""
+        return self._trial[0]
+
+    @property
+    def is_cheap(self) -> bool:
+        """Whether it may as well be saved: it is small, and adds nothing to `custom_objects`."""
+        return _size(self.value) <= _BULKY and self._trial == (None, False)
+
+    @functools.cached_property
+    def _trial(self) -> tuple[str | None, bool]:
+        value, writer = self.value, Writer({})
+        if _closes_over_a_part(value):
+            return "it is a function that holds a layer or a Variable", True
+        unfit = f"it is a {type(value).__name__}, which a file cannot hold"
+        writer.functions, known = dict(self.writer.functions), self.writer.custom_objects()
+        try:
+            with NAMED_CLASSES.using(list(NAMED_CLASSES.value or ())), separate_scope():
+                described = writer.plain(encode(value), "value")
+                needed = writer.custom_objects()
+            with separate_scope(), config_scope(needed), LOADING.using(True):
+                again = decode(from_json(described, writer.arrays))
+        except Exception:  # It may be anything at all, with a `get_config` of any kind.
+            return unfit, True
+        # What an object's config leaves out is found afterwards, as for any other object.
+        is_whole = _holds(value, (Configurable,)) or equal(value, again, {})
+        return None if is_whole else unfit, len(needed) > len(known)
 
 
 class Comparison:
@@ -99,7 +129,7 @@ class Comparison:
                 if not is_alike:
                     kind = next(k for k in (dict, list, tuple) if isinstance(live, k))
                     self._change(address, kind.__name__, keys)
-            elif not is_alike or all(map(np.isscalar, places_in(live).values())):
+            elif not is_alike or _is_data(live):
                 return self._values.append((address, live, is_vital))
         elif is_wrapper(live) and isinstance(inspect.unwrap(live), Layer):
             if not is_alike:
@@ -193,32 +223,11 @@ class Comparison:
             return
         if live is MISSING:
             return self._change(address, "delete")
-        obstacle, needs_code = self._try(live)
-        doubt = Doubt(address, live, obstacle)
-        if is_vital or not (obstacle or needs_code or _size(live) > _BULKY):
+        doubt = Doubt(address, live, self.writer)
+        if is_vital or doubt.is_cheap:
             self.keep(doubt)
         else:
             self.doubts[address] = doubt
-
-    def _try(self, value: Any) -> tuple[str | None, bool]:
-        """Why a file cannot hold `value`, and whether loading it would need more of your code."""
-        what = f"it is a {type(value).__name__}, which a file cannot hold"
-        if _closes_over(value, self.twins):
-            return "it is a function that holds a part of the model", True
-        writer = Writer({})
-        writer.functions = dict(self.writer.functions)
-        before = self.writer.custom_objects()
-        try:
-            with NAMED_CLASSES.using(list(NAMED_CLASSES.value or ())), separate_scope():
-                described = writer.plain(encode(value), "value")
-                needed = writer.custom_objects()
-            with separate_scope(), config_scope(needed), LOADING.using(True):
-                again = decode(from_json(described, writer.arrays))
-        except Exception:  # It may be anything at all, with a `get_config` of any kind.
-            return what, True
-        # What an object's config leaves out is found afterwards, as for any other object.
-        is_whole = _holds(value, (Configurable,)) or equal(value, again, {})
-        return None if is_whole else what, len(needed) > len(before)
 
     def keep(self, doubt: Doubt) -> None:
         if doubt.obstacle:
@@ -296,7 +305,7 @@ def _own_attributes(base: type | None) -> frozenset[str]:
     if base is Trainer:
         names |= {"optimizer", "history", "run_eagerly", "stop_training", "_runner"}
     if base is LossScale:
-        names |= {"_updated_by_tape"}
+        names.add("_updated_by_tape")
     return frozenset(names - {"_weights", "_regularized", "_rate"})
 
 
@@ -334,6 +343,8 @@ _LAYERS_OWN = "name", "dtype", "trainable"
 
 def _holds(value: Any, kinds: tuple[type, ...], depth: int = 16) -> bool:
     """Whether it is one of these, or has one in its lists, tuples and dicts."""
+    if isinstance(value, str | int | float):
+        return False
     if isinstance(value, dict | list | tuple):
         items = value.values() if isinstance(value, dict) else value
         return depth > 0 and any(_holds(item, kinds, depth - 1) for item in items)
@@ -342,13 +353,17 @@ def _holds(value: Any, kinds: tuple[type, ...], depth: int = 16) -> bool:
     return isinstance(value, kinds)
 
 
-def _closes_over(value: Any, parts: Container[int], depth: int = 4) -> bool:
+def _is_data(value: Any, depth: int = 16) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return depth > 0 and all(_is_data(item, depth - 1) for item in places_in(value).values())
+    return isinstance(value, str | int | float | np.generic | np.ndarray | None)
+
+
+def _closes_over_a_part(value: Any, depth: int = 4) -> bool:
     """Passed to `load_model`, such a function would go on using the model that was saved."""
-    if id(value) in parts:
-        return True
-    is_open = depth and not isinstance(value, (*PARTS, Configurable, type))
-    held = ingredients(value) if is_open else None
-    return any(_closes_over(item, parts, depth - 1) for item in held or ())
+    is_open = depth and (callable(value) or isinstance(value, tuple))
+    held = ingredients(value) if is_open and not isinstance(value, Configurable | type) else None
+    return any(isinstance(x, PARTS) or _closes_over_a_part(x, depth - 1) for x in held or ())
 
 
 def _size(value: Any, depth: int = 16) -> int:

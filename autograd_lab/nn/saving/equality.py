@@ -37,7 +37,10 @@ def equal(live: Any, twin: Any, twins: Mapping[int, object], depth: int = 24) ->
         live, twin = (x.item() if isinstance(x, np.generic) else x for x in (live, twin))
     if kind_of(live) != kind_of(twin):
         return False
-    if not depth or isinstance(live, (*PARTS, *FOREIGN_STREAMS, Symbol)):  # It may hold itself.
+    if isinstance(live, PARTS):  # One that no layer holds, so the file will not have its values.
+        is_taken = any(twin is other for other in twins.values())
+        return not is_taken and equal(_numbers(live), _numbers(twin), twins)
+    if not depth or isinstance(live, (*FOREIGN_STREAMS, Symbol)):  # A value may hold itself.
         return True
     if isinstance(live, Tensor | np.ndarray):
         return _equal_arrays(live, twin)
@@ -60,6 +63,11 @@ def kind_of(value: object) -> object:
     return next(plain, type(value)).__qualname__
 
 
+def _numbers(part: Layer | Variable | Generator) -> list[np.ndarray]:
+    variables = part.weights if isinstance(part, Layer) else [part]
+    return [np.asarray(each.array) for each in variables if isinstance(each, Variable)]
+
+
 def _equal_arrays(live: Any, twin: Any) -> bool:
     if isinstance(live, Tensor):
         return live.spec.matches(twin.spec) and _equal_arrays(live.array, twin.array)
@@ -79,7 +87,7 @@ def ingredients(value: Any) -> list[Any] | None:
         cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
         held = [cell_contents(cell) for name, cell in cells if name != "__class__"]
         if is_wrapper(value) and value.__code__.co_filename.startswith(PACKAGE_DIR):
-            held = [value.__wrapped__]  # The rest is a transform's own bookkeeping.
+            held = [vars(value)["__wrapped__"]]  # The rest is a transform's own bookkeeping.
         return [value.__code__, value.__defaults__, value.__kwdefaults__, *held]
     if isinstance(value, CodeType):  # Without the line numbers: a cell may have been run again.
         return [value.co_code, value.co_consts, value.co_names]

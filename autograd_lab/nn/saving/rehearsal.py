@@ -35,8 +35,7 @@ def changes_since_config(model: Trainer, description: Config, writer: Writer) ->
             found["compile_changes"] = changes
         _refuse_namesakes(writer)
         if "changes" in found:
-            twin = comparison.rebuild(description | found)
-        _check(model, twin, writer)
+            _check(model, comparison.rebuild(description | found), writer)
     return found
 
 
@@ -95,7 +94,7 @@ def _cannot_be_made(what: str, error: Exception) -> ValueError:
 
 
 def _check(model: Trainer, twin: Trainer, writer: Writer) -> None:
-    """The file names weights by their paths, so those must agree in the end."""
+    """Whether the changes, made all at once as a load will make them, lead to the model."""
     for kind in PARTS:
         ours, theirs = parts_of(model, kind), parts_of(twin, kind)
         if differing := sorted(ours.keys() ^ theirs.keys()):

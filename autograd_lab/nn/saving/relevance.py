@@ -84,7 +84,8 @@ def _forward_pass(comparison: Comparison, description: Config, added: tuple[Doub
         paths = {
             id(v): path for each in (model, twin) for path, v in parts_of(each, Variable).items()
         }
-        return staged.program, [list(staged.captured), [paths.get(id(v)) for v in staged.read]]
+        read = [paths.get(id(variable), variable.array) for variable in staged.read]
+        return staged.program, [list(staged.captured), read]
     return None
 
 
@@ -98,11 +99,13 @@ def _same_pass(first: Any, second: Any) -> bool:
 
 
 def seems_to_matter(doubt: Doubt, comparison: Comparison) -> bool:
-    """Whether any method of the objects that lead to the attribute reads it."""
-    owners = _owners(doubt, comparison)
+    """Whether it took the place of another kind of thing, or a method on the way to it reads it."""
+    owners, twin = _owners(doubt, comparison), value_at(comparison.twin, doubt.address)
+    if twin is not MISSING and twin is not None and kind_of(twin) != kind_of(doubt.value):
+        return True
     classes = {cls for owner, _ in owners for cls in type(owner).__mro__}
     read = {name for cls in classes for method in vars(cls).values() for name in _reads(method)}
-    return _is_replaced(doubt, comparison) and (not owners or owners[-1][1] in read | {*_STEPS})
+    return (not owners or owners[-1][1] in read | {*_STEPS}) and _is_replaced(doubt, comparison)
 
 
 def _matters_to_a_step(doubt: Doubt, comparison: Comparison) -> bool:
@@ -114,12 +117,14 @@ def _matters_to_a_step(doubt: Doubt, comparison: Comparison) -> bool:
         waiting = {name for method in methods if not is_ours(method) for name in _reads(method)}
         waiting -= read
     owner, name = _owners(doubt, comparison)[-1]
+    if name not in read:
+        return False
     twin = value_at(comparison.twin, doubt.address)
     # A `compile` of the user's own sets such attributes, and is called again after loading.
     is_new = (twin is MISSING or twin is None) and not hasattr(type(owner), name)
     if is_new and (doubt.obstacle or callable(doubt.value)):
         return False
-    return name in read and _is_replaced(doubt, comparison)
+    return _is_replaced(doubt, comparison)
 
 
 def _owners(doubt: Doubt, comparison: Comparison) -> list[tuple[object, str]]:
