@@ -335,6 +335,31 @@ def test_a_save_does_not_touch_what_a_constructor_borrows(path):
     assert (base.activation, defaults.gain) == (nn.activations.linear, 1)
 
 
+def test_a_save_while_fine_tuning_does_not_freeze_the_base_again(path):
+    base = chain(nn.Dense(3), shape=(3,))
+    pretrained = base.get_weights()
+
+    class Transfer(nn.Model):
+        def __init__(self):
+            super().__init__()
+            self.base, self.head = base, nn.Dense(3)
+            base.set_weights(pretrained)
+            base.trainable = False
+
+        def call(self, x):
+            return self.head(self.base(x))
+
+    model = Transfer()
+    model.trainable = True
+    model.compile("sgd", "mse")
+    model.fit(X, Y, verbose=0)
+    tuned = model(X)
+    model.save(path)
+    assert len(model.trainable_variables) == 4
+    np.testing.assert_array_equal(model(X), tuned)
+    np.testing.assert_array_equal(nn.load_model(path, {"Transfer": Transfer})(X), tuned)
+
+
 def test_a_function_that_was_put_in_later_is_asked_for(path):
     def cube(x):
         return x**3

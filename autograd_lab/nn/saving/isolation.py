@@ -15,8 +15,10 @@ from autograd_lab import random
 from autograd_lab.base.config import NAMED_CLASSES, is_ours
 from autograd_lab.base.functions import cell_contents
 from autograd_lab.base.settings import using
-from autograd_lab.engine import REPLICA, STRATEGY, eagerly
+from autograd_lab.engine import REPLICA, STRATEGY, Variable, eagerly
 from autograd_lab.nn.config import REHEARSED
+from autograd_lab.nn.layer import Layer
+from autograd_lab.nn.tracking import own_parts, parts_of
 from autograd_lab.nn.training.trainer import Trainer
 from autograd_lab.precision.policy import POLICY, global_policy, set_global_policy
 
@@ -30,7 +32,8 @@ def unnoticed(model: Trainer) -> Iterator[None]:
     streams = [random._default, python_random, np.random]
     streams += _streams_in_reach([member for *_, member in members])
     states = [(stream, _state_of(stream)) for stream in streams]
-    with eagerly(), using({REHEARSED: {}, STRATEGY: None, REPLICA: None, POLICY: None}):
+    alone = using({STRATEGY: None, REPLICA: None, POLICY: None})
+    with eagerly(), alone, _rehearsing(model):
         policy = global_policy()
         try:
             yield
@@ -41,6 +44,32 @@ def unnoticed(model: Trainer) -> Iterator[None]:
             for cls, name, member in members:
                 if type(member) is int and vars(cls).get(name) != member:
                     setattr(cls, name, member)
+
+
+@contextlib.contextmanager
+def _rehearsing(model: Trainer) -> Iterator[None]:
+    """A constructor may borrow a layer from a global, and freeze it or set its weights again."""
+    before: dict[int, tuple[dict[str, Any], Any]] = {
+        id(part): (dict(vars(part)), getattr(part, "array", None))
+        for kind in (Layer, Variable)
+        for part in parts_of(model, kind).values()
+    }
+    made: dict[int, object] = {}
+    try:
+        with REHEARSED.using(made):
+            yield
+    finally:
+        twins = [each for each in made.values() if isinstance(each, Layer)]
+        held = [part for twin in twins for _, part in own_parts(twin) if id(part) not in made]
+        held += [
+            x for part in held if isinstance(part, Layer) for x in parts_of(part, object).values()
+        ]
+        for part in (part for part in held if id(part) in before):
+            attributes, array = before[id(part)]
+            vars(part).clear()
+            vars(part).update(attributes)
+            if isinstance(part, Variable):
+                part.array = array
 
 
 def _streams_in_reach(members: list[Any]) -> list[Any]:
