@@ -166,11 +166,13 @@ class ModelCheckpoint(_Monitoring):
         *,
         mode: str = "auto",
         initial_value_threshold: float | None = None,
+        save_weights_only: bool = False,
     ) -> None:
         super().__init__(monitor, mode, 0, verbose)
         if initial_value_threshold is not None:
             self.best = number("initial_value_threshold", initial_value_threshold)
         self.filepath, self.save_best_only = os.fspath(filepath), save_best_only
+        self.save_weights_only = save_weights_only
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         if self.save_best_only and not self._improved(logs):
@@ -181,7 +183,8 @@ class ModelCheckpoint(_Monitoring):
             message = f"`filepath` asks for {error}, but the logs have only {', '.join(logs)}."
             raise located(ValueError, message) from None
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-        self.model.save(path)
+        save = self.model.save_weights if self.save_weights_only else self.model.save
+        save(path)
         self._say(epoch, f"saved {path}")
 
 

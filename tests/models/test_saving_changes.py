@@ -488,7 +488,9 @@ def test_a_model_that_its_config_cannot_make_still_saves_its_weights(path):
     model, other = Forgetful(2), Forgetful(2)
     model(X), other(X)
     refused(model, path, "units")
-    model.save_weights(path)
+    model.compile("sgd", "mse")
+    checkpoint = nn.callbacks.ModelCheckpoint(path, save_weights_only=True)
+    model.fit(X, Y[:, :2], verbose=0, callbacks=[checkpoint])
     other.load_weights(path)
     assert_same_weights(model, other)
     with pytest.raises(ValueError, match="only weights"):
