@@ -46,8 +46,7 @@ def save_model(model: Trainer, path: str | os.PathLike[str]) -> None:
                 "layers": {path: _layer_state(layer) for path, layer in layers_of(model).items()},
                 "weights": {path: _weight_state(weight) for path, weight in weights.items()},
                 "input": map_leaves(input_config, model._input_symbols),
-                "columns": model._columns.get("x"),
-                "other_columns": {at: names for at, names in model._columns.items() if at != "x"},
+                **_columns(model),
                 "compile": _compile_config(model),
             }
         description = writer.plain(description)
@@ -65,13 +64,18 @@ def save_weights(model: Trainer, path: str | os.PathLike[str]) -> None:
     if not (model.built or arrays):
         raise located(ValueError, "The model has no weights yet. Call it on some data first.")
     if model.distribute_strategy.is_chief and _is_first_replica():
-        file.write(os.fspath(path), None, arrays)
+        file.write(os.fspath(path), _columns(model), arrays)
 
 
 def _values(variables: dict[str, Variable]) -> file.Arrays:
     if LEVEL.value.staged:
         raise located(RuntimeError, "A model cannot be saved from inside `jit`.")
     return {name: np.asarray(variable.array) for name, variable in variables.items()}
+
+
+def _columns(model: Trainer) -> Config:
+    others = {place: names for place, names in model._columns.items() if place != "x"}
+    return {"columns": model._columns.get("x"), "other_columns": others}
 
 
 def _is_first_replica() -> bool:
