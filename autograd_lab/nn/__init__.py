@@ -9,7 +9,6 @@ from autograd_lab.nn import (
     metrics,
     regularizers,
 )
-from autograd_lab.nn.activations import relu
 from autograd_lab.nn.graph import Input
 from autograd_lab.nn.history import History
 from autograd_lab.nn.layer import Layer
@@ -22,6 +21,7 @@ from autograd_lab.ops.activations import (
     log_sigmoid,
     log_softmax,
     logsumexp,
+    relu,
     softmax,
     softplus,
 )

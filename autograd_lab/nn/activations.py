@@ -7,8 +7,7 @@ from autograd_lab.base.config import register
 from autograd_lab.dtypes import Way
 from autograd_lab.engine import Operand, Tensor, as_float, as_tensor, is_tracked
 from autograd_lab.nn.config import Identifier, by_name
-from autograd_lab.ops import activations as ops
-from autograd_lab.ops.activations import log_sigmoid, log_softmax, softmax, softplus
+from autograd_lab.ops.activations import log_sigmoid, log_softmax, relu, softmax, softplus
 from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.elementary import exp, expm1, sigmoid, tanh
 from autograd_lab.ops.gaussian import gelu
@@ -41,21 +40,6 @@ def silu(x: Operand) -> Tensor:
     """`x * sigmoid(x)`, also called swish."""
     x = as_float(x)
     return x * sigmoid(x)
-
-
-def relu(
-    x: Operand, negative_slope: float = 0.0, max_value: float | None = None, threshold: float = 0.0
-) -> Tensor:
-    """`x` above `threshold`, up to `max_value`. Below it, `negative_slope * (x - threshold)`."""
-    if negative_slope:
-        x = as_float(x)
-        y = where(x > threshold, x, negative_slope * (x - threshold))
-    elif threshold:
-        x = as_tensor(x)
-        y = where(x <= threshold, 0, x)  # This way round, a NaN stays one.
-    else:
-        y = ops.relu(x)
-    return y if max_value is None else where(y > max_value, max_value, y)
 
 
 def leaky_relu(x: Operand, negative_slope: float = 0.2) -> Tensor:

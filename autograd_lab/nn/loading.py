@@ -36,7 +36,7 @@ def load_model(
     path = under_either_name(path=path, filepath=filepath)
     with config_scope(custom_objects), explained(path):
         description, arrays = read_once(os.fspath(path), get_strategy())
-        if "model" not in description:
+        if description and "model" not in description:
             raise ValueError("it holds only weights. Make the model, and call its `load_weights`")
         model = rebuilt(description, arrays)
         if not isinstance(model, Model):

@@ -4,7 +4,7 @@ import numpy as np
 
 from autograd_lab.dtypes import Array, Spec
 from autograd_lab.dtypes.summation import add_up
-from autograd_lab.engine import Operand, Tensor, as_float, bind, widen
+from autograd_lab.engine import Operand, Tensor, as_float, as_tensor, bind, widen
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import absolute, maximum, where
 from autograd_lab.ops.autocasting import full_precision
@@ -14,7 +14,7 @@ from autograd_lab.ops.elementwise import unary
 from autograd_lab.ops.reductions import Axes, reduction_op, restore_axes
 from autograd_lab.ops.shapes import axis_op
 
-relu = unary(
+_plain_relu = unary(
     "relu",
     lambda x: np.maximum(x, 0),
     lambda g, out, x: where(out > 0, g, 0),
@@ -28,6 +28,21 @@ softplus = unary(
     lambda g, out, x: g * sigmoid(x),
     expand=lambda x: maximum(x, 0) + log1p(exp(-absolute(x))),
 )
+
+
+def relu(
+    x: Operand, negative_slope: float = 0.0, max_value: float | None = None, threshold: float = 0.0
+) -> Tensor:
+    """`x` above `threshold`, up to `max_value`. Below it, `negative_slope * (x - threshold)`."""
+    if negative_slope:
+        x = as_float(x)
+        y = where(x > threshold, x, negative_slope * (x - threshold))
+    elif threshold:
+        x = as_tensor(x)
+        y = where(x <= threshold, 0, x)  # This way round, a NaN stays one.
+    else:
+        y = _plain_relu(x)
+    return y if max_value is None else where(y > max_value, max_value, y)
 
 
 def log_sigmoid(x: Operand) -> Tensor:

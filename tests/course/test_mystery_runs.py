@@ -15,7 +15,7 @@ NARROW_WEIGHT = '"he_normal"', '"he_normal", dtype=self.compute_dtype'
 FAULTS = {
     "overflow": (lesson.case_1, STABLE, "scores", "anp.exp"),
     "disconnected": (lesson.case_2, STRAIGHT_THROUGH, "rounded", "anp.round"),
-    "underflow": (lesson.case_3, SCALED, UNSCALED, "super().call"),
+    "underflow": (lesson.case_3, SCALED, UNSCALED, "FastDense(10"),
     "nan": (lesson.case_4, " + 1e-8", "", "anp.sqrt"),
     "lost_update": (lesson.case_5, *NARROW_WEIGHT, "self.w"),
 }

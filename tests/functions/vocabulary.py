@@ -178,6 +178,13 @@ def _(c):
     return found
 
 
+@phrase(r"g, added to the places that were read")
+def _(c):
+    _, shape, order, rows = c.layout
+    places = np.arange(c.x.size).reshape(shape).transpose(order).reshape(rows)[c.indices]
+    return np.bincount(places.ravel(), c.g.ravel(), c.x.size).reshape(c.x.shape)
+
+
 @phrase(r"g, with 0 where it was overwritten")
 def _(c):
     found = c.g.copy()
