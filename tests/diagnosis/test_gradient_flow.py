@@ -143,6 +143,17 @@ def test_stills_cope_with_steps_that_have_no_usable_gradient(view, factor, tmp_p
     assert json.loads(flow._plain_state()["_data"])["runs"][0]["steps"] == [0, 1]
 
 
+def test_a_dead_layer_is_a_warning_in_the_updates_view():
+    alive, dead = (al.Variable(1.0, name=f"{name}/w") for name in ("alive", "dead"))
+    flow = widgets.GradientFlow(
+        lambda: alive + 0 * dead, optimizer=optimizers.SGD(), view="updates"
+    )
+    (chart,) = flow._charts()
+    assert chart["verdict"][0] == "orange"
+    assert chart["verdict"][1].startswith("Nothing is learnt in dead:")
+    assert chart["panels"][0]["notes"] == [("0% lost", False), ("no update", True)]
+
+
 def test_bad_input_names_the_cause():
     flow = widgets.GradientFlow()
     with pytest.raises(RuntimeError, match="record"):

@@ -81,6 +81,37 @@ def test_a_second_fit_continues_the_run_and_another_model_starts_one():
     assert "float32 (2)" in monitor.to_svg()
 
 
+class Backwards(nn.Model):
+    """Calls its layers in the opposite order to that of their making. The first called is dead."""
+
+    def __init__(self, names):
+        super().__init__()
+        self.last = nn.Dense(10, name=names[0])
+        self.first = nn.Dense(8, name=names[1])
+
+    def call(self, x):
+        return self.last(1 + 0 * self.first(x))
+
+
+@pytest.mark.parametrize("names", [("last", "first"), ("same", "same")])
+def test_each_layer_has_its_own_row_and_its_own_bar(names):
+    model, monitor = Backwards(names), widgets.TrainingMonitor()
+    model.compile("sgd", models.CROSS_ENTROPY)
+    fitted(model, monitor)
+    run, chart = monitor.flow.runs["float32"], monitor.flow._charts()[-1]
+    bars = chart["panels"][1]
+    assert bars["rows"] == run["layers"]
+    assert len(set(bars["rows"])) == 2
+    assert run["sizes"][-1, 1] == 0
+    ((_, end, top, bottom),) = bars["marks"][0]["boxes"]
+    assert top < 0 < bottom
+    assert 10**end == pytest.approx(run["sizes"][-1, 0], rel=0.01)
+    assert chart["verdict"] == (
+        "orange",
+        f"No gradient reaches {bars['rows'][1]}, whatever the dtype.",
+    )
+
+
 def test_a_new_monitor_reuses_the_compiled_step():
     traces = []
 

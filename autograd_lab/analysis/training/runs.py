@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from autograd_lab.analysis.training.snapshot import layer_of
+from autograd_lab.analysis.training.snapshot import layer_names
 from autograd_lab.dtypes import FLOAT64
 from autograd_lab.engine import Tensor, Variable, as_tensor, with_dtype
 from autograd_lab.ops import reductions
@@ -96,7 +96,8 @@ class Summaries:
     """The results of `sums_of_squares`, averaged over stretches that double as the run grows."""
 
     def __init__(self, variables: Sequence[Variable]) -> None:
-        names = [layer_of(v.name or "") or v.name or "unnamed" for v in variables]
+        known = layer_names(variables)
+        names = [known.get(v) or v.name or "unnamed" for v in variables]
         self._layers = list(dict.fromkeys(names))
         self._columns = np.array([self._layers.index(name) for name in names], int)
         self._elements = np.bincount(self._columns, [v.size for v in variables])

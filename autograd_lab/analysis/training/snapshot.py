@@ -3,7 +3,7 @@
 import collections
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,9 +45,17 @@ def snapshot(f: Callable[..., Any], args: Sequence[Any], scale: float, optimizer
     }
 
 
-def layer_of(name: str) -> str | None:
-    """ "dense" for a weight named "dense/kernel"."""
-    return name.rpartition("/")[0] or None
+def layer_names(weights: Iterable[Variable]) -> dict[Variable, str]:
+    """Gives "dense" for "dense/kernel". A weight's name that comes again begins "dense (2)"."""
+    seen: collections.Counter[str] = collections.Counter()
+    copies: dict[str, int] = {}
+    names = {}
+    for weight in sorted(weights, key=_serial):
+        if weight.name and (layer := weight.name.rpartition("/")[0]):
+            seen[weight.name] = max(seen[weight.name] + 1, copies.get(layer, 1))
+            copies[layer] = seen[weight.name]
+            names[weight] = layer if copies[layer] == 1 else f"{layer} ({copies[layer]})"
+    return names
 
 
 def _layers(step: RecordedStep) -> dict[str, tuple[list[Source], set[Value]]]:
@@ -62,19 +70,21 @@ def _layers(step: RecordedStep) -> dict[str, tuple[list[Source], set[Value]]]:
         for value in node.inputs:
             users[value].append(node)
     uses = {source: list(_real_uses(source.value, users)) for source in weights}
+    known = layer_names(s.tensor for s in weights if isinstance(s.tensor, Variable))
+    named = {s: known[s.tensor] for s in weights if s.tensor in known}
     groups: list[tuple[list[Source], set[Value]]] = []
     by_mark: dict[object, tuple[list[Source], set[Value]]] = {}
     for source in sorted(weights, key=lambda s: min([e.index for e in uses[s]], default=math.inf)):
         outputs = [value for node in uses[source] for value in node.outputs]
         arriving = {step.gradient_of[s] for s in outputs if s in step.gradient_of}
-        marks = [layer_of(source.name)] if layer_of(source.name) else sorted(arriving, key=_serial)
+        marks = [named[source]] if source in named else sorted(arriving, key=_serial)
         group = next((by_mark[mark] for mark in marks if mark in by_mark), None)
         if group is None:
             groups.append(group := ([], set()))
         by_mark.update(dict.fromkeys(marks, group))
         group[0].append(source)
         group[1].update(arriving)
-    return {_name(group[0], i): group for i, group in enumerate(groups, start=1)}
+    return {named.get(x[0][0]) or _name(x[0], i): x for i, x in enumerate(groups, start=1)}
 
 
 def _real_uses(value: Value, users: dict[Value, list[RecordedNode]]) -> Iterator[RecordedNode]:
@@ -92,7 +102,7 @@ def _real_uses(value: Value, users: dict[Value, list[RecordedNode]]) -> Iterator
 def _name(sources: list[Source], position: int) -> str:
     if all(isinstance(s.tensor, Variable) and not s.tensor.name for s in sources):
         return f"layer {position}"
-    return layer_of(sources[0].name) or ", ".join(source.name for source in sources)
+    return ", ".join(source.name for source in sources)
 
 
 def _tightest_format(step: RecordedStep) -> Format:

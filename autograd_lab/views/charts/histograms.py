@@ -10,7 +10,7 @@ from autograd_lab.analysis.training.runs import Layer, Snapshot
 from autograd_lab.dtypes import Format
 from autograd_lab.views.charts.chart import FAR, Chart, Key, Panel, mark, twos_axis
 from autograd_lab.views.charts.labels import SHARES, share_index
-from autograd_lab.views.charts.sizes import FILL, row_height
+from autograd_lab.views.charts.sizes import FILL, row_height, some_of
 
 _FLUSHED, _OVERFLOW, _LOST = ("underflow", 0.4), ("overflow", 0.28), ("orange", 0.28)
 _MUCH_FLUSHED = 0.1
@@ -153,11 +153,11 @@ def rows_of(layers: Sequence[Layer]) -> Panel:
 
 
 def updates(snapshot: Snapshot) -> Chart:
-    layers = [layer for layer in snapshot["layers"] if layer["updates"]]
-    if not layers:
+    layers = snapshot["layers"]
+    if not any(layer["updates"] for layer in layers):
         advice = "Pass optimizer=, or choose a step whose gradients are finite."
         return {"verdict": ("muted", f"There are no updates to show. {advice}")}
-    found = [layer["updates"] for layer in layers]
+    found = [layer["updates"] or {"ratio": {}, "lost": 0, "count": 0} for layer in layers]
     seen = set().union(*[x["ratio"] for x in found])
     least, most = min([*seen, -10]), max([*seen, 6])
     counts = np.array([[x["ratio"].get(k, 0) for x in found] for k in range(least, most + 1)])
@@ -168,13 +168,12 @@ def updates(snapshot: Snapshot) -> Chart:
     ]
     lost, count = (np.array([x[key] for x in found]) for key in ("lost", "count"))
     notes = [
-        (
-            f"{SHARES[share]} lost" if x["count"] else "no update",
-            x["lost"] > _MUCH_LOST * x["count"],
-        )
+        (f"{SHARES[share]} lost", x["lost"] > _MUCH_LOST * x["count"])
+        if x["count"]
+        else ("no update", True)
         for x, share in zip(found, share_index(lost, count), strict=True)
     ]
-    dtypes = dict.fromkeys(x["dtype"] for x in found)
+    dtypes = dict.fromkeys(x["dtype"] for x in found if "dtype" in x)
     share = SHARES[share_index(lost.sum(), count.sum())]
     text = (
         f"{share} of the updates are under half the last bit of their {' or '.join(dtypes)} weight"
@@ -184,6 +183,11 @@ def updates(snapshot: Snapshot) -> Chart:
     else:
         hue = "orange" if lost.sum() > _MUCH_LOST * count.sum() else "green"
         text += ", and change nothing." if lost.any() else "."
+    # Momentum and weight decay go on moving a layer that learns nothing.
+    if dead := [x for x, n in zip(layers, count, strict=True) if not (n and x["size"])]:
+        hue = "orange"
+        warning = f"Nothing is learnt in {some_of(dead, layers)}: the gradient or the update is 0."
+        text = f"{warning} {text}" if count.any() else warning
     x = twos_axis(min(max(least, most - 48), -10), min(most + 3, 48))
     return {
         "panels": [rows_of(layers) | {"x": x, "marks": marks, "notes": notes}],
