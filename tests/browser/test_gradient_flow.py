@@ -80,6 +80,21 @@ def test_the_slider_moves_the_histograms_and_not_the_walls(offline):
     assert wall.bounding_box()["x"] == before[1]
 
 
+def test_the_slider_says_where_this_step_is_green_and_where_all_were(offline):
+    w, flow = al.Variable(1.0, name="w"), widgets.GradientFlow(view="exponents", part="weights")
+    for size in 2.0**-4, 2.0**-30:  # float16 keeps what is from 2**-25 up to just under 2**16.
+        flow.record(lambda x: w.astype("float16").astype("float32") * x, size)
+    page = offline(flow)
+    caption, verdict = page.locator(".al-green-scales"), page.get_by_role("status")
+    shows(caption, "At step 1, scales from 2⁵ to 2⁴⁵ are green.")
+    shows(caption, "At all 2 kept steps of the run, scales from 2⁵ to 2¹⁹ are green.")
+    for step, exponent, green in (1, 4, False), (1, 5, True), (0, 19, True), (0, 20, False):
+        page.get_by_role("slider", name="Step").fill(str(step))
+        page.get_by_role("slider", name="Loss scale").fill(str(exponent))
+        shows(caption, f"At step {step},")
+        assert ("green" in verdict.get_attribute("style")) == green
+
+
 def test_names_stay_text(offline):
     flow = widgets.GradientFlow()
     for name in HOSTILE:

@@ -1,10 +1,15 @@
 """How many of a step's gradient values a format loses, at any loss scale."""
 
+import math
+
 import numpy as np
 
 from autograd_lab.analysis.training.runs import Layer
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import DTypeLike, Format, as_dtype
+
+MUCH_FLUSHED = 0.1
+"""A layer may lose this share of its values before it counts as trouble."""
 
 PARTS = {"all": ("weights", "outputs"), "weights": ("weights",), "outputs": ("outputs",)}
 
@@ -45,3 +50,20 @@ class Fates:
         self.twin, self.actual = bins
         self.below = np.pad(self.twin, [(1, 0), (0, 0)]).cumsum(axis=0)
         self.above = self.below[-1] - self.below
+
+    def safe_shifts(self, format: Format, is_own: bool) -> tuple[float, float]:
+        """The least and the most binades by which the scale could move with no trouble.
+
+        In the step's own format, what was measured at a shift of 0 counts above any prediction.
+        """
+        low, high = walls(format)
+        kept = int((self.below <= MUCH_FLUSHED * self.count).all(axis=1).sum())
+        spoilt = int(self.above.any(axis=1).sum())
+        if not spoilt:  # The twin has no finite value but 0, so the scale changes nothing.
+            return (math.inf, -math.inf) if self.overflowed.any() else (-math.inf, math.inf)
+        least, most = low - self.first - kept + 1, high - self.first - spoilt
+        if is_own and self.overflowed.any():
+            return least, min(most, -1)
+        if is_own and (self.flushed > MUCH_FLUSHED * self.count).any():
+            return max(least, 1), most
+        return (min(least, 0), max(most, 0)) if is_own else (least, most)

@@ -70,6 +70,7 @@ class Chart(TypedDict, total=False):
     panels: list[Panel]
     keys: list[Key]
     verdict: tuple[str, str]  # A hue and a sentence.
+    caption: str
 
 
 def mark(kind: str, paint: Paint | Sequence[Paint], **fields: object) -> Mark:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from autograd_lab.analysis.diagnosis.wording import number, percent, scale_text
-from autograd_lab.analysis.training.fates import PARTS, as_format, walls
+from autograd_lab.analysis.training.fates import PARTS, Fates, as_format, walls
 from autograd_lab.analysis.training.runs import Run, Snapshot
 from autograd_lab.dtypes import Format
 from autograd_lab.views import export
@@ -24,7 +24,14 @@ _NO_LAYERS = (
     "This step has no float argument and reads no trainable Variable, so it has no gradients."
 )
 
-StepCache = dict[tuple[object, ...], tuple[Snapshot, str]]
+
+class _SentStep(NamedTuple):
+    snapshot: Snapshot  # Kept alive, since a cache knows it by its id.
+    json: str
+    green: dict[str, tuple[float, float]]  # By part and format.
+
+
+StepCache = dict[tuple[object, ...], _SentStep]
 
 
 class Choice(NamedTuple):
@@ -44,7 +51,8 @@ class Choice(NamedTuple):
     def counts(self) -> dict[str, int]:
         if not self.snapshot["layers"]:
             return {"count": 0, "flushed": 0, "overflowed": 0}
-        found = histograms.exponents(self.snapshot["layers"], self.part)
+        layers = self.snapshot["layers"]
+        found = histograms.exponents(layers, Fates(layers, self.part))
         lower, upper = histograms.walls_at(found, *self.what_if())
         return {"count": found["count"], "flushed": lower.lost, "overflowed": upper.lost}
 
@@ -87,9 +95,15 @@ class FlowScene:
             shown = histograms.exponents_frame(
                 format, *histograms.exponent_range(self.snapshots[run])
             )
-            found = histograms.exponents(layers, choice.part)
+            found = histograms.exponents(layers, Fates(layers, choice.part))
             shown = overlaid(shown, {"panels": [histograms.rows_of(layers)]})
             shown = overlaid(shown, histograms.exponents_at(found, format, shift, scale))
+            green = {
+                x["step"]: histograms.green_scales(x, Fates(x["layers"], choice.part), format)
+                for x in self.snapshots[run]
+            }
+            here = histograms.green_at(snapshot["step"], green[snapshot["step"]])
+            shown["caption"] = f"{here} {histograms.green_throughout(list(green.values()))}"
         # The live view says these with its tabs and its slider.
         when = [run] * (len(self.curves) > 1) + [f"step {snapshot['step']:,}"] * bool(losses)
         shown["title"] = f"Gradient {view}" + f" ({', '.join(when)})" * bool(when)
@@ -109,21 +123,23 @@ class FlowScene:
         known, runs, top = dict(cache), [], max(scale or 1, TOP_SCALE)
         cache.clear()
         for place, (name, snapshots) in enumerate(self.snapshots.items()):
-            scenes, rows = [], self._rows(name)
+            steps, rows = [], self._rows(name)
             for snapshot in snapshots:
-                key = id(snapshot["layers"]), rows, top  # The entry keeps that list alive.
-                cache[key] = known.get(key) or (
-                    snapshot,
-                    export.to_json(_step(snapshot, *rows, top)),
-                )
-                scenes.append(cache[key][1])
+                key = id(snapshot["layers"]), rows, top, *formats
+                cache[key] = known.get(key) or _step(snapshot, *rows, formats, top)
+                steps.append(cache[key])
+            held = {
+                choice: histograms.green_throughout([x.green[choice] for x in steps])
+                for choice in (steps[0].green if steps else ())
+            }
             seen = histograms.exponent_range(snapshots)
             frames = {x.name: histograms.exponents_frame(x, *seen) for x in formats.values()}
             values = [_cells(row) for row in self.curves[name]["sizes"].T]
             runs.append(
                 {"name": name, "hue": sizes.hue_of(place), "steps": [x["step"] for x in snapshots]}
                 | {
-                    "scenes": scenes,
+                    "scenes": [x.json for x in steps],
+                    "held": held,
                     "sizes": self._sizes(name),
                     "exponents": frames,
                     "cells": values,
@@ -138,20 +154,33 @@ class FlowScene:
         }
 
 
-def _step(snapshot: Snapshot, rows: tuple[str, ...], over_time: bool, top: float) -> object:
+def _step(
+    snapshot: Snapshot,
+    rows: tuple[str, ...],
+    over_time: bool,
+    formats: dict[str, Format],
+    top: float,
+) -> _SentStep:
     layers, own = snapshot["layers"], _exponent(snapshot["scale"])
     exponents = range(min(own, 0), max(own, _exponent(top)) + 1)
     scales = {k: scale_label(snapshot["scale"] * 2.0 ** (k - own)) for k in exponents}
     step = {"format": snapshot["format"], "own": own, "scales": scales, "top": exponents[-1]}
-    step["loss"] = sizes.loss_at(snapshot)
-    if not layers:
-        return step | {"instead": {"verdict": ("muted", _NO_LAYERS)}}
-    return step | {
-        "sizes": sizes.sizes_at(snapshot, rows, over_time),
-        "rows": {"panels": [histograms.rows_of(layers)]},
-        "exponents": {part: histograms.exponents(layers, part) for part in PARTS},
-        "updates": histograms.updates(snapshot),
+    fates = {part: Fates(layers, part) for part in PARTS}
+    green = {
+        f"{part} {name}": histograms.green_scales(snapshot, fates[part], format)
+        for part in PARTS
+        for name, format in formats.items()
     }
+    step["loss"] = sizes.loss_at(snapshot)
+    if layers:
+        step["sizes"] = sizes.sizes_at(snapshot, rows, over_time)
+        step["rows"] = {"panels": [histograms.rows_of(layers)]}
+        step["exponents"] = {part: histograms.exponents(layers, x) for part, x in fates.items()}
+        step["green"] = {key: histograms.green_at(snapshot["step"], x) for key, x in green.items()}
+        step["updates"] = histograms.updates(snapshot)
+    else:
+        step["instead"] = {"verdict": ("muted", _NO_LAYERS)}
+    return _SentStep(snapshot, export.to_json(step), green)
 
 
 def _exponent(scale: float) -> int:

@@ -1,19 +1,19 @@
 """`GradientFlow`'s histograms, one for each layer: of the gradients' exponents, and of updates."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from autograd_lab.analysis.training.fates import PARTS, Fates, walls
+from autograd_lab.analysis.training.fates import MUCH_FLUSHED, PARTS, Fates, walls
 from autograd_lab.analysis.training.runs import Layer, Snapshot
 from autograd_lab.dtypes import Format
 from autograd_lab.views.charts.chart import FAR, Chart, Key, Panel, mark, twos_axis
-from autograd_lab.views.charts.labels import SHARES, share_index
+from autograd_lab.views.charts.labels import SHARES, scale_label, share_index
 from autograd_lab.views.charts.sizes import FILL, row_height, some_of
 
 _FLUSHED, _OVERFLOW, _LOST = ("underflow", 0.4), ("overflow", 0.28), ("orange", 0.28)
-_MUCH_FLUSHED = 0.1
 _MUCH_LOST = 0.25
 
 NOTES = [
@@ -50,8 +50,7 @@ class Exponents(TypedDict):
     measured: tuple[Wall, Wall]
 
 
-def exponents(layers: list[Layer], part: str) -> Exponents:
-    fates = Fates(layers, part)
+def exponents(layers: list[Layer], fates: Fates) -> Exponents:
     count, whole = fates.count, int(fates.count.sum())
 
     def amounts(lost: np.ndarray) -> list[tuple[int, str]]:
@@ -60,7 +59,7 @@ def exponents(layers: list[Layer], part: str) -> Exponents:
         return [(n, f"{n:,} ({SHARES[share]})" if n else "none") for n, share in pairs]
 
     flushed = np.vstack([fates.below, fates.flushed])
-    shares, much = share_index(flushed, count), flushed > _MUCH_FLUSHED * count
+    shares, much = share_index(flushed, count), flushed > MUCH_FLUSHED * count
     notes = np.where(flushed, 2 + shares + much * len(SHARES), count == 0).tolist()
     worst = (flushed / np.maximum(count, 1)).argmax(axis=1).tolist()
     lower, verdicts = [], [("green", "")]
@@ -119,6 +118,31 @@ def exponents_at(found: Exponents, format: Format, shift: int | None, scale: str
         "panels": [{"marks": [kept, twin], "notes": notes}],
         "verdict": (hue, f"{lead} {found['sentence'].format(lower.text, upper.text)}{advice}"),
     }
+
+
+def green_scales(snapshot: Snapshot, fates: Fates, format: Format) -> tuple[float, float]:
+    """The exponents of the lowest and the highest scale at which a step's verdict is green."""
+    least, most = fates.safe_shifts(format, format.name == snapshot["format"])
+    own = round(math.log2(snapshot["scale"]))
+    return max(own + least, 0), own + most
+
+
+def green_at(step: int, scales: tuple[float, float]) -> str:
+    return f"At step {step:,}, {_green(*scales)}."
+
+
+def green_throughout(scales: Sequence[tuple[float, float]]) -> str:
+    if len(scales) < 2:
+        return "Other steps may need other scales."
+    held = _green(max(x[0] for x in scales), min(x[1] for x in scales))
+    return f"At all {len(scales)} kept steps of the run, {held}. Steps between them may differ."
+
+
+def _green(low: float, high: float) -> str:
+    if low > high:
+        return "no scale is green"
+    end = "up" if high == math.inf else f"to {scale_label(2.0 ** min(high, 1023))}"
+    return f"scales from {scale_label(2.0 ** min(low, 1023))} {end} are green"
 
 
 def exponent_range(snapshots: Sequence[Snapshot]) -> tuple[int, int]:

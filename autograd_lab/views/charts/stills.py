@@ -110,12 +110,12 @@ def figure_of(charts: Sequence[Chart]) -> Figure:
         if keys := shown.get("keys"):
             _legend(figure, keys, bbox_to_anchor=(0.1, -down), bbox_transform=top)
             down += 0.26
-        if "verdict" in shown:
-            hue, sentence = shown["verdict"]
-            lines = textwrap.wrap(" ".join(sentence.split()), 115)
-            write(0.1, "■", TEXT, color=colour((hue, 1)))
-            write(0.26, "\n".join(lines), TEXT)
-            down += 0.15 * len(lines) + 0.14
+        for hue, sentence in shown.get("verdict", ("", "")), ("", shown.get("caption", "")):
+            if lines := textwrap.wrap(" ".join(sentence.split()), 115):
+                if hue:
+                    write(0.1, "■", TEXT, color=colour((hue, 1)))
+                write(0.26 if hue else 0.1, "\n".join(lines), TEXT)
+                down += 0.15 * len(lines) + 0.1
     figure.set_size_inches(WIDTH, down)
     for axes, box in placed:
         axes.set_position(box.transformed(top - figure.transFigure))

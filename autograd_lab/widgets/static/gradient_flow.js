@@ -26,10 +26,11 @@ export function drawFlow(model, el) {
   const whatIf = h("div", { class: "al-bar" }, scaleSlider, formats, parts, reset);
   const [losses, chart] = [h("div", { class: "al-chart" }), h("div", { class: "al-chart" })];
   const [keys, readout, verdict] = [h("span", { class: "al-bar al-keys" }), h("span", { class: "al-caption al-readout" }), verdictBox()];
+  const caption = h("div", { class: "al-green-scales" });
   const lossSection = h("div", { class: "al-section" }, losses);
   const empty = h("div", { class: "al-section al-muted" });
   const body = h("div", { class: "al-section" }, h("div", { class: "al-bar" }, viewTabs, stepSlider), whatIf, chart,
-    h("div", { class: "al-bar al-spread" }, keys, readout), verdict);
+    h("div", { class: "al-bar al-spread" }, keys, readout), verdict, caption);
   const root = mount(el, "al-gradient-flow", "Gradient flow");
   replace(root, h("div", { class: "al-bar al-top" }, h("span", { class: "al-title" }, "Gradient flow"), runTabs), lossSection, body, empty);
 
@@ -72,6 +73,8 @@ export function drawFlow(model, el) {
     replace(chart, svg);
     replace(keys, legend(shown.keys));
     verdict.show(...shown.verdict);
+    const chosen = `${model.get("part")} ${format}`;
+    replace(caption, view === "exponents" && !step.instead && `${step.green[chosen]} ${run.held[chosen]}`);
   }
 
   /** A click on the first panel chooses a step. */
