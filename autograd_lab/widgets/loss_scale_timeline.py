@@ -7,10 +7,11 @@ from typing import Any
 import traitlets
 
 from autograd_lab.analysis.diagnosis.subject import ModelLoss, subject_of
+from autograd_lab.analysis.training.runs import RunHistory
 from autograd_lab.analysis.training.saved_step import SavedStep, copied, variables_read
 from autograd_lab.base.location import located
 from autograd_lab.engine import AUTOCAST, Variable
-from autograd_lab.precision.history import History, Span
+from autograd_lab.precision.history import Span
 from autograd_lab.precision.loss_scale import LossScale
 from autograd_lab.tracing import Trace
 from autograd_lab.views import export
@@ -42,25 +43,21 @@ class LossScaleTimeline(LiveWidget):
 
     def __init__(self, source: object, window: str = "all") -> None:
         super().__init__(window=window)
-        self._follow(None if source is NOT_YET else _loss_scale_of(source))
+        self._name = ""  # That of a monitor's run, once it has one.
+        self._history = source if isinstance(source, RunHistory) else _loss_scale_of(source).history
+        self._overflows = RecentOverflows()
+        self._running: tuple[SavedStep, int] | None = None
+        self._variables: tuple[object, list[Variable]] = None, []
         self._flush()
-        if source is not NOT_YET:
+        if self._history is not source:
             self._catch_up()
 
     def _catch_up(self) -> None:
         """Looks at the history after every cell, since it grows whether or not we are told."""
-        if self.comm is not None and self._loss_scale is not None:
+        if self.comm is not None:
             self._stale |= self._history.total != self._total_shown
             self._flush()
             after_this_cell(self._catch_up)
-
-    def _follow(self, loss_scale: LossScale | None, name: str = "") -> None:
-        self._loss_scale, self._name = loss_scale, name
-        self._history = History() if loss_scale is None else loss_scale.history
-        self._overflows = RecentOverflows()
-        self._running: tuple[SavedStep, int] | None = None
-        self._variables: tuple[Any, list[Variable]] = None, []
-        self._opened, self._tapes, self._stale = None, "{}", True
 
     def record(self, f: Any, *args: Any) -> None:
         """Remembers the step that is about to compute the loss `f(*args)`, in case it overflows.
@@ -153,8 +150,6 @@ class LossScaleTimeline(LiveWidget):
         return not self._history
 
     def _payload(self, hurried: bool) -> object:
-        if self._loss_scale is None:
-            return None
         self._total_shown = self._history.total
         kept = {step: self._overflows[step].update for step in self.overflows}
         return timeline.live(self._history, self._name, kept)
@@ -164,10 +159,6 @@ class LossScaleTimeline(LiveWidget):
 
     def _charts(self) -> list[Chart]:
         return [timeline.timeline(self._history, self.spans, self._name)]
-
-
-NOT_YET = object()
-"""The source of a `TrainingMonitor`'s timeline until training starts."""
 
 
 def _loss_scale_of(source: object) -> LossScale:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import traitlets
 from IPython.core.getipython import get_ipython
@@ -22,7 +22,7 @@ from autograd_lab.views.charts.chart import Chart
 from autograd_lab.views.charts.labels import counted
 from autograd_lab.widgets.gradient_flow import GradientFlow
 from autograd_lab.widgets.live import LiveWidget
-from autograd_lab.widgets.loss_scale_timeline import NOT_YET, LossScaleTimeline
+from autograd_lab.widgets.loss_scale_timeline import LossScaleTimeline
 
 if TYPE_CHECKING:
     from autograd_lab.nn.callback import Step
@@ -43,18 +43,20 @@ class TrainingMonitor(LiveWidget, Callback):
         super().__init__()
         self.name = name
         self.flow = GradientFlow()
-        self.timeline = LossScaleTimeline(NOT_YET)
+        self.timeline = LossScaleTimeline(runs.RunHistory())
+        self._timelines: dict[str, LossScaleTimeline] = {}
+        self._parts: dict[str, LiveWidget] = {}
+        self._loss_scale: LossScale | None = None
         self._appears = show
         self._run = runs.Run()
         self._run_of: tuple[Any, ...] = ()
         self._last_step: tuple[int, Step] | None = None
-        self._status: dict[str, str] = {}
-        for prefix, part in ("_flow_", self.flow), ("_timeline_", self.timeline):
-            self._adopt(prefix, part)
+        self._adopt("_flow_", self.flow)
         self._flush()
 
     def _adopt(self, prefix: str, part: LiveWidget) -> None:
-        """Mirrors a part's traits, so that one script and one offline page can hold both parts."""
+        """Mirrors a part's traits, so that one script and one offline page can hold all parts."""
+        self._parts[prefix] = part
         values = part._plain_state()
         mirrors = {name: traitlets.Any(value).tag(sync=True) for name, value in values.items()}
         self.add_traits(**{prefix + name: trait for name, trait in mirrors.items()})
@@ -73,16 +75,26 @@ class TrainingMonitor(LiveWidget, Callback):
         self._appear()
         name = self.flow._name_for(self.name if run is None else run)
         self.flow.record(f, *args, loss_scale=loss_scale, optimizer=optimizer, run=name)
-        self._run, self._run_of, self._status = self.flow._runs[name], (), {}
+        self._run, self._run_of = self.flow._runs[name], ()
         scale = subject_of(f, args, loss_scale, optimizer).loss_scale
-        if isinstance(scale, LossScale):
-            self._follow(scale, name)
+        self._follow(scale if isinstance(scale, LossScale) else None, name)
+        if self._loss_scale is not None:
             self.timeline.record(f, *args)
         self._changed()
 
-    def _follow(self, loss_scale: LossScale, name: str) -> None:
-        if self.timeline._loss_scale is not loss_scale:
-            self.timeline._follow(loss_scale, name)
+    def _follow(self, loss_scale: LossScale | None, name: str = "") -> None:
+        """From now on the updates of `loss_scale` go to the timeline of the run `name` alone."""
+        if loss_scale is self._loss_scale and name == self.timeline._name:
+            return
+        cast(runs.RunHistory, self.timeline._history).follow(None)
+        self._loss_scale = loss_scale
+        if loss_scale is not None:
+            if name not in self._timelines:
+                part = LossScaleTimeline(runs.RunHistory()) if self._timelines else self.timeline
+                part._name, self._timelines[name] = name, part
+                self._adopt(f"_timeline{len(self._timelines)}_", part)
+            self.timeline = self._timelines[name]
+            cast(runs.RunHistory, self.timeline._history).follow(loss_scale.history)
 
     def _appear(self) -> None:
         if self._appears and hasattr(get_ipython(), "kernel"):
@@ -98,9 +110,9 @@ class TrainingMonitor(LiveWidget, Callback):
         model = self.model
         if model.distribute_strategy.is_chief:
             self._appear()
-        self._status = {"epochs": f"0 of {self.params['epochs']}"}
         expected = (self.params["steps"] or 0) * self.params["epochs"]
-        run_of = (model, self.name, *model.trainable_variables)
+        loss_scale = getattr(model.optimizer, "loss_scale", None)
+        run_of = (model, self.name, loss_scale is None, *model.trainable_variables)
         if list(map(id, run_of)) != list(map(id, self._run_of)):
             self._run_of, self._run = run_of, runs.Run(expected)
             self._run.summaries = runs.Summaries(model.trainable_variables)
@@ -108,9 +120,8 @@ class TrainingMonitor(LiveWidget, Callback):
         # A copy, because a step may be replayed after the model has been compiled again.
         self._model, self._weights = copy.copy(model), model.trainable_variables
         self._next_look = 0.0
-        self._loss_scale = getattr(model.optimizer, "loss_scale", None)
-        if self._loss_scale is not None:
-            self._follow(self._loss_scale, self._run_name)
+        self._run.headline = {"epochs": f"0 of {self.params['epochs']}"}
+        self._follow(loss_scale, self._run_name)
 
     @staticmethod
     def summarize_gradients(pairs: Sequence[tuple[Any, Variable]]) -> Tensor:
@@ -126,9 +137,10 @@ class TrainingMonitor(LiveWidget, Callback):
                 run.keep(run.count, self._snapshot_of(step))
         run.count += 1
         if step.skipped and self._loss_scale is not None:
-            self.timeline._overflows.keep(self._saved(step), [self._loss_scale.history[-1]])
+            self.timeline._overflows.keep(self._saved(step), [self.timeline._history[-1]])
         if (now := time.monotonic()) >= self._next_look:  # Steps can be microseconds apart.
             self._next_look = now + 0.05
+            self.timeline._history._catch_up()  # The scale keeps only its last updates.
             self._changed()
 
     def _saved(self, step: Step) -> SavedStep:
@@ -145,6 +157,7 @@ class TrainingMonitor(LiveWidget, Callback):
         return lambda: saved.revisit(lambda: snapshot(saved.f, (), scale, optimizer))
 
     def _close(self) -> None:
+        self._follow(None)
         self._keep_newest()
         self._changed()
 
@@ -155,8 +168,8 @@ class TrainingMonitor(LiveWidget, Callback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         logs = {name: value for name, value in (logs or {}).items() if isinstance(value, float)}
-        self._status = {"epochs": f"{epoch + 1} of {self.params['epochs']}"}
-        self._status |= {name: number(value) for name, value in logs.items()}
+        self._run.headline = {"epochs": f"{epoch + 1} of {self.params['epochs']}"}
+        self._run.headline |= {name: number(value) for name, value in logs.items()}
         if "val_loss" in logs:
             self._run.add_validation(logs["val_loss"])
 
@@ -164,10 +177,16 @@ class TrainingMonitor(LiveWidget, Callback):
 
     def _payload(self, hurried: bool) -> object:
         self._keep_newest()
-        for part in self.flow, self.timeline:
-            part._stale = True
-            part._flush(hurried)
-        return [("steps", f"{self._run.count:,}"), *self._status.items()]
+        for part in self._parts.values():
+            if not hurried or part in (self.flow, self.timeline):
+                part._stale = True
+                part._flush(hurried)
+        headlines = [(name, self._headline(name)) for name in self.flow._runs]
+        return {"headlines": headlines, "timelines": list(self._parts)[1:]}
+
+    def _headline(self, name: str) -> list[tuple[str, str]]:
+        run, named = self.flow._runs[name], [("run", name)] * (len(self.flow._runs) > 1)
+        return [*named, ("steps", f"{run.count:,}"), *run.headline.items()]
 
     def _changed(self) -> None:
         for part in self.flow, self.timeline:  # One of them may be on show by itself.
@@ -176,13 +195,15 @@ class TrainingMonitor(LiveWidget, Callback):
 
     def _plain_state(self) -> dict[str, Any]:
         self._stale = True
-        return super()._plain_state() | {"_timeline__tapes": self.timeline._plain_state()["_tapes"]}
+        timelines = list(self._parts.items())[1:]
+        tapes = {f"{prefix}_tapes": part._plain_state()["_tapes"] for prefix, part in timelines}
+        return super()._plain_state() | tapes
 
     def close(self) -> None:
         """Removes the widget from the browser with its parts."""
-        if hasattr(self, "timeline"):  # ipywidgets also closes a widget that failed to be made.
-            self.flow.close()
-            self.timeline.close()
+        if hasattr(self, "_parts"):  # ipywidgets also closes a widget that failed to be made.
+            for part in self.timeline, *self._parts.values():
+                part.close()
         super().close()
 
     def _is_empty(self) -> bool:
@@ -195,7 +216,9 @@ class TrainingMonitor(LiveWidget, Callback):
         return f"{names}: {counted(self._run.count, 'step')}"
 
     def _charts(self) -> list[Chart]:
-        return self.flow._charts() + ([] if self.timeline._is_empty() else self.timeline._charts())
+        figures = self._headline(self.flow._run_shown) if self.flow._runs else []
+        headline: Chart = {"caption": ", ".join(f"{name}: {text}" for name, text in figures)}
+        return [headline, *[chart for part in self._parts.values() for chart in part._charts()]]
 
 
 def _policy_of(model: Any) -> str:

@@ -70,6 +70,27 @@ def test_a_saved_monitor_works_offline(offline):
     assert page.locator("img[src=x]").count() == 0
 
 
+def test_two_runs_have_their_headlines_and_timelines_and_one_colour_scale(lab):
+    fit = "models.{}.fit(X, {}, epochs={}, callbacks=[monitor], verbose=0);"
+    widget = charts.run(
+        lab,
+        "monitor = widgets.TrainingMonitor('wide')",
+        fit.format("classifier(loss_scale=precision.DynamicLossScale(2**22))", "Y", 1),
+        "monitor.name = 'deep'",
+        fit.format("autoencoder(loss_scale='dynamic')", "X", 2),
+    )
+    ramps = set()
+    for name, steps in ("wide", 45), ("deep", 90):
+        button(widget, name).click()
+        shows(widget.locator(".al-status"), f"{name}run{steps}steps")
+        shows(widget, f"Loss scale of {name}")
+        ramps.add(widget.locator(".al-gradient-flow .al-key").first.text_content())
+    assert len(ramps) == 1
+    assert widget.locator(".al-timeline .al-chart > svg").count() == 2
+    button(widget, "0").first.click()
+    shows(widget.locator(".al-tape"), "inf begins here")
+
+
 def test_a_report_shows_names_as_text_and_fits_a_narrow_window(lab):
     cells = [
         "ws = [al.Variable(1.0, name=name) for name in HOSTILE]\n"

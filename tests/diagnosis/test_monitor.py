@@ -112,6 +112,23 @@ def test_each_layer_has_its_own_row_and_its_own_bar(names):
     )
 
 
+@pytest.mark.parametrize("before", ["another model", "an unwatched fit"])
+def test_the_charts_and_the_progress_agree_on_steps_and_skips(before, capsys):
+    scale, monitor = precision.DynamicLossScale(2**22, 2), widgets.TrainingMonitor()
+    model = models.classifier(loss_scale=scale)
+    fitted(model, None)
+    if before == "another model":
+        model = models.classifier(loss_scale=scale)
+    model.fit(X[:640], Y[:640], callbacks=[monitor], verbose=2)
+    fitted(model, None)
+    run = monitor.flow.runs["mixed_float16"]
+    skips = list(run["steps"][np.isinf(run["sizes"]).any(axis=1)])
+    assert [span.first_step for span in monitor.timeline.spans] == list(run["steps"])
+    assert [span.first_step for span in monitor.timeline.spans if span.skipped] == skips != []
+    assert monitor.timeline.overflows == skips
+    assert f", {len(skips)} skipped" in capsys.readouterr().out
+
+
 def test_a_new_monitor_reuses_the_compiled_step():
     traces = []
 

@@ -13,6 +13,7 @@ from autograd_lab.dtypes import FLOAT64
 from autograd_lab.engine import Tensor, Variable, as_tensor, with_dtype
 from autograd_lab.ops import reductions
 from autograd_lab.ops.shapes import stack
+from autograd_lab.precision.history import History, Update
 
 MOST_SNAPSHOTS = 32
 MOST_POINTS = 256
@@ -44,6 +45,7 @@ class Run:
         # Not all the way to the final stride, because training may stop early.
         self.stride = min(1 << (max(expected_steps - 1, 0) // MOST_SNAPSHOTS).bit_length(), 16)
         self.summaries: Summaries | None = None
+        self.headline: dict[str, str] = {}
         self.validation: list[tuple[int, float]] = []
         self.newest: tuple[int, Snapshot | Callable[[], Snapshot]] | None = None
         self._kept: list[tuple[int, Snapshot | Callable[[], Snapshot]]] = []
@@ -90,6 +92,26 @@ class Run:
             "loss": np.array([snapshot["loss"] for snapshot in snapshots]),
             "sizes": np.array([[row.get(name, 0.0) for name in layers] for row in sizes]),
         }
+
+
+class RunHistory(History):
+    """A loss scale's updates during one run, numbered by that run's steps.
+
+    The scale's own history can be longer: it may have served another model, or an unwatched `fit`.
+    """
+
+    _source: History | None = None
+    _seen = 0
+
+    def follow(self, source: History | None) -> None:
+        self._catch_up()
+        self._source, self._seen = source, 0 if source is None else source.total
+
+    def _catch_up(self) -> None:
+        if self._source is not None:
+            for update in self._source.since(self._seen):
+                self._add(Update(self._next_step, *update[1:]))
+            self._seen, self.num_replicas = self._source.total, self._source.num_replicas
 
 
 class Summaries:

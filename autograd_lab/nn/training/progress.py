@@ -45,6 +45,7 @@ class Progress(AbstractContextManager["Progress"]):
     def __init__(self, model: Trainer, task: str, steps: int | None, epochs: range | None) -> None:
         self.model, self.task, self.steps, self.epochs = model, task, steps, epochs
         self.epochs_done = 0
+        self.skipped_before = int(getattr(model.optimizer, "skipped_steps", 0))
 
     def __exit__(self, *exception: object) -> None:
         pass
@@ -66,7 +67,10 @@ class Progress(AbstractContextManager["Progress"]):
         if self.epochs is not None and hasattr(optimizer, "loss_scale"):
             figures.append(f"loss scale {optimizer.loss_scale():.10g}")
             if skipped := int(optimizer.skipped_steps):
-                figures.append(f"{skipped} skipped")
+                now = skipped - self.skipped_before
+                figures.append(
+                    f"{now} skipped" + f" ({skipped} with earlier fits)" * (now < skipped)
+                )
         return ", ".join(figures)
 
 

@@ -77,6 +77,10 @@ class FlowScene:
         self.curves = {name: x for name, x in curves.items() if len(x["steps"])}
         self.snapshots = {name: runs[name].snapshots(hurried) for name in self.curves}
         self.losses = sizes.losses(runs, self.curves)
+        steps = [x for each in self.snapshots.values() for x in each]
+        self.decades = sizes.decades(
+            [x for name, x in self.curves.items() if self.snapshots[name]], steps
+        )
 
     def charts(self, run: str, view: str, choice: Choice | None) -> list[Chart]:
         losses = [self.losses] if self.losses else []
@@ -110,8 +114,7 @@ class FlowScene:
         return [*[overlaid(x, sizes.loss_at(snapshot)) for x in losses], shown]
 
     def _sizes(self, run: str) -> Chart:
-        curves = self.curves[run]
-        return sizes.sizes_frame(curves, *sizes.decades([curves], self.snapshots[run]))
+        return sizes.sizes_frame(self.curves[run], *self.decades)
 
     def _rows(self, run: str) -> tuple[tuple[str, ...], bool]:
         return tuple(self.curves[run]["layers"]), len(self.curves[run]["steps"]) > 1

@@ -61,7 +61,7 @@ def loss_at(snapshot: Snapshot) -> Chart:
 
 
 def decades(curves: Sequence[Curves], snapshots: Sequence[Snapshot]) -> tuple[int, int]:
-    """The powers of ten between which the sizes lie: one scale for the colours and the bars."""
+    """The powers of ten around the sizes: one scale for all the runs' colours and bars."""
     bars = [x[key] for each in snapshots for x in each["layers"] for key in ("size", "twin_size")]
     logs = _log(np.concatenate([bars, *[np.ravel(x["sizes"]) for x in curves]]))
     logs = logs[np.isfinite(logs)]

@@ -1,4 +1,4 @@
-// TrainingMonitor: a status line over a GradientFlow and a LossScaleTimeline.
+// TrainingMonitor: a status line over a GradientFlow, and a LossScaleTimeline for each scaled run.
 
 import { dataOf, h, mount, replace } from "./shared.js";
 import { onTraits } from "./charts.js";
@@ -22,16 +22,19 @@ export function render({ model, el }) {
   const status = h("div", { class: "al-bar al-status" });
   const root = replace(mount(el, "al-monitor", "Training monitor"), status);
 
+  const drawn = new Set();
+  const stops = [drawFlow(part(model, "_flow_"), root), onTraits(model, ["_data", "_flow_run"], draw)];
+
   function draw() {
-    const figure = ([name, text]) => h("span", { class: "al-figure" }, h("b", {}, text), h("span", { class: "al-caption" }, name));
-    replace(status, dataOf(model)?.map(figure));
+    const { headlines = [], timelines = [] } = dataOf(model) ?? {};
+    const [, figures = [["steps", "0"]]] = headlines.find(([run]) => run === model.get("_flow_run")) ?? headlines.at(-1) ?? [];
+    replace(status, figures.map(([name, text]) => h("span", { class: "al-figure" }, h("b", {}, text), h("span", { class: "al-caption" }, name))));
+    for (const prefix of timelines.filter((x) => !drawn.has(x))) {
+      drawn.add(prefix);
+      stops.push(drawTimeline(part(model, prefix), root));
+    }
   }
 
   draw();
-  const stops = [
-    onTraits(model, ["_data"], draw),
-    drawFlow(part(model, "_flow_"), root),
-    drawTimeline(part(model, "_timeline_"), root),
-  ];
   return () => stops.forEach((stop) => stop());
 }
