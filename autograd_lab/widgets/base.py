@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import anywidget
 import traitlets
 from IPython.core.getipython import get_ipython
-from IPython.display import display
+from IPython.display import DisplayHandle, display
 
 from autograd_lab.views import export
 from autograd_lab.views.charts import stills
@@ -16,6 +16,12 @@ from autograd_lab.views.charts.chart import Chart
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+# Without its kernel a widget is an error message: JupyterLab never falls back to another type.
+_HIDE_DEAD_WIDGET = (
+    "<style>.jp-OutputArea-child:has(+ .jp-OutputArea-child .al-still)"
+    ":has(> .jupyter-widgets):not(:has(.al-widget)) { display: none; }</style>"
+)
 
 
 class LabWidget(anywidget.AnyWidget):
@@ -91,7 +97,11 @@ class LabWidget(anywidget.AnyWidget):
         bundle = {"text/plain": text, "application/vnd.jupyter.widget-view+json": view}
         display(bundle, raw=True)
 
-    def _display_still(self) -> None:
+    def _display_still(self) -> DisplayHandle | None:
         """A second output for when the notebook is reopened. CSS hides it under a live widget."""
-        if hasattr(get_ipython(), "kernel"):
-            display({"text/html": export.still_html(self.to_svg(), repr(self))}, raw=True)
+        if not hasattr(get_ipython(), "kernel"):
+            return None
+        return display(self._still(), raw=True, display_id=True)
+
+    def _still(self) -> dict[str, str]:
+        return {"text/html": _HIDE_DEAD_WIDGET + export.still_html(self.to_svg(), repr(self))}

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from IPython.core.getipython import get_ipython
+from IPython.display import DisplayHandle
 
 from autograd_lab.widgets.base import LabWidget
 
@@ -18,11 +19,13 @@ class LiveWidget(LabWidget):
     """A subclass writes `_payload` and `_is_empty`, and calls `_changed` after each new record.
 
     A training loop records far more often than anyone can look, so the browser hears of changes
-    a few times a second, and once more when the cell ends.
+    a few times a second, and once more when the cell ends. Then its stills are renewed too.
     """
 
     _stale = True
     _flush_is_due = False
+    _stills: tuple[DisplayHandle, ...] = ()
+    _old_stills: tuple[DisplayHandle, ...] = ()
     _next_work = 0.0
     _next_update = math.inf  # Not in the middle of a cell, until somebody is watching.
 
@@ -34,7 +37,7 @@ class LiveWidget(LabWidget):
         raise NotImplementedError
 
     def _changed(self) -> None:
-        self._stale = True
+        self._stale, self._old_stills = True, self._stills
         if not self._flush_is_due:
             self._flush_is_due = True
             after_this_cell(self._flush_at_last)
@@ -58,6 +61,11 @@ class LiveWidget(LabWidget):
     def _flush_at_last(self) -> None:
         self._flush_is_due = False
         self._flush()
+        if self._old_stills:
+            still = self._still()
+            for output in self._old_stills:
+                output.update(still, raw=True)
+            self._old_stills = ()
 
     def _plain_state(self) -> dict[str, Any]:
         self._flush()
@@ -74,9 +82,8 @@ class LiveWidget(LabWidget):
     def _ipython_display_(self) -> None:
         self._watched()
         self._display_live()
-        # Shown ahead of its training loop, it has nothing for a still until the cell ends.
-        if not (self._is_empty() and after_this_cell(self._display_still)):
-            self._display_still()
+        if output := self._display_still():
+            self._stills += (output,)
 
 
 def after_this_cell(action: Callable[[], None]) -> bool:

@@ -55,8 +55,9 @@ class LossScaleTimeline(LiveWidget):
     def _catch_up(self) -> None:
         """Looks at the history after every cell, since it grows whether or not we are told."""
         if self.comm is not None:
-            self._stale |= self._history.total != self._total_shown
-            self._flush()
+            if self._history.total != self._total_shown:
+                self._stale, self._old_stills = True, self._stills
+                self._flush_at_last()
             after_this_cell(self._catch_up)
 
     def record(self, f: Any, *args: Any) -> None:

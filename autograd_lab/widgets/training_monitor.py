@@ -48,6 +48,7 @@ class TrainingMonitor(LiveWidget, Callback):
         self._parts: dict[str, LiveWidget] = {}
         self._loss_scale: LossScale | None = None
         self._appears = show
+        self._shown_in: dict[str, str] = {}
         self._run = runs.Run()
         self._run_of: tuple[Any, ...] = ()
         self._last_step: tuple[int, Step] | None = None
@@ -97,11 +98,14 @@ class TrainingMonitor(LiveWidget, Callback):
             cast(runs.RunHistory, self.timeline._history).follow(loss_scale.history)
 
     def _appear(self) -> None:
-        if self._appears and hasattr(get_ipython(), "kernel"):
-            self._ipython_display_()
+        """The first time, and when a cell that showed it runs again, which clears its output."""
+        if self._appears and (now := _cell_and_request()):
+            if not self._shown_in or self._shown_in.get(now[0], now[1]) != now[1]:
+                self._ipython_display_()
 
     def _watched(self) -> None:
-        self._appears = False
+        if now := _cell_and_request():
+            self._shown_in[now[0]] = now[1]
         super()._watched()
 
     # What `fit` calls.
@@ -219,6 +223,16 @@ class TrainingMonitor(LiveWidget, Callback):
         figures = self._headline(self.flow._run_shown) if self.flow._runs else []
         headline: Chart = {"caption": ", ".join(f"{name}: {text}" for name, text in figures)}
         return [headline, *[chart for part in self._parts.values() for chart in part._charts()]]
+
+
+def _cell_and_request() -> tuple[str, str] | None:
+    """Which cell is running, and which run of it this is. None outside a notebook."""
+    kernel = getattr(get_ipython(), "kernel", None)
+    if kernel is None:
+        return None
+    request = kernel.get_parent()
+    cell = request.get("metadata", {}).get("cellId") or request.get("content", {}).get("code", "")
+    return cell, request.get("header", {}).get("msg_id", "")
 
 
 def _policy_of(model: Any) -> str:

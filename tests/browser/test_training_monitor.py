@@ -1,5 +1,6 @@
 """TrainingMonitor and the report of `diagnose`, in JupyterLab."""
 
+import re
 import textwrap
 
 import pytest
@@ -89,6 +90,48 @@ def test_two_runs_have_their_headlines_and_timelines_and_one_colour_scale(lab):
     assert widget.locator(".al-timeline .al-chart > svg").count() == 2
     button(widget, "0").first.click()
     shows(widget.locator(".al-tape"), "inf begins here")
+
+
+def test_it_comes_back_when_its_cell_runs_again_and_reopens_as_its_last_still(lab):
+    fit = "model.fit(X, Y, callbacks=[monitor]);"
+    setup = "model, monitor = models.classifier(), widgets.TrainingMonitor()"
+    charts.run(lab, setup, "widgets.LossScaleTimeline(model)", fit, fit)
+    lab.page.evaluate("() => { jupyterapp.shell.currentWidget.content.activeCellIndex = 3 }")
+    lab.command("notebook:run-cell")
+    shows(lab.cell(3).locator(".al-status"), "135steps")
+    assert lab.page.locator(".al-monitor").count() == 1
+
+    lab.python("")
+    lab.command("docmanager:save")
+    lab.open(lab.path)  # In a new kernel, which knows none of the widgets.
+    for name in "LossScaleTimeline", "TrainingMonitor":
+        lab.page.locator(f"img[alt^={name}][alt*='135 steps']").wait_for()
+    lab.page.get_by_text("model not found").first.wait_for(state="attached")
+    text = lab.page.locator(".jp-Notebook").inner_text()
+    assert "model not found" not in text
+    assert len(re.findall(r"Epoch 1/1 took \d\d:\d\d, loss \d", text)) == 2
+
+
+def test_long_metric_names_leave_the_progress_bar_its_width(lab):
+    cell = """
+        import pathlib, time
+
+        def wait_for_the_test(epoch, logs):
+            time.sleep(0.05)
+            model.stop_training = pathlib.Path("measured").exists()
+
+        names = [f"the_accuracy_on_digits_of_kind_{i}" for i in range(6)]
+        model = models.classifier(metrics=[al.nn.metrics.SparseCategoricalAccuracy(name=x) for x in names])
+        model.fit(X, Y, epochs=5000, callbacks=[wait_for_the_test]);
+    """
+    lab.open([charts.SETUP, textwrap.dedent(cell)])
+    lab.page.evaluate("() => { jupyterapp.commands.execute('notebook:run-all-cells') }")
+    try:
+        lab.page.locator(".widget-hbox", has_text="kind_5").wait_for(timeout=120_000)
+        assert lab.page.locator(".widget-hprogress").bounding_box()["width"] > 250
+        assert lab.page.locator(".widget-hbox").evaluate("(e) => e.scrollWidth <= e.clientWidth")
+    finally:
+        (lab.folder / "measured").touch()
 
 
 def test_a_report_shows_names_as_text_and_fits_a_narrow_window(lab):

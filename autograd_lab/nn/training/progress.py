@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import html
 import importlib.util
 import sys
 import time
 from contextlib import AbstractContextManager
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from autograd_lab.base.arguments import one_of
 from autograd_lab.nn.callback import Logs, as_numbers
 from autograd_lab.nn.training.trainer import Trainer
+
+if TYPE_CHECKING:
+    from IPython.display import DisplayHandle
 
 _SECONDS_BETWEEN_UPDATES = 0.1
 _WORTH_A_BAR = 200
@@ -86,6 +90,9 @@ class _Bar(Progress):
     def __enter__(self) -> Self:
         self.steps_done, self.title, self.due = 0, self._title(), 0.0
         self.logs: Logs = {}
+        # The widget's own text holds times, which would make a checked notebook fail.
+        self.text = f"<progress of {self.task}>"
+        self.output: DisplayHandle | None = None
         self.bar = self._open()
         return self
 
@@ -106,6 +113,15 @@ class _Bar(Progress):
         self.bar.bar_format = "{desc} {bar} took {elapsed}{postfix}"
         self._show()
         self.bar.close()
+        if self.output is not None:  # A widget would not outlive its kernel.
+            took, figures = (
+                self.bar.format_interval(self.bar.format_dict["elapsed"]),
+                self.bar.postfix,
+            )
+            line = f"{self.title} {'stopped after' if exception[0] else 'took'} {took}"
+            shown = html.escape(f"{line}, {figures}" if figures else line)
+            self.output.update({"text/plain": self.text, "text/html": shown}, raw=True)
+            self.bar.container.close()
 
     def _show(self) -> None:
         self.bar.n = self.steps_done
@@ -127,8 +143,10 @@ class _Bar(Progress):
 
         bar = notebook_tqdm(display=False, **options)
         bar.displayed = True
-        # The widget's own text holds times, which would make a checked notebook fail.
+        # Long figures go on the next line, and leave the bar its width.
+        bar.container.layout.flex_flow = "row wrap"
+        bar.container.children[1].layout.flex = "0 0 300px"
         view = {"version_major": 2, "version_minor": 0, "model_id": bar.container.model_id}
-        text = f"<progress of {self.task}>"
-        display({"text/plain": text, "application/vnd.jupyter.widget-view+json": view}, raw=True)
+        bundle = {"text/plain": self.text, "application/vnd.jupyter.widget-view+json": view}
+        self.output = display(bundle, raw=True, display_id=True)
         return bar
