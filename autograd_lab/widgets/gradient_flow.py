@@ -15,7 +15,7 @@ from autograd_lab.analysis.training.snapshot import snapshot
 from autograd_lab.base.location import located
 from autograd_lab.views.charts.chart import Chart
 from autograd_lab.views.charts.flow import FORMATS, TOP_SCALE, Choice, FlowScene, StepCache
-from autograd_lab.widgets.live import LiveWidget
+from autograd_lab.widgets.live import LiveWidget, explaining_uncompiled
 
 
 class GradientFlow(LiveWidget):
@@ -104,7 +104,8 @@ class GradientFlow(LiveWidget):
         if found.is_due():
             step = found.count if step is None else operator.index(step)
             shard = first_shard(subject.args)
-            found.keep(step, snapshot(subject.f, shard, subject.scale, subject.optimizer))
+            with explaining_uncompiled(f):
+                found.keep(step, snapshot(subject.f, shard, subject.scale, subject.optimizer))
             self._runs[name] = found
             self._changed()
         found.count += 1

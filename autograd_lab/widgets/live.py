@@ -1,13 +1,16 @@
 """What the widgets that fill up during training share."""
 
+import contextlib
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from IPython.core.getipython import get_ipython
 from IPython.display import DisplayHandle
 
+from autograd_lab.base.location import located
+from autograd_lab.nn.model import Model
 from autograd_lab.widgets.base import LabWidget
 
 _SECONDS_BETWEEN_UPDATES = 0.3
@@ -84,6 +87,21 @@ class LiveWidget(LabWidget):
         self._display_live()
         if output := self._display_still():
             self._stills += (output,)
+
+
+@contextlib.contextmanager
+def explaining_uncompiled(f: object) -> Iterator[None]:
+    """A model with no loss is called as a function, which is right only if it returns the loss."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        if not isinstance(f, Model) or f._objective is not None:
+            raise
+        raise located(
+            TypeError,
+            f"{f.name!r} has no loss to differentiate. Call model.compile(optimizer, loss) first, "
+            "or pass a function that computes the loss.",
+        ) from error
 
 
 def after_this_cell(action: Callable[[], None]) -> bool:

@@ -18,7 +18,7 @@ from autograd_lab.views import export
 from autograd_lab.views.charts import timeline
 from autograd_lab.views.charts.chart import Chart
 from autograd_lab.views.tape import view
-from autograd_lab.widgets.live import LiveWidget, after_this_cell
+from autograd_lab.widgets.live import LiveWidget, after_this_cell, explaining_uncompiled
 from autograd_lab.widgets.overflows import RecentOverflows
 
 _SAVED_TAPES = 3
@@ -70,7 +70,8 @@ class LossScaleTimeline(LiveWidget):
         f, given = subject_of(f, args)[:2]
         kind = f.model if isinstance(f, ModelLoss) else getattr(f, "__code__", f)
         if self._variables[0] is not kind:
-            self._variables = kind, variables_read(f, given)
+            with explaining_uncompiled(f):
+                self._variables = kind, variables_read(f, given)
         saved = SavedStep(
             f, copied(given), {v: v.array for v in self._variables[1]}, AUTOCAST.value
         )
@@ -164,6 +165,11 @@ class LossScaleTimeline(LiveWidget):
 
 def _loss_scale_of(source: object) -> LossScale:
     owner = getattr(source, "optimizer", source) if hasattr(source, "fit") else source
+    if owner is None and source is not None:
+        raise located(
+            TypeError,
+            "This model has no loss scale yet. Call model.compile(optimizer, loss) first.",
+        )
     found = getattr(owner, "loss_scale", owner)
     if not isinstance(found, LossScale):
         raise located(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from autograd_lab import widgets
+from autograd_lab import optimizers, widgets
 from tests.browser import charts
 from tests.browser.charts import button, kernel_says, shows
 from tests.diagnosis.test_timeline import million_steps, scaled_sgd, trained
@@ -80,6 +80,13 @@ def test_a_saved_page_opens_the_last_tapes_without_a_kernel(offline):
     shows(page.locator(".al-tape"), "inf begins here")
     button(page, "0").click()
     shows(page.locator(".al-tape-slot"), "only the last few")
+
+
+def test_a_click_on_a_skip_that_is_no_longer_kept_says_why(offline):
+    page = offline(trained([1e4] * 20, optimizers.LossScaleOptimizer(optimizers.SGD(), 1024))[0])
+    charts.click_middle(page.locator(".al-chart [data-mark=skipped]").first)
+    shows(page.locator(".al-readout"), "Its tape was not kept")
+    shows(page.locator(".al-readout"), "from step 4 on. To see it, train again")
 
 
 def test_an_empty_timeline_says_so(offline):

@@ -129,6 +129,20 @@ def test_the_charts_and_the_progress_agree_on_steps_and_skips(before, capsys):
     assert f", {len(skips)} skipped" in capsys.readouterr().out
 
 
+def test_an_uncompiled_model_is_told_to_compile():
+    model = nn.Sequential([nn.Input((64,)), nn.Dense(10)])
+    timeline = widgets.LossScaleTimeline(precision.DynamicLossScale())
+    for show in (
+        lambda: widgets.GradientFlow(model, X, Y),
+        lambda: widgets.GradientFlow(model),
+        lambda: widgets.LossScaleTimeline(model),
+        lambda: timeline.record(model, X, Y),
+        lambda: widgets.TrainingMonitor().record(model, X, Y),
+    ):
+        with pytest.raises(TypeError, match=r"Call model\.compile"):
+            show()
+
+
 def test_a_new_monitor_reuses_the_compiled_step():
     traces = []
 

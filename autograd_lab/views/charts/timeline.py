@@ -126,12 +126,12 @@ def _lanes(events: Sequence[Span], replicas: int, edges: Sequence[float]) -> Pan
 def live(history: History, name: str, overflows: Mapping[int, Update]) -> dict[str, object]:
     """For loss_scale_timeline.js: each window's chart, and what to say of each of its spans."""
     named = history.num_replicas > 1
-    phrases: dict[tuple[object, ...], tuple[int, str, bool]] = {}
+    phrases: dict[tuple[object, ...], tuple[int, str, bool, bool]] = {}
 
     def read_out(span: Span) -> tuple[str, int, str]:
         single = span.first_step == span.last_step
         if (key := (single, *span[2:4], *span[5:9])) not in phrases:  # Most spans are alike.
-            phrases[key] = len(phrases), _phrase(span, named), any(span[5:8])
+            phrases[key] = len(phrases), _phrase(span, named), any(span[5:8]), any(span[6:8])
         when = f"Step {span.first_step:,}" if single else f"Steps {span[0]:,} to {span[1]:,}"
         return when, phrases[key][0], "" if math.isnan(span.loss) else number(span.loss)
 
@@ -149,7 +149,12 @@ def live(history: History, name: str, overflows: Mapping[int, Update]) -> dict[s
         for step, x in overflows.items()
     }
     counts, hint = history.counts, ""
-    if not overflows and counts["retried"] + counts["skipped"]:
+    if overflows:
+        hint = (
+            "Its tape was not kept: there is only room for the last overflows, here from step "
+            f"{min(overflows):,} on. To see it, train again and stop soon after that step."
+        )
+    elif counts["retried"] + counts["skipped"]:
         hint = (
             "To open an overflow's tape from here, call record(loss_fn, *batch) before each step, "
             "or train with a TrainingMonitor."

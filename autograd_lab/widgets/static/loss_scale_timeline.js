@@ -32,7 +32,7 @@ export function drawTimeline(model, el) {
     cursor.remove();
     if (span && svg) svg.appendChild(cursor).setAttribute("transform", `translate(${svg.frames[0].x(span.middle)},0)`);
     svg?.classList.toggle("al-pickable", span?.kept !== undefined);
-    replace(readout, span ? [span.text, span.kept !== undefined && h("b", {}, " Click or press Enter for its tape.")] : h("span", { class: "al-muted" }, data.idle));
+    replace(readout, span ? [span.text, span.overflowed && h("b", {}, " ", span.kept === undefined ? data.hint : "Click or press Enter for its tape.")] : h("span", { class: "al-muted" }, data.idle));
   }
 
   /** The span under the pointer. An event within a few pixels wins, or it could not be hit. */
@@ -44,6 +44,7 @@ export function drawTimeline(model, el) {
   }
 
   function choose(place) {
+    point(place);
     if (spans[place]?.kept !== undefined) open(spans[place].kept);
   }
 
@@ -66,9 +67,9 @@ export function drawTimeline(model, el) {
     const scene = data.windows[shown];
     const edges = scene.panels?.[0].marks[0].x;
     spans = scene.spans.map(([when, phrase, loss], i) => {
-      const [[text, isEvent], from, to] = [data.phrases[phrase], edges[i], edges[i + 1]];
+      const [[text, isEvent, overflowed], from, to] = [data.phrases[phrase], edges[i], edges[i + 1]];
       const kept = Object.keys(data.overflows).map(Number).find((step) => step > from && step < to);
-      return { from, middle: (from + to) / 2, isEvent, kept, text: `${when}: ${text}.${loss && ` Loss ${loss}.`}` };
+      return { from, middle: (from + to) / 2, isEvent, overflowed, kept, text: `${when}: ${text}.${loss && ` Loss ${loss}.`}` };
     });
     replace(title, scene.title);
     replace(keys, legend(scene.keys));
