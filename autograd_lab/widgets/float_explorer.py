@@ -26,6 +26,7 @@ class FloatExplorer(LabWidget):
     _styles = ("charts.css", "float_explorer.css")
 
     _number = traitlets.Unicode("0").tag(sync=True)  # As text, since JSON has no inf or NaN.
+    _nan_bits = traitlets.Unicode("").tag(sync=True)  # Which NaN, if flipping bits made one.
     _layout = traitlets.List([5, 10, False]).tag(sync=True)
 
     def __init__(self, value: object = 0.1, format: DTypeLike = "float16") -> None:
@@ -44,7 +45,16 @@ class FloatExplorer(LabWidget):
             value = value.item()
         if not isinstance(value, numbers.Real):
             raise located(TypeError, f"FloatExplorer shows one real number, but got: {value!r}")
-        self._number = export.to_json(float(value)).strip('"')
+        try:
+            number = float(value)
+        except OverflowError:
+            number = 0.0
+        if value and not number:
+            raise located(
+                ValueError, "This number is beyond even float64, which FloatExplorer uses."
+            )
+        with self.hold_sync():
+            self._number, self._nan_bits = export.to_json(number).strip('"'), ""
 
     @property
     def format(self) -> Format:
@@ -53,12 +63,17 @@ class FloatExplorer(LabWidget):
 
     @format.setter
     def format(self, format: DTypeLike) -> None:
-        self._layout = layout_of(as_format(format))
+        with self.hold_sync():
+            self._layout, self._nan_bits = layout_of(as_format(format)), ""
+
+    @property
+    def _rounding(self) -> Rounding:
+        return Rounding(self.value, self.format, self._nan_bits)
 
     @property
     def stored(self) -> float:
         """`value` rounded to the format."""
-        return Rounding(self.value, self.format).stored
+        return self._rounding.stored
 
     @property
     def error(self) -> float:
@@ -68,18 +83,18 @@ class FloatExplorer(LabWidget):
     @property
     def bits(self) -> str:
         """The sign, exponent and mantissa bits, with a space between them."""
-        return Rounding(self.value, self.format).bits
+        return self._rounding.bits
 
     @property
     def neighbours(self) -> tuple[float, float]:
         """The format's numbers just below and just above `stored`."""
-        return Rounding(self.value, self.format).neighbours
+        return self._rounding.neighbours
 
     def _summary(self) -> str:
-        return f"{Rounding(self.value, self.format).headline}, bits {self.bits}"
+        return f"{self._rounding.headline}, bits {self.bits}"
 
     def _charts(self) -> list[Chart]:
-        return Rounding(self.value, self.format).charts()
+        return self._rounding.charts()
 
 
 def layout_of(format: Format) -> list[int]:

@@ -20,6 +20,11 @@ def test_every_control(lab):
     lab.page.keyboard.press("Tab")
     lab.page.keyboard.press("Enter")  # The focus survived the redraw, and moved to the exponent.
     shows(widget.locator(".al-formula"), "stands for NaN")
+    kernel_says(lab, "explorer.bits", "1 11111 1000000000")
+    button(widget, "mantissa bit 10").dispatch_event("click")
+    kernel_says(lab, "explorer.bits", "1 11111 1000000001")
+    shows(widget.locator(".al-fields"), "all ones: inf or NaN")
+    button(widget, "mantissa bit 10").dispatch_event("click")
     lab.page.keyboard.press("Enter")
     kernel_says(lab, "explorer.value", "-1.5")
     for name, value in (
@@ -58,3 +63,25 @@ def test_the_browser_rounds_as_python_does(offline, format):
         page.get_by_label("Number", exact=True).fill(repr(explorer.value))
         fields = page.locator(".al-bits").all_text_contents()
         assert " ".join(fields) == explorer.bits, explorer.value
+
+
+def test_typed_arithmetic_has_pythons_value_or_a_reason(offline):
+    page = offline(widgets.FloatExplorer(format="float64"))
+    number = page.get_by_label("Number", exact=True)
+    for text in (
+        *("0**0", "(-2)**2", "-2**2", "2**3**2", "2**-24", "1 + 2**-10", "1-1e-3", "0.1+0.2"),
+        *("3*(1/3 - 2)", "1/3/7", "1_000", "0e-400", "1 - 1", "5e-324"),
+    ):
+        number.fill(text)
+        assert float(page.locator(".al-formula b").text_content()) == eval(text), text
+    for text, reason in (
+        ("1e-400", "too small even for float64"),
+        ("2**-2000", "too small even for float64"),
+        ("1e400", "too large even for float64"),
+        ("(-8)**0.5", "not a real number"),
+        ("1 +", "Type a number"),
+        ("0x10", "Type a number"),
+    ):
+        number.fill(text)
+        shows(page.get_by_role("status"), reason)
+        shows(page.get_by_role("status"), "Still shown: 5e-324")

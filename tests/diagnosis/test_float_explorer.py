@@ -1,6 +1,7 @@
 """FloatExplorer's numbers, against NumPy's and ml_dtypes' own bit patterns."""
 
 import math
+from fractions import Fraction
 
 import ml_dtypes
 import numpy as np
@@ -56,3 +57,9 @@ def test_the_still_copes_with_the_edges(value, format):
 def test_bad_input_names_the_cause(arguments, words):
     with pytest.raises(TypeError, match=words):
         widgets.FloatExplorer(*arguments)
+
+
+@pytest.mark.parametrize("value", [10**400, Fraction(1, 10**400)], ids=["large", "small"])
+def test_a_number_beyond_float64_is_refused(value):
+    with pytest.raises(ValueError, match="beyond even float64"):
+        widgets.FloatExplorer(value)

@@ -19,6 +19,7 @@ _FIELDS = {"sign": "purple", "exponent": "orange", "mantissa": "blue"}
 class Rounding(NamedTuple):
     value: float
     format: Format
+    nan_bits: str = ""  # A float alone cannot tell NaNs apart.
 
     @property
     def stored(self) -> float:
@@ -28,6 +29,8 @@ class Rounding(NamedTuple):
     @property
     def bits(self) -> str:
         format, size = self.format, abs(self.stored)
+        if bits := self.nan_bits:
+            return f"{bits[0]} {bits[1 : -format.mantissa_bits]} {bits[-format.mantissa_bits :]}"
         top, width = 2**format.exponent_bits - 1, format.mantissa_bits
         if math.isnan(size):
             exponent, mantissa = top, 2**width - 1 if format.finite else 2 ** (width - 1)

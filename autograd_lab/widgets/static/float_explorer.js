@@ -4,6 +4,7 @@
 import { clamp, dataOf, formatNumber, h, key, mount, onWidth, replace, s, setTrait, tint } from "./shared.js";
 import { onTraits, verdictBox } from "./charts.js";
 import { bottomAxis, box, label, line, linear, picture } from "./paint.js";
+import { evaluate } from "./expression.js";
 import { FloatFormat } from "./float_format.js";
 
 const HUES = { sign: "var(--al-purple)", exponent: "var(--al-orange)", mantissa: "var(--al-blue)" };
@@ -11,33 +12,32 @@ const HUES = { sign: "var(--al-purple)", exponent: "var(--al-orange)", mantissa:
 const raised = (exponent) => [...String(exponent)].map((digit) => "⁰¹²³⁴⁵⁶⁷⁸⁹"[digit] ?? "⁻").join("");
 const spelled = (x) => (Object.is(x, -0) ? "-0" : Number.isFinite(x) ? String(x).replace("e+", "e") : formatNumber(x));
 
-/** Reads 0.1, 1e-8, 1/3, 2**-24, 2^15, inf and nan. Anything else gives undefined. */
+/** `{ value }`, or `{ problem }`. */
 function parse(text) {
-  const atom = (part) => {
-    const word = part.trim().toLowerCase().replace(/^([+-]?)inf$/, "$1Infinity");
-    return word === "nan" ? NaN : word === "" || Number.isNaN(Number(word)) ? undefined : Number(word);
-  };
-  const [left, operator, right, more] = text.split(/(\*\*|\^|\/)/);
-  if (!operator) return atom(left);
-  const [x, y] = [atom(left), atom(right)];
-  if (more || x === undefined || y === undefined) return undefined;
-  return operator === "/" ? x / y : Math.sign(x) * Math.abs(x) ** y;
+  try {
+    return { value: evaluate(text) };
+  } catch (error) {
+    return { problem: error.message };
+  }
 }
 
 export function render({ model, el }) {
   const standard = dataOf(model);
   let width = 0;
-  let flipped = null; // A pattern made by flipping: a number alone cannot tell NaNs apart.
   let format, pattern;
+  let isTyping = false; // Then the draws between one trait and the next leave the text alone.
 
-  const setNumber = (value) => setTrait(model, "_number", Object.is(value, -0) ? "-0.0" : String(value));
-  function setPattern(next) {
-    flipped = next;
-    setNumber(format.decode(next));
+  function setNumber(value, nanBits = "") {
+    model.set("_nan_bits", nanBits);
+    setTrait(model, "_number", Object.is(value, -0) ? "-0.0" : String(value));
     draw();
   }
+  function setPattern(next) {
+    entry.value = ""; // What was typed is given up, even if the number stays the same.
+    setNumber(format.decode(next), Number.isNaN(format.decode(next)) ? next.toString(2).padStart(format.bits, "0") : "");
+  }
   function setLayout(layout) {
-    flipped = null;
+    model.set("_nan_bits", "");
     setTrait(model, "_layout", layout);
   }
 
@@ -47,11 +47,15 @@ export function render({ model, el }) {
     h("input", { type: "number", min, max, "aria-label": name, required: true, onblur: showSizes, oninput() {
       if (sizes.every((input) => input.validity.valid)) setLayout([...sizes.map((input) => input.valueAsNumber), false]);
     } }));
-  const entry = h("input", { type: "text", "aria-label": "Number", title: "Such as 0.1, 1e-8, 1/3 or 2**-24", spellcheck: "false", oninput() {
-    const value = parse(entry.value);
-    entry.setAttribute("aria-invalid", value === undefined);
-    flipped = null;
-    if (value !== undefined) setNumber(value);
+  const entry = h("input", { type: "text", "aria-label": "Number", title: "Such as 0.1, 1e-8, 1/3 or 1 + 2**-10", spellcheck: "false", oninput() {
+    const { value, problem } = parse(entry.value);
+    entry.setAttribute("aria-invalid", Boolean(problem));
+    if (problem) verdict.show("red", `${problem} Still shown: ${spelled(Number(model.get("_number")))}.`);
+    else {
+      isTyping = true;
+      setNumber(value);
+      isTyping = false;
+    }
   } });
   const steppers = [["◀ Previous", -1], ["Next ▶", 1]].map(([text, count]) =>
     h("button", { onclick: () => setPattern(format.step(pattern, count) ?? pattern) }, text));
@@ -84,11 +88,11 @@ export function render({ model, el }) {
     const name = known ?? `e${layout[0]}m${layout[1]}${layout[2] ? "fn" : ""}`;
     const value = Number(model.get("_number"));
     format = new FloatFormat(layout);
-    pattern = flipped !== null && Object.is(format.decode(flipped), value) ? flipped : format.encode(value);
+    pattern = model.get("_nan_bits") ? BigInt(`0b${model.get("_nan_bits")}`) : format.encode(value);
 
     chooser.value = known ?? "custom";
     showSizes();
-    if (!Object.is(parse(entry.value), value)) {
+    if (!isTyping && !Object.is(parse(entry.value).value, value)) {
       entry.value = spelled(value);
       entry.removeAttribute("aria-invalid");
     }
@@ -105,12 +109,13 @@ export function render({ model, el }) {
   }
 
   draw();
-  const stops = [onTraits(model, ["_number", "_layout"], draw), onWidth(ranges, (now) => { width = now; draw(); })];
+  const stops = [onTraits(model, ["_number", "_layout", "_nan_bits"], draw), onWidth(ranges, (now) => { width = now; draw(); })];
   return () => stops.forEach((stop) => stop());
 }
 
 function bitFields(format, pattern, flip) {
   const { negative, exponent, mantissa } = format.fields(pattern);
+  const isSpecial = !Number.isFinite(format.decode(pattern));
   const field = (name, highest, count, meaning) => h("div", { class: "al-field", style: `--al-hue: ${HUES[name]}` },
     h("div", { class: "al-bits" }, Array.from({ length: count }, (_, i) => {
       const isSet = Boolean((pattern >> BigInt(highest - i)) & 1n);
@@ -119,8 +124,8 @@ function bitFields(format, pattern, flip) {
     h("div", { class: "al-caption" }, `${name} ${meaning}`));
   return [
     field("sign", format.bits - 1, 1, negative ? "−" : "+"),
-    field("exponent", format.bits - 2, format.exponentBits, exponent ? `${exponent} − ${format.bias}` : "0: subnormal"),
-    field("mantissa", format.mantissaBits - 1, format.mantissaBits, `${mantissa} / ${2 ** format.mantissaBits}`),
+    field("exponent", format.bits - 2, format.exponentBits, isSpecial ? "all ones: inf or NaN" : exponent ? `${exponent} − ${format.bias}` : "0: subnormal"),
+    field("mantissa", format.mantissaBits - 1, format.mantissaBits, isSpecial ? `${mantissa}: ${spelled(Math.abs(format.decode(pattern)))}` : `${mantissa} / ${2 ** format.mantissaBits}`),
   ];
 }
 
