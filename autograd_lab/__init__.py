@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from autograd_lab import _old_pickles, numpy, random  # noqa: F401
 from autograd_lab.engine import Tensor, Variable, cast, constant, identity
+from autograd_lab.engine import TensorLike as _TensorLike
 from autograd_lab.ops import habits as _habits
 from autograd_lab.ops.arithmetic import add_n, stop_gradient
 from autograd_lab.ops.defop import defop
@@ -84,6 +85,14 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return [*__all__, *_LATE_PACKAGES, "__version__"]
+
+
+def _tensor_html(x: _TensorLike) -> str | None:
+    return importlib.import_module(f"{__name__}.views.tensor").tensor_html(x)
+
+
+# A notebook asks for this method. It is added here, because the engine knows nothing of pictures.
+_TensorLike._repr_html_ = _tensor_html  # type: ignore[attr-defined]
 
 
 def load_ipython_extension(shell: Any) -> None:

@@ -77,7 +77,7 @@ def watched_page(browser, problems, **options):
 
 
 @contextlib.contextmanager
-def jupyter_server(home):
+def jupyter_server(home, app="jupyterlab"):
     """Serves `home / "work"` on loopback, apart from the user's own settings. Yields its URL."""
     for name, values in SETTINGS.items():
         path = home / "settings" / f"{name}.jupyterlab-settings"
@@ -97,10 +97,11 @@ def jupyter_server(home):
         "OPENBLAS_NUM_THREADS": "1",
     }
     command = [
-        *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1"),
+        *(sys.executable, "-m", app, "--no-browser", "--allow-root", "--ip=127.0.0.1"),
         "--port=0",
         f"--ServerApp.root_dir={home / 'work'}",
         "--LabApp.expose_app_in_browser=True",
+        "--JupyterNotebookApp.expose_app_in_browser=True",
         "--LabApp.extension_manager=readonly",
     ]
     log = home / "server.log"
@@ -110,7 +111,7 @@ def jupyter_server(home):
         deadline = time.monotonic() + PATIENCE_MS / 1000
         while not (found := re.search(r"http://127\.0\.0\.1:[1-9]\d*", log.read_text())):
             if server.poll() is not None or time.monotonic() > deadline:
-                raise RuntimeError(f"JupyterLab did not start:\n{log.read_text()}")
+                raise RuntimeError(f"{app} did not start:\n{log.read_text()}")
             time.sleep(0.2)
         yield f"{found[0]}/lab?token={token}"
     finally:
@@ -141,7 +142,7 @@ class Lab:
         script = f"async (argument) => {{ const panel = jupyterapp.shell.currentWidget; {body} }}"
         return self.page.evaluate(script, argument)
 
-    def open(self, notebook):
+    def open(self, notebook, trusted=True):
         """Opens a copy of the notebook at this path, or a new one with these code cells."""
         self.close()
         if isinstance(notebook, str | Path):
@@ -149,6 +150,8 @@ class Lab:
         else:
             content = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, notebook)))
         content.metadata["kernelspec"] = {"name": "python3", "display_name": "Python 3"}
+        if not trusted:  # Jupyter trusts only the very content that it has saved itself.
+            content.metadata["from"] = "a stranger"
         self._count += 1
         self.path = self.folder / f"notebook-{self._count}.ipynb"
         nbformat.write(content, self.path)
