@@ -18,7 +18,7 @@ from autograd_lab.analysis.diagnosis.step import record
 from autograd_lab.analysis.diagnosis.subject import OWN_SCALE, Subject, subject_of
 from autograd_lab.analysis.diagnosis.twin import Twin, relative_error
 from autograd_lab.analysis.diagnosis.updates import lost_update, stalled_sum
-from autograd_lab.analysis.diagnosis.wording import percent, scale_text
+from autograd_lab.analysis.diagnosis.wording import CUT_SHORT, percent, scale_text
 from autograd_lab.base.functions import Function
 from autograd_lab.precision.loss_scale import DynamicLossScale
 from autograd_lab.views.report import Report
@@ -38,7 +38,19 @@ def diagnose(f: Function, *args: Any, loss_scale: Any = OWN_SCALE, optimizer: An
     `loss_scale` is a number or a `LossScale`. With an `optimizer`, the report also checks that
     its updates survive rounding; a `LossScaleOptimizer` supplies its scale unless you give another.
     """
-    subject = subject_of(f, args, loss_scale, optimizer)
+    cut_short: dict[tuple[str, ...], str] = {}
+    with CUT_SHORT.using(cut_short):
+        report = _examine(subject_of(f, args, loss_scale, optimizer))
+    prose = " ".join([*report.notes, *[f"{x.message} {x.fix} {x.trial}" for x in report.findings]])
+    report.notes.extend(
+        f"The {len(rest)} more in “{text}” are {', '.join(rest)}."
+        for rest, text in cut_short.items()
+        if text in prose
+    )
+    return report
+
+
+def _examine(subject: Subject) -> Report:
     twin = Twin(record(subject.f, subject.args, subject.scale))
     step = twin.step
     scales = ScaleSearch(twin)

@@ -151,7 +151,8 @@ def test_a_dead_layer_is_a_warning_in_the_updates_view():
     (chart,) = flow._charts()
     assert chart["verdict"][0] == "orange"
     assert chart["verdict"][1].startswith("Nothing is learnt in dead:")
-    assert chart["panels"][0]["notes"] == [("0% lost", False), ("no update", True)]
+    notes = dict(zip(chart["panels"][0]["rows"], chart["panels"][0]["notes"], strict=True))
+    assert notes == {"alive": ("0% lost", False), "dead": ("no update", True)}
 
 
 def test_bad_input_names_the_cause():
@@ -170,3 +171,22 @@ def test_bad_input_names_the_cause():
         flow.run = "other"
     with pytest.raises(ValueError, match="1 or more"):
         flow.scale = 0
+
+
+@pytest.mark.parametrize(
+    "pattern", ["{}" + "x" * 60, "x" * 20 + "{}" + "y" * 20, "x" * 50 + "{}" + "y" * 50]
+)
+def test_many_layers_with_long_names_can_all_be_told_apart(pattern):
+    names = [pattern.format(i) for i in range(12)]
+    weights = [al.Variable(1.0, name=f"{name}/w") for name in names]
+
+    def loss():
+        return 0 * sum(w * w for w in weights)
+
+    (axes,) = widgets.GradientFlow(loss).figure().axes
+    labels = {x.get_text() for x in axes.texts if x.get_horizontalalignment() == "right"}
+    assert len(labels) == len(names)
+    assert max(map(len, labels)) < 40
+    notes = " ".join(al.diagnose(loss).notes)
+    assert "and 9 more" in notes
+    assert all(name in notes for name in names)

@@ -3,6 +3,11 @@
 import math
 from collections.abc import Sequence
 
+from autograd_lab.base.settings import Setting
+
+CUT_SHORT: Setting[dict[tuple[str, ...], str] | None] = Setting(None)
+"""Collects the lists that end in "and 8 more", so that a report can give them in full."""
+
 
 def number(value: float, digits: int = 3) -> str:
     value = float(value)
@@ -31,5 +36,8 @@ def scale_text(scale: float) -> str:
 
 def listed(names: Sequence[str], most: int = 3) -> str:
     if len(names) > most + 1:
-        return f"{', '.join(names[:most])} and {len(names) - most} more"
+        text = f"{', '.join(names[:most])} and {len(names) - most} more"
+        if CUT_SHORT.value is not None:
+            CUT_SHORT.value[tuple(names[most:])] = text
+        return text
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -210,7 +210,9 @@ def updates(snapshot: Snapshot) -> Chart:
     # Momentum and weight decay go on moving a layer that learns nothing.
     if dead := [x for x, n in zip(layers, count, strict=True) if not (n and x["size"])]:
         hue = "orange"
-        warning = f"Nothing is learnt in {some_of(dead, layers)}: the gradient or the update is 0."
+        warning = (
+            f"Nothing is learnt in {some_of(dead, layers)}: the gradient or the update is zero."
+        )
         text = f"{warning} {text}" if count.any() else warning
     x = twos_axis(min(max(least, most - 48), -10), min(most + 3, 48))
     return {

@@ -92,7 +92,7 @@ def figure_of(charts: Sequence[Chart]) -> Figure:
             write(0.1, _short(shown["title"], 90), _TITLE)
             down += 0.24
         panels = shown.get("panels", [])
-        names = [_short(name) for panel in panels for name in panel.get("rows", [])]
+        names = [name for panel in panels for name in _row_names(panel.get("rows", []))]
         left = max(map(len, [*names, "0.0001"])) * _LETTER + 0.2
         for panel, after in zip(panels, [*panels[1:], Panel()], strict=False):
             notes = [len(text) + 2 for text, _ in panel.get("notes", [])]
@@ -122,10 +122,18 @@ def figure_of(charts: Sequence[Chart]) -> Figure:
     return figure
 
 
-def _short(name: str, most: int = 28) -> str:
-    """A name on one line. Its middle goes if it is long, since names often differ at the end."""
-    name = " ".join(name.split())
-    return name if len(name) <= most else f"{name[: most // 2 - 1]}…{name[-most // 2 :]}"
+def _short(name: str, most: int, head: int | None = None) -> str:
+    """A name on one line. If it is long, what follows its first `head` letters makes room."""
+    name, head = " ".join(name.split()), most // 2 - 1 if head is None else head
+    return name if len(name) <= most else f"{name[:head]}…{name[head + 1 - most :]}"
+
+
+def _row_names(rows: Sequence[str], most: int = 32) -> list[str]:
+    """Cut as near to the middle as still tells them apart, or else numbered."""
+    for head in sorted(range(most - 1), key=lambda head: abs(head - most // 2)):
+        if len(set(names := [_short(name, most, head) for name in rows])) == len(rows):
+            return names
+    return [f"{_short(name, most)} #{row}" for row, name in enumerate(rows, 1)]
 
 
 def _paint_panel(axes: Axes, panel: Panel) -> None:
@@ -139,8 +147,8 @@ def _paint_panel(axes: Axes, panel: Panel) -> None:
     axes.spines["bottom"].set_visible(bool(x["ticks"]))
     axes.grid(axis="y", color=palette.tint(palette.LINE, 0.45))
     axes.set_axisbelow(True)
-    for row, name in enumerate([] if panel.get("beside") else rows or []):
-        _beside(axes, -0.012, row, _short(name), ha="right")
+    for row, name in enumerate([] if panel.get("beside") else _row_names(rows or [])):
+        _beside(axes, -0.012, row, name, ha="right")
     notes_beside(axes, range(len(panel.get("notes", []))), panel.get("notes", []))
     for mark in panel["marks"]:
         _paint_mark(axes, mark)
