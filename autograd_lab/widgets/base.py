@@ -32,6 +32,7 @@ class LabWidget(anywidget.AnyWidget):
 
     _script: ClassVar[str]
     _styles: ClassVar[tuple[str, ...]] = ()
+    _in_place_of_text: ClassVar[dict[str, str]] = {}
 
     # One string: ipywidgets would walk a large dict item by item, and refuses inf and NaN.
     _data = traitlets.Unicode("null").tag(sync=True)
@@ -95,7 +96,7 @@ class LabWidget(anywidget.AnyWidget):
         """`text` is what a terminal shows in the widget's place, and what nbval checks."""
         view = {"version_major": 2, "version_minor": 1, "model_id": self.model_id}
         bundle = {"text/plain": text, "application/vnd.jupyter.widget-view+json": view}
-        display(bundle, raw=True)
+        display(bundle | self._in_place_of_text, raw=True)
 
     def _display_still(self) -> DisplayHandle | None:
         """A second output for when the notebook is reopened. CSS hides it under a live widget."""

@@ -4,7 +4,7 @@ import contextlib
 import math
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 from IPython.core.getipython import get_ipython
 from IPython.display import DisplayHandle
@@ -24,6 +24,9 @@ class LiveWidget(LabWidget):
     A training loop records far more often than anyone can look, so the browser hears of changes
     a few times a second, and once more when the cell ends. Then its stills are renewed too.
     """
+
+    # Its text tells of the moment when it was displayed, so a reopened notebook shows none.
+    _in_place_of_text: ClassVar = {"text/html": "<span></span>"}
 
     _stale = True
     _flush_is_due = False
@@ -97,11 +100,12 @@ def explaining_uncompiled(f: object) -> Iterator[None]:
     except (TypeError, ValueError) as error:
         if not isinstance(f, Model) or f._objective is not None:
             raise
+        said = str(error).partition("\n")[0]
         raise located(
             TypeError,
             f"{f.name!r} has no loss to differentiate. Call model.compile(optimizer, loss) first, "
-            "or pass a function that computes the loss.",
-        ) from error
+            f"or pass a function that computes the loss. Called as one, it said: {said}",
+        ) from None
 
 
 def after_this_cell(action: Callable[[], None]) -> bool:

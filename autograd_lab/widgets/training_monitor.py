@@ -100,7 +100,8 @@ class TrainingMonitor(LiveWidget, Callback):
     def _appear(self) -> None:
         """The first time, and when a cell that showed it runs again, which clears its output."""
         if self._appears and (now := _cell_and_request()):
-            if not self._shown_in or self._shown_in.get(now[0], now[1]) != now[1]:
+            cell, request = now
+            if not self._shown_in or self._shown_in.get(cell, request) != request:
                 self._ipython_display_()
 
     def _watched(self) -> None:

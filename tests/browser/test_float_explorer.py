@@ -20,6 +20,8 @@ def test_every_control(lab):
     lab.page.keyboard.press("Tab")
     lab.page.keyboard.press("Enter")  # The focus survived the redraw, and moved to the exponent.
     shows(widget.locator(".al-formula"), "stands for NaN")
+    shows(verdict, "has no place on the number line")
+    assert not widget.get_by_role("img", name="neighbours").count()
     kernel_says(lab, "explorer.bits", "1 11111 1000000000")
     button(widget, "mantissa bit 10").dispatch_event("click")
     kernel_says(lab, "explorer.bits", "1 11111 1000000001")

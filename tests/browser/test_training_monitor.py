@@ -111,6 +111,11 @@ def test_it_comes_back_when_its_cell_runs_again_and_reopens_as_its_last_still(la
     assert "model not found" not in text
     assert len(re.findall(r"Epoch 1/1 took \d\d:\d\d, loss \d", text)) == 2
 
+    lab.open(lab.path, trusted=False)
+    lab.page.locator("img[alt^=TrainingMonitor][alt*='135 steps']").wait_for()
+    text = "".join(lab.page.locator(".jp-OutputArea").all_inner_texts())
+    assert re.fullmatch(r"(\s*Epoch 1/1 took [\w :,.]+)+\s*", text)
+
 
 def test_long_metric_names_leave_the_progress_bar_its_width(lab):
     cell = """
@@ -121,7 +126,8 @@ def test_long_metric_names_leave_the_progress_bar_its_width(lab):
             model.stop_training = pathlib.Path("measured").exists()
 
         names = [f"the_accuracy_on_digits_of_kind_{i}" for i in range(6)]
-        model = models.classifier(metrics=[al.nn.metrics.SparseCategoricalAccuracy(name=x) for x in names])
+        metrics = [al.nn.metrics.SparseCategoricalAccuracy(name=name) for name in names]
+        model = models.classifier(metrics=metrics)
         model.fit(X, Y, epochs=5000, callbacks=[wait_for_the_test]);
     """
     lab.open([charts.SETUP, textwrap.dedent(cell)])

@@ -62,6 +62,8 @@ class Rounding(NamedTuple):
         shown: Chart = {"title": self.headline, "panels": [self._bits()]}
         if math.isfinite(self.stored):
             shown["panels"].append(self._number_line())
+        elif math.isnan(self.value):
+            shown["verdict"] = "purple", "NaN is not a number, and has no place on the number line."
         else:
             shown["verdict"] = (
                 "overflow",

@@ -103,7 +103,7 @@ export function render({ model, el }) {
     replace(formula, spelledOut(format, pattern));
     verdict.show(...judge(format, name, value, pattern));
     if (!width) return;
-    replace(neighbours, numberLine(format, value, pattern, width));
+    replace(neighbours, !Number.isNaN(value) && numberLine(format, value, pattern, width));
     const shown = Object.entries({ ...standard, [name]: layout }).filter(([other]) => other !== "float64" || other === name);
     replace(ranges, rangeChart(shown, name, value, width));
   }
@@ -143,6 +143,7 @@ function spelledOut(format, pattern) {
 function judge(format, name, value, pattern) {
   const stored = format.decode(pattern);
   const { exponent, mantissa } = format.fields(pattern);
+  if (Number.isNaN(value)) return ["purple", "NaN is not a number, and has no place on the number line."];
   if (!Number.isFinite(value)) return ["purple", `The largest finite ${name} is ${spelled(format.max)}.${format.finite ? " It has no inf." : ""}`];
   if (!Number.isFinite(stored)) return ["overflow", `Overflow: ${name} ends at ${spelled(format.max)}, so ${spelled(value)} becomes ${spelled(stored)}.`];
   if (value && !stored) return ["underflow", `Underflow: the smallest ${name} above zero is ${formatNumber(format.smallest)}, so ${spelled(value)} is flushed to 0.`];
