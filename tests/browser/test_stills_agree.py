@@ -9,6 +9,8 @@ import pytest
 import autograd_lab as al
 from autograd_lab import distribute, optimizers, precision, widgets
 from tests.browser.charts import button
+from tests.diagnosis import models
+from tests.diagnosis.programs import X, Y
 from tests.diagnosis.test_timeline import Line, scaled_sgd
 
 pytestmark = pytest.mark.browser
@@ -106,3 +108,16 @@ def test_float_explorer(offline, format):
         assert ticks <= {float(x) for x in line if re.match(r"-?\d", x)}
         error = re.search(r"error (\S+),", page.get_by_role("status").text_content())[1]
         assert float(axes.texts[0].get_text().split()[-1]) == float(error)
+
+
+def test_training_monitor_with_two_runs(offline):
+    monitor = widgets.TrainingMonitor()
+    for monitor.name, exponent in ("high", 22), ("low", 8):
+        model = models.classifier(loss_scale=precision.DynamicLossScale(2**exponent, 3))
+        model.fit(X[:320], Y[:320], callbacks=[monitor], verbose=0)
+    page = offline(monitor)
+    for monitor.flow.run in "high", "low":
+        button(page, monitor.flow.run).click()
+        assert_agree(page, monitor)
+        figures = [x.split("\n") for x in page.locator(".al-figure").all_inner_texts()]
+        assert ", ".join(f"{name}: {text}" for text, name in figures) in still_texts(monitor)
