@@ -53,6 +53,7 @@ from autograd_lab.optimizers.pairs import (
 from autograd_lab.optimizers.schedules import LearningRateSchedule
 from autograd_lab.precision.gradients import cast_gradient
 from autograd_lab.precision.rounding import checked_rounding, round_stochastically
+from autograd_lab.precision.usage import SCALE_USAGE
 from autograd_lab.program.scopes import scope
 from autograd_lab.transforms.gradient_tape import GradientTape
 
@@ -282,6 +283,8 @@ class Optimizer(Configurable):
         self, gradients: Gradients, loss: Tensor | None = None
     ) -> tuple[Gradients, Tensor, Tensor]:
         """Returns the summed gradients, the loss scale, and whether they were applied."""
+        if (usage := SCALE_USAGE.value) is not None:
+            usage.unscaled |= usage.lacking_scale(self, present(gradients))
         self.build(list(present(gradients)))
         with scope("optimizer", self.name):
             summed = summed_over_replicas(gradients)

@@ -29,6 +29,7 @@ from autograd_lab.precision.loss_scale import (
 )
 from autograd_lab.precision.staged import warn
 from autograd_lab.precision.tape import ScaledTape, current_scale
+from autograd_lab.precision.usage import SCALE_USAGE
 from autograd_lab.program.scopes import scope
 
 _OF_THE_SCALE = {"initial_scale": "initial_loss_scale", "dynamic_growth_steps": "increment_period"}
@@ -104,7 +105,7 @@ class LossScaleOptimizer(Optimizer):
     def loss_scale(self) -> LossScale:
         """Call it for the current value. Its `history` has every step's scale and outcome."""
         if LEVEL.value.listeners:  # On a tape, it is being used to scale by hand.
-            self._awaits_first_use = False
+            self._note_use_by_hand()
         return self._loss_scale
 
     @property
@@ -117,7 +118,8 @@ class LossScaleOptimizer(Optimizer):
         if callable(loss):
             return lambda: self.get_scaled_loss(loss())
         loss, replica_id = as_float(loss), current_replica().replica_id_in_sync_group
-        self._loss_scale._updated_by_tape = self._awaits_first_use = False
+        self._loss_scale._updated_by_tape = False
+        self._note_use_by_hand()
         self._narrow = narrow_dtypes([loss])
         self._losses[replica_id] = loss
         self._still_scaled.add(replica_id)
@@ -137,7 +139,7 @@ class LossScaleOptimizer(Optimizer):
     def _apply(
         self, gradients: Gradients, loss: Tensor | None = None
     ) -> tuple[Gradients, Tensor, Tensor]:
-        self._check_use(by_hand=loss is None)
+        self._check_use(gradients, by_hand=loss is None)
         narrow = self._narrow if loss is None else narrow_dtypes([loss])
         scale = current_scale(self._loss_scale, narrow)
         loss = self._remembered_loss() if loss is None else loss
@@ -150,7 +152,12 @@ class LossScaleOptimizer(Optimizer):
             assign_all(only_if(finite, lambda: self._inner._changes(summed), skip).items())
         return summed, scale, finite
 
-    def _check_use(self, by_hand: bool) -> None:
+    def _note_use_by_hand(self) -> None:
+        self._awaits_first_use = False
+        if SCALE_USAGE.value is not None:
+            SCALE_USAGE.value.scaling.add(id(self))
+
+    def _check_use(self, gradients: Gradients, by_hand: bool) -> None:
         replica_id = current_replica().replica_id_in_sync_group
         forgot_to_unscale = by_hand and replica_id in self._still_scaled
         self._still_scaled.discard(replica_id)
@@ -162,7 +169,11 @@ class LossScaleOptimizer(Optimizer):
                 "this LossScaleOptimizer would update it twice. Use one of them: the scaled tape "
                 "with a plain optimizer, or a plain tape with the LossScaleOptimizer.",
             )
-        if self._awaits_first_use:
+        usage, weights = SCALE_USAGE.value, present(gradients)
+        unscaled_weights = set(weights) if usage is None else usage.lacking_scale(self, weights)
+        if usage is not None and not self._awaits_first_use:
+            usage.unscaled |= unscaled_weights
+        elif self._awaits_first_use and unscaled_weights:
             warn(
                 "This model's optimizer has a loss scale, but no loss was scaled with it, so small "
                 "float16 gradients become zero. Use `optimizer.minimize(loss_fn, weights)`, or "

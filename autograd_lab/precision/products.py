@@ -67,11 +67,12 @@ class PolicyProducts:
 
     def operands(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         dtypes = x.spec.dtype, y.spec.dtype
-        if FLOAT32 in dtypes and WEIGHT_DTYPE.value in dtypes:
+        wide = FLOAT64 if FLOAT64 in dtypes else FLOAT32  # NumPy makes its constants in float64.
+        if wide in dtypes and WEIGHT_DTYPE.value in dtypes:
             warn(
                 f"This layer computes in {WEIGHT_DTYPE.value}, but one operand of this product is "
-                "float32, so all of it runs in float32. Make a weight with `add_weight`, and cast "
-                "anything else with `.astype(self.compute_dtype)`. If float32 is meant, cast both."
+                f"{wide}, so all of it runs in {wide}. Make a weight with `add_weight`, and cast "
+                f"anything else with `.astype(self.compute_dtype)`. If {wide} is meant, cast both."
             )
         return x, y
 

@@ -12,10 +12,12 @@ from autograd_lab.engine.backward import Gradient, backpropagate
 from autograd_lab.engine.context import MUTED, PHASE
 from autograd_lab.engine.convert import as_tensor, widen
 from autograd_lab.engine.tensor import LEVEL, Tensor, TensorLike, bind, with_dtype
+from autograd_lab.engine.variable import Variable
 from autograd_lab.ops.arithmetic import STAND_IN, stop_gradient
 from autograd_lab.precision.gradients import Narrow, narrow_dtypes, scale_in_use, unscaled
 from autograd_lab.precision.loss_scale import Attempt, FixedLossScale, LossScale
 from autograd_lab.precision.staged import bookkeeping
+from autograd_lab.precision.usage import SCALE_USAGE
 from autograd_lab.transforms.gradient_tape import GradientTape
 from autograd_lab.transforms.staging import while_loop
 
@@ -58,6 +60,8 @@ class ScaledTape(GradientTape):
                 )
                 return [unscaled(gradient, scale, wide) for gradient in gradients]
 
+        if SCALE_USAGE.value is not None:
+            SCALE_USAGE.value.scaled.update(x for x in sources if isinstance(x, Variable))
         return self._gradients_from(pass_at, targets)
 
     def _gradients_from(self, one_pass: _Pass, targets: _Targets) -> list[Gradient | None]:

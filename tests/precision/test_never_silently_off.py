@@ -148,3 +148,99 @@ def test_a_train_step_that_does_not_scale_is_told(step, wrap):
         model.fit(X, Y, verbose=0)
     told = any("get_scaled_loss" in str(warning.message) for warning in caught)
     assert (told, model.get_weights()[1].any()) == (step is plain_tape, step is not plain_tape)
+
+
+def test_a_float64_operand_in_a_mixed_layer_is_reported():
+    with pytest.warns(UserWarning, match="runs in float64"):
+        nn.Lambda(lambda x: x @ np.eye(3), dtype="mixed_float16")(X)
+
+
+ONE, RATE = np.ones((1, 1)), 2.0**29
+
+
+def tiny(y_true, y_pred):
+    """Its gradient is 2**-30: with RATE, a weight of 1 goes to 0.5, or if unscaled stays at 1."""
+    return y_pred.astype("float32").sum() * 2.0**-30
+
+
+def one_weight(policy, kind=nn.Sequential):
+    layer = nn.Dense(1, use_bias=False, kernel_initializer="ones", dtype=policy)
+    return kind([nn.Input((1,)), layer])
+
+
+def weight_and_warnings(model, **options):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model.fit(ONE, ONE, verbose=0, **options)
+    return model.weights[0].item(), ["loss scale" in str(each.message) for each in caught]
+
+
+def minimize(optimizer, loss_fn, weights):
+    optimizer.minimize(loss_fn, weights)
+
+
+def scaled_tape(optimizer, loss_fn, weights):
+    with precision.LossScaleGradientTape(precision.FixedLossScale(1024)) as tape:
+        loss = loss_fn()
+    optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
+
+
+@pytest.mark.parametrize("run_eagerly", [False, True])
+@pytest.mark.parametrize("policy", ["mixed_float16", "float32"])
+@pytest.mark.parametrize(
+    "step, is_wrapped, is_scaled",
+    [
+        (minimize, False, False),
+        (plain_tape, False, False),
+        (plain_tape, True, False),
+        (minimize, True, True),
+        (scaled_by_hand, True, True),
+        (scaled_tape, False, True),
+    ],
+)
+def test_a_step_with_an_optimizer_of_its_own(step, is_wrapped, is_scaled, policy, run_eagerly):
+    optimizer = optimizers.SGD(RATE)
+    optimizer = optimizers.LossScaleOptimizer(optimizer) if is_wrapped else optimizer
+
+    class Own(nn.Sequential):
+        def train_step(self, data):
+            def loss():
+                with precision.autocast("float16" if policy == "float32" else None):
+                    return tiny(None, self(data[0]))
+
+            step(optimizer, loss, self.trainable_variables)
+            return {}
+
+    model = one_weight(policy, Own)
+    model.compile(run_eagerly=run_eagerly)
+    assert weight_and_warnings(model, epochs=2) == ((0, []) if is_scaled else (1, [True]))
+
+
+def test_a_scaled_tape_beside_the_compiled_optimizer_is_not_called_unscaled():
+    class Own(nn.Sequential):
+        def train_step(self, data):
+            scaled_tape(self.optimizer, lambda: tiny(None, self(data[0])), self.weights)
+            return {}
+
+    model = one_weight("mixed_float16", Own)
+    model.compile(optimizers.SGD(RATE))
+    assert weight_and_warnings(model) == (0.5, [])
+
+
+def test_float16_that_begins_after_the_first_fit():
+    model = one_weight("float32")
+    model.compile(optimizers.SGD(RATE), tiny)
+    assert weight_and_warnings(model) == (0.5, [])
+    with precision.autocast("float16"):
+        assert weight_and_warnings(model) == (0.5, [True])
+    model.layers[0].dtype_policy = precision.Policy("mixed_float16")
+    assert weight_and_warnings(model) == (0, [])
+
+
+def test_a_callback_that_brings_a_bare_optimizer_is_told():
+    def replace(epoch, logs):
+        model.optimizer = optimizers.SGD(RATE)
+
+    model = one_weight("mixed_float16")
+    model.compile(optimizers.SGD(RATE), tiny)
+    assert weight_and_warnings(model, epochs=3, callbacks=[replace]) == (0.5, [True])

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Mapping
+from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -10,8 +13,9 @@ from autograd_lab.base.config import is_ours
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import using
 from autograd_lab.base.tree import PyTree, flatten, map_leaves
+from autograd_lab.distribute.replica import current_replica
 from autograd_lab.dtypes import FLOAT16
-from autograd_lab.engine import AUTOCAST, MUTED, TensorLike, describe, eagerly
+from autograd_lab.engine import AUTOCAST, MUTED, TensorLike, Variable, describe, eagerly
 from autograd_lab.nn.context import (
     LAYER_OUTPUTS,
     SHARD,
@@ -27,6 +31,8 @@ from autograd_lab.nn.training.trainer import Trainer
 from autograd_lab.optimizers import LossScaleOptimizer, Optimizer
 from autograd_lab.precision.staged import warn
 from autograd_lab.transforms.gradient_tape import GradientTape
+
+_TOLD_OF_NO_SCALE: WeakSet[object] = WeakSet()  # Objectives, of which each `compile` makes one.
 
 
 def with_loss_scale(optimizer: Optimizer, model: Trainer) -> Optimizer:
@@ -76,8 +82,11 @@ def try_forward_pass(model: Trainer, data: PyTree) -> bool:
             "train it and `save` will not keep it. Make it with `add_weight` in a subclass of "
             "nn.Layer, or if it is a setting, with trainable=False."
         )
-    values = flatten(list(outputs.values()))[0]
-    return any(isinstance(x, TensorLike) and x.spec.dtype is FLOAT16 for x in values)
+    return _has_float16(list(outputs.values()))
+
+
+def _has_float16(tree: PyTree) -> bool:
+    return any(isinstance(x, TensorLike) and x.spec.dtype is FLOAT16 for x in flatten(tree)[0])
 
 
 def warn_of_sums(model: Trainer, x: PyTree, y: PyTree, sample_weight: PyTree) -> None:
@@ -122,8 +131,26 @@ def settle_loss_scale(model: Trainer, saw_float16: bool) -> None:
     if uses_float16 and not is_unscaled:
         model.optimizer._awaits_first_use = True
     if uses_float16 and is_unscaled and model.distribute_strategy.is_chief:
+        _TOLD_OF_NO_SCALE.add(model._objective)
         warn(
             "This model trains in float16 with no loss scale, so gradients below 3e-8 become zero "
             'and training may stall. Use the policy "mixed_float16" with its own scale, or '
             "optimizers.LossScaleOptimizer(optimizer)."
+        )
+
+
+def warn_of_unscaled(model: Trainer, weights: set[Variable], outputs: Mapping[Any, PyTree]) -> None:
+    """After a step that updated `weights` with no scale, and in which layers gave `outputs`.
+
+    Only now can one see a second optimizer, or an `autocast` inside the step.
+    """
+    if model._objective in _TOLD_OF_NO_SCALE or current_replica().replica_id_in_sync_group:
+        return
+    narrow = (weight for layer, y in outputs.items() if _has_float16(y) for weight in layer.weights)
+    if (weight := next((each for each in narrow if each in weights), None)) is not None:
+        _TOLD_OF_NO_SCALE.add(model._objective)
+        warn(
+            f"This step trains {describe(weight)} in float16 with no loss scale, so gradients "
+            "below 3e-8 become zero and training may stall. Wrap each optimizer in "
+            "optimizers.LossScaleOptimizer, and take its steps with `minimize`."
         )

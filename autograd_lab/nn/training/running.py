@@ -21,15 +21,24 @@ from autograd_lab.engine.journal import undoing
 from autograd_lab.engine.tensor import LEVEL, Operand, Tensor
 from autograd_lab.engine.traced import CannotStage, TracedValueError
 from autograd_lab.nn.callback import Callback, Logs, Step
-from autograd_lab.nn.context import SHARD, SHARE, STEP_NOTES, Shard, StepNotes, separate_pass
+from autograd_lab.nn.context import (
+    LAYER_OUTPUTS,
+    SHARD,
+    SHARE,
+    STEP_NOTES,
+    Shard,
+    StepNotes,
+    separate_pass,
+)
 from autograd_lab.nn.tracking import parts_of
 from autograd_lab.nn.training.batches import count_rows, unpack_x_y_sample_weight, with_wide_targets
 from autograd_lab.nn.training.feeding import Feed
-from autograd_lab.nn.training.preparing import settle_loss_scale, try_forward_pass
+from autograd_lab.nn.training.preparing import settle_loss_scale, try_forward_pass, warn_of_unscaled
 from autograd_lab.nn.training.trainer import Trainer
 from autograd_lab.ops.shapes import stack
 from autograd_lab.optimizers.accumulation import BATCH, Batch
 from autograd_lab.optimizers.base import STEP_REPORTS, StepReport
+from autograd_lab.precision.usage import SCALE_USAGE, ScaleUsage
 from autograd_lab.transforms.staging import jit
 
 Summarizers = tuple[Function, ...]
@@ -54,14 +63,14 @@ class Runner:
         model, is_standard = self.model, is_ours(self.model.train_step)
         if is_standard and model.optimizer is None:
             raise located(ValueError, "There is no optimizer. Give one to `compile`.")
-        if self._prepared_for != (model.optimizer, model._all_layers()):
+        if self._prepared_for != _what_decides_the_scale(model):
             saw_float16 = False
             if is_standard:
                 trial = functools.partial(try_forward_pass, model)
                 saw_float16 = self._on_replicas(trial, feed.sample())
             settle_loss_scale(model, saw_float16)
             self._compiled.clear()
-            self._prepared_for = model.optimizer, model._all_layers()
+            self._prepared_for = _what_decides_the_scale(model)
         if is_standard:
             if not model.trainable_variables:
                 raise located(ValueError, "The model has no weights to train, or all are frozen.")
@@ -135,6 +144,10 @@ class Runner:
         return strategy.local_results(results)[0]
 
 
+def _what_decides_the_scale(model: Trainer) -> object:
+    return model.optimizer, [(layer, layer.dtype_policy) for layer in model._all_layers()]
+
+
 def _cut(data: PyTree, rows: slice) -> PyTree:
     def cut(x: Tensor) -> Tensor:
         values = x.array[rows]
@@ -174,7 +187,13 @@ def _train(model: Trainer, summarizers: Summarizers, data: PyTree) -> PyTree:
     notes, replica = StepNotes(level=LEVEL.value), current_replica()
     reports: list[StepReport] = []
     batch = Batch(count_rows(data) if SHARD.value is None else SHARD.value.total)
-    with separate_pass(), using({STEP_NOTES: notes, STEP_REPORTS: reports, BATCH: batch}):
+    usage = ScaleUsage()
+    outputs: dict[object, PyTree] = {}
+    with (
+        separate_pass(),
+        using({STEP_NOTES: notes, STEP_REPORTS: reports, BATCH: batch}),
+        using({SCALE_USAGE: usage, LAYER_OUTPUTS: outputs}),
+    ):
         logs = _checked_logs(model.train_step(with_wide_targets(data)), "train_step")
         if replica.num_replicas_in_sync > 1 and not notes.read_batch_share:
             raise located(
@@ -182,6 +201,8 @@ def _train(model: Trainer, summarizers: Summarizers, data: PyTree) -> PyTree:
                 "The optimizer sums the replicas' gradients, so your `train_step` must take the "
                 "gradient of `loss * self.batch_share`. Otherwise the step is too large.",
             )
+    if usage.unscaled:
+        warn_of_unscaled(model, usage.unscaled, outputs)
     # The Tensors of a `jit` or a `cond` inside the step cannot be read out here.
     reports = [r for r in reports if r.optimizer is model.optimizer and r.level is LEVEL.value]
     # A callback replays `compute_loss`, which without `track_loss` may not be this step's loss.
