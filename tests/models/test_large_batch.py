@@ -42,6 +42,7 @@ LOSSES = {
     "sum_over_3": lambda y, p: anp.sum((y - p) ** 2) / 3,
     "sum_over_rows": lambda y, p: anp.sum((y - p) ** 2) / len(y),
     "sum_over_ones": lambda y, p: anp.sum((y - p) ** 2) / anp.ones(len(y)).sum(),
+    "mean_times_rows": lambda y, p: anp.mean((y - p) ** 2) * len(y),
     "two_sums": lambda y, p: anp.sum((y - p) ** 2) + 0.1 * anp.sum(abs(p)),
     "squeezed": lambda y, p: anp.sum((y.squeeze() - p.squeeze()) ** 2, -1),
     "masked": masked(lambda errors, mask: errors.sum() / anp.maximum(mask.sum(), 1)),
@@ -213,3 +214,54 @@ def test_a_sum_that_cannot_be_corrected_is_pointed_out(period, replicas, reduce,
         model.fit(X, Y, verbose=0)
         told = ["a sum over the batch" in str(warning.message) for warning in recwarn]
         assert told == [True] * (reduce is anp.sum)
+
+
+ACROSS_EXAMPLES = {
+    "centred": lambda y, p: anp.mean((p - p.mean() - y) ** 2),
+    "centred_targets": lambda y, p: anp.mean(p * (y - y.mean(0))),
+    "matched_means": lambda y, p: anp.mean((p.mean(0) - y.mean(0)) ** 2),
+    "scaled_by_targets": lambda y, p: anp.mean(p**2) * anp.mean(abs(y)),
+    "sorted": lambda y, p: anp.mean((anp.sort(p, 0) - anp.sort(y, 0)) ** 2),
+    "reversed": lambda y, p: anp.mean(p[::-1] * y),
+    "running": lambda y, p: anp.mean(anp.cumsum(p, 0) * y),
+    "pairs": lambda y, p: anp.mean(abs(p[:, :1] - y[:, 0])),
+    "contrastive": lambda y, p: -anp.diag(nn.log_softmax(p @ y.T)),
+    "by_position": lambda y, p: anp.mean(p**2, -1) * anp.arange(len(y)),
+}
+
+
+@pytest.mark.parametrize("name", ACROSS_EXAMPLES)
+def test_replicas_with_a_loss_that_relates_the_examples(name):
+    alone, two = (made(ACROSS_EXAMPLES[name], None, replicas, True) for replicas in (1, 2))
+    assert two.train_on_batch(X, Y) == pytest.approx(alone.train_on_batch(X, Y), rel=1e-5)
+    assert_same_weights(alone, two, atol=2e-5)
+
+
+def test_a_mean_of_separate_examples_stays_on_its_replica():
+    rows_seen = []
+
+    def loss(y, p):
+        errors = anp.where(y > 0, 2, 1) * (y - nn.log_softmax(p)) ** 2
+        al.callback(lambda errors: rows_seen.append(len(errors)), errors)
+        return errors[:, 0] + errors.sum(-1)
+
+    made(loss, None, 2, True).evaluate(X, Y, verbose=0)
+    assert sorted(rows_seen) == [3, 4]
+
+
+@pytest.mark.parametrize("period, replicas", [(2, 1), (None, 2)])
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_count_inside_compute_loss_is_pointed_out(period, replicas, is_compiled, recwarn):
+    class Own(nn.Sequential):
+        def compute_loss(self, x, y, y_pred, sample_weight):
+            if is_compiled:
+                return 2 * super().compute_loss(x, y, y_pred, sample_weight)
+            return LOSSES["masked"](y, y_pred)
+
+    with distribute.MirroredStrategy(replicas).scope():
+        model = Own([nn.Dense(2)])
+        optimizer = optimizers.SGD(gradient_accumulation_steps=period)
+        model.compile(optimizer, LOSSES["masked"] if is_compiled else None, (), True)
+    model.fit(X, Y, verbose=0)
+    told = ["masked mean" in str(warning.message) for warning in recwarn]
+    assert told == [True] * (not is_compiled)

@@ -41,8 +41,10 @@ class Averaging(Listener):
 
     def __init__(self, output: PyTree, targets: PyTree) -> None:
         self.is_linear = True  # No root, maximum or the like was taken of the batch's total.
-        self.is_plain_mean = True  # And nothing was summed over the examples.
+        self.is_plain_mean = True  # And the examples met only in a mean of all their values.
+        self.divides_by_targets = False  # By a scalar made of them, such as `mask.sum()`.
         self.other_terms: list[Divisor] = []  # Those of the scalars that were added to the first.
+        self._rows = flatten(output)[0][0].shape[:1]
         self._predicted = {x.serial for x in flatten(output)[0]}
         self._given = {x.serial for x in flatten(targets)[0] if isinstance(x, Tensor)}
         self._divisors: dict[int, Divisor] = {}
@@ -60,6 +62,9 @@ class Averaging(Listener):
             return
         (self._predicted if predicted else self._given).update(y.serial for y in outputs)
         out = outputs[0]
+        if any(x.ndim for x in (*inputs, out)):
+            is_mean = op.name == "mean" and bool(predicted) and not out.ndim
+            self.is_plain_mean &= is_mean or self._keeps_rows_apart(op, inputs, params, out)
         # The largest operand carries the examples. In `p - p.mean()`, nothing has been averaged.
         main = max(predicted or given, key=lambda x: x.size)
         divisor = self.divisor(main)
@@ -67,6 +72,7 @@ class Averaging(Listener):
             count = self._before_guard.get(inputs[1].serial, inputs[1])
             divisor = self.divisor(inputs[0]).times(Divisor(1.0, (count,)))
             self.is_plain_mean = False
+            self.divides_by_targets |= count.serial in self._given
         elif not predicted:
             if op.name in _KEEP_THE_VALUE and out.size == 1:  # maximum(count, 1) avoids 0 / 0.
                 self._before_guard[out.serial] = self._before_guard.get(main.serial, main)
@@ -86,16 +92,29 @@ class Averaging(Listener):
             self.other_terms += [self.divisor(x) for x in predicted[1:]]
         for y in outputs:
             self._divisors[y.serial] = divisor
-        if predicted and out.spec.dtype.is_float:
-            self._judge(op, main, params, out)
+        if predicted and out.spec.dtype.is_float and not out.ndim and op.name not in _LINEAR:
+            self.is_linear = self.is_plain_mean = False
 
     def _is_count(self, x: Tensor, quotient: Tensor) -> bool:
         if x.ndim or type(x) is Literal or x.serial in self._predicted:
             return False
         return x.serial in self._given or not quotient.ndim
 
-    def _judge(self, op: Op, x: Tensor, params: Params, out: Tensor) -> None:
-        if not out.ndim and op.name not in _LINEAR:
-            self.is_linear = self.is_plain_mean = False
-        if op.name != "mean" and x.ndim and (not out.ndim or 0 in params.get("axes", ())):
-            self.is_plain_mean = False
+    def _keeps_rows_apart(self, op: Op, inputs: Sequence[Any], params: Params, out: Tensor) -> bool:
+        """Whether each row of `out` is surely made from that example alone, wherever it stands."""
+        of_examples = [x.serial in self._predicted or x.serial in self._given for x in inputs]
+        batches = [x for x, is_batch in zip(inputs, of_examples, strict=True) if is_batch]
+        if not out.ndim or any(x.shape[:1] != self._rows for x in (*batches, out)):
+            return False
+        if op.family == "elementwise":
+            spanning = [x.ndim == out.ndim and x.shape[:1] == self._rows for x in inputs]
+            return spanning == of_examples
+        if op.name == "getitem":
+            return "window" in params and params["window"][:1] in ((), (range(len(out)),))
+        if op.name == "matmul":
+            return of_examples == [True, False]
+        if op.name == "transpose":
+            return params["axes"][0] == 0
+        if "axes" in params or "axis" in params:
+            return 0 not in params.get("axes", (params.get("axis"),))
+        return op.name == "reshape" or op.name.endswith("cross_entropy")

@@ -60,7 +60,7 @@ def as_only_replica() -> using:
 def _term_of_kind(kind: Kind | None, loss: LossFunction, data: Data, counted: bool) -> Term:
     if not counted:
         return Term(loss(*data))
-    value, heard = _listen(loss, data)
+    value, heard = listen(loss, data)
     if kind == "sum":
         return Term(value)
     if kind == "other" or (kind is None and not heard.is_linear):
@@ -91,7 +91,7 @@ def for_accumulation(
     return values + list(map(once_in_all, penalties))
 
 
-def _listen(loss: LossFunction, data: Data) -> tuple[Tensor, Averaging]:
+def listen(loss: LossFunction, data: Data) -> tuple[Tensor, Averaging]:
     targets, output, weights = data
     logits = [logits_of(output, activation) for activation in (softmax, sigmoid)]
     with Averaging([output, *logits], (targets, weights)) as heard:
@@ -109,7 +109,7 @@ def _kind_of(loss: LossFunction, data: Data, rows: int) -> Kind | None:
             x = as_tensor(x)
             return placeholder(x.spec.row.stacked(rows)) if x.ndim else x
 
-        value, heard = infer_shapes(_listen, loss, map_leaves(resized, data))
+        value, heard = infer_shapes(listen, loss, map_leaves(resized, data))
         return [heard.divisor(value), *heard.other_terms], heard
 
     try:
@@ -121,9 +121,9 @@ def _kind_of(loss: LossFunction, data: Data, rows: int) -> Kind | None:
         return "other"
     if not all(each.number for each in divisors):  # On shapes alone, `errors[mask]` is empty.
         return "weighted mean"
-    if heard.is_plain_mean:
-        return "mean"
     sums = [not a.counts and a.number == b.number for a, b in zip(divisors, later, strict=False)]
+    if heard.is_plain_mean and not any(sums):
+        return "mean"
     return "sum" if all(sums) else "other" if any(sums) else "weighted mean"
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Mapping
 from typing import Any
 from weakref import WeakSet
@@ -26,7 +27,7 @@ from autograd_lab.nn.context import (
 )
 from autograd_lab.nn.layer import Layer
 from autograd_lab.nn.training.batches import count_rows, unpack_x_y_sample_weight, with_wide_targets
-from autograd_lab.nn.training.pieces import as_only_replica
+from autograd_lab.nn.training.pieces import as_only_replica, listen
 from autograd_lab.nn.training.trainer import Trainer
 from autograd_lab.optimizers import LossScaleOptimizer, Optimizer
 from autograd_lab.precision.staged import warn
@@ -73,8 +74,11 @@ def try_forward_pass(model: Trainer, data: PyTree) -> bool:
         model.compute_loss(x, y, y_pred, sample_weight)
         model.compute_metrics(x, y, y_pred, sample_weight)
         has_added_losses = bool(added_losses())
-    if has_added_losses or not is_ours(model.compute_loss):
+    is_cut = SHARD.value or getattr(model.optimizer, "gradient_accumulation_steps", None)
+    if is_cut and (has_added_losses or not is_ours(model.compute_loss)):
         warn_of_sums(model, x, y, sample_weight)
+    if is_cut and not is_ours(model.compute_loss):
+        warn_of_own_count(model, x, y, sample_weight)
     own = set(model.weights)
     if strays := [describe(v) for v in tape.watched_variables() if v not in own]:
         warn(
@@ -94,8 +98,6 @@ def warn_of_sums(model: Trainer, x: PyTree, y: PyTree, sample_weight: PyTree) ->
 
     A sum gives itself away: it doubles when each example is there twice.
     """
-    if SHARD.value is None and not getattr(model.optimizer, "gradient_accumulation_steps", None):
-        return
     notes, sizes = StepNotes(), []
     for times in 1, 2:
         rows = np.tile(np.arange(min(count_rows(x), 8)), times)
@@ -116,6 +118,24 @@ def warn_of_sums(model: Trainer, x: PyTree, y: PyTree, sample_weight: PyTree) ->
             "Your `compute_loss`, or a term given to `add_loss`, seems to be a sum over the batch. "
             "With replicas or gradient_accumulation_steps it is averaged over the pieces of the "
             "batch, and so comes out too small. Make it a mean, or give it to `compile` as `loss`."
+        )
+
+
+def warn_of_own_count(model: Trainer, x: PyTree, y: PyTree, sample_weight: PyTree) -> None:
+    """Pieces weigh by their counted targets only if the compiled loss does the counting."""
+    notes, counts = StepNotes(), {}
+    for kind in type(model), Trainer:
+        quietly = using({MUTED: True, STEP_NOTES: notes})
+        # There may be no compiled loss.
+        with contextlib.suppress(Exception), eagerly(), quietly, as_only_replica(), separate_pass():
+            loss = functools.partial(kind.compute_loss, model, x)
+            heard = listen(loss, (y, model(x, training=True), sample_weight))[1]
+            counts[kind] = heard.divides_by_targets
+    if counts.get(type(model)) and not counts.get(Trainer) and not notes.read_batch_share:
+        warn(
+            "Your `compute_loss` divides by a number that depends on the targets, as a masked mean "
+            "does. With replicas or gradient_accumulation_steps it sees only a piece of the batch, "
+            "so the step differs from that of the whole. Give it to `compile` as `loss` instead."
         )
 
 
