@@ -10,6 +10,7 @@ from autograd_lab.dtypes import BOOL
 from autograd_lab.engine import Operand, Tensor, as_tensor, bind, filled, promote
 from autograd_lab.numpy._selecting import take, take_along_axis
 from autograd_lab.numpy._shared import flat, flat_or_along, known_now, with_axes
+from autograd_lab.ops.arithmetic import for_comparison
 from autograd_lab.ops.elementwise import elementwise_operands
 from autograd_lab.ops.gathering import check_bounds
 from autograd_lab.ops.sorting import ARGSORT, SEARCHSORTED
@@ -53,14 +54,14 @@ def partition(a: Operand, kth: int | Sequence[int], axis: int | None = -1) -> Te
 def searchsorted(a: Operand, v: Operand, side: str = "left", sorter: Operand = None) -> Tensor:
     """Where to insert the values `v` into the sorted vector `a` to keep it sorted."""
     one_of("side", side, "left", "right")
-    table, values = elementwise_operands([a, v])
+    table, values = elementwise_operands(for_comparison(a, v))
     with_axes("searchsorted", table, 1, 1)
     return bind(SEARCHSORTED, table if sorter is None else table[sorter], values, side=side)
 
 
 def isin(element: Operand, test_elements: Operand, *, invert: bool = False) -> Tensor:
     """Whether each element is among `test_elements`."""
-    x, candidates = promote(element, test_elements)
+    x, candidates = promote(*for_comparison(element, test_elements))
     if not candidates.size:
         return filled(BOOL.spec(x.shape), invert)
     table = sort(flat(candidates))

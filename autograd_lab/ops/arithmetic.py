@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -117,17 +117,32 @@ def _comparison(name: str, kernel: Function) -> Binary:
 
     @functools.wraps(compare)
     def exactly(x: Operand, y: Operand, /) -> Tensor:
-        # As in `ids == 2909`, where a layer has cast `ids` to float16.
-        if WAYS_BACK and PHASE.value == "forward":
-            x, y = _beside_integer(x, y, kernel), _beside_integer(y, x, kernel)
+        if WAYS_BACK:
+            x, y = for_comparison(x, y, kernel)
         return compare(x, y)
 
     return exactly
 
 
+def for_comparison(x: Operand, y: Operand, kernel: Function = operator.eq) -> list[Operand]:
+    """With whole numbers unrounded, as `ids == 2909` needs where a layer has cast `ids`."""
+    if not WAYS_BACK or PHASE.value != "forward":
+        return [x, y]
+    if kernel in (operator.eq, operator.ne) and _has_way_back(x) and _has_way_back(y):
+        # As in `ids[:, None] == ids`. The way back itself compares values that are wide already.
+        return [unrounded(each) if each.spec.dtype.narrow else each for each in (x, y)]
+    return [_beside_integer(x, y, kernel), _beside_integer(y, x, kernel)]
+
+
+def _has_way_back(x: Operand) -> TypeGuard[Tensor]:
+    return isinstance(x, Tensor) and x.serial in WAYS_BACK
+
+
 def _beside_integer(x: Operand, other: Operand, kernel: Function) -> Operand:
-    if not isinstance(x, Tensor) or x.serial not in WAYS_BACK:
+    if not _has_way_back(x):
         return x
+    if isinstance(other, list | tuple | range):
+        other = as_tensor(other)
     if isinstance(other, int | float):
         # Rounding keeps the sign, so an activation's `x > 0` needs no way back.
         asks_for_sign = other == 0 and kernel not in (operator.eq, operator.ne)

@@ -171,3 +171,20 @@ def test_labels_that_a_layer_was_given_as_floats():
 
     logits = np.where(np.arange(3000) == 2909, 50.0, 0.0)[None]
     assert Scored(dtype="mixed_bfloat16")((np.array([2909.0]), logits)).item() < 1e-6
+
+
+@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
+@pytest.mark.parametrize(
+    "compare",
+    [
+        lambda x: np.isin(x, [2908, 256, 2049]),
+        lambda x: np.searchsorted(np.arange(5000), x),
+        lambda x: x == [2908, 2049],
+        lambda x: x[:, :1] == x[:, 1:],
+    ],
+)
+def test_ids_are_looked_up_and_compared_unrounded(compare, policy):
+    ids = np.array([[2909, 2908], [257, 2049]])
+    model = chain(nn.Lambda(compare, dtype=policy), shape=(2,))
+    for got in model(ids), model.predict(ids):
+        np.testing.assert_array_equal(got, compare(ids))
