@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from autograd_lab.base.location import located
-from autograd_lab.data.arrays import Columns
+from autograd_lab.base.tree import PyTree
+from autograd_lab.data.arrays import Columns, is_pandas
 from autograd_lab.precision.staged import warn
 
 
@@ -33,6 +34,17 @@ def check_columns(given: Columns, known: Columns) -> None:
                     "this is meant, an array."
                 )
                 break
+
+
+def check_rows(x: PyTree, known: Columns) -> None:
+    """A row of a table, as `iloc[0]` and `iterrows` give it, has the column names as its index."""
+    if (wanted := known.get("x")) is None or not _are_named(wanted):
+        return
+    for row in x if isinstance(x, list | tuple) else [x]:
+        if is_pandas(row) and row.shape == (len(wanted),):
+            names = [str(name) for name in row.index]
+            if sorted(names) == sorted(wanted):  # Otherwise it may be a column.
+                check_columns({"x": names}, known)
 
 
 def _are_named(names: list[str]) -> bool:

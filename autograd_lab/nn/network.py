@@ -10,7 +10,7 @@ from autograd_lab.data.arrays import Columns, column_names
 from autograd_lab.dtypes import FLOAT32
 from autograd_lab.engine import LEVEL, TensorLike
 from autograd_lab.nn.building import infer_shapes
-from autograd_lab.nn.columns import check_columns
+from autograd_lab.nn.columns import check_columns, check_rows
 from autograd_lab.nn.context import TRAINING
 from autograd_lab.nn.graph import Graph, Symbol, graph_from_config, placeholders_for, symbols_in
 from autograd_lab.nn.layer import Layer
@@ -79,20 +79,33 @@ class Network(Layer):
         return None if self._output_symbols is None else symbols_in(self._output_symbols)
 
     def _as_input(self, value: PyTree, training: bool) -> PyTree:
-        if not isinstance(value, TensorLike) and (columns := column_names(value, "x")):
-            self._see_columns(columns, training or bool(LEVEL.value.listeners))  # Such as a tape.
+        if not isinstance(value, TensorLike):
+            check_rows(value, self._known_columns())
+            if columns := column_names(value, "x"):
+                is_taped = bool(LEVEL.value.listeners)
+                self._see_columns(columns, training or is_taped)
         first = self._input_symbols
         if type(value) is dict and type(first) is dict and value.keys() == first.keys():
             value = {key: value[key] for key in first}  # `call` may go through them in order.
         return super()._as_input(value, training)
 
     def _see_columns(self, columns: Columns, training: bool) -> None:
-        # A chain hands its input to its first layer, which may be a model that was trained alone.
-        inner: Any = self.layers[0] if self._is_chain and self.layers else None
-        inherited = {"x": inner._columns["x"]} if "x" in getattr(inner, "_columns", ()) else {}
-        check_columns(columns, inherited | self._columns)
+        check_columns(columns, self._known_columns())
         if training:
             self._columns = self._columns | columns
+
+    def _known_columns(self) -> Columns:
+        """Its own, and those of a model that was trained alone and now gets the input as it is."""
+        for inner in self._first_layers():
+            if isinstance(inner, Network) and (names := inner._known_columns().get("x")):
+                return {"x": names} | self._columns
+        return self._columns
+
+    def _first_layers(self) -> Sequence[object]:
+        if self._graph is None:
+            return self._layers[:1] if self._is_chain else ()
+        x = self._graph.inputs
+        return [call.layer for call in self._graph.calls if call.args and call.args[0] is x]
 
     def _build_for(self, args: tuple[PyTree, ...], kwargs: dict[str, PyTree]) -> None:
         super()._build_for(args, kwargs)

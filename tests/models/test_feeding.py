@@ -291,3 +291,89 @@ def test_fits_in_threads_keep_their_random_streams_apart(run_eagerly):
     for job, model in zip(jobs, others, strict=True):
         job.result()
         assert_same_weights(alone, model)
+
+
+class WithProgress:
+    """Wraps an iterable, as tqdm does."""
+
+    def __init__(self, iterable):
+        self.iterable = iterable
+
+    def __iter__(self):
+        yield from self.iterable
+
+
+class Rewinding:
+    def __iter__(self):
+        self.left = batches()
+        return self
+
+    def __next__(self):
+        if not self.left:
+            raise StopIteration
+        return self.left.pop(0)
+
+
+class Endless(Indexed):
+    """Like Keras's image iterators."""
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        raise AssertionError("This would never end.")
+
+
+@pytest.mark.parametrize(
+    "make, epochs",
+    [
+        (lambda: WithProgress(iter(batches())), 1),
+        (lambda: WithProgress(WithProgress(iter(batches()))), 1),
+        (lambda: WithProgress(batches()), 2),
+        (Rewinding, 2),
+        (Endless, 2),
+    ],
+)
+def test_each_epoch_reads_each_batch_of_an_iterator_once(make, epochs):
+    assert summing().fit(make(), epochs=epochs, verbose=0)["loss"] == pytest.approx([LOSS] * epochs)
+
+
+def test_a_setting_that_a_datasets_map_changes_is_followed():
+    settings = {"factor": 0}
+
+    def count(x, y):
+        settings["factor"] += 1
+        return x, y
+
+    model = summing()
+    model.compile(optimizers.SGD(0.0), lambda y, p: 0 * p + settings["factor"])
+    dataset = Dataset.from_tensor_slices((X, LABELS)).batch(5).map(count)
+    assert model.evaluate(dataset, verbose=0) == 1.5
+
+
+def test_rows_of_a_table_in_another_order():
+    table, model = pd.DataFrame(X, columns=list("abc")), summing()
+    model.fit(table, LABELS, verbose=0)
+    np.testing.assert_allclose(model.predict([table.iloc[0]]), OUTPUTS[:1], rtol=1e-5)
+    row = table[list("cba")].iloc[0]
+    for use in model, lambda row: model.predict([row]):
+        with pytest.raises(ValueError, match="another order"):
+            use(row)
+
+
+def test_a_graph_around_a_trained_model_knows_its_columns():
+    table, inner, x = pd.DataFrame(X, columns=list("abc")), summing(), nn.Input((3,))
+    inner.fit(table, LABELS, verbose=0)
+    outer = nn.Model(x, 2 * inner(x))
+    np.testing.assert_allclose(outer.predict(table), 2 * OUTPUTS, rtol=1e-5)
+    with pytest.raises(ValueError, match="another order"):
+        outer.predict(table[list("cba")])
+
+
+def test_class_weight_for_an_only_output_by_name():
+    x = nn.Input((3,))
+    model = nn.Model(x, {"label": summing()(x)})
+    model.compile(optimizers.SGD(0.0), "mse")
+    history = model.fit(X, {"label": LABELS}, class_weight={1: 3}, verbose=0)
+    want = np.mean((OUTPUTS[:, 0] - LABELS) ** 2 * (1 + 2 * LABELS))
+    assert history["loss"] == pytest.approx([want])

@@ -35,13 +35,15 @@ class ClassWeights:
     def applied_to(self, batches: Iterable[PyTree]) -> Iterator[PyTree]:
         """The batches with sample weights. After the first epoch, it warns of useless keys."""
         for batch in batches:
-            x, y, weights = unpack_x_y_sample_weight(batch)
-            if not isinstance(y, Tensor) or weights is not None:
+            x, targets, weights = unpack_x_y_sample_weight(batch)
+            arrays = flatten(targets)[0]  # The only output's may come under its name.
+            if len(arrays) != 1 or weights is not None:
                 raise located(
                     ValueError,
                     "`class_weight` needs one array of labels, and no `sample_weight`.",
                 )
-            yield x, y, as_tensor(self._for_labels(self._labels(x, y)))
+            y = arrays[0]
+            yield x, targets, as_tensor(self._for_labels(self._labels(x, y)))
         if self._unused:
             # A class that the model has may well be missing from these examples.
             count = max((*self._output_shape(x, y)[1:][-1:], 2))

@@ -19,6 +19,7 @@ from autograd_lab.data.arrays import Columns, Table, column_names, is_number
 from autograd_lab.data.dataset import Dataset
 from autograd_lab.engine import as_tensor
 from autograd_lab.engine.journal import undoing
+from autograd_lab.nn.columns import check_rows
 from autograd_lab.nn.network import Network
 from autograd_lab.nn.training.batches import (
     check_batch,
@@ -27,7 +28,12 @@ from autograd_lab.nn.training.batches import (
     unpack_x_y_sample_weight,
 )
 from autograd_lab.nn.training.class_weights import ClassWeights
-from autograd_lab.nn.training.streams import as_source, is_list_of_batches, refuse_single_example
+from autograd_lab.nn.training.streams import (
+    as_source,
+    is_list_of_batches,
+    may_run_out,
+    refuse_single_example,
+)
 
 
 class Feed:
@@ -65,6 +71,7 @@ class Feed:
         if not is_stream:
             size = default_size if batch_size is None else batch_size
             feed = _ArrayFeed(model, read_arrays(model, source, y, sample_weight), size, *options)
+            check_rows(source, model._known_columns())
             feed._see_columns(column_names(source, "x") | column_names(y, "y"))
             return feed
         for name, value in ("y", y), ("sample_weight", sample_weight), ("batch_size", batch_size):
@@ -102,7 +109,7 @@ class Feed:
 
     def quiet_period(self, *hooks: object) -> object:
         """A new token if no code of the user's runs between the batches of an epoch, or None."""
-        return object() if isinstance(self, _ArrayFeed) and all(map(is_ours, hooks)) else None
+        return object() if not self._runs_users_code() and all(map(is_ours, hooks)) else None
 
     def validation(
         self, data: PyTree, split: float, batch_size: int | None, steps: int | None
@@ -129,6 +136,9 @@ class Feed:
 
     def _length(self) -> int | None:
         raise NotImplementedError
+
+    def _runs_users_code(self) -> bool:
+        return False
 
     def _see_columns(self, columns: Columns) -> None:
         self._columns = columns
@@ -191,6 +201,7 @@ class _StreamFeed(Feed):
     ) -> None:
         super().__init__(model, *options)
         self.source, self.after_epoch, self.has_run = source, after_epoch, False
+        self._sampled: Iterator[PyTree] | None = None  # A pass that the first epoch must finish.
         if isinstance(source, Dataset):
             if not source._batched:
                 raise located(ValueError, "This Dataset is not in batches. Add .batch(32) to it.")
@@ -213,12 +224,16 @@ class _StreamFeed(Feed):
             self.after_epoch()
 
     def sample(self) -> PyTree:
-        if not isinstance(self.source, Iterator):
+        if not may_run_out(self.source):
             with undoing():  # A shuffle must not move its random state on.
                 return next(self._one_pass())
-        first = next(self._one_pass())
-        self.source = itertools.chain([first], self.source)
+        batches = self._one_pass()
+        first = next(batches)
+        self._sampled = itertools.chain([first], batches)
         return first
+
+    def _runs_users_code(self) -> bool:
+        return type(self.source) is not Dataset or self.source._table is None
 
     def _length(self) -> int | None:
         try:
@@ -227,6 +242,10 @@ class _StreamFeed(Feed):
             return None
 
     def _one_pass(self) -> Iterator[PyTree]:
+        sampled, self._sampled = self._sampled, None
+        return self._new_pass() if sampled is None else sampled
+
+    def _new_pass(self) -> Iterator[PyTree]:
         is_empty = True
         for batch in self.source:
             is_row = isinstance(batch, list) and len(batch) > 3 and is_number(batch[0])

@@ -42,9 +42,11 @@ def as_source(model: Network, x: Any, has_targets: bool) -> tuple[Any, bool]:
         return x, not has_targets and is_list_of_batches(model, x)
     if isinstance(x, tuple | dict | str | range) or hasattr(x, "shape"):
         return x, False
-    if isinstance(x, Iterable):
+    is_indexed = hasattr(x, "__len__") and hasattr(x, "__getitem__")
+    # Keras's image iterators are a Sequence of batches, and as iterators they never end.
+    if isinstance(x, Iterable) and not (is_indexed and isinstance(x, Iterator)):
         return x, True
-    if hasattr(x, "__array__") or not (hasattr(x, "__len__") and hasattr(x, "__getitem__")):
+    if hasattr(x, "__array__") or not is_indexed:
         return x, False
     items = _Indexed(x)
     first: Any = next(iter(items), None)
@@ -54,6 +56,14 @@ def as_source(model: Network, x: Any, has_targets: bool) -> tuple[Any, bool]:
     row_axes = 1 if wanted is None else wanted.ndim - 1
     holds_rows = has_targets or np.ndim(first) <= row_axes
     return (as_array(list(items), "x"), False) if holds_rows else (items, True)
+
+
+def may_run_out(source: object, depth: int = 2) -> bool:
+    """Whether it is an iterator or wraps one, as `tqdm(generator)` does."""
+    if isinstance(source, Iterator):
+        return True
+    parts = vars(source).values() if depth and hasattr(source, "__dict__") else ()
+    return any(may_run_out(part, depth - 1) for part in parts if isinstance(part, Iterable))
 
 
 def is_list_of_batches(model: Network, items: list[Any]) -> bool:
