@@ -56,7 +56,7 @@ def tensor_html(x: TensorLike) -> str | None:
     if not (type(x) in (Tensor, Literal) or isinstance(x, Variable)) or not x.size:
         return None
     dtype, strides = x.spec.dtype, _strides(x.shape)
-    values = np.asarray(x.array)[(*[slice(None, None, stride) for stride in strides], ...)]
+    values = np.asarray(x.array[tuple([slice(None, None, stride) for stride in strides])])
     matrix = values.reshape(-1, values.shape[-1] if values.ndim else 1)
     block = -(-matrix.shape[0] // _MOST_CELLS), -(-matrix.shape[1] // _MOST_CELLS)
     paints, keys = _painted(matrix, dtype, block)
@@ -180,9 +180,10 @@ def _image(paints: np.ndarray, description: str, zoom: int) -> str:
     tiles = np.tile(np.arange(len(_RGBA), dtype=np.uint8)[:, None, None], (1, *_INSIDE.shape))
     for paint, mark in enumerate(_MARKS, _FIRST_MARK):
         tiles[paint][mark.figure] = len(_RGBA) - 1
-    pixels = np.hstack(np.hstack(tiles[paints])).repeat(zoom, 0).repeat(zoom, 1)
+    pixels = np.hstack(list(np.hstack(list(tiles[paints])))).repeat(zoom, 0).repeat(zoom, 1)
     image, file = Image.fromarray(pixels), io.BytesIO()
-    image.putpalette([x for *rgb, opacity in _RGBA for x in (*rgb, round(255 * opacity))], "RGBA")
+    channels = [x for *rgb, opacity in _RGBA for x in (*rgb, 255 * opacity)]
+    image.putpalette([round(x) for x in channels], "RGBA")
     image.save(file, "png")
     source = "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
     style = "margin:0;vertical-align:middle;border:1px solid rgba(128,140,160,0.6)"

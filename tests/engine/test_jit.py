@@ -1,8 +1,10 @@
 import dataclasses
+import functools
 import gc
 import itertools
 import threading
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -541,3 +543,43 @@ def test_a_log_beside_the_settings_costs_one_more_run_and_hides_no_change():
     for trainer.epoch in range(8):
         assert trainer.step(1.0) == (2 if trainer.epoch > 5 else 1)
     assert trainer.step.trace_count == 2
+
+
+class Weighted:
+    def __init__(self, f):
+        functools.update_wrapper(self, f)
+        self.weight = 2.0
+
+    def __call__(self, x):
+        return self.weight * self.__wrapped__(x)
+
+
+@pytest.mark.parametrize(
+    "reach",
+    [
+        lambda loss: loss,
+        lambda loss: functools.partial(lambda held, x: held()(x), weakref.ref(loss)),
+        weakref.proxy,
+    ],
+)
+def test_a_setting_of_a_decorator_is_followed_also_through_a_weak_reference(reach):
+    loss = Weighted(lambda x: x)
+    reached = reach(loss)
+    step = al.jit(lambda x: reached(x))
+    assert step(1.0) == 2
+    loss.weight = 3.0
+    assert step(1.0) == 3
+
+
+def test_an_array_that_counts_its_changes_is_followed():
+    class Foreign:
+        """Has what a PyTorch tensor has: hidden values, and a count of changes in place."""
+
+        __slots__, __module__, values = (), "numpy", iter([2.0, 3.0])
+        __array__, _version = None, 0
+
+    foreign = Foreign()
+    step = al.jit(lambda x: x * next(type(foreign).values))
+    assert step(1.0) == step(1.0) == 2
+    Foreign._version += 1
+    assert step(1.0) == 3

@@ -167,3 +167,10 @@ def test_a_setting_of_an_installed_layer_that_matters_only_later(monkeypatch):
     model = nn.Sequential([gate])
     for gate.age, factor in enumerate([1, 1, 1, 2]):
         np.testing.assert_array_equal(model.predict(X, verbose=0), factor * X)
+
+
+def test_a_loss_may_read_the_history():
+    model = nn.Sequential([nn.Input((1,)), nn.Dense(1)])
+    model.compile("sgd", lambda y, p: 0 * p + len(model.history.epoch if model.history else ()))
+    ones = np.ones((2, 1))
+    assert model.fit(ones, ones, epochs=3, verbose=0).history["loss"] == [0, 1, 2]

@@ -71,7 +71,7 @@ def _layers(step: RecordedStep) -> dict[str, tuple[list[Source], set[Value]]]:
             users[value].append(node)
     uses = {source: list(_real_uses(source.value, users)) for source in weights}
     known = layer_names(s.tensor for s in weights if isinstance(s.tensor, Variable))
-    named = {s: known[s.tensor] for s in weights if s.tensor in known}
+    named = {s: known[v] for s in weights if isinstance(v := s.tensor, Variable) and v in known}
     groups: list[tuple[list[Source], set[Value]]] = []
     by_mark: dict[object, tuple[list[Source], set[Value]]] = {}
     for source in sorted(weights, key=lambda s: min([e.index for e in uses[s]], default=math.inf)):

@@ -11,6 +11,7 @@ import dis
 import functools
 import operator
 import sys
+import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, Container, Hashable, Iterable, Set
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
@@ -56,7 +57,7 @@ class _Walk:
         self.visited: dict[int, object] = {}
         self.names: set[str] = set()
         self.waiting: defaultdict[str, list[Callable[[], None]]] = defaultdict(list)
-        self.large: defaultdict[str, list[object]] = defaultdict(list)
+        self.only_by_name: defaultdict[str, list[Callable[[], None]]] = defaultdict(list)
         self.libraries: list[ModuleType] = []
         self.is_named = True
         self.run(_MOST_SLOTS)
@@ -67,6 +68,8 @@ class _Walk:
     def run(self, most_slots: int) -> None:
         while self.queue and len(self.slots) < most_slots:
             value = self.queue.popleft()
+            if type(value) in weakref.ProxyTypes:
+                value = _behind(value)
             if not isinstance(value, _NEVER_CHANGING) and id(value) not in self.visited:
                 self.visited[id(value)] = value
                 self.visit(value)
@@ -82,7 +85,7 @@ class _Walk:
         def watch() -> None:
             self.watch(owner, name, *look)
             if _is_large(value := self.queue[-1]) and name not in self.names:
-                self.large[name].append(self.queue.pop())
+                self.when_named(name, self.queue.append, self.queue.pop())
                 self.watch(value, "length", len, value)
 
         is_implicit = name.startswith("__")  # Python itself calls these.
@@ -90,6 +93,13 @@ class _Walk:
             watch()
         else:
             self.waiting[name].append(watch)
+
+    def when_named(self, name: str, action: Callable[..., None], *args: object) -> None:
+        """For what is too costly to watch unless the user's code spells out its name."""
+        if name in self.names:
+            action(*args)
+        else:
+            self.only_by_name[name].append(functools.partial(action, *args))
 
     def release(self, names: Iterable[str]) -> None:
         for name in names:
@@ -99,6 +109,8 @@ class _Walk:
     def visit(self, value: Any) -> None:
         if isinstance(value, FunctionType):
             self.visit_function(value)
+        elif isinstance(value, weakref.ref):
+            self.queue.append(value())
         elif isinstance(value, MethodType):
             self.queue += [value.__func__, value.__self__]
         elif isinstance(value, functools.partial):
@@ -137,7 +149,8 @@ class _Walk:
             self.names |= names
             for library in self.libraries:
                 self.visit_library(library, names)
-            self.queue += [array for name in names for array in self.large.pop(name, ())]
+            for action in [x for name in names for x in self.only_by_name.pop(name, ())]:
+                action()
             self.release(list(self.waiting) if names & _READ_ANY_NAME else names)
         namespace = function.__globals__
         for name in list(namespace) if "globals" in names else used_globals:
@@ -180,17 +193,23 @@ class _Walk:
     def visit_object(self, value: object) -> None:
         kind = type(value)
         fields = vars(value) if kind.__dictoffset__ else {}
+        read, is_users = _names_we_read(kind), _is_users(sys.modules.get(kind.__module__))
         if "__wrapped__" in fields:
             self.queue.append(fields["__wrapped__"])
-            return
-        read, is_users = _names_we_read(kind), _is_users(sys.modules.get(kind.__module__))
+            if not is_users:
+                return
         if not (read or is_users or self.is_named or dataclasses.is_dataclass(value)):
             return  # Another library's object, which the code does not even name.
         if hasattr(kind, "to_numpy") and self.is_named:  # A table, or one of its columns.
             self.watch(value, None, _table_bytes, value)
             return
-        # One of our classes may list attributes that no traced code reads, such as a history.
+        if hasattr(kind, "__array__") and hasattr(kind, "_version"):  # PyTorch counts its changes.
+            self.watch(value, None, getattr, value, "_version")
+            return
+        # One of our classes may list attributes that our own traced code never reads.
         ignored = {name for base in kind.__mro__ for name in vars(base).get("_unguarded", ())}
+        for name in ignored & fields.keys():
+            self.when_named(name, self.watch, value, name, fields.get, name, MISSING)
         if (read or callable(value)) and not all(map(_can_be_read, kind.__mro__)):
             read = fields.keys()  # Such as a layer from an installed package: it may read any.
         if kind.__dictoffset__:
@@ -200,6 +219,13 @@ class _Walk:
                 if isinstance(member, MemberDescriptorType):
                     self.watch_attribute(value, name, getattr, value, name, MISSING)
         self.queue.append(kind)
+
+
+def _behind(proxy: Any) -> object:
+    try:
+        return proxy.__repr__.__self__
+    except (ReferenceError, AttributeError):
+        return None
 
 
 def _is_large(value: object) -> bool:
