@@ -10,8 +10,8 @@ Config = dict[str, Any]
 BUILT_IN: dict[tuple[str, str], Any] = {}
 """Our classes and functions, by family (such as "losses") and name."""
 
-NAMED_CLASSES: Setting[list[type] | None] = Setting(None)
-"""Collects each class that a config names, for a `save` that will need to find it again."""
+NAMED_CLASSES: Setting[dict[type, str] | None] = Setting(None)
+"""Collects the user's classes that a config names, for a `save` that must find them again."""
 
 _OUR_PACKAGES = tuple(f"autograd_lab.{p}." for p in ("precision", "optimizers", "nn", "testing"))
 
@@ -64,9 +64,10 @@ class Configurable:
 
 
 def class_name(instance: object) -> str:
-    if NAMED_CLASSES.value is not None:
-        NAMED_CLASSES.value.append(type(instance))
-    return type(instance).__name__
+    cls = type(instance)
+    if NAMED_CLASSES.value is not None and family_of(cls) is None:
+        NAMED_CLASSES.value[cls] = cls.__name__
+    return cls.__name__
 
 
 def serialize(instance: Configurable) -> Config:

@@ -34,15 +34,17 @@ def snake_case(name: str) -> str:
 
 _name_counters: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
 
-REHEARSED: Setting[dict[int, object] | None] = Setting(None)
-"""While `save` makes a model again to try its file: the objects made for that, by id."""
+MADE_BY_LOAD: Setting[dict[int, object] | None] = Setting(None)
+"""The objects that the current load has made, by id."""
+IN_TRIAL = Setting(False)
+"""Whether that load is only the trial that comes before a save."""
 
 
 def fresh_name(kind: str) -> str:
     """For "Dense": "dense", then "dense_1" and so on."""
     name = snake_case(kind).lstrip("_")
-    if REHEARSED.value is not None:  # A save must not change what the user's next layer is called.
-        return f"{name}_{len(REHEARSED.value)}"
+    if IN_TRIAL.value:  # A save must not change the name of the user's next layer.
+        return f"{name}_{len(MADE_BY_LOAD.value or ())}"
     return f"{name}_{number}" if (number := next(_name_counters[name])) else name
 
 
@@ -65,8 +67,8 @@ class AutoConfigurable(Configurable):
                 bind = inspect.signature(cls.__init__).bind
                 self._given = bind(None, *args, **kwargs)
                 self._given_then = bind(None, *_copied(args), **_copied(kwargs))
-        if REHEARSED.value is not None:
-            REHEARSED.value[id(self)] = self
+        if MADE_BY_LOAD.value is not None:
+            MADE_BY_LOAD.value[id(self)] = self
         return self
 
     def get_config(self) -> Config:

@@ -8,7 +8,7 @@ from autograd_lab.base.arguments import under_either_name
 from autograd_lab.base.config import Config
 from autograd_lab.distribute.strategy import get_strategy
 from autograd_lab.engine import Variable
-from autograd_lab.nn.config import config_scope
+from autograd_lab.nn.config import MADE_BY_LOAD, config_scope
 from autograd_lab.nn.model import Model
 from autograd_lab.nn.saving.file import Arrays
 from autograd_lab.nn.saving.plain import from_json
@@ -34,13 +34,12 @@ def load_model(
     first process reads the file for all. `filepath` is Keras's name for `path`.
     """
     path = under_either_name(path=path, filepath=filepath)
-    with config_scope(custom_objects), explained(path):
+    made = {} if MADE_BY_LOAD.value is None else MADE_BY_LOAD.value  # A constructor may load too.
+    with config_scope(custom_objects), MADE_BY_LOAD.using(made), explained(path):
         description, arrays = read_once(os.fspath(path), get_strategy())
         if description and "model" not in description:
             raise ValueError("it holds only weights. Make the model, and call its `load_weights`")
         model = rebuilt(description, arrays)
-        if not isinstance(model, Model):
-            raise ValueError(f"it describes a {type(model).__name__}, which is not a Model")
         model._columns = saved_columns(description)
         assign_saved(saved_variables(model), arrays, "its config")
         states = from_json(description["weights"], arrays)
@@ -49,12 +48,12 @@ def load_model(
             weight.name, weight.trainable = saved["name"], saved["trainable"]
             vars(weight)["_frozen"] = saved["frozen"]
         if compile and description["compile"] is not None:
-            _compile(model, recompiled(description, arrays, custom_objects), arrays)
+            _compile(recompiled(model, description, arrays, custom_objects), arrays)
     return model
 
 
-def _compile(model: Model, config: Config, arrays: Arrays) -> None:
-    optimizer = config.pop("optimizer")
+def _compile(config: Config, arrays: Arrays) -> None:
+    model, optimizer = config.pop("model"), config.pop("optimizer")
     if (scale := config.pop("loss_scale")) is not None:
         optimizer = optimizers.LossScaleOptimizer(optimizer, scale)
     Model.compile(model, None, **config)  # A subclass's own `compile` may take other arguments.

@@ -50,6 +50,7 @@ for _name in (
 
 _HELD = (Variable, Holder, Generator, Metric)
 _WORTH_A_LOOK = (*_HELD, list, tuple, dict, set, frozenset)
+_PLAIN = {bool, int, float, str, type(None)}
 
 
 def own_parts(holder: Holder) -> Iterator[tuple[str, Any]]:
@@ -74,10 +75,16 @@ def _inside(path: str, value: Any, around: tuple[int, ...]) -> Iterator[tuple[st
     elif isinstance(value, set | frozenset):
         if any(isinstance(item, _HELD) for item in value):
             raise located(TypeError, f"`{path}` is a set, which has no order. Use a list.")
-    elif id(value) not in around:
+    elif id(value) not in around and not is_flat(value):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             if _is_worth_a_look(item):
                 yield from _inside(f"{path}/{key}", item, (*around, id(value)))
+
+
+def is_flat(value: Any) -> bool:
+    """Whether it is a container of only numbers and strings. This is quick for a vocabulary too."""
+    items = value.values() if isinstance(value, dict) else value
+    return isinstance(value, dict | list | tuple) and _PLAIN.issuperset(map(type, items))
 
 
 def parts_of(holder: Holder, kind: type[T]) -> dict[str, T]:

@@ -1,10 +1,12 @@
 """What loads is the model as it is when it is saved, or else `save` refuses and writes nothing."""
 
 import collections
+import contextlib
 import dataclasses
 import datetime
 import enum
 import gc
+import json
 import logging
 import os
 import random
@@ -13,8 +15,10 @@ import time
 import tracemalloc
 import types
 import weakref
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors
 import safetensors.numpy
@@ -23,12 +27,12 @@ import autograd_lab as al
 import autograd_lab.numpy as anp
 from autograd_lab import nn, optimizers, precision
 from tests.models.support import assert_same_weights, chain, random_array
-from tests.models.test_saving import edited
 
 # A weight that was replaced stays in its layer, unused.
 pytestmark = pytest.mark.filterwarnings("ignore:The gradient is None")
 
 X, Y = random_array(12, 3), random_array(12, 3, seed=1)
+FORMAT_2 = Path(__file__).with_name("format-2.safetensors")
 
 
 @pytest.fixture
@@ -529,13 +533,177 @@ def test_array_functions_need_no_custom_objects(path):
     survives(chain(nn.Dense(2, anp.abs), nn.Activation(anp.arctan), norm, shape=(3,)), path)
 
 
+class Retriever(Net):
+    def __init__(self):
+        super().__init__()
+        self.bank = self.names = None
+
+    def search(self):
+        return self.bank.sum(), self.names
+
+
+def test_what_only_another_method_reads_is_saved_or_else_named(path):
+    model = Retriever()
+    model(X)
+    model.bank, model.names, model.unread = np.ones(5000), {"a", "b"}, np.ones(10**6)
+    with pytest.warns(UserWarning, match="`names` is not saved"):
+        assert survives(model, path, Retriever).search() == (5000, None)
+    assert path.stat().st_size < 10**5
+
+
+def penalty_of(model):
+    return model.penalty or anp.abs
+
+
+class OwnLoss(Net):
+    def __init__(self):
+        super().__init__()
+        self.penalty, self.log, self.table = None, None, pd.Series([1.0])
+
+    def compute_loss(self, x, y, y_pred, sample_weight=None):
+        if self.log:
+            self.log.debug("A step")
+        return self.table.iloc[0] * anp.mean(penalty_of(self)(y - y_pred))
+
+
+def test_what_a_step_reads_through_a_helper_is_kept_and_its_table_is_watched(path):
+    def quartic(x):
+        return x**4
+
+    model = OwnLoss()
+    model(X)
+    model.compile("sgd", run_eagerly=True)
+    model.penalty, model.log = quartic, logging.getLogger("steps")
+    survives(model, path, OwnLoss, quartic)
+    path.unlink()
+    model.table.iloc[0] = 2.0
+    refused(model, path, "`table`.*Series")
+
+
+def test_a_loss_that_was_given_one_of_the_layers_still_shares_it(path):
+    class Decayed(Power):
+        layer = None
+
+        def call(self, y_true, y_pred):
+            return super().call(y_true, y_pred) + anp.sum(self.layer.kernel**2)
+
+    model, loss = net(), Decayed()
+    loss.layer = model.head
+    model.compile("sgd", loss, run_eagerly=True)
+    survives(model, path, Net, Decayed)
+    assert nn.load_model(path, {"Net": Net}, compile=False).optimizer is None
+
+
+def test_the_number_of_trial_loads_does_not_grow_with_the_blocks(path):
+    made = []
+
+    class Masked(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.mask = np.ones(5000, "float32")
+
+        def call(self, x):
+            return x * self.mask[:3]
+
+    class Deep(nn.Sequential):
+        def __init__(self, depth):
+            super().__init__([nn.Input((3,)), *(Masked() for _ in range(depth))])
+            made.append(depth)
+
+    for depth in 2, 12:
+        model = Deep(depth)
+        for layer in model.layers:
+            layer.mask = 2 * layer.mask
+        np.testing.assert_array_equal(survives(model, path, Deep)(X), 2**depth * X)
+    assert made.count(2) == made.count(12)
+
+
+# Files of version 2
+
+
+class Pinned(nn.Model):
+    """The class of format-2.safetensors, so it must stay as it is."""
+
+    def __init__(self):
+        super().__init__()
+        self.gain, self.note = 1.0, "new"
+        self.blocks, self.head = [nn.Dense(3, "tanh"), nn.Dense(3)], nn.Dense(3)
+
+    def call(self, x):
+        for block in self.blocks:
+            x = block(x)
+        return self.gain * self.head(x)
+
+
+def test_a_file_of_format_2_still_loads_and_trains():
+    """Never write this file again: it stands for the files that users already have."""
+    arrays = safetensors.numpy.load_file(FORMAT_2)
+    model = nn.load_model(FORMAT_2, {"Pinned": Pinned, "Power": Power})
+
+    def dense(x, kernel, bias):
+        return x @ arrays[f"weights/{kernel}"] + arrays[f"weights/{bias}"]
+
+    hidden = np.tanh(dense(X, "blocks/0/kernel", "blocks/0/bias"))
+    hidden = dense(hidden, "blocks/0/kernel", "blocks/1/bias")  # The kernels are tied.
+    expected = 2.5 * dense(np.maximum(hidden, 0), "head/kernel", "head/bias")
+    np.testing.assert_allclose(model(X), expected, atol=1e-5)
+    assert model.blocks[1].kernel is model.blocks[0].kernel
+    assert (model.offset.item(), hasattr(model, "note")) == (7, False)
+    assert [name for name in vars(model) if name in ("head", "blocks")] == ["head", "blocks"]
+    assert isinstance(model.stream, al.random.Generator)
+    loss = model.fit(X, Y[:, :2], verbose=0).history["loss"]
+    np.testing.assert_allclose(loss, np.mean((expected - Y[:, :2]) ** 4), rtol=1e-4)
+    assert model.optimizer.iterations.item() == 3
+
+
+Color = enum.Enum("Color", "RED")
+
+
+def change(at, kind, value=None):
+    return {"at": ["model", *at], "kind": kind, "value": value}
+
+
 @pytest.mark.parametrize(
-    "address", [["__class__", "call"], ["_layers", 0, "activation", "__globals__", "relu"]]
+    "changes, is_refused",
+    [
+        ([change(["__class__", "call"], "set", 0)], True),
+        ([change(["dense", "activation", "__globals__", "relu"], "set", 0)], True),
+        ([change(["module", "gain"], "set", 0)], True),
+        ([change(["module"], "build")], True),
+        ([change(["color", "_value_"], "set", 0)], True),
+        ([change(["options", "teacher", "units"], "set", 0)], True),
+        ([change(["options", "teacher"], "build", [[[1, 3]], {}])], True),
+        ([change(["shared"], "order", ["first"])], True),
+        ([change(["dense", "activation"], "share", ["model", "run"])], True),
+        ([change(["dense"], "set", {"class_name": "eval", "config": {}})], True),
+        ([change(["dense", "call"], "set", {"$": "function", "value": "os.system"})], True),
+        ([change(["dense"], "run", "print()")], True),
+        ([change(["shared", "first"], "set", 0), change(["shared"], "keys", {"new": None})], False),
+        ([change(["options", "gain"], "delete")], False),
+    ],
 )
-def test_a_change_in_a_file_reaches_only_settings(path, address):
-    change = {"at": address, "kind": "set", "value": 0}
-    with pytest.raises(ValueError, match="cannot be set"):
-        nn.load_model(edited(path, lambda m, d, a: d.update(changes=[change])))
+def test_an_edited_change_runs_nothing_and_alters_only_the_model(path, changes, is_refused):
+    module, teacher, calls = types.ModuleType("library"), nn.Dense(2), []
+    shared, options = {"first": 1, "second": 2}, types.SimpleNamespace(gain=1, teacher=teacher)
+
+    class Connected(nn.Model):
+        def __init__(self):
+            super().__init__()
+            self.dense, self.module, self.color = nn.Dense(3), module, Color.RED
+            self.shared, self.options, self.run = shared, options, calls.append
+
+    def outside():
+        owners = vars(module), vars(teacher), vars(Color.RED), vars(options), shared
+        return [list(each.items()) for each in owners], list(calls)
+
+    Connected().save(path)
+    with safetensors.safe_open(path, "numpy") as opened:
+        metadata, before = opened.metadata(), outside()
+    description = json.dumps(json.loads(metadata["description"]) | {"changes": changes})
+    safetensors.numpy.save_file({}, path, metadata | {"description": description})
+    with pytest.raises(ValueError, match="Cannot load") if is_refused else contextlib.nullcontext():
+        nn.load_model(path, {"Connected": Connected})
+    assert outside() == before
 
 
 # Adding and removing layers

@@ -1,4 +1,4 @@
-"""Whether a value in a model and the one in its rebuilt twin amount to the same."""
+"""Whether a value in a model and the one in its loaded copy amount to the same."""
 
 from __future__ import annotations
 
@@ -18,40 +18,38 @@ from autograd_lab.engine import Tensor, Variable
 from autograd_lab.nn.config import is_named_tuple
 from autograd_lab.nn.graph import Symbol
 from autograd_lab.nn.layer import Layer
-from autograd_lab.nn.saving.changes import has_settings, is_wrapper
+from autograd_lab.nn.saving.changes import PARTS, has_settings, is_wrapper
 from autograd_lab.precision.policy import Policy
 from autograd_lab.random import Generator
 
-PARTS = (Layer, Variable, Generator)
-"""These have an identity: two that look alike are still two."""
-FOREIGN_STREAMS = (np.random.Generator, np.random.RandomState, python_random.Random)
+_NEVER_SAVED = (np.random.Generator, np.random.RandomState, python_random.Random, Symbol)
 
 
-def equal(live: Any, twin: Any, twins: Mapping[int, object], depth: int = 24) -> bool:
-    """`twins` has the twin of each of the live model's parts, by the part's id."""
-    if live is twin:
+def equal(value: Any, loaded: Any, copies: Mapping[int, object], depth: int = 24) -> bool:
+    """`copies` has the loaded copy of each of the model's parts, by the part's id."""
+    if value is loaded:
         return True
-    if isinstance(live, PARTS) and id(live) in twins:
-        return twins[id(live)] is twin
-    if isinstance(live, np.generic) or isinstance(twin, np.generic):
-        live, twin = (x.item() if isinstance(x, np.generic) else x for x in (live, twin))
-    if kind_of(live) != kind_of(twin):
+    if isinstance(value, PARTS) and id(value) in copies:
+        return copies[id(value)] is loaded
+    if isinstance(value, np.generic) or isinstance(loaded, np.generic):
+        value, loaded = (x.item() if isinstance(x, np.generic) else x for x in (value, loaded))
+    if kind_of(value) != kind_of(loaded):
         return False
-    if isinstance(live, PARTS):  # One that no layer holds, so the file will not have its values.
-        is_taken = any(twin is other for other in twins.values())
-        return not is_taken and equal(_numbers(live), _numbers(twin), twins)
-    if not depth or isinstance(live, (*FOREIGN_STREAMS, Symbol)):  # A value may hold itself.
+    if isinstance(value, PARTS):  # One that no layer holds, so the file will not have its values.
+        is_taken = any(loaded is other for other in copies.values())
+        return not is_taken and equal(_numbers(value), _numbers(loaded), copies)
+    if not depth or isinstance(value, _NEVER_SAVED):  # A value may hold itself.
         return True
-    if isinstance(live, Tensor | np.ndarray):
-        return _equal_arrays(live, twin)
-    if (ours := ingredients(live)) is not None:
-        theirs = ingredients(twin) or []
+    if isinstance(value, Tensor | np.ndarray):
+        return _equal_arrays(value, loaded)
+    if (ours := ingredients(value)) is not None:
+        theirs = ingredients(loaded) or []
         pairs = zip(ours, theirs, strict=False)
-        return len(ours) == len(theirs) and all(equal(a, b, twins, depth - 1) for a, b in pairs)
+        return len(ours) == len(theirs) and all(equal(a, b, copies, depth - 1) for a, b in pairs)
     try:
-        return bool(live == twin or (live != live and twin != twin))  # NaN is NaN here.
+        return bool(value == loaded or (value != value and loaded != loaded))  # NaN is NaN here.
     except Exception:  # A table, say, which compares element by element.
-        return hasattr(live, "equals") and bool(live.equals(twin))
+        return hasattr(value, "equals") and bool(value.equals(loaded))
 
 
 def kind_of(value: object) -> object:
@@ -68,11 +66,11 @@ def _numbers(part: Layer | Variable | Generator) -> list[np.ndarray]:
     return [np.asarray(each.array) for each in variables if isinstance(each, Variable)]
 
 
-def _equal_arrays(live: Any, twin: Any) -> bool:
-    if isinstance(live, Tensor):
-        return live.spec.matches(twin.spec) and _equal_arrays(live.array, twin.array)
-    has_nan = live.dtype.kind == "f"
-    return live.dtype == twin.dtype and np.array_equal(live, twin, equal_nan=has_nan)
+def _equal_arrays(value: Any, loaded: Any) -> bool:
+    if isinstance(value, Tensor):
+        return value.spec.matches(loaded.spec) and _equal_arrays(value.array, loaded.array)
+    has_nan = value.dtype.kind == "f"
+    return value.dtype == loaded.dtype and np.array_equal(value, loaded, equal_nan=has_nan)
 
 
 def ingredients(value: Any) -> list[Any] | None:
@@ -97,7 +95,7 @@ def ingredients(value: Any) -> list[Any] | None:
         return [value.fget, value.fset]
     if isinstance(value, Policy | enum.Enum):
         return [repr(value)]
-    if isinstance(value, type) and has_own_code(value):
+    if isinstance(value, type) and _has_own_code(value):
         body = {name: item for name, item in vars(value).items() if _is_written(name, item)}
         return [value.__name__, value.__bases__, body]
     if is_wrapper(value) or isinstance(value, classmethod | staticmethod):
@@ -107,7 +105,7 @@ def ingredients(value: Any) -> list[Any] | None:
     return None
 
 
-def has_own_code(cls: type) -> bool:
+def _has_own_code(cls: type) -> bool:
     return not (is_ours(cls) or issubclass(cls, np.generic) or cls.__module__ == "builtins")
 
 

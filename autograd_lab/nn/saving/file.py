@@ -32,8 +32,7 @@ def write(path: str, description: Any, arrays: Arrays) -> None:
     # safetensors writes an array's memory as it lies, so a transposed one must be copied first.
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     text = json.dumps(description, allow_nan=False)
-    is_plain = "model" in description and not {"changes", "compile_changes"} & set(description)
-    version = "1" if is_plain else "2"
+    version = "1" if "model" in description and "changes" not in description else "2"
     content = safetensors.numpy.save(arrays, {VERSION_KEY: version, DESCRIPTION_KEY: text})
     target = os.path.realpath(path)  # Replace what a link points to, and not the link.
     folder = os.path.dirname(target)

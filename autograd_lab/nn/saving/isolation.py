@@ -3,51 +3,63 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
+import functools
 import random as python_random
-from collections.abc import Iterator
-from types import FunctionType
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from autograd_lab import random
 from autograd_lab.base.config import NAMED_CLASSES, is_ours
-from autograd_lab.base.functions import cell_contents
 from autograd_lab.base.settings import using
 from autograd_lab.engine import REPLICA, STRATEGY, Variable, eagerly
-from autograd_lab.nn.config import REHEARSED
+from autograd_lab.nn.config import IN_TRIAL, MADE_BY_LOAD
 from autograd_lab.nn.layer import Layer
 from autograd_lab.nn.tracking import own_parts, parts_of
-from autograd_lab.nn.training.trainer import Trainer
 from autograd_lab.precision.policy import POLICY, global_policy, set_global_policy
+from autograd_lab.transforms.staging.reachable import reachable_state
 
 
 @contextlib.contextmanager
-def unnoticed(model: Trainer) -> Iterator[None]:
+def unnoticed(model: Layer) -> Iterator[None]:
     """Puts back the random streams, the global policy, and any count that a class keeps."""
-    classes = {type(layer) for layer in model._all_layers()} | set(NAMED_CLASSES.value or ())
-    classes = {base for cls in classes for base in cls.__mro__ if not is_ours(base)}
-    members = [(cls, name, member) for cls in classes for name, member in vars(cls).items()]
-    streams = [random._default, python_random, np.random]
-    streams += _streams_in_reach([member for *_, member in members])
-    states = [(stream, _state_of(stream)) for stream in streams]
+    classes = {*map(type, model._all_layers()), *(NAMED_CLASSES.value or ())}
     alone = using({STRATEGY: None, REPLICA: None, POLICY: None})
-    with eagerly(), alone, _rehearsing(model):
-        policy = global_policy()
-        try:
-            yield
-        finally:
-            set_global_policy(policy)
-            for stream, state in states:
-                _set_state(stream, state)
-            for cls, name, member in members:
-                if type(member) is int and vars(cls).get(name) != member:
-                    setattr(cls, name, member)
+    with eagerly(), alone, _giving_back_borrowed_parts(model), contextlib.ExitStack() as undo:
+        undo.callback(set_global_policy, global_policy())
+        streams = [random._default, python_random, np.random]
+        for (_, name), slot in reachable_state(cls for cls in classes if not is_ours(cls)).items():
+            if isinstance(slot.owner, type) and isinstance(name, str) and type(slot.seen) is int:
+                undo.callback(_put_back, slot.owner, name, slot.seen)
+            streams += filter(_is_stream, slot.seen if type(slot.seen) is tuple else [slot.seen])
+        for stream in streams:
+            undo.callback(_rewinder(stream))
+        yield
+
+
+def _put_back(cls: type, name: str, count: int) -> None:
+    if vars(cls).get(name) != count:
+        setattr(cls, name, count)
+
+
+def _is_stream(value: object) -> bool:
+    kinds = random.Generator, np.random.Generator, np.random.RandomState
+    return issubclass(type(value), kinds) or type(value) is python_random.Random
+
+
+def _rewinder(stream: Any) -> Callable[[], None]:
+    if isinstance(stream, random.Generator):
+        return functools.partial(setattr, stream._state, "array", stream._state.array)
+    if isinstance(stream, np.random.Generator):
+        return functools.partial(setattr, stream.bit_generator, "state", stream.bit_generator.state)
+    if hasattr(stream, "getstate"):
+        return functools.partial(stream.setstate, stream.getstate())
+    return functools.partial(stream.set_state, stream.get_state(legacy=False))
 
 
 @contextlib.contextmanager
-def _rehearsing(model: Trainer) -> Iterator[None]:
+def _giving_back_borrowed_parts(model: Layer) -> Iterator[None]:
     """A constructor may borrow a layer from a global, and freeze it or set its weights again."""
     before: dict[int, tuple[dict[str, Any], Any]] = {
         id(part): (dict(vars(part)), getattr(part, "array", None))
@@ -56,11 +68,11 @@ def _rehearsing(model: Trainer) -> Iterator[None]:
     }
     made: dict[int, object] = {}
     try:
-        with REHEARSED.using(made):
+        with using({IN_TRIAL: True, MADE_BY_LOAD: made}):
             yield
     finally:
-        twins = [each for each in made.values() if isinstance(each, Layer)]
-        held = [part for twin in twins for _, part in own_parts(twin) if id(part) not in made]
+        layers = [each for each in made.values() if isinstance(each, Layer)]
+        held = [part for layer in layers for _, part in own_parts(layer) if id(part) not in made]
         held += [
             x for part in held if isinstance(part, Layer) for x in parts_of(part, object).values()
         ]
@@ -70,32 +82,3 @@ def _rehearsing(model: Trainer) -> Iterator[None]:
             vars(part).update(attributes)
             if isinstance(part, Variable):
                 part.array = array
-
-
-def _streams_in_reach(members: list[Any]) -> list[Any]:
-    """The generators among the members of classes, and among their globals and closures."""
-    functions = [inspect.unwrap(f) for f in members if isinstance(f, FunctionType)]
-    functions = [f for f in functions if isinstance(f, FunctionType)]
-    for names in {id(f.__globals__): f.__globals__ for f in functions}.values():
-        members += names.values()
-    for f in functions:
-        members += [*map(cell_contents, f.__closure__ or ()), *(f.__defaults__ or ())]
-    kinds = random.Generator, np.random.Generator, np.random.RandomState
-    return [x for x in members if issubclass(type(x), kinds) or type(x) is python_random.Random]
-
-
-def _state_of(stream: Any) -> Any:
-    if isinstance(stream, random.Generator):
-        return stream._state.array
-    if isinstance(stream, np.random.Generator):
-        return stream.bit_generator.state
-    return stream.getstate() if hasattr(stream, "getstate") else stream.get_state(legacy=False)
-
-
-def _set_state(stream: Any, state: Any) -> None:
-    if isinstance(stream, random.Generator):
-        stream._state.array = state
-    elif isinstance(stream, np.random.Generator):
-        stream.bit_generator.state = state
-    else:
-        (stream.setstate if hasattr(stream, "setstate") else stream.set_state)(state)

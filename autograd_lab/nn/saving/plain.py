@@ -36,8 +36,7 @@ class Writer:
 
     def custom_objects(self) -> dict[str, Any]:
         """All that `load_model` may be asked for, so far."""
-        classes = (cls for cls in NAMED_CLASSES.value or () if family_of(cls) is None)
-        return {cls.__name__: cls for cls in classes} | self.functions
+        return {name: cls for cls, name in (NAMED_CLASSES.value or {}).items()} | self.functions
 
     def plain(self, value: Any, place: str = "", layer: str | None = None) -> Any:
         """`place` is where the value stands, such as "dense.activation"."""

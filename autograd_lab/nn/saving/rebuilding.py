@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +9,7 @@ from autograd_lab import optimizers
 from autograd_lab.base.config import Config
 from autograd_lab.engine import Variable
 from autograd_lab.nn.building import infer_shapes
-from autograd_lab.nn.config import decode, policy_from_config
+from autograd_lab.nn.config import IN_TRIAL, decode, policy_from_config
 from autograd_lab.nn.context import LOADING
 from autograd_lab.nn.graph import inputs_from_config, placeholders_for
 from autograd_lab.nn.layer import Layer
@@ -23,18 +22,21 @@ from autograd_lab.nn.training.trainer import Trainer
 
 def rebuilt(description: Config, arrays: Arrays) -> Any:
     """The model, with weights that take no memory until the file's values are assigned."""
-    model = from_config(description, arrays)
-    if "changes" in description:
-        for change in description["changes"]:
-            apply(change, model, arrays)
+    model = _from_config(description, arrays)
+    changes = [change for change in description.get("changes", ()) if change["at"][0] == "model"]
+    for change in changes:
+        apply(change, {"model": model}, arrays)
+    if changes:
         states = from_json(description["layers"], arrays)
-        for path, layer in _ours_to_change(model).items():
+        for path, layer in _own_layers(model).items():
             _restore_state(layer, states[path])
             layer.built, layer._built_for = states[path]["built"], states[path]["build_arguments"]
+    if any(change["kind"] not in ("set", "delete") for change in changes):
+        _reconnect_chains(model)
     return model
 
 
-def from_config(description: Config, arrays: Arrays) -> Any:
+def _from_config(description: Config, arrays: Arrays) -> Any:
     """The model as its constructor and its layers' `build` make it."""
     config, states, inputs, weights = (
         from_json(description[key], arrays) for key in ("model", "layers", "input", "weights")
@@ -42,18 +44,19 @@ def from_config(description: Config, arrays: Arrays) -> Any:
     with LOADING.using(True):
         model = decode(config)
         if not isinstance(model, Trainer):
-            return model
-        # Once layers have been moved, a path's state may not suit the layer that is there at
-        # first. The changes then make up for whatever is left undone.
-        with contextlib.suppress(*[Exception] * ("changes" in description)):
+            raise ValueError(f"it describes a {type(model).__name__}, which is not a Model")
+        if model._input_symbols is None:
+            model._input_symbols = inputs_from_config(inputs)
+        try:
             _build_layers(model, states)
-            if model._input_symbols is None:
-                model._input_symbols = inputs_from_config(inputs)
             is_short = set(weights) - set(parts_of(model, Variable))
             if is_short and model._input_symbols is not None:  # Some make weights in `call`.
                 infer_shapes(model, placeholders_for(model._input_symbols))
-        if model._input_symbols is None:
-            model._input_symbols = inputs_from_config(inputs)
+        except Exception:
+            # Once layers have been moved, a path's state may not suit the layer that is there at
+            # first. The changes then make up for whatever is left undone.
+            if "changes" not in description:
+                raise
     return model
 
 
@@ -62,13 +65,13 @@ def _build_layers(model: Layer, states: Config) -> None:
     # Building a layer may bring further layers to light.
     while todo := {
         path: layer
-        for path, layer in _ours_to_change(model).items()
+        for path, layer in _own_layers(model).items()
         if layer not in done and path in states
     }:
         for path, layer in todo.items():
             _restore_state(layer, states[path])
-            build_for(layer, states[path]["build_arguments"])
-            layer.built = layer.built or bool(states[path]["built"])
+            if states[path]["built"]:
+                build_for(layer, states[path]["build_arguments"])
             done.add(layer)
 
 
@@ -77,12 +80,25 @@ def _restore_state(layer: Layer, saved: Config) -> None:
     layer.dtype_policy = policy_from_config(saved["policy"])
 
 
+def _reconnect_chains(model: Layer) -> None:
+    """A Sequential's symbols are those of the layers that it had at first."""
+    own = list(_own_layers(model).values())
+    chains: list[Any] = [layer for layer in own if getattr(layer, "_is_chain", False)]
+    for layer in {layer for chain in chains for layer in chain._layers}.intersection(own):
+        layer._calls = []
+    with LOADING.using(True):
+        for chain in reversed(chains):
+            chain._reconnect()
+
+
 def layers_of(model: Layer) -> dict[str, Layer]:
     return {"": model} | parts_of(model, Layer)
 
 
-def _ours_to_change(model: Layer) -> dict[str, Layer]:
-    return {path: layer for path, layer in layers_of(model).items() if not is_borrowed(layer)}
+def _own_layers(model: Layer) -> dict[str, Layer]:
+    """A save must leave a borrowed layer alone. A real load gives it its state and its weights."""
+    layers = layers_of(model).items()
+    return {path: x for path, x in layers if not (IN_TRIAL.value and is_borrowed(x))}
 
 
 def compiled_parts(model: Trainer) -> Config:
@@ -94,13 +110,14 @@ def compiled_parts(model: Trainer) -> Config:
 
 
 def recompiled(
-    description: Config, arrays: Arrays, custom_objects: Mapping[str, object] | None
+    model: Trainer, description: Config, arrays: Arrays, custom_objects: Mapping[str, object] | None
 ) -> Config:
-    """`compiled_parts` made again, and `run_eagerly`."""
+    """`compiled_parts` made again, beside `run_eagerly` and the `model`."""
     config = from_json(description["compile"], arrays)
-    optimizer, changes = config.pop("optimizer"), description.get("compile_changes", ())
-    parts = decode(config)
-    parts["optimizer"] = optimizer and optimizers.deserialize(optimizer, dict(custom_objects or {}))
-    for change in changes:
-        parts = apply(change, parts, arrays)
-    return parts
+    optimizer = config.pop("optimizer")
+    root = decode(config) | {"model": model}
+    root["optimizer"] = optimizer and optimizers.deserialize(optimizer, dict(custom_objects or {}))
+    for change in description.get("changes", ()):
+        if change["at"][0] != "model":
+            root = apply(change, root, arrays)
+    return root

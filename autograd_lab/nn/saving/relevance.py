@@ -4,151 +4,136 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import dis
-import inspect
-from types import CodeType, FunctionType
+from collections.abc import Callable, Iterable, Iterator
+from logging import Logger
 from typing import Any
 
-from autograd_lab.base.config import Config, is_ours
+import numpy as np
+
+from autograd_lab.base.config import is_ours
 from autograd_lab.base.tree import PyTree
 from autograd_lab.engine import Variable
 from autograd_lab.nn.context import separate_pass
 from autograd_lab.nn.graph import placeholders_for
-from autograd_lab.nn.saving.changes import MISSING, has_settings, value_at, with_value
-from autograd_lab.nn.saving.comparing import Comparison, Doubt
+from autograd_lab.nn.saving.changes import MISSING, Address, has_settings, value_at, with_value
+from autograd_lab.nn.saving.comparing import Comparison, code_needed_for, dotted, obstacle
 from autograd_lab.nn.saving.equality import equal, kind_of
 from autograd_lab.nn.saving.isolation import unnoticed
-from autograd_lab.nn.tracking import parts_of
+from autograd_lab.nn.tracking import is_flat, parts_of
 from autograd_lab.nn.training.trainer import Trainer
+from autograd_lab.precision.staged import warn
 from autograd_lab.program.compare import same_program
 from autograd_lab.program.stage import stage
+from autograd_lab.transforms.staging.reachable import reachable_state
 
 _STEPS = "train_step", "test_step", "predict_step", "compute_loss", "compute_metrics"
 
 
-def that_matter(comparison: Comparison, description: Config) -> list[Doubt]:
-    doubts = [doubt for doubt in comparison.doubts.values() if _can_be_a_setting(doubt, comparison)]
-    if not doubts:
+def worth_keeping(comparison: Comparison, load: Callable[[], Trainer]) -> list[Address]:
+    """Of the values that were left out, those in use. `load` makes a copy without them."""
+    if not comparison.left_out:
         return []
-    description = description | {"changes": comparison.changes}
-
-    def forward_pass(*added: Doubt) -> Any:
-        return _forward_pass(comparison, description, added)
-
-    whole = forward_pass(*doubts)
-    if not _same_pass(whole, forward_pass(*doubts)):  # It cannot be staged, or not twice alike.
-        return [doubt for doubt in doubts if seems_to_matter(doubt, comparison)]
-    needed = []
-    if not _same_pass(whole, forward_pass()):
-        needed = list(doubts)
-        for doubt in sorted(doubts, key=lambda doubt: not doubt.obstacle):
-            others = [other for other in needed if other is not doubt]
-            if _same_pass(whole, forward_pass(*others)):
-                needed = others
-    return needed + [
-        doubt
-        for doubt in doubts
-        if not any(doubt is other for other in needed) and _matters_to_a_step(doubt, comparison)
-    ]
+    model, roots = comparison.original["model"], list(comparison.original.values())
+    values = {at: comparison.left_out[at] for at in _copies_for(model, comparison.left_out, model)}
+    in_model = {at: x for at, x in values.items() if at[0] == "model"}
+    used = _used_in_forward_pass(model, in_model, load) if in_model else []
+    # A step or a loss cannot be staged, because no targets are at hand.
+    has_own_step = any(step in vars(model) or not is_ours(getattr(model, step)) for step in _STEPS)
+    unsure = [at for at in values if used is None or has_own_step or at not in in_model]
+    kept = dict.fromkeys([*(used or ()), *_named_by(roots, unsure, comparison)])
+    # Nor can a method such as `generate`. The model predicts and trains without what that reads.
+    classes = {cls for layer in model._all_layers() for cls in type(layer).__mro__}
+    methods = [method for cls in classes if not is_ours(cls) for method in vars(cls).values()]
+    others = [address for address in comparison.left_out if address not in kept]
+    for address in _named_by(roots + methods, others, comparison):
+        if code_needed_for(comparison.left_out[address]) == []:
+            kept[address] = None
+        else:
+            warn(f"`{dotted(address)}` is not saved, but a method reads it. Set it after loading.")
+    return list(kept)
 
 
-def _can_be_a_setting(doubt: Doubt, comparison: Comparison) -> bool:
-    """False of an open file or a lock, which cannot be copied, and must not be used by a twin."""
-    try:
-        _copy_for(comparison.twin, doubt.value, comparison.live)
-    except Exception:
-        return False
-    return True
+def _used_in_forward_pass(
+    model: Trainer, values: dict[Address, Any], load: Callable[[], Trainer]
+) -> list[Address] | None:
+    """Those without which it stages another program. None if that cannot be told."""
 
-
-def _copy_for(twin: Trainer, value: Any, model: Trainer) -> Any:
-    theirs = parts_of(twin, object)
-    memo = {id(part): theirs.get(path, part) for path, part in parts_of(model, object).items()}
-    return copy.deepcopy(value, memo | {id(model): twin})
-
-
-def _forward_pass(comparison: Comparison, description: Config, added: tuple[Doubt, ...]) -> Any:
-    """The program of a new twin that has these values too, and what it reads. None if it fails."""
-    model = comparison.live
-    if model._input_symbols is None:
+    def staged_with(addresses: Iterable[Address]) -> Any:
+        with contextlib.suppress(Exception), unnoticed(model), separate_pass():
+            loaded = load()
+            for at, value in _copies_for(
+                loaded, {at: values[at] for at in addresses}, model
+            ).items():
+                with_value(loaded, at[1:], value)
+            return _forward_pass(loaded, model)
         return None
 
+    def is_enough(addresses: Iterable[Address]) -> bool:
+        other = whole and staged_with(addresses)
+        return bool(other) and same_program(whole[0], other[0]) and equal(whole[1], other[1], {})
+
+    whole = staged_with(values)
+    if is_enough([]):
+        return []
+    if not is_enough(values):
+        return None
+    # Each try loads the model, so a setting that all the blocks have is tried once.
+    used = list(values)
+    for name in dict.fromkeys(address[-1] for address in values):
+        if is_enough(others := [address for address in used if address[-1] != name]):
+            used = others
+    return used
+
+
+def _forward_pass(loaded: Trainer, model: Trainer) -> tuple[Any, Any]:
+    """Its program, and what that reads."""
+
     def both_ways(x: PyTree) -> PyTree:
-        return [(twin(x, training=training), twin.losses) for training in (False, True)]
+        return [(loaded(x, training=training), loaded.losses) for training in (False, True)]
 
-    with contextlib.suppress(Exception), unnoticed(model), separate_pass():
-        twin = comparison.rebuild(description)
-        for doubt in added:
-            with_value(twin, doubt.address, _copy_for(twin, doubt.value, model))
-        staged = stage(both_ways, [placeholders_for(model._input_symbols)], "save")
-        paths = {
-            id(v): path for each in (model, twin) for path, v in parts_of(each, Variable).items()
-        }
-        read = [paths.get(id(variable), variable.array) for variable in staged.read]
-        return staged.program, [list(staged.captured), read]
-    return None
+    staged = stage(both_ways, [placeholders_for(model._input_symbols)], "save")
+    paths = {id(v): path for m in (model, loaded) for path, v in parts_of(m, Variable).items()}
+    read = [paths.get(id(variable), variable.array) for variable in staged.read]
+    return staged.program, [list(staged.captured), read]
 
 
-def _same_pass(first: Any, second: Any) -> bool:
-    if first is None or second is None:
+def _named_by(
+    roots: list[object], addresses: list[Address], comparison: Comparison
+) -> Iterator[Address]:
+    """The settings whose attributes are named by code that `roots` reach, as `jit` finds them."""
+    state = reachable_state(roots) if addresses else {}
+    for address in addresses:
+        steps = [(value_at(comparison.original, address[:n]), key) for n, key in enumerate(address)]
+        slots = [state.get((id(owner), key)) for owner, key in steps if has_settings(owner)]
+        if all(slot and slot.is_named for slot in slots) and _is_a_setting(address, comparison):
+            yield address
+
+
+def _is_a_setting(address: Address, comparison: Comparison) -> bool:
+    value, loaded = comparison.left_out[address], value_at(comparison.loaded, address)
+    if isinstance(value, Logger) or str(address[-1]).endswith("_initializer"):
         return False
-    return same_program(first[0], second[0]) and equal(first[1], second[1], {})
-
-
-# Code that cannot be staged is judged by the names of the attributes that it reads.
-
-
-def seems_to_matter(doubt: Doubt, comparison: Comparison) -> bool:
-    """Whether it took the place of another kind of thing, or a method on the way to it reads it."""
-    owners, twin = _owners(doubt, comparison), value_at(comparison.twin, doubt.address)
-    if twin is not MISSING and twin is not None and kind_of(twin) != kind_of(doubt.value):
+    if not (callable(value) or obstacle(value)):
         return True
-    classes = {cls for owner, _ in owners for cls in type(owner).__mro__}
-    read = {name for cls in classes for method in vars(cls).values() for name in _reads(method)}
-    return (not owners or owners[-1][1] in read | {*_STEPS}) and _is_replaced(doubt, comparison)
+    if loaded is MISSING or loaded is None:
+        # A `compile` of the user's own sets such attributes, and is called again after loading.
+        return is_ours(comparison.original["model"].compile)
+    # What is left is a queue, a timer or the like, which has only been used since it was made.
+    is_table = hasattr(value, "equals")
+    return is_table or callable(loaded) or kind_of(loaded) != kind_of(value)
 
 
-def _matters_to_a_step(doubt: Doubt, comparison: Comparison) -> bool:
-    """A step cannot be staged, because no targets are at hand."""
-    read, waiting = set(), set(_STEPS)
-    while waiting:
-        read |= waiting
-        methods = (inspect.getattr_static(type(comparison.live), name, None) for name in waiting)
-        waiting = {name for method in methods if not is_ours(method) for name in _reads(method)}
-        waiting -= read
-    owner, name = _owners(doubt, comparison)[-1]
-    if name not in read:
-        return False
-    twin = value_at(comparison.twin, doubt.address)
-    # A `compile` of the user's own sets such attributes, and is called again after loading.
-    is_new = (twin is MISSING or twin is None) and not hasattr(type(owner), name)
-    if is_new and (doubt.obstacle or callable(doubt.value)):
-        return False
-    return _is_replaced(doubt, comparison)
-
-
-def _owners(doubt: Doubt, comparison: Comparison) -> list[tuple[object, str]]:
-    """Each object on the way to the value, with the name of its attribute that leads on."""
-    steps = [
-        (value_at(comparison.live, doubt.address[:n]), key) for n, key in enumerate(doubt.address)
-    ]
-    return [(owner, name) for owner, name in steps if has_settings(owner)]
-
-
-def _is_replaced(doubt: Doubt, comparison: Comparison) -> bool:
-    """False of a queue or the like that the constructor made, and that has only been used since."""
-    twin = value_at(comparison.twin, doubt.address)
-    return not doubt.obstacle or callable(twin) or kind_of(twin) != kind_of(doubt.value)
-
-
-def _reads(method: object) -> set[str]:
-    function = getattr(method, "fget", method)
-    function = inspect.unwrap(function) if callable(function) else function
-    return _attributes_read(function.__code__) if isinstance(function, FunctionType) else set()
-
-
-def _attributes_read(code: CodeType) -> set[str]:
-    loads = ("LOAD_ATTR", "LOAD_METHOD")
-    names = {each.argval for each in dis.get_instructions(code) if each.opname in loads}
-    inner = (_attributes_read(each) for each in code.co_consts if isinstance(each, CodeType))
-    return names.union(*inner)
+def _copies_for(loaded: Trainer, values: dict[Address, Any], model: Trainer) -> dict[Address, Any]:
+    """`call` may change them. What has no copy, such as an open file, is left out."""
+    theirs, copies = parts_of(loaded, object), {}
+    parts = {id(part): theirs.get(path, part) for path, part in parts_of(model, object).items()}
+    parts[id(model)] = loaded
+    for address, value in values.items():
+        if isinstance(value, np.ndarray):  # It may be a whole data set. This view is read-only.
+            copies[address] = np.broadcast_to(value, value.shape, subok=True)
+        else:
+            with contextlib.suppress(Exception):
+                copies[address] = (
+                    copy.copy(value) if is_flat(value) else copy.deepcopy(value, dict(parts))
+                )
+    return copies

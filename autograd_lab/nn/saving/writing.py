@@ -14,7 +14,7 @@ from autograd_lab.nn.layer import Layer
 from autograd_lab.nn.saving import file
 from autograd_lab.nn.saving.plain import Writer
 from autograd_lab.nn.saving.rebuilding import compiled_parts, layers_of
-from autograd_lab.nn.saving.rehearsal import changes_since_config
+from autograd_lab.nn.saving.trial import with_changes
 from autograd_lab.nn.tracking import parts_of
 from autograd_lab.nn.training.trainer import Trainer
 from autograd_lab.optimizers import serialize
@@ -39,7 +39,7 @@ def save_model(model: Trainer, path: str | os.PathLike[str]) -> None:
     if not _is_first_replica():
         return
     writer, weights = Writer(arrays), parts_of(model, Variable)
-    with NAMED_CLASSES.using([]):
+    with NAMED_CLASSES.using({}):
         with config_scope():  # Only one, so that the policies and the optimizer share a scale.
             description = {
                 "model": encode(model),
@@ -49,9 +49,8 @@ def save_model(model: Trainer, path: str | os.PathLike[str]) -> None:
                 **_columns(model),
                 "compile": _compile_config(model),
             }
-        description = writer.plain(description)
         # Every process does this, so that if one refuses, all do.
-        description |= changes_since_config(model, description, writer)
+        description = with_changes(model, writer.plain(description), writer)
     if model.optimizer is not None:
         state_arrays = saved_state(model.optimizer, weights)
         arrays |= {f"optimizer/{name}": array for name, array in state_arrays.items()}
