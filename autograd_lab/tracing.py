@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections import Counter
 from typing import Self
 
 from autograd_lab.analysis.trace.nodes import TraceGraph, TraceNode
 from autograd_lab.analysis.trace.reading import read
 from autograd_lab.base.arguments import number_that, whole_number
+from autograd_lab.base.caching import cached_property
 from autograd_lab.base.location import located
 from autograd_lab.engine import LEVEL, observing
 from autograd_lab.program.recorder import Recorder
@@ -67,7 +67,7 @@ class Trace(Pictures):
         if not recording.took_gradient and any(node.op.run for node in recording.nodes):
             _ = self._graph  # Now, because what a custom rule closes over may change later.
 
-    @functools.cached_property
+    @cached_property
     def _graph(self) -> TraceGraph:
         if not self._finished:
             raise located(
@@ -75,19 +75,19 @@ class Trace(Pictures):
             )
         return read(self._recorder, self._result, self._failed)
 
-    @functools.cached_property
+    @cached_property
     def _scene(self) -> Scene:  # type: ignore[override]
         return Scene(self._graph)
 
     def _view(self) -> View:
         return View.of(self, **self._looks)
 
-    @functools.cached_property
+    @cached_property
     def nodes(self) -> list[TraceNode]:
         """The forward ops in order, each with `op shape dtype value grad source lineno`."""
         return self._graph.forward
 
-    @functools.cached_property
+    @cached_property
     def leaves(self) -> list[TraceNode]:
         """The Variables and constants that the ops started from, in order of first use."""
         return self._graph.leaves

@@ -17,7 +17,7 @@ from autograd_lab.engine.backward import ADD_N
 from autograd_lab.engine.context import PHASE
 from autograd_lab.engine.op import broadcast_shapes, elementwise_op
 from autograd_lab.engine.tensor import ADD, CAST, DIVIDE, MULTIPLY, NEGATIVE, SUBTRACT, Literal
-from autograd_lab.engine.unrounded import WAYS_BACK, unrounded
+from autograd_lab.engine.unrounded import BEFORE_ROUNDING, unrounded
 from autograd_lab.ops.elementwise import Binary, Unary, binary, function_of, unary
 from autograd_lab.ops.shapes import batch_all, promote_parts
 
@@ -117,7 +117,7 @@ def _comparison(name: str, kernel: Function) -> Binary:
 
     @functools.wraps(compare)
     def exactly(x: Operand, y: Operand, /) -> Tensor:
-        if WAYS_BACK:
+        if BEFORE_ROUNDING:
             x, y = for_comparison(x, y, kernel)
         return compare(x, y)
 
@@ -126,7 +126,7 @@ def _comparison(name: str, kernel: Function) -> Binary:
 
 def for_comparison(x: Operand, y: Operand, kernel: Function = operator.eq) -> list[Operand]:
     """With whole numbers unrounded, as `ids == 2909` needs where a layer has cast `ids`."""
-    if not WAYS_BACK or PHASE.value != "forward":
+    if not BEFORE_ROUNDING or PHASE.value != "forward":
         return [x, y]
     if kernel in (operator.eq, operator.ne) and _has_way_back(x) and _has_way_back(y):
         # As in `ids[:, None] == ids`. The way back itself compares values that are wide already.
@@ -135,7 +135,7 @@ def for_comparison(x: Operand, y: Operand, kernel: Function = operator.eq) -> li
 
 
 def _has_way_back(x: Operand) -> TypeGuard[Tensor]:
-    return isinstance(x, Tensor) and x.serial in WAYS_BACK
+    return isinstance(x, Tensor) and x.serial in BEFORE_ROUNDING
 
 
 def _beside_integer(x: Operand, other: Operand, kernel: Function) -> Operand:
@@ -197,7 +197,7 @@ def where(condition: Operand, x: Operand, y: Operand) -> Tensor:
     x, y = as_operand(x), as_operand(y)
     dtype = common_dtype((x.spec.dtype, y.spec.dtype)).strong
     condition = with_dtype(as_tensor(condition), BOOL)
-    if x.serial in WAYS_BACK or y.serial in WAYS_BACK:
+    if x.serial in BEFORE_ROUNDING or y.serial in BEFORE_ROUNDING:
         x, y = _with_way_back(x, dtype), _with_way_back(y, dtype)
     return bind(WHERE, condition, with_dtype(x, dtype), with_dtype(y, dtype))
 

@@ -21,6 +21,12 @@ class Batch:
     counts: tuple[Operand, ...] = ()  # How many values each term of the loss is the mean of.
     is_summed: bool = False  # Then a large batch would give the sum of the gradients.
 
+    def take(self) -> tuple[tuple[Operand, ...], bool]:
+        """The counts and `is_summed`. They were of one loss, so no later update may see them."""
+        found = self.counts or (self.rows,), self.is_summed
+        self.counts, self.is_summed = (), False
+        return found
+
 
 BATCH: Setting[Batch | None] = Setting(None)
 
@@ -38,16 +44,17 @@ def blend(calls: Tensor, totals: Tensor) -> Blend:
     """After n `calls`, the accumulator holds n times the weighted mean of their gradients.
 
     For batches that weigh alike that is their plain sum, and both factors are exactly 1. `totals`
-    are the counts so far: those of the loss's first term, and those of all its terms.
+    are the counts so far: those of the loss's first term, and those of all its terms. They
+    are negative while no call has told its counts.
     """
     batch, calls = BATCH.value, as_tensor(calls, FLOAT64)
     if batch is None:  # Outside `fit`, a call weighs as much as the average one before it.
         counts = where(calls > 0, totals / where(calls > 0, calls, 1), -1)
         one = as_tensor(1.0, FLOAT64)
         return Blend(one, one, totals + counts, False)
-    terms = [as_tensor(count, FLOAT64) for count in batch.counts or (batch.rows,)]
+    given, is_summed = batch.take()
+    terms = [as_tensor(count, FLOAT64) for count in given]
     counts = stack([terms[0], sum(terms[1:], terms[0])])
-    is_summed, batch.counts, batch.is_summed = batch.is_summed, (), False  # They served this loss.
     totals = where(totals[0] < 0, calls * counts, totals)  # The earlier calls' were not known.
     if len(terms) > 1:
         ours, theirs = counts[1] * totals[0], counts[0] * totals[1]

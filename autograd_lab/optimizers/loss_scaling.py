@@ -77,7 +77,7 @@ class LossScaleOptimizer(Optimizer):
         self._narrow: Narrow = ()
         self._losses: dict[int, Tensor] = {}
         self._still_scaled: set[int] = set()
-        self._awaits_first_use = False  # `compile` sets it: its user may not know of the scale.
+        self._awaits_first_use = False
 
     def __getattr__(self, name: str) -> Any:
         if name == "_inner" or name.startswith("__"):  # A copy asks before it has any attributes.
@@ -131,6 +131,10 @@ class LossScaleOptimizer(Optimizer):
         leaves, structure = flatten_whole(listed(grads))
         scale = current_scale(self._loss_scale, self._narrow)
         return structure.build(unscaled(gradient, scale, wide=True) for gradient in leaves)
+
+    def _expect_scaled_step(self) -> None:
+        """Whoever calls `compile` may not know of the scale. Warns if their next step skips it."""
+        self._awaits_first_use = True
 
     def _tape(self) -> ScaledTape:
         self._loss_scale._updated_by_tape = self._awaits_first_use = False

@@ -19,7 +19,7 @@ from autograd_lab.base.tree import PyTree, flatten
 from autograd_lab.dtypes import FLOAT64, DType
 from autograd_lab.engine.op import Op, Params
 from autograd_lab.engine.tensor import CAST, LEVEL, Listener, Literal, Tensor, bind, with_dtype
-from autograd_lab.engine.unrounded import WAYS_BACK
+from autograd_lab.engine.unrounded import BEFORE_ROUNDING
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import floor, stop_gradient, where
 from autograd_lab.precision.staged import call_if, warn
@@ -50,7 +50,7 @@ def _in_float64(x: Tensor, done: dict[int, Tensor]) -> Tensor:
         return x
     if x.serial not in done:
         done[x.serial] = rounded = with_dtype(x, FLOAT64)
-        if isinstance(origin := WAYS_BACK.get(x.serial), _Origin):
+        if isinstance(origin := BEFORE_ROUNDING.get(x.serial), _Origin):
             inputs = [_in_float64(each, done) for each in origin.inputs]
             if origin.op is CAST:
                 exact = with_dtype(inputs[0], FLOAT64)
@@ -64,15 +64,15 @@ def _in_float64(x: Tensor, done: dict[int, Tensor]) -> Tensor:
 
 
 def _depth(inputs: Sequence[Any]) -> int:
-    return max([getattr(WAYS_BACK.get(x.serial), "depth", 0) for x in inputs], default=0)
+    return max([getattr(BEFORE_ROUNDING.get(x.serial), "depth", 0) for x in inputs], default=0)
 
 
 def _remember(op: Op, inputs: Sequence[Any], params: Params, outputs: Sequence[Tensor]) -> None:
-    depth, pop = _depth(inputs) + 1, WAYS_BACK.pop
+    depth, pop = _depth(inputs) + 1, BEFORE_ROUNDING.pop
     for place, y in enumerate(outputs):
         if y.spec.dtype.is_float and depth <= _MOST_OPS:
             forget = weakref.ref(y, lambda _, serial=y.serial: pop(serial, None))  # type: ignore[misc]
-            WAYS_BACK[y.serial] = _Origin(op, tuple(inputs), params, place, depth, forget)
+            BEFORE_ROUNDING[y.serial] = _Origin(op, tuple(inputs), params, place, depth, forget)
 
 
 def whole_up_to(dtype: DType) -> int:
@@ -109,16 +109,16 @@ class _Follower(Listener):
             _warn_if_rounded(inputs[0])  # With a way back, it would be float64 by now.
         elif op.exact or op.family == "elementwise":
             is_users = "." in op.key or op.name == "custom_gradient"  # It must not run twice.
-            if not is_users and any(x.serial in WAYS_BACK for x in inputs):
+            if not is_users and any(x.serial in BEFORE_ROUNDING for x in inputs):
                 _remember(op, inputs, params, outputs)
 
 
 def following(inputs: PyTree, dtype: DType | None) -> contextlib.AbstractContextManager[Any]:
     """The block in which a layer that computes in `dtype` runs on `inputs`."""
     is_narrow = dtype is not None and dtype.narrow
-    if is_narrow or WAYS_BACK:
+    if is_narrow or BEFORE_ROUNDING:
         is_followed = _Follower in map(type, LEVEL.value.listeners)
         tensors = (x for x in flatten(inputs)[0] if isinstance(x, Tensor))
-        if not is_followed and (is_narrow or any(x.serial in WAYS_BACK for x in tensors)):
+        if not is_followed and (is_narrow or any(x.serial in BEFORE_ROUNDING for x in tensors)):
             return _Follower()
     return contextlib.nullcontext()

@@ -9,7 +9,7 @@ import pytest
 import autograd_lab as al
 import autograd_lab.numpy as anp
 from autograd_lab import nn, optimizers, precision
-from autograd_lab.engine.unrounded import WAYS_BACK
+from autograd_lab.engine.unrounded import BEFORE_ROUNDING
 from tests.models.support import chain, random_array
 
 IDS = np.array([[2909, 257], [4999, 2049], [3, 4097]])
@@ -114,11 +114,11 @@ def test_ids_with_no_way_back_are_pointed_out(before, run_eagerly):
 
 
 def test_nothing_outlives_its_tensor():
-    before = set(WAYS_BACK)
+    before = set(BEFORE_ROUNDING)
     with precision.policy_scope("mixed_float16"):
         MODELS["shifted"]()(IDS)
     gc.collect()
-    assert set(WAYS_BACK) <= before
+    assert set(BEFORE_ROUNDING) <= before
 
 
 def test_ids_that_may_have_been_rounded_are_refused(run_eagerly):

@@ -48,7 +48,7 @@ class Averaging(Listener):
         self._predicted = {x.serial for x in flatten(output)[0]}
         self._given = {x.serial for x in flatten(targets)[0] if isinstance(x, Tensor)}
         self._divisors: dict[int, Divisor] = {}
-        self._before_guard: dict[int, Tensor] = {}
+        self._unclamped: dict[int, Tensor] = {}
 
     def divisor(self, x: Any) -> Divisor:
         return self._divisors.get(x.serial, Divisor())
@@ -69,13 +69,13 @@ class Averaging(Listener):
         main = max(predicted or given, key=lambda x: x.size)
         divisor = self.divisor(main)
         if op.name == "divide" and self._is_count(inputs[1], out):
-            count = self._before_guard.get(inputs[1].serial, inputs[1])
+            count = self._unclamped.get(inputs[1].serial, inputs[1])
             divisor = self.divisor(inputs[0]).times(Divisor(1.0, (count,)))
             self.is_plain_mean = False
             self.divides_by_targets |= count.serial in self._given
         elif not predicted:
             if op.name in _KEEP_THE_VALUE and out.size == 1:  # maximum(count, 1) avoids 0 / 0.
-                self._before_guard[out.serial] = self._before_guard.get(main.serial, main)
+                self._unclamped[out.serial] = self._unclamped.get(main.serial, main)
             divisor = divisor if op.exact else Divisor()
         elif op.name == "mean":
             divisor = divisor.times(Divisor(main.size / max(out.size, 1)))

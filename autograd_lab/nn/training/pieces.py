@@ -60,12 +60,14 @@ def as_only_replica() -> using:
 def _term_of_kind(kind: Kind | None, loss: LossFunction, data: Data, counted: bool) -> Term:
     if not counted:
         return Term(loss(*data))
-    value, heard = listen(loss, data)
+    value, averaging = with_averaging(loss, data)
     if kind == "sum":
         return Term(value)
-    if kind == "other" or (kind is None and not heard.is_linear):
+    if kind == "other" or (kind is None and not averaging.is_linear):
         return Term(value, (len(data[1]) if data[1].ndim else 1,))
-    return Term(value, tuple(each.value() for each in (heard.divisor(value), *heard.other_terms)))
+    return Term(
+        value, tuple(each.value() for each in (averaging.divisor(value), *averaging.other_terms))
+    )
 
 
 def for_accumulation(
@@ -91,11 +93,11 @@ def for_accumulation(
     return values + list(map(once_in_all, penalties))
 
 
-def listen(loss: LossFunction, data: Data) -> tuple[Tensor, Averaging]:
+def with_averaging(loss: LossFunction, data: Data) -> tuple[Tensor, Averaging]:
     targets, output, weights = data
     logits = [logits_of(output, activation) for activation in (softmax, sigmoid)]
-    with Averaging([output, *logits], (targets, weights)) as heard:
-        return loss(*data), heard
+    with Averaging([output, *logits], (targets, weights)) as averaging:
+        return loss(*data), averaging
 
 
 def _kind_of(loss: LossFunction, data: Data, rows: int) -> Kind | None:
@@ -104,25 +106,25 @@ def _kind_of(loss: LossFunction, data: Data, rows: int) -> Kind | None:
     `sum(errors) / 32` may be a sum or a mean. On more rows, only a mean divides by more.
     """
 
-    def heard_on(rows: int) -> tuple[list[Divisor], Averaging]:
+    def divisors_on(rows: int) -> tuple[list[Divisor], Averaging]:
         def resized(x: Operand) -> Tensor:
             x = as_tensor(x)
             return placeholder(x.spec.row.stacked(rows)) if x.ndim else x
 
-        value, heard = infer_shapes(listen, loss, map_leaves(resized, data))
-        return [heard.divisor(value), *heard.other_terms], heard
+        value, averaging = infer_shapes(with_averaging, loss, map_leaves(resized, data))
+        return [averaging.divisor(value), *averaging.other_terms], averaging
 
     try:
         with as_only_replica():
-            (divisors, heard), (later, _) = heard_on(2 * rows), heard_on(4 * rows)
+            (divisors, averaging), (later, _) = divisors_on(2 * rows), divisors_on(4 * rows)
     except Exception:
         return None
-    if not heard.is_linear:
+    if not averaging.is_linear:
         return "other"
     if not all(each.number for each in divisors):  # On shapes alone, `errors[mask]` is empty.
         return "weighted mean"
     sums = [not a.counts and a.number == b.number for a, b in zip(divisors, later, strict=False)]
-    if heard.is_plain_mean and not any(sums):
+    if averaging.is_plain_mean and not any(sums):
         return "mean"
     return "sum" if all(sums) else "other" if any(sums) else "weighted mean"
 

@@ -27,7 +27,7 @@ from autograd_lab.nn.context import (
 )
 from autograd_lab.nn.layer import Layer
 from autograd_lab.nn.training.batches import count_rows, unpack_x_y_sample_weight, with_wide_targets
-from autograd_lab.nn.training.pieces import as_only_replica, listen
+from autograd_lab.nn.training.pieces import as_only_replica, with_averaging
 from autograd_lab.nn.training.trainer import Trainer
 from autograd_lab.optimizers import LossScaleOptimizer, Optimizer
 from autograd_lab.precision.staged import warn
@@ -51,7 +51,7 @@ def with_loss_scale(optimizer: Optimizer, model: Trainer) -> Optimizer:
                 f"{scale!r}. Choose one with optimizers.LossScaleOptimizer(optimizer, scale).",
             )
     wrapped = LossScaleOptimizer(optimizer, first)
-    wrapped._awaits_first_use = True
+    wrapped._expect_scaled_step()
     return wrapped
 
 
@@ -129,8 +129,8 @@ def warn_of_own_count(model: Trainer, x: PyTree, y: PyTree, sample_weight: PyTre
         # There may be no compiled loss.
         with contextlib.suppress(Exception), eagerly(), quietly, as_only_replica(), separate_pass():
             loss = functools.partial(kind.compute_loss, model, x)
-            heard = listen(loss, (y, model(x, training=True), sample_weight))[1]
-            counts[kind] = heard.divides_by_targets
+            averaging = with_averaging(loss, (y, model(x, training=True), sample_weight))[1]
+            counts[kind] = averaging.divides_by_targets
     if counts.get(type(model)) and not counts.get(Trainer) and not notes.read_batch_share:
         warn(
             "Your `compute_loss` divides by a number that depends on the targets, as a masked mean "
@@ -149,7 +149,7 @@ def settle_loss_scale(model: Trainer, saw_float16: bool) -> None:
     uses_float16 = saw_float16 or FLOAT16 in dtypes
     is_unscaled = not isinstance(model.optimizer, LossScaleOptimizer)
     if uses_float16 and not is_unscaled:
-        model.optimizer._awaits_first_use = True
+        model.optimizer._expect_scaled_step()
     if uses_float16 and is_unscaled and model.distribute_strategy.is_chief:
         _TOLD_OF_NO_SCALE.add(model._objective)
         warn(

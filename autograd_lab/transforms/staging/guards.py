@@ -63,6 +63,25 @@ class Guards:
         return False
 
 
+class Exemptions:
+    """The slots that one jitted function has learnt not to guard."""
+
+    _MOST = 256  # Forgetting one only costs a trace.
+
+    def __init__(self) -> None:
+        self.slots: dict[Place, Slot] = {}
+        self._written: dict[Place, Slot] = {}  # By the function itself, while it was traced.
+
+    def add(self, slots: dict[Place, Slot]) -> None:
+        self.slots = self.slots | slots if len(self.slots) < self._MOST else slots
+
+    def written_again(self, written: dict[Place, Slot]) -> dict[Place, Slot]:
+        """What the code writes once is a lazy start. What it writes again is its own counter."""
+        again = {place: slot for place, slot in written.items() if place in self._written}
+        self._written = self._written | written if len(self._written) < self._MOST else written
+        return again
+
+
 def _or_missing(slot: Slot) -> object:
     try:
         return slot.look()

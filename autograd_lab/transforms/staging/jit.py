@@ -32,14 +32,13 @@ from autograd_lab.transforms.staging.arguments import (
     static_key,
 )
 from autograd_lab.transforms.staging.call import call
-from autograd_lab.transforms.staging.guards import Guards
+from autograd_lab.transforms.staging.guards import Exemptions, Guards
 from autograd_lab.transforms.staging.inspection import Inspection
 from autograd_lab.transforms.staging.reachable import Place, Slot
 
 _MOST_SIGNATURES = 64
 _MOST_VERSIONS = 4  # Of one signature, so that a setting can go back and forth without a retrace.
 _MISSES_BEFORE_WARNING = 20
-_MOST_PLACES = 256  # That it remembers not to guard. Forgetting one only costs a trace.
 _MOST_ITEMS = 10_000  # Of an iterator among the arguments, which may never end.
 
 
@@ -157,8 +156,7 @@ class Jitted:
         self._traces: dict[Any, list[_Trace]] = {}
         self._misses = 0
         self._has_leaked = False
-        self._written: dict[Place, Slot] = {}  # By the function itself, while it was traced.
-        self._ignored: dict[Place, Slot] = {}
+        self._exempt = Exemptions()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._call_in(None, args, kwargs)
@@ -176,7 +174,7 @@ class Jitted:
         else:
             result = call(trace.staged, arguments.tensors, self._name, trace.backend)
         if trace.calls_back and (written := trace.guards.changed()):
-            self._ignore(written)  # Such as the list to which a callback appends.
+            self._stop_guarding(written)  # Such as the list to which a callback appends.
         return result
 
     def inspect(self, *args: Any, **kwargs: Any) -> Inspection:
@@ -261,11 +259,11 @@ class Jitted:
         except CannotStage as reason:
             warnings.warn(f"{self._name} runs as plain Python. {reason}", stacklevel=4)
         trace = _Trace(staged, Guards(roots, reads), compiler.choose(self._backend))
-        twin = next((old for old in versions if old.shares_code_with(trace)), None)
-        if twin is not None and twin.has_operands_of(trace):
+        equal = next((old for old in versions if old.shares_code_with(trace)), None)
+        if equal is not None and equal.has_operands_of(trace):
             # The change made no difference. If the code cannot even name it, it never will.
-            places = suspects[versions.index(twin)]
-            self._ignored.update({x: slot for x, slot in places.items() if not slot.is_named})
+            places = suspects[versions.index(equal)]
+            self._exempt.add({x: slot for x, slot in places.items() if not slot.is_named})
         else:
             self.trace_count += 1
         written = before.changed()
@@ -275,25 +273,21 @@ class Jitted:
             self._has_leaked = True
         elif staged is None or _is_reusable(staged):
             self._traces.pop(arguments.key, None)
-            self._traces[arguments.key] = [trace, *[x for x in versions if x is not twin]][
+            self._traces[arguments.key] = [trace, *[x for x in versions if x is not equal]][
                 :_MOST_VERSIONS
             ]
             for oldest in list(self._traces)[:-_MOST_SIGNATURES]:
                 self._traces.pop(oldest, None)
-            # What the code writes once is a lazy start. What it writes again is its own counter.
-            self._ignore({x: slot for x, slot in written.items() if x in self._written})
-            self._written = (
-                self._written | written if len(self._written) < _MOST_PLACES else written
-            )
+            self._stop_guarding(self._exempt.written_again(written))
         elif self._backend == "auto" and REPLICA.value is None:
             # For one run, compiling costs more than it saves. Replicas must all round alike.
             trace.backend = "numpy"
         return trace
 
-    def _ignore(self, places: dict[Place, Slot]) -> None:
-        self._ignored = self._ignored | places if len(self._ignored) < _MOST_PLACES else places
+    def _stop_guarding(self, slots: dict[Place, Slot]) -> None:
+        self._exempt.add(slots)
         for trace in itertools.chain.from_iterable(self._traces.values()):
-            trace.guards.forget(self._ignored)
+            trace.guards.forget(self._exempt.slots)
 
     def _warn_if_thrashing(self) -> None:
         self._misses += 1
