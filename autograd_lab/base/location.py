@@ -4,8 +4,11 @@ import functools
 import linecache
 import os
 import sys
+from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import NamedTuple, TypeVar
+
+import numpy as np
 
 from autograd_lab.base.settings import Setting, setting
 
@@ -13,6 +16,7 @@ E = TypeVar("E", bound=BaseException)
 
 PACKAGE_DIR = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_NO_MODELS = PACKAGE_DIR, os.path.dirname(np.__file__) + os.sep
 _MOST_FUNCTIONS = 256
 
 
@@ -49,11 +53,18 @@ class Location(NamedTuple):
         return " ".join(line.decode(errors="replace").strip() for line in lines) or self.line
 
     def __str__(self) -> str:
-        folder, name = os.path.split(self.filename)
-        # A notebook cell's file name holds a process id and means nothing to its author.
-        in_cell = name.startswith("<") or "ipykernel" in folder
-        place = f"line {self.lineno}" if in_cell else f"{name}, line {self.lineno}"
+        name = shown_name(self.filename)
+        place = f"{name}, line {self.lineno}" if name else f"line {self.lineno}"
         return f"{place}: {self.line}" if self.line else place
+
+
+def shown_name(filename: str) -> str:
+    """Empty for a notebook cell, whose file name holds a process id and means nothing."""
+    folder, name = os.path.split(filename)
+    if name.startswith("<") or "ipykernel" in folder:
+        return ""
+    _, is_installed, inside = filename.rpartition(f"-packages{os.sep}")
+    return inside if is_installed else name
 
 
 LOCATION: Setting[Location | None] = setting(None)
@@ -66,6 +77,13 @@ def is_user_file(filename: str) -> bool:
     if filename.startswith((PACKAGE_DIR, _STANDARD_LIBRARY, "<frozen", "<autograd_lab")):
         return False
     return "site-packages" not in filename and "dist-packages" not in filename
+
+
+@functools.lru_cache(maxsize=4096)
+def is_model_file(filename: str) -> bool:
+    """True for an installed package too, unless it is this one or NumPy: a model may live there."""
+    is_installed = "site-packages" in filename or "dist-packages" in filename
+    return is_user_file(filename) or (is_installed and not filename.startswith(_NO_MODELS))
 
 
 class _Locations(dict[int, Location]):
@@ -95,14 +113,19 @@ def location_of(frame: FrameType) -> Location:
     return locations[frame.f_lasti]
 
 
-def user_location() -> Location | None:
+def user_location(is_users: Callable[[str], bool] = is_user_file) -> Location | None:
     """The innermost expression that belongs to the user, if there is one."""
     if LOCATION.value is not None:
         return LOCATION.value
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and not is_user_file(frame.f_code.co_filename):
+    while frame is not None and not is_users(frame.f_code.co_filename):
         frame = frame.f_back
     return None if frame is None else location_of(frame)
+
+
+def model_location() -> Location | None:
+    """The same, or the innermost expression of an installed package that calls this one."""
+    return user_location(is_model_file)
 
 
 def located(kind: type[E], message: str) -> E:

@@ -16,6 +16,7 @@ from autograd_lab.base.caching import cached_property
 Array: TypeAlias = Any
 """A NumPy array or scalar. NumPy's own types for the two share too little to be of use."""
 
+_PIECE = 2**15
 _EXPONENT_MASK = np.uint32(0x7F80_0000)
 _SIGN_MASK = np.uint32(0x8000_0000)
 
@@ -92,9 +93,9 @@ class Format:
         """Rounds float32 or float64 `values` to nearest, ties to even, keeping their dtype."""
         if values.dtype == np.float32 and self.mantissa_bits <= 21:
             if self.exponent_bits < 8:
-                return _at_least_1d(self._round_by_adding, values)
+                return in_pieces(self._round_by_adding, values)
             if self.exponent_bits == 8 and not self.finite:
-                return _at_least_1d(self._round_by_carrying, values)
+                return in_pieces(self._round_by_carrying, values)
         return self._round_by_definition(values).astype(values.dtype)
 
     def _round_by_definition(self, values: Array) -> Array:
@@ -147,9 +148,17 @@ class Format:
         return rounded
 
 
-def _at_least_1d(rounder: Callable[[Array], Array], values: Array) -> Array:
-    """NumPy scalars cannot be changed in place, and both fast methods work in place."""
-    return rounder(values) if values.ndim else rounder(values.reshape(1))[0]
+def in_pieces(rounder: Callable[[Array], Array], values: Array) -> Array:
+    """A rounder makes several passes, which are far quicker over a piece that fits the cache."""
+    if not values.ndim:  # NumPy scalars cannot be changed in place.
+        return rounder(values.reshape(1))[0]
+    if values.size <= 4 * _PIECE or not (values.flags.c_contiguous or values.flags.f_contiguous):
+        return rounder(values)
+    rounded = np.empty_like(values)
+    source, target = values.ravel("K"), rounded.ravel("K")
+    for start in range(0, values.size, _PIECE):
+        target[start : start + _PIECE] = rounder(source[start : start + _PIECE])
+    return rounded
 
 
 STANDARD_FORMATS = {

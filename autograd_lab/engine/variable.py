@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 from autograd_lab.base.guarded import read_guarded
+from autograd_lab.base.location import model_location
 from autograd_lab.dtypes import Array, DTypeLike, Way
 from autograd_lab.engine.assignment import assign_all
 from autograd_lab.engine.context import STRATEGY
@@ -38,7 +39,7 @@ class Variable(TensorLike):
     ) -> None:
         tensor = as_tensor(value, dtype)
         self.array, self.spec, self.serial = tensor._first_value(), tensor.spec, next_serial()
-        self.name, self.trainable = name, trainable
+        self.name, self.trainable, self._made_at = name, trainable, model_location()
         tensor._note_exit(Way.ASSIGN, self)
         if STRATEGY.value is not None:
             STRATEGY.value._adopt(self)

@@ -13,7 +13,7 @@ import numpy as np
 from autograd_lab.base.arguments import whole_number
 from autograd_lab.base.config import Config, is_ours
 from autograd_lab.base.functions import Function
-from autograd_lab.base.location import located, user_location
+from autograd_lab.base.location import located, model_location
 from autograd_lab.base.settings import using
 from autograd_lab.base.tree import PyTree, flatten
 from autograd_lab.data.arrays import as_inputs
@@ -81,7 +81,7 @@ class Layer(AutoConfigurable, Holder):
         self.input_shape = input_shape
         self.built = self._building = False
         self._made_under = global_policy()  # Which the layers that a subclass makes will get.
-        self._made_at = user_location()  # `diagnose` points here.
+        self._made_at = model_location()  # `diagnose` points here.
         self._trainable = bool(trainable)
         self._built_for: tuple[PyTree, PyTree] | None = None  # The arguments of `build`.
         self._weights: dict[str, Variable] = {}
@@ -108,7 +108,7 @@ class Layer(AutoConfigurable, Holder):
                 added_losses().pop(layer, None)
 
         training = self._pass_training(args, kwargs)
-        with scope("layer", self.name), using({IN_LAYER: True, TRAINING: training}):
+        with scope("layer", self.name, self), using({IN_LAYER: True, TRAINING: training}):
             inputs, under_policy = self.dtype_policy._enter(args[:1], cast=self.autocast)
             # Here the weights read in the compute dtype.
             with under_policy, following(inputs, self.dtype_policy._compute):

@@ -76,6 +76,10 @@ class StepReport(NamedTuple):
 STEP_REPORTS: Setting[list[StepReport] | None] = Setting(None)
 """Where `minimize` reports, if anybody listens. A replica does not inherit it."""
 
+INSTEAD_OF_UPDATES: Setting[Callable[[Optimizer, list[Variable], Tensor | None], None] | None]
+INSTEAD_OF_UPDATES = Setting(None)
+"""`diagnose` follows a `train_step` with this. It is given the weights, and the loss if known."""
+
 
 class Optimizer(Configurable):
     """The base class of optimizers. For a rule of your own, define `compute_update`.
@@ -223,11 +227,17 @@ class Optimizer(Configurable):
     def apply_gradients(self, grads_and_vars: Iterable[tuple[Operand, Variable]]) -> None:
         """Updates each Variable from its gradient. On replicas, the gradients are summed first."""
         gradients = checked_pairs(grads_and_vars)
+        if INSTEAD_OF_UPDATES.value is not None:
+            return INSTEAD_OF_UPDATES.value(self, list(gradients), None)
         report_missing(gradients)
         self._apply(gradients)
 
     def minimize(self, loss_fn: Callable[[], TensorLike], var_list: PyTree) -> Tensor:
         """Takes one step down `loss_fn()`, and returns the loss from before the step."""
+        if INSTEAD_OF_UPDATES.value is not None:
+            loss = as_tensor(loss_fn())
+            INSTEAD_OF_UPDATES.value(self, checked_variables(var_list), loss)
+            return loss
         loss, gradients = self._loss_and_gradients(loss_fn, checked_variables(var_list))
         report_missing(gradients)
         outcome = self._apply(gradients, loss)

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeAlias
 from autograd_lab.base.blocks import block
 from autograd_lab.base.config import Config, restored, serialize
 from autograd_lab.base.guarded import read_guarded
-from autograd_lab.base.location import located
+from autograd_lab.base.location import located, model_location
 from autograd_lab.base.settings import Setting, setting, using
 from autograd_lab.base.tree import PyTree, flatten
 from autograd_lab.dtypes import FLOAT32, STANDARD_FORMATS, DType, DTypeLike, Format, as_dtype
@@ -40,6 +40,7 @@ class Policy:
 
     def __init__(self, name: DTypeLike, loss_scale: LossScaleLike | None = "auto") -> None:
         self._name, self._compute, self._variable = _parse(name)
+        self._made_at = model_location()  # Where `diagnose` would change the name.
         if isinstance(loss_scale, str) and loss_scale == "auto":
             loss_scale = "dynamic" if self._name == "mixed_float16" else None
         self._loss_scale = None if loss_scale is None else as_loss_scale(loss_scale)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from autograd_lab.base.location import LOCATION
+from autograd_lab.base.location import LOCATION, is_user_file
 from autograd_lab.dtypes import Array, Way
 from autograd_lab.engine.backward import Gradient
 from autograd_lab.engine.context import PHASE, REPLICA
@@ -50,6 +50,9 @@ class _Thread:
 class Recorder(Observer):
     """Looks up to `name_searches` values among the user's variables, to learn their names."""
 
+    is_users = staticmethod(is_user_file)
+    """Whether an op can stand at a line of this file."""
+
     def __init__(
         self, max_ops: float = math.inf, max_bytes: float = math.inf, name_searches: int = 0
     ) -> None:
@@ -62,7 +65,7 @@ class Recorder(Observer):
         self._names: dict[int, str | None] = {}  # Of Variables.
         self._by_array: dict[int, Value] = {}
         self._home = threading.get_ident()
-        self._threads = {self._home: _Thread(CallStack())}
+        self._threads = {self._home: _Thread(CallStack(self.is_users))}
 
     def release(self) -> None:
         """Lets go of the user's frames and Variables, and ends any pass that was cut short."""
@@ -196,7 +199,7 @@ class Recorder(Observer):
 
     def _thread(self) -> _Thread:
         if (ident := threading.get_ident()) not in self._threads:
-            self._threads[ident] = _Thread(CallStack(self._waiting_site))
+            self._threads[ident] = _Thread(CallStack(self.is_users, self._waiting_site))
         return self._threads[ident]
 
     def _site(self, thread: _Thread) -> Site | None:

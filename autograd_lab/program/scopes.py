@@ -1,8 +1,11 @@
 """Which layer, call or loop an op ran in."""
 
+from __future__ import annotations
+
 import contextlib
+import weakref
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from autograd_lab.base.settings import Setting, setting
 from autograd_lab.engine import LEVEL, OBSERVERS
@@ -16,6 +19,7 @@ class Scope:
 
     kind: Kind
     name: str
+    owner: weakref.ref[Any] | None = None  # Such as the layer, which a program must not keep alive.
 
 
 SCOPES: Setting[tuple[Scope, ...]] = setting(())
@@ -27,8 +31,9 @@ BOOKKEEPING = ("bookkeeping", "loss_scale")
 NO_SCOPE = contextlib.nullcontext()
 
 
-def scope(kind: Kind, name: str) -> contextlib.AbstractContextManager[None]:
+def scope(kind: Kind, name: str, owner: object = None) -> contextlib.AbstractContextManager[None]:
     """A block whose ops belong together. It does nothing unless they are being recorded."""
     if OBSERVERS.value or LEVEL.value.staged:
-        return SCOPES.using((*SCOPES.value, Scope(kind, name)))
+        held = None if owner is None else weakref.ref(owner)
+        return SCOPES.using((*SCOPES.value, Scope(kind, name, held)))
     return NO_SCOPE

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import FrameType
 
 import numpy as np
 
-from autograd_lab.base.location import Location, is_user_file, location_of
+from autograd_lab.base.location import Location, location_of
 from autograd_lab.engine import TensorLike
 
 
@@ -30,19 +30,28 @@ class Site:
     location: Location
     offset: int = 0  # Of its instruction, which tells when a loop has gone round.
 
+    def outward(self) -> Iterator[Site]:
+        """This site, the one that called its function, and so on."""
+        site: Site | None = self
+        while site is not None:
+            yield site
+            site = site.call.caller
+
 
 class CallStack:
     """The user's frames in one thread. A replica's has an `outside`: the site that runs it."""
 
-    def __init__(self, outside: Callable[[], Site | None] | None = None) -> None:
-        self.outside = outside
+    def __init__(
+        self, is_users: Callable[[str], bool], outside: Callable[[], Site | None] | None = None
+    ) -> None:
+        self.is_users, self.outside = is_users, outside
         self.calls: dict[FrameType, Call] = {}  # Outermost first.
         self.frame: FrameType | None = None  # The user's frame at the latest site.
         self.last_replayed: Site | None = None
 
     def site(self, frame: FrameType | None) -> Site | None:
         """The innermost user's expression that is running, looking outward from `frame`."""
-        frame, callee = _user_frame(frame, None)
+        frame, callee = self._user_frame(frame, None)
         if frame is None:
             return self.outside() if self.outside else None
         call = self.calls.get(frame) or self._enter(frame)
@@ -64,7 +73,7 @@ class CallStack:
         begun = []
         while frame is not None and frame not in self.calls:
             begun.append((frame, callee))
-            frame, callee = _user_frame(frame.f_back, frame)
+            frame, callee = self._user_frame(frame.f_back, frame)
         self._drop_calls_inside(frame)
         site = self.site(None) if frame is None else _advance(self.calls[frame], frame, callee)
         for frame, callee in reversed(begun):
@@ -82,13 +91,12 @@ class CallStack:
             _, call = self.calls.popitem()
             call.callee = call.site = None
 
-
-def _user_frame(
-    frame: FrameType | None, callee: FrameType | None
-) -> tuple[FrameType | None, FrameType | None]:
-    while frame is not None and not is_user_file(frame.f_code.co_filename):
-        frame, callee = frame.f_back, frame
-    return frame, callee
+    def _user_frame(
+        self, frame: FrameType | None, callee: FrameType | None
+    ) -> tuple[FrameType | None, FrameType | None]:
+        while frame is not None and not self.is_users(frame.f_code.co_filename):
+            frame, callee = frame.f_back, frame
+        return frame, callee
 
 
 def _advance(call: Call, frame: FrameType, callee: FrameType | None) -> Site | None:

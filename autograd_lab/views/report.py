@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from autograd_lab.analysis.diagnosis.findings import Finding
+from autograd_lab.analysis.diagnosis.ranges import Range
 from autograd_lab.analysis.diagnosis.wording import scale_text
+from autograd_lab.views.diffs import changed_lines, unified_diff
 from autograd_lab.views.report_html import report_html
 
 _WIDTH = 88
@@ -19,6 +21,7 @@ class Report:
     no gradient overflows or loses over 1% to underflow, or None if there is none. `errors` has
     each gradient's relative error at `loss_scale`, by name, and `errors_by_scale` the worst of
     them at other scales, where the finding is about scale. `notes` are remarks, not faults.
+    `ranges` has a row for each layer and phase: how near its values come to the ends of its dtype.
     """
 
     findings: list[Finding]
@@ -28,6 +31,8 @@ class Report:
     errors: dict[str, float]
     errors_by_scale: dict[float, float]
     notes: list[str]
+    ranges: Sequence[Range] = ()
+    _has_loss: bool = True
     _scale_matters: bool = True
     _mends_itself: bool = False
     _names: Sequence[str] = ()  # The user's own words in the prose, which are not markup.
@@ -39,6 +44,8 @@ class Report:
             return "This step overflows, but its dynamic loss scale will mend that by itself."
         if count:
             return f"{count} problem{'s' * (count > 1)} found."
+        if not self._has_loss:
+            return "No problem found in the forward pass. The result is no scalar, so that is all."
         if not self.errors:
             return (
                 "No problem found, but nothing was differentiated: no float argument or Variable."
@@ -64,13 +71,20 @@ class Report:
                 start = finding.source.find(finding.expression)
                 if start >= 0 and finding.expression != finding.source:
                     lines.append(f"     {' ' * start}{'^' * len(finding.expression)}")
+            if finding._called_from:
+                lines.append(f"   Called from {finding._called_from}")
             lines += [_wrapped(finding.message, "   "), _wrapped(f"Fix: {finding.fix}", "   ")]
+            lines += [f"     {sign}{place}  {text}" for sign, place, text in changed_lines(finding)]
             if finding.trial:
                 lines.append(_wrapped(f"Tried {finding.trial}", "   "))
             blocks.append("\n".join(lines))
         closing = [self._about_scales, *[f"Note: {note}" for note in self.notes]]
         blocks.append("\n".join(_wrapped(text) for text in closing if text))
         return ("\n\n" if self.findings else "\n").join(filter(None, blocks))
+
+    def diff(self) -> str:
+        """The edits of all the findings as a unified diff. No file is changed."""
+        return unified_diff([edit for finding in self.findings for edit in finding.edits])
 
     def to_html(self) -> str:
         """The report as a piece of HTML that needs no script, stylesheet or network."""

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from autograd_lab.analysis.diagnosis.findings import Finding
 from autograd_lab.analysis.diagnosis.wording import percent, scale_text
 from autograd_lab.views import palette
+from autograd_lab.views.diffs import changed_lines
 
 if TYPE_CHECKING:
     from autograd_lab.views.report import Report
@@ -23,6 +24,7 @@ _COLOURS = {
     "overflow": palette.OVERFLOW,
     "underflow": palette.UNDERFLOW,
     "nan": palette.PURPLE,
+    "lost_precision": palette.ORANGE,
     "lost_update": palette.ORANGE,
     "disconnected": palette.BLUE,
 }
@@ -78,11 +80,21 @@ def _finding(finding: Finding, names: Sequence[str]) -> str:
         code = f'{_text(before)}<b style="border-bottom:2px solid {colour}">{_text(running)}</b>'
         code = f'<span style="opacity:0.6">{finding.lineno}&nbsp;&nbsp;</span>{code}{_text(after)}'
         parts.append(_div(f"margin:4px 0;padding:5px 8px;{_MONO};{_SHADE}", code))
+    if finding._called_from:
+        parts.append(_div("opacity:0.7", _text(f"Called from {finding._called_from}")))
     parts.append(_div("", _prose(finding.message, names)))
     parts.append(_div("margin-top:4px", f"<b>Fix.</b> {_prose(finding.fix, names)}"))
+    if rows := [_changed_line(*row) for row in changed_lines(finding)]:
+        parts.append(_div(f"margin:4px 0;{_MONO};white-space:pre-wrap", "".join(rows)))
     if finding.trial:
         parts.append(_div("margin-top:4px", f"<b>Tried</b> {_prose(str(finding.trial), names)}"))
     return _div(f"margin-top:8px;padding-left:10px;border-left:4px solid {colour}", "".join(parts))
+
+
+def _changed_line(sign: str, place: str, text: str) -> str:
+    colour = "rgba(0,158,115,0.16)" if sign == "+" else "rgba(213,94,0,0.13)"
+    margin = f'<span style="opacity:0.6;user-select:none">{sign}{_text(place)}  </span>'
+    return _div(f"padding:1px 8px;background-color:{colour}", margin + _text(text))
 
 
 def _scale_chart(report: Report) -> str:

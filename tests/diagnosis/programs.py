@@ -349,12 +349,12 @@ def custom_rule_that_returns_none():
     return call(f)
 
 
-@broken("lost_update", "update", "multiply")
+@broken("lost_update", "update", "Variable")
 def small_steps_on_float16_weights():
-    w = al.Variable([1.0, 2.0], "float16", "w")
+    w = al.Variable([1.0, 2.0], "float16", "w")  # !
 
     def f():
-        return (w * w).sum()  # !
+        return (w * w).sum()
 
     return call(f, optimizer=optimizers.SGD(1e-5))
 

@@ -206,9 +206,8 @@ def test_a_dead_layer_gets_a_note():
     ("arguments", "options", "error", "words"),
     [
         ((al.constant(1.0),), {}, TypeError, "lambda"),
-        ((lambda x: x, np.ones(3)), {}, ValueError, r"scalar.*\.mean\(\)"),
         ((lambda: None,), {}, ValueError, "returned None"),
-        ((lambda x: (x, x), 1.0), {}, ValueError, "a tuple"),
+        ((lambda x: x, 1.0), {"kwargs": [1]}, TypeError, "dict"),
         ((lambda: al.constant(1),), {}, ValueError, "float scalar"),
         ((lambda x: x, 1.0), {"loss_scale": 0}, ValueError, "1 or more"),
         ((lambda x: x, 1.0), {"loss_scale": np.nan}, ValueError, "1 or more"),

@@ -1,15 +1,22 @@
 """Findings for the Variables and arguments whose path to the loss is cut."""
 
-import numpy as np
+from typing import NamedTuple
 
-from autograd_lab.analysis.diagnosis.findings import Finding, where_in_code
-from autograd_lab.analysis.diagnosis.step import RecordedStep, Source
+from autograd_lab.analysis.diagnosis.findings import Finding, Remedy, finding_on
+from autograd_lab.analysis.diagnosis.fixes.reconnecting import reconnected
+from autograd_lab.analysis.diagnosis.step import RecordedStep, Source, layer_path
+from autograd_lab.analysis.diagnosis.twin import Twin
 from autograd_lab.analysis.diagnosis.wording import listed
-from autograd_lab.base.location import Location, user_location
+from autograd_lab.base.location import Location
 from autograd_lab.engine import Variable
+from autograd_lab.program.recording import RecordedNode
 from autograd_lab.transforms.cuts import Reason, find_cut
 
 _USE_IT = "Use it in the loss. A result that is never used often means a misspelt name."
+_DIVIDE_INSTEAD = (
+    "Divide with `/`. To keep the whole number and still get a gradient, write "
+    "`x / y + stop_gradient(x // y - x / y)`."
+)
 _CAUSE_AND_FIX = {
     Reason.HIDDEN: (
         "the backward rule of `{op}` returns None for it",
@@ -39,37 +46,51 @@ _CAUSE_AND_FIX = {
 }
 
 
-def disconnected(step: RecordedStep) -> list[Finding]:
+class _Cut(NamedTuple):
+    op: str
+    location: Location | None
+    cause: str
+    fix: str
+
+
+def disconnected(twin: Twin) -> list[Finding]:
     """One finding for each cut, however many sources lie behind it."""
-    behind: dict[tuple[str, Location | None, str, str], list[str]] = {}
+    step = twin.step
+    behind: dict[_Cut, list[Source]] = {}
+    nodes: dict[_Cut, RecordedNode | None] = {}
     # Beside Variables the arguments are data, and nobody wants the gradient of a label.
     for source in step.weights or step.sources:
-        is_idle = source.gradient is None or not np.any(source.gradient.array)
+        is_idle = source.gradient is None or not twin.references[source.gradient].largest
         if is_idle and (found := _explained(step, source)):
-            behind.setdefault(found, []).append(source.name)
+            behind.setdefault(found[0], []).append(source)
+            nodes.setdefault(*found)
     findings = []
-    for (op, location, cause, fix), names in behind.items():
-        message = f"{listed(names)} {'gets' if len(names) == 1 else 'get'} no gradient: {cause}."
-        place = where_in_code(location)
-        findings.append(Finding("disconnected", "forward", op, *place, None, message, fix))
+    for cut, sources in behind.items():
+        names, node = [source.name for source in sources], nodes[cut]
+        message = f"{listed(names)} get{'s' * (len(names) == 1)} no gradient: {cut.cause}."
+        remedy = Remedy(cut.fix, *(reconnected(step, node, sources) if node else ()))
+        where = (cut.location, layer_path(node), node.site) if node else (cut.location,)
+        findings.append(finding_on("disconnected", "forward", cut.op, message, remedy, *where))
     return findings
 
 
-def _explained(step: RecordedStep, source: Source) -> tuple[str, Location | None, str, str] | None:
-    """The op, where it ran, the cause and the fix."""
+def _explained(step: RecordedStep, source: Source) -> tuple[_Cut, RecordedNode | None] | None:
     reason, entry, exit = find_cut(step.tape, step.loss.serial, source.tensor.serial)
     if source.gradient is not None and reason is not Reason.STAIRCASE:
         return None  # Its gradient just happens to be zero.
     cause, fix = _CAUSE_AND_FIX.get(reason, _CAUSE_AND_FIX[Reason.UNUSED])
     if exit is not None:
-        return exit.way.name.lower(), exit.location, cause.format(way=exit.way), fix
-    node = step.recording.values[entry.outputs[0]].maker if entry else None
+        return _Cut(exit.way.name.lower(), exit.location, cause.format(way=exit.way), fix), None
+    node = step.witness.recording.values[entry.outputs[0]].maker if entry else None
     if node is None:
-        return "unused", user_location(), "the function never reads it", _USE_IT
+        return _Cut("unused", step.caller, "the function never reads it", _USE_IT), None
     dtype = node.outputs[0].spec.dtype
     if not isinstance(source.tensor, Variable) and step.connected and not dtype.is_float:
         return None  # Labels and masks are often given as floats.
     if reason is Reason.NO_DERIVATIVE and dtype.is_float:
         cause, fix = "`{op}` has no backward rule for that input", "Give it one, or use another op."
+    if node.op.key == "floor_divide":
+        fix = _DIVIDE_INSTEAD
     call = f"{node.name}({', '.join('xy'[: len(node.inputs)])})"
-    return node.name, node.location, cause.format(op=node.name, dtype=dtype), fix.format(call=call)
+    cause = cause.format(op=node.name, dtype=dtype)
+    return _Cut(node.name, node.location, cause, fix.format(call=call)), node

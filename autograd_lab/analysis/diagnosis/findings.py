@@ -1,13 +1,15 @@
 """`Finding`: one thing that is wrong with a step, where it is, and what to do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from autograd_lab.analysis.diagnosis.step import layer_path
 from autograd_lab.analysis.diagnosis.wording import percent
-from autograd_lab.base.location import Location
+from autograd_lab.base.location import Location, is_user_file, shown_name
 from autograd_lab.program.recording import RecordedNode
+from autograd_lab.program.sites import Site
 
-Fault = Literal["overflow", "underflow", "nan", "lost_update", "disconnected"]
+Fault = Literal["overflow", "underflow", "nan", "lost_precision", "lost_update", "disconnected"]
 
 
 class Trial(NamedTuple):
@@ -26,20 +28,31 @@ class Trial(NamedTuple):
         return f"{self.what}: {self.measure} goes from {before} to {after}."
 
 
+class Edit(NamedTuple):
+    """A line of a file and what should take its place, both with their indentation."""
+
+    filename: str
+    lineno: int
+    old_line: str
+    new_text: str
+
+
 class Remedy(NamedTuple):
     fix: str
     trial: Trial | None = None
+    edits: tuple[Edit, ...] = ()
 
 
 @dataclass(frozen=True)
 class Finding:
     """One thing that is wrong with a step.
 
-    `kind` is "overflow", "underflow", "nan", "lost_update" or "disconnected", and `phase` is
-    "forward", "backward" or "update". `op` is the function that ran in `layer`, if in any, at
-    `lineno` of your code; `source` is that line, and `expression` its part that ran. For the
-    backward pass these name the forward op whose rule went wrong. `message` says what happened,
-    `fix` what to do, and `trial` how that worked when it was tried.
+    `kind` is "overflow", "underflow", "nan", "lost_precision", "lost_update" or "disconnected",
+    and `phase` is "forward", "backward" or "update". `op` is the function that ran in `layer`, a
+    dotted path or None, at `lineno` of `filename`; `source` is that line, and `expression` its
+    part that ran. For the backward pass these name the forward op whose rule went wrong.
+    `message` says what happened, `fix` what to do, and `trial` how that worked when it was tried.
+    `edits` are the very change that was tried, each a `(filename, lineno, old_line, new_text)`.
     """
 
     kind: Fault
@@ -52,15 +65,18 @@ class Finding:
     message: str
     fix: str
     trial: Trial | None = None
+    edits: tuple[Edit, ...] = ()
+    filename: str | None = None
+    _called_from: Location | None = field(default=None, repr=False)  # Outside an installed package.
 
     @property
     def title(self) -> str:
-        """Such as "Overflow in the forward pass, at exp, line 3"."""
+        """Such as "Overflow in the forward pass, at exp, line 3 of train.py"."""
         name = {"nan": "NaN"}.get(self.kind) or self.kind.replace("_", " ").capitalize()
+        line = f", {line_name(Location(self.filename or '', self.lineno))}" if self.lineno else ""
         if self.kind == "disconnected" or self.phase == "update":
-            return f"{name}, line {self.lineno}" if self.lineno else name
+            return f"{name}{line}"
         layer = f" in layer {self.layer}" if self.layer else ""
-        line = f", line {self.lineno}" if self.lineno else ""
         return f"{name} in the {self.phase} pass, at {self.op}{layer}{line}"
 
     def __str__(self) -> str:
@@ -70,24 +86,46 @@ class Finding:
 def finding_at(
     kind: Fault, node: RecordedNode, message: str, remedy: Remedy, phase: str = ""
 ) -> Finding:
-    place, layer = where_in_code(_location_of(node)), node.owner.layer
-    return Finding(kind, phase or node.phase, node.name, *place, layer, message, *remedy)
+    place = location_of(node), layer_path(node), node.site or node.owner.site
+    return finding_on(kind, phase or node.phase, node.name, message, remedy, *place)
 
 
-def _location_of(node: RecordedNode) -> Location | None:
+def finding_on(
+    kind: Fault,
+    phase: str,
+    op: str,
+    message: str,
+    remedy: Remedy,
+    at: Location | None,
+    layer: str | None = None,
+    site: Site | None = None,
+) -> Finding:
+    if at is None:
+        return Finding(kind, phase, op, None, "", "", layer, message, *remedy)
+    callers = [] if is_user_file(at.filename) or not site else [x.location for x in site.outward()]
+    caller = next((x for x in callers if is_user_file(x.filename)), None)
+    place = at.lineno, at.line, at.expression, layer
+    return Finding(kind, phase, op, *place, message, *remedy, at.filename, caller)
+
+
+def location_of(node: RecordedNode) -> Location | None:
     """A backward op stands at its forward op's line, unless the user wrote the rule too."""
-    return node.location or (_location_of(node.rule_of) if node.rule_of else None)
+    return node.location or (location_of(node.rule_of) if node.rule_of else None)
 
 
-def where_in_code(location: Location | None) -> tuple[int | None, str, str]:
-    return (location.lineno, location.line, location.expression) if location else (None, "", "")
+def line_name(at: Location | None, beside: Location | None = None) -> str:
+    """Such as "line 3 of train.py". A cell has no name, and one is needless `beside` its like."""
+    if at is None:
+        return ""
+    name = "" if beside and beside.filename == at.filename else shown_name(at.filename)
+    return f"line {at.lineno} of {name}" if name else f"line {at.lineno}"
 
 
-def named(node: RecordedNode) -> str:
+def named(node: RecordedNode, beside: RecordedNode) -> str:
     """Such as "`exp` on line 3", or "the backward rule of `exp` on line 3"."""
     rule = "the backward rule of " if node.phase == "backward" else ""
-    line = f" on line {place.lineno}" if (place := _location_of(node)) else ""
-    return f"{rule}`{node.name}`{line}"
+    line = line_name(location_of(node), location_of(beside))
+    return f"{rule}`{node.name}`{f' on {line}' if line else ''}"
 
 
 def actor(node: RecordedNode) -> str:

@@ -8,14 +8,17 @@ from autograd_lab.analysis.diagnosis.findings import (
     Remedy,
     actor,
     finding_at,
+    finding_on,
     named,
 )
+from autograd_lab.analysis.diagnosis.fixes.guarding import by_second_where
+from autograd_lab.analysis.diagnosis.fixes.search import by_dtype
+from autograd_lab.analysis.diagnosis.fixes.stable_forms import stable_form
 from autograd_lab.analysis.diagnosis.origin import Origin, origin_of
 from autograd_lab.analysis.diagnosis.out_of_range import consequences, exact_result, overflow
-from autograd_lab.analysis.diagnosis.remedies import by_dtype, by_second_where
-from autograd_lab.analysis.diagnosis.replay import Arithmetic, replay
+from autograd_lab.analysis.diagnosis.replay import values_in
 from autograd_lab.analysis.diagnosis.scales import ScaleSearch
-from autograd_lab.analysis.diagnosis.twin import Twin
+from autograd_lab.analysis.diagnosis.twin import TWIN, Twin
 from autograd_lab.analysis.diagnosis.wording import number
 from autograd_lab.engine import READ
 from autograd_lab.ops.formulas import SIGNS
@@ -51,7 +54,9 @@ _ADVICE = {
 
 def not_finite(scales: ScaleSearch) -> Finding:
     twin = scales.twin
-    origin = origin_of(twin.results[int(np.argmax(np.isinf(twin.errors)))])
+    first = int(np.argmax(np.isinf(twin.errors)))
+    bad = [twin.gradients[first - 1]] if first else twin.step.outputs
+    origin = origin_of(next(x for x in bad if not np.isfinite(x.array).all()))
     node = origin.value.maker
     if node is None:
         return _bad_input(twin, origin)
@@ -92,7 +97,7 @@ def _bad_input(twin: Twin, origin: Origin) -> Finding:
     message += f" {consequences(twin)}"
     node = node or next(iter(origin.path), None)
     if node is None:
-        return Finding(kind, "forward", "constant", None, "", "", None, message, fix)
+        return finding_on(kind, "forward", "constant", message, Remedy(fix), None)
     return finding_at(kind, node, message, Remedy(fix))
 
 
@@ -119,13 +124,18 @@ def _undefined(twin: Twin, origin: Origin, node: RecordedNode) -> Finding:
             f"`{node.owner.op.name}` multiplies that 0 by a slope that is infinite or NaN there, "
             "which gives NaN."
         )
-    elif not np.isinf(twin.errors_of(twin.values, 1.0)).any() and (wider := by_dtype(twin)):
+    elif twin.is_finite and (wider := by_dtype(twin, node)):
         message += _rounded_operand(twin, node.owner, origin.bad)
-        remedy = Remedy(f"{fix} Or: {wider.fix[0].lower()}{wider.fix[1:]}", wider.trial)
+        remedy = wider._replace(fix=f"{wider.fix} {_stable_form_near(twin, node.owner) or fix}")
     else:
         message += " A wider dtype would give the same."
         remedy = Remedy(fix)
     return finding_at("nan", node, f"{message} {consequences(twin)}", remedy, phase)
+
+
+def _stable_form_near(twin: Twin, node: RecordedNode) -> str:
+    makers = [node, *[x.maker for x in node.inputs if x.maker]]
+    return next(filter(None, (stable_form(twin.step, maker) for maker in makers)), "")
 
 
 def _element(value: np.ndarray, bad: np.ndarray) -> float:
@@ -149,12 +159,12 @@ def _example(node: RecordedNode, lead: str = "", bad: np.ndarray | None = None) 
 def _rounded_operand(twin: Twin, owner: RecordedNode, bad: np.ndarray) -> str:
     """Says so if only rounding brought an operand to where the op is undefined."""
     if owner.op.family == "elementwise" and owner.outputs[0].spec.shape == bad.shape:
-        wide = replay(twin.step, Arithmetic.FLOAT64, scale=1.0, wanted=owner.inputs)
+        wide = values_in(twin.step, TWIN, owner.inputs)
         for x in owner.inputs[::-1]:
             got, right = _element(x.array, bad), _element(wide[x], bad)
             if x.maker and np.sign(got) != np.sign(right):
                 return (
-                    f" The {number(got)} comes from {named(x.maker)}, and from rounding to "
+                    f" The {number(got)} comes from {named(x.maker, owner)}, and from rounding to "
                     f"{x.spec.dtype}: in float64 it is {number(right, 2)}."
                 )
     return " Rounding caused it: in float64 the step is fine."

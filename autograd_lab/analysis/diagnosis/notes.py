@@ -1,27 +1,27 @@
 """Remarks for a report: things that are worth knowing, but are not faults."""
 
+import math
 from collections.abc import Iterator
 
-import numpy as np
-
+from autograd_lab.analysis.diagnosis.distance import relative_error
 from autograd_lab.analysis.diagnosis.findings import Finding
-from autograd_lab.analysis.diagnosis.step import largest_scale
-from autograd_lab.analysis.diagnosis.subject import Subject
-from autograd_lab.analysis.diagnosis.twin import HARMFUL_ERROR, Twin, relative_error
-from autograd_lab.analysis.diagnosis.wording import listed, number, scale_text
+from autograd_lab.analysis.diagnosis.twin import HARMFUL_ERROR, Twin
+from autograd_lab.analysis.diagnosis.wording import listed, number, percent, scale_text
+
+_LOST_DIGITS = 0.25  # Healthy bfloat16 and float8 steps stay well below this error.
 
 
-def notes(subject: Subject, twin: Twin, findings: list[Finding]) -> Iterator[str]:
+def notes(twin: Twin, findings: list[Finding]) -> Iterator[str]:
     step = twin.step
     weights = [source for source in step.weights if source in step.connected]
     kinds = {finding.kind for finding in findings}
-    if subject.scale > largest_scale(step.loss.spec.dtype):
+    if step.seed and step.asked_scale > step.scale * 1.1:
         yield (
             f"A {step.loss.spec.dtype} loss holds a scale of at most "
             f"{scale_text(step.scale)}, so that was used, as it would be in training."
         )
     narrow = [source.name for source in weights if source.tensor.spec.dtype.narrow]
-    if subject.optimizer is None and narrow:
+    if step.optimizer is None and narrow:
         yield f"Pass `optimizer=` to check that updates of {listed(narrow)} are not lost."
     if kinds & {"underflow", "overflow", "nan"}:
         harmed = twin.errors > twin.allowed
@@ -34,11 +34,23 @@ def notes(subject: Subject, twin: Twin, findings: list[Finding]) -> Iterator[str
             )
     if findings:
         return
-    loss, right = twin.losses
-    if not twin.errors[0] and relative_error(loss, right) > HARMFUL_ERROR:
+    if (error := _overall_error(twin)) > _LOST_DIGITS:
+        yield (
+            f"No value leaves its dtype's range, and no op loses much by itself, but rounding puts "
+            f"the results off by {percent(error)}. That is natural near a minimum or a tie."
+        )
+    loss, right = twin.loss, twin.right_loss
+    if step.seed and not twin.errors[0] and relative_error(loss, right) > HARMFUL_ERROR:
         yield f"The loss reads {number(loss)} for {number(right)}, but its gradients are right."
-    if idle := [s.name for s in weights if not np.any(twin.values[step.connected[s]])]:
+    if idle := [s.name for s in weights if not twin.references[step.connected[s]].largest]:
         yield (
             f"The gradient is exactly 0 for {listed(idle)}, in float64 too. Unless this is a "
             "minimum, look for dead ReLUs, a clip, or weights that all start at 0."
         )
+
+
+def _overall_error(twin: Twin) -> float:
+    """The loss's error, or that of all the gradients as one vector if that is larger."""
+    norms = [twin.references[gradient].norm for gradient in twin.gradients]
+    apart = math.hypot(*(twin.errors[1:] * norms))
+    return max(float(twin.errors[0]), apart / (math.hypot(*norms) or 1))

@@ -1,10 +1,11 @@
 """Overflow and underflow: findings for steps that more exponent bits would cure."""
 
+import functools
 import math
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis import remedies
+from autograd_lab.analysis.diagnosis import progress
 from autograd_lab.analysis.diagnosis.findings import (
     Fault,
     Finding,
@@ -13,26 +14,25 @@ from autograd_lab.analysis.diagnosis.findings import (
     finding_at,
     named,
 )
+from autograd_lab.analysis.diagnosis.fixes.scaling import by_scale
+from autograd_lab.analysis.diagnosis.fixes.search import by_dtype
+from autograd_lab.analysis.diagnosis.fixes.stable_forms import stable_form
 from autograd_lab.analysis.diagnosis.replay import Arithmetic, compute
 from autograd_lab.analysis.diagnosis.scales import ScaleSearch
 from autograd_lab.analysis.diagnosis.step import RecordedStep
-from autograd_lab.analysis.diagnosis.twin import Twin
+from autograd_lab.analysis.diagnosis.twin import Twin, point_of_no_return
 from autograd_lab.analysis.diagnosis.wording import listed, number, percent, scale_text
 from autograd_lab.program.recording import RecordedNode
 
-_NO_CURE = "A wider dtype does not cure this: rescale the values, or work with their logarithms."
-_STABLE_FORMS = {
-    "exp": "`nn.softmax`, `nn.logsumexp`, `nn.softplus` and `nn.sigmoid` never form a large `exp`.",
-    "cast": "Or rescale the values before the cast.",
-    "softmax": "If its logarithm is what you need, use `nn.log_softmax`.",
-    "sigmoid": "If its logarithm is what you need, use `nn.log_sigmoid`.",
-    "prod": "A sum of logarithms stays in range where a long product does not.",
-}
+_NO_CURE = "Wider dtypes were tried, and did not cure it. Rescale, or work with logarithms."
 
 
 def out_of_range(scales: ScaleSearch) -> Finding:
     """Blames the op after which unlimited exponents could no longer save the step."""
-    node = scales.twin.point_of_no_return(Arithmetic.UNBOUNDED, scales.twin.harmed)
+    progress.now("looking for the op that leaves the range")
+    twin = scales.twin
+    is_saved = functools.partial(twin.stays_within, twin.allowed)
+    node = point_of_no_return(twin.step.nodes, Arithmetic.UNBOUNDED, is_saved)
     if all(np.isfinite(value.array).all() for value in node.outputs):
         return underflow(scales, node)
     return overflow(scales, node)
@@ -66,7 +66,7 @@ def overflow(scales: ScaleSearch, node: RecordedNode, hint: str = "") -> Finding
             f"overflows {dtype.compute}, so {_share(lost)} inf or NaN."
         )
     if node.phase == "forward" and (sink := _where_it_vanishes(step, node)):
-        message += f" The inf then vanishes in {named(sink)}, which gives a finite value."
+        message += f" The inf then vanishes in {named(sink, node)}, which gives a finite value."
     return _finding("overflow", scales, node, message, hint)
 
 
@@ -94,11 +94,11 @@ def _finding(
     kind: Fault, scales: ScaleSearch, node: RecordedNode, message: str, hint: str = ""
 ) -> Finding:
     twin, is_backward = scales.twin, node.phase == "backward"
-    remedy = remedies.by_scale(scales) if is_backward else None
+    remedy = by_scale(scales) if is_backward else None
     words = [hint, "No loss scale is safe for all the gradients." * (is_backward and not remedy)]
-    fix, trial = remedy or remedies.by_dtype(twin) or Remedy(_NO_CURE)
-    words += [fix, "" if is_backward else _STABLE_FORMS.get(node.op.key, "")]
-    remedy = Remedy(" ".join(filter(None, words)), trial)
+    form = "" if remedy else stable_form(twin.step, node)
+    remedy = remedy or by_dtype(twin, node) or Remedy(_NO_CURE)
+    remedy = remedy._replace(fix=" ".join(filter(None, [*words, remedy.fix, form])))
     return finding_at(kind, node, f"{message} {consequences(twin)}", remedy)
 
 
@@ -114,7 +114,7 @@ def _share(mask: np.ndarray) -> str:
 
 
 def _where_it_vanishes(step: RecordedStep, born: RecordedNode) -> RecordedNode | None:
-    if not np.isfinite(step.loss.array).all():
+    if not all(np.isfinite(x.array).all() for x in step.outputs):
         return None
     for node in step.downstream(born.outputs[0]):
         takes_inf = any(np.isinf(value.array).any() for value in node.inputs)
@@ -127,15 +127,18 @@ def _where_it_vanishes(step: RecordedStep, born: RecordedNode) -> RecordedNode |
 def consequences(twin: Twin) -> str:
     """What became of the loss and the gradients, in a sentence or two."""
     wrong = twin.errors > twin.allowed
-    loss, right = twin.losses
+    loss, right = twin.loss, twin.right_loss
+    if twin.step.seed is None:
+        is_finite = np.isfinite(twin.errors[0])
+        return f"The result {'is off by' if is_finite else 'holds'} {percent(twin.errors[0])}."
     if wrong[0]:
         instead = f" where it should be {number(right)}" if np.isfinite(right) else ""
         return f"The loss is {number(loss)}{instead}."
     fates: dict[str, list[str]] = {}
-    for i, source in enumerate(twin.step.connected, start=1):
-        gradient = twin.results[i].array
+    for i, (source, value) in enumerate(twin.step.connected.items(), start=1):
         if not wrong[i]:
             continue
+        gradient = value.array
         if np.isinf(twin.errors[i]):
             fate = "NaN" if np.isnan(gradient).any() else "inf"
         else:

@@ -1,33 +1,23 @@
-"""Runs a step once and records both passes, so that they can be replayed.
+"""`RecordedStep`: a forward pass and its backward pass, as one flat program with its values."""
 
-The user's function is called exactly once. Its casts, random draws and custom gradients all end
-up as ordinary nodes of one flat program, and whatever it assigned is put back.
-"""
+from __future__ import annotations
 
-import collections
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis.sandbox import nothing_changed
-from autograd_lab.analysis.diagnosis.subject import ModelLoss
-from autograd_lab.base.functions import Function
-from autograd_lab.base.location import Location, located, user_location
-from autograd_lab.base.matching import leaf_names
-from autograd_lab.base.tree import PyTree, flatten
-from autograd_lab.dtypes import Array, DType
-from autograd_lab.engine.backward import backpropagate
-from autograd_lab.engine.context import PHASE
-from autograd_lab.engine.convert import as_tensor, identity
-from autograd_lab.engine.observers import observing
-from autograd_lab.engine.tape import Tape
-from autograd_lab.engine.tensor import CAST, Tensor, TensorLike, filled
-from autograd_lab.engine.variable import Variable
-from autograd_lab.program.record import Atom, Program
-from autograd_lab.program.recorder import Recorder
-from autograd_lab.program.recording import GradientSum, RecordedNode, Recording, Value
+from autograd_lab.analysis.diagnosis.witness import Witness
+from autograd_lab.base.location import Location
+from autograd_lab.dtypes import DType
+from autograd_lab.engine import CAST, Tape, TensorLike, Variable
+from autograd_lab.nn.network import Network
+from autograd_lab.optimizers import Optimizer
+from autograd_lab.program.record import Program
+from autograd_lab.program.recording import RecordedNode, Value
+from autograd_lab.program.scopes import Scope
 
 
 @dataclass(eq=False)
@@ -42,23 +32,25 @@ class Source:
 
 @dataclass(eq=False)
 class RecordedStep:
-    """A forward pass of `forward_count` nodes, and then the backward pass from `seed`."""
+    """`outputs` is the loss alone or, where there is no `seed`, whatever the function returned."""
 
-    recording: Recording
+    witness: Witness
     tape: Tape
+    caller: Location | None  # The line that asked for the step to be examined.
+    forward: list[RecordedNode]
+    backward: list[RecordedNode]
+    outputs: list[Value]
     sources: list[Source]
-    forward_count: int
-    loss: Value
-    seed: Value
+    seed: Value | None
+    gradient_of: dict[Value, Value]  # For every value of the forward pass that has a dense one.
     scale: float
+    asked_scale: float  # A narrow loss may not hold it.
+    loss_scale: Any  # Where the scale came from: a number or a `LossScale`.
+    optimizer: Optimizer | None
 
     @property
-    def nodes(self) -> list[RecordedNode]:
-        return self.recording.nodes
-
-    @property
-    def forward(self) -> list[RecordedNode]:
-        return self.nodes[: self.forward_count]
+    def loss(self) -> Value:
+        return self.outputs[0]
 
     @property
     def weights(self) -> list[Source]:
@@ -70,30 +62,59 @@ class RecordedStep:
         return {source: source.gradient for source in self.sources if source.gradient is not None}
 
     @functools.cached_property
-    def results(self) -> dict[Atom, Array]:
-        """The loss, and then each gradient, as they came out."""
-        return {x: x.array for x in (self.loss, *self.connected.values())}
-
-    @functools.cached_property
     def program(self) -> Program:
-        return self.recording.program([self.loss, *self.connected.values()])
+        return self.program_for([*self.outputs, *self.connected.values()])
 
     @functools.cached_property
-    def gradient_of(self) -> dict[Value, Value]:
-        """For every value of the forward pass that has a dense one."""
-        values = self.recording.values
-        events = self.recording.passes[-1].events if self.sources else []
-        sums = [x for x in events if isinstance(x, GradientSum)]
-        serials = [(x.serial, x.total.serial) for x in sums if isinstance(x.total, Tensor)]
-        return {values[x]: values[g] for x, g in serials if x in values and g in values}
+    def nodes(self) -> list[RecordedNode]:
+        """The ops that the loss or a gradient depends on."""
+        return list(self.program.nodes)  # type: ignore[arg-type]
+
+    def program_for(self, wanted: Iterable[Value]) -> Program:
+        """What it takes to compute these. It has no outputs, so that a replay holds on to none."""
+        needed, nodes = dict.fromkeys(wanted), []
+        for node in reversed(self.forward + self.backward):
+            if any(y in needed for y in node.outputs):
+                needed.update(dict.fromkeys(node.inputs))
+                nodes.append(node)
+        return Program([x for x in needed if x.maker is None], nodes[::-1], ())
+
+    @functools.cached_property
+    def users(self) -> dict[Value, list[RecordedNode]]:
+        """For each value, the ops that use it on the way to the loss."""
+        found: dict[Value, list[RecordedNode]] = {}
+        for node in self.program_for(self.outputs).nodes:
+            for x in dict.fromkeys(node.inputs):
+                found.setdefault(x, []).append(node)  # type: ignore[arg-type]
+        return found
 
     @property
     def layers(self) -> list[str]:
-        return list(dict.fromkeys(filter(None, (node.layer for node in self.nodes))))
+        return list(dict.fromkeys(filter(None, map(layer_path, self.forward))))
 
     @functools.cached_property
     def narrow_dtypes(self) -> set[DType]:
-        return {x.spec.dtype for x in self.recording.values.values() if x.spec.dtype.narrow}
+        values = (x for node in self.nodes for x in node.inputs + node.outputs)
+        return {x.spec.dtype for x in (*values, *self.outputs) if x.spec.dtype.narrow}
+
+    @functools.cached_property
+    def size(self) -> int:
+        """How many numbers a replay computes, roughly."""
+        return sum(y.spec.size for node in self.nodes for y in node.outputs if not node.op.exact)
+
+    @functools.cached_property
+    def clamps(self) -> list[tuple[RecordedNode, Value]]:
+        """Each bound that only holds a value to a narrow format's range, with its op."""
+        walls = [x.format.max for x in self.narrow_dtypes if x.format and x.itemsize > 1]
+        walls = [wall for wall in walls if wall < 1e30]  # That of bfloat16 is float32's own.
+        return [
+            (node, bound)
+            for node in self.forward
+            if node.op.key in ("clip", "minimum", "maximum")
+            for bound in node.inputs[node.op.key == "clip" :]
+            if bound.spec.size == 1 and bound not in self.gradient_of
+            if any(0.9 * wall <= np.abs(bound.array).max() <= wall for wall in walls)
+        ]
 
     def downstream(self, value: Value) -> Iterator[RecordedNode]:
         """The forward ops that depend on `value`, in order."""
@@ -103,6 +124,13 @@ class RecordedStep:
                 reached.update(node.outputs)
                 yield node
 
+    def release(self) -> None:
+        """Frees the arrays now. Values and ops refer to each other, which would delay that."""
+        for value in self.witness.recording.values.values():
+            del value.kept
+        self.witness.recording.values.clear()
+        self.tape.entries.clear()
+
 
 def largest_scale(dtype: DType) -> float:
     """The largest power of two that a loss's seed can hold: 2**15 in float16."""
@@ -110,95 +138,15 @@ def largest_scale(dtype: DType) -> float:
     return 2.0 ** min(dtype.format.max_exponent, 127)
 
 
-def record(f: Function, args: Sequence[PyTree], scale: float) -> RecordedStep:
-    """Differentiates `f(*args)` for its float arguments and the trainable Variables it reads."""
-    layers, weights = (f.model._all_layers(), f.weights) if isinstance(f, ModelLoss) else ((), ())
-    recorder = Recorder()
-    recorder.inlines_calls = True
-    with nothing_changed():
-        args, names = _differentiable(f, args)
-        names |= {weight: weight.name or "weight" for weight in weights}
-        with observing(recorder):
-            with Tape(names, watch_variables=True) as tape:
-                loss = _as_loss(f(*args))
-            forward_count = len(recorder.recording.nodes)
-            if not weights:
-                new = [v for v in recorder.variables.values() if v.trainable and v not in names]
-                names |= {v: v.name or f"Variable {i + 1}" for i, v in enumerate(new)}
-            sources = [Source(name, x, recorder.first_value_of(x)) for x, name in names.items()]
-            seed = filled(loss.spec, min(scale, largest_scale(loss.spec.dtype)))
-            ends = recorder.value_of(loss), recorder.value_of(seed)
-            gradients = backpropagate(tape, [loss], [seed], list(names)) if sources else []
-            for source, gradient in zip(sources, gradients, strict=True):
-                if gradient is not None:
-                    with PHASE.using("backward"):
-                        source.gradient = recorder.value_of(as_tensor(gradient))
-                    recorder.give_sums_an_owner(source.tensor.serial)
-    recorder.release()
-    _number_namesakes(sources)
-    _relocate(recorder.recording.nodes, {layer.name: layer._made_at for layer in layers})
-    used = float(np.ravel(seed.array)[0])
-    return RecordedStep(recorder.recording, tape, sources, forward_count, *ends, used)
+def layer_scopes(node: RecordedNode) -> list[Scope]:
+    node = node.owner
+    if node.op is CAST and not node.layer:  # A loss widens the last layer's result.
+        node = node.inputs[0].maker or node
+    return [scope for scope in node.scopes if scope.kind == "layer"]
 
 
-def _relocate(
-    nodes: Iterable[RecordedNode], layer_lines: dict[str | None, Location | None]
-) -> None:
-    """Gives each op the layer and the line that say most about it."""
-    caller = user_location()
-    for node in nodes:
-        if node.op is CAST and not node.layer and (maker := node.inputs[0].maker):
-            node.scopes = maker.scopes  # A loss widens the last layer's result.
-        if node.location == caller:
-            is_forward = node.phase == "forward"
-            node.location = layer_lines.get(node.layer, caller) if is_forward else None
-
-
-def _as_loss(result: object) -> Tensor:
-    if isinstance(result, TensorLike | float | np.floating | np.ndarray):
-        loss = as_tensor(result)
-        if loss.size == 1 and loss.spec.dtype.is_float:
-            return loss
-        found = f"{loss.spec}. Reduce it with .mean() or .sum()"
-    else:
-        found = "None" if result is None else f"a {type(result).__name__}"
-    problem = f"The function must return the loss, a float scalar, but returned {found}."
-    raise located(ValueError, problem)
-
-
-def _is_float_array(leaf: object) -> bool:
-    if isinstance(leaf, np.ndarray | np.generic):
-        return "float" in leaf.dtype.name
-    return isinstance(leaf, TensorLike) and leaf.spec.dtype.is_float
-
-
-def _differentiable(
-    f: Function, args: Sequence[PyTree]
-) -> tuple[list[PyTree], dict[TensorLike, str]]:
-    """The arguments with a fresh Tensor for each float, and the names of those."""
-    every_leaf = flatten(args)[0]
-    # A Python float would become a float32 Tensor, and so widen a narrow step and hide its fault.
-    narrow = any(_is_float_array(leaf) and leaf.dtype.itemsize < 4 for leaf in every_leaf)
-    code = getattr(f, "__code__", None)
-    names = code.co_varnames[hasattr(f, "__self__") : code.co_argcount] if code else ()
-    prepared, sources = [], dict[TensorLike, str]()
-    for position, arg in enumerate(args):
-        leaves, structure = flatten(arg)
-        name = names[position] if position < len(names) else f"argument {position}"
-        for i, (leaf, path) in enumerate(zip(leaves, leaf_names(structure, name), strict=True)):
-            if isinstance(leaf, Variable):
-                if leaf.trainable:
-                    sources[leaf] = leaf.name or path
-            elif _is_float_array(leaf) or (type(leaf) is float and not narrow):
-                leaves[i] = identity(leaf)
-                sources[leaves[i]] = path
-        prepared.append(structure.build(leaves))
-    return prepared, sources
-
-
-def _number_namesakes(sources: list[Source]) -> None:
-    counts: collections.Counter[str] = collections.Counter()
-    for source in sources:
-        counts[source.name] += 1
-        if counts[source.name] > 1:
-            source.name = f"{source.name} ({counts[source.name]})"
+def layer_path(node: RecordedNode) -> str | None:
+    """Such as "block.attention", counted from inside the outermost model."""
+    layers = layer_scopes(node)
+    is_in_a_model = len(layers) > 1 and layers[0].owner and isinstance(layers[0].owner(), Network)
+    return ".".join(scope.name for scope in layers[bool(is_in_a_model) :]) or None

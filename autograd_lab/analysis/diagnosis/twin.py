@@ -1,16 +1,27 @@
 """Judges a recorded step, and variations of it, against its float64 twin."""
 
 import bisect
+import contextlib
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis.replay import Arithmetic, Swaps, Values, replay
+from autograd_lab.analysis.diagnosis.distance import Reference, relative_error
+from autograd_lab.analysis.diagnosis.ranges import RangeMeter
+from autograd_lab.analysis.diagnosis.replay import (
+    LARGE,
+    Arithmetic,
+    Swaps,
+    Variation,
+    from_op,
+    replay,
+)
 from autograd_lab.analysis.diagnosis.step import RecordedStep
 from autograd_lab.dtypes import Array
-from autograd_lab.program.recording import RecordedNode
+from autograd_lab.program.recording import RecordedNode, Value
 
 SAFE_ERROR = 0.01
 """A scale is safe if it keeps every gradient this close to the twin's."""
@@ -18,20 +29,13 @@ SAFE_ERROR = 0.01
 HARMFUL_ERROR = 0.05
 """An error above this is worth a finding."""
 
+TWIN = Variation(Arithmetic.FLOAT64, scale=1.0, lifts_clamps=True)
+
 _ALL_NOISE = 0.4  # Such as a bias before a batch norm, whose true gradient is zero.
 
 
-def relative_error(value: Array, right: Array) -> float:
-    """|value - right| / |right| over all elements, and inf if `value` is not finite."""
-    value, right = np.asarray(value, np.float64), np.asarray(right, np.float64)
-    if not np.isfinite(value).all():
-        return math.inf
-    size = np.abs(right).max(initial=0)
-    if not 0 < size < math.inf:
-        return 0.0
-    with np.errstate(all="ignore"):
-        error = np.linalg.norm((value - right) / size) / np.linalg.norm(right / size)
-    return min(float(error), 1e300)
+class _Decided(Exception):
+    """Ends a replay whose verdict is known."""
 
 
 class Twin:
@@ -39,68 +43,114 @@ class Twin:
 
     def __init__(self, step: RecordedStep, swapped: Swaps | None = None) -> None:
         self.step = step
-        self.values = replay(step, Arithmetic.FLOAT64, scale=1.0, swapped=swapped)
-        self.results = [step.loss, *step.connected.values()]
+        self.gradients = list(step.connected.values())
+        self.references: dict[Value, Reference] = {}
+        self.drift: dict[Value, float] = {}  # The error of each value of the forward pass.
+        self.ranges = RangeMeter(step)
+        self.right_loss = math.nan
+        self._masks: dict[Value, Array] = {}
+        self._places: dict[Value, list[int]] = {x: [0] for x in step.outputs}
+        for place, gradient in enumerate(self.gradients, start=1):
+            self._places.setdefault(gradient, []).append(place)
         formats = [dtype.format for dtype in step.narrow_dtypes if dtype.format]
         smallest = max([format.smallest_normal for format in formats], default=0)
         # A loss this close to 0 is only misprinted. What matters then is the gradient.
-        self._negligible = min(smallest, 2.0**-14)
-        self.errors = self.errors_of(step.results)
+        self._negligible = min(smallest, 2.0**-14) if step.seed else 0
+        replay(step, dataclasses.replace(TWIN, swapped=swapped or {}), self._see)
+        self.errors = self.errors_in(Variation(swapped=swapped or {}))
+
+    def _see(self, value: Value, right: Array) -> None:
+        if value in self._places:
+            if self.step.seed is None:  # Such as the logits of tokens that are ruled out.
+                self._masks[value] = np.isneginf(right)
+            elif value is self.step.loss:
+                self.right_loss = right.item()
+            self.references[value] = Reference(self._unmasked(value, right))
+        self.ranges.see(value, right)
+        node = value.maker
+        is_forward = node is not None and node.index < len(self.step.forward)
+        if node is None or not is_forward:
+            return
+        # A large weight that is only cast or moved is as good as exact, and slow to compare.
+        if (
+            not node.op.exact
+            or value.spec.size < LARGE
+            or any(x in self.drift for x in node.inputs)
+        ):
+            self.drift[value] = _drift(value, right)
+
+    def _unmasked(self, value: Value, array: Array) -> Array:
+        if value in self._masks:
+            return np.where(self._masks[value] & np.isneginf(array), 0, array)
+        return array
 
     @property
-    def losses(self) -> tuple[float, float]:
-        """The loss as it came out, and as it should be."""
-        return self.step.loss.array.item(), self.values[self.step.loss].item()
+    def loss(self) -> float:
+        """As it came out. NaN if the function returned no scalar."""
+        return self.step.loss.array.item() if self.step.seed else math.nan
 
-    def errors_of(self, values: Values, scale: float | None = None) -> np.ndarray:
-        scale = self.step.scale if scale is None else scale
-        loss, *gradients = self.results
-        errors = [relative_error(values[loss], self.values[loss])]
-        if max(np.abs(x[loss]).max() for x in (values, self.values)) < self._negligible:
-            errors[0] = 0.0 if math.isfinite(errors[0]) else math.inf
-        for value in gradients:
-            unscaled = np.asarray(values[value], np.float64) / scale
-            errors.append(relative_error(unscaled, self.values[value]))
-        return np.array(errors)
+    @property
+    def is_finite(self) -> bool:
+        return all(reference.is_finite for reference in self.references.values())
 
-    def errors_with(self, arithmetic: Arithmetic, where: Callable[[RecordedNode], bool]) -> Array:
-        """The errors if some of the ops used `arithmetic`."""
-        return self.errors_of(replay(self.step, arithmetic, where))
+    def errors_in(self, variation: Variation, limits: Array | float = math.inf) -> np.ndarray:
+        """The replay ends at the first error above its limit. The errors after it are then 0."""
+        errors = np.zeros(1 + len(self.gradients))
+        limits = np.broadcast_to(limits, errors.shape)
 
-    def errors_after(self, first: int, arithmetic: Arithmetic) -> np.ndarray:
-        """The errors if the ops from number `first` on used `arithmetic`."""
-        return self.errors_with(arithmetic, lambda node: node.index >= first)
+        def measure(value: Value, array: Array) -> None:
+            for place in self._places.get(value, ()):
+                right, scale = self.references[value], variation.scale or self.step.scale
+                error = right.error(self._unmasked(value, array), scale if place else 1.0)
+                if not place and max(np.abs(array).max(), right.largest) < self._negligible:
+                    error = 0.0 if math.isfinite(error) else math.inf
+                errors[place] = max(errors[place], error)
+                if error > limits[place]:
+                    raise _Decided
+
+        with contextlib.suppress(_Decided):
+            replay(self.step, variation, measure)
+        return errors
+
+    def stays_within(self, limits: Array, variation: Variation) -> bool:
+        return bool((self.errors_in(variation, limits) <= limits).all())
 
     @functools.cached_property
     def noise(self) -> np.ndarray:
         """The errors that rounding alone would leave, if no exponent ever ran out."""
-        return self.errors_after(0, Arithmetic.UNBOUNDED)
+        return self.errors_in(from_op(0, Arithmetic.UNBOUNDED))
 
     @property
     def allowed(self) -> np.ndarray:
         """The most error that each result may have before it is worth a finding."""
         return allowance(self.noise, HARMFUL_ERROR)
 
+    @functools.cached_property
+    def is_zero(self) -> np.ndarray:
+        """Which gradients are truly 0, so that their relative errors mean nothing."""
+        sizes = np.array([self.references[x].largest for x in self.gradients])
+        is_tiny = np.array([False, *(sizes <= 1e-9 * sizes.max(initial=0))])
+        is_tiny &= np.isfinite(self.errors)
+        return is_tiny & (self.errors > 100)  # What came out is all rounding, and far larger.
+
+    @functools.cached_property
+    def is_telling(self) -> np.ndarray:
+        """The results whose error says something. A few numbers may be nearly 0 by chance."""
+        norms = np.array([self.references[x].norm for x in self.gradients])
+        is_many = np.array([x.spec.size >= 8 for x in self.gradients], bool)
+        return np.array([True, *(is_many | (norms > 0.3 * norms.max(initial=0)))]) & ~self.is_zero
+
     def harmed(self, errors: np.ndarray) -> bool:
         """Whether overflow or underflow has done real harm to a result."""
-        return bool(errors.max() > HARMFUL_ERROR and (errors > self.allowed).any())
+        counted = errors[~self.is_zero | np.isinf(errors)]  # Often this spares finding the noise.
+        return bool(counted.max() > HARMFUL_ERROR and (errors > self.allowed).any())
 
-    def point_of_no_return(
-        self, arithmetic: Arithmetic, bad: Callable[[Array], bool]
-    ) -> RecordedNode:
-        """The first op after which even `arithmetic` for all the rest leaves `bad` errors."""
-
-        def is_too_late(node: RecordedNode) -> bool:
-            return bad(self.errors_after(node.index + 1, arithmetic))
-
-        nodes = self.step.nodes
-        return nodes[bisect.bisect_left(nodes, True, hi=len(nodes) - 1, key=is_too_late)]
-
-    def is_sound(self, result: int) -> bool:
-        """Whether a result is more than rounding noise, and unharmed by its dtype's range."""
-        if self.errors[result] <= HARMFUL_ERROR:
-            return True
-        return bool(self.errors[result] <= 2 * self.noise[result] < 2 * _ALL_NOISE)
+    def is_sound(self, gradient: Value) -> bool:
+        """Whether a gradient is more than rounding noise, and unharmed by its dtype's range."""
+        place = self._places[gradient][-1]
+        if self.errors[place] <= HARMFUL_ERROR or self.is_zero[place]:
+            return bool(self.errors[place] <= HARMFUL_ERROR)
+        return bool(self.errors[place] <= 2 * self.noise[place] < 2 * _ALL_NOISE)
 
     def worst(self, errors: np.ndarray) -> float:
         """The largest error, leaving out results that are nothing but rounding noise."""
@@ -108,7 +158,29 @@ class Twin:
         return float(errors[counts].max() if counts.any() else errors.max())
 
 
+def _drift(value: Value, right: Array) -> float:
+    got = value.array
+    if not value.spec.dtype.is_float:
+        return float(np.mean(got != right)) if value.spec.size else 0.0
+    if math.isinf(error := relative_error(got, right)):  # A mask. Only the rest can be compared.
+        is_finite = np.isfinite(got) & np.isfinite(right)
+        error = relative_error(np.where(is_finite, got, 0), np.where(is_finite, right, 0))
+    return error
+
+
 def allowance(noise: np.ndarray, tolerance: float) -> np.ndarray:
     """The most error that each result may have: `tolerance`, or what its noise explains."""
     with np.errstate(over="ignore"):
         return np.where(noise < _ALL_NOISE, np.maximum(tolerance, 2 * noise), 1e300)
+
+
+def point_of_no_return(
+    nodes: list[RecordedNode], arithmetic: Arithmetic, saves: Callable[[Variation], bool]
+) -> RecordedNode:
+    """The first op after which even `arithmetic` for all the rest no longer `saves` the step."""
+
+    def is_too_late(node: RecordedNode) -> bool:
+        return not saves(from_op(node.index + 1, arithmetic))
+
+    rounding = [node for node in nodes if not node.op.exact or node.op.key == "cast"] or nodes
+    return rounding[bisect.bisect_left(rounding, True, hi=len(rounding) - 1, key=is_too_late)]

@@ -1,107 +1,164 @@
 """Lost updates: small steps that vanish when they are added to a much larger number."""
 
-import collections
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis.findings import Finding, Remedy, Trial, finding_at
+from autograd_lab.analysis.diagnosis import progress
+from autograd_lab.analysis.diagnosis.distance import pieces
+from autograd_lab.analysis.diagnosis.findings import Finding, Remedy, Trial, finding_on
+from autograd_lab.analysis.diagnosis.fixes.storage import kept_wide, made_at
+from autograd_lab.analysis.diagnosis.replay import Arithmetic, Variation, values_in
 from autograd_lab.analysis.diagnosis.sandbox import nothing_changed
-from autograd_lab.analysis.diagnosis.step import RecordedStep, Source
+from autograd_lab.analysis.diagnosis.step import RecordedStep, Source, layer_path
 from autograd_lab.analysis.diagnosis.twin import Twin
+from autograd_lab.analysis.diagnosis.witness import Assignment
 from autograd_lab.analysis.diagnosis.wording import listed, number, percent
-from autograd_lab.base.location import Location
+from autograd_lab.analysis.source import called_name
 from autograd_lab.dtypes import FLOAT32, FLOAT64, Array, DType
-from autograd_lab.engine import Variable
-from autograd_lab.engine.tensor import ADD, SUBTRACT, Tensor
+from autograd_lab.engine import Tensor, Variable
 from autograd_lab.optimizers import Optimizer
 from autograd_lab.program.recording import RecordedNode
 
 _HARMFUL_SHARE = 0.25
+_MEASURE = "the share that is lost"
 
 
-def intended_updates(step: RecordedStep, optimizer: Optimizer) -> dict[Source, np.ndarray]:
+class _Loss(NamedTuple):
+    """What becomes of one Variable's update: now, and in a wider dtype."""
+
+    variable: Variable
+    share: float
+    share_if_wide: float
+    explanation: str
+
+
+def intended_updates(step: RecordedStep, optimizer: Optimizer) -> Iterator[tuple[Source, Array]]:
     """What `optimizer` would add to each Variable, before that is rounded to the Variable."""
-    pairs = {}
-    for source, gradient in step.connected.items():
-        if isinstance(weight := source.tensor, Variable):
-            with np.errstate(all="ignore"):
-                unscaled = gradient.array / weight.spec.dtype.compute.type(step.scale)
-            pairs[source] = Tensor(unscaled, weight.spec.dtype.wide.spec(weight.shape)), weight
-    with nothing_changed():
-        updates = optimizer._preview(list(pairs.values())) if pairs else []
-    return {s: np.asarray(u) for s, u in zip(pairs, updates, strict=True) if u is not None}
+    weights = [source for source in step.weights if source in step.connected]
+    # One at a time takes far less memory, but a global norm needs them all.
+    for group in [weights] if optimizer.global_clipnorm else [[x] for x in weights]:
+        with nothing_changed(), np.errstate(all="ignore"):
+            updates = optimizer._preview([_unscaled_pair(step, source) for source in group])
+        yield from ((x, u.array) for x, u in zip(group, updates, strict=True) if u is not None)
 
 
-def _lost_share(weights: Array, update: np.ndarray, dtype: DType) -> float:
+def _unscaled_pair(step: RecordedStep, source: Source) -> tuple[Tensor, Variable]:
+    weight, dtype = source.tensor, source.tensor.spec.dtype
+    assert isinstance(weight, Variable)
+    gradient = step.connected[source].array / dtype.compute.type(step.scale)
+    return Tensor(gradient, dtype.wide.spec(weight.shape)), weight
+
+
+def _lost_share(weights: Array, update: Array, dtype: DType) -> float:
     """How much of the update's size falls on weights that stay exactly as they were."""
+    lost = total = 0.0
     with np.errstate(all="ignore"):
-        weights = np.asarray(weights, np.float64)
-        unmoved = dtype.convert(weights + update) == weights
-    total = np.abs(update).sum(dtype=np.float64)
-    return float(np.abs(update)[unmoved].sum(dtype=np.float64) / total) if total else 0.0
+        for old, change in pieces(weights, np.broadcast_to(update, np.shape(weights))):
+            sizes = np.abs(change)
+            lost += sizes @ (dtype.convert(old + change) == dtype.convert(old))
+            total += sizes.sum()
+    return float(lost / total) if total else 0.0
+
+
+def _explained(weights: Array, update: Array, dtype: DType, share: float) -> str:
+    assert dtype.format is not None
+    weights, update = (np.ravel(x)[:: 1 + np.size(x) // 100_000] for x in (weights, update))
+    moving = update != 0 if np.any(update) else update == 0
+    return (
+        f"is about {number(np.median(np.abs(update[moving])), 1)}, but the last bit of such a "
+        f"{dtype} value is worth {number(np.median(dtype.format.spacing(weights)[moving]), 1)}. A "
+        f"step under half of that rounds back to the old value: {percent(share)} is lost."
+    )
 
 
 def lost_update(twin: Twin, optimizer: Optimizer) -> Finding | None:
-    step = twin.step
-    updates = intended_updates(step, optimizer)
-    stochastic = optimizer.rounding == "stochastic"
-    shares = {}
-    for source, update in updates.items():
-        dtype = source.tensor.spec.dtype
-        # The update of a gradient that is itself wrong is not the fault.
-        is_sound = twin.is_sound(twin.results.index(step.connected[source]))
+    progress.now("trying the optimizer's update")
+    step, losses = twin.step, []
+    for source, update in intended_updates(step, optimizer):
+        dtype, weights = source.tensor.spec.dtype, source.value.array
         # Rounded stochastically, a step that is too small is still right on average.
-        if not (stochastic and dtype.narrow) and is_sound:
-            shares[source] = _lost_share(source.value.array, update, dtype)
-    harmed = sorted((s for s in shares if shares[s] > _HARMFUL_SHARE), key=lambda s: -shares[s])
-    if not harmed:
+        if optimizer.rounding == "stochastic" and dtype.narrow:
+            continue
+        # The update of a gradient that is itself wrong is not the fault.
+        share = _lost_share(weights, update, dtype)
+        if share > _HARMFUL_SHARE and twin.is_sound(step.connected[source]):
+            after = _lost_share(weights, update, FLOAT32 if dtype.narrow else FLOAT64)
+            text = f"The optimizer's step for {source.name} {_explained(weights, update, dtype, share)}"
+            losses.append((source, _Loss(source.tensor, share, after, text)))  # type: ignore[arg-type]
+    if not losses:
         return None
-
-    worst = harmed[0]
-    dtype, weights, update = worst.tensor.spec.dtype, worst.value.array, updates[worst]
-    assert dtype.format is not None
-    moving = update != 0
-    message = (
-        f"The optimizer's step for {worst.name} is about "
-        f"{number(np.median(np.abs(update[moving])), 1)}, but the last bit of such a {dtype} "
-        f"weight is worth {number(np.median(dtype.format.spacing(weights)[moving]), 1)}. A step "
-        f"under half of that rounds back to the old weight: {percent(shares[worst])} is lost."
-    )
-    if harmed[1:]:
-        message += f" So is much of the update of {listed([s.name for s in harmed[1:]])}."
-    wide = FLOAT32 if dtype.narrow else FLOAT64
-    fix = (
-        f"Keep float32 master weights and cast them to {dtype} for the computation, as the "
-        '"mixed_" policies do; or give the optimizer `rounding="stochastic"`.'
-        if dtype.narrow
-        else f"Raise the learning rate, rescale the weight to be nearer 1, or keep it in {wide}."
-    )
-    after = _lost_share(weights, update, wide)
-    trial = Trial(f"{wide} weights", shares[worst], after, "the share that is lost")
-    uses = list(step.downstream(worst.value))
+    (source, worst), *others = sorted(losses, key=lambda pair: -pair[1].share)
+    message, dtype = worst.explanation, worst.variable.spec.dtype
+    if others:
+        message += f" So is much of the update of {listed([x.name for x, _ in others])}."
+    fix = "Raise the learning rate, rescale the weight to be nearer 1, or keep it in float64."
+    trial, edits = Trial("float64 weights", worst.share, worst.share_if_wide, _MEASURE), ()
+    if dtype.narrow:
+        fix = (
+            f"Keep float32 master weights and cast them to {dtype} for the computation, as the "
+            '"mixed_" policies do; or give the optimizer `rounding="stochastic"`.'
+        )
+        narrow = [x for _, x in losses if x.variable.spec.dtype.narrow]
+        edits = kept_wide(step, [x.variable for x in narrow])
+        what = "this edit, float32 weights" if edits else "float32 weights"
+        trial = Trial(what, worst.share, max(x.share_if_wide for x in narrow), _MEASURE)
+    uses = list(step.downstream(source.value))
     first_use = next((node for node in uses if not node.op.exact), uses[0])
-    return finding_at("lost_update", first_use, message, Remedy(fix, trial), phase="update")
+    made = made_at(step, worst.variable) if dtype.narrow else None
+    op = called_name(step.witness.sources.at(made))
+    where = made if op else first_use.location, layer_path(first_use), first_use.site
+    remedy = Remedy(fix, trial, edits)
+    return finding_on("lost_update", "update", op or first_use.name, message, remedy, *where)
 
 
-def stalled_sum(twin: Twin, remedy: Remedy) -> Finding | None:
-    """The same loss inside the step: a running total that has outgrown its terms."""
-    stalls: dict[Location | None, list[RecordedNode]] = collections.defaultdict(list)
-    for node in twin.step.forward:
-        if node.op in (ADD, SUBTRACT) and node.outputs[0].spec.dtype.is_float:
-            x, y, total = (value.array for value in node.inputs + node.outputs)
-            if np.mean(((total == x) | (np.abs(total) == np.abs(y))) & (x != 0) & (y != 0)) > 0.5:
-                stalls[node.location].append(node)
-    if not stalls:
+def lost_assignments(step: RecordedStep) -> Finding | None:
+    """The same in the user's own code, as in a moving average that never moves."""
+    losses = [(x, *found) for x in step.witness.assignments if (found := _lost_in(step, x))]
+    if not losses:
         return None
-    nodes = max(stalls.values(), key=len)
-    node = nodes[0]
-    dtype = node.outputs[0].spec.dtype
-    assert dtype.format is not None
-    small, large = sorted(np.abs(value.array).max() for value in node.inputs)
-    times = f" This line drops its term {len(nodes):,} times." if len(nodes) > 1 else ""
-    message = (
-        f"At {number(large)} the last bit of {dtype} is worth "
-        f"{number(dtype.format.spacing(large))}, so a term of {number(small)} changes nothing."
-        f"{times} The results are off by {percent(twin.errors[0] or twin.errors.max())}."
-    )
-    return finding_at("lost_update", node, message, remedy)
+    assignment, chain, worst = max(losses, key=lambda each: each[2].share)
+    variables = list({loss.variable: None for _, _, loss in losses})
+    message = f"The change to {worst.variable.name or 'this Variable'} {worst.explanation}"
+    if len(variables) > 1:
+        message += f" The same goes for {len(variables) - 1} more."
+    chains = {node for _, nodes, _ in losses for node in nodes}
+    sources = step.witness.sources
+    is_plain = not any(called_name(sources.at(x.location)) in ("astype", "cast") for x in chains)
+    edits = kept_wide(step, variables, chains) if is_plain else ()
+    what = f"{'this edit, ' * bool(edits)}float32 for the Variable and its new value"
+    trial = Trial(what, worst.share, max(loss.share_if_wide for _, _, loss in losses), _MEASURE)
+    remedy = Remedy("Keep the Variable in float32, and compute its new value in it.", trial, edits)
+    at = assignment.site.location if assignment.site else None
+    where = chain[-1].location if at == step.caller else at, layer_path(chain[-1]), assignment.site
+    return finding_on("lost_update", "update", "assign", message, remedy, *where)
+
+
+def _lost_in(step: RecordedStep, assignment: Assignment) -> tuple[list[RecordedNode], _Loss] | None:
+    """The ops from a Variable's old value to its new one, and what they lose, if that is much."""
+    variable, old, new, _ = assignment
+    if not variable.spec.dtype.is_float or old.spec.shape != new.spec.shape:
+        return None
+    before, reached, chain = step.program_for([new]).nodes, {old}, []
+    for node in before:
+        if not reached.isdisjoint(node.inputs):
+            reached.update(node.outputs)  # type: ignore[arg-type]
+            chain.append(node)
+    # Only the last ops add the step. A gradient may well come from the old value too.
+    last = [y.spec.dtype for node in chain[-2:] for y in node.outputs if y.spec.dtype.narrow]
+    if not last or not any(node.op.key in ("add", "subtract") for node in chain[-3:]):
+        return None
+    dtype, start = last[-1], np.asarray(old.array, np.float64)
+    stays = new.array == dtype.convert(start)
+    if not np.any(stays):
+        return None
+    nodes = set(chain)
+    wide = Variation(Arithmetic.FLOAT32, lambda node: node in nodes)
+    update = values_in(step, wide, [new])[new] - start
+    update = np.where(np.abs(update) > 2.0**-18 * np.abs(start), update, 0)  # Or it has arrived.
+    total = np.abs(update).sum()
+    if not total or (share := float(np.abs(update)[stays].sum() / total)) <= _HARMFUL_SHARE:
+        return None
+    text = _explained(start, update, dtype, share)
+    return chain, _Loss(variable, share, _lost_share(start, update, FLOAT32), text)  # type: ignore[return-value]

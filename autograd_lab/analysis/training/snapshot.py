@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis.replay import Arithmetic, Values, replay
-from autograd_lab.analysis.diagnosis.step import RecordedStep, Source, record
-from autograd_lab.analysis.diagnosis.twin import relative_error
+from autograd_lab.analysis.diagnosis.distance import relative_error
+from autograd_lab.analysis.diagnosis.record import record
+from autograd_lab.analysis.diagnosis.replay import Arithmetic, Variation, values_in
+from autograd_lab.analysis.diagnosis.step import RecordedStep, Source
+from autograd_lab.analysis.diagnosis.subject import Subject
 from autograd_lab.analysis.diagnosis.updates import intended_updates
 from autograd_lab.dtypes import STANDARD_FORMATS, Format
 from autograd_lab.engine import Variable
@@ -25,14 +27,14 @@ _serial = operator.attrgetter("serial")
 
 def snapshot(f: Callable[..., Any], args: Sequence[Any], scale: float, optimizer: Any) -> dict:
     """Plain data, as described in `GradientFlow.snapshots`."""
-    step = record(f, args, scale)
+    step = record(Subject(f, args, scale, optimizer))[0]
     layers = _layers(step)
     wanted = [*step.connected.values(), *[g for _, arriving in layers.values() for g in arriving]]
     how = Arithmetic.FLOAT32 if step.narrow_dtypes else Arithmetic.AS_WRITTEN
-    twin = replay(step, how, wanted=wanted)
+    twin = values_in(step, Variation(how), wanted)
     gradients = [gradient.array for gradient in step.connected.values()]
     is_applied = optimizer is not None and all(np.isfinite(g).all() for g in gradients)
-    updates = intended_updates(step, optimizer) if is_applied else {}
+    updates = dict(intended_updates(step, optimizer)) if is_applied else {}
     return {
         "loss": float(np.ravel(step.loss.array)[0]),
         "scale": step.scale,
@@ -113,7 +115,7 @@ def _tightest_format(step: RecordedStep) -> Format:
 
 def _layer(
     step: RecordedStep,
-    twin: Values,
+    twin: dict,
     name: str,
     sources: list[Source],
     outputs: set[Value],
@@ -133,7 +135,7 @@ def _layer(
     }
 
 
-def _joined(values: Sequence[Value], twin: Values) -> tuple[np.ndarray, np.ndarray]:
+def _joined(values: Sequence[Value], twin: dict) -> tuple[np.ndarray, np.ndarray]:
     """All their elements as they were, and as they are in the twin."""
     got = [np.ravel(x.array) for x in values] or [np.zeros(0)]
     return np.concatenate(got), np.concatenate([np.ravel(twin[x]) for x in values] or got)

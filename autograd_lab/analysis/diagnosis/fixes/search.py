@@ -1,0 +1,114 @@
+"""Looks for the fewest places that cure a step by computing in a wider dtype."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from autograd_lab.analysis.diagnosis import progress
+from autograd_lab.analysis.diagnosis.findings import Remedy, Trial
+from autograd_lab.analysis.diagnosis.fixes.places import Place, Places
+from autograd_lab.analysis.diagnosis.fixes.widening import Plan, edited, imagined, is_narrower
+from autograd_lab.analysis.diagnosis.step import layer_path
+from autograd_lab.analysis.diagnosis.twin import HARMFUL_ERROR, Twin
+from autograd_lab.analysis.diagnosis.wording import listed
+from autograd_lab.base.location import is_user_file
+from autograd_lab.dtypes import FLOAT32, FLOAT64, Array, DType
+from autograd_lab.program.recording import RecordedNode
+
+_NEARBY = 12
+_MOST_TRIALS = 60
+"""After so many, the search makes do with the places that it has not ruled out."""
+
+
+def by_dtype(
+    twin: Twin,
+    culprit: RecordedNode,
+    limits: Array | None = None,
+    worst: Callable[[Array], float] | None = None,
+) -> Remedy | None:
+    """An edit after which the errors are within their `limits`, or else what helped in a replay."""
+    progress.now("trying edits")
+    places, worst = Places(twin.step), worst or twin.worst
+    ordered = _nearest_first(places, culprit.owner)
+    goals = [(twin.allowed if limits is None else limits, ordered)]
+    # Where lost digits lie behind the fault, a few more places may cure both at once.
+    if limits is None and (is_noisy := twin.is_telling & (twin.noise > 2 * HARMFUL_ERROR)).any():
+        goals.insert(0, (np.where(is_noisy, HARMFUL_ERROR, twin.allowed), ordered[:_NEARBY]))
+    ways = itertools.product([FLOAT32, FLOAT64], [edited, imagined], goals)
+    for wide, make, (goal, nearby) in ways:
+        candidates = [place for place in nearby if _would_change(place, wide)]
+        if plan := _smallest(twin, goal, candidates, functools.partial(make, places, wide=wide)):
+            part, errors = _in_words(plan.places), twin.errors_in(plan.variation)
+            what = f"this edit, {wide} for {part}" if plan.edits else f"{wide} for {part}"
+            trial = Trial(what, worst(twin.errors), worst(errors))
+            return Remedy(_advice(plan, part, wide), trial, plan.edits)
+    return None
+
+
+def _would_change(place: Place, wide: DType) -> bool:
+    return any(is_narrower(y.spec.dtype, wide) for node in place.nodes for y in node.outputs)
+
+
+def _nearest_first(places: Places, culprit: RecordedNode) -> list[Place]:
+    """The culprit's place, and then the others by how many ops lie between."""
+    reached, users = [culprit], places.step.users
+    seen = {culprit}
+    for node in reached:  # It grows on the way: a breadth-first walk.
+        onward = [user for y in node.outputs for user in users.get(y, ())]
+        for other in [*onward, *[x.maker for x in node.inputs if x.maker]]:
+            if other not in seen:
+                seen.add(other)
+                reached.append(other)
+    return list(dict.fromkeys(places.of[x.owner] for x in reached if x.owner in places.of))
+
+
+def _smallest(
+    twin: Twin, limits: Array, candidates: list[Place], make: Callable[[Iterable[Place]], Plan]
+) -> Plan | None:
+    verdicts: dict[frozenset[Place], bool] = {}
+
+    def cures(chosen: Sequence[Place]) -> bool:
+        plan = make(chosen)
+        if (key := frozenset(plan.places)) not in verdicts:
+            is_worth_it = bool(key) and len(verdicts) < _MOST_TRIALS
+            verdicts[key] = is_worth_it and twin.stays_within(limits, plan.variation)
+        return verdicts[key]
+
+    def needed(kept: list[Place], doubtful: list[Place]) -> list[Place]:
+        """The fewest of the `doubtful` that cure beside the `kept`, given that all of them do."""
+        if len(doubtful) == 1:
+            return doubtful
+        near, far = doubtful[: len(doubtful) // 2], doubtful[len(doubtful) // 2 :]
+        far = [] if cures(kept + near) else needed(kept + near, far)
+        return far if far and cures(kept + far) else needed(kept + far, near) + far
+
+    for doublings in range(len(candidates).bit_length() + 1):
+        if cures(nearest := candidates[: 2**doublings]):
+            return make(needed([], nearest))
+    return None
+
+
+def _in_words(places: list[Place]) -> str:
+    places = sorted(places, key=lambda place: place.nodes[0].index)
+    in_layers = [x for x in places if x.layer or (not x.is_editable and layer_path(x.nodes[0]))]
+    layers = list(dict.fromkeys(str(layer_path(node)) for x in in_layers for node in x.nodes))
+    lines = sorted({x.location.lineno for x in places if x.location and x not in in_layers})
+    parts = [
+        f"{word}{'s' * (len(names) > 1)} {listed([str(name) for name in names], most=4)}"
+        for word, names in (("line", lines), ("layer", layers))
+        if names
+    ]
+    return ", and ".join(parts) or "the whole step"
+
+
+def _advice(plan: Plan, part: str, wide: DType) -> str:
+    if not plan.edits:
+        return (
+            f"Compute {part} in {wide}. That helped in a replay, but no edit of the source was "
+            "found that is sure to do just that."
+        )
+    is_foreign = not all(is_user_file(edit.filename) for edit in plan.edits)
+    aside = " That code is in an installed package: edit a copy, or tell its authors."
+    return f"Compute {part} in {wide}.{aside * is_foreign}"
