@@ -20,7 +20,11 @@ from autograd_lab.analysis.diagnosis.scales import ScaleSearch
 from autograd_lab.analysis.diagnosis.step import RecordedStep
 from autograd_lab.analysis.diagnosis.subject import OWN_SCALE, subject_of
 from autograd_lab.analysis.diagnosis.twin import Twin
-from autograd_lab.analysis.diagnosis.updates import lost_assignments, lost_update
+from autograd_lab.analysis.diagnosis.updates import (
+    lost_assignments,
+    lost_by_the_optimizer,
+    lost_update,
+)
 from autograd_lab.analysis.diagnosis.wording import CUT_SHORT, scale_text
 from autograd_lab.base.functions import Function
 from autograd_lab.precision.loss_scale import DynamicLossScale
@@ -70,6 +74,7 @@ def diagnose(
 
 
 def _examine(step: RecordedStep) -> Report:
+    lost = lost_by_the_optimizer(step)  # Before the twin, since each takes much memory.
     progress.now("computing the float64 twin")
     twin = Twin(step)
     progress.now("trying loss scales")
@@ -84,7 +89,7 @@ def _examine(step: RecordedStep) -> Report:
         first = lost_precision(twin)
     findings = [first, *disconnected(twin)]
     if is_finite:
-        findings += [step.optimizer and lost_update(twin, step.optimizer), lost_assignments(step)]
+        findings += [lost_update(twin, lost), lost_assignments(step)]
 
     found = [finding for finding in findings if finding is not None]
     if skips := _overflows_to_come(scales, found):

@@ -148,13 +148,13 @@ class Format:
         return rounded
 
 
-def in_pieces(rounder: Callable[[Array], Array], values: Array) -> Array:
+def in_pieces(rounder: Callable[[Array], Array], values: Array, overwrite: bool = False) -> Array:
     """A rounder makes several passes, which are far quicker over a piece that fits the cache."""
     if not values.ndim:  # NumPy scalars cannot be changed in place.
         return rounder(values.reshape(1))[0]
     if values.size <= 4 * _PIECE or not (values.flags.c_contiguous or values.flags.f_contiguous):
         return rounder(values)
-    rounded = np.empty_like(values)
+    rounded = values if overwrite else np.empty_like(values)
     source, target = values.ravel("K"), rounded.ravel("K")
     for start in range(0, values.size, _PIECE):
         target[start : start + _PIECE] = rounder(source[start : start + _PIECE])

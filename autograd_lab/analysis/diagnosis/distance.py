@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +15,9 @@ def pieces(*arrays: Array) -> Iterator[tuple[np.ndarray, ...]]:
     if np.size(arrays[0]) < LARGE:
         yield tuple([np.ravel(x).astype(np.float64, copy=False) for x in arrays])
         return
-    kinds, flags = [np.float64] * len(arrays), ("external_loop", "buffered")
-    for piece in np.nditer(arrays, flags, op_dtypes=kinds, casting="unsafe", buffersize=2**14):  # type: ignore[arg-type]
-        yield piece if len(arrays) > 1 else (piece,)  # type: ignore[misc]
+    options: dict[str, Any] = {"op_dtypes": [np.float64] * len(arrays), "casting": "unsafe"}
+    iterator: Any = np.nditer(arrays, ("external_loop", "buffered"), buffersize=2**14, **options)
+    yield from iterator if len(arrays) > 1 else zip(iterator)
 
 
 class Reference:

@@ -79,16 +79,16 @@ class RangeMeter:
                 tally.largest = max(tally.largest, scale * float(sizes.max()))
                 tally.smallest = min(tally.smallest, scale * float(sizes.min()))
                 tally.count += sizes.size
-                tally.flushed += np.count_nonzero(sizes <= format.smallest_subnormal / 2 / scale)
+                tally.flushed += int(np.sum(sizes <= format.smallest_subnormal / 2 / scale))
 
     def rows(self) -> list[Range]:
         """The forward pass and then the backward pass, each in the order in which it ran."""
-        return [
-            Range(*row, format.name, x.largest, x.smallest, format.max / x.largest, flushed)
-            for (*row, format), x in self._tallies.items()
-            if x.count
-            for flushed in [int(x.flushed) / x.count]
-        ]
+        rows = []
+        for (layer, phase, format), x in self._tallies.items():
+            if x.count:
+                sizes = x.largest, x.smallest, format.max / x.largest, x.flushed / x.count
+                rows.append(Range(layer, phase, format.name, *sizes))
+        return rows
 
 
 def _label(node: RecordedNode) -> str:

@@ -20,6 +20,7 @@ from autograd_lab.dtypes.formats import in_pieces
 from autograd_lab.engine import CAST, Tensor
 from autograd_lab.engine.backward import ADD_N
 from autograd_lab.ops.arithmetic import STAND_IN
+from autograd_lab.ops.gathering import SCATTER_ADD
 from autograd_lab.program.executor import execute
 from autograd_lab.program.record import Program
 from autograd_lab.program.recording import RecordedNode, Value
@@ -98,7 +99,7 @@ def replay(
     program = step.program if program is None else program
     values: list[Any] = list(program.inputs)
     arrays = [x.array for x in values]
-    if step.seed in values and variation.scale not in (None, step.scale):
+    if step.seed and step.seed in values and variation.scale not in (None, step.scale):
         arrays[values.index(step.seed)] = np.full_like(step.seed.array, variation.scale)
     with np.errstate(all="ignore"):
         for value, array in zip(values, arrays, strict=True):
@@ -152,7 +153,8 @@ def compute(node: RecordedNode, inputs: list[Array], how: Arithmetic) -> list[Ar
         results = [_with_inner_rounding(node, inputs, results[0])]
     if op is CAST and _bits(node.inputs[0].spec.dtype) <= _bits(dtypes[0]):
         return results
-    return [_round_mantissa(x, _bits(dtype)) for x, dtype in zip(results, dtypes, strict=True)]
+    pairs = zip(results, map(_bits, dtypes), strict=True)
+    return [_round_mantissa(y, bits, is_spare=_is_spare(y, inputs)) for y, bits in pairs]
 
 
 def _bits(dtype: DType) -> int:
@@ -175,13 +177,18 @@ def _with_inner_rounding(node: RecordedNode, inputs: list[Array], wide: Array) -
     return np.where(in_range, rounded, wide)
 
 
-def _round_mantissa(values: Array, mantissa_bits: int) -> Array:
+def _is_spare(result: Array, inputs: list[Array]) -> bool:
+    is_own = isinstance(result, np.ndarray) and result.flags.owndata and result.flags.writeable
+    return is_own and result.size >= LARGE and all(result is not x for x in inputs)
+
+
+def _round_mantissa(values: Array, mantissa_bits: int, is_spare: bool) -> Array:
     def rounded(piece: Array) -> Array:
         fraction, exponent = np.frexp(piece)
         return np.ldexp(np.rint(fraction * steps) / steps, exponent)
 
     steps = 2.0 ** (mantissa_bits + 1)
-    return values if mantissa_bits >= 52 else in_pieces(rounded, values)
+    return values if mantissa_bits >= 52 else in_pieces(rounded, values, is_spare)
 
 
 class _Forgotten(Tensor):
@@ -193,7 +200,7 @@ class _Forgotten(Tensor):
         self.spec, self.serial, self._value = value.spec, value.serial, value
 
     @property
-    def array(self) -> Array:  # type: ignore[override]
+    def array(self) -> Array:
         node = self._value.maker
         assert node is not None
         with np.errstate(all="ignore"):
@@ -212,4 +219,5 @@ def forget_weight_gradients(step: RecordedStep) -> None:
         makers = [x for x in makers if x.rule_of and not (x.op.multiple or x.op.run or x.op.effect)]
         for node in makers:
             node.outputs[0].kept = _Forgotten(node.outputs[0])
-        values = [x for node in makers if node.op.exact or node.op is ADD_N for x in node.inputs]
+        makers = [x for x in makers if x.op.exact or x.op in (ADD_N, SCATTER_ADD)]
+        values = [x for node in makers for x in node.inputs]

@@ -99,6 +99,9 @@ class Twin:
         limits = np.broadcast_to(limits, errors.shape)
 
         def measure(value: Value, array: Array) -> None:
+            if value in variation.rounded and np.max(array, initial=0) == math.inf:
+                errors[0] = math.inf  # An edit that casts back too early has only moved the fault.
+                raise _Decided
             for place in self._places.get(value, ()):
                 right, scale = self.references[value], variation.scale or self.step.scale
                 error = right.error(self._unmasked(value, array), scale if place else 1.0)

@@ -7,7 +7,7 @@ import numpy as np
 
 from autograd_lab.analysis.diagnosis import progress
 from autograd_lab.analysis.diagnosis.distance import pieces
-from autograd_lab.analysis.diagnosis.findings import Finding, Remedy, Trial, finding_on
+from autograd_lab.analysis.diagnosis.findings import Edit, Finding, Remedy, Trial, finding_on
 from autograd_lab.analysis.diagnosis.fixes.storage import kept_wide, made_at
 from autograd_lab.analysis.diagnosis.replay import Arithmetic, Variation, values_in
 from autograd_lab.analysis.diagnosis.sandbox import nothing_changed
@@ -73,20 +73,26 @@ def _explained(weights: Array, update: Array, dtype: DType, share: float) -> str
     )
 
 
-def lost_update(twin: Twin, optimizer: Optimizer) -> Finding | None:
+def lost_by_the_optimizer(step: RecordedStep) -> dict[Source, _Loss]:
+    """The weights whose next update would largely be rounded away."""
     progress.now("trying the optimizer's update")
-    step, losses = twin.step, []
-    for source, update in intended_updates(step, optimizer):
-        dtype, weights = source.tensor.spec.dtype, source.value.array
+    optimizer, losses = step.optimizer, {}
+    for source, update in intended_updates(step, optimizer) if optimizer else ():
+        weight, dtype, old = source.tensor, source.tensor.spec.dtype, source.value.array
+        assert optimizer is not None and isinstance(weight, Variable)
         # Rounded stochastically, a step that is too small is still right on average.
-        if optimizer.rounding == "stochastic" and dtype.narrow:
-            continue
-        # The update of a gradient that is itself wrong is not the fault.
-        share = _lost_share(weights, update, dtype)
-        if share > _HARMFUL_SHARE and twin.is_sound(step.connected[source]):
-            after = _lost_share(weights, update, FLOAT32 if dtype.narrow else FLOAT64)
-            text = f"The optimizer's step for {source.name} {_explained(weights, update, dtype, share)}"
-            losses.append((source, _Loss(source.tensor, share, after, text)))  # type: ignore[arg-type]
+        is_exempt = optimizer.rounding == "stochastic" and dtype.narrow
+        if not is_exempt and (share := _lost_share(old, update, dtype)) > _HARMFUL_SHARE:
+            after = _lost_share(old, update, FLOAT32 if dtype.narrow else FLOAT64)
+            text = f"The optimizer's step for {source.name} {_explained(old, update, dtype, share)}"
+            losses[source] = _Loss(weight, share, after, text)
+    return losses
+
+
+def lost_update(twin: Twin, lost: dict[Source, _Loss]) -> Finding | None:
+    step = twin.step
+    # The update of a gradient that is itself wrong is not the fault.
+    losses = [(x, loss) for x, loss in lost.items() if twin.is_sound(step.connected[x])]
     if not losses:
         return None
     (source, worst), *others = sorted(losses, key=lambda pair: -pair[1].share)
@@ -94,7 +100,8 @@ def lost_update(twin: Twin, optimizer: Optimizer) -> Finding | None:
     if others:
         message += f" So is much of the update of {listed([x.name for x, _ in others])}."
     fix = "Raise the learning rate, rescale the weight to be nearer 1, or keep it in float64."
-    trial, edits = Trial("float64 weights", worst.share, worst.share_if_wide, _MEASURE), ()
+    trial = Trial("float64 weights", worst.share, worst.share_if_wide, _MEASURE)
+    edits: tuple[Edit, ...] = ()
     if dtype.narrow:
         fix = (
             f"Keep float32 master weights and cast them to {dtype} for the computation, as the "

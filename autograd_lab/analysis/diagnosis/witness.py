@@ -92,8 +92,8 @@ class Witness(Recorder):
                 dtype = value.spec.dtype if isinstance(value, Tensor) else as_dtype(value.dtype)
                 operands[operand] = NamedOperand(getattr(value, "serial", None), dtype)
         layer = names.get("self")
-        is_layer = isinstance(layer, Layer) and "dtype_policy" in vars(layer)
-        return Evaluation(operands, layer.dtype_policy._compute if is_layer else None)
+        policy = vars(layer).get("dtype_policy") if isinstance(layer, Layer) else None
+        return Evaluation(operands, policy._compute if policy else None)
 
     def note_exit(self, value: TensorLike, way: Way, variable: TensorLike | None) -> None:
         is_ours = any(scope.kind in (*BOOKKEEPING, "optimizer") for scope in SCOPES.value)

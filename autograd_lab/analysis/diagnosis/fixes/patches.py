@@ -61,7 +61,9 @@ class Editor:
             return self.around(node, "", call)
         before = self.file.lines[node.lineno - 1][: node.col_offset]
         has_brackets = before.endswith(b"(") and self.file.lines[line - 1][column:][:1] == b")"
-        if has_brackets and isinstance(self.file.parents[node], ast.BinOp | ast.UnaryOp):
+        if has_brackets and not isinstance(
+            self.file.parents[node], ast.Call | ast.keyword | ast.Tuple
+        ):
             after = line, column + 1
             return [Patch(self.filename, after, after, (-node.lineno, -node.col_offset), call)]
         return self.around(node, "(", f"){call}")
@@ -89,8 +91,8 @@ class Editor:
             return None
         line, column = end_of(call)
         place = line, column - 1
-        if others := [*call.args, *call.keywords]:
-            last = max(map(end_of, others))
+        if others := [*map(end_of, call.args), *map(end_of, call.keywords)]:
+            last = max(others)
             # The last argument may stand in brackets of its own.
             is_plain = self.file.lines[last[0] - 1][last[1] :].lstrip()[:1] != b")"
             place = last if is_plain else place

@@ -87,7 +87,7 @@ class Places:
         for value in self.inputs(site):
             makers = value.maker.site.outward() if value.maker and value.maker.site else ()
             inner = next((x for x in makers if x.call is site.call and x is not site), None)
-            results[self.sources.at(inner and inner.location)].append(value)
+            results[self.sources.at(inner.location if inner else None)].append(value)
         for part in operands_of(self.sources.at(site.location)):
             is_one = len(results[part]) == 1 and not isinstance(part, _MAKES_A_CONTAINER)
             if is_one and part not in found:

@@ -52,7 +52,7 @@ def _at_its_making(
     call = places.sources.at(at)
     position = _DTYPE_IS_ARGUMENT.get(called_name(call))
     if at is None or position is None or not isinstance(call, ast.Call):
-        return layer and _at_its_policy(places, layer)
+        return _at_its_policy(places, layer) if layer else None
     is_given = len(call.args) > position or any(x.arg == "dtype" for x in call.keywords)
     if layer and not is_given and variable.spec.dtype.narrow and not wide_users:
         return _at_its_policy(places, layer)

@@ -44,7 +44,7 @@ class _Stuck(Exception):
 
 
 def is_narrower(dtype: DType, wide: DType) -> bool:
-    return dtype.is_float and not dtype.weak and dtype is not wide and dtype is not FLOAT64
+    return dtype.is_float and not dtype.weak and dtype not in (wide, FLOAT64)
 
 
 def edited(places: Places, chosen: Iterable[Place], wide: DType) -> Plan:
@@ -63,6 +63,8 @@ def imagined(places: Places, chosen: Iterable[Place], wide: DType) -> Plan:
     """Wider arithmetic in these places, with no regard to how it could be written."""
     chosen = list(chosen)
     nodes = {node for place in chosen for node in place.nodes}
+    users = [x for node in nodes for y in node.outputs for x in places.step.users.get(y, ())]
+    nodes.update(x for x in users if not is_narrower(x.outputs[0].spec.dtype, wide))
     variation = Variation(
         Arithmetic(wide.name), lambda node: node.owner in nodes, lifts_clamps=True
     )
@@ -123,7 +125,8 @@ class _Widening:
                 takers += others
                 if any(not self._takes_wide(node, x) for x in others):
                     is_own = isinstance(place.layer, Operation)
-                    found[place.location if is_own else node.site and node.site.location] = None
+                    at = node.site.location if node.site else None
+                    found[place.location if is_own else at] = None
                     if not is_own and self.places.result(node.site) is not value:
                         raise _Stuck(place)
                 elif not self.nodes.isdisjoint(entries):
@@ -241,7 +244,7 @@ class _Widening:
             symbols = [part for part, x in pairs if isinstance(x, Symbol)]
             if symbols and layer.operation != "astype":
                 changes = self._editor(place.location).astype(symbols[0], self.wide_text)
-        elif place.location and isinstance(call, ast.Call) and layer.autocast:
+        elif place.location and isinstance(call, ast.Call):
             is_made_here = called_name(call) == type(layer).__name__ and is_ours(
                 type(layer).__init__
             )
