@@ -34,8 +34,12 @@ class SourceFile:
         candidates = self._ending_at.get((last, end), [])
         found = [node for node in candidates if (node.lineno, node.col_offset) == (first, start)]
         # A method call that is chained over several lines starts at the method's name.
-        found = found or [node for node in candidates if isinstance(node, ast.Call)]
+        calls = [node for node in candidates if isinstance(node, ast.Call)]
+        found = found or [node for node in calls if node.lineno <= (first or 0)][-1:]
         return found[-1] if found else None
+
+    def on_line(self, lineno: int) -> Iterator[ast.AST]:
+        return (node for node in self.parents if getattr(node, "lineno", None) == lineno)
 
     def around(self, node: ast.AST) -> Iterator[ast.AST]:
         """`node`, its parent, and so on."""

@@ -58,8 +58,8 @@ class Symbol:
     def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
         raise located(
             TypeError,
-            "A symbol from nn.Input has no values: only layers, arithmetic and slicing accept "
-            "it. Put other code in a layer, as in nn.Lambda(lambda x: anp.sin(x))(x).",
+            "A symbol from nn.Input has no values: only layers, arithmetic, slicing and `astype` "
+            "accept it. Put other code in a layer, as in nn.Lambda(lambda x: anp.sin(x))(x).",
         )
 
     __array__ = __bool__ = __float__ = __iter__ = __eq__ = _refuse

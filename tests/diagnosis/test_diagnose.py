@@ -1,6 +1,7 @@
 """What `diagnose` promises beyond the kind and the line: its numbers, its fixes, its manners."""
 
 import random
+import tracemalloc
 from html.parser import HTMLParser
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import autograd_lab as al
 import autograd_lab.numpy as anp
 from autograd_lab import nn, optimizers, precision
+from autograd_lab.analysis.diagnosis import progress
 from tests.diagnosis.programs import HOSTILE, X, Y, autoencoder, classifier, normal
 
 
@@ -193,6 +195,91 @@ def test_subnormal_gradients_are_said_to_lose_bits():
     x = al.constant([1.0, 1.0], "float16")
     report = al.diagnose(lambda x: x.astype("float32").sum() * (4.4 * 2.0**-24), x)
     assert "about 3 of 11 bits" in report.findings[0].message
+
+
+def test_the_loss_may_come_with_more_and_keywords_reach_the_function():
+    def f(x, *, temperature):
+        return anp.exp(x / temperature).astype("float32").sum(), {"text": "any", "x": x}
+
+    x = np.float16([1, 2])
+    cool, hot = (al.diagnose(f, x, kwargs={"temperature": t}) for t in (1.0, 0.1))
+    assert (cool.findings, list(cool.errors)) == ([], ["x"])
+    assert cool.loss == pytest.approx(np.e + np.e**2, rel=1e-3)
+    assert hot.findings[0].kind == "overflow"
+
+
+def test_without_a_scalar_only_the_forward_pass_is_judged():
+    ruled_out = np.float16([0, -np.inf])
+    report = al.diagnose(lambda x: (anp.sqrt(x), x + ruled_out), np.float16([0, 4]))
+    assert (report.findings, report.errors, report.safe_scales) == ([], {}, None)
+    assert "forward pass" in str(report)
+    assert {row.phase for row in report.ranges} == {"forward"}
+    (finding,) = al.diagnose(lambda x: (1e4 * x, x * x), np.float16([1e-4, 1e-4])).findings
+    assert (finding.kind, finding.expression) == ("underflow", "x * x")
+
+
+def test_ranges_have_a_row_for_each_line_and_phase():
+    def f(x):
+        masked = x + np.float16([0, 0, 0, -6e4])
+        return (masked[:3] * 2.0**-14).astype("float32").sum()
+
+    report = al.diagnose(f, np.float16([1024, 2.0**-12, 0, 1]), loss_scale=8)
+    first = f.__code__.co_firstlineno
+    masking, scaling = (f"line {first + i} of test_diagnose.py" for i in (1, 2))
+    assert [tuple(row) for row in report.ranges if row.phase == "forward"] == [
+        (masking, "forward", "float16", 1024, 2.0**-12, 65504 / 1024, 0),
+        (scaling, "forward", "float16", 2.0**-4, 2.0**-26, 65504 * 16, 0.5),
+    ]
+    (row,) = [row for row in report.ranges if (row.layer, row.phase) == (scaling, "backward")]
+    assert (row.largest, row.smallest) == (8, 8 * 2.0**-14)
+
+
+def test_a_range_that_overflows_shows_how_far():
+    report = al.diagnose(lambda x: (x * x).astype("float32").sum(), np.float16([512]))
+    assert (report.ranges[0].largest, report.ranges[0].headroom) == (2**18, 65504 / 2**18)
+
+
+def test_an_average_that_has_arrived_or_a_copy_of_master_weights_loses_nothing():
+    master = al.Variable(np.linspace(1, 2, 8), "float32")
+    copy, average = (al.Variable(master, "bfloat16", trainable=False) for _ in range(2))
+
+    def f():
+        average.assign(0.999 * average + 0.001 * average)
+        copy.assign(master + 1e-4)
+        return (master**2).sum()
+
+    assert not al.diagnose(f).findings
+
+
+def test_a_large_step_shows_its_progress_and_a_small_one_does_not(capsys, monkeypatch):
+    al.diagnose(lambda x: x * x, 3.0)
+    assert capsys.readouterr().err == ""
+    monkeypatch.setattr(progress, "SLOW_FROM", 0)
+    al.diagnose(lambda x: x * x, 3.0)
+    *lines, wiped, _ = capsys.readouterr().err.split("\r")
+    assert "float64 twin (replay 1)" in lines[0]
+    assert not wiped.strip()
+
+
+def test_large_arrays_get_the_errors_of_numpy_and_few_copies():
+    rng = np.random.default_rng(0)
+    x, start = rng.normal(size=(4, 700)).astype("f"), rng.normal(size=(700, 700)) / 30
+    weights = [al.Variable(start, "float32", f"w{i}") for i in range(6)]
+
+    def f():
+        h = al.cast(x, "bfloat16")
+        return sum((h @ w.astype("bfloat16")).astype("float32").var() for w in weights)
+
+    tracemalloc.start()
+    report = al.diagnose(f, optimizer=optimizers.Adam())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 5 * sum(w.nbytes for w in weights)
+    y = x.astype(float) @ weights[0].numpy().astype(float)
+    right = x.T @ (2 * (y - y.mean()) / y.size)
+    got = al.implicit_grad(f)()[0][0].numpy()
+    expected = np.linalg.norm(got - right) / np.linalg.norm(right)
+    assert report.errors["w0"] == pytest.approx(expected, rel=1e-3)
 
 
 def test_a_dead_layer_gets_a_note():

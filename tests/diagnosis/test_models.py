@@ -137,3 +137,77 @@ def test_a_model_that_is_not_built_yet_takes_a_dataset():
     model.compile("adam", models.CROSS_ENTROPY)
     report = al.diagnose(model, data.Dataset.from_tensor_slices((X, Y)).batch(16))
     assert (report.findings, list(report.errors)) == ([], ["only/kernel", "only/bias"])
+
+
+def test_a_nested_layer_has_a_dotted_path_and_a_row_of_ranges():
+    def layers():
+        huge = nn.Dense(8, kernel_initializer=nn.initializers.Constant(1e4), name="up")
+        return [nn.Sequential([huge], name="block"), nn.Dense(10, name="head")]
+
+    model = models.compiled(layers, "mixed_float16", optimizers.Adam())
+    report = al.diagnose(model, X[:8], Y[:8])
+    assert report.findings[0].layer == "block.up"
+    forward = {row.layer: row for row in report.ranges if row.phase == "forward"}
+    assert forward["block.up"].largest == pytest.approx(1e4 * X[:8].sum(1).max(), rel=1e-6)
+    assert {"block.up", "head"} <= forward.keys()
+
+
+@pytest.mark.parametrize(
+    ("scale", "advice"),
+    [
+        (None, "wrap the optimizer"),
+        (2, "in place of the present `loss_scale`"),
+        (precision.DynamicLossScale(2), "start it there"),
+    ],
+)
+def test_the_advice_on_scaling_fits_the_optimizer(scale, advice):
+    (finding,) = al.diagnose(models.autoencoder(loss_scale=scale), X, X).findings
+    assert advice in finding.fix
+    assert ("wrap" in finding.fix, finding.edits) == (scale is None, ())
+
+
+class TwoPlayers(nn.Model):
+    """Its first update is healthy. The second forgets the optimizer's scale, and underflows."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second, self.runs = nn.Dense(4), nn.Dense(4, name="second"), 0
+
+    def call(self, x):
+        return self.first(x) + self.second(x)
+
+    def train_step(self, data):
+        self.runs += 1
+        self.optimizer.minimize(
+            lambda: self.first(data).astype("float32").var(), self.first.weights
+        )
+        with al.GradientTape() as tape:
+            loss = 1e-7 * self.second(data).astype("float32").var()
+        self.optimizer.apply_gradients(
+            zip(tape.gradient(loss, self.second.weights), self.second.weights, strict=True)
+        )
+        return {"loss": loss}
+
+
+def test_each_update_of_a_train_step_is_examined_and_none_is_made():
+    with precision.policy_scope(precision.Policy("mixed_float16", loss_scale=1024)):
+        model = TwoPlayers()
+    model.compile("adam")
+    model(X[:1])
+    before, state = model.get_weights(), len(model.optimizer.variables)
+    report = al.diagnose(model, X[:32])
+    (finding,) = report.findings
+    assert (finding.kind, finding.layer, report.loss_scale) == ("underflow", "second", 1)
+    assert "this step does not use it" in finding.fix
+    assert "2 updates" in report.notes[0]
+    assert all(map(np.array_equal, before, model.get_weights()))
+    assert (model.runs, len(model.optimizer.variables), model.optimizer.iterations) == (1, state, 0)
+
+
+def test_a_symbol_can_be_cast_and_the_model_saved(tmp_path):
+    with precision.policy_scope("mixed_float16"):
+        inputs = nn.Input((1,))
+        narrow = nn.Activation("linear")(inputs)
+        model = nn.Model(inputs, narrow.astype("float32") * narrow)
+    model.save(tmp_path / "cast.safetensors")
+    assert nn.load_model(tmp_path / "cast.safetensors")(np.float32([[300]])).item() == 90000

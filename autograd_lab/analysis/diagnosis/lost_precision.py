@@ -27,6 +27,7 @@ FAR_OFF = 0.1
 """About 25 times the last bit of bfloat16. Healthy networks stay below 3% in the forward pass."""
 
 _SIZES = ("square", "absolute", "norm")
+_ONLY_ADD_UP = ("add", "add_n", "negative", "mean", "sum")
 _BLOW_UP_THE_SMALL = ("log", "log2", "log10", "reciprocal")
 
 
@@ -125,7 +126,16 @@ def _is_residual(step: RecordedStep, difference: Value) -> bool:
         is_squared = node.op.key == "multiply" and node.inputs[0] is node.inputs[1]
         return is_squared or node.op.key in _SIZES or node.params.get("exponent") == 2
 
-    if not all(map(takes_size, step.users.get(difference, ()))) or step.seed is None:
+    if step.seed is None:
+        return False
+    is_of_two_losses = not difference.spec.ndim and not difference.spec.dtype.narrow
+    if (
+        is_of_two_losses
+        and step.narrow_dtypes
+        and all(x.op.key in _ONLY_ADD_UP for x in step.downstream(difference))
+    ):
+        return True  # As a critic's loss is. It happens to be near 0.
+    if not all(map(takes_size, step.users.get(difference, ()))):
         return False
     reached = {difference}
     for node in step.downstream(difference):

@@ -51,7 +51,7 @@ class Variation:
     where: Callable[[RecordedNode], bool] = lambda node: True
     scale: float | None = None
     swapped: Swaps = field(default_factory=dict)
-    rounded: Container[Value] = ()  # Cast back to their own dtype as soon as they are made.
+    rounded: Container[Value] = ()  # Cast back to their own dtype before anything uses them.
     pinned: Container[Value] = ()  # These stay what they were in the real run.
     lifts_clamps: bool = False
 
@@ -77,7 +77,9 @@ def replay(
         how = variation.arithmetic if variation.where(node) else Arithmetic.AS_WRITTEN
         is_plain = how is Arithmetic.AS_WRITTEN
         for place, value in enumerate(node.inputs):
-            if is_plain and value in widened:  # A wide stretch casts back.
+            # A wide stretch casts back. An op's own rule still sees what the op gave.
+            is_cast_back = value in variation.rounded and value.maker is not node.owner
+            if value in widened and (is_plain or is_cast_back):
                 inputs[place] = value.spec.dtype.convert(inputs[place])
             if swapped:
                 inputs[place] = swapped.get((node.owner, value), inputs[place])
@@ -88,11 +90,10 @@ def replay(
         for place, value in enumerate(node.outputs):
             if value in variation.pinned:
                 outputs[place] = value.array
-            elif value in variation.rounded:
-                outputs[place] = value.spec.dtype.convert(outputs[place])
             elif not is_plain:
                 widened.add(value)
-            visit(value, outputs[place])
+            y = outputs[place]
+            visit(value, value.spec.dtype.convert(y) if value in variation.rounded else y)
         return outputs
 
     progress.count_replay()

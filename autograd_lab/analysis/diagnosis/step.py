@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from autograd_lab.analysis.diagnosis.witness import Witness
+from autograd_lab.base.caching import cached_property
 from autograd_lab.base.location import Location
 from autograd_lab.dtypes import DType
 from autograd_lab.engine import CAST, Tape, TensorLike, Variable
@@ -56,16 +56,16 @@ class RecordedStep:
     def weights(self) -> list[Source]:
         return [source for source in self.sources if isinstance(source.tensor, Variable)]
 
-    @functools.cached_property
+    @cached_property
     def connected(self) -> dict[Source, Value]:
         """The gradient of each source that has one."""
         return {source: source.gradient for source in self.sources if source.gradient is not None}
 
-    @functools.cached_property
+    @cached_property
     def program(self) -> Program:
         return self.program_for([*self.outputs, *self.connected.values()])
 
-    @functools.cached_property
+    @cached_property
     def nodes(self) -> list[RecordedNode]:
         """The ops that the loss or a gradient depends on."""
         return list(self.program.nodes)  # type: ignore[arg-type]
@@ -79,7 +79,7 @@ class RecordedStep:
                 nodes.append(node)
         return Program([x for x in needed if x.maker is None], nodes[::-1], ())
 
-    @functools.cached_property
+    @cached_property
     def users(self) -> dict[Value, list[RecordedNode]]:
         """For each value, the ops that use it on the way to the loss."""
         found: dict[Value, list[RecordedNode]] = {}
@@ -92,17 +92,17 @@ class RecordedStep:
     def layers(self) -> list[str]:
         return list(dict.fromkeys(filter(None, map(layer_path, self.forward))))
 
-    @functools.cached_property
+    @cached_property
     def narrow_dtypes(self) -> set[DType]:
         values = (x for node in self.nodes for x in node.inputs + node.outputs)
         return {x.spec.dtype for x in (*values, *self.outputs) if x.spec.dtype.narrow}
 
-    @functools.cached_property
+    @cached_property
     def size(self) -> int:
         """How many numbers a replay computes, roughly."""
         return sum(y.spec.size for node in self.nodes for y in node.outputs if not node.op.exact)
 
-    @functools.cached_property
+    @cached_property
     def clamps(self) -> list[tuple[RecordedNode, Value]]:
         """Each bound that only holds a value to a narrow format's range, with its op."""
         walls = [x.format.max for x in self.narrow_dtypes if x.format and x.itemsize > 1]

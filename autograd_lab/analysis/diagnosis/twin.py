@@ -3,7 +3,6 @@
 import bisect
 import contextlib
 import dataclasses
-import functools
 import math
 from collections.abc import Callable
 
@@ -20,6 +19,7 @@ from autograd_lab.analysis.diagnosis.replay import (
     replay,
 )
 from autograd_lab.analysis.diagnosis.step import RecordedStep
+from autograd_lab.base.caching import cached_property
 from autograd_lab.dtypes import Array
 from autograd_lab.program.recording import RecordedNode, Value
 
@@ -118,7 +118,7 @@ class Twin:
     def stays_within(self, limits: Array, variation: Variation) -> bool:
         return bool((self.errors_in(variation, limits) <= limits).all())
 
-    @functools.cached_property
+    @cached_property
     def noise(self) -> np.ndarray:
         """The errors that rounding alone would leave, if no exponent ever ran out."""
         return self.errors_in(from_op(0, Arithmetic.UNBOUNDED))
@@ -128,7 +128,7 @@ class Twin:
         """The most error that each result may have before it is worth a finding."""
         return allowance(self.noise, HARMFUL_ERROR)
 
-    @functools.cached_property
+    @cached_property
     def is_zero(self) -> np.ndarray:
         """Which gradients are truly 0, so that their relative errors mean nothing."""
         sizes = np.array([self.references[x].largest for x in self.gradients])
@@ -136,7 +136,7 @@ class Twin:
         is_tiny &= np.isfinite(self.errors)
         return is_tiny & (self.errors > 100)  # What came out is all rounding, and far larger.
 
-    @functools.cached_property
+    @cached_property
     def is_telling(self) -> np.ndarray:
         """The results whose error says something. A few numbers may be nearly 0 by chance."""
         norms = np.array([self.references[x].norm for x in self.gradients])

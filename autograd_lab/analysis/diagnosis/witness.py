@@ -60,7 +60,7 @@ class Witness(Recorder):
         self.under_autocast: set[RecordedNode] = set()
         self.inside_layers: set[RecordedNode] = set()  # A layer stands between it and its line.
         self.reads: dict[RecordedNode, Variable] = {}
-        self.casting_reads: set[RecordedNode] = set()  # Of a weight that its layer casts.
+        self.casting_reads: dict[RecordedNode | None, DType] = {}  # What a layer reads a weight as.
         self.assignments: list[Assignment] = []
 
     def record(
@@ -74,7 +74,7 @@ class Witness(Recorder):
         if op is READ:
             self.reads[node] = inputs[0]
             if isinstance(inputs[0], AutoCastVariable) and WEIGHT_DTYPE.value is not None:
-                self.casting_reads.add(node)
+                self.casting_reads[node] = WEIGHT_DTYPE.value
         if isinstance(AUTOCAST.value, CastProducts):
             self.under_autocast.add(node)
         if node.scopes and _is_inside_a_layer(stack.frame):

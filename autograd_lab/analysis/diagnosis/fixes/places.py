@@ -72,8 +72,9 @@ class Places:
         return Place(at, None, is_editable) if is_editable else Place(node.location, None, False)
 
     def reads_a_weight(self, node: RecordedNode) -> bool:
-        is_its_cast = node.op is CAST and node.inputs[0].maker in self.witness.casting_reads
-        return node.op is READ or is_its_cast
+        if node.op is not CAST:
+            return node.op is READ
+        return self.witness.casting_reads.get(node.inputs[0].maker) is node.outputs[0].spec.dtype
 
     def operands(self, site: Site) -> dict[ast.expr, Operand]:
         """The float tensors among an expression's parts, as far as they are known."""

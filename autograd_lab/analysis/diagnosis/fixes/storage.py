@@ -70,14 +70,14 @@ def _at_its_making(
 
 def _at_its_policy(places: Places, layer: Layer) -> list[Change] | None:
     """Turns "bfloat16" into "mixed_bfloat16", where that name was given."""
-    policy = layer.dtype_policy
-    call = places.sources.at(at := getattr(policy, "_made_at", None))
-    if at is None or not isinstance(call, ast.Call) or policy.name.startswith("mixed_"):
+    name, at = layer.dtype_policy.name, getattr(layer.dtype_policy, "_made_at", None)
+    if at is None or name.startswith("mixed_"):
         return None
-    for argument in [*call.args, *[keyword.value for keyword in call.keywords]]:
-        if isinstance(argument, ast.Constant) and argument.value == policy.name:
-            return Editor(places.sources, at.filename).replace(argument, f'"mixed_{policy.name}"')
-    return None
+    editor, call = Editor(places.sources, at.filename), places.sources.at(at)
+    # A `policy_scope` makes its policy when the `with` begins, which is no expression.
+    nearby = ast.walk(call) if call else editor.file.on_line(at.lineno)
+    named = [x for x in nearby if isinstance(x, ast.Constant) and x.value == name]
+    return editor.replace(named[0], f'"mixed_{name}"') if len(named) == 1 else None
 
 
 def _at_its_reads(
