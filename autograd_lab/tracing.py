@@ -76,7 +76,7 @@ class Trace(Pictures):
         return read(self._recorder, self._result, self._failed)
 
     @cached_property
-    def _scene(self) -> Scene:  # type: ignore[override]
+    def _scene(self) -> Scene:
         return Scene(self._graph)
 
     def _view(self) -> View:

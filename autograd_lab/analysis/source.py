@@ -34,7 +34,7 @@ class SourceFile:
         candidates = self._ending_at.get((last, end), [])
         found = [node for node in candidates if (node.lineno, node.col_offset) == (first, start)]
         # A method call that is chained over several lines starts at the method's name.
-        calls = [node for node in candidates if isinstance(node, ast.Call)]
+        calls: list[Spanning] = [node for node in candidates if isinstance(node, ast.Call)]
         found = found or [node for node in calls if node.lineno <= (first or 0)][-1:]
         return found[-1] if found else None
 

@@ -48,14 +48,14 @@ class _Goal(NamedTuple):
 def record(subject: Subject) -> list[RecordedStep]:
     """One step, or one for each update that a model's own `train_step` makes."""
     f, witness = subject.f, Witness()
+    weights = f.weights if isinstance(f, ModelLoss) else ()  # They may have been frozen since.
     with nothing_changed():
         args, kwargs, names = _differentiable(subject)
         with observing(witness):
-            with Tape(names, watch_variables=True) as tape:
+            with Tape([*names, *weights], watch_variables=True) as tape:
                 if isinstance(f, ModelLoss) and f.has_own_step:
                     goals = _follow_train_step(f, subject, witness)
                 else:
-                    weights = f.weights if isinstance(f, ModelLoss) else ()
                     returned = _understood(f(*args, **kwargs))
                     goals = [_Goal(*returned, weights, subject.loss_scale, subject.optimizer)]
             forward = list(witness.recording.nodes)

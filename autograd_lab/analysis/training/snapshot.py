@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis.distance import relative_error
+from autograd_lab.analysis.diagnosis.distance import pieces
 from autograd_lab.analysis.diagnosis.record import record
-from autograd_lab.analysis.diagnosis.replay import Arithmetic, Variation, values_in
+from autograd_lab.analysis.diagnosis.replay import Arithmetic, Variation, replay
 from autograd_lab.analysis.diagnosis.step import RecordedStep, Source
 from autograd_lab.analysis.diagnosis.subject import Subject
 from autograd_lab.analysis.diagnosis.updates import intended_updates
+from autograd_lab.base.location import located
 from autograd_lab.dtypes import STANDARD_FORMATS, Format
 from autograd_lab.engine import Variable
 from autograd_lab.ops.arithmetic import STAND_IN, STOP_GRADIENT
@@ -28,22 +29,44 @@ _serial = operator.attrgetter("serial")
 def snapshot(f: Callable[..., Any], args: Sequence[Any], scale: float, optimizer: Any) -> dict:
     """Plain data, as described in `GradientFlow.snapshots`."""
     step = record(Subject(f, args, scale, optimizer))[0]
-    layers = _layers(step)
-    wanted = [*step.connected.values(), *[g for _, arriving in layers.values() for g in arriving]]
+    if step.seed is None:
+        raise located(
+            ValueError,
+            f"The function must return the loss, a float scalar, but returned {step.loss.spec}. "
+            "Reduce it with .mean() or .sum().",
+        )
+    try:
+        return _measured(step)
+    finally:
+        step.release()
+
+
+def _measured(step: RecordedStep) -> dict:
+    """One array at a time, so that a large model's gradients are never all held at once."""
+    layers = {name: _Layer(*parts) for name, parts in _layers(step).items()}
+    tallies = collections.defaultdict(list)
+    for layer in layers.values():
+        for source in layer.sources:
+            tallies[source.gradient].append(layer.weights)
+        for gradient in layer.arriving:
+            tallies[gradient].append(layer.outputs)
+
+    def visit(value: Value, right: np.ndarray) -> None:
+        for tally in tallies.get(value, ()):
+            tally.add(value.array, right)
+
     how = Arithmetic.FLOAT32 if step.narrow_dtypes else Arithmetic.AS_WRITTEN
-    twin = values_in(step, Variation(how), wanted)
-    gradients = [gradient.array for gradient in step.connected.values()]
-    is_applied = optimizer is not None and all(np.isfinite(g).all() for g in gradients)
-    updates = dict(intended_updates(step, optimizer)) if is_applied else {}
+    replay(step, Variation(how), visit, step.program_for(x for x in tallies if x is not None))
+    optimizer = step.optimizer if not any(x.weights.overflowed for x in layers.values()) else None
+    layer_of = {source: layer for layer in layers.values() for source in layer.sources}
+    for source, update in intended_updates(step, optimizer) if optimizer else ():
+        layer_of[source].add_update(source, update)
     return {
         "loss": float(np.ravel(step.loss.array)[0]),
         "scale": step.scale,
         "format": _tightest_format(step).name,
-        "stochastic": is_applied and optimizer.rounding == "stochastic",
-        "layers": [
-            _layer(step, twin, name, sources, outputs, updates)
-            for name, (sources, outputs) in layers.items()
-        ],
+        "stochastic": optimizer is not None and optimizer.rounding == "stochastic",
+        "layers": [layer.as_data(name, step.scale) for name, layer in layers.items()],
     }
 
 
@@ -113,39 +136,6 @@ def _tightest_format(step: RecordedStep) -> Format:
     return max(formats, key=lambda format: format.smallest_subnormal)
 
 
-def _layer(
-    step: RecordedStep,
-    twin: dict,
-    name: str,
-    sources: list[Source],
-    outputs: set[Value],
-    updates: dict[Source, np.ndarray],
-) -> dict[str, Any]:
-    gradients = [source.gradient for source in sources if source.gradient is not None]
-    got, right = _joined(gradients, twin)
-    return {
-        "name": name,
-        "variables": [source.name for source in sources],
-        "size": _root_mean_square(got) / step.scale,
-        "twin_size": _root_mean_square(right) / step.scale,
-        "error": relative_error(got, right),
-        "weights": _compared(got, right),
-        "outputs": _compared(*_joined(sorted(outputs, key=_serial), twin)),
-        "updates": _against_last_bit(step, {s: updates[s] for s in sources if s in updates}),
-    }
-
-
-def _joined(values: Sequence[Value], twin: dict) -> tuple[np.ndarray, np.ndarray]:
-    """All their elements as they were, and as they are in the twin."""
-    got = [np.ravel(x.array) for x in values] or [np.zeros(0)]
-    return np.concatenate(got), np.concatenate([np.ravel(twin[x]) for x in values] or got)
-
-
-def _root_mean_square(values: np.ndarray) -> float:
-    with np.errstate(all="ignore"):
-        return math.sqrt(np.square(values, dtype=np.float64).mean()) if values.size else 0.0
-
-
 def histogram(values: np.ndarray) -> Histogram:
     exponents = np.frexp(values[(values != 0) & np.isfinite(values)])[1]
     if not exponents.size:
@@ -155,26 +145,69 @@ def histogram(values: np.ndarray) -> Histogram:
     return {lowest - 1 + i: count for i, count in enumerate(counts) if count}
 
 
-def _compared(got: np.ndarray, right: np.ndarray) -> dict[str, Any]:
-    return {
-        "count": int(np.count_nonzero(right)),  # A zero that the twin has too is no loss.
-        "flushed": int(np.count_nonzero((got == 0) & (right != 0))),
-        "overflowed": int(got.size - np.count_nonzero(np.isfinite(got))),
-        "actual": histogram(got),
-        "twin": histogram(right),
-    }
+class _Comparison:
+    """Some gradients as they came out, beside the same in the twin."""
+
+    def __init__(self) -> None:
+        self.size = self.count = self.flushed = self.overflowed = 0
+        self.squares = np.zeros(3)  # Of what came out, of the twin, and of their difference.
+        self.actual: collections.Counter[int] = collections.Counter()
+        self.twin: collections.Counter[int] = collections.Counter()
+
+    def add(self, values: np.ndarray, twins: np.ndarray) -> None:
+        for got, right in pieces(values, twins):
+            self.size += got.size
+            self.count += int(np.count_nonzero(right))  # A zero that the twin has too is no loss.
+            self.flushed += int(np.count_nonzero((got == 0) & (right != 0)))
+            self.overflowed += int(got.size - np.count_nonzero(np.isfinite(got)))
+            self.squares += [x @ x for x in (got, right, got - right)]
+            self.actual.update(histogram(got))
+            self.twin.update(histogram(right))
+
+    @property
+    def error(self) -> float:
+        _, right, apart = self.squares
+        if self.overflowed or not 0 < right < math.inf:
+            return math.inf if self.overflowed else 0.0
+        return math.sqrt(apart / right)
+
+    def as_data(self) -> dict[str, Any]:
+        counts = {"count": self.count, "flushed": self.flushed, "overflowed": self.overflowed}
+        return counts | {"actual": _in_order(self.actual), "twin": _in_order(self.twin)}
 
 
-def _against_last_bit(step: RecordedStep, updates: dict[Source, np.ndarray]) -> dict | None:
-    ratios, lost = [], 0
-    with np.errstate(all="ignore"):
-        for source, update in updates.items():
-            dtype = source.tensor.spec.dtype
-            assert dtype.format is not None
-            weights = np.asarray(source.value.array, np.float64)
-            ratios.append(np.ravel(update / dtype.format.spacing(weights)))
-            lost += int(np.sum((dtype.convert(weights + update) == weights) & (update != 0)))
-    if not ratios:
-        return None
-    counts = histogram(np.concatenate(ratios))
-    return {"dtype": dtype.name, "count": sum(counts.values()), "lost": lost, "ratio": counts}
+class _Layer:
+    def __init__(self, sources: list[Source], arriving: set[Value]) -> None:
+        self.sources, self.arriving = sources, arriving
+        self.weights, self.outputs = _Comparison(), _Comparison()
+        self.updated_dtype: str | None = None
+        self.lost = 0
+        self.against_last_bit: collections.Counter[int] = collections.Counter()
+
+    def add_update(self, source: Source, update: np.ndarray) -> None:
+        dtype = source.tensor.spec.dtype
+        assert dtype.format is not None
+        self.updated_dtype = dtype.name
+        with np.errstate(all="ignore"):
+            for old, change in pieces(source.value.array, update):
+                self.against_last_bit.update(histogram(change / dtype.format.spacing(old)))
+                self.lost += int(np.sum((dtype.convert(old + change) == old) & (change != 0)))
+
+    def as_data(self, name: str, scale: float) -> dict[str, Any]:
+        size, twin_size, _ = np.sqrt(self.weights.squares / max(self.weights.size, 1)) / scale
+        ratios = self.against_last_bit
+        updates = {"dtype": self.updated_dtype, "count": ratios.total(), "lost": self.lost}
+        return {
+            "name": name,
+            "variables": [source.name for source in self.sources],
+            "size": float(size),
+            "twin_size": float(twin_size),
+            "error": self.weights.error,
+            "weights": self.weights.as_data(),
+            "outputs": self.outputs.as_data(),
+            "updates": updates | {"ratio": _in_order(ratios)} if self.updated_dtype else None,
+        }
+
+
+def _in_order(counts: Histogram) -> Histogram:
+    return dict(sorted(counts.items()))
