@@ -69,13 +69,14 @@ def formula(op: Op, position: int, specs: Sequence[Spec] = (), params: Params | 
     if op.multiple:
         return ""
     specs = specs or [FLOAT32.spec(())] * (1 + len(op.rules))
-    return _written_out(op, position, tuple(specs), tuple((params or {}).items()))
+    return written_out(op, position, tuple(specs), tuple((params or {}).items()))
 
 
 @functools.lru_cache(maxsize=1024)
-def _written_out(
+def written_out(
     op: Op, position: int, specs: tuple[Spec, ...], params: tuple[tuple[str, object], ...]
 ) -> str:
+    """The ops that the rule runs, whatever words the op has for them."""
     level, inputs = _Spelling(Level()), specs[1:]
     pairs = zip(argument_names(op, position, len(inputs)), [specs[0], *specs], strict=True)
     g, *saved = [_Symbol(level, spec.dtype.strong.spec(spec.shape), name) for name, spec in pairs]

@@ -3,14 +3,13 @@
 import functools
 from collections.abc import Sequence
 
-from autograd_lab.analysis.trace.formulas import forward_formula
+from autograd_lab.analysis.trace.formulas import TAKE_A_LIST, forward_formula
 from autograd_lab.analysis.trace.nodes import BackwardPass, TraceGraph, TraceNode
 from autograd_lab.analysis.trace.syntax import SHORT, OperandText
 from autograd_lab.engine import Tensor
 from autograd_lab.program.sites import Site
 
 _OP_NAMES = {"abs": "absolute", "astype": "cast", "T": "transpose", "pow": "power"}
-_TAKE_A_LIST = ("stack", "concatenate", "add_n")
 
 
 def name_nodes(graph: TraceGraph) -> None:
@@ -24,8 +23,7 @@ def name_nodes(graph: TraceGraph) -> None:
         elif op.run is not None and "name" in params:  # A custom gradient, or a remat.
             node.spelling = str(params["name"])
         if len(outputs) > 1:
-            position = next(place for place, y in enumerate(outputs) if y.kept is node.kept)
-            node.spelling = f"{node.spelling or op.name}[{position}]"
+            node.spelling = f"{node.spelling or op.name}[{node.position}]"
         if site := node.site:
             by_site.setdefault(site, []).append(node)
     # The value of `g = grad(f)(x)` is not the last op that it ran.
@@ -63,7 +61,7 @@ def _name_result(nodes: Sequence[TraceNode]) -> None:
         result.spelling = result.spelling or expression.short
     # `stack([a, b])` has two inputs and one operand, and `2 < x` runs as `x > 2`.
     is_in_order = len(result.inputs) <= len(expression.operands)
-    if matches and is_in_order and result.applied.op.key not in _TAKE_A_LIST:
+    if matches and is_in_order and result.applied.op.key not in TAKE_A_LIST:
         for node, operand in zip(result.inputs, expression.operands, strict=False):
             while node.is_cast and node.site is result.site:
                 node = node.inputs[0]

@@ -54,6 +54,12 @@ class TraceNode:
         return self.applied is not None and self.applied.op is CAST
 
     @property
+    def position(self) -> int:
+        """Among the outputs of its op."""
+        outputs = self.applied.outputs if self.applied else ()
+        return next((place for place, y in enumerate(outputs) if y.kept is self.kept), 0)
+
+    @property
     def is_anonymous(self) -> bool:
         """A constant that the code neither names nor spells out."""
         return self.kind == "constant" and not self.name and not self.spelling

@@ -55,7 +55,7 @@ def caption(step: StoryStep, is_hidden: bool) -> list[str]:
     for row in step.rows:
         if row.result:
             lines.append(f"{row.label}{row.name}: {row.formula}{_worked(row, is_hidden)}")
-        lines.append(row.note)
+        lines.append("" if is_hidden and row.is_answer else row.note)
     lines.append("  ".join(said + number for _, said, number in step.results))
     return [*filter(None, lines), *step.remarks, *([QUESTIONS[step.kind]] if is_hidden else [])]
 

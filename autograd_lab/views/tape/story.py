@@ -6,8 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from autograd_lab.analysis.diagnosis.wording import number
-from autograd_lab.analysis.trace.formulas import forward_formula, rule_formula
+from autograd_lab.analysis.trace.formulas import forward_formula, rule_formula, sum_formula
 from autograd_lab.analysis.trace.naming import derivative, mention, target_name
 from autograd_lab.analysis.trace.nodes import (
     BackwardPass,
@@ -18,8 +20,10 @@ from autograd_lab.analysis.trace.nodes import (
     TraceNode,
 )
 from autograd_lab.analysis.trace.trouble import Trouble, flushed, not_finite, used_by_rule
+from autograd_lab.ops.formulas import SIGNS
 from autograd_lab.program.summaries import made_dense
 from autograd_lab.views.charts.labels import counted
+from autograd_lab.views.tape.equations import Worked, worked
 from autograd_lab.views.tape.items import GradientState, Item, Items
 from autograd_lab.views.tape.values import Shown, format_bound, format_shape, format_value
 
@@ -88,11 +92,12 @@ class Story:
         self.gradients: dict[Item, list[GradientState]] = defaultdict(list)
         self._parts: dict[TraceNode, list[str]] = {}  # So far, at each fan-out of this pass.
         self._has_begun = False  # An inf or a NaN.
-        for entry in graph.timeline:
-            if isinstance(entry, TraceNode):
-                self._forward(entry)
-            elif entry.steps or any(node in self.item_of for node, _ in entry.seeds):
-                self._backward(entry)
+        with np.errstate(all="ignore"):  # Each equation is worked out, with any inf or NaN in it.
+            for entry in graph.timeline:
+                if isinstance(entry, TraceNode):
+                    self._forward(entry)
+                elif entry.steps or any(node in self.item_of for node, _ in entry.seeds):
+                    self._backward(entry)
         if self.passes:
             self._recap()
 
@@ -120,7 +125,9 @@ class Story:
         item, result = self.item_of[node], self.shown(node.kept)
         item.born = len(self.steps)
         operands = [self.shown(x.kept) for x in node.inputs]
-        numbers = forward_formula(node).filled(["", "", *[x.text for x in operands]])
+        numbers = worked(forward_formula(node), [result, result, *operands], result)
+        if result.dtype.is_bool and node.applied.op.key in SIGNS:
+            numbers = numbers._replace(numbers=f"({numbers.numbers})")
         is_update = any(scope.kind == "optimizer" for scope in node.scopes)
         phase = "gradient's ops" if node.made_by else "update" if is_update else "forward"
         step = StoryStep("forward", ("", item.title), phase)
@@ -204,7 +211,9 @@ class Story:
         # The gradient that arrives is called `g`, unless one of the user's values is.
         names = ["ḡ" if any(x.name == "g" for x in arguments) else "g", *map(mention, arguments)]
         values = [g, *[self.shown(x.kept) for x in arguments]]
-        texts = [", ".join([self.shown(x).text for x in upstream]), *[x.text for x in values[1:]]]
+        if len(upstream) > 1:  # Each output of the op has a gradient.
+            every = ", ".join([self.shown(x).text for x in upstream])
+            values[0] = replace(g, text=f"({every})")
         rows = [Row("arrives", "", f"{names[0]} = ", f"{self._derivative(told, node)} = ", g.full)]
         flows, read, answers, trouble = [], {names[0]: g}, [], None
         for position, gradient in rule.sent.items():
@@ -222,8 +231,10 @@ class Story:
             if formula.summed_from:
                 shape = format_shape(sent.shape) if sent.shape else "a scalar"
                 note = f"The sum undoes broadcasting from {shape} to {format_shape(node.shape)}."
-            named, worked = formula.filled(names), formula.filled(texts)
-            rows.append(_equation("to ", to.name, named, worked, sent, note))
+            # Words about `g` alone, as in "its part of g", read no better with its number.
+            has_numbers = formula.calculate or any(place for place, _ in formula.blanks)
+            numbers = worked(formula, values, sent) if has_numbers else Worked("")
+            rows.append(_equation("to ", to.name, formula.filled(names), numbers, sent, note))
             if sent.bound or g.bound:
                 read.update({names[place]: values[place] for place, _ in formula.blanks})
                 answers.append((f"to {to.name}", sent))
@@ -242,7 +253,7 @@ class Story:
             if sender:
                 flows.append((item.index, self.item_of[sender].index, part.spelled))
         is_cut = fan_out.has_unseen_parts or count > MOST_ROWS
-        numbers = " + ".join([x.text for x in terms] + ["…"] * is_cut)
+        numbers = worked(sum_formula(len(terms), is_cut), terms, total)
         rows += [*_more(count), _equation("sum", "", self._derivative(told, node), numbers, total)]
         why = f" was used {count:,} times, so its gradients add"
         why = " also has gradients from ops past the limit" if fan_out.has_unseen_parts else why
@@ -324,12 +335,13 @@ def _pass_name(backward: BackwardPass) -> str:
 
 
 def _equation(
-    label: str, name: str, formula: str, numbers: str, result: Shown, note: str = ""
+    label: str, name: str, formula: str, filled: Worked, result: Shown, note: str = ""
 ) -> Row:
     """Without a side that says the same as another."""
-    numbers = "" if numbers in ("", formula, result.text) else f"{numbers} = "
-    formula = "" if formula in ("", result.text) else f"{formula} = "
-    return Row(label, name, formula, numbers, result.full, True, note)
+    numbers, sign, why = filled
+    numbers = "" if numbers in ("", formula, result.text) else f"{numbers} {sign} "
+    formula = "" if formula in ("", result.text) else f"{formula} {'=' if numbers else sign} "
+    return Row(label, name, formula, numbers, result.full, True, f"{note} {why}".strip())
 
 
 def _more(count: int) -> list[Row]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from autograd_lab.analysis.diagnosis.wording import number
 from autograd_lab.analysis.trace.nodes import KeptGradient
-from autograd_lab.dtypes import DType, Shape
+from autograd_lab.dtypes import Array, DType, Shape
 from autograd_lab.engine import Tensor
 from autograd_lab.ops.slicing import SliceGradient
 from autograd_lab.program.summaries import (
@@ -23,13 +23,30 @@ from autograd_lab.program.summaries import (
     statistics,
 )
 
+SCALAR_DIGITS, ARRAY_DIGITS = 4, 3
 SHADES_PER_DECADE = 3
 HEAT_MAP_SIDE = 32
 
 
-def format_number(value: float) -> str:
-    """0.125, 3.1e-8, inf or NaN."""
-    return number(value, 4)
+def format_number(value: float, digits: int = SCALAR_DIGITS) -> str:
+    """0.125, 3.1e-8, inf or NaN. 12375.5 stays whole, as do all that six digits spell exactly."""
+    text = f"{value:.{max(digits, 6)}g}"
+    if float(text) != value or "e" in text:
+        text = f"{value:.0f}" if 10**digits <= abs(value) < 1e6 else f"{value:.{digits}g}"
+    if "e" in text:
+        return text.replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")
+    return "NaN" if text == "nan" else text
+
+
+def written(numbers: Array, digits: int, signed: bool = False) -> tuple[str, Array]:
+    """The text of a scalar or a small array, and the numbers that a reader takes from it."""
+    if numbers.ndim:
+        texts, read = zip(*[written(x, digits, signed) for x in numbers], strict=True)
+        return f"[{', '.join(texts)}]", np.array(read)
+    if numbers.dtype.kind != "f":
+        return str(numbers), numbers
+    text = format_number(float(numbers) if numbers or signed else 0.0, digits)  # -0 seldom matters.
+    return text, np.float64(text)
 
 
 def format_bound(size: float) -> str:
@@ -52,13 +69,7 @@ def format_value(kept: Kept, scale: float = 1) -> str:
     if isinstance(kept, Summary) or spec.size > SPELLED_OUT or not spec.size:
         return format_shape(spec.shape)
     values = kept.array if scale == 1 else kept.array.astype(float) / scale
-    return _spelled(values.tolist(), 3 if spec.ndim else 4)
-
-
-def _spelled(item: object, digits: int) -> str:
-    if isinstance(item, list):
-        return f"[{', '.join(_spelled(inner, digits) for inner in item)}]"
-    return number(item, digits) if isinstance(item, float) else str(item)
+    return written(values, ARRAY_DIGITS if spec.ndim else SCALAR_DIGITS)[0]
 
 
 class HeatMap(NamedTuple):
@@ -105,6 +116,9 @@ class Shown:
     size: float
     dtype: DType
     original: KeptGradient  # Held, so that its id stays its own.
+    # Where `text` spells it out: its numbers with floats in float64, and those that `text` says.
+    numbers: Array = None
+    read: Array = None
 
     @property
     def spelled(self) -> str:
@@ -134,18 +148,20 @@ class ValueTable:
             kept = made_dense(value)
             shape = kept.spec.shape
         size, dtype, bound, exact = largest(kept), kept.spec.dtype, "", ""
+        numbers = read = None
         if isinstance(kept, Summary) or not 0 < math.prod(shape) <= SPELLED_OUT:
             text, bound = format_shape(shape), format_bound(size)
-        elif shape or not dtype.is_float:
-            text = format_value(kept)
         else:
-            text = format_number(scalar := float(kept.array))
-            exact = f"{scalar:.{16 if dtype.itemsize == 8 else 7}g}" if size < math.inf else ""
+            numbers = np.float64(kept.array) if dtype.is_float else kept.array
+            text, read = written(numbers, ARRAY_DIGITS if shape else SCALAR_DIGITS)
+            if dtype.is_float and not shape and size < math.inf:
+                exact = f"{numbers:.{16 if dtype.itemsize == 8 else 7}g}"
         if 0 < size < math.inf:
             shade = str(round(SHADES_PER_DECADE * math.log10(size)))
         else:
             shade = "not finite" if size else "zero"
         shown = Shown(len(self.entries), text, bound, exact, shape, shade, size, dtype, value)
+        shown.numbers, shown.read = numbers, read
         self.entries.append(self._by_id.setdefault(id(value), shown))
         return shown
 

@@ -15,7 +15,7 @@ export function story(scene, index, hidden, tools) {
 
   const rows = step.rows.map(([label, name, formula, numbers, result, isAnswer, note]) => [
     h("dt", {}, label, name && code(name)),
-    h("dd", {}, h("code", { class: "al-equation" }, h("span", {}, formula), h("span", {}, numbers), hidden && isAnswer ? question() : number(result)), remark(note))]);
+    h("dd", {}, h("code", { class: "al-equation" }, h("span", {}, formula), h("span", {}, numbers), hidden && isAnswer ? question() : number(result)), remark(!(hidden && isAnswer) && note))]);
   const results = step.results.map(([node, said, result]) =>
     node === null ? h("span", { class: "al-muted" }, said) : h("button", { onclick: () => tools.select(node) }, code(said, number(result))));
   const figures = step.arrays.flatMap(([name, id, isAnswer]) => {
