@@ -64,7 +64,7 @@ def evaluated(text):
 
 def in_symbols(text, node):
     """What the words in a rule of `node` mean."""
-    tie = r"((?:sum\()?)(.*) where (.*) > (.*), half of it at a tie(.*)"
+    tie = r"((?:\w+\()*)(.*) where (.*) > (.*), half of it at a tie(.*)"
     if found := re.fullmatch(tie, text):
         start, g, x, y, end = found.groups()
         return evaluated(f"{start}where({x} > {y}, {g}, where({x} == {y}, {g} / 2, 0)){end}")
