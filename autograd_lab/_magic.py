@@ -1,11 +1,12 @@
 """`%autograd_trace` and `%%autograd_trace`."""
 
 import ast
+import difflib
 import itertools
 import keyword
 import re
 from types import CodeType
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from IPython.core.error import UsageError
 from IPython.core.magic import (
@@ -17,7 +18,9 @@ from IPython.core.magic import (
 )
 from IPython.display import display
 
+from autograd_lab.analysis.trace.target import Ending
 from autograd_lab.base.location import is_user_file, user_location
+from autograd_lab.engine import Tensor
 from autograd_lab.tracing import Trace
 from autograd_lab.views.tape import view
 
@@ -30,10 +33,15 @@ _OPTION = re.compile(
         (?:\s+|$)""",
     re.VERBOSE,
 )
-_USAGE = (
-    "Write `%autograd_trace EXPRESSION`, or `%%autograd_trace [-o NAME]` as the first line of a "
-    "cell. `%autograd_trace?` lists the options."
+_OPTIONS = (
+    *("-o NAME", "--step STEP", "--predict", "--color-by WHAT", "--unfold LEVELS"),
+    *("--direction WAY", "--max-ops N", "--max-bytes N"),
 )
+_USAGE = (
+    "Write `%autograd_trace [options] EXPRESSION`, or `%%autograd_trace [options]` as the first "
+    f"line of a cell. The options are: {', '.join(_OPTIONS)}."
+)
+_LIKE_AN_OPTION = re.compile(r"(?:^--?|(?<=\s)--)[A-Za-z][\w-]*")
 
 
 @magics_class
@@ -52,12 +60,12 @@ class TraceMagics(Magics):
             CODE
 
         The line form returns the Trace. If the code takes no gradient and ends in a scalar, that
-        scalar is differentiated.
+        scalar is differentiated. If it ends in something else, such as a print, `loss` is.
 
             -o NAME          keep the Trace in a variable
             --step STEP      open at: a number, start, forward, end or trouble
             --predict        hide each result until it is asked for
-            --color-by WHAT  none, dtype, gradient or trouble
+            --color-by WHAT  none, dtype, gradient, trouble, arithmetic or memory
             --unfold LEVELS  how many levels of layers, calls and loops start open
             --direction WAY  right or down
             --max-ops N, --max-bytes N   the limits of the trace
@@ -65,6 +73,7 @@ class TraceMagics(Magics):
         shell: Any = self.shell
         options, rest = _split_options(line)
         if cell is not None and rest and not rest.startswith("#"):
+            _refuse_stray_option(rest)
             raise UsageError(f"Cannot read {rest!r} as an option. {_USAGE}")
         if cell is None and not rest:
             raise UsageError(f"There is no code to trace. {_USAGE}")
@@ -79,14 +88,16 @@ class TraceMagics(Magics):
             names = names | local_ns  # In one dict, or a comprehension would not see the locals.
         __tracebackhide__ = True  # IPython then shows the user's frames and not this one.
         try:
-            body, last, assigned = _compiled(shell, rest if cell is None else cell, first_line)
+            code = _compiled(shell, rest if cell is None else cell, first_line)
         except SyntaxError as error:
+            _refuse_stray_option(rest if cell is None else "")
             raise error.with_traceback(None) from None
         try:
             with trace:
-                exec(body, names)
-                trace._result = eval(last, names) if last else names.get(assigned)
+                trace._ending = code.run(names)
         except Exception as error:
+            if isinstance(error, NameError) and cell is None:  # `--predcit` is valid Python.
+                _refuse_stray_option(rest, error.name)
             _end_at_users_line(error)
             raise
         finally:
@@ -108,6 +119,26 @@ def _split_options(line: str) -> tuple[dict[str, Any], str]:
         else:
             options |= {"predict": True} if found["flag"] else {"output": found["output"]}
     return options, line.strip()
+
+
+def _refuse_stray_option(code: str, unknown_name: str | None = None) -> None:
+    """For a line that failed as Python, if it looks as though an option was meant."""
+    usages = {usage.split()[0]: usage for usage in _OPTIONS}
+    for found in _LIKE_AN_OPTION.finditer(code):
+        word = found[0]
+        if unknown_name not in (None, word.lstrip("-").partition("-")[0]):
+            continue
+        close = difflib.get_close_matches(word.lower(), usages, 1, 0.7)
+        is_followed = re.match(r"\s+(?!(?:if|in|is|and|or|not|for)\b)\w", code[found.end() :])
+        if not word.startswith("--") and not is_followed and not (close and len(word) > 2):
+            continue  # As in `-x * w`.
+        if word not in usages:
+            problem = f"There is no option {word}." + "".join(f" Is it {x}?" for x in close)
+        elif found.start():
+            problem = f"{word} must come before the code."
+        else:
+            problem = f"Cannot read the value of {usages[word]}."
+        raise UsageError(f"{problem} {_USAGE}") from None
 
 
 def _option_value(option: str, text: str) -> int | str:
@@ -136,8 +167,24 @@ def _end_at_users_line(error: Exception) -> None:
         deepest.tb_next = None
 
 
-def _compiled(shell: Any, source: str, first_line: int) -> tuple[CodeType, CodeType | None, str]:
+class _Code(NamedTuple):
     """The statements, then a last expression, or the name that the last statement assigns."""
+
+    body: CodeType
+    last: CodeType | None
+    assigned: str
+    last_names: set[str]
+
+    def run(self, names: dict[str, Any]) -> Ending:
+        __tracebackhide__ = True
+        exec(self.body, names)
+        value = eval(self.last, names) if self.last else names.get(self.assigned)
+        known = {name: names.get(name) for name in (*self.body.co_names, *sorted(self.last_names))}
+        tensors = {name: x for name, x in known.items() if isinstance(x, Tensor)}
+        return Ending(value, tensors, self.last_names)
+
+
+def _compiled(shell: Any, source: str, first_line: int) -> _Code:
     # Blank lines, which IPython strips, make the line numbers those of the cell.
     blank = sum(1 for _ in itertools.takewhile(str.isspace, source.splitlines(keepends=True)))
     code = "\n" * (first_line - 1 + blank) + shell.transform_cell(source)
@@ -146,8 +193,9 @@ def _compiled(shell: Any, source: str, first_line: int) -> tuple[CodeType, CodeT
     tree = shell.transform_ast(shell.compile.ast_parse(code, filename))
     final = tree.body[-1] if tree.body else None
     last, assigned = None, ""
+    names = {x.id for x in ast.walk(final) if isinstance(x, ast.Name)} if final else set()
     if isinstance(final, ast.Expr):
         last = shell.compile(ast.Expression(tree.body.pop().value), filename, "eval")
     elif isinstance(final, ast.Assign) and isinstance(final.targets[0], ast.Name):
         assigned = final.targets[0].id
-    return shell.compile(tree, filename, "exec"), last, assigned
+    return _Code(shell.compile(tree, filename, "exec"), last, assigned, names)

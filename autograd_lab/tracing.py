@@ -8,6 +8,7 @@ from typing import Self
 
 from autograd_lab.analysis.trace.nodes import TraceGraph, TraceNode
 from autograd_lab.analysis.trace.reading import read
+from autograd_lab.analysis.trace.target import Ending
 from autograd_lab.base.arguments import number_that, whole_number
 from autograd_lab.base.caching import cached_property
 from autograd_lab.base.location import located
@@ -41,7 +42,7 @@ class Trace(Pictures):
         self._recorder = Recorder(max_ops, max_bytes, _NAME_SEARCHES)
         self._listening: contextlib.AbstractContextManager[None] | None = None
         self._finished = False
-        self._result: object = None  # The magic knows what its code ends in better than its ops.
+        self._ending: Ending | None = None  # The magic sets this.
         self._failed = False
         self._looks: Looks = {}  # How its pictures open. The magic's options set this.
 
@@ -73,7 +74,7 @@ class Trace(Pictures):
             raise located(
                 RuntimeError, "A trace can be read only after its `with` block has ended."
             )
-        return read(self._recorder, self._result, self._failed)
+        return read(self._recorder, self._ending, self._failed)
 
     @cached_property
     def _scene(self) -> Scene:
@@ -85,12 +86,12 @@ class Trace(Pictures):
     @cached_property
     def nodes(self) -> list[TraceNode]:
         """The forward ops in order, each with `op shape dtype value grad source lineno`."""
-        return self._graph.forward
+        return list(self._graph.forward)
 
     @cached_property
     def leaves(self) -> list[TraceNode]:
         """The Variables and constants that the ops started from, in order of first use."""
-        return self._graph.leaves
+        return list(self._graph.leaves)
 
     def __getitem__(self, name: str) -> TraceNode:
         """The last op that the code calls `name`, or else the first such leaf."""
@@ -114,7 +115,9 @@ class Trace(Pictures):
         return dict(counts.most_common())
 
     def __repr__(self) -> str:
-        return f"Trace({summary(self._graph) if self._finished else 'not finished'})"
+        if not self._finished:
+            return "Trace(not finished)"
+        return f"Trace({summary(self._graph, self._looks.get('predict', False))})"
 
     def _ipython_display_(self) -> None:
         from autograd_lab.widgets.tape_graph import show  # Only a notebook needs anywidget.

@@ -21,6 +21,8 @@ class Way(enum.StrEnum):
     NUMPY = ".numpy()"
     ITEM = ".item()"
     TOLIST = ".tolist()"
+    FLOAT = "float()"
+    ARRAY = "a conversion to a NumPy array"
     ASSIGN = "an assignment"
     CROSS_ENTROPY = "a cross-entropy that was computed from its logits"
 
@@ -153,7 +155,9 @@ class ArrayLike:
             "Use the function from autograd_lab.numpy, collect values in a list and stack() them, "
             "or use .item() to leave the tape on purpose.",
         )
-        return float(self._single("float()"))
+        value = float(self._single("float()"))
+        self._note_exit(Way.FLOAT)
+        return value
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         self._refuse_if_tracked(
@@ -161,7 +165,9 @@ class ArrayLike:
             "Use array() or stack() from autograd_lab.numpy, or .numpy() to leave the tape on "
             "purpose.",
         )
-        return np.array(self._stored("Converting to a NumPy array"), dtype=dtype, copy=copy)
+        values = self._stored("Converting to a NumPy array")
+        self._note_exit(Way.ARRAY)
+        return np.array(values, dtype=dtype, copy=copy)
 
     def __int__(self) -> int:
         return int(self._single("int()"))

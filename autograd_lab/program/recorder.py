@@ -7,18 +7,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from autograd_lab.base.location import LOCATION, is_user_file
+from autograd_lab.base.location import LOCATION, PACKAGE_DIR, is_user_file
 from autograd_lab.dtypes import Array, Way
 from autograd_lab.engine.backward import Gradient
 from autograd_lab.engine.context import PHASE, REPLICA
 from autograd_lab.engine.convert import IDENTITY
 from autograd_lab.engine.observers import Observer
 from autograd_lab.engine.op import Op, Params
-from autograd_lab.engine.tensor import Literal, Tensor, TensorLike
+from autograd_lab.engine.tape import Tape
+from autograd_lab.engine.tensor import LEVEL, Listener, Literal, Tensor, TensorLike, next_serial
 from autograd_lab.engine.variable import READ, Variable
 from autograd_lab.program.control import Control
 from autograd_lab.program.recording import (
     GradientSum,
+    RecordedExit,
     RecordedNode,
     RecordedPass,
     Recording,
@@ -45,6 +47,8 @@ class _Thread:
     rules_of: list[RecordedNode | None] = field(default_factory=list)  # Its op, and inner rules'.
     skips: bool = False  # The latest rule was of an op past the limit.
     sums: list[RecordedNode] = field(default_factory=list)  # Backward ops that await an owner.
+    listeners: tuple[Listener, ...] = ()  # At the latest op.
+    tapes: dict[Tape, int] = field(default_factory=dict)  # Among those, with their first entry.
 
 
 class Recorder(Observer):
@@ -72,6 +76,7 @@ class Recorder(Observer):
         for thread in self._threads.values():
             thread.stack.clear()
             self._end_pass(thread)
+            self._follow_tapes(thread, ())
         self._held.clear()
         self.variables.clear()
 
@@ -90,13 +95,16 @@ class Recorder(Observer):
     def record(
         self, op: Op, inputs: Sequence[Any], params: Params, outputs: Sequence[Tensor]
     ) -> None:
-        thread, recording = self._thread(), self.recording
+        thread = self._threads.get(threading.get_ident()) or self._thread()
+        recording = self.recording
         phase = "backward" if thread.depth else PHASE.value
         recording.took_gradient |= phase == "backward"
         if thread.depth and (thread.skips or not self._has_room()):
             return
         if not thread.depth and (self._ops >= recording.max_ops or not self._has_room()):
             return self._count(op, inputs, outputs)
+        if not thread.depth and LEVEL.value.listeners is not thread.listeners:
+            self._follow_tapes(thread, LEVEL.value.listeners)
         if self.inlines_calls and op.kernel is None and not op.effect:
             # A loop or a call, whose insides were heard already. It only hands their results on.
             for y in outputs:
@@ -129,6 +137,15 @@ class Recorder(Observer):
         if phase == "backward" and rule_of is None:
             thread.sums.append(node)
 
+    def _follow_tapes(self, thread: _Thread, listeners: tuple[Listener, ...]) -> None:
+        """Lets go of a tape once it has closed, since it may hold values past the budget."""
+        thread.listeners = listeners
+        for tape in [x for x in thread.tapes if x not in listeners]:
+            self.recording.note_tape(tape, thread.tapes.pop(tape))
+        for tape in listeners:
+            if isinstance(tape, Tape):  # It may have heard the present op already.
+                thread.tapes.setdefault(tape, max(len(tape.entries) - 1, 0))
+
     def _link(self, node: RecordedNode, inputs: Sequence[Any], thread: _Thread) -> None:
         for y in node.outputs:
             y.maker = node
@@ -137,18 +154,19 @@ class Recorder(Observer):
                 value.first_user = node
                 # `grad` hands its arguments over through `identity`, and they need names too.
                 if node.op is not READ and (value.maker is None or value.maker.op is IDENTITY):
-                    value.name = None if value.is_literal else self._name_of(x, thread)
+                    if not value.is_literal:
+                        value.name, value.is_array = self._name_of(x, thread)
         if node.op is READ:
             (variable,) = inputs
             self._first_reads.setdefault(variable.serial, node)
             if not variable.name and variable.serial not in self._names:
-                self._names[variable.serial] = self._name_of(variable, thread)
+                self._names[variable.serial] = self._name_of(variable, thread)[0]
             name = variable.name or self._names[variable.serial]
             node.variable = VariableRead(variable.serial, name, variable._trainable)
 
-    def _name_of(self, x: TensorLike, thread: _Thread) -> str | None:
+    def _name_of(self, x: TensorLike, thread: _Thread) -> tuple[str | None, bool]:
         if not self._searches or thread.depth or thread.stack.frame is None:
-            return None
+            return None, False
         self._searches -= 1
         return name_in(thread.stack.frame, x)
 
@@ -215,6 +233,16 @@ class Recorder(Observer):
             self.variables.setdefault(value.serial, value)
         if variable is not None and value.serial in self.recording.values:
             self._held[variable.serial] = value.array, self.recording.values[value.serial]
+        if variable is None and value.spec.dtype.is_float and not self.recording.dropped:
+            self._left_the_tape(value)
+
+    def _left_the_tape(self, value: TensorLike) -> None:
+        asking, thread = sys._getframe(4), self._thread()  # Whoever called `item` or the like.
+        if thread.depth or asking.f_code.co_filename.startswith(PACKAGE_DIR):
+            return
+        if (site := self._site(thread)) and site.location not in self.recording.exits:
+            exit = RecordedExit(value.serial, site, SCOPES.value, next_serial())
+            self.recording.exits[site.location] = exit
 
     def backward_started(self, seeds: Sequence[tuple[int, Gradient]], scale: Tensor | None) -> None:
         thread = self._thread()

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from autograd_lab.base.location import Location
 from autograd_lab.dtypes import Array
-from autograd_lab.engine import Gradient, Tensor
+from autograd_lab.engine import Flags, Gradient, Tape, Tensor
 from autograd_lab.program.control import Control
 from autograd_lab.program.record import Node, Program, Var
-from autograd_lab.program.scopes import BOOKKEEPING
+from autograd_lab.program.scopes import BOOKKEEPING, Scope
 from autograd_lab.program.sites import Site
 from autograd_lab.program.summaries import Kept, Summary
 
@@ -19,7 +20,7 @@ from autograd_lab.program.summaries import Kept, Summary
 class Value(Var):
     """A value of a recorded run. It is `kept` whole or, past the budget, as a Summary."""
 
-    __slots__ = ("first_user", "is_literal", "kept", "maker", "name", "serial")
+    __slots__ = ("first_user", "is_array", "is_literal", "kept", "maker", "name", "serial")
 
     def __init__(self, kept: Kept, is_literal: bool = False) -> None:
         self.spec, self.serial = kept.spec, kept.serial
@@ -27,6 +28,7 @@ class Value(Var):
         self.maker: RecordedNode | None = None  # None if it came from outside.
         self.first_user: RecordedNode | None = None
         self.name: str | None = None  # Of a value from outside: what the user's code calls it.
+        self.is_array = False  # Whether that name is a NumPy array's.
 
     @property
     def array(self) -> Array:
@@ -96,6 +98,15 @@ class RecordedPass:
     events: list[RuleRun | GradientSum | RecordedNode] = field(default_factory=list)
 
 
+class RecordedExit(NamedTuple):
+    """The user's code turned the floats with this `serial` into plain numbers."""
+
+    serial: int
+    site: Site
+    scopes: tuple[Scope, ...]
+    after: int  # Only tensors with a higher serial number can have been made from them.
+
+
 @dataclass(eq=False)
 class Recording:
     """`nodes` has every op of both directions. In the `timeline`, a pass stands for its ops."""
@@ -106,6 +117,9 @@ class Recording:
     timeline: list[RecordedNode | RecordedPass] = field(default_factory=list)
     values: dict[int, Value] = field(default_factory=dict)  # By their tensors' serial numbers.
     took_gradient: bool = False
+    exits: dict[Location, RecordedExit] = field(default_factory=dict)  # The first at each place.
+    # For each tape, which inputs it tracked at the op that made each serial number.
+    tapes: dict[float, dict[int, Flags]] = field(default_factory=dict)
     # What happened past the limits.
     summarised: bool = False
     is_full: bool = False
@@ -116,6 +130,12 @@ class Recording:
     @property
     def passes(self) -> list[RecordedPass]:
         return [item for item in self.timeline if isinstance(item, RecordedPass)]
+
+    def note_tape(self, tape: Tape, start: int = 0) -> None:
+        """Copies what tells which values `tape` kept, from this entry on, and none of those."""
+        entries = (x for x in tape.entries[start:] if x.outputs and x.outputs[0] in self.values)
+        found = {x.outputs[0]: x.needed for x in entries if x.needed}
+        self.tapes.setdefault(tape.opened_at, {}).update(found)
 
     def program(self, outputs: Sequence[Value]) -> Program:
         """The run so far, as a function from all that came from outside to these `outputs`."""

@@ -107,16 +107,17 @@ def _advance(call: Call, frame: FrameType, callee: FrameType | None) -> Site | N
     return call.site
 
 
-def name_in(frame: FrameType, leaf: TensorLike) -> str | None:
-    """The name by which the user's code knows `leaf`, or the NumPy array that it is a copy of."""
+def name_in(frame: FrameType, leaf: TensorLike) -> tuple[str | None, bool]:
+    """The name by which the user's code knows `leaf`, and whether it is that of a NumPy array."""
     code, local_values = frame.f_code, frame.f_locals
     equal_arrays = set()
     for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars, *code.co_names):
         value = local_values.get(name, frame.f_globals.get(name))
         if value is leaf:
-            return name
+            return name, False
         if type(value) is not np.ndarray or (value.shape, value.dtype) != (leaf.shape, leaf.dtype):
             continue
         if np.array_equal(value, leaf.array):
             equal_arrays.add(name)
-    return equal_arrays.pop() if len(equal_arrays) == 1 else None  # Or the source must tell.
+    # Between several arrays the source must decide.
+    return min(equal_arrays) if len(equal_arrays) == 1 else None, bool(equal_arrays)

@@ -26,9 +26,11 @@ class TapeGraph(view.Pictures, LabWidget):
     """The graph of a `Trace`, with each step's rule and numbers.
 
     `step` is a number, "start", "forward" (the end of the forward pass), "end", or "trouble" (where
-    an inf or NaN begins, or else the first underflow). `color_by` is "none", "dtype", "gradient" or
-    "trouble". With `predict`, each result stays hidden until it is asked for. `unfold` is how many
-    levels of layers, calls and loops start open, and `direction` is "right" or "down".
+    an inf or NaN begins, or else the first underflow). `color_by` is "none", "dtype", "gradient",
+    "trouble", "arithmetic" or "memory" (the bytes kept for the backward pass). With `predict`, each
+    result stays hidden until it is asked for, and the graph opens at the first question instead of
+    at the end. `unfold` is how many levels of layers, calls and loops start open, and `direction`
+    is "right" or "down".
 
     All but `unfold` are also attributes, which follow the controls and can be set. A still
     shows the present step.
@@ -65,6 +67,11 @@ class TapeGraph(view.Pictures, LabWidget):
         self._scene = first.scene
         super().__init__(**first.traits(view.LIVE_CELLS))
         self.on_msg(self._send_details)
+        self.observe(self._leave_the_answers, "predict")
+
+    def _leave_the_answers(self, change: traitlets.Bunch) -> None:
+        if change.new and self._has_trace and self.step == len(self._scene.steps) - 1:
+            self.step = min(self.step, 1)
 
     @traitlets.validate("step")
     def _valid_step(self, proposal: traitlets.Bunch) -> int:
@@ -102,7 +109,7 @@ class TapeGraph(view.Pictures, LabWidget):
         return view.View(self._scene, self.step, self._unfolded, *looks, self._selected)
 
     def _summary(self) -> str:
-        return view.summary(self._scene.graph)
+        return view.summary(self._scene.graph, self.predict)
 
 
 def show(trace: Trace, looks: view.Looks, text: str) -> None:

@@ -75,7 +75,7 @@ class Assembly:
         node = self._find(replica, value.serial)
         if node is None:
             node = TraceNode("constant", value.kept, replica, self._name(value))
-            self.leaves[replica, value.serial] = node
+            self.leaves[replica, value.serial], node.is_array = node, value.is_array
             if value.maker is not None and value.maker.phase == "backward":
                 node.kind = "gradient"
         return node

@@ -18,17 +18,7 @@ from autograd_lab.engine import (
 )
 from autograd_lab.program.executor import execute
 from autograd_lab.program.recorder import Recorder
-from autograd_lab.program.recording import Recording
 from autograd_lab.program.scopes import SCOPES
-from autograd_lab.program.summaries import Kept
-
-
-def last_result(recording: Recording) -> Kept | None:
-    """What the last op on floats gave. A loop's last op is often the comparison that ends it."""
-    for node in reversed(recording.nodes):
-        if not node.variable and node.outputs and node.outputs[-1].spec.dtype.is_float:
-            return None if node.is_bookkeeping else node.outputs[-1].kept
-    return None
 
 
 def differentiate(recorder: Recorder, target: Tensor) -> None:
@@ -53,6 +43,7 @@ def differentiate(recorder: Recorder, target: Tensor) -> None:
         return [first]
 
     targets = execute(program, [x.kept for x in inputs], tell_tape)
+    recorder.recording.note_tape(tape)
     try:
         # Muted, so that a custom rule assigns nothing in a pass that nobody asked for.
         with eagerly(), using({SCOPES: (), REPLICA: None, MUTED: True}), observing(recorder):

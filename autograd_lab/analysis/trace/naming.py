@@ -4,12 +4,15 @@ import functools
 from collections.abc import Sequence
 
 from autograd_lab.analysis.trace.formulas import TAKE_A_LIST, forward_formula
-from autograd_lab.analysis.trace.nodes import BackwardPass, TraceGraph, TraceNode
+from autograd_lab.analysis.trace.nodes import OWNERS, BackwardPass, TraceGraph, TraceNode
 from autograd_lab.analysis.trace.syntax import SHORT, OperandText
+from autograd_lab.analysis.trace.target import chooser
 from autograd_lab.engine import Tensor
+from autograd_lab.program.scopes import Scope
 from autograd_lab.program.sites import Site
 
 _OP_NAMES = {"abs": "absolute", "astype": "cast", "T": "transpose", "pow": "power"}
+_Plain = dict[object, TraceNode]
 
 
 def name_nodes(graph: TraceGraph) -> None:
@@ -24,29 +27,52 @@ def name_nodes(graph: TraceGraph) -> None:
             node.spelling = str(params["name"])
         if len(outputs) > 1:
             node.spelling = f"{node.spelling or op.name}[{node.position}]"
-        if site := node.site:
+        if op.key in ("less", "greater") and node.site and chooser(node.applied, graph.reader):
+            node.is_choice = True  # The expression's value is not this comparison.
+        elif site := node.site:
             by_site.setdefault(site, []).append(node)
     # The value of `g = grad(f)(x)` is not the last op that it ran.
     differentiating = {backward.site for backward in graph.passes}
+    plain: _Plain = {}
     for site, nodes in by_site.items():
         if site not in differentiating:
-            _name_result(nodes)
-    for node in ops:
+            _name_result(nodes, plain)
+    graph.plain = list(plain.values())
+    scoped = [node for node in ops if node.applied and node.applied.scopes]
+    _name_outputs(scoped, graph)
+    for node in scoped:
         # A scalar that a layer or an optimizer made for itself is no input of the user's.
-        if node.scopes and node.scopes[-1].kind in ("layer", "loss", "optimizer"):
+        if node.scopes and node.scopes[-1].kind in OWNERS:
             for x in node.inputs:
                 if x.is_anonymous and not x.shape:
                     x.kind = "number"
     for backward in graph.passes:
         _name_gradients(backward)
     for node in ops:
-        if node.made_by and node.applied and not node.spelling:  # It has no source to go by.
+        if (node.made_by or node.is_choice) and node.applied and not node.spelling:
+            # It has no source to go by.
             text = forward_formula(node).filled(["", "", *map(mention, node.inputs)])
             text = "sum of the parts" if node.applied.op.key == "add_n" else text
             node.spelling = text if len(text) <= SHORT else None
 
 
-def _name_result(nodes: Sequence[TraceNode]) -> None:
+def _name_outputs(scoped: Sequence[TraceNode], graph: TraceGraph) -> None:
+    """What a layer hands on is `dense/output` to the next one, which knows of no `add`."""
+    last = {x: node for node in scoped for x in node.scopes if x.kind in ("layer", "loss")}
+    if not last:
+        return
+    uses = [(x, ()) for backward in graph.passes for x, _ in backward.seeds]
+    leaving: dict[Scope, set[TraceNode]] = {}
+    for x, user in [*uses, *((x, node.scopes) for node in graph.ops for x in node.inputs)]:
+        for scope in x.scopes:
+            if scope not in user:
+                leaving.setdefault(scope, set()).add(x)
+    for scope, node in last.items():  # Outermost first, so that the innermost names it.
+        if leaving.get(scope) == {node}:
+            node.alias = "loss" if scope.kind == "loss" else f"{scope.name}/output"
+
+
+def _name_result(nodes: Sequence[TraceNode], plain: _Plain) -> None:
     """Finds the one of an expression's ops that is its value, and names it and its operands."""
     expression = nodes[0].expression
     assert expression is not None
@@ -66,6 +92,17 @@ def _name_result(nodes: Sequence[TraceNode]) -> None:
             while node.is_cast and node.site is result.site:
                 node = node.inputs[0]
             _name_operand(node, operand)
+            if node.kind == "number" and operand.kind != "number":
+                _show_plain(node, operand, result, plain)
+
+
+def _show_plain(node: TraceNode, operand: OperandText, user: TraceNode, plain: _Plain) -> None:
+    """All the uses of one plain value by one name share a box."""
+    if isinstance(node.kept, Tensor) and node in user.inputs:
+        node.kind, node.spelling = "plain", operand.text
+        key = node.replica, operand.text, node.kept.spec, node.kept.array.tobytes()
+        first = plain.setdefault(key, node)
+        user.inputs = tuple([first if x is node else x for x in user.inputs])
 
 
 def _name_operand(node: TraceNode, operand: OperandText) -> None:
@@ -91,7 +128,8 @@ def _name_gradients(backward: BackwardPass) -> None:
 
 def target_name(backward: BackwardPass) -> str:
     """What a pass differentiates. In `h = tanh(h)` the name alone would give `∂h/∂h`."""
-    name = backward.seeds[0][0].name if len(backward.seeds) == 1 else None
+    targets = [node for node, _ in backward.seeds]
+    name = targets[0].name or targets[0].alias if len(targets) == 1 else None
     is_taken = any(x.name == name and x.applied is None for x in backward.gradients)
     return "result" if name is None or is_taken else name
 
@@ -105,7 +143,7 @@ def derivative(target: str, source: str) -> str:
 
 def _unnamed(node: TraceNode) -> str:
     if node.kind == "number" and not node.spelling and isinstance(node.kept, Tensor):
-        return f"{node.kept.array:g}"
+        return "constant" if node.shape else f"{node.kept.array:g}"
     return node.spelling or (node.op if node.applied else node.kind)
 
 
@@ -119,6 +157,8 @@ def title(node: TraceNode) -> str:
 
 def mention(node: TraceNode) -> str:
     """How a formula refers to the node."""
-    if not node.name and node.is_cast:
+    if name := node.name or node.alias:
+        return name
+    if node.is_cast:
         return f"{node.kept.spec.dtype}({node.inputs[0].name or _unnamed(node.inputs[0])})"
-    return node.name or _unnamed(node)
+    return _unnamed(node)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,14 +13,21 @@ import numpy as np
 from autograd_lab.analysis.trace.syntax import Expression, Reader
 from autograd_lab.dtypes import Array, Shape
 from autograd_lab.engine import CAST, Gradient, Tensor, eagerly
-from autograd_lab.program.recording import RecordedNode
+from autograd_lab.program.recording import RecordedNode, Recording
 from autograd_lab.program.scopes import Scope
 from autograd_lab.program.sites import Site
 from autograd_lab.program.summaries import SPELLED_OUT, Kept, Summary, made_dense
 
+OWNERS = ("layer", "loss", "optimizer")
+"""The kinds of scope in which the library, not the user, chooses the ops."""
+
 KeptGradient = Gradient | Summary
-NodeKind = Literal["op", "variable", "constant", "input", "gradient", "number"]
-"""An input is a constant whose gradient was asked for. A gradient is one that a pass made."""
+NodeKind = Literal["op", "variable", "constant", "input", "gradient", "number", "plain"]
+"""An input is a constant whose gradient was asked for. A gradient is one that a pass made.
+
+A number, such as the 2 of `x * 2`, needs no box. It is plain if the code does not spell it out.
+"""
+_PUBLIC_KINDS = {"input": "constant", "gradient": "constant", "plain": "number"}
 
 
 @dataclass(slots=True, eq=False, repr=False, weakref_slot=True)
@@ -38,6 +46,10 @@ class TraceNode:
     made_by: BackwardPass | None = None  # Set on a backward op that is differentiated.
     expression: Expression | None = None
     spelling: str | None = None  # Such as `x * w`, where there is more to say than the op's name.
+    alias: str | None = None  # For the unnamed result of a layer or a loss.
+    remark: str = ""  # On a cut in the gradient, on its line.
+    is_array: bool = False  # The code has it as a NumPy array.
+    is_choice: bool = False  # A comparison by Python's own `max` or the like.
     follows: tuple[TraceNode, ...] = ()  # Drawn as inputs, though the op did not take them.
     gradient: KeptGradient | None = None
     scale: float = 1.0  # The loss scale that `gradient` holds.
@@ -47,7 +59,7 @@ class TraceNode:
         """The function's name, or for a leaf "variable", "constant" or "number"."""
         if self.applied:
             return self.applied.op.name
-        return "constant" if self.kind in ("input", "gradient") else self.kind
+        return _PUBLIC_KINDS.get(self.kind, self.kind)
 
     @property
     def is_cast(self) -> bool:
@@ -71,6 +83,11 @@ class TraceNode:
     @property
     def scopes(self) -> tuple[Scope, ...]:
         return self.applied.scopes if self.applied and not self.made_by else ()
+
+    @property
+    def owner(self) -> str:
+        """The name of the innermost layer, loss or optimizer that it ran in, or ""."""
+        return next((x.name for x in self.scopes[::-1] if x.kind in OWNERS), "")
 
     @property
     def shape(self) -> Shape:
@@ -160,22 +177,28 @@ class TraceGraph:
 
     timeline: list[TraceNode | BackwardPass]
     reader: Reader
-    notes: list[str]
-    dropped: Counter[str]  # The ops past the limit, by name.
+    recording: Recording
+    notes: list[str] = field(default_factory=list)
+    plain: list[TraceNode] = field(default_factory=list)
 
     @property
+    def dropped(self) -> Counter[str]:
+        """The ops past the limit, by name."""
+        return self.recording.dropped
+
+    @functools.cached_property
     def ops(self) -> list[TraceNode]:
         return [item for item in self.timeline if isinstance(item, TraceNode)]
 
-    @property
+    @functools.cached_property
     def forward(self) -> list[TraceNode]:
         return [node for node in self.ops if node.made_by is None]
 
-    @property
+    @functools.cached_property
     def leaves(self) -> list[TraceNode]:
         inputs = (x for node in self.forward for x in node.inputs)
-        return list(dict.fromkeys(x for x in inputs if x.kind not in ("op", "number")))
+        return list(dict.fromkeys(x for x in inputs if x.kind not in ("op", "number", "plain")))
 
-    @property
+    @functools.cached_property
     def passes(self) -> list[BackwardPass]:
         return [item for item in self.timeline if isinstance(item, BackwardPass)]

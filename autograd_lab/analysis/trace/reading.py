@@ -1,61 +1,90 @@
 """From a recording to a finished record, with notes on whatever it cannot show."""
 
 from autograd_lab.analysis.trace.assembly import Assembly
-from autograd_lab.analysis.trace.differentiate import differentiate, last_result
+from autograd_lab.analysis.trace.differentiate import differentiate
+from autograd_lab.analysis.trace.gaps import integer_note, note_gaps
 from autograd_lab.analysis.trace.naming import name_nodes
 from autograd_lab.analysis.trace.nodes import TraceGraph
 from autograd_lab.analysis.trace.syntax import Reader
-from autograd_lab.engine import Tensor
+from autograd_lab.analysis.trace.target import Ending, chose_a_plain_number, target_of
+from autograd_lab.engine import Tensor, TensorLike
 from autograd_lab.program.recorder import Recorder
 from autograd_lab.program.recording import Recording
+from autograd_lab.program.summaries import Kept
 
 
-def read(recorder: Recorder, result: object, failed: bool) -> TraceGraph:
-    """`result` is what the code ended in. If that is no Tensor, its last op counts."""
-    recording, reader, notes = recorder.recording, Reader(), []
+def read(recorder: Recorder, ending: Ending | None, failed: bool) -> TraceGraph:
+    recording, reader, refusal = recorder.recording, Reader(), None
     automatic = not recording.took_gradient and not failed
     if automatic:
-        notes += _try_to_differentiate(recorder, result)
-    timeline = Assembly(recording, reader, automatic).timeline
-    record = TraceGraph(timeline, reader, notes, recording.dropped)
-    name_nodes(record)
+        refusal = _try_to_differentiate(recorder, target_of(recording, reader, ending))
+    graph = TraceGraph(Assembly(recording, reader, automatic).timeline, reader, recording)
+    name_nodes(graph)
+    targets = [node for backward in graph.passes for node, _ in backward.seeds]
+    for name, tensor in ending.tensors.items() if ending and automatic and targets else ():
+        if tensor is targets[0].kept:  # In `loss = f(x)`, the op knows only the line in `f`.
+            targets[0].name = targets[0].name or name
     if failed:
-        notes.append("The code raised an error. These are the ops that ran before it.")
-    elif not record.passes and not recording.dropped and recording.passes:
-        notes.append(
-            "The gradient is of ops that ran before the trace began. Put the tape's whole `with` "
-            "block inside the trace."
-        )
-    elif not record.ops:
-        notes.append(
-            "No op ran on a Tensor. Python numbers and NumPy arrays are not followed: start from "
-            "al.Variable(2.0) or al.constant(2.0)."
-        )
-    elif not automatic and not record.passes and not recording.dropped:
-        notes.append(
-            "The backward pass ran under vmap, jvp or jacobian, for many directions at once, so "
-            "it has no steps here. Trace grad or a tape to see one."
-        )
-    notes += _limit_notes(recording, reader)
-    return record
+        graph.notes.append("The code raised an error. These are the ops that ran before it.")
+    else:
+        integers = integer_note(graph, targets or graph.forward[-1:])
+        missing = refusal or _why_no_pass(graph, automatic, ending, bool(integers))
+        graph.notes += filter(None, [missing, None if refusal else integers])
+    graph.notes += [*note_gaps(graph, automatic), *_limit_notes(recording, reader)]
+    return graph
 
 
-def _try_to_differentiate(recorder: Recorder, result: object) -> list[str]:
+def _try_to_differentiate(recorder: Recorder, target: Kept | None) -> str | None:
+    """Returns why not, where that is the target's fault or the trace's."""
     recording = recorder.recording
-    target = result if isinstance(result, Tensor) else last_result(recording)
-    if not isinstance(target, Tensor) or not target.spec.dtype.is_float:
-        return []
+    made = recording.values.get(target.serial) if target is not None else None
+    if not (made and made.maker and isinstance(target, Tensor) and target.spec.dtype.is_float):
+        return None
     if target.ndim:
-        return ["No backward pass: the result is not a scalar. End in .sum() to see one."]
+        return "No backward pass: the result is not a scalar. End in .sum() to see one."
     is_cut_short = recording.summarised or recording.dropped or recording.is_full
     if is_cut_short or any(node.replica is not None for node in recording.nodes):
         reason = "is past its limits" if is_cut_short else "has replicas"
-        return [f"No backward pass: the trace {reason}. Take the gradient inside it to see one."]
+        return f"No backward pass: the trace {reason}. Take the gradient inside it to see one."
     try:
         differentiate(recorder, target)
     except Exception as error:  # Nobody asked for this pass, so it must not hide the forward one.
-        return [f"The backward pass stopped with {type(error).__name__}: {error}"]
-    return []
+        return f"The backward pass stopped with {type(error).__name__}: {error}"
+    return None
+
+
+def _why_no_pass(
+    graph: TraceGraph, automatic: bool, ending: Ending | None, has_integers: bool
+) -> str | None:
+    recording = graph.recording
+    if graph.passes or recording.dropped:
+        return None
+    if any(backward.seeds for backward in recording.passes):
+        return (
+            "The gradient is of ops that ran before the trace began. Put the tape's whole `with` "
+            "block inside the trace."
+        )
+    if not graph.ops and ending and isinstance(ending.value, TensorLike):
+        return (
+            "No op ran: this value is finished, and a Tensor does not remember how it was made. "
+            "Trace the expression itself, as in `%autograd_trace x * w`, or put the lines that "
+            "compute it in a cell that starts with `%%autograd_trace`."
+        )
+    if not graph.ops:
+        return (
+            "No op ran on a Tensor. Python numbers and NumPy arrays are not followed: start from "
+            "al.Variable(2.0) or al.constant(2.0)."
+        )
+    if automatic and chose_a_plain_number(recording.nodes[-1], graph.reader):
+        return "No backward pass: Python chose the plain number, and that has no gradient."
+    if automatic or recording.passes:
+        if has_integers or recording.summarised:  # Other notes explain these.
+            return None
+        return "No backward pass: the result is not a float Tensor that these ops made."
+    return (
+        "The backward pass ran under vmap, jvp or jacobian, for many directions at once, so it "
+        "has no steps here. Trace grad or a tape to see one."
+    )
 
 
 def _limit_notes(recording: Recording, reader: Reader) -> list[str]:

@@ -26,6 +26,10 @@ _OPERATORS = {
     ast.Mod: "remainder",
     ast.FloorDiv: "floor_divide",
     ast.USub: "negative",
+    ast.Lt: "less",
+    ast.LtE: "less_equal",
+    ast.Gt: "greater",
+    ast.GtE: "greater_equal",
 }
 _Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 _Repeating = ast.For | ast.While | _Comprehension
@@ -55,6 +59,8 @@ class Expression:
     target: str | None = None
     loops: tuple[Loop, ...] = ()  # Outermost first.
     column: int = 0  # In characters, after the line's indentation.
+    is_printed: bool = False  # It lies in the arguments of `print`, or in an f-string.
+    is_operand: bool = False  # Of an operator.
 
 
 class Reader:
@@ -107,13 +113,21 @@ class _File:
         names = tuple(map(self._operand, operands))
         text, short, target = self._text(node), self._short(node), self._target(node)
         before = self.lines[node.lineno - 1][: node.col_offset].decode(errors="replace")
-        return Expression(location, text, short, op, names, target, loops, len(before.lstrip()))
+        uses = self._is_printed(node), isinstance(self.parents[node], ast.BinOp | ast.UnaryOp)
+        column = len(before.lstrip())
+        return Expression(location, text, short, op, names, target, loops, column, *uses)
+
+    def _is_printed(self, node: ast.AST) -> bool:
+        while not isinstance(node, ast.stmt):
+            node = self.parents[node]
+            if isinstance(node, ast.JoinedStr) or _taken_apart(node)[0] in ("print", "display"):
+                return True
+        return False
 
     def _operand(self, node: ast.expr) -> OperandText:
         if _is_name(node):
             return OperandText("name", self._text(node))
-        unsigned = node.operand if isinstance(node, ast.UnaryOp) else node
-        is_number = isinstance(unsigned, ast.Constant)
+        is_number = not any(isinstance(x, ast.Name | ast.List | ast.Tuple) for x in ast.walk(node))
         return OperandText("number" if is_number else "other", self._short(node))
 
     def _text(self, node: _Spanning) -> str:
@@ -184,6 +198,8 @@ def _taken_apart(node: ast.AST) -> tuple[str | None, list[ast.expr]]:
         return _OPERATORS.get(type(node.op)), [node.left, node.right]
     if isinstance(node, ast.AugAssign):
         return _OPERATORS.get(type(node.op)), [node.target, node.value]
+    if isinstance(node, ast.Compare) and len(node.ops) == 1:
+        return _OPERATORS.get(type(node.ops[0])), [node.left, *node.comparators]
     if isinstance(node, ast.UnaryOp):
         return _OPERATORS.get(type(node.op)), [node.operand]
     if isinstance(node, ast.Subscript):

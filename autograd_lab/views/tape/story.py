@@ -132,6 +132,7 @@ class Story:
         phase = "gradient's ops" if node.made_by else "update" if is_update else "forward"
         step = StoryStep("forward", ("", item.title), phase)
         step.rows = (_equation("value", "", "", numbers, result),)
+        step.remarks = [node.remark] if node.remark else ()
         given = zip(map(mention, node.inputs[:3]), operands, strict=False)
         step.arrays = _arrays(given, [("result", result)])
         trouble = self._not_finite(result, (x.kept for x in node.applied.inputs))
@@ -196,10 +197,18 @@ class Story:
             why = why if is_one else "The seed weights the result."
             why += " From here the ops are undone in reverse order."
         step = StoryStep("seed", ("Start from ", self.item_of[node].title), told.name)
-        unasked = "The code took no gradient, so the trace differentiates its result."
-        step.remarks = [why, unasked] if told.original.automatic else [why]
+        step.remarks = [why, *self._unasked(told)]
         step.rows = [Row("seed", formula=f"{self._derivative(told, node)} = ", result=seed.full)]
         self._add(step, node, self._not_finite(seed, []))
+
+    def _unasked(self, told: Pass) -> list[str]:
+        """Says which value the trace chose, if the code did not."""
+        if not told.original.automatic:
+            return []
+        target = told.original.seeds[0][0]
+        what = told.target if told.target == target.source else f"{told.target} = {target.source}"
+        where = f"{what}, on line {target.lineno}" if target.source else told.target
+        return [f"The code took no gradient, so the trace differentiates {where}."]
 
     def _rule(self, rule: RuleStep, told: Pass) -> None:
         arrived = [x for x in rule.outputs if x in told.original.gradients]
@@ -276,7 +285,7 @@ class Story:
             leaves = [x for x in leaves if not x.is_anonymous] or leaves
         leaves.sort(key=lambda leaf: (leaf.kind != "variable", self.item_of[leaf].index))
         results: list[tuple[int | None, str, str]] = []
-        arrays, remarks, scale = [], [], backward.scale or 1
+        arrays, remarks, scale = [], self._unasked(told), backward.scale or 1
         if backward.replica is not None:
             results.append((None, f"replica {backward.replica}:", ""))
         for leaf in leaves[:MOST_RESULTS]:

@@ -109,6 +109,8 @@ class View:
         one_of("color_by", color_by, "auto", *COLOURINGS)
         one_of("direction", direction, *DIRECTIONS)
         index, selected = step_index(scene, step), -1
+        if predict and step in ("end", "trouble") and index == len(scene.steps) - 1:
+            index = min(index, 1)  # At the end there is nothing left to predict.
         unfolded = _unfolded_at_first(scene) if unfold is None else _unfolded_to(scene, unfold)
         if step == "trouble" and scene.steps[index].alert and (node := scene.steps[index].node):
             selected = node
@@ -142,14 +144,17 @@ class View:
         return shown.draw(self.direction)
 
 
-def summary(graph: TraceGraph) -> str:
-    """The key numbers, for a repr."""
+def summary(graph: TraceGraph, predict: bool) -> str:
+    """The key numbers, for a repr, unless they are to be predicted."""
     passes, ops = graph.passes, graph.forward
     parts = [counted(len(ops) + graph.dropped.total(), "op")]
     if len(passes) != 1:
         parts.append(counted(len(passes), "backward pass", "backward passes"))
+    if predict:
+        return ", ".join([*parts, "answers hidden"])
     targets = [node for node, _ in passes[-1].seeds] if passes else ops[-1:]
-    parts += [f"{x.name or 'result'} = {format_value(x.kept)}" for x in targets[:1]]
+    targets = [x for x in targets if not x.is_choice]
+    parts += [f"{x.name or x.alias or 'result'} = {format_value(x.kept)}" for x in targets[:1]]
     named = [(x, x.gradient) for x in graph.leaves if x.name and x.gradient is not None]
     if len(named) > 4 or any(x.shape for x, _ in named):
         return ", ".join([*parts, counted(len(named), "gradient")])

@@ -165,7 +165,10 @@ export function drawTape(model, el) {
   const play = iconButton("play", "Play", playOrPause);
   const counter = h("span", { class: "al-counter al-muted", style: `min-width: ${2 * String(last).length + 3}ch` });
   const colours = choice("Colour by", Object.fromEntries(Object.entries(scene.colourings).map(([name, [label]]) => [name, label])), model.get("color_by"), (name) => set("color_by", name));
-  const predict = toggle("Predict", model.get("predict"), (on) => set("predict", on));
+  const predict = toggle("Predict", model.get("predict"), (on) => {
+    if (on && step() === last) go(1); // At the end there is nothing left to predict.
+    set("predict", on);
+  });
   predict.title = "Hide each result until you ask for it";
   const colourKey = h("span", { class: "al-legend al-grow" });
   const unfoldMore = h("button", { title: "Unfold one more level", onclick: () => open(folding.boxes.flatMap(({ item }) => (item.children ? item.index : []))) }, "Unfold");
@@ -282,11 +285,7 @@ export function drawTape(model, el) {
       const box = folding?.boxOf[model.get("_selected")];
       if (box) camera.reveal([box]);
     },
-    "change:predict": () => {
-      // At the last step there is nothing left to predict.
-      if (model.get("predict") && step() === last) setTimeout(() => go(1));
-      update();
-    },
+    "change:predict": update,
     "change:color_by": () => {
       replace(colourKey, legend(scene, model.get("color_by")));
       update();

@@ -1,0 +1,106 @@
+"""Notes on where no gradient flows, though a reader of the code may expect one."""
+
+from collections.abc import Iterator
+
+from autograd_lab.analysis.diagnosis.wording import listed
+from autograd_lab.analysis.trace.naming import mention
+from autograd_lab.analysis.trace.nodes import TraceGraph, TraceNode
+from autograd_lab.analysis.trace.syntax import Expression
+from autograd_lab.analysis.trace.target import chooser, is_for_printing
+from autograd_lab.base.location import Location
+from autograd_lab.program.control import Control
+from autograd_lab.program.recording import RecordedExit
+
+_CONVERSIONS = ("float", "item", "numpy", "tolist")
+_MOST_LINES = 3
+
+
+def note_gaps(graph: TraceGraph, automatic: bool) -> list[str]:
+    """Those about a line are also left as a `remark` on that line's ops."""
+    ops, by_line = graph.forward, dict[tuple[str, int], str]()
+    for location, sentence in (*_exits(graph), *_choices(graph, ops)):
+        by_line.setdefault((location.filename, location.lineno), sentence)
+    for node in ops if by_line else ():
+        if node.expression:
+            node.remark = by_line.get(node.expression.location[:2], "")
+    notes = [f"Line {lineno}: {sentence}" for (_, lineno), sentence in by_line.items()]
+    if len(notes) > _MOST_LINES + 1:
+        lines = listed([str(lineno) for _, lineno in by_line][_MOST_LINES:], 8)
+        notes[_MOST_LINES:] = [f"Gradients are cut in such ways on lines {lines} too."]
+    return [*notes, *(_plain_values(graph) if automatic and graph.passes else ())]
+
+
+def _exits(graph: TraceGraph) -> Iterator[tuple[Location, str]]:
+    for exit in graph.recording.exits.values():
+        expression = graph.reader(exit.site)
+        if not _is_harmless(graph, exit, expression):
+            yield (
+                exit.site.location,
+                f"{expression.text} gives plain numbers, so the value left the tape and no "
+                "gradient flows back through them. Keep it a Tensor, and use the functions of "
+                "autograd_lab.numpy.",
+            )
+
+
+def _is_harmless(graph: TraceGraph, exit: RecordedExit, expression: Expression) -> bool:
+    if is_for_printing(exit.site, graph.reader):
+        return True
+    passes, nodes = graph.recording.passes, graph.recording.nodes
+    if exit.scopes and any(
+        x.op.key == Control.CUSTOM and x.scopes[-1] in exit.scopes for x in nodes
+    ):
+        return True  # A custom gradient bridges it.
+    targets = {serial for backward in passes for serial, _ in backward.seeds}
+    if exit.serial in targets and expression.op in _CONVERSIONS and not expression.is_operand:
+        return True  # The loss is being logged.
+    is_explicit = bool(graph.passes) and not graph.passes[-1].automatic
+    return is_explicit and all(serial < exit.after for serial in targets)
+
+
+def _choices(graph: TraceGraph, ops: list[TraceNode]) -> Iterator[tuple[Location, str]]:
+    for node in ops:
+        if node.is_choice and node.applied and node.expression:
+            name = chooser(node.applied, graph.reader)
+            instead = "sort" if name == "sorted" else f"{name}imum"
+            yield (
+                node.expression.location,
+                f"Python's {name}() is no op. It compares, and hands on its arguments as they "
+                f"are, so only what it chose can get a gradient. The op is anp.{instead}.",
+            )
+
+
+def _plain_values(graph: TraceGraph) -> Iterator[str]:
+    if names := list(dict.fromkeys(x.name for x in graph.plain if x.name)):
+        is_one = len(names) == 1
+        yield (
+            f"{listed(names)} {'is a plain number' if is_one else 'are plain numbers'}, and so "
+            f"{'gets' if is_one else 'get'} no gradient. For one, start from al.Variable(...)."
+        )
+    arrays = (x for x in graph.passes[-1].gradients if x.is_array)
+    if names := list(dict.fromkeys(x.name for x in arrays if x.name)):
+        yield (
+            "A NumPy array is a constant, and gets no gradient from a tape. For "
+            f"{listed(names)}, this trace shows the gradient that a Variable would get."
+        )
+
+
+def integer_note(graph: TraceGraph, results: list[TraceNode]) -> str | None:
+    """If the `results` were computed from an integer Variable, or from integers alone."""
+    suspects = [x for x in graph.leaves if x.kept.spec.dtype.is_integer]
+    if len(suspects) < len(graph.leaves):  # Labels and indices are meant to be integers.
+        suspects = [x for x in suspects if x.kind == "variable"]
+    suspects = [x for x in suspects if x.name != "random_state"]
+    sources, pending = set(results), list(results) if suspects else []
+    while pending:
+        inputs = set(pending.pop().inputs) - sources
+        sources |= inputs
+        pending += inputs
+    found = [x for x in suspects if x in sources]
+    if not found:
+        return None
+    names = list(dict.fromkeys(mention(x) for x in found if x.name))
+    subject = f"{listed(names)} {'holds' if len(names) == 1 else 'hold'}" if names else None
+    return (
+        f"{subject or 'An input holds'} {found[0].dtype}, and integers have no gradient. Start "
+        "from a float: al.Variable(3.0), not al.Variable(3)."
+    )

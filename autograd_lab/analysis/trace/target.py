@@ -1,0 +1,87 @@
+"""Which value to differentiate, in code that took no gradient."""
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from autograd_lab.analysis.trace.syntax import Reader
+from autograd_lab.engine import Tensor
+from autograd_lab.program.recording import RecordedNode, Recording, Value
+from autograd_lab.program.sites import Site
+from autograd_lab.program.summaries import Kept
+
+_CHOOSERS = ("max", "min", "sorted")
+
+
+class Ending(NamedTuple):
+    """What the magic knows of how its code ended, and the ops do not tell."""
+
+    value: object  # Of the last expression or assignment.
+    tensors: Mapping[str, Tensor]  # That the code has names for.
+    last_names: Collection[str]  # Those in its last statement.
+
+
+def target_of(recording: Recording, reader: Reader, ending: Ending | None) -> Kept | None:
+    if ending and isinstance(ending.value, Tensor):
+        return ending.value
+    may_be_plain = recording.nodes and (not ending or isinstance(ending.value, int | float))
+    if may_be_plain and chose_a_plain_number(recording.nodes[-1], reader):
+        return None
+    last = None
+    for node in reversed(recording.nodes):  # A loop's last op is often the comparison that ends it.
+        if not node.variable and node.outputs and node.outputs[-1].spec.dtype.is_float:
+            is_printed = is_for_printing(node.site, reader)
+            last = last if last and is_printed else node
+            if not is_printed:
+                break
+    if last is None or last.is_bookkeeping:
+        return None
+    is_printed = is_for_printing(last.site, reader)
+    if ending is None or is_printed:
+        return last.outputs[-1].kept
+    return _likeliest_loss(recording, reader, ending).kept
+
+
+def _likeliest_loss(recording: Recording, reader: Reader, ending: Ending) -> Value:
+    """For a cell that ends in something else, such as a `print`."""
+    smooth = {x for x in recording.values.values() if x.maker is None and not x.is_literal}
+    made, used = list[Value](), set[Value]()
+    for node in recording.nodes:
+        floats = [y for y in node.outputs if y.spec.dtype.is_float]
+        if any(x in smooth and node.op.carries_gradient(i) for i, x in enumerate(node.inputs)):
+            smooth.update(floats)
+        if not (node.variable or node.is_bookkeeping or is_for_printing(node.site, reader)):
+            made += floats
+            used.update(node.inputs if floats else ())
+    scalars = {name: x.serial for name, x in ending.tensors.items() if not x.ndim}
+    last_named = {scalars.get(name) for name in ending.last_names}
+
+    def likelihood(x: Value) -> tuple[bool, ...]:
+        return x in smooth, x.serial == scalars.get("loss"), x.serial in last_named, x not in used
+
+    return max(reversed(made), key=likelihood)
+
+
+def is_for_printing(site: Site | None, reader: Reader) -> bool:
+    while site is not None and not reader(site).is_printed:
+        site = site.call.caller
+    return site is not None
+
+
+def chooser(node: RecordedNode, reader: Reader) -> str | None:
+    """The name of Python's own `max` or the like, if this op is a comparison that it made."""
+    called = reader(node.site).op if node.op.key in ("less", "greater") and node.site else None
+    return called if called in _CHOOSERS else None
+
+
+def chose_a_plain_number(node: RecordedNode, reader: Reader) -> bool:
+    """As `max(x, 0)` does for a negative `x`."""
+    name = chooser(node, reader)
+    if (
+        name not in ("max", "min")
+        or not node.inputs[1].is_literal
+        or is_for_printing(node.site, reader)
+    ):
+        return False
+    # A later argument wins if it is greater. If it is a plain number, Python turns the sign round.
+    is_turned = node.op.key == ("less" if name == "max" else "greater")
+    return bool(node.outputs[0].array) == is_turned
