@@ -142,9 +142,8 @@ class Recorder(Observer):
         thread.listeners = listeners
         for tape in [x for x in thread.tapes if x not in listeners]:
             self.recording.note_tape(tape, thread.tapes.pop(tape))
-        for tape in listeners:
-            if isinstance(tape, Tape):  # It may have heard the present op already.
-                thread.tapes.setdefault(tape, max(len(tape.entries) - 1, 0))
+        for tape in [x for x in listeners if isinstance(x, Tape)]:
+            thread.tapes.setdefault(tape, max(len(tape.entries) - 1, 0))  # It may have this op.
 
     def _link(self, node: RecordedNode, inputs: Sequence[Any], thread: _Thread) -> None:
         for y in node.outputs:
@@ -153,9 +152,9 @@ class Recorder(Observer):
             if value.first_user is None:
                 value.first_user = node
                 # `grad` hands its arguments over through `identity`, and they need names too.
-                if node.op is not READ and (value.maker is None or value.maker.op is IDENTITY):
-                    if not value.is_literal:
-                        value.name, value.is_array = self._name_of(x, thread)
+                is_given = value.maker is None or value.maker.op is IDENTITY
+                if is_given and node.op is not READ and not value.is_literal:
+                    value.name, value.is_array = self._name_of(x, thread)
         if node.op is READ:
             (variable,) = inputs
             self._first_reads.setdefault(variable.serial, node)

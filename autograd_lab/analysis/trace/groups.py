@@ -5,9 +5,10 @@ Each of these covers a run of consecutive ops. So they nest, and folding one nev
 
 from __future__ import annotations
 
+import bisect
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from autograd_lab.analysis.trace.naming import mention
@@ -103,7 +104,7 @@ def _run_of(node: TraceNode) -> Site | None:
     return None if node.replica is None else site
 
 
-def group(ops: Sequence[TraceNode], reader: Reader) -> Group:
+def group(ops: Sequence[TraceNode], reader: Reader, targets: Collection[TraceNode]) -> Group:
     """The tree of groups over `ops`, which are `in_lanes`, and over their leaves."""
     root = Group("root", "", 0, len(ops))
     starting: dict[int, list[Group]] = {}
@@ -118,8 +119,11 @@ def group(ops: Sequence[TraceNode], reader: Reader) -> Group:
                 stack[-1].children.append(found)
                 stack.append(found)
         stack[-1].children.append(node)
+    places = [place for place, node in enumerate(ops) if node in targets]
     for found in [root, *root.descendants()]:
         _number_rounds(found)
+        if len(places) > 1:
+            _single_out_last_step(found, places)
         _cut(found)
     _place_leaves(root, ops)
     return root
@@ -181,6 +185,34 @@ def _number_rounds(loop: Group) -> None:
         found.number, found.label = number, f"round {number}"
 
 
+def _single_out_last_step(whole: Group, targets: Sequence[int]) -> None:
+    """In a training loop, puts all before the last step that has a gradient into one group."""
+    steps = [
+        child
+        for child in whole.children
+        if isinstance(child, Group) and child.kind in ("round", "call")
+        if bisect.bisect_left(targets, child.start) < bisect.bisect_left(targets, child.stop)
+    ]
+    if len(steps) < 2 or whole.stop - whole.start <= MOST_CHILDREN:
+        return
+    last, word = steps[-1], "round"
+    if last.kind == "call":
+        if any(x.label != last.label for x in steps):
+            return
+        word = "step"
+        for number, step in enumerate(steps, 1):
+            step.kind, step.number, step.label = "round", number, f"step {number}"
+    place = whole.children.index(last)
+    if place == 1:
+        steps[0].kind = "earlier"
+    else:
+        label = f"{word}s {steps[0].number}–{last.number - 1}" if steps[2:] else "before"
+        earlier = Group("earlier", label, whole.start, last.start, whole.children[:place])
+        _cut(earlier)
+        whole.children[:place] = [earlier]
+    last.kind = "latest"
+
+
 def _rounds(children: list[Group | TraceNode]) -> list[Group]:
     return [child for child in children if isinstance(child, Group) and child.kind == "round"]
 
@@ -202,7 +234,7 @@ def _cut(whole: Group) -> None:
         stop = start + sum(x.stop - x.start if isinstance(x, Group) else 1 for x in members)
         label = f"ops {start + 1}–{stop}"
         if len(rounds := _rounds(members)) == len(members):
-            label = f"rounds {rounds[0].number}–{rounds[-1].number}"
+            label = f"{rounds[0].label.split()[0]}s {rounds[0].number}–{rounds[-1].number}"
         part = Group("part", label, start, stop, members)
         whole.children.append(part)
         _cut(part)
@@ -229,7 +261,15 @@ def _place_leaves(root: Group, ops: Sequence[TraceNode]) -> None:
     placed: dict[Group, list[TraceNode]] = {}
     wanted = _worth_seeing(list(homes))
     for leaf, lineage in homes.items():
-        owners = {"root", "lane", "optimizer", "backward", *["layer"] * (leaf.kind == "variable")}
+        owners = {
+            "root",
+            "lane",
+            "earlier",
+            "latest",
+            "optimizer",
+            "backward",
+            *["layer"] * (leaf.kind == "variable"),
+        }
         outer = [found for found in lineage if found.kind in owners][-1]
         has_room = len(placed.get(outer, ())) < MOST_OUTER_LEAVES
         placed.setdefault(outer if leaf in wanted and has_room else lineage[-1], []).append(leaf)

@@ -6,12 +6,18 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from autograd_lab.analysis.trace.nodes import TraceNode
 from autograd_lab.dtypes import DType
 from autograd_lab.engine import CAST, Tensor
 from autograd_lab.program.recording import RecordedNode, Value
+from autograd_lab.program.summaries import Kept, largest
 
 FLUSHED_SHARE = 0.1
 """Flushing a few of the smallest values is ordinary. From this share on it is marked."""
+_EXPONENTIALS = (
+    *("exp", "softmax", "log_softmax", "logsumexp", "logaddexp"),
+    *("softmax_cross_entropy", "sparse_softmax_cross_entropy"),
+)
 
 
 class Trouble(NamedTuple):
@@ -31,6 +37,29 @@ def not_finite(size: float, input_sizes: Sequence[float], dtype: DType) -> Troub
         return Trouble("made", dtype, is_nan)
     is_new = is_nan and not any(map(math.isnan, input_sizes))
     return Trouble("made" if is_new else "carried", dtype, is_nan, "earlier")
+
+
+def masks(ops: Sequence[TraceNode]) -> set[int]:
+    """The serial numbers of values whose only fault is a -inf that an exponential will make 0.
+
+    A mask of -1e9 is such a -inf in float16.
+    """
+    found: set[int] = set()
+    on_the_way: set[TraceNode] = set()  # Also what holds a real overflow beside the mask.
+    for node in reversed(ops):
+        key = node.applied.op.key if node.applied else None
+        if key in _EXPONENTIALS or node in on_the_way:
+            inputs = [x for x in node.inputs if not largest(x.kept) < math.inf]
+            on_the_way.update(inputs)
+            carriers = [*inputs, node] if inputs and key == "log_softmax" else inputs
+            found.update(x.kept.serial for x in carriers if _has_only_minus_inf(x.kept))
+    return found
+
+
+def _has_only_minus_inf(kept: Kept) -> bool:
+    if not isinstance(kept, Tensor):
+        return False
+    return bool(kept.array.min() == -math.inf and kept.array.max() < math.inf)
 
 
 def used_by_rule(applied: RecordedNode, positions: Collection[int]) -> list[Value]:

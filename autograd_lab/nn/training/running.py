@@ -39,6 +39,7 @@ from autograd_lab.ops.shapes import stack
 from autograd_lab.optimizers.accumulation import BATCH, Batch
 from autograd_lab.optimizers.base import STEP_REPORTS, StepReport
 from autograd_lab.precision.usage import SCALE_USAGE, ScaleUsage
+from autograd_lab.program.scopes import scope
 from autograd_lab.transforms.staging import jit
 
 Summarizers = tuple[Function, ...]
@@ -115,7 +116,7 @@ class Runner:
 
     def _step(self, period: object, function: Function, *options: object) -> Function:
         if self.model.run_eagerly:
-            return functools.partial(function, self.model, *options)
+            return functools.partial(_run_eagerly, function, self.model, *options)
         key = function, options
         if key not in self._compiled:
             if len(self._compiled) > 8:  # Each new summarizer would keep its callback alive.
@@ -154,6 +155,11 @@ def _cut(data: PyTree, rows: slice) -> PyTree:
         return Tensor(values, x.spec.dtype.spec(values.shape))
 
     return map_leaves(cut, data)
+
+
+def _run_eagerly(function: Function, *arguments: object) -> PyTree:
+    with scope("call", f"{function.__name__[1:]}_step"):  # So that a trace can fold each step.
+        return function(*arguments)
 
 
 class _Compiled:

@@ -31,11 +31,12 @@ def card(scene: Scene, item: Item, index: int, is_hidden: bool, colouring: str) 
         text = "?" if face.index == step.node else text
     elif is_hidden and any(to == face.index for to, _, _ in step.flows):
         gradient = "∇ ?"
-    facts = {"dtype": value.dtype.name, "trouble": mark.kind if mark else ""}
+    labels = {"dtype": value.dtype.name, "arithmetic": item.arithmetic, "memory": item.memory}
+    facts = labels | {"trouble": mark.kind if mark else ""}
     if state and state.value is not None:
         facts["gradient"] = scene.values.entries[state.value].shade
     fill = scene.colourings[colouring].fills.get(facts.get(colouring, ""))
-    badge = value.dtype.name if colouring == "dtype" else item.about if item.children else ""
+    badge = labels.get(colouring, item.about if item.children else "")
     badge = mark.badge if mark and mark.kind else badge
     return Card(item.title, text, gradient, badge, colour_of(fill) if fill else palette.PAPER)
 

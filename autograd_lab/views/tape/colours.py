@@ -7,7 +7,7 @@ from typing import NamedTuple
 from autograd_lab.dtypes import DType
 from autograd_lab.views.tape.values import SHADES_PER_DECADE
 
-COLOURINGS = ("none", "dtype", "gradient", "trouble")
+COLOURINGS = ("none", "dtype", "gradient", "trouble", "arithmetic", "memory")
 
 Fill = tuple[str, float]
 """A hue of palette.py and theme.css, and its strength."""
@@ -18,8 +18,9 @@ _MADE, _FLUSHED, _CARRIED = ("overflow", 0.3), ("underflow", 0.3), ("overflow", 
 
 class Colouring(NamedTuple):
     label: str  # In the menu.
-    fills: dict[str, Fill]  # By what a box has: the name of a dtype, a shade or a kind of mark.
+    fills: dict[str, Fill]  # By what a box has: the name of a dtype, a shade, a mark or a cost.
     legend: list[tuple[str, Fill]]
+    total: str = ""  # Said after the legend.
 
 
 def colourings(dtypes: Collection[DType], sizes: Collection[float]) -> dict[str, Colouring]:

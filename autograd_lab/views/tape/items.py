@@ -59,8 +59,11 @@ class Item:
     born: int = -1  # The step that first computes something in it. A leaf is there from the start.
     width: int = 0
     marks: Sequence[Mark] = ()
+    arithmetic: str = ""  # As in a badge. A group has the sum of all that is in it.
+    memory: str = ""
     # Of a node.
     name: str = ""
+    owner: str = ""  # The layer, loss or optimizer that it ran in.
     value: int = 0
     inputs: Sequence[int] = ()
     source: int | None = None
@@ -87,7 +90,7 @@ class Items:
         self.item_of: dict[TraceNode, Item] = {}
         self._sources: dict[Expression, int] = {}
         ops = in_lanes(graph.ops)
-        root = group(ops, graph.reader)
+        root = group(ops, graph.reader, {x for found in graph.passes for x, _ in found.seeds})
         homes: dict[Group | TraceNode, int] = {root: -1}
         groups = [root, *root.descendants()]
         for index, found in enumerate(groups):
@@ -113,6 +116,8 @@ class Items:
         known, index, value = self.item_of, len(self.items), self.values(node.kept)
         item = known[node] = Item(index, node.kind, title(node), node.op, home, index)
         item.name, item.value = mention(node), value.index
+        if node.applied and node.applied.scopes:
+            item.owner = node.owner
         item.inputs = [*{known[x].index: None for x in node.inputs + node.follows if x in known}]
         if node.expression is not None:
             item.source = self._sources.setdefault(node.expression, len(self._sources))

@@ -8,8 +8,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
-from autograd_lab.analysis.trace.nodes import TraceGraph
+from autograd_lab.analysis.trace.nodes import TraceGraph, TraceNode
 from autograd_lab.views import export
+from autograd_lab.views.tape.amounts import cost_colourings
 from autograd_lab.views.tape.colours import colourings
 from autograd_lab.views.tape.items import GradientState, Item, Items, Mark, box_width
 from autograd_lab.views.tape.story import QUESTIONS, Story, StoryStep
@@ -18,10 +19,10 @@ MOST_BOXES = 600
 """Unfolding stops here."""
 
 _WORST_FIRST = ("blamed", "made", "flushed", "carried")
-_COMMON = "kind title about parent face born width marks "
+_COMMON = "kind title about parent face born width marks arithmetic memory "
 _SENT = {
     "groups": _COMMON + "ops children plan inlets frame_width",
-    "nodes": _COMMON + "value inputs source gradients no_gradient",
+    "nodes": _COMMON + "owner value inputs source gradients no_gradient",
     "values": "text bound exact shape shade dtype.name",
     "steps": " ".join(StoryStep.__slots__),
     "passes": "scale until",
@@ -57,14 +58,13 @@ class Scene(Items):
         self.steps, self.passes = story.steps, story.passes
         self.box_height = 60 if self.passes else 44
         values, sizes = self.values.entries, []
-        for item in self.nodes:
+        for node, item in self.item_of.items():
             value, item.gradients = values[item.value], story.gradients.get(item, ())
-            longest = max([len(value.text), *(len(state.text) for state in item.gradients)])
+            if not item.gradients:
+                self._explain_no_gradient(node, item)
+            longest = max([len(value.text), *[len(state.text) for state in item.gradients]])
             item.width = longest + 4 * bool(value.bound)  # A heat map stands beside an array.
             sizes += [values[x.value].size for x in item.gradients if x.value is not None]
-            if not item.gradients:
-                why = "no backward pass reached it" if self.passes else "there was no backward pass"
-                item.no_gradient = why if value.dtype.is_float else f"{value.dtype} has no gradient"
         self._mark()
         for item in self.groups[:0:-1]:  # Children first.
             births = [born for x in item.children if (born := self.items[x].born) >= 0]
@@ -74,8 +74,23 @@ class Scene(Items):
         for item in self.nodes:  # So far, that was in characters.
             item.width = box_width(max(len(item.title), item.width))
         self.dtypes = {values[item.value].dtype for item in self.nodes}
-        self.colourings = colourings(self.dtypes, sizes)
+        self.colourings = colourings(self.dtypes, sizes) | cost_colourings(graph, self)
         self.stretches = list(self._stretches())
+
+    def _explain_no_gradient(self, node: TraceNode, item: Item) -> None:
+        """A leaf that one might take for a source says so on its box too."""
+        dtype = node.kept.spec.dtype
+        if not dtype.is_float:
+            item.no_gradient = f"{dtype} has no gradient"
+        elif node.kind == "plain" or node.is_array:
+            plain = "a NumPy array" if node.is_array else "a plain Python value"
+            item.no_gradient = f"{plain} is a constant, and gets no gradient"
+        else:
+            why = "no backward pass reached it" if self.passes else "there was no backward pass"
+            item.no_gradient = why
+            return
+        if self.passes and (node.kind in ("plain", "variable") or node.is_array):
+            item.gradients = [GradientState(0, "no gradient", None, 0)]
 
     def _mark(self) -> None:
         """Shows trouble on its node and on the groups around it, until its pass is wiped."""
@@ -110,7 +125,8 @@ class Scene(Items):
                 kind = "failed" if original.retry or not told.is_finite else "backward"
                 name = phase if original.replica is None else f"replica {original.replica}"
                 title = f"{phase}, scale {told.scale}" if told.scale else phase
-                yield Stretch(first, count, kind, name if told.is_finite else f"✕ {name}", title)
+                cross = "" if told.is_finite else "✕ "
+                yield Stretch(first, count, kind, cross + name, cross + title)
             first += count
 
     @property

@@ -15,6 +15,13 @@ MARGIN = 16
 NARROWEST = 480
 ROOM, ROOM_BESIDE_PANEL = (960, 416), (610, 596)
 """For the graph, in a notebook of a usual width. The live view knows its true room."""
+MOST_PASSES = 9
+_BARS = {
+    "forward": palette.BLUE,
+    "backward": palette.ORANGE,
+    "failed": palette.OVERFLOW,
+    "update": palette.MUTED,
+}
 
 Shapes = list[Rounded | Curve | Text]
 
@@ -40,6 +47,8 @@ class Still:
         if scene.passes:
             self.legend["∇ gradient"] = palette.GRADIENT
         self.legend |= {text: colour_of(x) for text, x in scene.colourings[colouring].legend}
+        self.total = scene.colourings[colouring].total
+        self.passes = _passes(scene, step)
         self.caption = caption(scene.steps[step], is_hidden) + scene.notes
 
     def _zoom(self, down: bool) -> float:
@@ -54,13 +63,14 @@ class Still:
         across, height = layout.arrange(down)
         width = max(across + 2 * MARGIN, NARROWEST)
 
+        shapes, below_passes = _labelled_passes(self.passes, width)
+
         def moved(point: Point) -> Point:
-            return point[0] + (width - across) / 2, point[1] + MARGIN
+            return point[0] + (width - across) / 2, point[1] + below_passes + MARGIN
 
         def rectangle(x: Place) -> tuple[float, float, float, float]:
             return *moved(layout.turned(x.u, x.v)), *layout.turned(x.length, x.breadth)
 
-        shapes: Shapes = []
         shapes += [Rounded(*rectangle(x), 10, palette.PANEL, palette.LINE) for x in self.frames]
         for ends in sorted(layout.edges, key=self.carried.__contains__):
             colour = palette.ORANGE if ends in self.carried else palette.MUTED
@@ -73,13 +83,14 @@ class Still:
         for box, found in self.cards.items():
             shapes += _box(box, found, box is self.current, *rectangle(box))
 
-        left, top = float(MARGIN), height + 2 * MARGIN
-        for text, colour in self.legend.items() if self.cards else ():
+        left, top = float(MARGIN), below_passes + height + 2 * MARGIN
+        keys = [*self.legend.items(), *([(self.total, "")] if self.total else [])]
+        for text, colour in keys if self.cards else ():
             room = 32 + len(text) * CHARACTER * 11 / 12
             if left + room > width:
                 left, top = MARGIN, top + 18
-            shapes.append(Rounded(left, top, 11, 11, 3, colour, palette.LINE))
-            shapes.append(Text(left + 16, top + 10, text, palette.MUTED, size=11))
+            shapes += [Rounded(left, top, 11, 11, 3, colour, palette.LINE)] if colour else []
+            shapes.append(Text(left + 16 * bool(colour), top + 10, text, palette.MUTED, size=11))
             left += room
         top += 16
         for number, sentence in enumerate(self.caption):
@@ -87,6 +98,35 @@ class Still:
                 top += 18
                 shapes.append(Text(MARGIN, top, line, palette.INK, bold=not number))
         return Drawing(width, top + MARGIN, shapes)
+
+
+def _passes(scene: Scene, step: int) -> list[tuple[str, str, bool]]:
+    """The slider's stretches around the present one: a label, a kind, and whether it is that."""
+    stretches = scene.stretches if scene.passes else []
+    present = sum(x.first <= step for x in stretches) - 1
+    start = max(min(present - MOST_PASSES // 2, len(stretches) - MOST_PASSES), 0)
+    found = [(x.title, x.kind, i == present) for i, x in enumerate(stretches)]
+    before, after = start, len(found) - start - MOST_PASSES
+    return [
+        *[(f"{before} earlier", "update", False)] * (before > 0),
+        *found[start : start + MOST_PASSES],
+        *[(f"{after} later", "update", False)] * (after > 0),
+    ]
+
+
+def _labelled_passes(passes: list[tuple[str, str, bool]], width: float) -> tuple[Shapes, float]:
+    """A row of bars as on the slider's track, and the height that it takes."""
+    shapes: Shapes = []
+    left, top = float(MARGIN), 12.0
+    for label, kind, is_present in passes:
+        room = len(label) * CHARACTER * 11 / 12 + 4
+        if left + room > width - MARGIN and left > MARGIN:
+            left, top = MARGIN, top + 28
+        shapes.append(Rounded(left, top, room, 5, 2.5, _BARS[kind]))
+        colour = palette.INK if is_present else palette.MUTED
+        shapes.append(Text(left + 2, top + 18, label, colour, size=11, bold=is_present))
+        left += room + 10
+    return shapes, top + 24 if passes else 0
 
 
 def _fitting(width: float) -> int:
@@ -121,7 +161,8 @@ def _box(
     if said.value:
         shapes.append(Text(left + 10, top + 35, said.value, palette.VALUE, most))
     if said.gradient:
-        shapes.append(Text(left + 10, top + 51, said.gradient, palette.GRADIENT, most))
+        colour = palette.MUTED if box.item.no_gradient else palette.GRADIENT
+        shapes.append(Text(left + 10, top + 51, said.gradient, colour, most))
     if said.badge:
         across = len(said.badge) * CHARACTER * 9 / 12 + 10
         start = left + width - across - 6

@@ -1,5 +1,6 @@
 """Tells a trace step by step. Every sentence and equation of the pictures is written here."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -19,7 +20,8 @@ from autograd_lab.analysis.trace.nodes import (
     TraceGraph,
     TraceNode,
 )
-from autograd_lab.analysis.trace.trouble import Trouble, flushed, not_finite, used_by_rule
+from autograd_lab.analysis.trace.trouble import Trouble, flushed, masks, not_finite, used_by_rule
+from autograd_lab.engine import Tensor
 from autograd_lab.ops.formulas import SIGNS
 from autograd_lab.program.summaries import made_dense
 from autograd_lab.views.charts.labels import counted
@@ -86,6 +88,7 @@ class Pass:
 class Story:
     def __init__(self, graph: TraceGraph, items: Items) -> None:
         self.item_of, self.shown = items.item_of, items.values
+        self._ops = graph.ops
         empty = ["The rounded boxes are the inputs." if items.nodes else "There are no steps."]
         self.steps = [StoryStep("start", ["Nothing has run yet"], "start", remarks=empty)]
         self.passes: list[Pass] = []
@@ -115,9 +118,18 @@ class Story:
                 step.alert = step.alert._replace(blame=blame)
         self.steps.append(step)
 
+    @functools.cached_property
+    def _masks(self) -> set[int]:
+        return masks(self._ops)
+
+    def _is_mask(self, value: KeptGradient) -> bool:
+        return isinstance(value, Tensor) and value.serial in self._masks
+
     def _not_finite(self, result: Shown, inputs: Iterable[KeptGradient]) -> Trouble | None:
-        if result.size < math.inf:
+        if result.size < math.inf or self._is_mask(result.original):
             return None
+        if result.size == math.inf:  # A mask can lead to a NaN, but explains no other inf.
+            inputs = [x for x in inputs if not self._is_mask(x)]
         return not_finite(result.size, [self.shown(x).size for x in inputs], result.dtype)
 
     def _forward(self, node: TraceNode) -> None:
@@ -130,9 +142,11 @@ class Story:
             numbers = numbers._replace(numbers=f"({numbers.numbers})")
         is_update = any(scope.kind == "optimizer" for scope in node.scopes)
         phase = "gradient's ops" if node.made_by else "update" if is_update else "forward"
-        step = StoryStep("forward", ("", item.title), phase)
+        step = StoryStep("forward", _heading("", item), phase)
         step.rows = (_equation("value", "", "", numbers, result),)
         step.remarks = [node.remark] if node.remark else ()
+        if result.size == math.inf and self._is_mask(node.kept):
+            step.remarks = [*step.remarks, "Its -inf is a mask, which an exponential turns into 0."]
         given = zip(map(mention, node.inputs[:3]), operands, strict=False)
         step.arrays = _arrays(given, [("result", result)])
         trouble = self._not_finite(result, (x.kept for x in node.applied.inputs))
@@ -196,7 +210,7 @@ class Story:
             why = "A value's derivative by itself is 1."
             why = why if is_one else "The seed weights the result."
             why += " From here the ops are undone in reverse order."
-        step = StoryStep("seed", ("Start from ", self.item_of[node].title), told.name)
+        step = StoryStep("seed", _heading("Start from ", self.item_of[node]), told.name)
         step.remarks = [why, *self._unasked(told)]
         step.rows = [Row("seed", formula=f"{self._derivative(told, node)} = ", result=seed.full)]
         self._add(step, node, self._not_finite(seed, []))
@@ -247,7 +261,7 @@ class Story:
             if sent.bound or g.bound:
                 read.update({names[place]: values[place] for place, _ in formula.blanks})
                 answers.append((f"to {to.name}", sent))
-        step = StoryStep("rule", ("Back through ", item.title), told.name, flows=tuple(flows))
+        step = StoryStep("rule", _heading("Back through ", item), told.name, flows=tuple(flows))
         step.rows, step.arrays = (*rows, *_more(len(flows))), _arrays([*read.items()][:3], answers)
         self._add(step, node, trouble or flushed(rule.ops))
 
@@ -274,12 +288,12 @@ class Story:
     def _end(self, told: Pass) -> StoryStep:
         backward = told.original
         if backward.retry:
-            heading = f"The scale {backward.scale:.10g} is too large"
+            why = f"The scale {backward.scale:.10g} is too large"
             if told.is_finite:
-                heading = "A gradient overflowed elsewhere, so this attempt is dropped too"
+                why = "A gradient overflowed elsewhere, so this attempt is dropped too"
             remark = "The tape drops these gradients and repeats only the backward pass, at a "
             remark += f"scale of {backward.retry.scale:.10g}."
-            return StoryStep("end", [heading], told.name, remarks=[remark])
+            return StoryStep("end", [why], told.name, remarks=[remark])
         leaves = [x for x in backward.gradients if x.applied is None and x in self.item_of]
         if backward.automatic:  # It also reaches arrays that the library made for itself.
             leaves = [x for x in leaves if not x.is_anonymous] or leaves
@@ -308,8 +322,8 @@ class Story:
             )
         if backward.attempt > 1:
             remarks.append(self._earlier_attempts(backward))
-        heading = "The gradients" if told.is_finite else "The gradients met an inf or a NaN"
-        step = StoryStep("end", [heading], told.name, remarks=remarks, results=results)
+        heading = ["The gradients of ", told.target, " met an inf or a NaN" * (not told.is_finite)]
+        step = StoryStep("end", heading, told.name, remarks=remarks, results=results)
         step.arrays = _arrays(arrays, [])
         return step
 
@@ -332,6 +346,10 @@ class Story:
             ends = [self.steps[x.end] for x in latest.values()][:MOST_ROWS]
             recap.results = [result for end in ends for result in end.results]
         self.steps[len(self.steps) - (self.steps[-1].kind == "end") :] = [recap]
+
+
+def _heading(words: str, item: Item) -> tuple[str, ...]:
+    return (words, item.title, " in ", item.owner) if item.owner else (words, item.title)
 
 
 def _pass_name(backward: BackwardPass) -> str:

@@ -198,15 +198,15 @@ def _unfolded_at_first(scene: Scene) -> set[int]:
     unfolded, boxes = {0}, len(scene.groups[0].children)
     while True:
         folded = _next_level(scene, unfolded)
-        lanes = [x for x in folded if x.kind == "lane"]
-        wanted = [x for x in folded if x.kind not in ("library", "optimizer", "loss")]
+        needed = [x for x in folded if x.kind in ("lane", "latest")]
+        wanted = [x for x in folded if x.kind not in ("library", "optimizer", "loss", "earlier")]
         is_bare = len(folded) == 1 and _length(scene, 0, unfolded) <= 2
-        level = lanes or wanted or (folded if is_bare else [])
+        level = needed or wanted or (folded if is_bare else [])
         boxes += sum(len(x.children) - 1 for x in level)
-        if not level or boxes > (MOST_BOXES if lanes or is_bare else BOXES_AT_FIRST):
+        if not level or boxes > (MOST_BOXES if needed or is_bare else BOXES_AT_FIRST):
             return unfolded
         more = unfolded | {x.index for x in level}
-        if _length(scene, 0, more) > LONGEST_AT_FIRST and not (lanes or is_bare):
+        if _length(scene, 0, more) > LONGEST_AT_FIRST and not (needed or is_bare):
             return unfolded
         unfolded = more
 

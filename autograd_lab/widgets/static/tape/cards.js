@@ -18,7 +18,7 @@ export function makeCard(box, unfold) {
 /** `known` is the last step whose results may show. `asked` tells which line the student predicts. */
 export function fillCard(scene, box, { known, asked, colouring, details }) {
   const { item, parts, element } = box;
-  const { value, isBorn, text, gradient, mark, badge } = stateAt(scene, item, known);
+  const { face, value, isBorn, text, gradient, mark, badge } = stateAt(scene, item, known);
   const [heat, gradientHeat] = [isBorn && details(value)?.[1], gradient && details(gradient)?.[1]];
   // Drawing heat maps is slow, so a box is left alone until something on it changes.
   const state = [isBorn, !heat, !gradientHeat, text, gradient?.index, mark, badge, asked, colouring, item.born <= known].join();
@@ -28,15 +28,19 @@ export function fillCard(scene, box, { known, asked, colouring, details }) {
   replace(parts.value, asked === "value" ? "?" : isBorn && [h("span", {}, value.text), heat && heatMap(heat)]);
   replace(parts.gradient, asked === "gradient" ? "∇ ?" : [h("span", {}, text), gradientHeat && heatMap(gradientHeat)]);
   parts.gradient.classList.toggle("al-partial", !gradient);
-  const facts = { dtype: value["dtype.name"], gradient: gradient?.shade, trouble: mark };
+  parts.gradient.classList.toggle("al-none", Boolean(face.no_gradient));
+  const labels = { dtype: value["dtype.name"], arithmetic: item.arithmetic, memory: item.memory };
+  const facts = { ...labels, gradient: gradient?.shade, trouble: mark };
   parts.badge.className = `al-badge ${mark ? `al-${mark}` : ""}`;
-  parts.badge.textContent = badge || (colouring === "dtype" ? facts.dtype : item.children ? item.about : "");
+  parts.badge.textContent = badge || (labels[colouring] ?? (item.children ? item.about : ""));
   element.classList.toggle("al-unborn", item.born > known && !asked);
   const fill = scene.colourings[colouring][1][facts[colouring]];
   element.style.background = fill ? colourOf(fill) : "";
 }
 
 export function legend(scene, colouring) {
-  const keys = scene.colourings[colouring][2].map(([text, fill]) => key(colourOf(fill), text));
+  const [, , entries, total] = scene.colourings[colouring];
+  const keys = entries.map(([text, fill]) => key(colourOf(fill), text));
+  if (total) keys.push(h("span", { class: "al-muted" }, total));
   return keys.length ? keys : [h("span", { class: "al-value al-mono" }, "value"), scene.passes.length > 0 && h("span", { class: "al-gradient al-mono" }, "∇ gradient")];
 }

@@ -22,11 +22,12 @@ export function inspector(scene, index, known, tools) {
     return [heat && sizedHeatMap(shown, heat, 150, 96, (text) => (cell.textContent = text)), lines.map((line) => h("div", {}, h("code", { class: className }, line))), cell];
   }
 
-  const missing = text ? `${text} so far` : face.no_gradient ? `none: ${face.no_gradient}` : NOT_YET;
+  const missing = face.no_gradient ? `none: ${face.no_gradient}` : text ? `${text} so far` : NOT_YET;
   return [
-    h("header", {}, h("code", { class: "al-title al-grow" }, item.title), h("button", { class: "al-close", "aria-label": "Close", onclick: tools.close }, "×")),
+    h("header", {}, h("span", { class: "al-title al-grow" }, h("code", {}, item.title), item.owner && [" in ", h("code", {}, item.owner)]), h("button", { class: "al-close", "aria-label": "Close", onclick: tools.close }, "×")),
     lineno && h("div", { class: "al-source" }, muted(`line ${lineno}`), h("code", {}, before, h("mark", {}, expression), after)),
     h("p", {}, h("code", {}, item.about), muted("  shape "), h("code", {}, `(${value.shape.join(", ")}${value.shape.length === 1 ? "," : ""})`), muted("  dtype "), h("code", {}, value["dtype.name"])),
+    h("p", { class: "al-costs" }, muted("arithmetic "), h("code", {}, item.arithmetic), muted("  kept for the backward pass "), h("code", {}, item.memory)),
     warnings.map(([start, kind, sentence]) => start < known && h("p", { class: `al-warning al-${kind}` }, sentence)), // The story has the newest.
     h("div", { class: "al-pair" },
       h("section", { class: "al-inspected-value" }, h("div", { class: "al-muted" }, "value"), isBorn ? described(value, "al-value") : muted(NOT_YET)),
