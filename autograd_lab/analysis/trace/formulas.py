@@ -18,6 +18,7 @@ TAKE_A_LIST = ("stack", "concatenate", "add_n")
 _VALUE_NAME = re.compile(r"(?<![\w.])([A-Za-z_]\w*)(?![\w(]|=[^=])")  # No function or keyword.
 _BRACKETS = re.compile(r"\([^()]*\)|\[[^\[\]]*\]")
 _OPERATOR = re.compile(r"[ +*/@%<>=]|(?<!\de)-")
+_ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
 _MOST_ARGUMENTS = 6
 _LONGEST_PARAMETER = 40
 
@@ -69,7 +70,7 @@ def forward_formula(node: TraceNode) -> Formula:
 def _forward(op: Op, count: int, settings: Settings) -> Formula:
     params, shown = dict(settings), min(count, _MOST_ARGUMENTS)
     if template := _with_operator(op, params):
-        is_bare = [op is CAST, op.key == "take"]
+        is_bare = [op is CAST or op.key in _ORDERINGS, op.key in ("take", *_ORDERINGS)]
     else:
         inputs, is_bare = ", ".join(["{}"] * shown + ["…"] * (count > shown)), [True] * shown
         inputs = f"[{inputs}]" if op.key in TAKE_A_LIST else inputs

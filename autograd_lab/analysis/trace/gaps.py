@@ -17,28 +17,28 @@ _MOST_LINES = 3
 
 def note_gaps(graph: TraceGraph, automatic: bool) -> list[str]:
     """Those about a line are also left as a `remark` on that line's ops."""
-    ops, by_line = graph.forward, dict[tuple[str, int], str]()
-    for location, sentence in (*_exits(graph), *_choices(graph, ops)):
-        by_line.setdefault((location.filename, location.lineno), sentence)
+    ops, by_line = graph.forward, dict[tuple[str, int], tuple[str, str]]()
+    for location, what, advice in (*_exits(graph), *_choices(graph, ops)):
+        by_line.setdefault((location.filename, location.lineno), (what, advice))
     for node in ops if by_line else ():
         if node.expression:
-            node.remark = by_line.get(node.expression.location[:2], "")
-    notes = [f"Line {lineno}: {sentence}" for (_, lineno), sentence in by_line.items()]
+            node.remark = by_line.get(node.expression.location[:2], ("", ""))[0]
+    notes = [f"Line {lineno}: {what} {advice}" for (_, lineno), (what, advice) in by_line.items()]
     if len(notes) > _MOST_LINES + 1:
         lines = listed([str(lineno) for _, lineno in by_line][_MOST_LINES:], 8)
         notes[_MOST_LINES:] = [f"Gradients are cut in such ways on lines {lines} too."]
     return [*notes, *(_plain_values(graph) if automatic and graph.passes else ())]
 
 
-def _exits(graph: TraceGraph) -> Iterator[tuple[Location, str]]:
+def _exits(graph: TraceGraph) -> Iterator[tuple[Location, str, str]]:
     for exit in graph.recording.exits.values():
         expression = graph.reader(exit.site)
         if not _is_harmless(graph, exit, expression):
             yield (
                 exit.site.location,
-                f"{expression.text} gives plain numbers, so the value left the tape and no "
-                "gradient flows back through them. Keep it a Tensor, and use the functions of "
-                "autograd_lab.numpy.",
+                f"The value left the tape in {expression.text}.",
+                "No gradient flows back through plain numbers. Keep it a Tensor, and use the "
+                "functions of autograd_lab.numpy.",
             )
 
 
@@ -57,15 +57,16 @@ def _is_harmless(graph: TraceGraph, exit: RecordedExit, expression: Expression) 
     return is_explicit and all(serial < exit.after for serial in targets)
 
 
-def _choices(graph: TraceGraph, ops: list[TraceNode]) -> Iterator[tuple[Location, str]]:
+def _choices(graph: TraceGraph, ops: list[TraceNode]) -> Iterator[tuple[Location, str, str]]:
     for node in ops:
         if node.is_choice and node.applied and node.expression:
             name = chooser(node.applied, graph.reader)
             instead = "sort" if name == "sorted" else f"{name}imum"
             yield (
                 node.expression.location,
-                f"Python's {name}() is no op. It compares, and hands on its arguments as they "
-                f"are, so only what it chose can get a gradient. The op is anp.{instead}.",
+                f"Python's {name}() is no op: all that it computes is a comparison.",
+                "It hands on its arguments as they are, so only what it chose can get a gradient. "
+                f"The op is anp.{instead}.",
             )
 
 

@@ -35,7 +35,7 @@ def cost_colourings(graph: TraceGraph, scene: Items) -> dict[str, Colouring]:
     for item, *labels in zip(scene.items, work, memory, strict=True):
         item.arithmetic, item.memory = labels
     return {
-        "arithmetic": by_work._replace(total=f"forward: {work[0]} in all"),
+        "arithmetic": by_work._replace(total=f"the forward ops: {work[0] or 'none'}"),
         "memory": by_memory._replace(total=_kept_in_all(graph, memory[0])),
     }
 
@@ -52,10 +52,12 @@ def _colouring(
     labels = {x: _label(*x, unit) for x in set(found)}
     decades = [math.log10(total) for total in set(totals[1:]) if total] or [0]
     low = math.floor(min(decades))
-    high = max(math.ceil(max(decades)), low + 1)
+    span = max(math.ceil(max(decades)) - low, 1)
+    apart = math.ceil(span / (_MOST_KEYS - 1))
+    high = low + apart * math.ceil(span / apart)
     fill = _ramp(hue, low, high)
     fills = {text: fill(math.log10(total)) for (total, _), text in sorted(labels.items()) if total}
-    keys = sorted({round(low + (high - low) * i / (_MOST_KEYS - 1)) for i in range(_MOST_KEYS)})
+    keys = range(low, high + 1, apart)
     legend = [(format_amount(10**x, unit), fill(x)) for x in keys] if fills else []
     return [labels[x] for x in found], Colouring(name, fills, legend)
 
@@ -67,13 +69,14 @@ def _ramp(hue: str, low: int, high: int) -> Callable[[float], Fill]:
 def _label(total: int, is_partial: bool, unit: str) -> str:
     if is_partial:
         return f"over {format_amount(total, unit)}" if total else _NOT_COUNTED
-    return format_amount(total, unit)
+    return format_amount(total, unit) if total else ""
 
 
 def _kept_in_all(graph: TraceGraph, total: str) -> str:
     tapes = sum(map(bool, graph.recording.tapes.values()))
     if not tapes:
         return "no tape kept anything"
+    total = total or "nothing"
     said = f"the tape keeps {total}" if tapes == 1 else f"{tapes} tapes keep {total} between them"
     if any(x.op.key == Control.CUSTOM for x in graph.recording.nodes):
         return f"{said}, and what custom rules close over"

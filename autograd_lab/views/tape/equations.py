@@ -53,8 +53,8 @@ def _filled(formula: Formula, texts: Sequence[str]) -> str:
 def _reads_as(value: Any, text: str, read: Any) -> bool:
     """Whether `value` rounds to the number or the array `read`, which is written as `text`."""
     if read.ndim:
-        texts = text.replace("[", "").replace("]", "").split(", ")
-        elements = zip(np.broadcast_to(value, read.shape).flat, texts, read.flat, strict=True)
+        values = np.broadcast_to(value, read.shape).flat
+        elements = zip(values, _elements(text), read.flat, strict=True)
         return all(_rounds_to(*element, ARRAY_DIGITS) for element in elements)
     return _rounds_to(value, text, read, SCALAR_DIGITS)
 
@@ -64,12 +64,20 @@ def _rounds_to(value: Any, text: str, read: Any, least_digits: int) -> bool:
         return bool(value == read)
     if text == "NaN":
         return bool(value != value)
-    digits = max(len(text.partition("e")[0].replace(".", "").lstrip("-0")), least_digits)
+    digits = least_digits if len(text) <= least_digits + 1 else max(_digits(text), least_digits)
     value, read = float(value), float(read)
     return (  # A tie, such as 0.42765, may round either way.
         float(f"{value * _JUST_OVER_1:.{digits}g}") == read
         or float(f"{value / _JUST_OVER_1:.{digits}g}") == read
     )
+
+
+def _elements(text: str) -> list[str]:
+    return text.replace("[", "").replace("]", "").split(", ")
+
+
+def _digits(number: str) -> int:
+    return len(number.partition("e")[0].replace(".", "").lstrip("-0"))
 
 
 def _with_more_digits(
@@ -79,7 +87,8 @@ def _with_more_digits(
     exact = calculate([x.numbers for x in values])
     if not _reads_as(exact, text, goal):  # No digits would help.
         exact = np.broadcast_to(exact, goal.shape)[()]
-        text, goal = written(exact, ARRAY_DIGITS if goal.ndim else SCALAR_DIGITS)
+        least = ARRAY_DIGITS if goal.ndim else SCALAR_DIGITS
+        text, goal = written(exact, max(least, *map(_digits, _elements(text))))
         sign, note = "≈", f"Without {result.dtype.strong}'s rounding it is {text}."
         if (np.isnan(goal) & ~np.isnan(result.read)).any():
             sign, note = "→", "The formula has no value here, so the op chooses one."

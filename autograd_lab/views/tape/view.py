@@ -200,6 +200,9 @@ def _unfolded_at_first(scene: Scene) -> set[int]:
         folded = _next_level(scene, unfolded)
         needed = [x for x in folded if x.kind in ("lane", "latest")]
         wanted = [x for x in folded if x.kind not in ("library", "optimizer", "loss", "earlier")]
+        if any(scene.items[x].kind == "latest" for x in unfolded):
+            # Each weight has an arrow to the optimizer, and those would tangle.
+            wanted = [x for x in wanted if not _holds_a_variable(scene, x)]
         is_bare = len(folded) == 1 and _length(scene, 0, unfolded) <= 2
         level = needed or wanted or (folded if is_bare else [])
         boxes += sum(len(x.children) - 1 for x in level)
@@ -209,6 +212,10 @@ def _unfolded_at_first(scene: Scene) -> set[int]:
         if _length(scene, 0, more) > LONGEST_AT_FIRST and not (needed or is_bare):
             return unfolded
         unfolded = more
+
+
+def _holds_a_variable(scene: Scene, group: Item) -> bool:
+    return any(scene.items[x].kind == "variable" for x in group.children)
 
 
 def _length(scene: Scene, index: int, unfolded: set[int]) -> int:

@@ -27,7 +27,7 @@ export function inspector(scene, index, known, tools) {
     h("header", {}, h("span", { class: "al-title al-grow" }, h("code", {}, item.title), item.owner && [" in ", h("code", {}, item.owner)]), h("button", { class: "al-close", "aria-label": "Close", onclick: tools.close }, "×")),
     lineno && h("div", { class: "al-source" }, muted(`line ${lineno}`), h("code", {}, before, h("mark", {}, expression), after)),
     h("p", {}, h("code", {}, item.about), muted("  shape "), h("code", {}, `(${value.shape.join(", ")}${value.shape.length === 1 ? "," : ""})`), muted("  dtype "), h("code", {}, value["dtype.name"])),
-    h("p", { class: "al-costs" }, muted("arithmetic "), h("code", {}, item.arithmetic), muted("  kept for the backward pass "), h("code", {}, item.memory)),
+    h("p", { class: "al-costs" }, muted("arithmetic "), h("code", {}, item.arithmetic || "0"), muted("  bytes kept "), h("code", {}, item.memory || "0")),
     warnings.map(([start, kind, sentence]) => start < known && h("p", { class: `al-warning al-${kind}` }, sentence)), // The story has the newest.
     h("div", { class: "al-pair" },
       h("section", { class: "al-inspected-value" }, h("div", { class: "al-muted" }, "value"), isBorn ? described(value, "al-value") : muted(NOT_YET)),
