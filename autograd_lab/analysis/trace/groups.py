@@ -133,21 +133,20 @@ def _runs(ops: Sequence[TraceNode], reader: Reader) -> list[Group]:
     paths, groups = _Paths(reader), []
     current: dict[object, Group] = {}
     for position, node in enumerate(ops):
-        keys: list[_Span | Scope | BackwardPass | tuple[int, Site | None]] = [
-            *paths(node.site),
-            *node.scopes,
-        ]
-        if node.made_by is not None:
+        keys: list[_Span | Scope | BackwardPass | tuple[int, Site | None]]
+        if node.made_by is None:
+            keys = [*paths(node.site), *node.scopes]
+        else:
             keys = [*paths(node.made_by.site), node.made_by]
         if node.replica is not None:
             keys.append((node.replica, _run_of(node)))
         previous, current = current, {}
         for key in keys:
-            if key not in previous:
-                previous[key] = Group("", "", position)
-                groups.append((key, previous[key]))
-            current[key] = previous[key]
-            current[key].stop = position + 1
+            if (found := previous.get(key)) is None:
+                groups.append((key, found := Group("", "", position)))
+            current[key], found.stop = found, position + 1
+    # An expression of one op is that op, and most are.
+    groups = [(key, x) for key, x in groups if x.stop - x.start > 1 or type(key) is not _Span]
     for key, found in groups:
         if isinstance(key, Scope):
             found.kind, found.label = ("round" if key.kind == "step" else key.kind), str(key.name)

@@ -132,6 +132,9 @@ class Story:
             inputs = [x for x in inputs if not self._is_mask(x)]
         return not_finite(result.size, [self.shown(x).size for x in inputs], result.dtype)
 
+    def _name(self, node: TraceNode) -> str:
+        return item.name if (item := self.item_of.get(node)) else mention(node)
+
     def _forward(self, node: TraceNode) -> None:
         assert node.applied is not None
         item, result = self.item_of[node], self.shown(node.kept)
@@ -140,17 +143,22 @@ class Story:
         numbers = worked(forward_formula(node), [result, result, *operands], result)
         if result.dtype.is_bool and node.applied.op.key in SIGNS:
             numbers = numbers._replace(numbers=f"({numbers.numbers})")
-        is_update = any(scope.kind == "optimizer" for scope in node.scopes)
+        is_update = item.owner and any(scope.kind == "optimizer" for scope in node.scopes)
         phase = "gradient's ops" if node.made_by else "update" if is_update else "forward"
         step = StoryStep("forward", _heading("", item), phase)
         step.rows = (_equation("value", "", "", numbers, result),)
         step.remarks = [node.remark] if node.remark else ()
         if result.size == math.inf and self._is_mask(node.kept):
             step.remarks = [*step.remarks, "Its -inf is a mask, which an exponential turns into 0."]
-        given = zip(map(mention, node.inputs[:3]), operands, strict=False)
-        step.arrays = _arrays(given, [("result", result)])
-        trouble = self._not_finite(result, (x.kept for x in node.applied.inputs))
-        self._add(step, node, trouble or flushed([node.applied]))
+        if result.bound or any([x.bound for x in operands]):
+            given = zip(map(self._name, node.inputs[:3]), operands, strict=False)
+            step.arrays = _arrays(given, [("result", result)])
+        trouble = None
+        if not result.size < math.inf:
+            trouble = self._not_finite(result, [x.kept for x in node.applied.inputs])
+        if not trouble and result.dtype.narrow:
+            trouble = flushed([node.applied])
+        self._add(step, node, trouble)
 
     def _backward(self, backward: BackwardPass) -> None:
         index, start = len(self.passes), len(self.steps)
@@ -231,9 +239,10 @@ class Story:
         node, upstream = arrived[0], [told.original.gradients[x] for x in arrived]
         assert node.applied is not None
         item, g, arguments = self.item_of[node], self.shown(upstream[0]), (node, *node.inputs)
-        # The gradient that arrives is called `g`, unless one of the user's values is.
-        names = ["ḡ" if any(x.name == "g" for x in arguments) else "g", *map(mention, arguments)]
+        names = ["g", *[self._name(x) for x in arguments]]
         values = [g, *[self.shown(x.kept) for x in arguments]]
+        if "g" in names[1:]:  # One of the user's values has the gradient's usual name.
+            names[0] = "ḡ"
         if len(upstream) > 1:  # Each output of the op has a gradient.
             every = ", ".join([self.shown(x).text for x in upstream])
             values[0] = replace(g, text=f"({every})")
@@ -262,7 +271,9 @@ class Story:
                 read.update({names[place]: values[place] for place, _ in formula.blanks})
                 answers.append((f"to {to.name}", sent))
         step = StoryStep("rule", _heading("Back through ", item), told.name, flows=tuple(flows))
-        step.rows, step.arrays = (*rows, *_more(len(flows))), _arrays([*read.items()][:3], answers)
+        step.rows = (*rows, *_more(len(flows)))
+        if answers or g.bound:
+            step.arrays = _arrays([*read.items()][:3], answers)
         self._add(step, node, trouble or flushed(rule.ops))
 
     def _sum(self, fan_out: SumStep, told: Pass) -> None:
@@ -368,7 +379,8 @@ def _equation(
     numbers, sign, why = filled
     numbers = "" if numbers in ("", formula, result.text) else f"{numbers} {sign} "
     formula = "" if formula in ("", result.text) else f"{formula} {'=' if numbers else sign} "
-    return Row(label, name, formula, numbers, result.full, True, f"{note} {why}".strip())
+    note = f"{note} {why}" if note and why else note or why
+    return Row(label, name, formula, numbers, result.full, True, note)
 
 
 def _more(count: int) -> list[Row]:

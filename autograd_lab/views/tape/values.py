@@ -29,10 +29,11 @@ HEAT_MAP_SIDE = 32
 
 
 def format_number(value: float, digits: int = SCALAR_DIGITS) -> str:
-    """0.125, 3.1e-8, inf or NaN. 12375.5 stays whole, as do all that six digits spell exactly."""
-    text = f"{value:.{max(digits, 6)}g}"
-    if float(text) != value or "e" in text:
-        text = f"{value:.0f}" if 10**digits <= abs(value) < 1e6 else f"{value:.{digits}g}"
+    """0.125, 3.1e-8, inf or NaN. A short binary fraction, such as 12375.5, stays whole."""
+    size = abs(value)
+    if size < 1e6 and not value * 256 % 1 and float(text := f"{value:.6g}") == value:
+        return text
+    text = f"{value:.0f}" if 1e6 > size >= 10**digits else f"{value:.{digits}g}"
     if "e" in text:
         return text.replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")
     return "NaN" if text == "nan" else text
@@ -43,10 +44,11 @@ def written(numbers: Array, digits: int, signed: bool = False) -> tuple[str, Arr
     if numbers.ndim:
         texts, read = zip(*[written(x, digits, signed) for x in numbers], strict=True)
         return f"[{', '.join(texts)}]", np.array(read)
-    if numbers.dtype.kind != "f":
+    if type(numbers) is not np.float64 and numbers.dtype.kind != "f":
         return str(numbers), numbers
-    text = format_number(float(numbers) if numbers or signed else 0.0, digits)  # -0 seldom matters.
-    return text, np.float64(text)
+    number = float(numbers)
+    text = format_number(number if signed else number + 0.0, digits)  # -0 seldom matters.
+    return text, np.float64(float(text))
 
 
 def format_bound(size: float) -> str:
@@ -129,6 +131,38 @@ class Shown:
         return f"{self.text} {self.bound}" if self.bound else self.text
 
 
+def _scalar(index: int, value: Tensor) -> Shown:
+    dtype, own = value.spec.dtype, float(value.array)
+    text, size = format_number(own + 0.0), abs(own)
+    exact = "" if not size < math.inf else f"{own:.16g}" if dtype.itemsize == 8 else f"{own:.7g}"
+    numbers = np.float64(own), np.float64(float(text))
+    return Shown(index, text, "", exact, (), _shade(size), size, dtype, value, *numbers)
+
+
+def _array(index: int, value: KeptGradient) -> Shown:
+    # Padding each slice's gradient with its zeros would make a loop over `x[i]` quadratic.
+    if isinstance(value, SliceGradient) and math.prod(value.dense_shape) > SPELLED_OUT:
+        kept: Kept = value.values
+        shape = value.dense_shape
+    else:
+        kept = made_dense(value)
+        shape = kept.spec.shape
+    size, dtype = largest(kept), kept.spec.dtype
+    shown = Shown(index, format_shape(shape), "", "", shape, _shade(size), size, dtype, value)
+    if isinstance(kept, Summary) or not 0 < math.prod(shape) <= SPELLED_OUT:
+        shown.bound = format_bound(size)
+    else:
+        shown.numbers = np.float64(kept.array) if dtype.is_float else kept.array
+        shown.text, shown.read = written(shown.numbers, ARRAY_DIGITS if shape else SCALAR_DIGITS)
+    return shown
+
+
+def _shade(size: float) -> str:
+    if 0 < size < math.inf:
+        return str(round(SHADES_PER_DECADE * math.log10(size)))
+    return "not finite" if size else "zero"
+
+
 class ValueTable:
     """Describes each array of a scene once, however many boxes and steps show it."""
 
@@ -140,28 +174,10 @@ class ValueTable:
         return self._by_id.get(id(value)) or self._describe(value)
 
     def _describe(self, value: KeptGradient) -> Shown:
-        # Padding each slice's gradient with its zeros would make a loop over `x[i]` quadratic.
-        if isinstance(value, SliceGradient) and math.prod(value.dense_shape) > SPELLED_OUT:
-            kept: Kept = value.values
-            shape = value.dense_shape
+        if type(value) is Tensor and not value.spec.shape and value.spec.dtype.is_float:
+            shown = _scalar(len(self.entries), value)  # A long trace is mostly these.
         else:
-            kept = made_dense(value)
-            shape = kept.spec.shape
-        size, dtype, bound, exact = largest(kept), kept.spec.dtype, "", ""
-        numbers = read = None
-        if isinstance(kept, Summary) or not 0 < math.prod(shape) <= SPELLED_OUT:
-            text, bound = format_shape(shape), format_bound(size)
-        else:
-            numbers = np.float64(kept.array) if dtype.is_float else kept.array
-            text, read = written(numbers, ARRAY_DIGITS if shape else SCALAR_DIGITS)
-            if dtype.is_float and not shape and size < math.inf:
-                exact = f"{numbers:.{16 if dtype.itemsize == 8 else 7}g}"
-        if 0 < size < math.inf:
-            shade = str(round(SHADES_PER_DECADE * math.log10(size)))
-        else:
-            shade = "not finite" if size else "zero"
-        shown = Shown(len(self.entries), text, bound, exact, shape, shade, size, dtype, value)
-        shown.numbers, shown.read = numbers, read
+            shown = _array(len(self.entries), value)
         self.entries.append(self._by_id.setdefault(id(value), shown))
         return shown
 
@@ -182,7 +198,7 @@ class ValueTable:
     def first_details(self, indices: Iterable[int], cells: int) -> dict[int, Details]:
         """The `details` of these arrays in turn, until their heat maps have this many cells."""
         found: dict[int, Details] = {}
-        for index in indices:
+        for index in indices if any(x.bound for x in self.entries) else ():
             if cells <= 0:
                 break
             if index not in found and self.entries[index].bound:
