@@ -41,7 +41,7 @@ _USAGE = (
     "Write `%autograd_trace [options] EXPRESSION`, or `%%autograd_trace [options]` as the first "
     f"line of a cell. The options are: {', '.join(_OPTIONS)}."
 )
-_LIKE_AN_OPTION = re.compile(r"(?:^--?|(?<=\s)--)[A-Za-z][\w-]*")
+_LIKE_AN_OPTION = re.compile(r"(?<!\S)--?[A-Za-z][\w-]*")
 
 
 @magics_class

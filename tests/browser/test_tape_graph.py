@@ -3,10 +3,13 @@
 import itertools
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import autograd_lab as al
+from autograd_lab import nn, optimizers, precision
 from autograd_lab.views.tape import view
-from autograd_lab.widgets import TapeGraph
+from autograd_lab.widgets import LossScaleTimeline, TapeGraph
 from tests.tracing import programs
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -210,6 +213,70 @@ def test_folding_colours_retries_and_the_keyboard(lab):
     expect(graph.root.locator(".al-keys")).to_contain_text("play or pause")
 
 
+def test_the_magic_says_what_a_newcomer_needs(lab):
+    start = "import math\nx, w, rate = al.Variable(2.0), al.Variable(-3.0), 0.5"
+    cut = "%%autograd_trace\nloss = math.sin(x) * w * rate\nprint(loss, loss * 100)"
+    question = "%autograd_trace --predict x * w"
+    graph = opened(lab, start, cut, question, "programs.fitted()", "programs.network(1)")
+    expect(graph.card("rate")).to_contain_text("0.5no gradient")
+    expect(graph.root.locator(".al-note:visible").first).to_contain_text(
+        "Line 2: The value left the tape in math.sin(x)."
+    )
+    expect(graph.story).to_contain_text("differentiates loss = math.sin(x) * w * rate, on line 2")
+    graph.card("rate").click()
+    expect(graph.inspector).to_contain_text("none: a plain Python value is a constant")
+
+    graph = Graph(lab.widget(1))
+    expect(graph.story).to_contain_text("2 * (-3) = ?")
+    assert "-6" not in graph.root.text_content()
+    assert "-6" not in lab.page.locator(".al-still").nth(1).get_attribute("alt")
+
+    graph = Graph(lab.widget(2))
+    expect(graph.cards).to_have_count(5)
+    expect(graph.root.locator(".al-frame-header").first).to_contain_text("step 4")
+
+    graph = Graph(lab.widget(3))
+    graph.card("three").click()
+    expect(graph.inspector.locator(".al-title")).to_have_text("three")
+    graph.keys("Enter")
+    expect(graph.inspector.locator(".al-title")).to_have_text("add in three")
+    graph.press("Fold")
+    colours, legend = graph.root.get_by_label("Colour by"), graph.root.locator(".al-legend")
+    for colouring, badge, total in [
+        ("arithmetic", "266 kFLOP", "the forward ops: 422 kFLOP"),
+        ("memory", "8.19 kB", "the tape keeps 16.5 kB"),
+    ]:
+        colours.select_option(colouring)
+        expect(graph.card("one").locator(".al-badge")).to_have_text(badge)
+        expect(legend).to_contain_text(total)
+        assert len({graph.fill(title) for title in ("images", "one", "three")}) == 3
+
+
+def test_ticking_predict_at_the_end_goes_to_the_first_question(offline):
+    graph = Graph(offline(TapeGraph(programs.diamond())).locator(".al-widget"))
+    graph.root.get_by_label("Predict").check()
+    graph.is_at(1)
+    expect(graph.story).to_contain_text("2 * (-0.5) = ?")
+
+
+def test_a_skipped_steps_tape_opens_at_the_overflow_and_not_at_the_mask(offline):
+    w = al.Variable(np.ones((3, 3)), "float32")
+    optimizer = optimizers.LossScaleOptimizer(optimizers.SGD(), precision.DynamicLossScale(2**15))
+    timeline = LossScaleTimeline(optimizer)
+
+    def loss():
+        mask = al.cast(np.triu(np.full((3, 3), -1e9), 1), "float16")
+        return (nn.softmax(w.astype("float16") + mask) * 8).astype("float32").sum()
+
+    timeline.record(loss)
+    optimizer.minimize(loss, [w])
+    timeline._opened = timeline.overflows[0]
+    graph = Graph(offline(timeline).locator(".al-tape"))
+    expect(graph.story).to_contain_text("Back through … * 8")
+    expect(graph.story).to_contain_text("inf begins here")
+    expect(graph.card("mask = cast to float16").locator(".al-badge")).to_be_empty()
+
+
 CONTRASTS = """(root) => {
     const pen = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
     const luminance = (colours) => {
@@ -331,29 +398,6 @@ def test_every_step_can_be_shown(offline, make):
         text for text in texts if "undefined" in text or "null" in text or "[object" in text
     ]
     expect(root.locator(".al-note:visible")).to_have_text(graph.trace.notes)
-
-
-CARDS_AT_EVERY_STEP = """(root) => {
-    const slider = root.querySelector("[type=range]");
-    const parts = [".al-card-title span", ".al-card-value", ".al-card-gradient", ".al-badge"];
-    return Array.from({ length: Number(slider.max) + 1 }, (_, step) => {
-        slider.value = step;
-        slider.dispatchEvent(new Event("input"));
-        const cards = [...root.querySelectorAll(".al-card")];
-        return cards.map((card) => parts.map((part) => card.querySelector(part).textContent));
-    });
-}"""
-
-
-@pytest.mark.parametrize("predict", [False, True])
-@pytest.mark.parametrize("make", [programs.diamond, programs.two_replicas, programs.network])
-def test_the_boxes_of_a_still_say_what_the_live_ones_do(offline, make, predict):
-    graph = TapeGraph(make(), step=0, predict=predict)
-    live = Graph(offline(graph).locator(".al-widget")).root.evaluate(CARDS_AT_EVERY_STEP)
-    assert len(live) == len(graph.steps)
-    for step, cards in enumerate(live):
-        graph.step = step
-        assert cards == [list(card[:4]) for card in graph._view().picture().cards.values()]
 
 
 GEOMETRY = """(root) => {

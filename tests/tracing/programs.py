@@ -111,3 +111,29 @@ def tangle(seed, size=25):
             grow(0)
         al.add_n(values[-6:])
     return trace
+
+
+def fitted(steps=4, **options):
+    """`fit`, for this many batches."""
+    rng = np.random.default_rng(0)
+    layers = [nn.Input((3,)), nn.Dense(4, "relu", name="hidden"), nn.Dense(1, name="top")]
+    model = nn.Sequential(layers, name="model")
+    model.compile("adam", "mse", **options)
+    x, y = rng.random((8 * steps, 3), np.float32), rng.random((8 * steps, 1), np.float32)
+    with al.trace() as trace:
+        model.fit(x, y, batch_size=8, verbose=0)
+    return trace
+
+
+def masked_attention(mask_with, size=1.0, scale=1):
+    """Causal attention in float16. A large `size` overflows forward, and a large `scale` back."""
+    q = al.Variable(np.abs(np.random.default_rng(0).normal(size=(4, 3))) * size, "float16")
+    future = np.triu(np.ones((4, 4), bool), 1)
+    with al.trace() as trace:
+        with precision.LossScaleGradientTape(precision.FixedLossScale(scale)) as tape:
+            mask = al.cast(np.float32(-1e9) * future, "float16")
+            scores = q @ q.T
+            weights = nn.softmax(mask_with(scores, mask, future))
+            loss = ((weights @ q) * 4).astype("float32").sum()
+        tape.gradient(loss, q)
+    return trace

@@ -1,6 +1,7 @@
 """`%autograd_trace`, in an IPython shell."""
 
 import gc
+import re
 import sys
 import traceback
 import weakref
@@ -58,6 +59,7 @@ def test_the_line_form_knows_its_line_and_a_functions_locals(shell):
     [
         ("x * -w", -6),
         ("-x * w", -6),
+        ("--x * w --w", 9),
         ("-o * x", -10),
         ("-o if o < 0 else x * o", 10),
         ("x * {'k': w}['k']", 6),
@@ -73,9 +75,66 @@ def test_code_is_not_taken_for_options_or_expanded(shell, code, value):
 
 @pytest.mark.parametrize("ending", ["loss", "y = loss", "print(loss)", "loss.item()"])
 def test_the_scalar_that_the_code_ends_in_is_differentiated(shell, ending):
-    other = "x * 100\n" if "(" not in ending else ""
-    run(shell, f"%%autograd_trace -o t\nloss = x * w\n{other}{ending}")
+    run(shell, f"%%autograd_trace -o t\nloss = x * w\nx * 100\n{ending}")
     assert run(shell, "t")["x"].grad == 3
+
+
+@pytest.mark.parametrize(
+    ("code", "name"),
+    [
+        ("loss = x * w\nroot = anp.sqrt(loss)\nprint('root', root)", "loss"),
+        ("loss = (lambda: x * w)()\nprint(f'{loss / 2:.1f}', x * 5)", "loss"),
+        ("L = x * w\nright = (L > 0).astype(float).mean()\nprint(L, right)", "L"),
+        ("h = x * 1\nL = h * w\nprint(h, L)", "L"),
+        ("L = x * w\nprint('done')", "L"),
+    ],
+)
+def test_a_cell_that_ends_in_a_print_differentiates_its_loss_and_says_so(shell, code, name):
+    run(shell, f"%%autograd_trace -o t\n{code}")
+    trace = run(shell, "t")
+    assert trace["x"].grad == 3
+    assert f"the trace differentiates {name} = " in " ".join(trace._view().picture().caption)
+
+
+@pytest.mark.parametrize("name", ["loss", "x"])
+def test_a_finished_value_gets_advice_that_works(shell, name):
+    run(shell, "loss = x * w")
+    (note,) = run(shell, f"%autograd_trace {name}").notes
+    line, cell = re.findall("`(.*?)`", note)
+    assert run(shell, line)["x"].grad == 3
+    run(shell, f"{cell} -o t\nloss = x * w")
+    assert run(shell, "t")["x"].grad == 3
+
+
+def test_predict_keeps_the_answers_out_of_the_output(shell, capsys):
+    run(shell, "%%autograd_trace --predict\nloss = x * w")
+    assert capsys.readouterr().out.strip() == "Trace(1 op, answers hidden)"
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("--predcit x * w", "no option --predcit. Is it --predict"),
+        ("--predcit (x * w)", "no option --predcit"),
+        ("--colour-by dtype x * w", "Is it --color-by"),
+        ("--verbose -x", "no option --verbose"),
+        ("-predict x * w", "Is it --predict"),
+        ("-p x * w", "no option -p"),
+        ("--step", "value of --step STEP"),
+        ("x * w --predict", "--predict must come before"),
+        ("x * w --step 3", "--step must come before"),
+        ("x * w -o t", "-o must come before"),
+    ],
+)
+def test_a_mistyped_option_lists_the_valid_ones(shell, line, message):
+    with pytest.raises(UsageError, match=f"{message}.*--unfold LEVELS"):
+        shell.find_magic("autograd_trace")(line)
+
+
+@pytest.mark.parametrize(("line", "kind"), [("-nowhere * x", NameError), ("-x +* 2", SyntaxError)])
+def test_a_slip_in_the_code_is_not_taken_for_an_option(shell, line, kind):
+    with pytest.raises(kind):
+        shell.find_magic("autograd_trace")(line)
 
 
 def test_options_set_the_picture_and_the_limits(shell):
@@ -92,6 +151,7 @@ def test_options_set_the_picture_and_the_limits(shell):
         ("", None, "no code"),
         ("x * w", "x", "Cannot read 'x \\* w'"),
         ("-o 1st", "x", "Cannot read"),
+        ("--predcit", "x", "Is it --predict"),
         ("--color-by size x", None, "none, dtype"),
         ("--max-ops many x", None, "whole number"),
     ],

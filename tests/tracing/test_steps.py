@@ -245,3 +245,79 @@ def test_each_of_two_equal_expressions_on_a_line_is_marked_in_its_own_place():
 
 def test_a_still_tells_whose_gradient_is_whose():
     assert "replica 0:  ∂loss/∂w = 1  replica 1:  ∂loss/∂w = 6" in programs.two_replicas().to_svg()
+
+
+def test_predict_opens_at_the_first_question_and_leaks_no_answer():
+    trace = programs.diamond()
+    graph = TapeGraph(trace, predict=True)
+    drawn = graph.figure().findobj(lambda x: hasattr(x, "get_text"))
+    texts = [repr(graph), graph._still()["text/html"].split("src=")[0], graph.to_dot()]
+    texts += [*re.findall(r">([^<]+)<", graph.to_svg()), *[x.get_text() for x in drawn]]
+    assert (graph.step, "value: 2 * (-0.5) = ?" in texts) == (1, True)
+    assert not re.search(r"-1\b|0\.(4621|2311|4277|8553)|1\.711", " ".join(texts))
+    later = TapeGraph(trace)
+    later.predict = True
+    assert later.to_svg() == graph.to_svg()
+
+
+def test_a_note_on_rounding_does_not_give_the_answer_away():
+    x = al.Variable(2048.0, "float16")
+    with al.trace() as trace:
+        x + 1
+    assert "2049" in TapeGraph(trace, step=1).to_svg()
+    assert "2049" not in TapeGraph(trace, step=1, predict=True).to_svg()
+
+
+def test_a_still_labels_each_pass():
+    labels = re.findall(r">(forward|[^<]*attempt \d, scale \d+)<", programs.network().to_svg())
+    failed = [f"✕ attempt {i + 1}, scale {2 ** (21 - i)}" for i in range(3)]
+    assert labels == ["forward", *failed, "attempt 4, scale 262144"]
+
+
+def test_a_layers_result_goes_by_the_layers_name():
+    rules = "\n".join(told(programs.network(1), "rule"))
+    assert "to one/output: g @ float16(two/kernel).T" in rules
+
+
+@pytest.mark.parametrize("options", [{}, {"run_eagerly": True}])
+def test_fit_opens_as_its_last_step(options):
+    still = programs.fitted(**options)._view().picture()
+    assert [x.title for x in still.cards.values()] == [
+        *("steps 1–3", "hidden", "top", "mean_squared_error", "Adam")
+    ]
+    assert list(still.frames.values()) == ["step 4", "model"]
+    assert still.caption[0] == "backward: The gradients of loss"
+
+
+def test_a_training_loop_by_hand_opens_as_its_last_round():
+    w, optimizer = al.Variable([1.0, 2.0]), optimizers.Adam()
+    with al.trace() as trace:
+        for _ in range(50):
+            optimizer.minimize(lambda: (w * w).sum(), [w])
+    assert titles(trace)[0] == "rounds 1–49"
+    assert len(titles(trace)) < 7
+
+
+MASKINGS = [
+    lambda scores, mask, future: scores + mask,
+    lambda scores, mask, future: anp.where(future, mask, scores),
+    lambda scores, mask, future: anp.where(future, -1e9, scores + mask) / 2,
+]
+
+
+@pytest.mark.filterwarnings("ignore:The gradients hold inf")
+@pytest.mark.parametrize("masking", MASKINGS)
+def test_a_mask_is_no_trouble_and_does_not_hide_an_overflow(masking):
+    sound = TapeGraph(programs.masked_attention(masking))
+    assert not [step for step in sound._scene.steps if step.alert]
+    back = TapeGraph(programs.masked_attention(masking, scale=2**15), step="trouble")
+    assert (back.steps[back.step]["kind"], back.selected.source) == ("rule", "(weights @ q) * 4")
+    forward = TapeGraph(programs.masked_attention(masking, size=300), step="trouble")
+    assert forward.selected.name == "scores"
+
+
+def test_a_minus_inf_that_no_exponential_takes_is_trouble():
+    x = al.Variable([1.0, 2.0], "float16")
+    with al.trace() as trace:
+        (x * -6e4).sum()
+    assert TapeGraph(trace, step="trouble").selected.source == "x * -6e4"

@@ -16,8 +16,10 @@ from autograd_lab.engine import (
     filled,
     observing,
 )
+from autograd_lab.program.control import Control
 from autograd_lab.program.executor import execute
 from autograd_lab.program.recorder import Recorder
+from autograd_lab.program.recording import Recording
 from autograd_lab.program.scopes import SCOPES
 
 
@@ -43,10 +45,20 @@ def differentiate(recorder: Recorder, target: Tensor) -> None:
         return [first]
 
     targets = execute(program, [x.kept for x in inputs], tell_tape)
-    recorder.recording.note_tape(tape)
+    if not recorder.recording.tapes:  # Or the code had one of its own, and only never asked it.
+        _note_what_is_kept(recorder.recording, tape)
     try:
         # Muted, so that a custom rule assigns nothing in a pass that nobody asked for.
         with eagerly(), using({SCOPES: (), REPLICA: None, MUTED: True}), observing(recorder):
             backpropagate(tape, targets, [filled(target.spec.dtype.strong.spec(()), 1)], sources)
     finally:
         recorder.release()
+
+
+def _note_what_is_kept(recording: Recording, tape: Tape) -> None:
+    """Of a `remat`, a tape that listens at the time hears only the call, and not the ops in it."""
+    recording.note_tape(tape)
+    calls = {x.scopes[-1]: x for x in recording.nodes if x.op.key == Control.CALL and x.scopes}
+    for node in recording.nodes if calls else ():
+        if node.outputs and any(calls.get(scope, node) is not node for scope in node.scopes):
+            recording.tapes[tape.opened_at].pop(node.outputs[0].serial, None)
