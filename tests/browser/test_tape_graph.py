@@ -243,7 +243,7 @@ def test_the_magic_says_what_a_newcomer_needs(lab):
     graph.press("Fold")
     colours, legend = graph.root.get_by_label("Colour by"), graph.root.locator(".al-legend")
     for colouring, badge, total in [
-        ("arithmetic", "266 kFLOP", "the forward ops: 422 kFLOP"),
+        ("arithmetic", "266 kFLOP", "422 kFLOP without the backward pass"),
         ("memory", "8.19 kB", "the tape keeps 16.5 kB"),
     ]:
         colours.select_option(colouring)

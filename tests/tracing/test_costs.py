@@ -36,7 +36,7 @@ def test_an_op_of_unknown_cost_is_not_taken_for_free():
     with al.trace() as trace:
         anp.linalg.inv(a).sum()
     shown, total = badges(trace, "arithmetic")
-    assert (shown["linalg.inv(a)"], total) == ("not counted", "the forward ops: over 4 FLOP")
+    assert (shown["linalg.inv(a)"], total) == ("not counted", "over 4 FLOP without the backward pass")
 
 
 def test_bytes_are_on_the_value_that_is_kept_and_count_once():

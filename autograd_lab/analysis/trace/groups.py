@@ -185,7 +185,7 @@ def _number_rounds(loop: Group) -> None:
 
 
 def _single_out_last_step(whole: Group, targets: Sequence[int]) -> None:
-    """In a training loop, puts all before the last step that has a gradient into one group."""
+    """In a training loop, the last step with a gradient is "latest", and the rest "aside"."""
     steps = [
         child
         for child in whole.children
@@ -202,11 +202,14 @@ def _single_out_last_step(whole: Group, targets: Sequence[int]) -> None:
         for number, step in enumerate(steps, 1):
             step.kind, step.number, step.label = "round", number, f"step {number}"
     place = whole.children.index(last)
+    for later in whole.children[place + 1 :]:  # Such as validation.
+        if isinstance(later, Group) and later.kind == "call":
+            later.kind = "aside"
     if place == 1:
-        steps[0].kind = "earlier"
+        steps[0].kind = "aside"
     else:
         label = f"{word}s {steps[0].number}–{last.number - 1}" if steps[2:] else "before"
-        earlier = Group("earlier", label, whole.start, last.start, whole.children[:place])
+        earlier = Group("aside", label, whole.start, last.start, whole.children[:place])
         _cut(earlier)
         whole.children[:place] = [earlier]
     last.kind = "latest"
@@ -263,7 +266,7 @@ def _place_leaves(root: Group, ops: Sequence[TraceNode]) -> None:
         owners = {
             "root",
             "lane",
-            "earlier",
+            "aside",
             "latest",
             "optimizer",
             "backward",

@@ -10,7 +10,7 @@ from autograd_lab.program.control import Control
 from autograd_lab.views.tape.colours import Colouring, Fill
 from autograd_lab.views.tape.items import Items
 
-_MOST_KEYS = 5
+_MOST_KEYS = 6
 _NOT_COUNTED = "not counted"
 
 
@@ -35,7 +35,7 @@ def cost_colourings(graph: TraceGraph, scene: Items) -> dict[str, Colouring]:
     for item, *labels in zip(scene.items, work, memory, strict=True):
         item.arithmetic, item.memory = labels
     return {
-        "arithmetic": by_work._replace(total=f"the forward ops: {work[0] or 'none'}"),
+        "arithmetic": by_work._replace(total=f"{work[0] or 'none'} without the backward pass"),
         "memory": by_memory._replace(total=_kept_in_all(graph, memory[0])),
     }
 

@@ -1,4 +1,4 @@
-"""Tells a trace step by step. Every sentence and equation of the pictures is written here."""
+"""Tells a trace step by step. Every sentence of the steps is written here."""
 
 import functools
 import math

@@ -199,7 +199,7 @@ def _unfolded_at_first(scene: Scene) -> set[int]:
     while True:
         folded = _next_level(scene, unfolded)
         needed = [x for x in folded if x.kind in ("lane", "latest")]
-        wanted = [x for x in folded if x.kind not in ("library", "optimizer", "loss", "earlier")]
+        wanted = [x for x in folded if x.kind not in ("library", "optimizer", "loss", "aside")]
         if any(scene.items[x].kind == "latest" for x in unfolded):
             # Each weight has an arrow to the optimizer, and those would tangle.
             wanted = [x for x in wanted if not _holds_a_variable(scene, x)]

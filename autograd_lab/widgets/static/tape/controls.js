@@ -42,9 +42,8 @@ export function keyList() {
 
 /** The slider. Its track shows the forward and backward stretches, and a click on a name goes there. */
 export function timeline(scene, go) {
-  const last = scene.steps.length - 1;
-  const slider = h("input", { type: "range", min: 0, max: last, "aria-label": "Step", oninput: () => go(Number(slider.value)) });
+  const slider = h("input", { type: "range", min: 0, max: scene.steps.length - 1, "aria-label": "Step", oninput: () => go(Number(slider.value)) });
   const track = scene.stretches.map(([first, count, kind, name, title]) =>
-    h("div", { class: `al-stretch al-${kind}`, style: `flex: ${count} 1 0`, title, onclick: () => go(first) }, h("span", {}, count / last > 0.04 && name)));
+    h("div", { class: `al-stretch al-${kind}`, style: `flex: ${count} 1 0`, title, onclick: () => go(first) }, h("span", {}, name)));
   return { slider, element: h("div", { class: "al-timeline" }, h("div", { class: "al-track", "aria-hidden": "true" }, track), slider) };
 }
