@@ -1,5 +1,6 @@
 """At random steps of random programs, the live tape and its still say the same."""
 
+import itertools
 import re
 from xml.etree import ElementTree
 
@@ -64,7 +65,7 @@ def assert_agree(offline, trace, seed):
         # From here on, what was really drawn. A text that was cut short has the rest as its title.
         drawn = ElementTree.fromstring(graph.to_svg()).findall("{*}text")
         texts = [(x[0] if len(x) else x).text.removeprefix("▸ ") for x in drawn]
-        labels = [*sum(live["cards"], []), *live["frames"], *live["legend"], *live["passes"]]
+        labels = [*itertools.chain(*live["cards"], live["frames"], live["legend"], live["passes"])]
         assert set(labels) - {""} <= set(texts)
         (start,) = [i for i, x in enumerate(drawn) if x.get("x") == "16" and x.get("font-weight")]
         caption = " ".join(texts[start:])

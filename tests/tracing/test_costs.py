@@ -26,9 +26,9 @@ def test_arithmetic_counts_operations_on_single_numbers():
 
 
 def test_a_folded_layer_has_the_sum_of_its_ops():
-    # 32 rows of 64 → 64: a matrix product, a bias and a relu.
-    assert 2 * 32 * 64 * 64 + 2 * 32 * 64 == pytest.approx(266e3, abs=500)
-    assert badges(programs.network(1), "arithmetic")[0]["one"] == "266 kFLOP"
+    product, bias_and_relu = 2 * 32 * 64 * 64, 2 * 32 * 64
+    expected = f"{(product + bias_and_relu) / 1000:.0f} kFLOP"
+    assert badges(programs.network(1), "arithmetic")[0]["one"] == expected
 
 
 def test_an_op_of_unknown_cost_is_not_taken_for_free():
@@ -36,7 +36,8 @@ def test_an_op_of_unknown_cost_is_not_taken_for_free():
     with al.trace() as trace:
         anp.linalg.inv(a).sum()
     shown, total = badges(trace, "arithmetic")
-    assert (shown["linalg.inv(a)"], total) == ("not counted", "over 4 FLOP without the backward pass")
+    assert shown["linalg.inv(a)"] == "not counted"
+    assert total == "over 4 FLOP without the backward pass"
 
 
 def test_bytes_are_on_the_value_that_is_kept_and_count_once():

@@ -68,7 +68,7 @@ def _with_more_digits(
             return Worked(numbers, sign, note)
     texts, reads = [x.text for x in values], [x.read for x in values]
     places = [place for place, _ in formula.blanks if values[place].dtype.is_float]
-    fewest = ARRAY_DIGITS if any([values[place].shape for place in places]) else SCALAR_DIGITS
+    fewest = ARRAY_DIGITS if any(values[place].shape for place in places) else SCALAR_DIGITS
     for digits in range(fewest + 1, _ALL_DIGITS + 1):
         for place in places:
             texts[place], reads[place] = written(values[place].numbers, digits, signed=True)

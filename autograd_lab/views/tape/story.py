@@ -150,7 +150,7 @@ class Story:
         step.remarks = [node.remark] if node.remark else ()
         if result.size == math.inf and self._is_mask(node.kept):
             step.remarks = [*step.remarks, "Its -inf is a mask, which an exponential turns into 0."]
-        if result.bound or any([x.bound for x in operands]):
+        if result.bound or any(x.bound for x in operands):
             given = zip(map(self._name, node.inputs[:3]), operands, strict=False)
             step.arrays = _arrays(given, [("result", result)])
         trouble = None
