@@ -8,7 +8,7 @@ import numpy as np
 
 from autograd_lab.analysis.trace.nodes import TraceGraph, TraceNode
 from autograd_lab.dtypes import Spec
-from autograd_lab.engine import Op, Tensor
+from autograd_lab.engine import Flags, Op, Tensor
 from autograd_lab.engine.op import REGISTRY
 from autograd_lab.program.control import Control
 from autograd_lab.program.recording import RecordedNode, Value
@@ -91,13 +91,18 @@ def _kept_values(graph: TraceGraph) -> Iterator[tuple[RecordedNode, Value]]:
         for serial, needed in entries.items():
             applied = graph.recording.values[serial].maker
             assert applied is not None
-            unused = applied.op.unused(needed, len(applied.outputs))
-            arguments = applied.outputs + applied.inputs
-            if unused is None or len(unused) == len(arguments):
-                continue
-            if any(y.spec.dtype.is_float for y in applied.outputs):
-                for place in {*range(len(arguments))}.difference(unused):
+            outputs = applied.outputs
+            places = _kept_places(applied.op, needed, len(outputs))
+            if places and any(y.spec.dtype.is_float for y in outputs):
+                arguments = outputs + applied.inputs
+                for place in places:
                     yield applied, arguments[place]
+
+
+@functools.lru_cache(maxsize=1024)
+def _kept_places(op: Op, needed: Flags, outputs: int) -> list[int]:
+    unused = op.unused(needed, outputs)
+    return [] if unused is None else sorted({*range(outputs + len(needed))} - {*unused})
 
 
 def _buffer(value: Value) -> tuple[object, int]:

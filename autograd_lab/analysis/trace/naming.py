@@ -7,7 +7,7 @@ from autograd_lab.analysis.trace.formulas import TAKE_A_LIST, forward_formula
 from autograd_lab.analysis.trace.nodes import OWNERS, BackwardPass, TraceGraph, TraceNode
 from autograd_lab.analysis.trace.syntax import SHORT, OperandText
 from autograd_lab.analysis.trace.target import chooser
-from autograd_lab.engine import Tensor
+from autograd_lab.engine import CAST, Tensor
 from autograd_lab.program.scopes import Scope
 from autograd_lab.program.sites import Site
 
@@ -21,7 +21,7 @@ def name_nodes(graph: TraceGraph) -> None:
     for node in ops:
         assert node.applied is not None
         op, params, outputs = node.applied.op, node.applied.params, node.applied.outputs
-        if node.is_cast:
+        if op is CAST:
             node.spelling = f"cast to {node.kept.spec.dtype}"
         elif op.run is not None and "name" in params:  # A custom gradient, or a remat.
             node.spelling = str(params["name"])
@@ -42,10 +42,10 @@ def name_nodes(graph: TraceGraph) -> None:
     _name_outputs(scoped, graph)
     for node in scoped:
         # A scalar that a layer or an optimizer made for itself is no input of the user's.
-        if node.scopes and node.scopes[-1].kind in OWNERS:
-            for x in node.inputs:
-                if x.is_anonymous and not x.shape:
-                    x.kind = "number"
+        for x in node.inputs:
+            if x.kind == "constant" and x.is_anonymous and not x.shape:
+                is_internal = node.scopes and node.scopes[-1].kind in OWNERS
+                x.kind = "number" if is_internal else x.kind
     for backward in graph.passes:
         _name_gradients(backward)
     for node in ops:
@@ -58,13 +58,17 @@ def name_nodes(graph: TraceGraph) -> None:
 
 def _name_outputs(scoped: Sequence[TraceNode], graph: TraceGraph) -> None:
     """What a layer hands on is `dense/output` to the next one, which knows of no `add`."""
-    last = {x: node for node in scoped for x in node.scopes if x.kind in ("layer", "loss")}
+    last, inside = dict[Scope, TraceNode](), dict[TraceNode, tuple[Scope, ...]]()
+    for node in scoped:
+        for scope in (scopes := node.scopes):
+            if scope.kind in ("layer", "loss"):
+                last[scope], inside[node] = node, scopes
     if not last:
         return
-    uses = [(x, ()) for backward in graph.passes for x, _ in backward.seeds]
+    uses = [(x, ()) for backward in graph.passes for x, _ in backward.seeds if x in inside]
     leaving: dict[Scope, set[TraceNode]] = {}
-    for x, user in [*uses, *((x, node.scopes) for node in graph.ops for x in node.inputs)]:
-        for scope in x.scopes:
+    for x, user in [*uses, *[(x, y.scopes) for y in graph.ops for x in y.inputs if x in inside]]:
+        for scope in inside[x]:
             if scope not in user:
                 leaving.setdefault(scope, set()).add(x)
     for scope, node in last.items():  # Outermost first, so that the innermost names it.

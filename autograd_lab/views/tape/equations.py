@@ -27,6 +27,8 @@ class Worked(NamedTuple):
 
 def worked(formula: Formula, values: Sequence[Shown], result: Shown) -> Worked:
     """`values` are those that the formula's blanks count through."""
+    if formula.template == "{}" and values[formula.blanks[0][0]] is result:  # It hands `g` on.
+        return Worked("")
     texts, reads, is_spelled = [""] * len(values), [None] * len(values), not result.bound
     for place, _ in formula.blanks:
         value = values[place]

@@ -1,5 +1,6 @@
 """The boxes and frames of a trace's picture, and how each group's children are wired."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -77,6 +78,7 @@ class Item:
     frame_width: int = 0
 
 
+@functools.lru_cache(maxsize=256)
 def box_width(characters: int) -> int:
     return 22 + math.ceil(min(max(characters, 6), MOST_CHARACTERS) * CHARACTER)
 

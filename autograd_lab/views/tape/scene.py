@@ -62,9 +62,12 @@ class Scene(Items):
             value, item.gradients = values[item.value], story.gradients.get(item, ())
             if not item.gradients:
                 self._explain_no_gradient(node, item)
-            longest = max([len(value.text), *[len(state.text) for state in item.gradients]])
+            longest = len(value.text)
+            for state in item.gradients:
+                longest = max(longest, len(state.text))
+                if state.value is not None:
+                    sizes.append(values[state.value].size)
             item.width = longest + 4 * bool(value.bound)  # A heat map stands beside an array.
-            sizes += [values[x.value].size for x in item.gradients if x.value is not None]
         self._mark()
         for item in self.groups[:0:-1]:  # Children first.
             births = [born for x in item.children if (born := self.items[x].born) >= 0]

@@ -233,10 +233,11 @@ class Story:
         return [f"The code took no gradient, so the trace differentiates {where}."]
 
     def _rule(self, rule: RuleStep, told: Pass) -> None:
-        arrived = [x for x in rule.outputs if x in told.original.gradients]
+        gradients = told.original.gradients
+        arrived = [x for x in rule.outputs if x in gradients]
         if not arrived:
             return
-        node, upstream = arrived[0], [told.original.gradients[x] for x in arrived]
+        node, upstream = arrived[0], [gradients[x] for x in arrived]
         assert node.applied is not None
         item, g, arguments = self.item_of[node], self.shown(upstream[0]), (node, *node.inputs)
         names = ["g", *[self._name(x) for x in arguments]]
