@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, Self
@@ -10,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from autograd_lab.base.arguments import non_negative, positive, whole_number
-from autograd_lab.base.config import Config, Configurable, restored
+from autograd_lab.base.config import Config, Configurable, is_ours, restored
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import Setting
 from autograd_lab.base.tree import PyTree
@@ -33,7 +34,7 @@ from autograd_lab.engine.variable import READ, Variable
 from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.gathering import SCATTER_ADD, IndexedSlices, on_values
 from autograd_lab.ops.sampling import UNIFORM
-from autograd_lab.ops.shapes import stack
+from autograd_lab.ops.shapes import concatenate, stack
 from autograd_lab.optimizers.accumulation import blend
 from autograd_lab.optimizers.hyperparameters import (
     Hyperparameter,
@@ -337,8 +338,10 @@ class Optimizer(Configurable):
             changes[variable] = self._rounded(weight, variable, place)
         return changes | {self._iterations: self._iterations + 1}
 
-    def _updates(self, gradients: Gradients) -> tuple[Gradients, Changes]:
-        """What to add to each weight, and the slots' new values."""
+    def _updates(
+        self, gradients: Gradients, part: Callable[[Tensor], Tensor] = lambda whole: whole
+    ) -> tuple[Gradients, Changes]:
+        """What to add to each weight, or to a `part` of it, and the slots' new values."""
         limits = self.clipvalue, self.clipnorm, self.global_clipnorm
         if any(limits) or self.weight_decay or not self._is_linear():
             # Rows that share an index must be added up before anything that is not linear.
@@ -351,10 +354,10 @@ class Optimizer(Configurable):
         changes: Changes = {}
         for variable, gradient in gradients.items():
             rate, own = rate_as(variable.spec.dtype.wide), self._slots.get(variable, {})
-            slots = {name: _slot_value(own.get(name), variable) for name in self.slot_names()}
+            slots = {name: part(_slot_value(own.get(name), variable)) for name in self.slot_names()}
             update = on_values(lambda g: self.compute_update(g, slots, rate, step), gradient)  # noqa: B023
             if self.weight_decay and self._decays(variable):
-                update = update - rate * self.weight_decay * widen(stored(variable))
+                update = update - rate * self.weight_decay * widen(part(stored(variable)))
             updates[variable] = update
             changes |= {own[name]: value for name, value in slots.items() if name in own}
         return updates, changes
@@ -378,8 +381,22 @@ class Optimizer(Configurable):
     def _preview(self, pairs: Iterable[tuple[Operand, Variable]]) -> list[Tensor | None]:
         """What the next step would add to each weight, before rounding. It changes nothing."""
         gradients = checked_pairs(pairs)
+        is_elementwise = is_ours(type(self)) and not (self.clipnorm or self.global_clipnorm)
+        if is_elementwise:
+            return [g if g is None else self._previewed(v, g) for v, g in gradients.items()]
         updates, _ = self._updates(present(gradients))
         return [as_tensor(updates[v]) if v in updates else None for v in gradients]
+
+    def _previewed(self, variable: Variable, gradient: Gradient) -> Tensor:
+        """Some rows at a time: the rule would make six copies of a large embedding."""
+        g = as_tensor(gradient)
+        if not g.ndim or not g.size:
+            return as_tensor(self._updates({variable: g})[0][variable])
+        count = max(2**18 * len(g) // g.size, 1)
+        parts = [operator.itemgetter(slice(i, i + count)) for i in range(0, len(g), count)]
+        return concatenate(
+            [self._updates({variable: part(g)}, part)[0][variable] for part in parts]
+        )
 
     def _counters(self) -> dict[str, Variable]:
         counters = {

@@ -10,10 +10,12 @@ import numpy as np
 import autograd_lab as al
 import autograd_lab.numpy as anp
 from autograd_lab import nn
-from autograd_lab.analysis.diagnosis.replay import Arithmetic, replay
-from autograd_lab.analysis.diagnosis.step import record
+from autograd_lab.analysis.diagnosis.record import record
+from autograd_lab.analysis.diagnosis.replay import Arithmetic, Variation, values_in
+from autograd_lab.analysis.diagnosis.subject import subject_of
 from autograd_lab.dtypes import as_dtype
 from autograd_lab.program.executor import execute, interpret
+from autograd_lab.program.record import Program
 
 
 class Block(nn.Layer):
@@ -29,7 +31,7 @@ def test_staged_and_recorded_nodes_have_the_same_file_line_span_and_scope():
     block, x = Block(name="block"), anp.ones((1, 2))
     block(x)
     staged = al.jit(block).inspect(x).traced.nodes
-    recorded = record(lambda x: block(x).sum(), [x], 1.0).forward
+    recorded = record(subject_of(lambda x: block(x).sum(), [x]))[0].forward
     for nodes in staged, recorded:
         found = {node.op.name: node for node in nodes}
         assert (found["matmul"].scope, found["sin"].scope) == ("block.inner", "block")
@@ -39,10 +41,10 @@ def test_staged_and_recorded_nodes_have_the_same_file_line_span_and_scope():
 
 
 def test_a_recording_runs_as_a_program_on_other_inputs():
-    step = record(lambda x: anp.sum(x * x * x), [anp.ones(2)], 1.0)
-    other = al.constant([2.0, 3.0])
+    (step,) = record(subject_of(lambda x: anp.sum(x * x * x), [anp.ones(2)]))
+    other, outputs = al.constant([2.0, 3.0]), [step.loss, step.sources[0].gradient]
     inputs = [other if x is step.sources[0].value else x.kept for x in step.program.inputs]
-    loss, gradient = interpret(step.program, inputs)
+    loss, gradient = interpret(Program(step.program.inputs, step.nodes, outputs), inputs)
     assert (loss.item(), gradient.tolist()) == (35, [12, 27])
 
 
@@ -71,10 +73,10 @@ def test_a_replay_holds_only_what_is_still_needed():
             x = x + 1
         return x.sum()
 
-    step = record(loss, [anp.ones(100_000)], 1.0)
+    (step,) = record(subject_of(loss, [anp.ones(100_000)]))
     tracemalloc.start()
     try:
-        results = replay(step, Arithmetic.FLOAT64)
+        results = values_in(step, Variation(Arithmetic.FLOAT64), [step.loss])
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

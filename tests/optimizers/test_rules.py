@@ -130,6 +130,14 @@ def test_a_preview_is_the_next_update_and_changes_nothing(kind, reference, optio
         np.testing.assert_array_equal(trained(optimizer, [g], w), before + update.numpy())
 
 
+def test_a_large_weight_is_previewed_in_parts_that_add_up_to_its_update():
+    rng = np.random.default_rng(0)
+    optimizer, w = Adam(weight_decay=0.1), al.Variable(rng.normal(size=(1000, 700)), "float32")
+    for g in rng.normal(size=(2, 1000, 700)).astype("float32"):
+        before, (update,) = w.numpy(), optimizer._preview([(g, w)])
+        np.testing.assert_array_equal(trained(optimizer, [g], w), before + update.numpy())
+
+
 def test_a_copy_has_its_own_state():
     optimizer = LossScaleOptimizer(Adam())
     w = trained(optimizer, GRADIENTS[:2])
