@@ -45,8 +45,8 @@ def diagnose(
     `f` returns the loss, or `(loss, aux)`. It runs once, and is differentiated for its float
     arguments and the trainable Variables that it reads. If it returns no scalar, only the forward
     pass is judged. The step is then replayed beside a float64 twin, at other loss scales and with
-    the fixes. No Variable, random state or file changes. `f` may also be a compiled model, whose
-    own `train_step` is followed.
+    the fixes. No Variable, random state or file changes. `f` may also be a whole training step, or
+    a compiled model. The loss, scale and optimizer of each update are then the step's own.
 
     `loss_scale` is a number or a `LossScale`. With an `optimizer`, the report also checks that
     its updates survive rounding; a `LossScaleOptimizer` supplies its scale unless you give another.
@@ -59,11 +59,14 @@ def diagnose(
         finally:
             steps[0].release()
     report = next((x for x in reports if x.findings), reports[0])
-    if len(reports) > 1:
+    updates = [x for x, step in zip(reports, steps, strict=True) if step.seed]
+    if len(updates) > 1 and report in updates:
         report.notes.append(
-            f"This `train_step` makes {len(reports)} updates. All were examined on the weights as "
+            f"This `train_step` makes {len(updates)} updates. All were examined on the weights as "
             f"they are now, and this report is of number {reports.index(report) + 1}."
         )
+    if updates and report not in updates:
+        report.notes.append("The gradients are fine. The result here is what a weight is assigned.")
     prose = " ".join([*report.notes, *[f"{x.message} {x.fix} {x.trial}" for x in report.findings]])
     report.notes.extend(
         f"The {len(rest)} more in “{text}” are {', '.join(rest)}."
@@ -95,8 +98,8 @@ def _examine(step: RecordedStep) -> Report:
     if skips := _overflows_to_come(scales, found):
         fix = (
             f"None is needed. The scale comes down by itself after {skips} "
-            f"overflow{'s' * (skips > 1)}, which change no weight. To avoid them, start it at "
-            f"{scale_text(2.0**scales.best)}."
+            f"overflow{'s' * (skips > 1)}, and no weight changes until then. To avoid that, start "
+            f"it at {scale_text(2.0**scales.best)}."
         )
         found[0] = dataclasses.replace(found[0], fix=fix)
     about_scale = bool(found) and found[0].phase == "backward" and found[0].kind != "nan"

@@ -85,6 +85,14 @@ def operands_of(node: ast.AST | None) -> list[ast.expr]:
     return []
 
 
+def is_builtin_sum(node: ast.AST | None) -> bool:
+    """Whether it reads `sum(terms)`."""
+    match node:
+        case ast.Call(ast.Name("sum"), [terms], []):
+            return not isinstance(terms, ast.Starred)
+    return False
+
+
 def called_name(node: ast.AST | None) -> str:
     """Gives "Dense" for `nn.Dense(3)` and for `Dense(3)`, and "" for what is no call."""
     match node:

@@ -3,8 +3,18 @@
 import numpy as np
 
 from autograd_lab.dtypes import FLOAT32, DTypeLike, as_dtype, common_dtype
+from autograd_lab.engine.context import OBSERVERS
 from autograd_lab.engine.op import elementwise_op
-from autograd_lab.engine.tensor import CAST, Literal, Operand, Tensor, as_operand, bind, with_dtype
+from autograd_lab.engine.tensor import (
+    CAST,
+    LEVEL,
+    Literal,
+    Operand,
+    Tensor,
+    as_operand,
+    bind,
+    with_dtype,
+)
 from autograd_lab.engine.unrounded import unrounded
 
 IDENTITY = elementwise_op(
@@ -35,11 +45,17 @@ def as_tensor(value: Operand, dtype: DTypeLike | None = None) -> Tensor:
         return value
     tensor = as_operand(value)
     target = tensor.spec.dtype.strong if dtype is None else as_dtype(dtype)
-    if isinstance(value, np.ndarray):
+    if target.narrow and tensor.ndim and _first_casts_are_heard():
+        tensor = Tensor(tensor.array, tensor.spec) if type(tensor) is Literal else tensor
+    elif isinstance(value, np.ndarray):
         tensor = Literal(tensor.array, tensor.spec)  # Our own copy: its cast needs no op.
     tensor = with_dtype(unrounded(tensor) if target.is_integer else tensor, target)
     # The caller may go on to watch the result, and a Literal promises that nobody does.
     return Tensor(tensor.array, tensor.spec) if type(tensor) is Literal else tensor
+
+
+def _first_casts_are_heard() -> bool:
+    return any(x.hears_first_casts and x.level is LEVEL.value for x in OBSERVERS.value)
 
 
 def as_float(value: Operand) -> Tensor:

@@ -15,6 +15,7 @@ class Observer(Listener):
     """Hears ops through `record`, and eager backward passes through the methods below."""
 
     inlines_calls = False  # Whether `remat` is to run as plain Python, so that its lines show.
+    hears_first_casts = False  # Whether rounding a new constant to a narrow float is to be an op.
 
     def backward_started(self, seeds: Sequence[tuple[int, Gradient]], scale: Tensor | None) -> None:
         """A pass begins. The seeds already hold the loss `scale`, if there is one."""

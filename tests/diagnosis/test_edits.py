@@ -127,6 +127,99 @@ CASES = {
         subject = normalise, np.float16([[300, 400], [1, 2]])
         options = {"kwargs": {"epsilon": 1e-3}}
     """,
+    ("overflow", "in a generator that Python sums"): """
+        ws = [al.Variable(np.full(100, 30, "float16")) for _ in range(3)]
+        subject = (lambda: 1e-4 * sum(anp.sum(w**2) for w in ws),)  # !
+    """,
+    ("overflow", "in Python's sum of a list"): """
+        def loss(xs):
+            terms = [x * x for x in xs]
+            return sum(terms) / 4 * xs[0]  # !
+
+        subject = loss, [np.float16(0.5), *[np.float16(150)] * 3]
+    """,
+    ("overflow", "in a list that is joined"): """
+        def loss(x):
+            heads = [anp.exp(x * gain) for gain in (1, 2)]  # !
+            return anp.log(anp.concatenate(heads).sum())
+
+        subject = loss, np.float16([6, 5])
+    """,
+    ("overflow", "in a layer that is given **options"): f"""
+        def dense(units, **options):
+            return nn.Dense(units, **options)  # !
+
+        {MIXED}
+            large = dense(8, kernel_initializer=nn.initializers.RandomNormal(stddev=100))
+            model = nn.Sequential([large, nn.LayerNormalization(), nn.Dense(1)]){BATCH}""",
+    ("overflow", "in a subclass of a layer of ours"): f"""
+        class Large(nn.Dense):
+            def __init__(self):
+                super().__init__(8, kernel_initializer=nn.initializers.RandomNormal(0, 100))  # !
+
+        {MIXED}
+            model = nn.Sequential([Large(), nn.LayerNormalization(), nn.Dense(1)]){BATCH}""",
+    ("lost_precision", "of positions that are made narrow"): """
+        def loss(q):
+            positions = anp.arange(2048, dtype=q.dtype)  # !
+            return anp.mean((q - anp.sin(positions)) ** 2)
+
+        subject = loss, al.constant(np.sin(np.arange(2048)) + 0.3, "bfloat16")
+    """,
+    ("lost_precision", "of ids in a narrow constant"): """
+        table = al.Variable(rng.normal(size=(3000, 4)).astype("f"))
+
+        def loss():
+            ids = al.constant([301, 777, 1501, 2051], "bfloat16")  # !
+            return anp.mean(table[ids.astype("int32")] ** 2)
+
+        subject = (loss,)
+    """,
+    ("lost_precision", "in a layer norm with two causes"): """
+        class Norm(nn.Layer):
+            def call(self, x):
+                mean = x.mean(-1, keepdims=True)  # !
+                variance = (x * x).mean(-1, keepdims=True) - mean * mean  # !
+                return (x - mean) / anp.sqrt(anp.maximum(variance, 0) + 1e-5)
+
+        with precision.policy_scope("mixed_bfloat16"):
+            model = nn.Sequential([Norm(), nn.Dense(1)])
+        model.compile("adam", "mse")
+        subject = model, 20 + rng.normal(size=(16, 16)), rng.normal(size=(16, 1))
+    """,
+    ("lost_update", "in a function that calls its optimizer"): """
+        w = al.Variable([1.0, 2.0], "bfloat16")  # !
+        optimizer = optimizers.SGD(1e-4)
+
+        def train_step(x):
+            with al.GradientTape() as tape:
+                loss = anp.mean((x * w) ** 2)
+            optimizer.apply_gradients(zip(tape.gradient(loss, [w]), [w]))
+
+        subject = train_step, al.constant([1, 1], "bfloat16")
+    """,
+    ("lost_update", "of descent by hand"): """
+        w = al.Variable([1.0, 2.0], "float16")
+
+        def train_step(x):
+            with al.GradientTape() as tape:
+                loss = anp.tanh(x @ w)
+            w.assign_sub(1e-4 * tape.gradient(loss, w))  # !
+            return loss
+
+        subject = train_step, np.float16([0.1, 0.2])
+    """,
+    ("underflow", "in an update rule of one's own"): """
+        w = al.Variable([1.0, 2.0])
+
+        def train_step(x):
+            with al.GradientTape() as tape:
+                loss = anp.sum(w.astype("float16") * x)
+            g = tape.gradient(loss, w).astype("float16")
+            w.assign_sub(0.1 * g / anp.sqrt(g * g))  # !
+
+        subject = train_step, np.float16([1e-4, 0.5])
+    """,
     ("underflow", "of squares"): """
         def loss(x):
             squares = x * x  # !
@@ -289,6 +382,66 @@ def test_an_edit_touches_no_more_than_it_must(tmp_path):
     assert f"self.head(h / anp.sqrt({widened}).astype(self.compute_dtype))" in edit.new_text
 
 
+def test_an_edit_does_not_cast_back_only_to_cast_up_again(tmp_path):
+    body = """
+        def loss(x):
+            return (x * (anp.mean(x**2) + 1e-6) ** -0.5)[0]
+
+        subject = loss, np.float16([300, 100])
+    """
+    (edit,) = diagnosed(write(tmp_path / "train.py", body)).findings[0].edits
+    assert edit.new_text.count("astype") == 2
+
+
+def test_autocast_stays_on_where_there_is_no_product(tmp_path):
+    body = """
+        def loss(x):
+            with precision.autocast("float16"):
+                y = x @ x
+                return y / 1e4
+
+        subject = loss, np.float32([300, 100])
+    """
+    path = write(tmp_path / "train.py", body)
+    apply(diagnosed(path).findings[0].edits)
+    assert path.read_text().count("autocast(None)") == 1
+    assert diagnosed(path).loss == pytest.approx(10)
+
+
+def test_a_master_weight_leaves_the_forward_pass_narrow(tmp_path):
+    path = write(tmp_path / "train.py", CASES["lost_update", "of descent by hand"])
+    assert not diagnosed(path).notes
+    mended(path, "lost_update")
+    assert 'x @ w.astype("float16")' in path.read_text()
+
+
+def test_no_edit_widens_what_a_custom_rule_captures():
+    @al.custom_gradient
+    def softplus(x):
+        e = al.numpy.exp(x)
+        return al.numpy.log(1 + e), lambda g: g * (1 - 1 / (1 + e))
+
+    (finding,) = al.diagnose(lambda x: softplus(x).sum(), np.float16([1, 12])).findings
+    assert (finding.edits, "nn.softplus" in finding.fix) == ((), True)
+
+
+def test_the_fix_for_a_custom_rule_names_the_rule():
+    @al.custom_gradient
+    def length(x):
+        return al.numpy.linalg.norm(x), lambda g: g * x / al.numpy.sqrt((x * x).sum())
+
+    (finding,) = al.diagnose(length, np.float16([100, 500])).findings
+    assert "Compute the backward rule of `length` in float32" in finding.fix
+
+
+def test_log1p_is_not_advised_for_a_number_near_one():
+    def loss(x):
+        return al.numpy.log(1 - al.numpy.tanh(x)).sum()
+
+    (finding,) = al.diagnose(loss, al.constant([4.0], "bfloat16")).findings
+    assert (finding.kind, "log1p" in finding.fix) == ("nan", False)
+
+
 def test_the_diff_is_one_that_git_applies_and_no_file_is_written(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     path = write(tmp_path / "train.py", CASES["overflow", "under autocast"])
@@ -339,6 +492,8 @@ def test_a_model_in_an_installed_package_is_blamed_there(tmp_path, monkeypatch):
         ("anp.log(anp.exp(x).sum())", "np.float16([12, 1])", "logsumexp"),
         ("(x * x).mean() - x.mean() ** 2", "np.float16([99, 100, 102])", "two-pass variance"),
         ("(1 / (1 - nn.sigmoid(x))).sum()", "al.constant([5.9, 6], 'bfloat16')", "sigmoid(-x)"),
+        ("anp.log(1 - nn.sigmoid(x)).sum()", "al.constant([9], 'bfloat16')", "log_sigmoid(-x)"),
+        ("anp.log(1 - x).sum()", "np.float16([3e-4, 3.5e-4])", "log1p(-x)"),
     ],
 )
 def test_a_stable_formula_is_named(formula, x, advice, tmp_path):

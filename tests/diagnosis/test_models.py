@@ -1,5 +1,8 @@
 """`diagnose` on whole models: the course's failing experiments, and healthy ones of every kind."""
 
+import itertools
+import sys
+
 import numpy as np
 import pytest
 
@@ -211,3 +214,63 @@ def test_a_symbol_can_be_cast_and_the_model_saved(tmp_path):
         model = nn.Model(inputs, narrow.astype("float32") * narrow)
     model.save(tmp_path / "cast.safetensors")
     assert nn.load_model(tmp_path / "cast.safetensors")(np.float32([[300]])).item() == 90000
+
+
+def step_that_scales(way):
+    """A function whose gradient, 2**-26, underflows unless it is scaled by 2**15."""
+    w, fixed = al.Variable([1.0]), precision.FixedLossScale(2**15)
+    plain = optimizers.SGD(2.0**20)
+    wrapped = optimizers.LossScaleOptimizer(optimizers.SGD(2.0**20), fixed)
+
+    def loss():
+        return (w.astype("float16") * 2.0**-13).astype("float32").sum() * 2.0**-13
+
+    def by_minimize():
+        return wrapped.minimize(loss, [w])
+
+    def by_tape():
+        with precision.LossScaleGradientTape(fixed) as tape:
+            value = loss()
+        plain.apply_gradients([(tape.gradient(value, w), w)])
+        return value.item()
+
+    def by_hand():
+        with al.GradientTape() as tape:
+            scaled = (value := loss()) * 2**15
+        plain.apply_gradients([(tape.gradient(scaled, w) / 2**15, w)])
+        return {"loss": value}
+
+    return w, {"minimize": by_minimize, "tape": by_tape, "hand": al.jit(by_hand)}[way]
+
+
+@pytest.mark.parametrize("way", ["minimize", "tape", "hand"])
+def test_a_function_that_trains_is_judged_at_its_own_scale(way):
+    w, train_step = step_that_scales(way)
+    report = al.diagnose(train_step)
+    assert (report.findings, report.loss_scale, report.loss) == ([], 2**15, 2.0**-26)
+    assert [x.kind for x in al.diagnose(train_step, loss_scale=1).findings] == ["underflow"]
+    assert w.item() == 1
+
+
+def test_a_dict_may_name_the_loss():
+    report = al.diagnose(al.jit(lambda x: {"top": x.max(), "loss": x.sum()}), np.float16([1, 2]))
+    assert (report.loss, report.errors) == (3, {"x": 0})
+
+
+def test_many_assignments_take_work_in_proportion():
+    def calls_for(count):
+        average, calls = al.Variable([1.0], "bfloat16", trainable=False), itertools.count()
+
+        def loss(x):
+            for _ in range(count):
+                average.assign(0.999 * average + 0.001 * x)
+            return x.sum()
+
+        sys.setprofile(lambda *_: next(calls))
+        try:
+            assert al.diagnose(loss, al.constant([2.0], "bfloat16")).findings
+        finally:
+            sys.setprofile(None)
+        return next(calls)
+
+    assert calls_for(200) < 12 * calls_for(20)

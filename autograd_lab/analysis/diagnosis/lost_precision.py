@@ -63,7 +63,10 @@ def lost_precision(twin: Twin) -> Finding | None:
     )
     cured = np.where(twin.is_telling, cured, 1e300)
     cured[0] = min(cured[0], HARMFUL_ERROR)
-    remedy = by_dtype(twin, culprit, cured, lambda errors: float(errors[harmed].max()))
+    # But a quarter of a huge error is still a fault, so it is only the second best.
+    fully = np.where(harmed, np.minimum(cured, FAR_OFF), cured)
+    goals = [fully, cured] if (fully < cured).any() else [cured]
+    remedy = by_dtype(twin, culprit, goals, lambda errors: float(errors[harmed].max()))
     remedy = remedy or Remedy("Wider dtypes were tried, and did not cure it.")
     remedy = remedy._replace(fix=f"{remedy.fix} {stable_form(step, culprit)}".strip())
     if stalls := _stalls(step, culprit):

@@ -20,7 +20,8 @@ def notes(twin: Twin, findings: list[Finding]) -> Iterator[str]:
             f"A {step.loss.spec.dtype} loss holds a scale of at most "
             f"{scale_text(step.scale)}, so that was used, as it would be in training."
         )
-    narrow = [source.name for source in weights if source.tensor.spec.dtype.narrow]
+    assigned = {x.variable for x in step.witness.assignments}  # Those updates were checked.
+    narrow = [x.name for x in weights if x.tensor.spec.dtype.narrow and x.tensor not in assigned]
     if step.optimizer is None and narrow:
         yield f"Pass `optimizer=` to check that updates of {listed(narrow)} are not lost."
     if kinds & {"underflow", "overflow", "nan"}:

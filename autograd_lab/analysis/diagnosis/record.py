@@ -25,8 +25,8 @@ from autograd_lab.engine.context import PHASE
 from autograd_lab.engine.convert import as_tensor, identity
 from autograd_lab.engine.observers import observing
 from autograd_lab.engine.tape import Tape
-from autograd_lab.engine.tensor import Tensor, TensorLike, filled
-from autograd_lab.engine.variable import Variable
+from autograd_lab.engine.tensor import CAST, Tensor, TensorLike, filled
+from autograd_lab.engine.variable import READ, Variable
 from autograd_lab.ops import reductions
 from autograd_lab.optimizers import LossScaleOptimizer, Optimizer
 from autograd_lab.optimizers.base import INSTEAD_OF_UPDATES
@@ -43,21 +43,18 @@ class _Goal(NamedTuple):
     weights: Iterable[Variable]  # If there are none, those that were read.
     loss_scale: Any
     optimizer: Optimizer | None
+    is_update: bool = False  # The arguments of a step that trains are only its data.
 
 
 def record(subject: Subject) -> list[RecordedStep]:
-    """One step, or one for each update that a model's own `train_step` makes."""
+    """One step, or one for each update that a training step makes."""
     f, witness = subject.f, Witness()
     weights = f.weights if isinstance(f, ModelLoss) else ()  # They may have been frozen since.
     with nothing_changed():
         args, kwargs, names = _differentiable(subject)
         with observing(witness):
             with Tape([*names, *weights], watch_variables=True) as tape:
-                if isinstance(f, ModelLoss) and f.has_own_step:
-                    goals = _follow_train_step(f, subject, witness)
-                else:
-                    returned = _understood(f(*args, **kwargs))
-                    goals = [_Goal(*returned, weights, subject.loss_scale, subject.optimizer)]
+                goals = _run(subject._replace(args=args, kwargs=kwargs), witness)
             forward = list(witness.recording.nodes)
             read = [v for v in witness.variables.values() if v.trainable]
             go_back = functools.partial(_with_backward_pass, witness, tape, forward, names, read)
@@ -80,6 +77,7 @@ def _with_backward_pass(
     keep: bool,
 ) -> RecordedStep:
     recording, first = witness.recording, len(witness.recording.nodes)
+    arguments = {} if goal.is_update else arguments
     weights = [v for v in list(goal.weights) or read if v not in arguments]
     names = arguments | {v: v.name or f"Variable {i + 1}" for i, v in enumerate(weights)}
     sources = [Source(name, x, witness.first_value_of(x)) for x, name in names.items()]
@@ -113,8 +111,9 @@ def _dense_gradients(witness: Witness) -> dict[Value, Value]:
 
 
 def _understood(returned: PyTree) -> tuple[list[Tensor], bool]:
-    """The loss and True for `loss` or `(loss, aux)`. Otherwise all its floats, and False."""
+    """The loss and True, if it is alone, first or named "loss". Else all the floats, and False."""
     first = returned[0] if isinstance(returned, tuple | list) and returned else returned
+    first = returned.get("loss") if isinstance(returned, dict) else first
     if (_is_float_array(first) or type(first) is float) and (loss := as_tensor(first)).size == 1:
         return [loss], True
     if outputs := [as_tensor(leaf) for leaf in flatten(returned)[0] if _is_float_array(leaf)]:
@@ -129,15 +128,18 @@ def _understood(returned: PyTree) -> tuple[list[Tensor], bool]:
     )
 
 
-def _follow_train_step(loss: ModelLoss, subject: Subject, witness: Witness) -> list[_Goal]:
-    """Runs the step, but notes each update in place of making it."""
-    goals = []
+def _run(subject: Subject, witness: Witness) -> list[_Goal]:
+    """Calls the function, but notes each update of an optimizer in place of making it."""
+    f, recording, goals = subject.f, witness.recording, []
+    is_model = isinstance(f, ModelLoss)
+    weights = f.weights if isinstance(f, ModelLoss) else ()
+    model_optimizer = f.model.optimizer if isinstance(f, ModelLoss) else None
 
     def latest_target() -> tuple[Tensor, float]:
-        if not witness.recording.passes:
+        if not recording.passes:
             raise located(ValueError, "This `train_step` takes no gradient, so it has no loss.")
-        latest, values = witness.recording.passes[-1], witness.recording.values
-        targets = [values[serial].kept for serial, _ in latest.seeds]
+        latest = recording.passes[-1]
+        targets = [recording.values[serial].kept for serial, _ in latest.seeds]
         sums = [x if x.size == 1 else reductions.sum(x) for x in targets if isinstance(x, Tensor)]
         return sum(sums[1:], sums[0]), latest.scale or 1.0
 
@@ -145,18 +147,51 @@ def _follow_train_step(loss: ModelLoss, subject: Subject, witness: Witness) -> l
         scale: Any = getattr(optimizer, "loss_scale", 1.0)
         if target is None and isinstance(optimizer, LossScaleOptimizer):
             target = optimizer._remembered_loss()
+        if target is None and not (is_model or recording.passes):
+            return  # Its gradients come from elsewhere, so only what it returns can be judged.
         if target is None:  # The optimizer's own scale took no part.
             target, scale = latest_target()
         scale = subject.loss_scale if subject.has_given_scale else scale
-        is_replaced = subject.optimizer is not loss.model.optimizer
-        optimizer = subject.optimizer if is_replaced else optimizer
-        goals.append(_Goal([target], True, weights, scale, optimizer))
+        if subject.optimizer not in (model_optimizer, optimizer):
+            optimizer = subject.optimizer
+        goals.append(_Goal([target], True, weights, scale, optimizer, is_update=True))
 
+    has_own_step = isinstance(f, ModelLoss) and f.has_own_step
+    run = f.run_own_step if isinstance(f, ModelLoss) and has_own_step else f
     with INSTEAD_OF_UPDATES.using(note):
-        loss.run_own_step()
-    if not goals:  # It assigns the weights by itself.
-        note(None, list(loss.weights), None)
-    return goals
+        returned = run(*subject.args, **subject.kwargs)
+    trained = [x for x in witness.assignments if x.variable.trainable]
+    if not goals and has_own_step:  # It assigns the weights by itself.
+        note(None, list(weights), None)
+    elif not goals and trained and not is_model:
+        note(None, list({x.variable: None for x in trained}), None)
+    goals = [_without_own_factor(goal, returned, subject, witness) for goal in goals]
+    if not goals:
+        goals = [_Goal(*_understood(returned), weights, subject.loss_scale, subject.optimizer)]
+    # An update rule of the user's own can ruin a weight although its gradient is right.
+    ruined = [x.new for x in trained if _is_finite(x.old) and not _is_finite(x.new)]
+    values = [x.kept for x in ruined if isinstance(x.kept, Tensor)]
+    return goals + [_Goal(values, False, (), 1.0, None)] * bool(values)
+
+
+def _without_own_factor(goal: _Goal, returned: PyTree, subject: Subject, witness: Witness) -> _Goal:
+    """A step that differentiates `loss * 1024`, and returns `loss`, scales it by hand."""
+    node = witness.value_of(goal.outputs[0]).maker
+    has_a_scale = not subject.has_given_scale and goal.loss_scale != 1
+    if node is None or node.op.key != "multiply" or has_a_scale:
+        return goal
+    losses = {x.serial for x in flatten(returned)[0] if isinstance(x, Tensor)}
+    for loss, factor in (node.inputs, node.inputs[::-1]):
+        uncast = loss.maker.inputs[0] if loss.maker and loss.maker.op is CAST else loss
+        is_scale = not factor.maker or factor.maker.op is READ
+        if losses & {loss.serial, uncast.serial} and is_scale and 1 < factor.array.item() < np.inf:
+            scale = subject.loss_scale if subject.has_given_scale else factor.array.item()
+            return goal._replace(outputs=[as_tensor(loss.kept)], loss_scale=scale)
+    return goal
+
+
+def _is_finite(value: Value) -> bool:
+    return bool(np.isfinite(value.array).all())
 
 
 def _relocate(nodes: Iterable[RecordedNode], caller: Location | None) -> None:
@@ -179,7 +214,7 @@ def _differentiable(subject: Subject) -> tuple[list[PyTree], dict[str, PyTree], 
     f, every_leaf = subject.f, flatten((subject.args, subject.kwargs))[0]
     # A Python float would become a float32 Tensor, and so widen a narrow step and hide its fault.
     narrow = any(_is_float_array(leaf) and leaf.dtype.itemsize < 4 for leaf in every_leaf)
-    code = getattr(f, "__code__", None)
+    code = getattr(inspect.unwrap(f), "__code__", None)  # Such as a function under `jit`.
     known = code.co_varnames[inspect.ismethod(f) : code.co_argcount] if code else ()
     sources: Names = {}
 

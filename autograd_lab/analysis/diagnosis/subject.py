@@ -114,12 +114,12 @@ class ModelLoss:
     def __call__(self) -> Tensor:
         return self.model._training_loss(*self.batch)
 
-    def run_own_step(self) -> None:
+    def run_own_step(self) -> PyTree:
         """Calls the model's `train_step` as `fit` would."""
         parts = [part for part in self.batch if part is not None]
         data = self.batch[0] if len(parts) == 1 else self.batch[: 2 + (self.batch[2] is not None)]
         with separate_pass():
-            self.model.train_step(with_wide_targets(data))
+            return self.model.train_step(with_wide_targets(data))
 
     def shares(self, replicas: int) -> tuple[PerReplica, PerReplica]:
         """Each replica's rows and their part of the batch, as `fit` deals them out."""

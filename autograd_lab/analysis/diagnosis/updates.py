@@ -9,7 +9,7 @@ from autograd_lab.analysis.diagnosis import progress
 from autograd_lab.analysis.diagnosis.distance import pieces
 from autograd_lab.analysis.diagnosis.findings import Edit, Finding, Remedy, Trial, finding_on
 from autograd_lab.analysis.diagnosis.fixes.storage import kept_wide, made_at
-from autograd_lab.analysis.diagnosis.replay import Arithmetic, Variation, values_in
+from autograd_lab.analysis.diagnosis.replay import Arithmetic, compute
 from autograd_lab.analysis.diagnosis.sandbox import nothing_changed
 from autograd_lab.analysis.diagnosis.step import RecordedStep, Source, layer_path
 from autograd_lab.analysis.diagnosis.twin import Twin
@@ -19,7 +19,7 @@ from autograd_lab.analysis.source import called_name
 from autograd_lab.dtypes import FLOAT32, FLOAT64, Array, DType
 from autograd_lab.engine import Tensor, Variable
 from autograd_lab.optimizers import Optimizer
-from autograd_lab.program.recording import RecordedNode
+from autograd_lab.program.recording import RecordedNode, Value
 
 _HARMFUL_SHARE = 0.25
 _MEASURE = "the share that is lost"
@@ -147,12 +147,8 @@ def _lost_in(step: RecordedStep, assignment: Assignment) -> tuple[list[RecordedN
     variable, old, new, _ = assignment
     if not variable.spec.dtype.is_float or old.spec.shape != new.spec.shape:
         return None
-    before, reached, chain = step.program_for([new]).nodes, {old}, []
-    for node in before:
-        if not reached.isdisjoint(node.inputs):
-            reached.update(node.outputs)  # type: ignore[arg-type]
-            chain.append(node)
-    # Only the last ops add the step. A gradient may well come from the old value too.
+    chain = _ops_between(old, new)
+    # Only the last ops add the step. What they add may well come from the old value too.
     last = [y.spec.dtype for node in chain[-2:] for y in node.outputs if y.spec.dtype.narrow]
     if not last or not any(node.op.key in ("add", "subtract") for node in chain[-3:]):
         return None
@@ -160,12 +156,32 @@ def _lost_in(step: RecordedStep, assignment: Assignment) -> tuple[list[RecordedN
     stays = new.array == dtype.convert(start)
     if not np.any(stays):
         return None
-    nodes = set(chain)
-    wide = Variation(Arithmetic.FLOAT32, lambda node: node in nodes)
-    update = values_in(step, wide, [new])[new] - start
+    wide: dict[Value, Array] = {}
+    with np.errstate(all="ignore"):
+        for node in chain:
+            inputs = [wide.get(x, x.array) for x in node.inputs]
+            wide.update(zip(node.outputs, compute(node, inputs, Arithmetic.FLOAT32), strict=True))
+    update = wide[new] - start
     update = np.where(np.abs(update) > 2.0**-18 * np.abs(start), update, 0)  # Or it has arrived.
     total = np.abs(update).sum()
     if not total or (share := float(np.abs(update)[stays].sum() / total)) <= _HARMFUL_SHARE:
         return None
     text = _explained(start, update, dtype, share)
-    return chain, _Loss(variable, share, _lost_share(start, update, FLOAT32), text)  # type: ignore[return-value]
+    return chain, _Loss(variable, share, _lost_share(start, update, FLOAT32), text)
+
+
+def _ops_between(old: Value, new: Value) -> list[RecordedNode]:
+    """Those that lead from `old` to `new`, in order, other than by way of a gradient."""
+    first = old.first_user.index if old.first_user else 0
+    pending, earlier = [new], set()
+    while pending:
+        node = pending.pop().maker
+        if node and node.index >= first and node.phase != "backward" and node not in earlier:
+            earlier.add(node)
+            pending += node.inputs
+    reached, chain = {old}, []
+    for node in sorted(earlier, key=lambda node: node.index):
+        if not reached.isdisjoint(node.inputs):
+            reached.update(node.outputs)
+            chain.append(node)
+    return chain

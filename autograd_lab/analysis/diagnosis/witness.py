@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ import numpy as np
 from autograd_lab.analysis.source import Sources, operands_of
 from autograd_lab.base.location import is_model_file, location_of
 from autograd_lab.dtypes import DType, Way, as_dtype
-from autograd_lab.engine import AUTOCAST, READ, Op, Params, Tensor, TensorLike, Variable
+from autograd_lab.engine import AUTOCAST, CAST, READ, Op, Params, Tensor, TensorLike, Variable
 from autograd_lab.nn.graph import Symbol
 from autograd_lab.nn.layer import Layer
 from autograd_lab.precision.products import CastProducts
@@ -48,7 +48,7 @@ class Assignment(NamedTuple):
 
 
 class Witness(Recorder):
-    inlines_calls = True
+    inlines_calls = hears_first_casts = True
     is_users = staticmethod(is_model_file)
 
     def __init__(self) -> None:
@@ -58,6 +58,7 @@ class Witness(Recorder):
         self.namespaces: dict[str, dict[str, object]] = {}  # Each file's globals.
         self.checked_calls: set[Call] = set()
         self.under_autocast: set[RecordedNode] = set()
+        self.cast_products: set[RecordedNode] = set()  # Only these does `autocast` make narrow.
         self.inside_layers: set[RecordedNode] = set()  # A layer stands between it and its line.
         self.reads: dict[RecordedNode, Variable] = {}
         self.casting_reads: dict[RecordedNode | None, DType] = {}  # What a layer reads a weight as.
@@ -77,7 +78,10 @@ class Witness(Recorder):
                 self.casting_reads[node] = WEIGHT_DTYPE.value
         if isinstance(AUTOCAST.value, CastProducts):
             self.under_autocast.add(node)
-        if node.scopes and _is_inside_a_layer(stack.frame):
+            is_its_cast = op is CAST and _is_running(CastProducts.operands, stack.frame)
+            if is_its_cast or op.key in ("matmul", "correlate"):
+                self.cast_products.add(node)
+        if node.scopes and _is_running(Layer.__call__, stack.frame):
             self.inside_layers.add(node)
         if node.site not in self.evaluations and location_of(stack.frame) == node.site.location:
             self.evaluations[node.site] = self._evaluation(node.site, stack.frame)
@@ -104,10 +108,11 @@ class Witness(Recorder):
         super().note_exit(value, way, variable)
 
 
-def _is_inside_a_layer(users: FrameType) -> bool:
+def _is_running(function: Callable[..., object], users: FrameType) -> bool:
+    """Whether `function` stands between this op and the user's frame."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame is not users:
-        if frame.f_code is Layer.__call__.__code__:
+        if frame.f_code is function.__code__:
             return True
         frame = frame.f_back
     return False

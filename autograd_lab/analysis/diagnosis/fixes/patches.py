@@ -68,6 +68,12 @@ class Editor:
             return [Patch(self.filename, after, after, (-node.lineno, -node.col_offset), call)]
         return self.around(node, "(", f"){call}")
 
+    def astype_each(self, node: ast.expr, dtype: str) -> list[Change]:
+        """Casts the items of a call's only argument."""
+        if isinstance(node, ast.GeneratorExp | ast.ListComp):
+            return self.astype(node.elt, dtype)
+        return self.around(node, f"term.astype({dtype}) for term in ", "")
+
     def unwrap(self, call: ast.expr, operand: ast.expr) -> list[Change]:
         """Leaves only the `operand` of a `call`."""
         is_bare = isinstance(operand, _TAKES_A_METHOD) or isinstance(
@@ -81,14 +87,15 @@ class Editor:
     def set_argument(
         self, call: ast.Call, name: str, text: str, position: int | None = None
     ) -> list[Change] | None:
-        """Replaces or adds an argument. None if `*args` or `**options` may hold it already."""
+        """Replaces or adds an argument. None if `*args` may hold it already."""
         given = [x.value for x in call.keywords if x.arg == name]
         if any(isinstance(x, ast.Starred) for x in call.args) and not given:
             return None
         if given := given or ([] if position is None else call.args[position : position + 1]):
             return self.replace(given[0], text)
-        if any(x.arg is None for x in call.keywords):
-            return None
+        if options := [x.value for x in call.keywords if x.arg is None]:
+            is_sure = len(options) == 1 and isinstance(options[0], _TAKES_A_METHOD)
+            return self.around(options[0], "{**", f', "{name}": {text}}}') if is_sure else None
         line, column = end_of(call)
         place = line, column - 1
         if others := [*map(end_of, call.args), *map(end_of, call.keywords)]:

@@ -55,6 +55,10 @@ class Places:
                     self.of[node] = found.setdefault(key, place)
                     self.of[node].nodes.append(node)
         self.all = list(found.values())
+        self.rules_using: dict[Value, list[RecordedNode]] = {}  # What the user's rules captured.
+        for node in step.nodes:
+            for x in node.inputs if node.rule_of and node.site else ():
+                self.rules_using.setdefault(x, []).append(node)
         self.sites: dict[Location | None, list[Site]] = {}  # Each run of an expression.
         for site in filter(None, self.at_site):
             self.sites.setdefault(site.location, []).append(site)

@@ -15,6 +15,7 @@ from autograd_lab.analysis.diagnosis.twin import HARMFUL_ERROR, Twin
 from autograd_lab.analysis.diagnosis.wording import listed
 from autograd_lab.base.location import is_user_file
 from autograd_lab.dtypes import FLOAT32, FLOAT64, Array, DType
+from autograd_lab.program.control import Control
 from autograd_lab.program.recording import RecordedNode
 
 _NEARBY = 12
@@ -25,21 +26,22 @@ _MOST_TRIALS = 60
 def by_dtype(
     twin: Twin,
     culprit: RecordedNode,
-    limits: Array | None = None,
+    limits: Sequence[Array] = (),
     worst: Callable[[Array], float] | None = None,
 ) -> Remedy | None:
-    """An edit after which the errors are within their `limits`, or else what helped in a replay."""
+    """An edit that meets the first `limits` that any can, or else what helped in a replay."""
     progress.now("trying edits")
     places, worst = Places(twin.step), worst or twin.worst
     ordered = _nearest_first(places, culprit.owner)
-    goals = [(twin.allowed if limits is None else limits, ordered)]
+    goals = [(goal, ordered) for goal in limits or [twin.allowed]]
     # Where lost digits lie behind the fault, a few more places may cure both at once.
-    if limits is None and (is_noisy := twin.is_telling & (twin.noise > 2 * HARMFUL_ERROR)).any():
+    if not limits and (is_noisy := twin.is_telling & (twin.noise > 2 * HARMFUL_ERROR)).any():
         goals.insert(0, (np.where(is_noisy, HARMFUL_ERROR, twin.allowed), ordered[:_NEARBY]))
     ways = itertools.product([FLOAT32, FLOAT64], [edited, imagined], goals)
     for wide, make, (goal, nearby) in ways:
         candidates = [place for place in nearby if _would_change(place, wide)]
         if plan := _smallest(twin, goal, candidates, functools.partial(make, places, wide=wide)):
+            plan = _without_gaps(twin, goal, places, plan, wide)
             part, errors = _in_words(plan.places), twin.errors_in(plan.variation)
             what = f"this edit, {wide} for {part}" if plan.edits else f"{wide} for {part}"
             trial = Trial(what, worst(twin.errors), worst(errors))
@@ -90,14 +92,30 @@ def _smallest(
     return None
 
 
+def _without_gaps(twin: Twin, limits: Array, places: Places, plan: Plan, wide: DType) -> Plan:
+    """An edit is shorter if it does not cast back for one expression, only to cast up again."""
+    nodes = [node for place in plan.places for node in place.nodes] if plan.edits else []
+    after = [places.of.get(x) for n in nodes for y in n.outputs for x in twin.step.users.get(y, ())]
+    before = {places.of.get(x.maker) for node in nodes for x in node.inputs if x.maker}
+    gaps = [x for x in dict.fromkeys(after) if x and x in before and x not in plan.places]
+    if not gaps:
+        return plan
+    filled = edited(places, plan.places + gaps, wide)
+    new, old = (sum(len(x.new_text) - len(x.old_line) for x in y.edits) for y in (filled, plan))
+    is_better = filled.edits and new < old and twin.stays_within(limits, filled.variation)
+    return filled if is_better else plan
+
+
 def _in_words(places: list[Place]) -> str:
-    places = sorted(places, key=lambda place: place.nodes[0].index)
+    custom = [x for x in places if x.nodes[-1].op.key == Control.CUSTOM]
+    rules = list(dict.fromkeys(f"of `{x.nodes[-1].name}`" for x in custom))
+    places = sorted([x for x in places if x not in custom], key=lambda place: place.nodes[0].index)
     in_layers = [x for x in places if x.layer or (not x.is_editable and layer_path(x.nodes[0]))]
     layers = list(dict.fromkeys(str(layer_path(node)) for x in in_layers for node in x.nodes))
     lines = sorted({x.location.lineno for x in places if x.location and x not in in_layers})
     parts = [
         f"{word}{'s' * (len(names) > 1)} {listed([str(name) for name in names], most=4)}"
-        for word, names in (("line", lines), ("layer", layers))
+        for word, names in (("line", lines), ("layer", layers), ("the backward rule", rules))
         if names
     ]
     return ", and ".join(parts) or "the whole step"

@@ -8,17 +8,25 @@ import numpy as np
 from autograd_lab.analysis.diagnosis.step import RecordedStep
 from autograd_lab.program.recording import RecordedNode, Value
 
-Pattern: TypeAlias = "tuple[object, ...] | int | None"
-"""An op's name and its inputs' patterns, a number, or None for anything."""
+Pattern: TypeAlias = "tuple[object, ...] | int | str | None"
+"""An op's name and its inputs' patterns, a number, `_SMALL`, or None for anything."""
 
 _EXP, _SQUARE = ("exp", None), ("square", None)
+_SMALL = "small"  # Anything that stays away from 1.
 _FORMS: list[tuple[Pattern, str]] = [
     (("log", ("add", 1, _EXP)), "`nn.softplus(x)` is `log(1 + exp(x))` without the large `exp`."),
     (
         ("log", ("add", 1, None)),
         "`log1p(x)` is `log(1 + x)` without the sum that drops x's digits.",
     ),
-    (("log", ("subtract", 1, None)), "`log1p(-x)` is `log(1 - x)`, and keeps a small x's digits."),
+    (
+        ("log", ("subtract", 1, ("sigmoid", None))),
+        "`nn.log_sigmoid(-x)` is `log(1 - sigmoid(x))`, and cancels nothing.",
+    ),
+    (
+        ("log", ("subtract", 1, _SMALL)),
+        "`log1p(-x)` is `log(1 - x)`, and keeps all x's digits.",
+    ),
     (("subtract", _EXP, 1), "`expm1(x)` is `exp(x) - 1` without the cancellation."),
     (("subtract", 1, _EXP), "`-expm1(x)` is `1 - exp(x)` without the cancellation."),
     (("log", ("sum", _EXP)), "`nn.logsumexp(x)` is `log(sum(exp(x)))` without the large `exp`."),
@@ -53,6 +61,8 @@ def _matched(pattern: object, value: Value) -> list[Value] | None:
     node = value.maker
     if pattern is None:
         return [value]
+    if pattern == _SMALL:
+        return [value] if np.all(value.array < 0.9) else None
     if not isinstance(pattern, tuple):
         return [value] if node is None and np.all(value.array == pattern) else None
     if node is None:

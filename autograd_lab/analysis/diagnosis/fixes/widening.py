@@ -17,7 +17,7 @@ from autograd_lab.analysis.diagnosis.findings import Edit
 from autograd_lab.analysis.diagnosis.fixes.patches import Block, Change, Editor, edits_for, spelling
 from autograd_lab.analysis.diagnosis.fixes.places import Operand, Place, Places, layer_of
 from autograd_lab.analysis.diagnosis.replay import Arithmetic, Variation, lifted
-from autograd_lab.analysis.source import called_name, operands_of
+from autograd_lab.analysis.source import called_name, is_builtin_sum, operands_of
 from autograd_lab.base.config import is_ours
 from autograd_lab.base.location import Location
 from autograd_lab.dtypes import FLOAT64, DType
@@ -28,6 +28,7 @@ from autograd_lab.program.recording import RecordedNode, Value
 from autograd_lab.program.sites import Site
 
 _SIMPLE_STATEMENTS = ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Return | ast.Expr
+_DTYPE_IS_ARGUMENT = {"astype": 1, "cast": 1, "constant": 1, "array": 1, "asarray": 1, "arange": 3}
 
 
 class Plan(NamedTuple):
@@ -80,7 +81,7 @@ class _Widening:
         self.changes: list[Change] = []
         self.chosen = dict.fromkeys(chosen)
         for place in chosen:
-            if not self.witness.under_autocast.isdisjoint(place.nodes):
+            if not self.witness.cast_products.isdisjoint(place.nodes):
                 self._turn_autocast_off(place, refused)
         self.nodes = {node for place in self.chosen for node in place.nodes}
         self.following: set[RecordedNode] = set()  # They take a wide value, and need no edit.
@@ -118,7 +119,7 @@ class _Widening:
         takers: list[RecordedNode] = []
         for node in place.nodes:
             for value in filter(self._is_narrow, node.outputs):
-                users = self.step.users.get(value, [])
+                users = self.step.users.get(value, []) + self.places.rules_using.get(value, [])
                 outside = [x for x in users if x.site is not node.site or self._is_apart(x, node)]
                 entries = [x for x in outside if self._is_cast_on_entry(node, x)]
                 others = [x for x in outside if x not in entries]
@@ -162,7 +163,8 @@ class _Widening:
         calls = [
             {x.call for x in node.site.outward()} if node.site else set() for node in (maker, user)
         ]
-        if user.rule_of is None and not self.witness.checked_calls.isdisjoint(calls[0] ^ calls[1]):
+        is_written = user.rule_of is None or user.site is not None
+        if is_written and not self.witness.checked_calls.isdisjoint(calls[0] ^ calls[1]):
             return False
         if user.owner in self.nodes:
             return True
@@ -199,6 +201,9 @@ class _Widening:
             results = [node.outputs[0] for node in place.nodes if node.op is not CAST]
         else:
             results = [self.places.result(site) for site in self._sites(location)]  # type: ignore[misc]
+            if is_builtin_sum(self.places.sources.at(location)):  # Only its last total comes out.
+                totals = {node.inputs[0] for node in place.nodes if node.op is not CAST}
+                results = [x for x in results if x not in totals]
         if None in results or len({x.spec.dtype for x in results}) != 1:
             raise _Stuck(place)
         return results
@@ -224,9 +229,10 @@ class _Widening:
         """The dtype that an operand has after the edit."""
         if operand is None:
             return None
-        value = operand.value
-        is_changed = value and value.maker in self.nodes and value not in self.rounded
-        return self.wide if is_changed and self._is_narrow(value) else operand.dtype  # type: ignore[arg-type]
+        return self.wide if operand.value and self._is_widened(operand.value) else operand.dtype
+
+    def _is_widened(self, value: Value) -> bool:
+        return value.maker in self.nodes and value not in self.rounded and self._is_narrow(value)
 
     # Where they begin
 
@@ -245,9 +251,9 @@ class _Widening:
             if symbols and layer.operation != "astype":
                 changes = self._editor(place.location).astype(symbols[0], self.wide_text)
         elif place.location and isinstance(call, ast.Call):
-            is_made_here = called_name(call) == type(layer).__name__ and is_ours(
-                type(layer).__init__
-            )
+            is_made_here = called_name(call) == type(layer).__name__
+            if not is_ours(type(layer).__init__):
+                is_made_here = ast.unparse(call.func) == "super().__init__"
             if is_made_here:
                 changes = self._editor(place.location).set_argument(call, "dtype", self.wide_text)
         if changes is None:
@@ -257,18 +263,22 @@ class _Widening:
     def _widen_expression(self, place: Place) -> None:
         expression, sites = self.places.sources.at(place.location), self._sites(place.location)
         name = called_name(expression)
+        if isinstance(expression, ast.Call) and is_builtin_sum(expression):
+            return self._widen_terms(place, expression)
         calls_code = place.location in self.places.callers or name.startswith("assign")
         if expression is None or place.location is None or calls_code:
             raise _Stuck(place)
         editor = self._editor(place.location)
         if isinstance(expression, ast.Call):
-            if name in ("astype", "cast") or any(x.arg == "dtype" for x in expression.keywords):
+            if name in _DTYPE_IS_ARGUMENT or any(x.arg == "dtype" for x in expression.keywords):
                 is_method = name == "astype" and len(expression.args) < 2
-                position = {"astype": int(not is_method), "cast": 1}.get(name)
-                self.changes += (
-                    editor.set_argument(expression, "dtype", self.wide_text, position) or []
-                )
-                if position is not None:
+                position = 0 if is_method else _DTYPE_IS_ARGUMENT.get(name)
+                changes = editor.set_argument(expression, "dtype", self.wide_text, position)
+                if changes is None:
+                    raise _Stuck(place)
+                self.changes += changes
+                is_made_from_nothing = not any(map(self._is_narrow, self._inputs(place)))
+                if position is not None or is_made_from_nothing:
                     return
             elif any(
                 isinstance(x, ast.Constant) and "float" in str(x.value) for x in expression.args
@@ -277,7 +287,9 @@ class _Widening:
             self._remove_clamp(place, expression, editor)
         runs = [self.places.operands(site) for site in sites]
         is_wide = [
-            any(self._stays(x) in (self.wide, FLOAT64) for x in run.values()) for run in runs
+            any(self._stays(x) in (self.wide, FLOAT64) for x in run.values())
+            or any(map(self._is_widened, self.places.inputs(site)))  # They may come in a list.
+            for site, run in zip(sites, runs, strict=True)
         ]
         parts = [x for x in operands_of(expression) if all(x in run for run in runs)]
         parts = [x for x in parts if any(self._stays(run[x]) is not self.wide for run in runs)]
@@ -294,6 +306,18 @@ class _Widening:
             raise _Stuck(place)
         for part in parts:
             self.changes += editor.astype(part, self.wide_text)
+
+    def _widen_terms(self, place: Place, call: ast.Call) -> None:
+        """Python's `sum` is wide if its terms are."""
+        made = {y for node in place.nodes for y in node.outputs}
+        terms = [x for node in place.nodes for x in node.inputs[-1:] if x not in made]
+        if place.location is None or any(x.is_literal for x in terms):  # Numbers have no `astype`.
+            raise _Stuck(place)
+        if any(self._is_narrow(x) and not self._is_widened(x) for x in terms):
+            self.changes += self._editor(place.location).astype_each(call.args[0], self.wide_text)
+
+    def _inputs(self, place: Place) -> list[Value]:
+        return [x for site in self._sites(place.location) for x in self.places.inputs(site)]
 
     def _narrow_inputs(self, site: Site) -> int:
         made = [Operand(x, x.spec.dtype) for x in self.places.inputs(site) if x.maker]
