@@ -77,9 +77,9 @@ class StepReport(NamedTuple):
 STEP_REPORTS: Setting[list[StepReport] | None] = Setting(None)
 """Where `minimize` reports, if anybody listens. A replica does not inherit it."""
 
-INSTEAD_OF_UPDATES: Setting[Callable[[Optimizer, list[Variable], Tensor | None], None] | None]
+INSTEAD_OF_UPDATES: Setting[Callable[[Optimizer, Gradients, Tensor | None], None] | None]
 INSTEAD_OF_UPDATES = Setting(None)
-"""`diagnose` follows a `train_step` with this. It is given the weights, and the loss if known."""
+"""`diagnose` follows a `train_step` with this. It is given the gradients, or else the loss."""
 
 
 class Optimizer(Configurable):
@@ -229,7 +229,7 @@ class Optimizer(Configurable):
         """Updates each Variable from its gradient. On replicas, the gradients are summed first."""
         gradients = checked_pairs(grads_and_vars)
         if INSTEAD_OF_UPDATES.value is not None:
-            return INSTEAD_OF_UPDATES.value(self, list(gradients), None)
+            return INSTEAD_OF_UPDATES.value(self, gradients, None)
         report_missing(gradients)
         self._apply(gradients)
 
@@ -237,7 +237,7 @@ class Optimizer(Configurable):
         """Takes one step down `loss_fn()`, and returns the loss from before the step."""
         if INSTEAD_OF_UPDATES.value is not None:
             loss = as_tensor(loss_fn())
-            INSTEAD_OF_UPDATES.value(self, checked_variables(var_list), loss)
+            INSTEAD_OF_UPDATES.value(self, dict.fromkeys(checked_variables(var_list)), loss)
             return loss
         loss, gradients = self._loss_and_gradients(loss_fn, checked_variables(var_list))
         report_missing(gradients)

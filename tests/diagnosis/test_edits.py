@@ -133,7 +133,7 @@ CASES = {
     """,
     ("overflow", "in Python's sum of a list"): """
         def loss(xs):
-            terms = [x * x for x in xs]
+            terms = [0.0, *[x * x for x in xs]]
             return sum(terms) / 4 * xs[0]  # !
 
         subject = loss, [np.float16(0.5), *[np.float16(150)] * 3]
@@ -440,6 +440,14 @@ def test_log1p_is_not_advised_for_a_number_near_one():
 
     (finding,) = al.diagnose(loss, al.constant([4.0], "bfloat16")).findings
     assert (finding.kind, "log1p" in finding.fix) == ("nan", False)
+
+
+def test_a_line_of_another_file_is_named_with_it(tmp_path, monkeypatch):
+    (tmp_path / "squares.py").write_text("def squared(x):\n    return x * x\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    body = "from squares import *\nsubject = (lambda x: squared(x) / 4), np.float16(300)"
+    (finding,) = diagnosed(write(tmp_path / "train.py", body)).findings
+    assert "Compute line 2, and line 8 of train.py in float32." in finding.fix
 
 
 def test_the_diff_is_one_that_git_applies_and_no_file_is_written(tmp_path, monkeypatch):

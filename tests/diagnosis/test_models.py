@@ -252,6 +252,41 @@ def test_a_function_that_trains_is_judged_at_its_own_scale(way):
     assert w.item() == 1
 
 
+def test_each_update_is_judged_by_the_loss_that_its_gradient_came_from():
+    u, v, optimizer = al.Variable([1.0], name="u"), al.Variable([[2.0]], name="v"), optimizers.SGD()
+
+    def train_step():
+        with al.GradientTape(persistent=True) as tape:
+            first, second = al.gather(v, [0]).sum() * 3, (u * u).sum()
+        for_v, for_u = tape.gradient(first, v), tape.gradient(second, u)
+        optimizer.apply_gradients([(for_v, v)])
+        optimizer.apply_gradients([(for_u, u)])
+
+    report = al.diagnose(train_step)
+    assert (report.findings, report.loss, list(report.errors)) == ([], 6, ["v"])
+
+
+def test_every_part_of_an_accumulated_gradient_is_judged():
+    w = al.Variable(1.0)
+
+    def train_step(xs):
+        gradients = [al.grad(lambda w, x: (w.astype("float16") * x) ** 2)(w, x) for x in xs]
+        optimizers.SGD().apply_gradients([(sum(gradients), w)])
+
+    assert kinds(al.diagnose(train_step, np.float16([300, 1]))) == [("overflow", "forward")]
+    assert al.diagnose(train_step, np.float16([3, 1])).loss == 10
+
+
+def test_a_loss_that_clips_its_weight_and_takes_a_gradient_is_no_update():
+    w = al.Variable(3.0)
+
+    def penalty(x):
+        w.assign(al.numpy.clip(w, -2, 2))
+        return al.grad(lambda x: x * w)(x) ** 2
+
+    assert al.diagnose(penalty, 5.0).loss == 4
+
+
 def test_a_dict_may_name_the_loss():
     report = al.diagnose(al.jit(lambda x: {"top": x.max(), "loss": x.sum()}), np.float16([1, 2]))
     assert (report.loss, report.errors) == (3, {"x": 0})

@@ -117,7 +117,9 @@ def line_name(at: Location | None, beside: Location | None = None) -> str:
     """Such as "line 3 of train.py". A cell has no name, and one is needless `beside` its like."""
     if at is None:
         return ""
-    name = "" if beside and beside.filename == at.filename else shown_name(at.filename)
+    name = shown_name(at.filename)
+    if beside is not None:
+        name = "" if beside.filename == at.filename else name or "another cell"
     return f"line {at.lineno} of {name}" if name else f"line {at.lineno}"
 
 

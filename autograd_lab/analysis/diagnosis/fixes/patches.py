@@ -68,11 +68,11 @@ class Editor:
             return [Patch(self.filename, after, after, (-node.lineno, -node.col_offset), call)]
         return self.around(node, "(", f"){call}")
 
-    def astype_each(self, node: ast.expr, dtype: str) -> list[Change]:
-        """Casts the items of a call's only argument."""
+    def cast_each(self, node: ast.expr, cast: str, dtype: str) -> list[Change]:
+        """Casts the items of a call's only argument. With a function, since some may be numbers."""
         if isinstance(node, ast.GeneratorExp | ast.ListComp):
-            return self.astype(node.elt, dtype)
-        return self.around(node, f"term.astype({dtype}) for term in ", "")
+            return self.around(node.elt, f"{cast}(", f", {dtype})")
+        return self.around(node, f"{cast}(term, {dtype}) for term in ", "")
 
     def unwrap(self, call: ast.expr, operand: ast.expr) -> list[Change]:
         """Leaves only the `operand` of a `call`."""

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from autograd_lab.analysis.diagnosis import progress
-from autograd_lab.analysis.diagnosis.findings import Remedy, Trial
+from autograd_lab.analysis.diagnosis.findings import Remedy, Trial, line_name, location_of
 from autograd_lab.analysis.diagnosis.fixes.places import Place, Places
 from autograd_lab.analysis.diagnosis.fixes.widening import Plan, edited, imagined, is_narrower
 from autograd_lab.analysis.diagnosis.step import layer_path
 from autograd_lab.analysis.diagnosis.twin import HARMFUL_ERROR, Twin
 from autograd_lab.analysis.diagnosis.wording import listed
-from autograd_lab.base.location import is_user_file
+from autograd_lab.base.location import Location, is_user_file
 from autograd_lab.dtypes import FLOAT32, FLOAT64, Array, DType
 from autograd_lab.program.control import Control
 from autograd_lab.program.recording import RecordedNode
@@ -42,7 +42,10 @@ def by_dtype(
         candidates = [place for place in nearby if _would_change(place, wide)]
         if plan := _smallest(twin, goal, candidates, functools.partial(make, places, wide=wide)):
             plan = _without_gaps(twin, goal, places, plan, wide)
-            part, errors = _in_words(plan.places), twin.errors_in(plan.variation)
+            part, errors = (
+                _in_words(plan.places, location_of(culprit)),
+                twin.errors_in(plan.variation),
+            )
             what = f"this edit, {wide} for {part}" if plan.edits else f"{wide} for {part}"
             trial = Trial(what, worst(twin.errors), worst(errors))
             return Remedy(_advice(plan, part, wide), trial, plan.edits)
@@ -106,19 +109,21 @@ def _without_gaps(twin: Twin, limits: Array, places: Places, plan: Plan, wide: D
     return filled if is_better else plan
 
 
-def _in_words(places: list[Place]) -> str:
+def _in_words(places: list[Place], beside: Location | None) -> str:
     custom = [x for x in places if x.nodes[-1].op.key == Control.CUSTOM]
     rules = list(dict.fromkeys(f"of `{x.nodes[-1].name}`" for x in custom))
     places = sorted([x for x in places if x not in custom], key=lambda place: place.nodes[0].index)
     in_layers = [x for x in places if x.layer or (not x.is_editable and layer_path(x.nodes[0]))]
     layers = list(dict.fromkeys(str(layer_path(node)) for x in in_layers for node in x.nodes))
-    lines = sorted({x.location.lineno for x in places if x.location and x not in in_layers})
+    at = [x.location for x in places if x.location and x not in in_layers]
+    lines = sorted({x.lineno for x in at if beside is None or x.filename == beside.filename})
+    elsewhere = [line_name(x, beside) for x in at if beside and x.filename != beside.filename]
     parts = [
         f"{word}{'s' * (len(names) > 1)} {listed([str(name) for name in names], most=4)}"
         for word, names in (("line", lines), ("layer", layers), ("the backward rule", rules))
         if names
     ]
-    return ", and ".join(parts) or "the whole step"
+    return ", and ".join([*parts, *dict.fromkeys(elsewhere)]) or "the whole step"
 
 
 def _advice(plan: Plan, part: str, wide: DType) -> str:

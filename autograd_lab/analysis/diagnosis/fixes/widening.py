@@ -21,7 +21,7 @@ from autograd_lab.analysis.source import called_name, is_builtin_sum, operands_o
 from autograd_lab.base.config import is_ours
 from autograd_lab.base.location import Location
 from autograd_lab.dtypes import FLOAT64, DType
-from autograd_lab.engine import CAST
+from autograd_lab.engine import CAST, cast
 from autograd_lab.nn.graph import Symbol
 from autograd_lab.nn.layers.operators import Operation
 from autograd_lab.program.recording import RecordedNode, Value
@@ -309,12 +309,15 @@ class _Widening:
 
     def _widen_terms(self, place: Place, call: ast.Call) -> None:
         """Python's `sum` is wide if its terms are."""
+        assert place.location is not None
         made = {y for node in place.nodes for y in node.outputs}
         terms = [x for node in place.nodes for x in node.inputs[-1:] if x not in made]
-        if place.location is None or any(x.is_literal for x in terms):  # Numbers have no `astype`.
-            raise _Stuck(place)
         if any(self._is_narrow(x) and not self._is_widened(x) for x in terms):
-            self.changes += self._editor(place.location).astype_each(call.args[0], self.wide_text)
+            namespace = self.witness.namespaces.get(place.location.filename, {})
+            if (name := spelling(namespace, cast, sys.modules["autograd_lab"])) is None:
+                raise _Stuck(place)
+            editor = self._editor(place.location)
+            self.changes += editor.cast_each(call.args[0], name, self.wide_text)
 
     def _inputs(self, place: Place) -> list[Value]:
         return [x for site in self._sites(place.location) for x in self.places.inputs(site)]
