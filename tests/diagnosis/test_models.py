@@ -292,20 +292,26 @@ def test_a_dict_may_name_the_loss():
     assert (report.loss, report.errors) == (3, {"x": 0})
 
 
-def test_many_assignments_take_work_in_proportion():
+def many_assignments(x, count):
+    average = al.Variable([1.0], "bfloat16", trainable=False)
+    for _ in range(count):
+        average.assign(0.999 * average + 0.001 * x)
+    return x.sum()
+
+
+def many_residuals(x, count):
+    return sum(((x * 1.001 - x) ** 2).astype("float32") for _ in range(count)).sum()
+
+
+@pytest.mark.parametrize("loss", [many_assignments, many_residuals])
+def test_the_work_grows_in_proportion_to_the_ops(loss):
     def calls_for(count):
-        average, calls = al.Variable([1.0], "bfloat16", trainable=False), itertools.count()
-
-        def loss(x):
-            for _ in range(count):
-                average.assign(0.999 * average + 0.001 * x)
-            return x.sum()
-
+        calls = itertools.count()
         sys.setprofile(lambda *_: next(calls))
         try:
-            assert al.diagnose(loss, al.constant([2.0], "bfloat16")).findings
+            al.diagnose(loss, al.constant([2.0], "bfloat16"), count)
         finally:
             sys.setprofile(None)
         return next(calls)
 
-    assert calls_for(200) < 12 * calls_for(20)
+    assert calls_for(200) < 10.5 * calls_for(20)

@@ -85,14 +85,14 @@ def _spoilt_values(twin: Twin) -> list[Value]:
     step, drift = twin.step, collections.defaultdict(float, twin.drift)
     excused: set[Value] = set()
     miscounted: set[Value] = set()  # They come from whole numbers that were rounded.
-    spoilt = []
+    spoilt, residuals = [], _residuals(step)
     for node in step.nodes:
         for y in node.outputs if node.index < len(step.forward) else ():
             if not drift[y]:
                 continue
             if _rounds_whole_numbers(node) or not miscounted.isdisjoint(node.inputs):
                 miscounted.add(y)
-            elif _is_excused(step, node, y, drift, excused):
+            elif _is_excused(node, y, drift, excused, residuals):
                 excused.add(y)
                 continue
             if y.spec.dtype.is_float and drift[y] > FAR_OFF:
@@ -101,7 +101,11 @@ def _spoilt_values(twin: Twin) -> list[Value]:
 
 
 def _is_excused(
-    step: RecordedStep, node: RecordedNode, y: Value, drift: dict[Value, float], excused: set[Value]
+    node: RecordedNode,
+    y: Value,
+    drift: dict[Value, float],
+    excused: set[Value],
+    residuals: set[Value],
 ) -> bool:
     """A near tie may fall either way, and what is quantized, or a residual, is off by nature."""
     dtype = y.spec.dtype
@@ -117,11 +121,11 @@ def _is_excused(
         return False
     if node.op.key.endswith("cross_entropy"):  # A loss of nearly 0, for a confident answer.
         return True
-    return node.op.key in ("subtract", "add") and _is_residual(step, y)
+    return y in residuals
 
 
-def _is_residual(step: RecordedStep, difference: Value) -> bool:
-    """Whether the loss only takes its size. Near a minimum that is small, and mostly rounding."""
+def _residuals(step: RecordedStep) -> set[Value]:
+    """The differences of which the loss only takes the size. Near a minimum they are rounding."""
 
     def takes_size(node: RecordedNode) -> bool:
         if node.op.exact:
@@ -129,24 +133,25 @@ def _is_residual(step: RecordedStep, difference: Value) -> bool:
         is_squared = node.op.key == "multiply" and node.inputs[0] is node.inputs[1]
         return is_squared or node.op.key in _SIZES or node.params.get("exponent") == 2
 
-    if step.seed is None:
-        return False
-    is_of_two_losses = not difference.spec.ndim and not difference.spec.dtype.narrow
-    if (
-        is_of_two_losses
-        and step.narrow_dtypes
-        and all(x.op.key in _ONLY_ADD_UP for x in step.downstream(difference))
-    ):
-        return True  # As a critic's loss is. It happens to be near 0.
-    if not all(map(takes_size, step.users.get(difference, ()))):
-        return False
-    reached = {difference}
-    for node in step.downstream(difference):
-        is_divisor = node.op.key == "divide" and node.inputs[1] in reached
-        if is_divisor or node.op.key in _BLOW_UP_THE_SMALL or node.params.get("exponent", 1) < 0:
-            return False
-        reached.update(node.outputs)
-    return True
+    found: set[Value] = set()
+    blown_up: set[Value] = set()  # They reach an op that makes much of a small number.
+    worked_on: set[Value] = set()  # They reach an op that does more than add up.
+    for node in reversed(step.forward) if step.seed else ():
+        key, outputs = node.op.key, node.outputs
+        is_steep = key in _BLOW_UP_THE_SMALL or node.params.get("exponent", 1) < 0
+        if is_steep or not blown_up.isdisjoint(outputs):
+            blown_up.update(node.inputs)
+        elif key == "divide":
+            blown_up.add(node.inputs[1])
+        if key not in _ONLY_ADD_UP or not worked_on.isdisjoint(outputs):
+            worked_on.update(node.inputs)
+        for y in outputs if key in ("subtract", "add") else ():
+            is_wide_scalar = not y.spec.ndim and not y.spec.dtype.narrow
+            if is_wide_scalar and step.narrow_dtypes and y not in worked_on:
+                found.add(y)  # Of two losses, as a critic's loss is. It happens to be near 0.
+            elif y not in blown_up and all(map(takes_size, step.users.get(y, ()))):
+                found.add(y)
+    return found
 
 
 def _rounds_whole_numbers(node: RecordedNode) -> bool:
