@@ -27,7 +27,7 @@ FAR_OFF = 0.1
 """About 25 times the last bit of bfloat16. Healthy networks stay below 3% in the forward pass."""
 
 _SIZES = ("square", "absolute", "norm")
-_ONLY_ADD_UP = ("add", "add_n", "negative", "mean", "sum")
+_ONLY_ADD_UP = ("add", "add_n", "subtract", "negative", "mean", "sum")
 _BLOW_UP_THE_SMALL = ("log", "log2", "log10", "reciprocal")
 
 
@@ -125,7 +125,7 @@ def _is_excused(
 
 
 def _residuals(step: RecordedStep) -> set[Value]:
-    """The differences of which the loss only takes the size. Near a minimum they are rounding."""
+    """What the loss only adds up, or takes the size of. Near 0, that is mostly rounding."""
 
     def takes_size(node: RecordedNode) -> bool:
         if node.op.exact:
@@ -145,11 +145,12 @@ def _residuals(step: RecordedStep) -> set[Value]:
             blown_up.add(node.inputs[1])
         if key not in _ONLY_ADD_UP or not worked_on.isdisjoint(outputs):
             worked_on.update(node.inputs)
-        for y in outputs if key in ("subtract", "add") else ():
+        for y in outputs if key in _ONLY_ADD_UP else ():
             is_wide_scalar = not y.spec.ndim and not y.spec.dtype.narrow
             if is_wide_scalar and step.narrow_dtypes and y not in worked_on:
-                found.add(y)  # Of two losses, as a critic's loss is. It happens to be near 0.
-            elif y not in blown_up and all(map(takes_size, step.users.get(y, ()))):
+                found.add(y)  # A term of either sign, as in a critic's loss, may be near 0.
+            is_difference = key in ("subtract", "add") and y not in blown_up
+            if is_difference and all(map(takes_size, step.users.get(y, ()))):
                 found.add(y)
     return found
 
