@@ -47,6 +47,16 @@ class SourceFile:
         while node in self.parents:
             yield (node := self.parents[node])
 
+    def statement(self, node: ast.AST) -> ast.stmt:
+        return next(x for x in self.around(node) if isinstance(x, ast.stmt))
+
+    def asks_for_dtype(self, name: ast.expr) -> bool:
+        """Whether the function around `name` says `name.dtype`, and so would follow a change."""
+        around = list(self.around(name))
+        function = next((x for x in around if isinstance(x, ast.FunctionDef)), around[-1])
+        attributes = [x for x in ast.walk(function) if isinstance(x, ast.Attribute)]
+        return f"{ast.unparse(name)}.dtype" in map(ast.unparse, attributes)
+
     def text(self, node: ast.expr) -> str:
         """As it was typed, but on one line."""
         if node.lineno != node.end_lineno:

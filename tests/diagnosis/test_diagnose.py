@@ -282,6 +282,28 @@ def test_large_arrays_get_the_errors_of_numpy_and_few_copies():
     assert report.errors["w0"] == pytest.approx(expected, rel=1e-3)
 
 
+@pytest.mark.parametrize(
+    "capped",
+    [
+        lambda price: anp.minimum(price, 60000.0),
+        lambda price: anp.clip(price, 0, 60000.0),
+        lambda price: anp.minimum(price, 60000.0).astype("float16"),
+        lambda price: anp.minimum((price * 0.72).astype("float16"), 60000.0),
+    ],
+)
+def test_a_cap_near_the_end_of_float16_that_hides_no_inf_is_meant(capped):
+    def loss(x):
+        price = capped(al.constant([90000.0, 100.0], "float32")).astype("float32")
+        return anp.mean((x.astype("float32") - price / 1e4) ** 2)
+
+    assert not al.diagnose(loss, np.float16([1, 2])).findings
+
+
+def test_a_clamp_in_float32_still_hides_an_overflow_of_float16():
+    report = al.diagnose(lambda x: anp.minimum((x * x).astype("f"), 65504) / 8, np.float16(300))
+    assert [(x.kind, x.expression) for x in report.findings] == [("overflow", "x * x")]
+
+
 def test_a_dead_layer_gets_a_note():
     w = al.Variable(-np.ones(3, "float32"), name="w")
     report = al.diagnose(lambda: nn.relu(w).sum())

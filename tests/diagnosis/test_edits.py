@@ -415,6 +415,51 @@ def test_a_master_weight_leaves_the_forward_pass_narrow(tmp_path):
     assert 'x @ w.astype("float16")' in path.read_text()
 
 
+@pytest.mark.parametrize(
+    ("lines", "has_edit"),
+    [
+        ("ok = x > 0; r = anp.sqrt(x); twice = 2 * r; y = anp.where(ok, twice, 0)", True),
+        ("s.ok = x > 0; y = anp.where(s.ok, anp.sqrt(x), 0)", True),
+        ("s.ok = x < 5; r = anp.sqrt(x); s.ok = x > 0; y = anp.where(s.ok, r, 0)", False),
+        ("s.ok = x < 5; r = anp.sqrt(x); _ = s.look(x); y = anp.where(s.ok, r, 0)", False),
+        ("ok = np.ones(2, bool); r = anp.sqrt(x); ok[0] = False; y = anp.where(ok, r, 0)", False),
+        ("r = anp.sqrt(x); y = anp.where(r > 0, r, 0)", False),
+        ("y = anp.where(anp.isfinite(r := anp.sqrt(x)), r, 0)", False),
+        ("y = anp.where(x > rng.random(), anp.sqrt(x), 0)", False),
+    ],
+)
+@pytest.mark.parametrize("separator", ["; ", "\n            "])
+def test_a_condition_is_copied_only_if_it_means_the_same(lines, has_edit, separator, tmp_path):
+    body = f"""
+        class State:
+            def look(self, x):
+                self.ok = x > 0
+
+        def loss(x, s=State()):
+            {lines.replace("; ", separator)}
+            return y.sum()
+
+        subject = loss, np.float32([-1, 2])
+    """
+    path = write(tmp_path / "train.py", body)
+    (finding,) = diagnosed(path).findings
+    assert ("Guard the input" in finding.fix, bool(finding.edits)) == (True, has_edit)
+    apply(finding.edits)
+    assert bool(diagnosed(path).findings) != has_edit
+
+
+@pytest.mark.parametrize("term", ["w.astype(w.dtype) * 2", "al.cast(x, w.dtype) * w", "w * 2"])
+def test_a_weight_is_not_widened_under_code_that_follows_its_dtype(term, tmp_path):
+    body = f"""
+        w, x = al.Variable(np.ones(8, "float16")), np.ones(8)
+        subject = (lambda: ({term}).astype("float32").sum(),)
+        options = dict(optimizer=optimizers.SGD(1e-5))
+    """
+    (finding,) = diagnosed(write(tmp_path / "train.py", body)).findings
+    assert bool(finding.edits) == (".dtype" not in term)
+    assert finding.trial.what == "float32 weights"  # The edit itself is not replayed.
+
+
 def test_no_edit_widens_what_a_custom_rule_captures():
     @al.custom_gradient
     def softplus(x):

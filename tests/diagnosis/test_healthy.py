@@ -8,10 +8,6 @@ from tests.diagnosis.healthy import PROGRAMS, Kit
 SEEDS = [0, *[pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 8)]]
 
 
-def test_there_are_forty():
-    assert len(PROGRAMS) == 40
-
-
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.__name__)

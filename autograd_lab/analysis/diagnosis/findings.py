@@ -52,7 +52,7 @@ class Finding:
     dotted path or None, at `lineno` of `filename`; `source` is that line, and `expression` its
     part that ran. For the backward pass these name the forward op whose rule went wrong.
     `message` says what happened, `fix` what to do, and `trial` how that worked when it was tried.
-    `edits` are the very change that was tried, each a `(filename, lineno, old_line, new_text)`.
+    `edits` make that change in the source, each a `(filename, lineno, old_line, new_text)`.
     """
 
     kind: Fault

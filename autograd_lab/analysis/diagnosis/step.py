@@ -104,17 +104,20 @@ class RecordedStep:
 
     @cached_property
     def clamps(self) -> list[tuple[RecordedNode, Value]]:
-        """Each bound that only holds a value to a narrow format's range, with its op."""
-        walls = [x.format.max for x in self.narrow_dtypes if x.format and x.itemsize > 1]
-        walls = [wall for wall in walls if wall < 1e30]  # That of bfloat16 is float32's own.
-        return [
+        """Each bound that only holds a value to a narrow format's range, with its op.
+
+        If none of them meets an inf, they hide no overflow, and may well be meant as they stand.
+        """
+        found = [
             (node, bound)
             for node in self.forward
             if node.op.key in ("clip", "minimum", "maximum")
             for bound in node.inputs[node.op.key == "clip" :]
             if bound.spec.size == 1 and bound not in self.gradient_of
-            if any(0.9 * wall <= np.abs(bound.array).max() <= wall for wall in walls)
+            if _is_end_of_range(bound, node)
         ]
+        clamped = [x for node, _ in found for x in node.inputs[: 1 if node.op.key == "clip" else 2]]
+        return found if any(np.isinf(x.array).any() for x in clamped) else []
 
     def downstream(self, value: Value) -> Iterator[RecordedNode]:
         """The forward ops that depend on `value`, in order."""
@@ -130,6 +133,15 @@ class RecordedStep:
             del value.kept
         self.witness.recording.values.clear()
         self.tape.entries.clear()
+
+
+def _is_end_of_range(bound: Value, clamp: RecordedNode) -> bool:
+    """Whether it is nearly the largest number of a narrow dtype that the clamped value had."""
+    uncast = [x.maker.inputs[0] for x in clamp.inputs if x.maker and x.maker.op is CAST]
+    dtypes = [x.spec.dtype for x in (*clamp.inputs, *uncast)]
+    ends = [x.format.max for x in dtypes if x.narrow and x.format and x.itemsize > 1]
+    # That of bfloat16 is float32's own.
+    return any(0.9 * end <= np.abs(bound.array).max() <= end < 1e30 for end in ends)
 
 
 def largest_scale(dtype: DType) -> float:

@@ -109,8 +109,9 @@ def lost_update(twin: Twin, lost: dict[Source, _Loss]) -> Finding | None:
         )
         narrow = [x for _, x in losses if x.variable.spec.dtype.narrow]
         edits = kept_wide(step, [x.variable for x in narrow])
-        what = "this edit, float32 weights" if edits else "float32 weights"
-        trial = Trial(what, worst.share, max(x.share_if_wide for x in narrow), _MEASURE)
+        trial = Trial(
+            "float32 weights", worst.share, max(x.share_if_wide for x in narrow), _MEASURE
+        )
     uses = list(step.downstream(source.value))
     first_use = next((node for node in uses if not node.op.exact), uses[0])
     made = made_at(step, worst.variable) if dtype.narrow else None
@@ -134,7 +135,7 @@ def lost_assignments(step: RecordedStep) -> Finding | None:
     sources = step.witness.sources
     is_plain = not any(called_name(sources.at(x.location)) in ("astype", "cast") for x in chains)
     edits = kept_wide(step, variables, chains) if is_plain else ()
-    what = f"{'this edit, ' * bool(edits)}float32 for the Variable and its new value"
+    what = "float32 for the Variable and its new value"
     trial = Trial(what, worst.share, max(loss.share_if_wide for _, _, loss in losses), _MEASURE)
     remedy = Remedy("Keep the Variable in float32, and compute its new value in it.", trial, edits)
     at = assignment.site.location if assignment.site else None

@@ -6,12 +6,12 @@ import itertools
 import numpy as np
 
 from autograd_lab.analysis.diagnosis.findings import Edit, Remedy, Trial
-from autograd_lab.analysis.diagnosis.fixes.patches import Editor, edits_for
+from autograd_lab.analysis.diagnosis.fixes.patches import Editor, edits_for, start_of
 from autograd_lab.analysis.diagnosis.fixes.places import Places
 from autograd_lab.analysis.diagnosis.replay import Variation
 from autograd_lab.analysis.diagnosis.step import RecordedStep
 from autograd_lab.analysis.diagnosis.twin import Twin
-from autograd_lab.analysis.source import called_name
+from autograd_lab.analysis.source import SourceFile, called_name
 from autograd_lab.ops.arithmetic import WHERE
 from autograd_lab.program.recording import RecordedNode, Value
 
@@ -61,25 +61,35 @@ def _edits(
     places, site = Places(step), culprit.site
     if site is None or where.site is None or site.call is not where.site.call:
         return ()
-    call, editor = (
-        places.sources.at(where.site.location),
-        Editor(places.sources, site.location.filename),
-    )
+    editor = Editor(places.sources, site.location.filename)
+    call = places.sources.at(where.site.location)
     parts = [part for part, x in places.operands(site).items() if x.value is operand]
-    is_once = len(places.sites[site.location]) == 1
     if not (isinstance(call, ast.Call) and called_name(call) == "where" and call.args):
         return ()
-    condition = call.args[0]
-    names = {x.id for x in ast.walk(condition) if isinstance(x, ast.Name)}
-    statement = next(x for x in editor.file.around(call) if isinstance(x, ast.stmt))
-    stored = [
-        x for x in editor.file.parents if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store)
-    ]
-    is_changed = any(
-        x.id in names and site.location.lineno <= x.lineno < statement.lineno for x in stored
-    )
-    if not (parts and is_once) or is_changed:
+    condition, is_once = call.args[0], len(places.sites[site.location]) == 1
+    if not (parts and is_once and _can_be_copied(editor.file, condition, to=parts[-1])):
         return ()
     before, after = choices.split("{}")
     opening = f"{editor.file.text(call.func)}({editor.file.text(condition)}, {before}"
     return edits_for(places.sources, editor.around(parts[-1], opening, f"{after})"))
+
+
+def _can_be_copied(file: SourceFile, condition: ast.expr, to: ast.expr) -> bool:
+    """Whether it is sure to give the same there. A call, for one, may draw a random number."""
+    first, last = file.statement(to), file.statement(condition)
+    statements = [x for x in file.parents if isinstance(x, ast.stmt)]
+    between = [x for x in statements if start_of(first) <= start_of(x) < start_of(last)]
+    if first is not last and not (between and all(isinstance(x, ast.Assign) for x in between)):
+        return False
+    # Any call in between may change an attribute or an item.
+    unsure = (ast.Call, ast.Attribute, ast.Subscript) if between else (ast.Call,)
+    if any(isinstance(x, unsure) for x in ast.walk(condition)):
+        return False
+    targets = [x for statement in between for x in getattr(statement, "targets", ())]
+    parts = [x for statement in (*between, last) for x in ast.walk(statement)]
+    targets += [x.target for x in parts if isinstance(x, ast.NamedExpr)]
+    return _names_in(condition).isdisjoint(_names_in(*targets))
+
+
+def _names_in(*nodes: ast.AST) -> set[str]:
+    return {x.id for node in nodes for x in ast.walk(node) if isinstance(x, ast.Name)}

@@ -87,13 +87,17 @@ def _at_its_reads(
     for read, source in places.witness.reads.items():
         if source is not variable or (read in places.witness.casting_reads and not stops_casting):
             continue
+        operands = places.operands(read.site) if read.site else {}
+        named = {part: x.dtype for part, x in operands.items() if x.variable is variable}
+        if read.site and any(
+            map(places.sources[read.site.location.filename].asks_for_dtype, named)
+        ):
+            return None
         users = [x for x in places.at_site[read.site] if x in places.of]
         is_cast = len(users) == 1 and users[0].op is CAST
         stays_wide = all(x in wide_users or not x.outputs[0].spec.dtype.narrow for x in users)
         if is_cast or (users and stays_wide) or read.outputs[0] not in places.step.users:
             continue
-        operands = places.operands(read.site) if read.site else {}
-        named = {part: x.dtype for part, x in operands.items() if x.variable is variable}
         if not named or read.site is None or read in places.witness.inside_layers:
             return None
         editor = Editor(places.sources, read.site.location.filename)

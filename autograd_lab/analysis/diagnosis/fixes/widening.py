@@ -183,15 +183,8 @@ class _Widening:
         expression = self.places.sources.at(place.location)
         if expression is None or place.location is None:
             return False
-        _, parent, *around = self.places.sources[place.location.filename].around(expression)
-        if not isinstance(parent, ast.Assign):
-            return False
-        targets = {ast.unparse(target) for target in parent.targets}
-        function = next((x for x in around if isinstance(x, ast.FunctionDef)), around[-1])
-        asked = [
-            x for x in ast.walk(function) if isinstance(x, ast.Attribute) and x.attr == "dtype"
-        ]
-        return any(ast.unparse(x.value) in targets for x in asked)
+        file = self.places.sources[place.location.filename]
+        return any(map(file.asks_for_dtype, getattr(file.parents[expression], "targets", ())))
 
     def _sites(self, location: Location | None) -> list[Site]:
         return self.places.sites.get(location, [])
