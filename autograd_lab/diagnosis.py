@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from autograd_lab.analysis.diagnosis import progress
+from autograd_lab.analysis.diagnosis.arithmetic import Arithmetic
 from autograd_lab.analysis.diagnosis.disconnected import disconnected
 from autograd_lab.analysis.diagnosis.findings import Finding, Trial
 from autograd_lab.analysis.diagnosis.lost_precision import lost_precision
@@ -15,7 +16,7 @@ from autograd_lab.analysis.diagnosis.not_finite import not_finite
 from autograd_lab.analysis.diagnosis.notes import notes
 from autograd_lab.analysis.diagnosis.out_of_range import out_of_range
 from autograd_lab.analysis.diagnosis.record import record
-from autograd_lab.analysis.diagnosis.replay import Arithmetic, Variation
+from autograd_lab.analysis.diagnosis.replay import Variation
 from autograd_lab.analysis.diagnosis.scales import ScaleSearch
 from autograd_lab.analysis.diagnosis.step import RecordedStep
 from autograd_lab.analysis.diagnosis.subject import OWN_SCALE, subject_of
@@ -25,7 +26,7 @@ from autograd_lab.analysis.diagnosis.updates import (
     lost_by_the_optimizer,
     lost_update,
 )
-from autograd_lab.analysis.diagnosis.wording import CUT_SHORT, scale_text
+from autograd_lab.analysis.diagnosis.wording import scale_text
 from autograd_lab.base.functions import Function
 from autograd_lab.precision.loss_scale import DynamicLossScale
 from autograd_lab.views.report import Report
@@ -52,8 +53,7 @@ def diagnose(
     its updates survive rounding; a `LossScaleOptimizer` supplies its scale unless you give another.
     """
     steps = record(subject_of(f, args, loss_scale, optimizer, kwargs))
-    cut_short: dict[tuple[str, ...], str] = {}
-    with CUT_SHORT.using(cut_short), progress.shown_for(steps[0].size):
+    with progress.shown_if(steps[0].is_large):
         try:
             reports = list(map(_examine, steps))
         finally:
@@ -67,12 +67,6 @@ def diagnose(
         )
     if updates and report not in updates:
         report.notes.append("The gradients are fine. The result here is what a weight is assigned.")
-    prose = " ".join([*report.notes, *[f"{x.message} {x.fix} {x.trial}" for x in report.findings]])
-    report.notes.extend(
-        f"The {len(rest)} more in “{text}” are {', '.join(rest)}."
-        for rest, text in cut_short.items()
-        if text in prose
-    )
     return report
 
 
@@ -101,7 +95,7 @@ def _examine(step: RecordedStep) -> Report:
             f"overflow{'s' * (skips > 1)}, and no weight changes until then. To avoid that, start "
             f"it at {scale_text(2.0**scales.best)}."
         )
-        found[0] = dataclasses.replace(found[0], fix=fix)
+        found[0] = dataclasses.replace(found[0], fix=fix, _fix_footnotes=())
     about_scale = bool(found) and found[0].phase == "backward" and found[0].kind != "nan"
     progress.now("trying loss scales")
     return Report(
@@ -111,7 +105,7 @@ def _examine(step: RecordedStep) -> Report:
         loss_scale=step.scale,
         errors={s.name: float(e) for s, e in zip(step.connected, twin.errors[1:], strict=True)},
         errors_by_scale=scales.curve() if about_scale else {},
-        notes=list(notes(twin, found)),
+        notes=list(dict.fromkeys(notes(twin, found))),
         ranges=twin.ranges.rows(),
         _has_loss=step.seed is not None,
         _scale_matters=about_scale or bool(step.narrow_dtypes) or step.scale != 1,
@@ -135,4 +129,4 @@ def _only_narrow_range_fails(twin: Twin) -> bool:
     """Whether only the range of a narrow dtype made the inf or NaN, so float32 does not have it."""
     if not twin.step.narrow_dtypes or np.isinf(twin.noise).any():
         return False
-    return twin.stays_within(np.array(1e300), Variation(Arithmetic.FLOAT32))
+    return twin.stays_finite(Variation(Arithmetic.FLOAT32))

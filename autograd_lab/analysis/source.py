@@ -109,3 +109,7 @@ def called_name(node: ast.AST | None) -> str:
         case ast.Call(ast.Name(name) | ast.Attribute(_, name)):
             return name
     return ""
+
+
+def is_cast(node: ast.AST | None) -> bool:
+    return called_name(node) in ("astype", "cast")

@@ -10,7 +10,6 @@ import pytest
 import autograd_lab as al
 import autograd_lab.numpy as anp
 from autograd_lab import nn, optimizers, precision
-from autograd_lab.analysis.diagnosis import progress
 from tests.diagnosis.programs import HOSTILE, X, Y, autoencoder, classifier, normal
 
 
@@ -254,7 +253,7 @@ def test_an_average_that_has_arrived_or_a_copy_of_master_weights_loses_nothing()
 def test_a_large_step_shows_its_progress_and_a_small_one_does_not(capsys, monkeypatch):
     al.diagnose(lambda x: x * x, 3.0)
     assert capsys.readouterr().err == ""
-    monkeypatch.setattr(progress, "SLOW_FROM", 0)
+    monkeypatch.setattr("autograd_lab.analysis.diagnosis.step.LARGE_STEP", 0)
     al.diagnose(lambda x: x * x, 3.0)
     *lines, wiped, _ = capsys.readouterr().err.split("\r")
     assert "float64 twin (replay 1)" in lines[0]
@@ -302,6 +301,25 @@ def test_a_cap_near_the_end_of_float16_that_hides_no_inf_is_meant(capped):
 def test_a_clamp_in_float32_still_hides_an_overflow_of_float16():
     report = al.diagnose(lambda x: anp.minimum((x * x).astype("f"), 65504) / 8, np.float16(300))
     assert [(x.kind, x.expression) for x in report.findings] == [("overflow", "x * x")]
+
+
+@pytest.mark.parametrize(
+    ("kind", "term", "optimizer"),
+    [
+        ("disconnected", al.stop_gradient, None),
+        ("nan", lambda w: anp.sqrt(w - 1), None),
+        ("underflow", lambda w: w * 1e-4 * 1e-4, None),
+        ("lost_update", lambda w: w, optimizers.SGD(1e-6)),
+    ],
+)
+def test_the_notes_name_the_weights_that_a_finding_leaves_out(kind, term, optimizer):
+    weights = [al.Variable(1.0, "float16", name=f"w{i}") for i in range(9)]
+    optimizer = optimizer or optimizers.SGD(1.0)
+    report = al.diagnose(lambda: sum(map(term, weights)), optimizer=optimizer)
+    (finding,) = report.findings
+    assert (finding.kind, " more" in finding.message) == (kind, True)
+    (note,) = report.notes
+    assert all(w.name in finding.message + note for w in weights)
 
 
 def test_a_dead_layer_gets_a_note():

@@ -10,8 +10,9 @@ import numpy as np
 import autograd_lab as al
 import autograd_lab.numpy as anp
 from autograd_lab import nn
+from autograd_lab.analysis.diagnosis.arithmetic import Arithmetic
 from autograd_lab.analysis.diagnosis.record import record
-from autograd_lab.analysis.diagnosis.replay import Arithmetic, Variation, values_in
+from autograd_lab.analysis.diagnosis.replay import Variation, values_in
 from autograd_lab.analysis.diagnosis.subject import subject_of
 from autograd_lab.dtypes import as_dtype
 from autograd_lab.program.executor import execute, interpret

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from autograd_lab.analysis.diagnosis.findings import Finding, Remedy, finding_on
+from autograd_lab.analysis.diagnosis.findings import Finding, Remedy, finding_at_line
 from autograd_lab.analysis.diagnosis.fixes.reconnecting import reconnected
 from autograd_lab.analysis.diagnosis.step import RecordedStep, Source, layer_path
 from autograd_lab.analysis.diagnosis.twin import Twin
-from autograd_lab.analysis.diagnosis.wording import listed
+from autograd_lab.analysis.diagnosis.wording import footnote, listed
 from autograd_lab.base.location import Location
 from autograd_lab.engine import Variable
 from autograd_lab.program.recording import RecordedNode
@@ -68,9 +68,16 @@ def disconnected(twin: Twin) -> list[Finding]:
     for cut, sources in behind.items():
         names, node = [source.name for source in sources], nodes[cut]
         message = f"{listed(names)} get{'s' * (len(names) == 1)} no gradient: {cut.cause}."
-        remedy = Remedy(cut.fix, *(reconnected(step, node, sources) if node else ()))
-        where = (cut.location, layer_path(node), node.site) if node else (cut.location,)
-        findings.append(finding_on("disconnected", "forward", cut.op, message, remedy, *where))
+        remedy = reconnected(step, node, sources, cut.fix) if node else Remedy(cut.fix)
+        at, layer, site = (
+            cut.location,
+            layer_path(node) if node else None,
+            node.site if node else None,
+        )
+        finding = finding_at_line(
+            "disconnected", "forward", cut.op, message, remedy, at, layer, site, footnote(names)
+        )
+        findings.append(finding)
     return findings
 
 

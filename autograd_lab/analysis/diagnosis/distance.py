@@ -6,8 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis.replay import LARGE
 from autograd_lab.dtypes import Array
+
+LARGE = 2**17
+"""From so many elements on, an array is worth some trouble to save its memory."""
+
+ANY_FINITE = 1e300
+"""The error of finite values is capped at this. So as a limit, it rules out only inf and NaN."""
 
 
 def pieces(*arrays: Array) -> Iterator[tuple[np.ndarray, ...]]:
@@ -45,7 +50,7 @@ class Reference:
                 if not math.isfinite(square := apart @ apart) and not np.isfinite(got).all():
                     return math.inf
                 total += square
-        return min(math.sqrt(total) / self._norm, 1e300) if self.is_usable else 0.0
+        return min(math.sqrt(total) / self._norm, ANY_FINITE) if self.is_usable else 0.0
 
 
 def relative_error(values: Array, right: Array) -> float:

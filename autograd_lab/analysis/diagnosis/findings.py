@@ -41,6 +41,7 @@ class Remedy(NamedTuple):
     fix: str
     trial: Trial | None = None
     edits: tuple[Edit, ...] = ()
+    footnotes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,8 @@ class Finding:
     edits: tuple[Edit, ...] = ()
     filename: str | None = None
     _called_from: Location | None = field(default=None, repr=False)  # Outside an installed package.
+    _message_footnotes: tuple[str, ...] = field(default=(), repr=False)  # For the report's notes.
+    _fix_footnotes: tuple[str, ...] = field(default=(), repr=False)
 
     @property
     def title(self) -> str:
@@ -83,14 +86,14 @@ class Finding:
         return f"{self.title}. {self.message} Fix: {self.fix}"
 
 
-def finding_at(
+def finding_at_op(
     kind: Fault, node: RecordedNode, message: str, remedy: Remedy, phase: str = ""
 ) -> Finding:
-    place = location_of(node), layer_path(node), node.site or node.owner.site
-    return finding_on(kind, phase or node.phase, node.name, message, remedy, *place)
+    at, layer, site = location_of(node), layer_path(node), node.site or node.owner.site
+    return finding_at_line(kind, phase or node.phase, node.name, message, remedy, at, layer, site)
 
 
-def finding_on(
+def finding_at_line(
     kind: Fault,
     phase: str,
     op: str,
@@ -99,13 +102,26 @@ def finding_on(
     at: Location | None,
     layer: str | None = None,
     site: Site | None = None,
+    footnotes: tuple[str, ...] = (),
 ) -> Finding:
-    if at is None:
-        return Finding(kind, phase, op, None, "", "", layer, message, *remedy)
-    callers = [] if is_user_file(at.filename) or not site else [x.location for x in site.outward()]
-    caller = next((x for x in callers if is_user_file(x.filename)), None)
-    place = at.lineno, at.line, at.expression, layer
-    return Finding(kind, phase, op, *place, message, *remedy, at.filename, caller)
+    callers = site.outward() if site and at and not is_user_file(at.filename) else ()
+    return Finding(
+        kind=kind,
+        phase=phase,
+        op=op,
+        filename=at.filename if at else None,
+        lineno=at.lineno if at else None,
+        source=at.line if at else "",
+        expression=at.expression if at else "",
+        layer=layer,
+        message=message,
+        fix=remedy.fix,
+        trial=remedy.trial,
+        edits=remedy.edits,
+        _called_from=next((x.location for x in callers if is_user_file(x.location.filename)), None),
+        _message_footnotes=footnotes,
+        _fix_footnotes=remedy.footnotes,
+    )
 
 
 def location_of(node: RecordedNode) -> Location | None:

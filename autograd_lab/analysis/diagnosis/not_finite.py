@@ -2,20 +2,21 @@
 
 import numpy as np
 
+from autograd_lab.analysis.diagnosis.consequences import with_consequences
 from autograd_lab.analysis.diagnosis.findings import (
     Fault,
     Finding,
     Remedy,
     actor,
-    finding_at,
-    finding_on,
+    finding_at_line,
+    finding_at_op,
     named,
 )
 from autograd_lab.analysis.diagnosis.fixes.guarding import by_second_where
 from autograd_lab.analysis.diagnosis.fixes.search import by_dtype
 from autograd_lab.analysis.diagnosis.fixes.stable_forms import stable_form
 from autograd_lab.analysis.diagnosis.origin import Origin, origin_of
-from autograd_lab.analysis.diagnosis.out_of_range import consequences, exact_result, overflow
+from autograd_lab.analysis.diagnosis.out_of_range import exact_result, overflow
 from autograd_lab.analysis.diagnosis.replay import values_in
 from autograd_lab.analysis.diagnosis.scales import ScaleSearch
 from autograd_lab.analysis.diagnosis.twin import TWIN, Twin
@@ -59,13 +60,13 @@ def not_finite(scales: ScaleSearch) -> Finding:
     origin = origin_of(next(x for x in bad if not np.isfinite(x.array).all()))
     node = origin.value.maker
     if node is None:
-        return _bad_input(twin, origin)
+        return with_consequences(_bad_input(twin, origin), twin)
     if node.outputs[0] is origin.value:
         exact = exact_result(node)[1][origin.bad]
         if np.isfinite(exact).all() or (node.op.key not in _POLES and np.isinf(exact).all()):
             trap = by_second_where(twin, node.owner)
             return overflow(scales, node, hint=trap.fix if trap else "")
-    return _undefined(twin, origin, node)
+    return with_consequences(_undefined(twin, origin, node), twin)
 
 
 def _bad_input(twin: Twin, origin: Origin) -> Finding:
@@ -77,9 +78,9 @@ def _bad_input(twin: Twin, origin: Origin) -> Finding:
     message = f"{name or 'An input'} holds {number(first)}{at} before any op has touched it."
     node = next((node for node in origin.path if node.op is not READ), None)
     if node is not None and node.phase == "backward" and name is None:
-        message = f"{actor(node)} brings in {number(first)} of its own. {consequences(twin)}"
+        message = f"{actor(node)} brings in {number(first)} of its own."
         remedy = Remedy("Check that rule with `testing.check_grads`.")
-        return finding_at("nan", node, message, remedy)
+        return finding_at_op("nan", node, message, remedy)
     fix = "Clean the data. If it is a weight, diagnose an earlier step, before it went bad."
     kind: Fault = "nan"
     if np.isinf(first):
@@ -94,11 +95,10 @@ def _bad_input(twin: Twin, origin: Origin) -> Finding:
             fix = _ADVICE.get(node.op.key, fix)
             if dtype.narrow and dtype.format:
                 message += f" In {dtype}, anything below -{number(dtype.format.max, 5)} is -inf."
-    message += f" {consequences(twin)}"
     node = node or next(iter(origin.path), None)
     if node is None:
-        return finding_on(kind, "forward", "constant", message, Remedy(fix), None)
-    return finding_at(kind, node, message, Remedy(fix))
+        return finding_at_line(kind, "forward", "constant", message, Remedy(fix), None)
+    return finding_at_op(kind, node, message, Remedy(fix))
 
 
 def _undefined(twin: Twin, origin: Origin, node: RecordedNode) -> Finding:
@@ -130,7 +130,7 @@ def _undefined(twin: Twin, origin: Origin, node: RecordedNode) -> Finding:
     else:
         message += " A wider dtype would give the same."
         remedy = Remedy(fix)
-    return finding_at("nan", node, f"{message} {consequences(twin)}", remedy, phase)
+    return finding_at_op("nan", node, message, remedy, phase)
 
 
 def _stable_form_near(twin: Twin, node: RecordedNode) -> str:

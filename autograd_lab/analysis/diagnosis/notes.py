@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from autograd_lab.analysis.diagnosis.distance import relative_error
 from autograd_lab.analysis.diagnosis.findings import Finding
 from autograd_lab.analysis.diagnosis.twin import HARMFUL_ERROR, Twin
-from autograd_lab.analysis.diagnosis.wording import listed, number, percent, scale_text
+from autograd_lab.analysis.diagnosis.wording import footnote, listed, number, percent, scale_text
 
 _LOST_DIGITS = 0.25  # Healthy bfloat16 and float8 steps stay well below this error.
 
@@ -24,6 +24,7 @@ def notes(twin: Twin, findings: list[Finding]) -> Iterator[str]:
     narrow = [x.name for x in weights if x.tensor.spec.dtype.narrow and x.tensor not in assigned]
     if step.optimizer is None and narrow:
         yield f"Pass `optimizer=` to check that updates of {listed(narrow)} are not lost."
+        yield from footnote(narrow)
     if kinds & {"underflow", "overflow", "nan"}:
         harmed = twin.errors > twin.allowed
         pairs = zip(step.connected, harmed[1:], strict=True)
@@ -33,6 +34,9 @@ def notes(twin: Twin, findings: list[Finding]) -> Iterator[str]:
                 f"The Variables' gradients are fine. If you need none for {listed(names)}, this "
                 "does no harm: pass `lambda: f(...)` to leave the arguments out."
             )
+            yield from footnote(names)
+    for finding in findings:
+        yield from finding._message_footnotes + finding._fix_footnotes
     if findings:
         return
     if (error := _overall_error(twin)) > _LOST_DIGITS:
@@ -48,6 +52,7 @@ def notes(twin: Twin, findings: list[Finding]) -> Iterator[str]:
             f"The gradient is exactly 0 for {listed(idle)}, in float64 too. Unless this is a "
             "minimum, look for dead ReLUs, a clip, or weights that all start at 0."
         )
+        yield from footnote(idle)
 
 
 def _overall_error(twin: Twin) -> float:

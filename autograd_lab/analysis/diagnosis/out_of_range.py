@@ -6,22 +6,23 @@ import math
 import numpy as np
 
 from autograd_lab.analysis.diagnosis import progress
+from autograd_lab.analysis.diagnosis.arithmetic import Arithmetic, compute
+from autograd_lab.analysis.diagnosis.consequences import with_consequences
 from autograd_lab.analysis.diagnosis.findings import (
     Fault,
     Finding,
     Remedy,
     actor,
-    finding_at,
+    finding_at_op,
     named,
 )
 from autograd_lab.analysis.diagnosis.fixes.scaling import by_scale
 from autograd_lab.analysis.diagnosis.fixes.search import by_dtype
 from autograd_lab.analysis.diagnosis.fixes.stable_forms import stable_form
-from autograd_lab.analysis.diagnosis.replay import Arithmetic, compute
 from autograd_lab.analysis.diagnosis.scales import ScaleSearch
 from autograd_lab.analysis.diagnosis.step import RecordedStep
-from autograd_lab.analysis.diagnosis.twin import Twin, point_of_no_return
-from autograd_lab.analysis.diagnosis.wording import listed, number, percent, scale_text
+from autograd_lab.analysis.diagnosis.twin import point_of_no_return
+from autograd_lab.analysis.diagnosis.wording import number, percent, scale_text
 from autograd_lab.program.recording import RecordedNode
 
 _NO_CURE = "Wider dtypes were tried, and did not cure it. Rescale, or work with logarithms."
@@ -99,7 +100,7 @@ def _finding(
     form = "" if remedy else stable_form(twin.step, node)
     remedy = remedy or by_dtype(twin, node) or Remedy(_NO_CURE)
     remedy = remedy._replace(fix=" ".join(filter(None, [*words, remedy.fix, form])))
-    return finding_at(kind, node, f"{message} {consequences(twin)}", remedy)
+    return with_consequences(finding_at_op(kind, node, message, remedy), twin)
 
 
 def _share(mask: np.ndarray) -> str:
@@ -122,28 +123,3 @@ def _where_it_vanishes(step: RecordedStep, born: RecordedNode) -> RecordedNode |
         if takes_inf and floats and all(np.isfinite(x).all() for x in floats):
             return node
     return None
-
-
-def consequences(twin: Twin) -> str:
-    """What became of the loss and the gradients, in a sentence or two."""
-    wrong = twin.errors > twin.allowed
-    loss, right = twin.loss, twin.right_loss
-    if twin.step.seed is None:
-        is_finite = np.isfinite(twin.errors[0])
-        return f"The result {'is off by' if is_finite else 'holds'} {percent(twin.errors[0])}."
-    if wrong[0]:
-        instead = f" where it should be {number(right)}" if np.isfinite(right) else ""
-        return f"The loss is {number(loss)}{instead}."
-    fates: dict[str, list[str]] = {}
-    for i, (source, value) in enumerate(twin.step.connected.items(), start=1):
-        if not wrong[i]:
-            continue
-        gradient = value.array
-        if np.isinf(twin.errors[i]):
-            fate = "NaN" if np.isnan(gradient).any() else "inf"
-        else:
-            fate = "partly lost" if np.any(gradient) else "exactly 0"
-        fates.setdefault(fate, []).append(source.name)
-    clauses = [f"{fate} for {listed(names)}" for fate, names in fates.items()]
-    quiet = "Nothing is NaN" if np.isfinite(twin.errors).all() else "The loss is fine"
-    return f"{quiet}, but the gradient is {', and '.join(clauses)}."

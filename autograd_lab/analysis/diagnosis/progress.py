@@ -7,8 +7,6 @@ from dataclasses import dataclass
 
 from autograd_lab.base.settings import Setting
 
-SLOW_FROM = 20_000_000
-"""Numbers that a replay computes. A size, not a time, so a notebook's output is always the same."""
 _WIDTH = 64
 
 
@@ -23,8 +21,8 @@ _LINE: Setting[_Line | None] = Setting(None)
 
 
 @contextlib.contextmanager
-def shown_for(size: int) -> Iterator[None]:
-    with _LINE.using(_Line(size >= SLOW_FROM)):
+def shown_if(is_slow: bool) -> Iterator[None]:
+    with _LINE.using(_Line(is_slow)):
         try:
             yield
         finally:

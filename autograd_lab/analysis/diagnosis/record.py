@@ -11,8 +11,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from autograd_lab.analysis.diagnosis.forgetting import forget_weight_gradients
 from autograd_lab.analysis.diagnosis.goals import Goal, goals_of, is_float_array
-from autograd_lab.analysis.diagnosis.replay import forget_weight_gradients
 from autograd_lab.analysis.diagnosis.sandbox import nothing_changed
 from autograd_lab.analysis.diagnosis.step import RecordedStep, Source, largest_scale, layer_scopes
 from autograd_lab.analysis.diagnosis.subject import ModelLoss, Subject, scale_value
@@ -81,11 +81,20 @@ def _with_backward_pass(
                 witness.give_sums_an_owner(source.tensor.serial)
         gradient_of = _dense_gradients(witness)
     _number_namesakes(sources)
-    outputs = list(map(witness.value_of, goal.outputs))
     return RecordedStep(
-        *(witness, tape, model_location(), forward, recording.nodes[first:], outputs),
-        *(sources if goal.is_loss else [], seed, gradient_of, scale, asked),
-        *(goal.loss_scale, goal.optimizer),
+        witness=witness,
+        tape=tape,
+        caller=model_location(),
+        forward=forward,
+        backward=recording.nodes[first:],
+        outputs=list(map(witness.value_of, goal.outputs)),
+        sources=sources if goal.is_loss else [],
+        seed=seed,
+        gradient_of=gradient_of,
+        scale=scale,
+        asked_scale=asked,
+        loss_scale=goal.loss_scale,
+        optimizer=goal.optimizer,
     )
 
 

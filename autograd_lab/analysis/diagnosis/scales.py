@@ -7,12 +7,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis import progress
-from autograd_lab.analysis.diagnosis.replay import Arithmetic, Variation, from_op
+from autograd_lab.analysis.diagnosis.arithmetic import Arithmetic
+from autograd_lab.analysis.diagnosis.distance import ANY_FINITE
+from autograd_lab.analysis.diagnosis.replay import Variation, from_op
 from autograd_lab.analysis.diagnosis.step import largest_scale
 from autograd_lab.analysis.diagnosis.twin import SAFE_ERROR, Twin, allowance
-
-_FINITE = 1e300
 
 
 class ScaleSearch:
@@ -28,13 +27,13 @@ class ScaleSearch:
     def errors_at(self, exponent: int) -> np.ndarray:
         """Complete, unless one of them is inf."""
         if exponent not in self._errors:
-            self._errors[exponent] = self.twin.errors_in(Variation(scale=2.0**exponent), _FINITE)
+            self._errors[exponent] = self.twin.errors_in(Variation(scale=2.0**exponent), ANY_FINITE)
         return self._errors[exponent]
 
     def _search(self) -> range:
         twin = self.twin
         # No scale changes the forward pass, so its error is the floor for all of them.
-        floor = twin.errors_in(from_op(len(twin.step.forward), Arithmetic.UNBOUNDED), _FINITE)
+        floor = twin.errors_in(from_op(len(twin.step.forward), Arithmetic.UNBOUNDED), ANY_FINITE)
         if np.isinf(floor).any() or twin.harmed(floor):
             return range(0)
         allowed = allowance(floor, SAFE_ERROR)
@@ -69,9 +68,9 @@ class ScaleSearch:
         """The worst error at each scale, from 1 to a little past the first that overflows."""
         used = round(math.log2(self.twin.step.scale))
         shown = self._exponents[: max(self._first_overflow + 2, used + 1)]
-        most = 42 if self.twin.step.size < progress.SLOW_FROM else 4
-        shown = shown[:: -(-len(shown) // most)]
-        known = [] if most > 4 else [e for e in self._errors if e in self._exponents]
+        is_large = self.twin.step.is_large  # Then a replay is dear, and the search's own must do.
+        shown = shown[:: math.ceil(len(shown) / (4 if is_large else 42))]
+        known = [e for e in self._errors if e in self._exponents] if is_large else []
         exponents = sorted({*shown, *map(int, known)})
         return {2.0**e: self.twin.worst(self.errors_at(e)) for e in exponents}
 

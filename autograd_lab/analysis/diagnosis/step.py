@@ -19,6 +19,9 @@ from autograd_lab.program.record import Program
 from autograd_lab.program.recording import RecordedNode, Value
 from autograd_lab.program.scopes import Scope
 
+LARGE_STEP = 20_000_000
+"""Numbers that a replay computes. A size, not a time, so a notebook's output is always the same."""
+
 
 @dataclass(eq=False)
 class Source:
@@ -98,9 +101,10 @@ class RecordedStep:
         return {x.spec.dtype for x in (*values, *self.outputs) if x.spec.dtype.narrow}
 
     @cached_property
-    def size(self) -> int:
-        """How many numbers a replay computes, roughly."""
-        return sum(y.spec.size for node in self.nodes for y in node.outputs if not node.op.exact)
+    def is_large(self) -> bool:
+        """Whether a replay takes a while."""
+        computed = [y for node in self.nodes for y in node.outputs if not node.op.exact]
+        return sum(y.spec.size for y in computed) >= LARGE_STEP
 
     @cached_property
     def clamps(self) -> list[tuple[RecordedNode, Value]]:
@@ -121,11 +125,7 @@ class RecordedStep:
 
     def downstream(self, value: Value) -> Iterator[RecordedNode]:
         """The forward ops that depend on `value`, in order."""
-        reached = {value}
-        for node in self.forward:
-            if not reached.isdisjoint(node.inputs):
-                reached.update(node.outputs)
-                yield node
+        return depending_on(value, self.forward)
 
     def release(self) -> None:
         """Frees the arrays now. Values and ops refer to each other, which would delay that."""
@@ -133,6 +133,15 @@ class RecordedStep:
             del value.kept
         self.witness.recording.values.clear()
         self.tape.entries.clear()
+
+
+def depending_on(value: Value, nodes: Iterable[RecordedNode]) -> Iterator[RecordedNode]:
+    """Those of the `nodes`, which are in order, that `value` leads to."""
+    reached = {value}
+    for node in nodes:
+        if not reached.isdisjoint(node.inputs):
+            reached.update(node.outputs)
+            yield node
 
 
 def _is_end_of_range(bound: Value, clamp: RecordedNode) -> bool:

@@ -8,16 +8,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis.distance import Reference, relative_error
+from autograd_lab.analysis.diagnosis.arithmetic import Arithmetic
+from autograd_lab.analysis.diagnosis.distance import ANY_FINITE, LARGE, Reference, relative_error
 from autograd_lab.analysis.diagnosis.ranges import RangeMeter
-from autograd_lab.analysis.diagnosis.replay import (
-    LARGE,
-    Arithmetic,
-    Swaps,
-    Variation,
-    from_op,
-    replay,
-)
+from autograd_lab.analysis.diagnosis.replay import Swaps, Variation, from_op, replay
 from autograd_lab.analysis.diagnosis.step import RecordedStep
 from autograd_lab.base.caching import cached_property
 from autograd_lab.dtypes import Array
@@ -32,6 +26,10 @@ HARMFUL_ERROR = 0.05
 TWIN = Variation(Arithmetic.FLOAT64, scale=1.0, lifts_clamps=True)
 
 _ALL_NOISE = 0.4  # Such as a bias before a batch norm, whose true gradient is zero.
+_AS_GOOD_AS_ZERO = 1e-9  # Of the largest gradient: no more than the twin's own rounding.
+_ALL_ROUNDING = 100  # An error that shows that what came out is far larger than the true value.
+_FEW = 8  # With fewer elements than this, a gradient may be small by chance,
+_SMALL = 0.3  # which means under this share of the largest gradient's norm.
 
 
 class _Decided(Exception):
@@ -45,7 +43,7 @@ class Twin:
         self.step = step
         self.gradients = list(step.connected.values())
         self.references: dict[Value, Reference] = {}
-        self.drift: dict[Value, float] = {}  # The error of each value of the forward pass.
+        self.forward_error: dict[Value, float] = {}
         self.ranges = RangeMeter(step)
         self.right_loss = math.nan
         self._masks: dict[Value, Array] = {}
@@ -75,9 +73,9 @@ class Twin:
         if (
             not node.op.exact
             or value.spec.size < LARGE
-            or any(x in self.drift for x in node.inputs)
+            or any(x in self.forward_error for x in node.inputs)
         ):
-            self.drift[value] = _drift(value, right)
+            self.forward_error[value] = _forward_error(value, right)
 
     def _unmasked(self, value: Value, array: Array) -> Array:
         if value in self._masks:
@@ -118,6 +116,13 @@ class Twin:
     def stays_within(self, limits: Array, variation: Variation) -> bool:
         return bool((self.errors_in(variation, limits) <= limits).all())
 
+    def stays_finite(self, variation: Variation) -> bool:
+        return self.stays_within(ANY_FINITE, variation)
+
+    def names_where(self, flags: np.ndarray) -> list[str]:
+        """The sources whose gradients are flagged, in an array that is laid out as `errors`."""
+        return [x.name for x, flag in zip(self.step.connected, flags[1:], strict=True) if flag]
+
     @cached_property
     def noise(self) -> np.ndarray:
         """The errors that rounding alone would leave, if no exponent ever ran out."""
@@ -132,16 +137,17 @@ class Twin:
     def is_zero(self) -> np.ndarray:
         """Which gradients are truly 0, so that their relative errors mean nothing."""
         sizes = np.array([self.references[x].largest for x in self.gradients])
-        is_tiny = np.array([False, *(sizes <= 1e-9 * sizes.max(initial=0))])
+        is_tiny = np.array([False, *(sizes <= _AS_GOOD_AS_ZERO * sizes.max(initial=0))])
         is_tiny &= np.isfinite(self.errors)
-        return is_tiny & (self.errors > 100)  # What came out is all rounding, and far larger.
+        return is_tiny & (self.errors > _ALL_ROUNDING)
 
     @cached_property
-    def is_telling(self) -> np.ndarray:
+    def is_significant(self) -> np.ndarray:
         """The results whose error says something. A few numbers may be nearly 0 by chance."""
         norms = np.array([self.references[x].norm for x in self.gradients])
-        is_many = np.array([x.spec.size >= 8 for x in self.gradients], bool)
-        return np.array([True, *(is_many | (norms > 0.3 * norms.max(initial=0)))]) & ~self.is_zero
+        is_many = np.array([x.spec.size >= _FEW for x in self.gradients], bool)
+        is_large = norms > _SMALL * norms.max(initial=0)
+        return np.array([True, *(is_many | is_large)]) & ~self.is_zero
 
     def harmed(self, errors: np.ndarray) -> bool:
         """Whether overflow or underflow has done real harm to a result."""
@@ -161,7 +167,7 @@ class Twin:
         return float(errors[counts].max() if counts.any() else errors.max())
 
 
-def _drift(value: Value, right: Array) -> float:
+def _forward_error(value: Value, right: Array) -> float:
     got = value.array
     if not value.spec.dtype.is_float:
         return float(np.mean(got != right)) if value.spec.size else 0.0
@@ -174,7 +180,7 @@ def _drift(value: Value, right: Array) -> float:
 def allowance(noise: np.ndarray, tolerance: float) -> np.ndarray:
     """The most error that each result may have: `tolerance`, or what its noise explains."""
     with np.errstate(over="ignore"):
-        return np.where(noise < _ALL_NOISE, np.maximum(tolerance, 2 * noise), 1e300)
+        return np.where(noise < _ALL_NOISE, np.maximum(tolerance, 2 * noise), ANY_FINITE)
 
 
 def point_of_no_return(

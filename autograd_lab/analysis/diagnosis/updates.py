@@ -6,16 +6,23 @@ from typing import NamedTuple
 import numpy as np
 
 from autograd_lab.analysis.diagnosis import progress
+from autograd_lab.analysis.diagnosis.arithmetic import Arithmetic, compute
 from autograd_lab.analysis.diagnosis.distance import pieces
-from autograd_lab.analysis.diagnosis.findings import Edit, Finding, Remedy, Trial, finding_on
+from autograd_lab.analysis.diagnosis.findings import (
+    Edit,
+    Finding,
+    Remedy,
+    Trial,
+    finding_at_line,
+    finding_at_op,
+)
 from autograd_lab.analysis.diagnosis.fixes.storage import kept_wide, made_at
-from autograd_lab.analysis.diagnosis.replay import Arithmetic, compute
 from autograd_lab.analysis.diagnosis.sandbox import nothing_changed
-from autograd_lab.analysis.diagnosis.step import RecordedStep, Source, layer_path
+from autograd_lab.analysis.diagnosis.step import RecordedStep, Source, depending_on, layer_path
 from autograd_lab.analysis.diagnosis.twin import Twin
 from autograd_lab.analysis.diagnosis.witness import Assignment
-from autograd_lab.analysis.diagnosis.wording import listed, number, percent
-from autograd_lab.analysis.source import called_name
+from autograd_lab.analysis.diagnosis.wording import footnote, listed, number, percent
+from autograd_lab.analysis.source import called_name, is_cast
 from autograd_lab.dtypes import FLOAT32, FLOAT64, Array, DType
 from autograd_lab.engine import Tensor, Variable
 from autograd_lab.optimizers import Optimizer
@@ -25,7 +32,7 @@ _HARMFUL_SHARE = 0.25
 _MEASURE = "the share that is lost"
 
 
-class _Loss(NamedTuple):
+class _LostUpdate(NamedTuple):
     """What becomes of one Variable's update: now, and in a wider dtype."""
 
     variable: Variable
@@ -73,10 +80,10 @@ def _explained(weights: Array, update: Array, dtype: DType, share: float) -> str
     )
 
 
-def lost_by_the_optimizer(step: RecordedStep) -> dict[Source, _Loss]:
+def lost_by_the_optimizer(step: RecordedStep) -> dict[Source, _LostUpdate]:
     """The weights whose next update would largely be rounded away."""
     progress.now("trying the optimizer's update")
-    optimizer, losses = step.optimizer, {}
+    optimizer, found = step.optimizer, {}
     for source, update in intended_updates(step, optimizer) if optimizer else ():
         weight, dtype, old = source.tensor, source.tensor.spec.dtype, source.value.array
         assert optimizer is not None and isinstance(weight, Variable)
@@ -85,20 +92,20 @@ def lost_by_the_optimizer(step: RecordedStep) -> dict[Source, _Loss]:
         if not is_exempt and (share := _lost_share(old, update, dtype)) > _HARMFUL_SHARE:
             after = _lost_share(old, update, FLOAT32 if dtype.narrow else FLOAT64)
             text = f"The optimizer's step for {source.name} {_explained(old, update, dtype, share)}"
-            losses[source] = _Loss(weight, share, after, text)
-    return losses
+            found[source] = _LostUpdate(weight, share, after, text)
+    return found
 
 
-def lost_update(twin: Twin, lost: dict[Source, _Loss]) -> Finding | None:
+def lost_update(twin: Twin, by_source: dict[Source, _LostUpdate]) -> Finding | None:
     step = twin.step
     # The update of a gradient that is itself wrong is not the fault.
-    losses = [(x, loss) for x, loss in lost.items() if twin.is_sound(step.connected[x])]
-    if not losses:
+    found = [(x, lost) for x, lost in by_source.items() if twin.is_sound(step.connected[x])]
+    if not found:
         return None
-    (source, worst), *others = sorted(losses, key=lambda pair: -pair[1].share)
+    (source, worst), *others = sorted(found, key=lambda pair: -pair[1].share)
     message, dtype = worst.explanation, worst.variable.spec.dtype
-    if others:
-        message += f" So is much of the update of {listed([x.name for x, _ in others])}."
+    if names := [x.name for x, _ in others]:
+        message += f" So is much of the update of {listed(names)}."
     fix = "Raise the learning rate, rescale the weight to be nearer 1, or keep it in float64."
     trial = Trial("float64 weights", worst.share, worst.share_if_wide, _MEASURE)
     edits: tuple[Edit, ...] = ()
@@ -107,7 +114,7 @@ def lost_update(twin: Twin, lost: dict[Source, _Loss]) -> Finding | None:
             f"Keep float32 master weights and cast them to {dtype} for the computation, as the "
             '"mixed_" policies do; or give the optimizer `rounding="stochastic"`.'
         )
-        narrow = [x for _, x in losses if x.variable.spec.dtype.narrow]
+        narrow = [x for _, x in found if x.variable.spec.dtype.narrow]
         edits = kept_wide(step, [x.variable for x in narrow])
         trial = Trial(
             "float32 weights", worst.share, max(x.share_if_wide for x in narrow), _MEASURE
@@ -116,34 +123,48 @@ def lost_update(twin: Twin, lost: dict[Source, _Loss]) -> Finding | None:
     first_use = next((node for node in uses if not node.op.exact), uses[0])
     made = made_at(step, worst.variable) if dtype.narrow else None
     op = called_name(step.witness.sources.at(made))
-    where = made if op else first_use.location, layer_path(first_use), first_use.site
+    at, layer, site = made if op else first_use.location, layer_path(first_use), first_use.site
     remedy = Remedy(fix, trial, edits)
-    return finding_on("lost_update", "update", op or first_use.name, message, remedy, *where)
+    return finding_at_line(
+        "lost_update",
+        "update",
+        op or first_use.name,
+        message,
+        remedy,
+        at,
+        layer,
+        site,
+        footnote(names),
+    )
 
 
 def lost_assignments(step: RecordedStep) -> Finding | None:
     """The same in the user's own code, as in a moving average that never moves."""
-    losses = [(x, *found) for x in step.witness.assignments if (found := _lost_in(step, x))]
-    if not losses:
+    found = [(x, *pair) for x in step.witness.assignments if (pair := _lost_in(step, x))]
+    if not found:
         return None
-    assignment, chain, worst = max(losses, key=lambda each: each[2].share)
-    variables = list({loss.variable: None for _, _, loss in losses})
+    assignment, chain, worst = max(found, key=lambda each: each[2].share)
+    variables = list({lost.variable: None for _, _, lost in found})
     message = f"The change to {worst.variable.name or 'this Variable'} {worst.explanation}"
     if len(variables) > 1:
         message += f" The same goes for {len(variables) - 1} more."
-    chains = {node for _, nodes, _ in losses for node in nodes}
+    chains = {node for _, nodes, _ in found for node in nodes}
     sources = step.witness.sources
-    is_plain = not any(called_name(sources.at(x.location)) in ("astype", "cast") for x in chains)
+    is_plain = not any(is_cast(sources.at(x.location)) for x in chains)
     edits = kept_wide(step, variables, chains) if is_plain else ()
     what = "float32 for the Variable and its new value"
-    trial = Trial(what, worst.share, max(loss.share_if_wide for _, _, loss in losses), _MEASURE)
+    trial = Trial(what, worst.share, max(lost.share_if_wide for _, _, lost in found), _MEASURE)
     remedy = Remedy("Keep the Variable in float32, and compute its new value in it.", trial, edits)
     at = assignment.site.location if assignment.site else None
-    where = chain[-1].location if at == step.caller else at, layer_path(chain[-1]), assignment.site
-    return finding_on("lost_update", "update", "assign", message, remedy, *where)
+    at, layer = chain[-1].location if at == step.caller else at, layer_path(chain[-1])
+    return finding_at_line(
+        "lost_update", "update", "assign", message, remedy, at, layer, assignment.site
+    )
 
 
-def _lost_in(step: RecordedStep, assignment: Assignment) -> tuple[list[RecordedNode], _Loss] | None:
+def _lost_in(
+    step: RecordedStep, assignment: Assignment
+) -> tuple[list[RecordedNode], _LostUpdate] | None:
     """The ops from a Variable's old value to its new one, and what they lose, if that is much."""
     variable, old, new, _ = assignment
     if not variable.spec.dtype.is_float or old.spec.shape != new.spec.shape:
@@ -168,7 +189,7 @@ def _lost_in(step: RecordedStep, assignment: Assignment) -> tuple[list[RecordedN
     if not total or (share := float(np.abs(update)[stays].sum() / total)) <= _HARMFUL_SHARE:
         return None
     text = _explained(start, update, dtype, share)
-    return chain, _Loss(variable, share, _lost_share(start, update, FLOAT32), text)
+    return chain, _LostUpdate(variable, share, _lost_share(start, update, FLOAT32), text)
 
 
 def _ops_between(old: Value, new: Value) -> list[RecordedNode]:
@@ -180,9 +201,26 @@ def _ops_between(old: Value, new: Value) -> list[RecordedNode]:
         if node and node.index >= first and node.phase != "backward" and node not in earlier:
             earlier.add(node)
             pending += node.inputs
-    reached, chain = {old}, []
-    for node in sorted(earlier, key=lambda node: node.index):
-        if not reached.isdisjoint(node.inputs):
-            reached.update(node.outputs)
-            chain.append(node)
-    return chain
+    return list(depending_on(old, sorted(earlier, key=lambda node: node.index)))
+
+
+def stalled_total(step: RecordedStep, culprit: RecordedNode, remedy: Remedy) -> Finding | None:
+    """The same in a running total, if the culprit's line drops its term again and again."""
+    stalls = []
+    for node in step.forward if culprit.op.key in ("add", "subtract") else ():
+        if node.op is culprit.op and node.location == culprit.location:
+            x, y, total = (value.array for value in node.inputs + node.outputs)
+            is_dropped = ((total == x) | (np.abs(total) == np.abs(y))) & (x != 0) & (y != 0)
+            goes_on = any(v.maker and v.maker.location == node.location for v in node.inputs)
+            stalls += [node] * bool(goes_on and np.mean(is_dropped) > 0.5)
+    if len(stalls) < 2:
+        return None
+    dtype = stalls[0].outputs[0].spec.dtype
+    assert dtype.format is not None
+    small, large = sorted(np.abs(value.array).max() for value in stalls[0].inputs)
+    message = (
+        f"At {number(large)} the last bit of {dtype} is worth "
+        f"{number(dtype.format.spacing(large))}, so a term of {number(small)} changes nothing. "
+        f"This line drops its term {len(stalls):,} times."
+    )
+    return finding_at_op("lost_update", stalls[0], message, remedy)

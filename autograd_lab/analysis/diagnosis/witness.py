@@ -23,8 +23,15 @@ from autograd_lab.program.recorder import Recorder
 from autograd_lab.program.recording import RecordedNode, Value
 from autograd_lab.program.scopes import BOOKKEEPING, SCOPES
 from autograd_lab.program.sites import Call, Site
+from autograd_lab.transforms import custom_run
+from autograd_lab.transforms.custom import custom_gradient
+from autograd_lab.transforms.staging.cond import cond
+from autograd_lab.transforms.staging.scan import scan
+from autograd_lab.transforms.staging.while_loop import while_loop
 
-_CHECK_DTYPES = ("scan", "while_loop", "cond", "custom_run", "custom")
+_CHECK_DTYPES = {x.__module__ for x in (scan, while_loop, cond, custom_gradient)} | {
+    custom_run.__name__
+}
 """These modules call a function of the user's, and mind which dtypes go in and come out."""
 
 
@@ -119,8 +126,7 @@ def _is_running(function: Callable[..., object], users: FrameType) -> bool:
 
 
 def _is_checked(frame: FrameType) -> bool:
-    caller = frame.f_back.f_globals.get("__name__", "") if frame.f_back else ""
-    return caller.startswith("autograd_lab.") and caller.rpartition(".")[2] in _CHECK_DTYPES
+    return frame.f_back is not None and frame.f_back.f_globals.get("__name__") in _CHECK_DTYPES
 
 
 def _looked_up(node: ast.AST, *namespaces: dict[str, Any]) -> object:

@@ -3,11 +3,6 @@
 import math
 from collections.abc import Sequence
 
-from autograd_lab.base.settings import Setting
-
-CUT_SHORT: Setting[dict[tuple[str, ...], str] | None] = Setting(None)
-"""Collects the lists that end in "and 8 more", so that a report can give them in full."""
-
 
 def number(value: float, digits: int = 3) -> str:
     value = float(value)
@@ -36,8 +31,12 @@ def scale_text(scale: float) -> str:
 
 def listed(names: Sequence[str], most: int = 3) -> str:
     if len(names) > most + 1:
-        text = f"{', '.join(names[:most])} and {len(names) - most} more"
-        if CUT_SHORT.value is not None:
-            CUT_SHORT.value[tuple(names[most:])] = text
-        return text
+        return f"{', '.join(names[:most])} and {len(names) - most} more"
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def footnote(names: Sequence[str], most: int = 3) -> tuple[str, ...]:
+    """A sentence with the names that `listed` leaves out, if it leaves any out."""
+    rest = names[most:]
+    text = f"The {len(rest)} more in “{listed(names, most)}” are {', '.join(rest)}."
+    return (text,) if len(rest) > 1 else ()

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lab.analysis.diagnosis.arithmetic import Arithmetic
 from autograd_lab.analysis.diagnosis.distance import pieces
 from autograd_lab.analysis.diagnosis.record import record
-from autograd_lab.analysis.diagnosis.replay import Arithmetic, Variation, replay
+from autograd_lab.analysis.diagnosis.replay import Variation, replay
 from autograd_lab.analysis.diagnosis.step import RecordedStep, Source
 from autograd_lab.analysis.diagnosis.subject import Subject
 from autograd_lab.analysis.diagnosis.updates import intended_updates

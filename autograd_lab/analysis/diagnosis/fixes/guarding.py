@@ -36,7 +36,7 @@ def by_second_where(twin: Twin, culprit: RecordedNode) -> Remedy | None:
         if value.dtype.kind != "f" or value.shape != shape or not _broadcasts(chosen.shape, shape):
             continue
         swapped = {(culprit, operand): np.where(chosen, value, value.dtype.type(harmless))}
-        if twin.stays_within(np.array(1e300), Variation(swapped=swapped)):
+        if twin.stays_finite(Variation(swapped=swapped)):
             after = Twin(step, swapped).errors.max()
             choices = f"{{}}, {harmless}" if in_first_branch else f"{harmless}, {{}}"
             name = culprit.op.name

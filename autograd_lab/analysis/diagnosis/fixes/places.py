@@ -75,6 +75,9 @@ class Places:
         is_editable = layer is not None and layer.dtype_policy.name == "float32"
         return Place(at, None, is_editable) if is_editable else Place(node.location, None, False)
 
+    def runs_of(self, location: Location | None) -> list[Site]:
+        return self.sites.get(location, [])
+
     def reads_a_weight(self, node: RecordedNode) -> bool:
         if node.op is not CAST:
             return node.op is READ

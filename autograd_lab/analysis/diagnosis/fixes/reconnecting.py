@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis.findings import Edit, Trial
+from autograd_lab.analysis.diagnosis.findings import Remedy, Trial
 from autograd_lab.analysis.diagnosis.fixes.patches import (
     Change,
     Editor,
@@ -29,18 +29,18 @@ _Rule = Callable[..., Tensor]
 
 
 def reconnected(
-    step: RecordedStep, cut: RecordedNode, behind: Sequence[Source]
-) -> tuple[Trial | None, tuple[Edit, ...]]:
-    """The trial and the edits, if they give all the sources `behind` the cut a gradient."""
+    step: RecordedStep, cut: RecordedNode, behind: Sequence[Source], fix: str
+) -> Remedy:
+    """The `fix` with its edits, if they give all the sources `behind` the cut a gradient."""
     found = _edit(step, cut)
     # A rule of the user's own would have to run a second time.
     if found is None or any(node.op.run or node.op.effect for node in step.forward if node.outputs):
-        return None, ()
+        return Remedy(fix)
     what, changes, rule = found
     edits = edits_for(step.witness.sources, changes)
     if not edits or not _gives_gradients(step, cut, rule, behind):
-        return None, ()
-    return Trial(what, 1.0, 0.0, "the share of these gradients that is missing"), edits
+        return Remedy(fix)
+    return Remedy(fix, Trial(what, 1.0, 0.0, "the share of these gradients that is missing"), edits)
 
 
 def _edit(step: RecordedStep, cut: RecordedNode) -> tuple[str, list[Change], _Rule] | None:

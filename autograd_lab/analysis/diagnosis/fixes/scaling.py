@@ -3,7 +3,7 @@
 from autograd_lab.analysis.diagnosis.findings import Remedy, Trial
 from autograd_lab.analysis.diagnosis.scales import ScaleSearch
 from autograd_lab.analysis.diagnosis.twin import Twin
-from autograd_lab.analysis.diagnosis.wording import listed, scale_text
+from autograd_lab.analysis.diagnosis.wording import footnote, listed, scale_text
 from autograd_lab.optimizers import LossScaleOptimizer
 from autograd_lab.precision.loss_scale import DynamicLossScale, LossScale
 
@@ -23,7 +23,7 @@ def by_scale(scales: ScaleSearch) -> Remedy | None:
         )
     after = twin.worst(scales.errors_at(scales.best))
     what = f"a loss scale of {best} in place of {scale_text(twin.step.scale)}"
-    return Remedy(fix, Trial(what, twin.worst(twin.errors), after))
+    return Remedy(fix, Trial(what, twin.worst(twin.errors), after), footnotes=footnote(narrow))
 
 
 def _how(twin: Twin, best: str) -> str:

@@ -9,10 +9,11 @@ import numpy as np
 from autograd_lab.analysis.diagnosis import progress
 from autograd_lab.analysis.diagnosis.findings import Remedy, Trial, line_name, location_of
 from autograd_lab.analysis.diagnosis.fixes.places import Place, Places
-from autograd_lab.analysis.diagnosis.fixes.widening import Plan, edited, imagined, is_narrower
+from autograd_lab.analysis.diagnosis.fixes.wide_edits import edited
+from autograd_lab.analysis.diagnosis.fixes.wide_region import Plan, without_edit, would_change
 from autograd_lab.analysis.diagnosis.step import layer_path
 from autograd_lab.analysis.diagnosis.twin import HARMFUL_ERROR, Twin
-from autograd_lab.analysis.diagnosis.wording import listed
+from autograd_lab.analysis.diagnosis.wording import footnote, listed
 from autograd_lab.base.location import Location, is_user_file
 from autograd_lab.dtypes import FLOAT32, FLOAT64, Array, DType
 from autograd_lab.program.control import Control
@@ -35,25 +36,18 @@ def by_dtype(
     ordered = _nearest_first(places, culprit.owner)
     goals = [(goal, ordered) for goal in limits or [twin.allowed]]
     # Where lost digits lie behind the fault, a few more places may cure both at once.
-    if not limits and (is_noisy := twin.is_telling & (twin.noise > 2 * HARMFUL_ERROR)).any():
+    if not limits and (is_noisy := twin.is_significant & (twin.noise > 2 * HARMFUL_ERROR)).any():
         goals.insert(0, (np.where(is_noisy, HARMFUL_ERROR, twin.allowed), ordered[:_NEARBY]))
-    ways = itertools.product([FLOAT32, FLOAT64], [edited, imagined], goals)
+    ways = itertools.product([FLOAT32, FLOAT64], [edited, without_edit], goals)
     for wide, make, (goal, nearby) in ways:
-        candidates = [place for place in nearby if _would_change(place, wide)]
+        candidates = [place for place in nearby if would_change(place, wide)]
         if plan := _smallest(twin, goal, candidates, functools.partial(make, places, wide=wide)):
             plan = _without_gaps(twin, goal, places, plan, wide)
-            part, errors = (
-                _in_words(plan.places, location_of(culprit)),
-                twin.errors_in(plan.variation),
-            )
+            part, footnotes = _in_words(plan.places, location_of(culprit))
             what = f"this edit, {wide} for {part}" if plan.edits else f"{wide} for {part}"
-            trial = Trial(what, worst(twin.errors), worst(errors))
-            return Remedy(_advice(plan, part, wide), trial, plan.edits)
+            trial = Trial(what, worst(twin.errors), worst(twin.errors_in(plan.variation)))
+            return Remedy(_advice(places, plan, part, wide), trial, plan.edits, footnotes)
     return None
-
-
-def _would_change(place: Place, wide: DType) -> bool:
-    return any(is_narrower(y.spec.dtype, wide) for node in place.nodes for y in node.outputs)
 
 
 def _nearest_first(places: Places, culprit: RecordedNode) -> list[Place]:
@@ -109,28 +103,28 @@ def _without_gaps(twin: Twin, limits: Array, places: Places, plan: Plan, wide: D
     return filled if is_better else plan
 
 
-def _in_words(places: list[Place], beside: Location | None) -> str:
+def _in_words(places: list[Place], beside: Location | None) -> tuple[str, tuple[str, ...]]:
+    """Such as "lines 3 and 7", and the footnotes of its lists."""
     custom = [x for x in places if x.nodes[-1].op.key == Control.CUSTOM]
     rules = list(dict.fromkeys(f"of `{x.nodes[-1].name}`" for x in custom))
     places = sorted([x for x in places if x not in custom], key=lambda place: place.nodes[0].index)
     in_layers = [x for x in places if x.layer or (not x.is_editable and layer_path(x.nodes[0]))]
     layers = list(dict.fromkeys(str(layer_path(node)) for x in in_layers for node in x.nodes))
     at = [x.location for x in places if x.location and x not in in_layers]
-    lines = sorted({x.lineno for x in at if beside is None or x.filename == beside.filename})
-    elsewhere = [line_name(x, beside) for x in at if beside and x.filename != beside.filename]
-    parts = [
-        f"{word}{'s' * (len(names) > 1)} {listed([str(name) for name in names], most=4)}"
-        for word, names in (("line", lines), ("layer", layers), ("the backward rule", rules))
-        if names
-    ]
-    return ", and ".join([*parts, *dict.fromkeys(elsewhere)]) or "the whole step"
+    lines = sorted({x.lineno for x in at if beside and x.filename == beside.filename})
+    elsewhere = [line_name(x, beside) for x in at if not beside or x.filename != beside.filename]
+    lists = {"line": list(map(str, lines)), "layer": layers, "the backward rule": rules}
+    parts = [f"{word}{'s' * (len(x) > 1)} {listed(x, most=4)}" for word, x in lists.items() if x]
+    text = ", and ".join([*parts, *dict.fromkeys(elsewhere)]) or "the whole step"
+    return text, tuple(note for x in lists.values() for note in footnote(x, most=4))
 
 
-def _advice(plan: Plan, part: str, wide: DType) -> str:
+def _advice(places: Places, plan: Plan, part: str, wide: DType) -> str:
     if not plan.edits:
+        refusal = edited(places, plan.places, wide).refusal
         return (
             f"Compute {part} in {wide}. That helped in a replay, but no edit of the source was "
-            "found that is sure to do just that."
+            f"found that is sure to do just that{': ' * bool(refusal)}{refusal}."
         )
     is_foreign = not all(is_user_file(edit.filename) for edit in plan.edits)
     aside = " That code is in an installed package: edit a copy, or tell its authors."

@@ -71,7 +71,7 @@ def _matched(pattern: object, value: Value) -> list[Value] | None:
     if node.op.key in ("cast", "reshape", "broadcast_to", "identity"):
         found = _matched(pattern, node.inputs[0])
         return found and [value, *found]
-    if _name(node) != name:
+    if name != ("square" if is_square(node) else node.op.key):
         return None
     for inputs in (node.inputs, node.inputs[::-1])[: 1 + (name == "add")]:
         matches = [_matched(part, x) for part, x in zip(parts, inputs, strict=False)]
@@ -80,6 +80,6 @@ def _matched(pattern: object, value: Value) -> list[Value] | None:
     return None
 
 
-def _name(node: RecordedNode) -> str:
+def is_square(node: RecordedNode) -> bool:
     is_self_product = node.op.key == "multiply" and node.inputs[0] is node.inputs[1]
-    return "square" if is_self_product or node.params.get("exponent") == 2 else node.op.key
+    return is_self_product or node.op.key == "square" or node.params.get("exponent") == 2

@@ -1,6 +1,7 @@
 """Edits that keep a Variable in float32, while the code that reads it sees what it saw before."""
 
 import ast
+import inspect
 from collections.abc import Collection, Container
 
 from autograd_lab.analysis.diagnosis.findings import Edit
@@ -14,13 +15,17 @@ from autograd_lab.nn.layer import Layer
 from autograd_lab.precision.weights import AutoCastVariable
 from autograd_lab.program.recording import RecordedNode
 
-_DTYPE_IS_ARGUMENT = {"Variable": 1, "add_weight": 4}
+_PARAMETERS = {
+    Variable.__name__: list(inspect.signature(Variable).parameters),
+    Layer.add_weight.__name__: list(inspect.signature(Layer.add_weight).parameters)[1:],
+}
+"""Of the calls that make a Variable, without `self`."""
 
 
 def made_at(step: RecordedStep, variable: Variable) -> Location | None:
     """The line with its `Variable` or `add_weight`, or else the one that made its layer."""
-    own, layer = getattr(variable, "_made_at", None), _layer_holding(step, variable)
-    is_written_out = called_name(step.witness.sources.at(own)) in _DTYPE_IS_ARGUMENT
+    own, layer = variable._made_at, _layer_holding(step, variable)
+    is_written_out = called_name(step.witness.sources.at(own)) in _PARAMETERS
     return own if is_written_out or layer is None else layer._made_at
 
 
@@ -35,8 +40,8 @@ def kept_wide(
 ) -> tuple[Edit, ...]:
     """The `wide_users` are to get the float32 value. Empty if any one edit cannot be made."""
     places, changes = Places(step), []
-    origins = {getattr(variable, "_made_at", None) for variable in variables}
-    alike = {v for v in step.witness.reads.values() if getattr(v, "_made_at", None) in origins}
+    origins = {variable._made_at for variable in variables}
+    alike = {v for v in step.witness.reads.values() if v._made_at in origins}
     for variable in {*variables, *[v for v in alike if v.spec.dtype.narrow]}:
         found = _at_its_making(places, variable, wide_users)
         if found is None:
@@ -48,21 +53,26 @@ def kept_wide(
 def _at_its_making(
     places: Places, variable: Variable, wide_users: Container[RecordedNode]
 ) -> list[Change] | None:
-    at, layer = getattr(variable, "_made_at", None), _layer_holding(places.step, variable)
+    at, layer = variable._made_at, _layer_holding(places.step, variable)
     call = places.sources.at(at)
-    position = _DTYPE_IS_ARGUMENT.get(called_name(call))
-    if at is None or position is None or not isinstance(call, ast.Call):
+    parameters = _PARAMETERS.get(called_name(call))
+    if at is None or parameters is None or not isinstance(call, ast.Call):
         return _at_its_policy(places, layer) if layer else None
+    position = parameters.index("dtype")
     is_given = len(call.args) > position or any(x.arg == "dtype" for x in call.keywords)
     if layer and not is_given and variable.spec.dtype.narrow and not wide_users:
         return _at_its_policy(places, layer)
     editor = Editor(places.sources, at.filename)
     stops_casting = bool(wide_users) and isinstance(variable, AutoCastVariable)
+    if stops_casting and "autocast" not in parameters:
+        return None
     parts = [
         editor.set_argument(call, "dtype", '"float32"', position)
         if variable.spec.dtype.narrow
         else [],
-        editor.set_argument(call, "autocast", "False", 6) if stops_casting else [],
+        editor.set_argument(call, "autocast", "False", parameters.index("autocast"))
+        if stops_casting
+        else [],
         _at_its_reads(places, variable, wide_users, stops_casting),
     ]
     return None if None in parts else [change for part in parts for change in part or ()]
@@ -70,7 +80,7 @@ def _at_its_making(
 
 def _at_its_policy(places: Places, layer: Layer) -> list[Change] | None:
     """Turns "bfloat16" into "mixed_bfloat16", where that name was given."""
-    name, at = layer.dtype_policy.name, getattr(layer.dtype_policy, "_made_at", None)
+    name, at = layer.dtype_policy.name, layer.dtype_policy._made_at
     if at is None or name.startswith("mixed_"):
         return None
     editor, call = Editor(places.sources, at.filename), places.sources.at(at)

@@ -1,0 +1,91 @@
+"""Computes one recorded op again: as it was written, wider, or with unlimited exponents."""
+
+import enum
+
+import numpy as np
+
+from autograd_lab.analysis.diagnosis.distance import LARGE
+from autograd_lab.compiler.numpy_source import array_function
+from autograd_lab.dtypes import Array, DType
+from autograd_lab.dtypes.formats import in_pieces
+from autograd_lab.engine import CAST
+from autograd_lab.ops.arithmetic import STAND_IN
+from autograd_lab.program.recording import RecordedNode
+
+
+class Arithmetic(enum.Enum):
+    """How one op computes in a replay."""
+
+    AS_WRITTEN = "as written"
+    FLOAT32 = "float32"  # Narrow floats are not rounded.
+    FLOAT64 = "float64"
+    # Each dtype keeps its mantissa but gets float64's exponents. The error that is left is
+    # rounding noise, so whatever the real step adds to it is overflow or underflow.
+    UNBOUNDED = "unbounded"
+
+
+def compute(node: RecordedNode, inputs: list[Array], how: Arithmetic) -> list[Array]:
+    """The outputs of one op. Call it with NumPy's warnings off."""
+    op, dtypes = node.op, [y.spec.dtype for y in node.outputs]
+    if op.effect or op.kernel is None:
+        return [y.array for y in node.outputs]
+    only_moves = op.exact and len({x.dtype for x in inputs if x.dtype.kind == "f"}) == 1
+    if how in (Arithmetic.FLOAT64, Arithmetic.UNBOUNDED) and not only_moves:
+        inputs = [x.astype(np.float64, copy=False) if x.dtype.kind == "f" else x for x in inputs]
+    if op is CAST and dtypes[0].is_float and how is not Arithmetic.AS_WRITTEN:
+        wide = dtypes[0].compute if how is Arithmetic.FLOAT32 else np.float64
+        is_as_it_is = only_moves and how is not Arithmetic.FLOAT32
+        results = [inputs[0] if is_as_it_is else inputs[0].astype(wide, copy=False)]
+    elif op is STAND_IN and how in (Arithmetic.FLOAT32, Arithmetic.FLOAT64):
+        results = [inputs[1]]  # `quantize` stands a rounded value in for this one.
+    else:
+        try:
+            if how is Arithmetic.AS_WRITTEN:
+                return array_function(node)(*inputs) if op.run is None else inputs[: len(dtypes)]
+            result = op.kernel(*inputs, **node.params)
+        except (np.linalg.LinAlgError, IndexError, ValueError):
+            # A kernel may refuse values that only this replay made, such as a singular matrix.
+            return [y.array * np.nan if y.spec.dtype.is_float else y.array for y in node.outputs]
+        results = list(result) if op.multiple else [result]
+    if how is not Arithmetic.UNBOUNDED or (op.exact and op is not CAST):
+        return results
+    if not op.multiple and (op.expand or not (op.family or op.exact)):
+        results = [_with_inner_rounding(node, inputs, results[0])]
+    if op is CAST and _bits(node.inputs[0].spec.dtype) <= _bits(dtypes[0]):
+        return results
+    pairs = zip(results, map(_bits, dtypes), strict=True)
+    return [_round_mantissa(y, bits, is_spare=_is_spare(y, inputs)) for y, bits in pairs]
+
+
+def _bits(dtype: DType) -> int:
+    """Of its mantissa. An integer is never rounded."""
+    return dtype.format.mantissa_bits if dtype.format else 63
+
+
+def _with_inner_rounding(node: RecordedNode, inputs: list[Array], wide: Array) -> Array:
+    """A kernel of several steps, such as cross-entropy, also rounds inside. That is noise too."""
+    if (
+        node.outputs[0].spec.dtype.compute != np.float32
+        or max(map(np.size, inputs), default=0) > 2**22
+    ):
+        return wide
+    narrow = [x.astype(np.float32) if x.dtype.kind == "f" else x for x in inputs]
+    if not all(map(np.array_equal, inputs, narrow)):
+        return wide
+    rounded = compute(node, narrow, Arithmetic.FLOAT32)[0]
+    in_range = np.isfinite(rounded) & (np.abs(wide) >= np.finfo(np.float32).smallest_normal)
+    return np.where(in_range, rounded, wide)
+
+
+def _is_spare(result: Array, inputs: list[Array]) -> bool:
+    is_own = isinstance(result, np.ndarray) and result.flags.owndata and result.flags.writeable
+    return is_own and result.size >= LARGE and all(result is not x for x in inputs)
+
+
+def _round_mantissa(values: Array, mantissa_bits: int, is_spare: bool) -> Array:
+    def rounded(piece: Array) -> Array:
+        fraction, exponent = np.frexp(piece)
+        return np.ldexp(np.rint(fraction * steps) / steps, exponent)
+
+    steps = 2.0 ** (mantissa_bits + 1)
+    return values if mantissa_bits >= 52 else in_pieces(rounded, values, is_spare)
