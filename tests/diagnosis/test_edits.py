@@ -515,6 +515,13 @@ def test_where_no_edit_is_sure_it_says_so():
     assert "this edit" not in finding.trial.what
 
 
+def test_a_fix_says_what_stood_in_the_way_of_an_edit():
+    names = {}
+    exec("def f(x): return x * x / 4", names)
+    (finding,) = al.diagnose(names["f"], np.float16(300)).findings
+    assert "at line 1, its source is not at hand" in finding.fix
+
+
 def test_code_without_a_source_gets_no_edit():
     names = {}
     exec("def loss(x): return (x * x).sum() / 4", names)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from autograd_lab.analysis.diagnosis.findings import Finding, Remedy, finding_at_line
 from autograd_lab.analysis.diagnosis.fixes.reconnecting import reconnected
-from autograd_lab.analysis.diagnosis.step import RecordedStep, Source, layer_path
+from autograd_lab.analysis.diagnosis.step import RecordedStep, Source
 from autograd_lab.analysis.diagnosis.twin import Twin
 from autograd_lab.analysis.diagnosis.wording import footnote, listed
 from autograd_lab.base.location import Location
@@ -69,13 +69,8 @@ def disconnected(twin: Twin) -> list[Finding]:
         names, node = [source.name for source in sources], nodes[cut]
         message = f"{listed(names)} get{'s' * (len(names) == 1)} no gradient: {cut.cause}."
         remedy = reconnected(step, node, sources, cut.fix) if node else Remedy(cut.fix)
-        at, layer, site = (
-            cut.location,
-            layer_path(node) if node else None,
-            node.site if node else None,
-        )
         finding = finding_at_line(
-            "disconnected", "forward", cut.op, message, remedy, at, layer, site, footnote(names)
+            "disconnected", "forward", cut.op, message, remedy, cut.location, node, footnote(names)
         )
         findings.append(finding)
     return findings

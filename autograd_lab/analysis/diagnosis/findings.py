@@ -7,7 +7,6 @@ from autograd_lab.analysis.diagnosis.step import layer_path
 from autograd_lab.analysis.diagnosis.wording import percent
 from autograd_lab.base.location import Location, is_user_file, shown_name
 from autograd_lab.program.recording import RecordedNode
-from autograd_lab.program.sites import Site
 
 Fault = Literal["overflow", "underflow", "nan", "lost_precision", "lost_update", "disconnected"]
 
@@ -89,8 +88,8 @@ class Finding:
 def finding_at_op(
     kind: Fault, node: RecordedNode, message: str, remedy: Remedy, phase: str = ""
 ) -> Finding:
-    at, layer, site = location_of(node), layer_path(node), node.site or node.owner.site
-    return finding_at_line(kind, phase or node.phase, node.name, message, remedy, at, layer, site)
+    at = location_of(node)
+    return finding_at_line(kind, phase or node.phase, node.name, message, remedy, at, node)
 
 
 def finding_at_line(
@@ -100,10 +99,11 @@ def finding_at_line(
     message: str,
     remedy: Remedy,
     at: Location | None,
-    layer: str | None = None,
-    site: Site | None = None,
+    node: RecordedNode | None = None,
     footnotes: tuple[str, ...] = (),
 ) -> Finding:
+    """`node` is an op nearby, which gives the layer and the callers."""
+    site = node and (node.site or node.owner.site)
     callers = site.outward() if site and at and not is_user_file(at.filename) else ()
     return Finding(
         kind=kind,
@@ -113,7 +113,7 @@ def finding_at_line(
         lineno=at.lineno if at else None,
         source=at.line if at else "",
         expression=at.expression if at else "",
-        layer=layer,
+        layer=layer_path(node) if node else None,
         message=message,
         fix=remedy.fix,
         trial=remedy.trial,

@@ -11,8 +11,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis.forgetting import forget_weight_gradients
 from autograd_lab.analysis.diagnosis.goals import Goal, goals_of, is_float_array
+from autograd_lab.analysis.diagnosis.replay import forget_weight_gradients
 from autograd_lab.analysis.diagnosis.sandbox import nothing_changed
 from autograd_lab.analysis.diagnosis.step import RecordedStep, Source, largest_scale, layer_scopes
 from autograd_lab.analysis.diagnosis.subject import ModelLoss, Subject, scale_value

@@ -13,9 +13,12 @@ import numpy as np
 
 from autograd_lab.analysis.diagnosis import progress
 from autograd_lab.analysis.diagnosis.arithmetic import Arithmetic, compute
-from autograd_lab.analysis.diagnosis.forgetting import held
+from autograd_lab.analysis.diagnosis.distance import LARGE
 from autograd_lab.analysis.diagnosis.step import RecordedStep
 from autograd_lab.dtypes import Array
+from autograd_lab.engine import Tensor
+from autograd_lab.engine.backward import ADD_N
+from autograd_lab.ops.gathering import SCATTER_ADD
 from autograd_lab.program.executor import execute
 from autograd_lab.program.record import Program
 from autograd_lab.program.recording import RecordedNode, Value
@@ -64,8 +67,8 @@ def replay(
                 inputs[place] = value.spec.dtype.convert(inputs[place])
             if swapped:
                 inputs[place] = swapped.get((node.owner, value), inputs[place])
-        outputs = list(map(held, node.outputs))
-        is_same = all(x is held(value) for x, value in zip(inputs, node.inputs, strict=True))
+        outputs = list(map(_held, node.outputs))
+        is_same = all(x is _held(value) for x, value in zip(inputs, node.inputs, strict=True))
         if not (is_plain and is_same) or any(y is None for y in outputs):
             outputs = compute(node, inputs, how)
         for place, value in enumerate(node.outputs):
@@ -104,3 +107,37 @@ def values_in(step: RecordedStep, variation: Variation, wanted: Iterable[Value])
 def lifted(clamps: Iterable[tuple[RecordedNode, Value]]) -> Swaps:
     """Bounds that no finite value reaches. A clamp hides an overflow, and the twin must see it."""
     return {(node, x): np.copysign(np.finfo(np.float32).max, x.array) for node, x in clamps}
+
+
+class _Forgotten(Tensor):
+    """Stands for a large value that is quick to compute again."""
+
+    __slots__ = ("_value",)
+
+    def __init__(self, value: Value) -> None:
+        self.spec, self.serial, self._value = value.spec, value.serial, value
+
+    @property
+    def array(self) -> Array:
+        node = self._value.maker
+        assert node is not None
+        with np.errstate(all="ignore"):
+            return compute(node, [x.array for x in node.inputs], Arithmetic.AS_WRITTEN)[0]
+
+
+def _held(value: Value) -> Array:
+    """Its array, or None if that was forgotten."""
+    return None if type(value.kept) is _Forgotten else value.array
+
+
+def forget_weight_gradients(step: RecordedStep) -> None:
+    """They take as much memory as the model does, and nearly every replay computes its own."""
+    values = [source.gradient for source in step.weights if source.gradient]
+    # Back through casts and sums to the products, but not far: each op may have to run again.
+    for _ in range(6):
+        makers = [x.maker for x in values if x.maker and x.spec.size >= LARGE]
+        makers = [x for x in makers if x.rule_of and not (x.op.multiple or x.op.run or x.op.effect)]
+        for node in makers:
+            node.outputs[0].kept = _Forgotten(node.outputs[0])
+        makers = [x for x in makers if x.op.exact or x.op in (ADD_N, SCATTER_ADD)]
+        values = [x for node in makers for x in node.inputs]

@@ -1,6 +1,7 @@
 """Lost updates: small steps that vanish when they are added to a much larger number."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from autograd_lab.analysis.diagnosis.findings import (
 )
 from autograd_lab.analysis.diagnosis.fixes.storage import kept_wide, made_at
 from autograd_lab.analysis.diagnosis.sandbox import nothing_changed
-from autograd_lab.analysis.diagnosis.step import RecordedStep, Source, depending_on, layer_path
+from autograd_lab.analysis.diagnosis.step import RecordedStep, Source, depending_on
 from autograd_lab.analysis.diagnosis.twin import Twin
 from autograd_lab.analysis.diagnosis.witness import Assignment
 from autograd_lab.analysis.diagnosis.wording import footnote, listed, number, percent
@@ -116,26 +117,16 @@ def lost_update(twin: Twin, by_source: dict[Source, _LostUpdate]) -> Finding | N
         )
         narrow = [x for _, x in found if x.variable.spec.dtype.narrow]
         edits = kept_wide(step, [x.variable for x in narrow])
-        trial = Trial(
-            "float32 weights", worst.share, max(x.share_if_wide for x in narrow), _MEASURE
-        )
+        after = max(x.share_if_wide for x in narrow)
+        trial = Trial("float32 weights", worst.share, after, _MEASURE)
     uses = list(step.downstream(source.value))
     first_use = next((node for node in uses if not node.op.exact), uses[0])
     made = made_at(step, worst.variable) if dtype.narrow else None
     op = called_name(step.witness.sources.at(made))
-    at, layer, site = made if op else first_use.location, layer_path(first_use), first_use.site
+    at = made if op else first_use.location
     remedy = Remedy(fix, trial, edits)
-    return finding_at_line(
-        "lost_update",
-        "update",
-        op or first_use.name,
-        message,
-        remedy,
-        at,
-        layer,
-        site,
-        footnote(names),
-    )
+    op, footnotes = op or first_use.name, footnote(names)
+    return finding_at_line("lost_update", "update", op, message, remedy, at, first_use, footnotes)
 
 
 def lost_assignments(step: RecordedStep) -> Finding | None:
@@ -156,10 +147,9 @@ def lost_assignments(step: RecordedStep) -> Finding | None:
     trial = Trial(what, worst.share, max(lost.share_if_wide for _, _, lost in found), _MEASURE)
     remedy = Remedy("Keep the Variable in float32, and compute its new value in it.", trial, edits)
     at = assignment.site.location if assignment.site else None
-    at, layer = chain[-1].location if at == step.caller else at, layer_path(chain[-1])
-    return finding_at_line(
-        "lost_update", "update", "assign", message, remedy, at, layer, assignment.site
-    )
+    at = chain[-1].location if at == step.caller else at
+    last = replace(chain[-1], site=assignment.site)
+    return finding_at_line("lost_update", "update", "assign", message, remedy, at, last)
 
 
 def _lost_in(

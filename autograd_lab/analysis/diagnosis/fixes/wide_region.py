@@ -167,7 +167,6 @@ class WideRegion:
         return results
 
     def dtype_after_edit(self, operand: Operand | None) -> DType | None:
-        """The dtype that an operand has after the edit."""
         if operand is None:
             return None
         return self.wide if operand.value and self.is_widened(operand.value) else operand.dtype
