@@ -29,6 +29,7 @@ def trace(*, max_ops: int = MAX_OPS, max_bytes: int = MAX_BYTES) -> Trace:
 
     If the block takes no gradient and its last op gives a scalar, the trace differentiates that.
     Past `max_bytes` it keeps only statistics of each array, and past `max_ops` only counts of ops.
+    Weights, their casts and their gradients do not count against `max_bytes`.
     """
     return Trace(max_ops=max_ops, max_bytes=max_bytes)
 
@@ -55,6 +56,7 @@ class Trace(Pictures):
                 f"A trace cannot start inside {LEVEL.value.name}, where tensors have no numbers "
                 "to show. Put `with trace():` around the call of the transformed function.",
             )
+        self._recorder.budget.begin()
         self._listening = observing(self._recorder)
         self._listening.__enter__()
         return self

@@ -17,6 +17,7 @@ from autograd_lab.engine.op import Op, Params
 from autograd_lab.engine.tape import Tape
 from autograd_lab.engine.tensor import LEVEL, Listener, Literal, Tensor, TensorLike, next_serial
 from autograd_lab.engine.variable import READ, Variable
+from autograd_lab.program.budget import Budget
 from autograd_lab.program.control import Control
 from autograd_lab.program.recording import (
     GradientSum,
@@ -30,7 +31,7 @@ from autograd_lab.program.recording import (
 )
 from autograd_lab.program.scopes import SCOPES
 from autograd_lab.program.sites import CallStack, Site, name_in
-from autograd_lab.program.summaries import SPELLED_OUT, Summary, largest, made_dense
+from autograd_lab.program.summaries import SPELLED_OUT, Summary, flushed_share, largest, made_dense
 
 _EVENTS_PER_OP = 20
 """A limit on the whole record, since one tape can be asked for gradients again and again."""
@@ -63,7 +64,8 @@ class Recorder(Observer):
         self.recording = Recording(max_ops, max_bytes)
         self.variables: dict[int, Variable] = {}  # All that were read or left the engine.
         self._searches = name_searches
-        self._ops = self._bytes = self._events = 0
+        self.budget = Budget(max_bytes)
+        self._ops = self._events = 0
         self._held: dict[int, tuple[Array, Value]] = {}  # By each Variable, as last seen.
         self._first_reads: dict[int, RecordedNode] = {}
         self._names: dict[int, str | None] = {}  # Of Variables.
@@ -85,7 +87,7 @@ class Recorder(Observer):
         if isinstance(x, Variable):
             return self._held_by(x, x.array)
         value = self.recording.values.get(x.serial)
-        return self._keep(x) if value is None else value
+        return self._keep_input(x) if value is None else value
 
     def first_value_of(self, x: TensorLike) -> Value:
         """The same, but for a Variable what it held when it was first read."""
@@ -121,13 +123,13 @@ class Recorder(Observer):
             operands = tuple([self.value_of(x) for x in inputs])
             self._ops += phase == "forward"
         results = tuple([self._holding(y.array) for y in outputs]) if op.run else ()
-        if self._bytes > recording.max_bytes:  # A custom rule's closure holds values too.
-            params = {name: value for name, value in params.items() if not callable(value)}
-        made = tuple([self._keep(y, is_new=op is not READ) for y in outputs])
+        made = tuple([self._keep_result(y, op, operands, phase) for y in outputs])
         location = site.location if site else None
         node = RecordedNode(op, operands, params, made, location, phase, SCOPES.value)
         node.index, node.site, node.replica = len(recording.nodes), site, _replica()
         node.rule_of, node.inner_results = rule_of, results
+        if recording.summarised:
+            self._summarise(node, inputs, outputs)
         self._link(node, inputs, thread)
         recording.nodes.append(node)
         if thread.rule is not None:
@@ -169,17 +171,45 @@ class Recorder(Observer):
         self._searches -= 1
         return name_in(thread.stack.frame, x)
 
-    def _keep(self, x: TensorLike, is_new: bool = True) -> Value:
-        self._bytes += x.array.nbytes if is_new and type(x) is not Literal else 0
-        value = self.recording.values[x.serial] = Value(self._within_budget(x), type(x) is Literal)
-        self._by_array[id(x.array)] = value
+    def _keep_input(self, x: Any, is_weight: bool = False) -> Value:
+        may_replay = not self.recording.took_gradient
+        is_whole = x.spec.size <= SPELLED_OUT or self.budget.keeps_input(x, is_weight, may_replay)
+        self.recording.can_replay &= is_whole
+        return self._keep(x, is_whole)
+
+    def _keep_result(self, y: Tensor, op: Op, inputs: Sequence[Value], phase: str) -> Value:
+        is_small = y.spec.size <= SPELLED_OUT
+        return self._keep(
+            y, is_small or self.budget.keeps_result(y, op, inputs, phase == "backward")
+        )
+
+    def _keep(self, x: Tensor, is_whole: bool) -> Value:
+        value = Value(x if is_whole else Summary(x), type(x) is Literal)
+        self.recording.values[x.serial] = self._by_array[id(x.array)] = value
+        self.recording.summarised |= not is_whole
         return value
 
-    def _within_budget(self, value: Any) -> Any:
-        if self._bytes <= self.recording.max_bytes:
-            return value
-        tensor = made_dense(value)
-        if not isinstance(tensor, Tensor) or tensor.size <= SPELLED_OUT:
+    def _summarise(self, node: RecordedNode, inputs: Sequence[Any], made: Sequence[Tensor]) -> None:
+        """Takes from an op's arrays what cannot be found once they are gone."""
+        if any(isinstance(x.kept, Summary) for x in node.inputs + node.outputs):
+            node.flushed = flushed_share(node.op, inputs, node.params, made)
+        if made and self.budget.is_spent and any(map(callable, node.params.values())):
+            # A custom rule's closure holds values too, most likely those of its op.
+            held = sum(x.array.nbytes for x in inputs)
+            if self.recording.took_gradient or not self.budget.keeps_for_replay(held):
+                node.params = {name: x for name, x in node.params.items() if not callable(x)}
+                self.recording.can_replay = False
+
+    def _kept_gradient(self, gradient: Any) -> Any:
+        """Whole if its array is kept anyway. That of a sparse one is its `values`."""
+        dense_part = gradient if isinstance(gradient, Tensor) else gradient.values
+        known = self.recording.values.get(dense_part.serial)
+        if isinstance(known.kept, Tensor) if known else not self.budget.is_spent:
+            return gradient
+        if known and gradient is dense_part:
+            return known.kept
+        tensor: Any = made_dense(gradient)
+        if tensor.size <= SPELLED_OUT:
             return tensor
         self.recording.summarised = True
         return Summary(tensor)
@@ -188,7 +218,7 @@ class Recorder(Observer):
         self.variables.setdefault(variable.serial, variable)
         known, value = self._held.get(variable.serial, (None, None))
         if value is None or known is not array:
-            value = self._keep(Tensor(array, variable.spec))
+            value = self._keep_input(Tensor(array, variable.spec), is_weight=value is None)
             self._held[variable.serial] = array, value
         return value
 
@@ -250,7 +280,7 @@ class Recorder(Observer):
         if thread.depth == 1:
             thread.skips = bool(self.recording.dropped)
             if self._has_room():
-                kept = [(serial, self._within_budget(seed)) for serial, seed in seeds]
+                kept = [(serial, self._kept_gradient(seed)) for serial, seed in seeds]
                 factor = None if scale is None else float(scale.array)
                 thread.backward = RecordedPass(kept, factor, _replica(), self._site(thread))
 
@@ -258,7 +288,7 @@ class Recorder(Observer):
         thread = self._thread()
         self.give_sums_an_owner(serial)
         if thread.depth == 1 and thread.backward and self._knows(serial) and self._has_room():
-            thread.backward.events.append(GradientSum(serial, self._within_budget(total)))
+            thread.backward.events.append(GradientSum(serial, self._kept_gradient(total)))
 
     def give_sums_an_owner(self, serial: int) -> None:
         """The sum at a fan-out belongs to the op that made the tensor, or that first used it."""
@@ -283,7 +313,7 @@ class Recorder(Observer):
         thread = self._thread()
         thread.rules_of.pop()
         if thread.depth == 1 and thread.rule is not None:
-            thread.rule.sent = {place: self._within_budget(part) for place, part in sent.items()}
+            thread.rule.sent = {place: self._kept_gradient(part) for place, part in sent.items()}
             thread.rule = None
 
     def backward_finished(self) -> None:

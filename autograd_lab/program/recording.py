@@ -54,6 +54,7 @@ class RecordedNode(Node):
     variable: VariableRead | None = None
     rule_of: RecordedNode | None = None  # Of a backward op: the op whose rule it is part of.
     inner_results: tuple[Value | None, ...] = ()  # Of a call or loop, whose insides came before.
+    flushed: float | None = None  # Its `flushed_share`, if a value was kept only as a Summary.
 
     @property
     def owner(self) -> RecordedNode:
@@ -122,6 +123,7 @@ class Recording:
     tapes: dict[float, dict[int, Flags]] = field(default_factory=dict)
     # What happened past the limits.
     summarised: bool = False
+    can_replay: bool = True  # All that came from outside is kept whole, and so is each rule.
     is_full: bool = False
     dropped: Counter[str] = field(default_factory=Counter)
     used_past_limit: set[int] = field(default_factory=set)

@@ -1,11 +1,12 @@
 """What is kept of a value whose array would be past a recording's budget."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from autograd_lab.engine import Gradient, Tensor, eagerly
+from autograd_lab.engine import CAST, Gradient, Op, Params, Tensor, TensorLike, eagerly
 
 SPELLED_OUT = 4
 """An array of up to this many elements is shown as its numbers, and a larger one as its shape."""
@@ -25,12 +26,13 @@ class Statistics(NamedTuple):
 class Summary:
     """Stands for a Tensor whose values were not kept."""
 
-    __slots__ = ("serial", "spec", "statistics")
+    __slots__ = ("has_only_minus_inf", "serial", "spec", "statistics")
 
     def __init__(self, tensor: Tensor) -> None:
         self.serial = tensor.serial
         self.spec = tensor.spec
         self.statistics = statistics(tensor)
+        self.has_only_minus_inf: bool = bool(self.statistics.infs) and has_only_minus_inf(tensor)
 
 
 Kept = Tensor | Summary
@@ -75,3 +77,24 @@ def largest(kept: Kept) -> float:
     if kept.spec.dtype.is_float and kept.spec.size < 10_000:  # One pass, but with a copy.
         return float(np.maximum.reduce(np.abs(kept.array), None))
     return max(-float(kept.array.min()), float(kept.array.max()))
+
+
+def has_only_minus_inf(kept: Kept) -> bool:
+    """Whether it holds -inf, as a mask does, and neither inf nor NaN."""
+    if isinstance(kept, Summary):
+        return kept.has_only_minus_inf
+    return bool(kept.array.min() == -math.inf and kept.array.max() < math.inf)
+
+
+def flushed_share(
+    op: Op, inputs: Sequence[TensorLike], params: Params, outputs: Sequence[Tensor]
+) -> float:
+    """Runs the kernel again without the rounding, to tell a flushed zero from a true one."""
+    if op.multiple or op.run or (op.exact and op is not CAST) or not outputs[0].spec.dtype.narrow:
+        return 0
+    if (kept := np.count_nonzero(outputs[0].array)) == outputs[0].spec.size:
+        return 0
+    arrays = [x.array for x in inputs]
+    with np.errstate(all="ignore"):
+        wanted = np.count_nonzero(arrays[0] if op is CAST else op.kernel(*arrays, **params))
+    return float(1 - kept / wanted) if wanted else 0

@@ -8,6 +8,7 @@ import pytest
 
 import autograd_lab as al
 import autograd_lab.numpy as anp
+from autograd_lab import nn, precision
 from autograd_lab.views.tape.view import MOST_BOXES, View
 from autograd_lab.widgets import TapeGraph
 from tests.tracing import programs
@@ -58,7 +59,8 @@ def test_arrays_past_the_limit_of_bytes_keep_their_statistics():
     x = al.Variable(np.arange(1000, dtype=np.float32))
     with al.trace(max_bytes=10_000) as trace, al.GradientTape() as tape:
         tape.gradient((((x + 1) + 1) + 1).sum(), x)
-    assert [node.value is None for node in trace.nodes] == [False, True, True, False]
+    # Two arrays of 4,000 bytes fit, since x itself does not count.
+    assert [node.value is None for node in trace.nodes] == [False, False, True, False]
     assert trace.nodes[2].shape == (1000,)
     assert "limit of 10,000 bytes" in trace.notes[0]
     scene = json.loads(View.of(trace).traits()["_data"])
@@ -72,6 +74,107 @@ def test_arrays_past_the_limit_of_bytes_keep_their_statistics():
 def test_memory_stays_near_the_limit_of_bytes():
     peak = peak_bytes(lambda: programs.recurrence(60, size=50_000, max_bytes=2_000_000))
     assert peak < 6_000_000  # All its values would take 72 MB.
+
+
+def network():
+    al.random.seed(0)
+    with precision.policy_scope("mixed_float16"):
+        blocks = [nn.Sequential([nn.Dense(200, "tanh", name="up")], name=name) for name in "ab"]
+        return nn.Sequential([nn.Input((200,)), *blocks])
+
+
+@pytest.mark.parametrize("with_tape", [False, True])
+def test_weights_and_their_casts_and_gradients_do_not_count(with_tape):
+    model, x = network(), np.ones((1, 200), np.float32)
+    with al.GradientTape() as tape:
+        loss = model(x).sum()
+    wanted = tape.gradient(loss, model.weights)
+    with al.trace(max_bytes=20_000) as trace, al.GradientTape() as tape:  # A kernel has 160,000.
+        loss = model(x).sum()
+        if with_tape:
+            tape.gradient(loss, model.weights)
+    assert not [note for note in trace.notes if "limit" in note]
+    assert all(node.value is not None for node in trace.nodes)
+    weights = [leaf for leaf in trace.leaves if leaf.op == "variable"]
+    for leaf, gradient in zip(weights, wanted, strict=True):
+        np.testing.assert_array_equal(leaf.grad, gradient)
+
+
+def test_the_casts_of_a_long_loop_do_not_pile_up():
+    w = al.Variable(np.ones(50_000, np.float32))
+
+    def loop():
+        with al.trace(max_bytes=0):
+            for _ in range(100):
+                w.astype("float16").sum()
+
+    assert peak_bytes(loop) < 4_000_000  # All the casts would take 20 MB.
+
+
+@al.custom_gradient
+def halved_gradient(x):
+    return x * 1, lambda g: g / 2
+
+
+TROUBLES = {
+    "overflow": (lambda x: anp.exp(20 * x), "inf"),
+    "NaN": (lambda x: anp.sqrt(x - 2), "NaN"),
+    "underflow": (lambda x: x * 1e-4 * 1e-4, "→ 0"),
+    "backward underflow": (lambda x: (x * 1e4).astype("float32") * 1e-9, "→ 0"),
+    "backward inf": (lambda x: anp.sqrt(x - x), "inf"),
+    "a mask": (lambda x: nn.softmax(x + np.float16([0] * 7 + [-np.inf])) * x, None),
+    "a custom rule": (lambda x: halved_gradient(x * x), None),
+    "remat": (lambda x: al.remat(anp.sin)(x * x), None),
+    "a scan": (lambda x: al.scan(lambda c, y: (c * y, c), x, anp.stack([x, x]))[0], None),
+    "indexing": (lambda x: (x * x)[1:7] * (x * x)[np.arange(6)], None),
+}
+
+
+@pytest.mark.parametrize("with_tape", [False, True])
+@pytest.mark.parametrize("name", TROUBLES)
+def test_with_no_bytes_at_all_the_backward_pass_and_its_marks_are_the_same(name, with_tape):
+    f, badge = TROUBLES[name]
+    x = al.Variable(np.linspace(0.5, 1, 8), "float16")
+
+    def told(**limits):
+        with al.trace(**limits) as trace, al.GradientTape() as tape:
+            loss = f(x).sum()
+            if with_tape:
+                tape.gradient(loss, x)
+        scene = trace._scene
+        steps = [(step.kind, step.heading, step.alert, step.results) for step in scene.steps]
+        return trace, steps, [value.full for value in scene.values.entries]
+
+    (_, wanted, values), (trace, steps, summaries) = told(), told(max_bytes=0)
+    assert any(node.value is None for node in trace.nodes)
+    assert steps == wanted
+    assert set(summaries) == set(values)
+    assert "rule" in [kind for kind, *_ in steps]
+    assert next((alert.badge for _, _, alert, _ in steps if alert), None) == badge
+
+
+def test_inputs_that_are_too_large_to_keep_leave_a_note_in_place_of_the_pass():
+    with al.trace(max_bytes=0) as trace:
+        anp.sum(al.constant(np.ones(2**22 + 1, np.float32)))
+    assert "No backward pass: the trace is past its limits" in trace.notes[0]
+
+
+def test_nested_layers_go_by_their_dotted_paths():
+    model = network()
+    with al.trace() as trace:
+        model(np.ones((1, 200), np.float32))
+    assert [node.owner for node in trace.nodes if node.op == "tanh"] == ["a.up", "b.up"]
+
+
+def test_layers_with_dotted_names_fold_by_them():
+    names = [f"encoder.block.{i}.{part}" for i in range(30) for part in ("up", "down")]
+    model = nn.Sequential([nn.Input((8,)), *[nn.Dense(8, name=x) for x in [*names, "head"]]])
+    with al.trace() as trace:
+        model(np.ones((1, 8), np.float32))
+    scene = trace._scene
+    (layer,) = [x for x in scene.groups if x.title == "encoder.block.7.down"]
+    around = [x.title for x in scene.enclosing(layer.index)]
+    assert around == ["encoder.block.7", "encoder.block", model.name, ""]
 
 
 def test_memory_stops_growing_past_the_limit_of_ops():

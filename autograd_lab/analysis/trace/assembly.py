@@ -22,7 +22,7 @@ from autograd_lab.program.recording import (
     Value,
     VariableRead,
 )
-from autograd_lab.program.summaries import made_dense
+from autograd_lab.program.summaries import Kept, made_dense
 
 ReplicaId = int | None
 
@@ -185,7 +185,7 @@ class Assembly:
         for node in reached:
             current.whole.gradients[node] = node.gradient = total
             node.scale = current.whole.scale or 1.0
-        if reached and isinstance(total, Tensor):
+        if reached and isinstance(total, Kept):
             made = self.made.get(total.serial)
             if made is not None and made.made_by is current.whole:
                 current.whole.made[reached[0]] = made

@@ -1,6 +1,7 @@
 """The backward pass of code that took none: a tape is told of the recorded ops afterwards.
 
 No tape is open while the code runs, so tracing never makes `float(t)` an error.
+A value of which only a Summary was kept is computed again, and freed once the pass has used it.
 """
 
 from typing import Any
@@ -12,6 +13,7 @@ from autograd_lab.engine import (
     Tape,
     Tensor,
     backpropagate,
+    bind,
     eagerly,
     filled,
     observing,
@@ -19,8 +21,9 @@ from autograd_lab.engine import (
 from autograd_lab.program.control import Control
 from autograd_lab.program.executor import execute
 from autograd_lab.program.recorder import Recorder
-from autograd_lab.program.recording import Recording
+from autograd_lab.program.recording import RecordedNode, Recording
 from autograd_lab.program.scopes import SCOPES
+from autograd_lab.program.summaries import Summary
 
 
 def differentiate(recorder: Recorder, target: Tensor) -> None:
@@ -34,6 +37,8 @@ def differentiate(recorder: Recorder, target: Tensor) -> None:
 
     def tell_tape(node: Any, operands: list[Any]) -> list[Any]:
         outputs = [y.kept for y in node.outputs]
+        if any(isinstance(y, Summary) for y in outputs):
+            outputs = _computed_again(node, operands)
         if node.variable is None:
             tape.record(node.op, operands, node.params, outputs)
             return outputs
@@ -53,6 +58,16 @@ def differentiate(recorder: Recorder, target: Tensor) -> None:
             backpropagate(tape, targets, [filled(target.spec.dtype.strong.spec(()), 1)], sources)
     finally:
         recorder.release()
+
+
+def _computed_again(node: RecordedNode, operands: list[Tensor]) -> list[Tensor]:
+    with eagerly(), MUTED.using(True):
+        result = bind(node.op, *operands, **node.params)
+    outputs = []
+    for y, value in zip(result if node.op.multiple else [result], node.outputs, strict=True):
+        outputs.append(Tensor(y.array, y.spec))
+        outputs[-1].serial = value.serial  # To the tape and the recording it is the same value.
+    return outputs
 
 
 def _note_what_is_kept(recording: Recording, tape: Tape) -> None:

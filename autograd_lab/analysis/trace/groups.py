@@ -52,6 +52,22 @@ class _Span:
     label: str
 
 
+@dataclass(frozen=True)
+class _Prefix:
+    """What neighbouring layers have in common if they are called "block.up" and "block.down"."""
+
+    within: tuple[Scope, ...]
+    label: str
+
+
+def _prefixes(scopes: tuple[Scope, ...]) -> Iterator[_Prefix]:
+    """The longest first."""
+    for place, scope in enumerate(scopes):
+        name = scope.name if scope.kind == "layer" else ""
+        while name := name.rpartition(".")[0]:
+            yield _Prefix(scopes[:place], name)
+
+
 class _Paths:
     """Gives each site the loops, rounds and calls that it lies in, outermost first."""
 
@@ -133,9 +149,10 @@ def _runs(ops: Sequence[TraceNode], reader: Reader) -> list[Group]:
     paths, groups = _Paths(reader), []
     current: dict[object, Group] = {}
     for position, node in enumerate(ops):
-        keys: list[_Span | Scope | BackwardPass | tuple[int, Site | None]]
+        keys: list[_Span | Scope | _Prefix | BackwardPass | tuple[int, Site | None]]
         if node.made_by is None:
             keys = [*paths(node.site), *node.scopes]
+            keys += _prefixes(node.scopes) if node.scopes else ()
         else:
             keys = [*paths(node.made_by.site), node.made_by]
         if node.replica is not None:
@@ -147,8 +164,13 @@ def _runs(ops: Sequence[TraceNode], reader: Reader) -> list[Group]:
             current[key], found.stop = found, position + 1
     # An expression of one op is that op, and most are.
     groups = [(key, x) for key, x in groups if x.stop - x.start > 1 or type(key) is not _Span]
+    framed = {(x.start, x.stop) for key, x in groups if isinstance(key, Scope)}
     for key, found in groups:
-        if isinstance(key, Scope):
+        if isinstance(key, _Prefix):
+            if (found.start, found.stop) not in framed:
+                found.kind, found.label = "layer", key.label
+                framed.add((found.start, found.stop))
+        elif isinstance(key, Scope):
             found.kind, found.label = ("round" if key.kind == "step" else key.kind), str(key.name)
         elif isinstance(key, BackwardPass):
             found.kind, found.label = "backward", "ops of the backward pass"
@@ -156,7 +178,7 @@ def _runs(ops: Sequence[TraceNode], reader: Reader) -> list[Group]:
             found.kind, found.label = "lane", f"replica {key[0]}"
         else:
             found.kind, found.label = key.kind, key.label
-    return [found for _, found in groups]
+    return [found for _, found in groups if found.kind]
 
 
 def _worth_folding(groups: list[Group], ops: Sequence[TraceNode]) -> Iterator[Group]:

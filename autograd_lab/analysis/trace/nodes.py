@@ -10,6 +10,7 @@ from typing import Literal
 
 import numpy as np
 
+from autograd_lab.analysis.diagnosis.step import layer_path
 from autograd_lab.analysis.trace.syntax import Expression, Reader
 from autograd_lab.dtypes import Array, Shape
 from autograd_lab.engine import CAST, Gradient, Tensor, eagerly
@@ -86,8 +87,11 @@ class TraceNode:
 
     @property
     def owner(self) -> str:
-        """The name of the innermost layer, loss or optimizer that it ran in, or ""."""
-        return next((x.name for x in self.scopes[::-1] if x.kind in OWNERS), "")
+        """The innermost layer, by its dotted path, or loss or optimizer that it ran in, or ""."""
+        scope = next((x for x in self.scopes[::-1] if x.kind in OWNERS), None)
+        if scope is None or self.applied is None:
+            return ""
+        return (scope.kind == "layer" and layer_path(self.applied)) or scope.name
 
     @property
     def shape(self) -> Shape:

@@ -38,11 +38,11 @@ def _try_to_differentiate(recorder: Recorder, target: Kept | None) -> str | None
     """Returns why not, where that is the target's fault or the trace's."""
     recording = recorder.recording
     made = recording.values.get(target.serial) if target is not None else None
-    if not (made and made.maker and isinstance(target, Tensor) and target.spec.dtype.is_float):
+    if not (made and made.maker and target is not None and target.spec.dtype.is_float):
         return None
-    if target.ndim:
+    if target.spec.ndim or not isinstance(target, Tensor):
         return "No backward pass: the result is not a scalar. End in .sum() to see one."
-    is_cut_short = recording.summarised or recording.dropped or recording.is_full
+    is_cut_short = not recording.can_replay or recording.dropped or recording.is_full
     if is_cut_short or any(node.replica is not None for node in recording.nodes):
         reason = "is past its limits" if is_cut_short else "has replicas"
         return f"No backward pass: the trace {reason}. Take the gradient inside it to see one."
@@ -78,7 +78,7 @@ def _why_no_pass(
     if automatic and chose_a_plain_number(recording.nodes[-1], graph.reader):
         return "No backward pass: Python chose the plain number, and that has no gradient."
     if automatic or recording.passes:
-        if has_integers or recording.summarised:  # Other notes explain these.
+        if has_integers:  # Another note explains this.
             return None
         return "No backward pass: the result is not a float Tensor that these ops made."
     return (

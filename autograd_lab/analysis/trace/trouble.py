@@ -2,15 +2,12 @@
 
 import math
 from collections.abc import Collection, Sequence
-from typing import Literal, NamedTuple
-
-import numpy as np
+from typing import Any, Literal, NamedTuple
 
 from autograd_lab.analysis.trace.nodes import TraceNode
 from autograd_lab.dtypes import DType
-from autograd_lab.engine import CAST, Tensor
 from autograd_lab.program.recording import RecordedNode, Value
-from autograd_lab.program.summaries import Kept, largest
+from autograd_lab.program.summaries import flushed_share, has_only_minus_inf, largest
 
 FLUSHED_SHARE = 0.1
 """Flushing a few of the smallest values is ordinary. From this share on it is marked."""
@@ -52,14 +49,8 @@ def masks(ops: Sequence[TraceNode]) -> set[int]:
             inputs = [x for x in node.inputs if not largest(x.kept) < math.inf]
             on_the_way.update(inputs)
             carriers = [*inputs, node] if inputs and key == "log_softmax" else inputs
-            found.update(x.kept.serial for x in carriers if _has_only_minus_inf(x.kept))
+            found.update(x.kept.serial for x in carriers if has_only_minus_inf(x.kept))
     return found
-
-
-def _has_only_minus_inf(kept: Kept) -> bool:
-    if not isinstance(kept, Tensor):
-        return False
-    return bool(kept.array.min() == -math.inf and kept.array.max() < math.inf)
 
 
 def used_by_rule(applied: RecordedNode, positions: Collection[int]) -> list[Value]:
@@ -83,13 +74,8 @@ def flushed(ops: Sequence[RecordedNode]) -> Trouble | None:
 
 
 def _flushed_share(applied: RecordedNode) -> float:
-    """Runs the kernel again without the rounding, to tell a flushed zero from a true one."""
-    op, inputs, params, output = applied.op, applied.inputs, applied.params, applied.outputs[0]
-    if op.multiple or op.run or (op.exact and op is not CAST):
-        return 0
-    arrays = [x.array for x in (output, *inputs) if isinstance(x.kept, Tensor)]
-    if len(arrays) <= len(inputs) or (kept := np.count_nonzero(arrays[0])) == output.spec.size:
-        return 0
-    with np.errstate(all="ignore"):
-        wanted = np.count_nonzero(arrays[1] if op is CAST else op.kernel(*arrays[1:], **params))
-    return float(1 - kept / wanted) if wanted else 0
+    if applied.flushed is not None:
+        return applied.flushed
+    inputs: Any = [x.kept for x in applied.inputs]
+    outputs: Any = [y.kept for y in applied.outputs]
+    return flushed_share(applied.op, inputs, applied.params, outputs)

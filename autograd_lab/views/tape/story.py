@@ -21,9 +21,8 @@ from autograd_lab.analysis.trace.nodes import (
     TraceNode,
 )
 from autograd_lab.analysis.trace.trouble import Trouble, flushed, masks, not_finite, used_by_rule
-from autograd_lab.engine import Tensor
 from autograd_lab.ops.formulas import SIGNS
-from autograd_lab.program.summaries import made_dense
+from autograd_lab.program.summaries import Kept, made_dense
 from autograd_lab.views.charts.labels import counted
 from autograd_lab.views.tape.equations import Worked, worked
 from autograd_lab.views.tape.items import GradientState, Item, Items
@@ -123,7 +122,7 @@ class Story:
         return masks(self._ops)
 
     def _is_mask(self, value: KeptGradient) -> bool:
-        return isinstance(value, Tensor) and value.serial in self._masks
+        return isinstance(value, Kept) and value.serial in self._masks
 
     def _not_finite(self, result: Shown, inputs: Iterable[KeptGradient]) -> Trouble | None:
         if result.size < math.inf or self._is_mask(result.original):
