@@ -10,10 +10,18 @@ if TYPE_CHECKING:
     from autograd_lab.widgets.float_explorer import FloatExplorer
     from autograd_lab.widgets.gradient_flow import GradientFlow
     from autograd_lab.widgets.loss_scale_timeline import LossScaleTimeline
+    from autograd_lab.widgets.range_map import RangeMap
     from autograd_lab.widgets.tape_graph import TapeGraph
     from autograd_lab.widgets.training_monitor import TrainingMonitor
 
-__all__ = ["FloatExplorer", "GradientFlow", "LossScaleTimeline", "TapeGraph", "TrainingMonitor"]
+__all__ = [
+    "FloatExplorer",
+    "GradientFlow",
+    "LossScaleTimeline",
+    "RangeMap",
+    "TapeGraph",
+    "TrainingMonitor",
+]
 
 
 def __getattr__(name: str) -> Any:

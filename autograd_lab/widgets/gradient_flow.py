@@ -12,6 +12,7 @@ from autograd_lab.analysis.training.fates import PARTS, as_format
 from autograd_lab.analysis.training.runs import Curves, Run, Snapshot
 from autograd_lab.analysis.training.saved_step import first_shard
 from autograd_lab.analysis.training.snapshot import snapshot
+from autograd_lab.base.arguments import whole_number
 from autograd_lab.base.location import located
 from autograd_lab.views.charts.chart import Chart
 from autograd_lab.views.charts.flow import FORMATS, TOP_SCALE, Choice, FlowScene, StepCache
@@ -27,7 +28,8 @@ class GradientFlow(LiveWidget):
     These choose what is shown, in stills too. They follow the controls, and can be keywords:
     `view` ("sizes", "exponents" or "updates"), `run`, `step` (None for the last), and for the
     exponents `scale` and `format` (None for the step's own) and `part` ("all", "weights" or
-    "outputs").
+    "outputs"). `depth` folds nested layers by that many parts of their dotted names, and None
+    folds only a long list.
     """
 
     _script = "gradient_flow.js"
@@ -39,6 +41,7 @@ class GradientFlow(LiveWidget):
     scale = traitlets.CFloat(None, allow_none=True).tag(sync=True)
     format = traitlets.Any(None).tag(sync=True)
     part = traitlets.Enum(list(PARTS), "all").tag(sync=True)
+    depth = traitlets.Any(None).tag(sync=True)
 
     def __init__(
         self,
@@ -48,7 +51,7 @@ class GradientFlow(LiveWidget):
         optimizer: Any = None,
         **shown: Any,
     ) -> None:
-        if unknown := shown.keys() - {"view", "run", "step", "scale", "format", "part"}:
+        if unknown := shown.keys() - {"view", "run", "step", "scale", "format", "part", "depth"}:
             raise located(TypeError, f"GradientFlow has no argument {min(unknown)!r}.")
         super().__init__()
         self._runs: dict[str, Run] = {}
@@ -70,6 +73,10 @@ class GradientFlow(LiveWidget):
     @traitlets.validate("format")
     def _check_format(self, proposal: Any) -> str | None:
         return None if proposal.value is None else as_format(proposal.value).name
+
+    @traitlets.validate("depth")
+    def _check_depth(self, proposal: Any) -> int | None:
+        return None if proposal.value is None else whole_number("depth", proposal.value, least=1)
 
     @traitlets.validate("run")
     def _check_run(self, proposal: Any) -> str | None:
@@ -170,4 +177,4 @@ class GradientFlow(LiveWidget):
         return ", ".join(run + choice.summary(len(self.snapshots) == 1))
 
     def _charts(self) -> list[Chart]:
-        return FlowScene(self._runs).charts(self._run_shown, self.view, self._choice())
+        return FlowScene(self._runs).charts(self._run_shown, self.view, self._choice(), self.depth)

@@ -82,7 +82,8 @@ class Run:
 
     def curves(self) -> Curves:
         if self.summaries is not None:
-            return self.summaries.curves()
+            curves, paths = self.summaries.curves(), self._paths()
+            return curves | {"layers": [paths.get(x, x) for x in curves["layers"]]}
         snapshots = self.snapshots()
         sizes = [{x["name"]: x["size"] for x in snapshot["layers"]} for snapshot in snapshots]
         layers = list(dict.fromkeys(name for row in sizes for name in row))
@@ -92,6 +93,11 @@ class Run:
             "loss": np.array([snapshot["loss"] for snapshot in snapshots]),
             "sizes": np.array([[row.get(name, 0.0) for name in layers] for row in sizes]),
         }
+
+    def _paths(self) -> dict[str, str]:
+        """A compiled step does not tell which layer ran inside which, and a snapshot does."""
+        steps = self.snapshots(hurried=True) or self.snapshots()
+        return {name: path for step in steps for name, path in step["_paths"].items()}
 
 
 class RunHistory(History):

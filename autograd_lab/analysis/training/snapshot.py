@@ -11,7 +11,7 @@ import numpy as np
 from autograd_lab.analysis.diagnosis.distance import pieces
 from autograd_lab.analysis.diagnosis.record import record
 from autograd_lab.analysis.diagnosis.replay import Arithmetic, Variation, replay
-from autograd_lab.analysis.diagnosis.step import RecordedStep, Source
+from autograd_lab.analysis.diagnosis.step import RecordedStep, Source, layer_path
 from autograd_lab.analysis.diagnosis.subject import Subject
 from autograd_lab.analysis.diagnosis.updates import intended_updates
 from autograd_lab.base.location import located
@@ -44,6 +44,7 @@ def snapshot(f: Callable[..., Any], args: Sequence[Any], scale: float, optimizer
 def _measured(step: RecordedStep) -> dict:
     """One array at a time, so that a large model's gradients are never all held at once."""
     layers = {name: _Layer(*parts) for name, parts in _layers(step).items()}
+    paths = _paths(step, {name: layer.sources[0] for name, layer in layers.items()})
     tallies = collections.defaultdict(list)
     for layer in layers.values():
         for source in layer.sources:
@@ -66,7 +67,8 @@ def _measured(step: RecordedStep) -> dict:
         "scale": step.scale,
         "format": _tightest_format(step).name,
         "stochastic": optimizer is not None and optimizer.rounding == "stochastic",
-        "layers": [layer.as_data(name, step.scale) for name, layer in layers.items()],
+        "layers": [layer.as_data(paths[name], step.scale) for name, layer in layers.items()],
+        "_paths": paths,
     }
 
 
@@ -110,6 +112,26 @@ def _layers(step: RecordedStep) -> dict[str, tuple[list[Source], set[Value]]]:
         group[0].append(source)
         group[1].update(arriving)
     return {named.get(x[0][0]) or _name(x[0], i): x for i, x in enumerate(groups, start=1)}
+
+
+def _paths(step: RecordedStep, weights: dict[str, Source]) -> dict[str, str]:
+    """For each layer's own name, its dotted path as a finding has it, by where a weight is read."""
+    readers = collections.defaultdict(list)
+    for node in step.forward:
+        if node.variable and (path := layer_path(node)):
+            readers[node.variable.serial].append(path)
+    paths, seen = {name: name for name in weights}, collections.Counter(list(weights))
+    for name, source in sorted(weights.items(), key=lambda pair: pair[1].tensor.serial):
+        own = (getattr(source.tensor, "name", None) or "").rpartition("/")[0] or name
+        found = readers[source.tensor.serial]
+        # Another layer may read it too, as the last one reads tied embeddings.
+        path = next((x for x in found if x == own or x.endswith(f".{own}")), None)
+        if path is None and found and "." in found[0]:  # The weight is not named after its layer.
+            path = f"{found[0]}.{own}"
+        if path not in (None, own):
+            seen[path] += 1
+            paths[name] = path if seen[path] == 1 else f"{path} ({seen[path]})"
+    return paths
 
 
 def _real_uses(value: Value, users: dict[Value, list[RecordedNode]]) -> Iterator[RecordedNode]:

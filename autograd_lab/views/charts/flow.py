@@ -8,10 +8,10 @@ import numpy as np
 
 from autograd_lab.analysis.diagnosis.wording import number, percent, scale_text
 from autograd_lab.analysis.training.fates import PARTS, Fates, as_format, walls
-from autograd_lab.analysis.training.runs import Run, Snapshot
+from autograd_lab.analysis.training.runs import Layer, Run, Snapshot
 from autograd_lab.dtypes import Format
 from autograd_lab.views import export
-from autograd_lab.views.charts import histograms, sizes
+from autograd_lab.views.charts import folding, histograms, sizes
 from autograd_lab.views.charts.chart import Chart, overlaid
 from autograd_lab.views.charts.labels import counted, scale_label
 
@@ -52,7 +52,7 @@ class Choice(NamedTuple):
         if not self.snapshot["layers"]:
             return {"count": 0, "flushed": 0, "overflowed": 0}
         layers = self.snapshot["layers"]
-        found = histograms.exponents(layers, Fates(layers, self.part))
+        found = histograms.exponents(layers, Fates(layers, self.part), _folded(layers, 1))
         lower, upper = histograms.walls_at(found, *self.what_if())
         return {"count": found["count"], "flushed": lower.lost, "overflowed": upper.lost}
 
@@ -82,25 +82,29 @@ class FlowScene:
             [x for name, x in self.curves.items() if self.snapshots[name]], steps
         )
 
-    def charts(self, run: str, view: str, choice: Choice | None) -> list[Chart]:
+    def charts(self, run: str, view: str, choice: Choice | None, depth: int | None) -> list[Chart]:
         losses = [self.losses] if self.losses else []
         if choice is None:
             return [*losses, {"verdict": ("muted", _ONLY_LOSS if self.curves else _NOTHING_YET)}]
         snapshot, layers = choice.snapshot, choice.snapshot["layers"]
+        depth = folding.depth_shown(self.curves[run]["layers"], depth)
+        rows = _folded(layers, depth)
         if not layers:
             shown: Chart = {"verdict": ("muted", _NO_LAYERS)}
         elif view == "sizes":
-            shown = overlaid(self._sizes(run), sizes.sizes_at(snapshot, *self._rows(run)))
+            shown = overlaid(
+                self._sizes(run, depth), sizes.sizes_at(snapshot, *self._rows(run), depth)
+            )
         elif view == "updates":
-            shown = histograms.updates(snapshot)
+            shown = histograms.updates(snapshot, rows)
         else:
             format, shift = choice.what_if()
             scale = scale_label(snapshot["scale"] * 2.0 ** (shift or 0))
             shown = histograms.exponents_frame(
                 format, *histograms.exponent_range(self.snapshots[run])
             )
-            found = histograms.exponents(layers, Fates(layers, choice.part))
-            shown = overlaid(shown, {"panels": [histograms.rows_of(layers)]})
+            found = histograms.exponents(layers, Fates(layers, choice.part), rows)
+            shown = overlaid(shown, {"panels": [histograms.rows_of(rows)]})
             shown = overlaid(shown, histograms.exponents_at(found, format, shift, scale))
             green = {
                 x["step"]: histograms.green_scales(x, Fates(x["layers"], choice.part), format)
@@ -113,8 +117,8 @@ class FlowScene:
         shown["title"] = f"Gradient {view}" + f" ({', '.join(when)})" * bool(when)
         return [*[overlaid(x, sizes.loss_at(snapshot)) for x in losses], shown]
 
-    def _sizes(self, run: str) -> Chart:
-        return sizes.sizes_frame(self.curves[run], *self.decades)
+    def _sizes(self, run: str, depth: int) -> Chart:
+        return sizes.sizes_frame(self.curves[run], depth, *self.decades)
 
     def _rows(self, run: str) -> tuple[tuple[str, ...], bool]:
         return tuple(self.curves[run]["layers"]), len(self.curves[run]["steps"]) > 1
@@ -126,27 +130,29 @@ class FlowScene:
         known, runs, top = dict(cache), [], max(scale or 1, TOP_SCALE)
         cache.clear()
         for place, (name, snapshots) in enumerate(self.snapshots.items()):
-            steps, rows = [], self._rows(name)
-            for snapshot in snapshots:
-                key = id(snapshot["layers"]), rows, top, *formats
-                cache[key] = known.get(key) or _step(snapshot, *rows, formats, top)
-                steps.append(cache[key])
+            layers, over_time = self._rows(name)
+            depths, folds = folding.depth_choices(layers), {}
+            for depth in depths:
+                steps = []
+                for snapshot in snapshots:
+                    key = id(snapshot["layers"]), layers, over_time, depth, top, *formats
+                    sent = known.get(key) or _step(snapshot, layers, over_time, depth, formats, top)
+                    steps.append(cache.setdefault(key, sent))
+                folds[depth] = {
+                    "scenes": [x.json for x in steps],
+                    "sizes": self._sizes(name, depth),
+                    "cells": list(map(_cells, sizes.by_row(self.curves[name], depth)[1])),
+                }
             held = {
                 choice: histograms.green_throughout([x.green[choice] for x in steps])
                 for choice in (steps[0].green if steps else ())
             }
             seen = histograms.exponent_range(snapshots)
             frames = {x.name: histograms.exponents_frame(x, *seen) for x in formats.values()}
-            values = [_cells(row) for row in self.curves[name]["sizes"].T]
             runs.append(
                 {"name": name, "hue": sizes.hue_of(place), "steps": [x["step"] for x in snapshots]}
-                | {
-                    "scenes": [x.json for x in steps],
-                    "held": held,
-                    "sizes": self._sizes(name),
-                    "exponents": frames,
-                    "cells": values,
-                }
+                | {"depths": depths, "depth": folding.depth_shown(layers, None), "folds": folds}
+                | {"held": held, "exponents": frames}
             )
         return {
             "runs": runs,
@@ -159,8 +165,9 @@ class FlowScene:
 
 def _step(
     snapshot: Snapshot,
-    rows: tuple[str, ...],
+    names: tuple[str, ...],
     over_time: bool,
+    depth: int,
     formats: dict[str, Format],
     top: float,
 ) -> _SentStep:
@@ -176,14 +183,21 @@ def _step(
     }
     step["loss"] = sizes.loss_at(snapshot)
     if layers:
-        step["sizes"] = sizes.sizes_at(snapshot, rows, over_time)
-        step["rows"] = {"panels": [histograms.rows_of(layers)]}
-        step["exponents"] = {part: histograms.exponents(layers, x) for part, x in fates.items()}
+        rows = _folded(layers, depth)
+        step["sizes"] = sizes.sizes_at(snapshot, names, over_time, depth)
+        step["rows"] = {"panels": [histograms.rows_of(rows)]}
+        step["exponents"] = {
+            part: histograms.exponents(layers, x, rows) for part, x in fates.items()
+        }
         step["green"] = {key: histograms.green_at(snapshot["step"], x) for key, x in green.items()}
-        step["updates"] = histograms.updates(snapshot)
+        step["updates"] = histograms.updates(snapshot, rows)
     else:
         step["instead"] = {"verdict": ("muted", _NO_LAYERS)}
     return _SentStep(snapshot, export.to_json(step), green)
+
+
+def _folded(layers: list[Layer], depth: int) -> folding.Rows:
+    return folding.folded([layer["name"] for layer in layers], depth)
 
 
 def _exponent(scale: float) -> int:

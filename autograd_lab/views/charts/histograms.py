@@ -10,6 +10,7 @@ from autograd_lab.analysis.training.fates import MUCH_FLUSHED, PARTS, Fates, wal
 from autograd_lab.analysis.training.runs import Layer, Snapshot
 from autograd_lab.dtypes import Format
 from autograd_lab.views.charts.chart import FAR, Chart, Key, Panel, mark, twos_axis
+from autograd_lab.views.charts.folding import Rows, pooled
 from autograd_lab.views.charts.labels import SHARES, scale_label, share_index
 from autograd_lab.views.charts.sizes import FILL, row_height, some_of
 
@@ -50,8 +51,9 @@ class Exponents(TypedDict):
     measured: tuple[Wall, Wall]
 
 
-def exponents(layers: list[Layer], fates: Fates) -> Exponents:
-    count, whole = fates.count, int(fates.count.sum())
+def exponents(layers: list[Layer], fates: Fates, rows: Rows) -> Exponents:
+    """The verdicts are on single layers, so that folding hides no trouble."""
+    count, by_row, whole = fates.count, pooled(fates.count, rows), int(fates.count.sum())
 
     def amounts(lost: np.ndarray) -> list[tuple[int, str]]:
         totals = lost.sum(axis=1)
@@ -60,27 +62,30 @@ def exponents(layers: list[Layer], fates: Fates) -> Exponents:
 
     flushed = np.vstack([fates.below, fates.flushed])
     shares, much = share_index(flushed, count), flushed > MUCH_FLUSHED * count
-    notes = np.where(flushed, 2 + shares + much * len(SHARES), count == 0).tolist()
+    lost, is_bold = pooled(flushed, rows), pooled(much, rows, np.maximum)
+    places = 2 + share_index(lost, by_row) + is_bold * len(SHARES)
+    notes = np.where(lost, places, by_row == 0).tolist()
     worst = (flushed / np.maximum(count, 1)).argmax(axis=1).tolist()
     lower, verdicts = [], [("green", "")]
     for row, (amount, i) in enumerate(zip(amounts(flushed), worst, strict=True)):
         if much[row, i]:
             verdicts.append(("underflow", f" {layers[i]['name']} loses {SHARES[shares[row, i]]}."))
         lower.append(Wall(*amount, len(verdicts) - 1 if much[row, i] else 0, notes[row]))
-    spoilt = np.vstack([fates.above, fates.overflowed])
-    notes = np.where(spoilt, 2 + share_index(spoilt, count) + 2 * len(SHARES), 0).tolist()
+    spoilt = pooled(np.vstack([fates.above, fates.overflowed]), rows)
+    notes = np.where(spoilt, 2 + share_index(spoilt, by_row) + 2 * len(SHARES), 0).tolist()
     verdicts.append(("overflow", " One inf is enough to spoil the step."))
     upper = [
         Wall(n, text, len(verdicts) - 1 if n else 0, row)
         for (n, text), row in zip(amounts(spoilt), notes, strict=True)
     ]
-    peaks = np.maximum(fates.twin, fates.actual).max(axis=0)
+    twin, actual = pooled(fates.twin, rows), pooled(fates.actual, rows)
+    peaks = np.maximum(twin, actual).max(axis=0)
     return {
         "count": whole,
         "sentence": f"Of {whole:,} gradient values, flushed to 0: {{}}; overflowed: {{}}.",
         "verdicts": verdicts,
-        "twin": _ridges(fates.first, fates.twin, peaks),
-        "actual": _ridges(fates.first, fates.actual, peaks),
+        "twin": _ridges(fates.first, twin, peaks),
+        "actual": _ridges(fates.first, actual, peaks),
         "first": fates.first,
         "lower": lower[:-1],
         "upper": upper[:-1],
@@ -172,11 +177,11 @@ def exponents_frame(format: Format, least: int, most: int) -> Chart:
     return {"panels": [{"x": x, "marks": bands}], "keys": keys}
 
 
-def rows_of(layers: Sequence[Layer]) -> Panel:
-    return {"rows": [x["name"] for x in layers], "height": row_height(len(layers), 30), "marks": []}
+def rows_of(rows: Rows) -> Panel:
+    return {"rows": list(rows), "height": row_height(len(rows), 30), "marks": []}
 
 
-def updates(snapshot: Snapshot) -> Chart:
+def updates(snapshot: Snapshot, rows: Rows) -> Chart:
     layers = snapshot["layers"]
     if not any(layer["updates"] for layer in layers):
         advice = "Pass optimizer=, or choose a step whose gradients are finite."
@@ -185,17 +190,18 @@ def updates(snapshot: Snapshot) -> Chart:
     seen = set().union(*[x["ratio"] for x in found])
     least, most = min([*seen, -10]), max([*seen, 6])
     counts = np.array([[x["ratio"].get(k, 0) for x in found] for k in range(least, most + 1)])
+    counts = pooled(counts, rows)
     marks = [
         mark("band", _LOST, x=(-FAR, -1), text="rounds back"),
         mark("band", ("paper", 1), x=(-1, FAR), text="moves the weight"),
         mark("ridges", FILL, bins=_ridges(least, counts, counts.max(axis=0))),
     ]
     lost, count = (np.array([x[key] for x in found]) for key in ("lost", "count"))
+    by_row, is_bold = pooled(count, rows), pooled(lost > _MUCH_LOST * count, rows, np.maximum)
+    shares = share_index(pooled(lost, rows), by_row)
     notes = [
-        (f"{SHARES[share]} lost", x["lost"] > _MUCH_LOST * x["count"])
-        if x["count"]
-        else ("no update", True)
-        for x, share in zip(found, share_index(lost, count), strict=True)
+        (f"{SHARES[share]} lost", bool(bold)) if total else ("no update", True)
+        for total, share, bold in zip(by_row, shares, is_bold, strict=True)
     ]
     dtypes = dict.fromkeys(x["dtype"] for x in found if "dtype" in x)
     share = SHARES[share_index(lost.sum(), count.sum())]
@@ -216,7 +222,7 @@ def updates(snapshot: Snapshot) -> Chart:
         text = f"{warning} {text}" if count.any() else warning
     x = twos_axis(min(max(least, most - 48), -10), min(most + 3, 48))
     return {
-        "panels": [rows_of(layers) | {"x": x, "marks": marks, "notes": notes}],
+        "panels": [rows_of(rows) | {"x": x, "marks": marks, "notes": notes}],
         "keys": [
             Key("update ÷ the worth of the weight's last bit", FILL),
             Key("under half a bit", _LOST),

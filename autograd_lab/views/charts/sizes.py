@@ -8,7 +8,7 @@ import numpy as np
 
 from autograd_lab.analysis.diagnosis.wording import number
 from autograd_lab.analysis.training.runs import Curves, Layer, Run, Snapshot
-from autograd_lab.views.charts import chart
+from autograd_lab.views.charts import chart, folding
 from autograd_lab.views.charts.chart import FAR, Chart, Key, Paint, Panel, brief, cursor, mark
 from autograd_lab.views.charts.labels import power_of_ten, rough
 
@@ -68,12 +68,19 @@ def decades(curves: Sequence[Curves], snapshots: Sequence[Snapshot]) -> tuple[in
     return (math.floor(logs.min() - 0.3), math.ceil(logs.max() + 1e-9)) if logs.size else (-8, 0)
 
 
-def sizes_frame(curves: Curves, low: int, high: int) -> Chart:
+def by_row(curves: Curves, depth: int) -> tuple[list[str], np.ndarray]:
+    """The rows' labels, and their sizes by step. A folded row has the largest of its layers'."""
+    rows = folding.folded(curves["layers"], depth)
+    return list(rows), folding.pooled(curves["sizes"], rows, np.maximum).T
+
+
+def sizes_frame(curves: Curves, depth: int, low: int, high: int) -> Chart:
     """A heat map of layer against step, if there are several steps, and room for one's bars."""
-    rows, steps, sizes = curves["layers"], curves["steps"].tolist(), curves["sizes"].T
+    (rows, sizes), steps = by_row(curves, depth), curves["steps"].tolist()
     bars: Panel = {"rows": rows, "height": row_height(len(rows), 22), "marks": []}
     bars["x"] = chart.tens_axis(low, high)
     keys = [Key("float32 twin of the same step", ("ink", 1), "tick")]
+    keys += [Key("a folded row: its largest layer", FILL)] * (len(rows) < len(curves["layers"]))
     if len(steps) < 2 or not rows:
         return {"panels": [bars], "keys": keys}
     edges = [*steps, 2 * steps[-1] - steps[-2]]
@@ -93,14 +100,17 @@ def sizes_frame(curves: Curves, low: int, high: int) -> Chart:
     return {"panels": panels, "keys": keys}
 
 
-def sizes_at(snapshot: Snapshot, rows: Sequence[str], over_time: bool) -> Chart:
-    by_name = {layer["name"]: layer for layer in snapshot["layers"]}
-    layers = {row: by_name[name] for row, name in enumerate(rows) if name in by_name}
+def sizes_at(snapshot: Snapshot, names: Sequence[str], over_time: bool, depth: int) -> Chart:
+    by_name, rows = {x["name"]: x for x in snapshot["layers"]}, folding.folded(names, depth)
+    layers: dict[int, Layer] = {}
     boxes: dict[Paint, list[Any]] = {FILL: [], _BROKEN: []}
     notes = [("", False)] * len(rows)
-    for row, layer in layers.items():
-        size = layer["size"]
-        notes[row] = rough(size), not layer["error"] <= _WRONG
+    for row, places in enumerate(rows.values()):
+        if not (members := [by_name[names[i]] for i in places if names[i] in by_name]):
+            continue
+        layers[row] = members[np.argmax([x["size"] for x in members])]  # A NaN counts as largest.
+        size = layers[row]["size"]
+        notes[row] = rough(size), not all(x["error"] <= _WRONG for x in members)
         if size:
             paint, end = (FILL, math.log10(size)) if math.isfinite(size) else (_BROKEN, FAR)
             boxes[paint].append((-FAR, round(end, 3), row - 0.3, row + 0.3))

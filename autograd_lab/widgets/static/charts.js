@@ -30,6 +30,33 @@ export function tabs(name, onchoose) {
   });
 }
 
+/** A drop-down list. `show` takes pairs of a value and its text, and keeps the options if it can. */
+export function list(name, onchoose) {
+  const select = h("select", { "aria-label": name, onchange: () => onchoose(select.value) });
+  let shown;
+  return Object.assign(h("label", {}, name, select), {
+    show(options, chosen) {
+      if (shown !== (shown = JSON.stringify(options))) select.replaceChildren(...options.map(([value, text]) => h("option", { value }, text)));
+      select.value = chosen;
+    },
+  });
+}
+
+/** Chooses how far layers are folded. `show` returns the one of the `choices` that holds at `wanted`. */
+export function depthList(onchoose) {
+  const element = list("Layers", (depth) => onchoose(Number(depth)));
+  const showOptions = element.show;
+  return Object.assign(element, {
+    show(choices, wanted) {
+      const options = Object.entries(choices);
+      const [depth] = options.findLast(([depth]) => Number(depth) <= wanted);
+      element.hidden = options.length < 2;
+      showOptions(options, depth);
+      return depth;
+    },
+  });
+}
+
 /** Calls `draw` when one of the traits changes. Returns how to stop. */
 export function onTraits(model, names, draw) {
   for (const name of names) model.on(`change:${name}`, draw);

@@ -1,7 +1,7 @@
 // GradientFlow: its controls, which choose among the charts of views/charts/flow.py.
 
 import { choice, clamp, dataOf, formatNumber, h, mount, onWidth, replace, setTrait } from "./shared.js";
-import { nearest, onTraits, pointer, slider, tabs, verdictBox } from "./charts.js";
+import { depthList, nearest, onTraits, pointer, slider, tabs, verdictBox } from "./charts.js";
 import { legend, overlaid, paint } from "./paint.js";
 
 const capital = (word) => word[0].toUpperCase() + word.slice(1);
@@ -23,13 +23,14 @@ export function drawFlow(model, el) {
   const reset = h("button", { title: "Back to the step's own scale and format", onclick() { model.set("scale", null); setTrait(model, "format", null); } }, "Reset");
   const formats = choice("Format", {}, "", (name) => setTrait(model, "format", name));
   const parts = choice("Gradients of", { all: "both", weights: "weights", outputs: "outputs" }, "all", (name) => setTrait(model, "part", name));
+  const depths = depthList((depth) => setTrait(model, "depth", depth));
   const whatIf = h("div", { class: "al-bar" }, scaleSlider, formats, parts, reset);
   const [losses, chart] = [h("div", { class: "al-chart" }), h("div", { class: "al-chart" })];
   const [keys, readout, verdict] = [h("span", { class: "al-bar al-keys" }), h("span", { class: "al-caption al-readout" }), verdictBox()];
   const caption = h("div", { class: "al-green-scales" });
   const lossSection = h("div", { class: "al-section" }, losses);
   const empty = h("div", { class: "al-section al-muted" });
-  const body = h("div", { class: "al-section" }, h("div", { class: "al-bar" }, viewTabs, stepSlider), whatIf, chart,
+  const body = h("div", { class: "al-section" }, h("div", { class: "al-bar" }, viewTabs, stepSlider, depths), whatIf, chart,
     h("div", { class: "al-bar al-spread" }, keys, readout), verdict, caption);
   const root = mount(el, "al-gradient-flow", "Gradient flow");
   replace(root, h("div", { class: "al-bar al-top" }, h("span", { class: "al-title" }, "Gradient flow"), runTabs), lossSection, body, empty);
@@ -43,6 +44,7 @@ export function drawFlow(model, el) {
     if (!run || !width) return;
     runTabs.show(runs.map(({ name }) => name), run.name, runs.map(({ hue }) => `var(--al-${hue})`));
     if (!hasGradients) return replace(losses, data.losses && paint(data.losses.panels, width));
+    run = { ...run, ...run.folds[depths.show(run.depths, model.get("depth") ?? run.depth)] };
     const place = nearest(run.steps, model.get("step") ?? run.steps.at(-1));
     const [step, view] = [JSON.parse(run.scenes[place]), model.get("view")];
     const exponent = model.get("scale") ? Math.min(Math.round(Math.log2(model.get("scale"))), step.top) : step.own;
@@ -100,7 +102,7 @@ export function drawFlow(model, el) {
   draw();
   const stops = [
     onTraits(model, ["_data"], () => { data = dataOf(model); draw(); }),
-    onTraits(model, ["view", "run", "step", "scale", "format", "part"], draw),
+    onTraits(model, ["view", "run", "step", "scale", "format", "part", "depth"], draw),
     onWidth(root, (now) => { width = now - 24; draw(); }),
   ];
   return () => stops.forEach((stop) => stop());
