@@ -3,6 +3,7 @@
 import difflib
 import linecache
 import os
+import re
 import textwrap
 from collections.abc import Sequence
 
@@ -20,6 +21,13 @@ def changed_lines(finding: Finding) -> list[tuple[str, str, str]]:
         rows += [("-", place, old), *[("+", place, line) for line in new]]
     width = max([len(place) for _, place, _ in rows], default=0)
     return [(sign, place.rjust(width + 1), text) for sign, place, text in rows]
+
+
+def pieces(old: str, new: str) -> list[tuple[str, bool]]:
+    """The `new` line, cut between words, with whether each piece is missing from the `old` one."""
+    before, after = (re.findall(r"\w+|\W", line) for line in (old, new))
+    changes = difflib.SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
+    return [("".join(after[i:j]), how != "equal") for how, _, _, i, j in changes if j > i]
 
 
 def unified_diff(edits: Sequence[Edit]) -> str:

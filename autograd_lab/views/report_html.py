@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import re
+import textwrap
 from collections.abc import Sequence
 from html import escape
 from typing import TYPE_CHECKING
@@ -15,7 +16,7 @@ from typing import TYPE_CHECKING
 from autograd_lab.analysis.diagnosis.findings import Finding
 from autograd_lab.analysis.diagnosis.wording import percent, scale_text
 from autograd_lab.views import palette
-from autograd_lab.views.diffs import changed_lines
+from autograd_lab.views.diffs import changed_lines, pieces
 
 if TYPE_CHECKING:
     from autograd_lab.views.report import Report
@@ -29,6 +30,7 @@ _COLOURS = {
     "disconnected": palette.BLUE,
 }
 _SHADE = "background-color:rgba(128,140,160,0.12)"
+_LONGEST_NOTE = 400  # In characters. A longer one, such as a list of weights, is folded.
 _MONO = "font-family:Menlo,Consolas,monospace;font-size:12px"
 
 
@@ -40,8 +42,7 @@ def report_html(report: Report) -> str:
         parts.append(_div("margin-top:8px", _prose(report._about_scales)))
     if report.errors_by_scale:
         parts.append(_scale_chart(report))
-    notes = [_prose(note, report._names) for note in report.notes]
-    parts += [_div("margin-top:6px", f"<b>Note.</b> {note}") for note in notes]
+    parts += [_note(note, report._names) for note in report.notes]
     style = (
         "max-width:760px;padding:10px 14px;font-size:13px;line-height:1.5;border-radius:8px;"
         "border:1px solid rgba(128,140,160,0.45);font-family:system-ui,sans-serif;"
@@ -84,17 +85,30 @@ def _finding(finding: Finding, names: Sequence[str]) -> str:
         parts.append(_div("opacity:0.7", _text(f"Called from {finding._called_from}")))
     parts.append(_div("", _prose(finding.message, names)))
     parts.append(_div("margin-top:4px", f"<b>Fix.</b> {_prose(finding.fix, names)}"))
-    if rows := [_changed_line(*row) for row in changed_lines(finding)]:
+    if lines := changed_lines(finding):
+        old = {place: text for sign, place, text in lines if sign == "-"}
+        rows = [_changed_line(sign, place, text, old[place]) for sign, place, text in lines]
         parts.append(_div(f"margin:4px 0;{_MONO};white-space:pre-wrap", "".join(rows)))
     if finding.trial:
         parts.append(_div("margin-top:4px", f"<b>Tried</b> {_prose(str(finding.trial), names)}"))
     return _div(f"margin-top:8px;padding-left:10px;border-left:4px solid {colour}", "".join(parts))
 
 
-def _changed_line(sign: str, place: str, text: str) -> str:
-    colour = "rgba(0,158,115,0.16)" if sign == "+" else "rgba(213,94,0,0.13)"
-    margin = f'<span style="opacity:0.6;user-select:none">{sign}{_text(place)}  </span>'
-    return _div(f"padding:1px 8px;background-color:{colour}", margin + _text(text))
+def _changed_line(sign: str, place: str, text: str, old: str) -> str:
+    """What is new since the `old` line is bold. A long line wraps beside its number."""
+    colour = "rgba(0,158,115,0.18)" if sign == "+" else "rgba(213,94,0,0.15)"
+    margin = _div("flex:none;opacity:0.6;user-select:none", f"{sign}{_text(place)}  ")
+    code = "".join(f"<b>{_text(x)}</b>" if is_new else _text(x) for x, is_new in pieces(old, text))
+    return _div(f"display:flex;padding:1px 8px;background-color:{colour}", margin + _div("", code))
+
+
+def _note(note: str, names: Sequence[str]) -> str:
+    text = _prose(note, names)
+    if len(note) <= _LONGEST_NOTE:
+        return _div("margin-top:6px", f"<b>Note.</b> {text}")
+    start = _text(textwrap.shorten(note, 90, placeholder=" …"))
+    summary = f'<summary style="cursor:pointer"><b>Note.</b> {start}</summary>'
+    return _div("margin-top:6px", f"<details>{summary}{text}</details>")
 
 
 def _scale_chart(report: Report) -> str:

@@ -78,6 +78,37 @@ def test_gradient_flow(offline, seed):
         assert_agree(page, flow)
 
 
+def test_gradient_flow_folded(offline):
+    flow, model = widgets.GradientFlow(), models.nested(20)
+    for start in 0, 8:
+        flow.record(model, X[start : start + 8], Y[start : start + 8])
+    page = offline(flow)
+    for flow.depth in None, 2, 1:
+        if flow.depth:
+            page.get_by_role("combobox", name="Layers").select_option(str(flow.depth))
+        for flow.view in "sizes", "updates", "exponents":
+            button(page, flow.view.title()).click()
+            assert_agree(page, flow)
+        assert ("block_3.*" in still_texts(flow)) == (flow.depth != 2)
+
+
+@pytest.mark.parametrize("scale", [1, 2**12, 2**24])
+def test_range_map(offline, scale):
+    report = al.diagnose(models.nested(20), X[:8], Y[:8], loss_scale=scale)
+    ranges, rng = widgets.RangeMap(report, precision.Format(4, 2)), np.random.default_rng(scale)
+    page = offline(ranges)
+    page.locator(".al-chart > svg").wait_for()
+    for ranges.format in "e4m2", None, "float16", "bfloat16", "float8_e4m3fn":
+        ranges.depth = int(rng.integers(1, 3))
+        page.get_by_role("combobox", name="Format").select_option(ranges.format or "")
+        page.get_by_role("combobox", name="Layers").select_option(str(ranges.depth))
+        live = [plain(text) for text, _ in page.locator("main").evaluate(_LIVE)]
+        assert {*live, plain(page.locator(".al-caption").inner_text())} <= still_texts(ranges)
+        for panel, axes in zip(page.locator("svg > g").all(), ranges.figure().axes, strict=True):
+            rows = [plain(text) for text, _ in panel.evaluate(_LIVE)][2:]  # After the headings.
+            assert rows == [plain(text.get_text()) for text in axes.texts]
+
+
 @pytest.mark.parametrize("replicas", [1, 3])
 def test_loss_scale_timeline(offline, replicas):
     rng, strategy = np.random.default_rng(replicas), distribute.MirroredStrategy(replicas)

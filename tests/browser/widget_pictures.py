@@ -42,16 +42,16 @@ REPLICAS = """
     lanes.timeline
 """
 REPORT = """
-    rng = np.random.default_rng(0)
-    weights = [al.Variable(rng.uniform(-0.2, 0.2, (64, 64)), "float32", f"w{i}") for i in range(6)]
+    import autograd_lab.numpy as anp
 
-    def loss():
-        h = al.cast(X, "float16")
-        for w in weights:
-            h = al.nn.sigmoid(h @ w.astype("float16"))
-        return ((h.astype("float32") - X) ** 2).mean()
+    def rms_norm(x):
+        mean_square = anp.mean(x * x, axis=-1, keepdims=True)
+        return x / anp.sqrt(mean_square + 1e-6)
 
-    al.diagnose(loss)
+    al.diagnose(lambda x: rms_norm(x).sum(), al.constant([300, 1], "float16"))
+"""
+RANGES = """
+    widgets.RangeMap(al.diagnose(models.nested(6, loss_scale=2**12), X[:64], Y[:64]), depth=1)
 """
 
 
@@ -74,14 +74,15 @@ def sharp_lab():
 def main():
     IMAGES.mkdir(exist_ok=True)
     with sharp_lab() as lab:
-        charts.run(lab, THREE_RUNS, MONITOR, REPLICAS, "widgets.FloatExplorer()", REPORT)
+        charts.run(lab, THREE_RUNS, MONITOR, REPLICAS, "widgets.FloatExplorer()", REPORT, RANGES)
         lab.look(width=1000, height=2000)
-        flow, monitor, lanes, explorer = map(lab.widget, range(4))
+        flow, monitor, lanes, explorer, ranges = map(lab.widget, range(5))
         photograph(lab, flow, "flow-sizes")
         charts.button(flow, "Exponents").click()
         photograph(lab, flow, "flow-exponents")
         photograph(lab, lanes, "timeline-replicas")
         photograph(lab, explorer, "float-explorer")
+        photograph(lab, ranges, "range-map")
         photograph(lab, lab.page.locator(".al-report"), "diagnose-report")
         lab.look(dark=True, width=1000, height=2000)
         photograph(lab, monitor, "monitor-dark")

@@ -41,3 +41,16 @@ def deep_classifier(policy="mixed_float16", loss_scale=None):
         return [*[dense(64, 64, activation="sigmoid") for _ in range(6)], dense(10, 64)]
 
     return compiled(layers, policy, optimizers.Adam(5e-3, epsilon=1e-8), loss_scale=loss_scale)
+
+
+def nested(blocks, loss_scale=None):
+    """Each block is two layers, and every block calls them "up" and "down"."""
+
+    def block(i):
+        parts = [nn.Dense(24, "tanh", name="up"), nn.Dense(16, name="down")]
+        return nn.Sequential(parts, name=f"block_{i}")
+
+    def layers():
+        return [*map(block, range(blocks)), nn.Dense(10, name="head")]
+
+    return compiled(layers, "mixed_float16", optimizers.Adam(), loss_scale=loss_scale)

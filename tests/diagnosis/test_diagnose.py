@@ -234,6 +234,17 @@ def test_ranges_have_a_row_for_each_line_and_phase():
     assert (row.largest, row.smallest) == (8, 8 * 2.0**-14)
 
 
+def test_a_backward_range_holds_gradients_and_not_the_factors_of_their_rules():
+    def f(x):
+        return (nn.sigmoid(x) * 2.0**-10).astype("float32").sum()
+
+    report = al.diagnose(f, np.float16([0]), loss_scale=4)
+    (row,) = [row for row in report.ranges if row.phase == "backward"]
+    assert (row.largest, row.smallest) == (4, 4 * 2.0**-10 / 4)
+    report = al.diagnose(lambda x: anp.sin(x * 1).astype("float32").sum() / 64, np.float16([0]))
+    assert report.ranges[-1].largest == 1 / 64  # And not cos(0).
+
+
 def test_a_range_that_overflows_shows_how_far():
     report = al.diagnose(lambda x: (x * x).astype("float32").sum(), np.float16([512]))
     assert (report.ranges[0].largest, report.ranges[0].headroom) == (2**18, 65504 / 2**18)

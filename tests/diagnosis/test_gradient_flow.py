@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import autograd_lab as al
-from autograd_lab import optimizers, precision, widgets
-from tests.diagnosis.programs import HOSTILE, X, autoencoder
+from autograd_lab import nn, optimizers, precision, widgets
+from tests.diagnosis import models
+from tests.diagnosis.programs import HOSTILE, X, Y, autoencoder
 
 POWERS = np.float32([2.0**-30, 2.0**-26, 2.0**-20, 2.0**-3, 0])
 
@@ -190,3 +191,56 @@ def test_many_layers_with_long_names_can_all_be_told_apart(pattern):
     notes = " ".join(al.diagnose(loss).notes)
     assert "and 9 more" in notes
     assert all(name in notes for name in names)
+
+
+def test_nested_layers_have_the_paths_that_diagnose_gives_them():
+    model, batch = models.nested(2), (X[:8], Y[:8])
+    paths = ["block_0.up", "block_0.down", "block_1.up", "block_1.down", "head"]
+    assert [x.layer for x in al.diagnose(model, *batch).ranges if x.layer in paths][:5] == paths
+    flow = widgets.GradientFlow(model, *batch)
+    assert [layer["name"] for layer in flow.snapshots[0]["layers"]] == paths
+    assert flow.runs["run"]["layers"] == paths
+
+    monitor = widgets.TrainingMonitor()
+    model.fit(*batch, callbacks=[monitor], verbose=0)
+    (curves,) = monitor.flow.runs.values()
+    assert curves["layers"] == paths
+    sizes = [layer["size"] for layer in flow.snapshots[0]["layers"]]
+    np.testing.assert_allclose(curves["sizes"][0], sizes, rtol=0.01)
+
+
+def test_a_weight_that_another_layer_reads_first_stays_with_its_own():
+    class Tied(nn.Model):
+        def __init__(self):
+            super().__init__()
+            self.block = nn.Sequential([nn.Input((64,)), nn.Dense(64, name="inner")], name="block")
+
+        def call(self, x):
+            return self.block(x @ self.block.layers[0].kernel)
+
+    model = Tied()
+    flow = widgets.GradientFlow(lambda: model(X[:4]).sum())
+    assert flow.runs["run"]["layers"] == ["block.inner"]
+
+
+def test_folding_hides_no_layer_that_loses_its_gradient():
+    weights = {
+        name: al.Variable(np.ones(size, "float32"), name=f"{name}/w")
+        for name, size in [("a.big", 99), ("a.tiny", 1), ("b", 1)]
+    }
+    slopes = {"a.big": 0.5, "a.tiny": 2.0**-30, "b": 0.25}
+
+    def loss():
+        narrow = {name: w.astype("float16").astype("float32") for name, w in weights.items()}
+        return sum((w * slopes[name]).sum() for name, w in narrow.items())
+
+    flow = widgets.GradientFlow(loss, depth=1, part="weights")
+    (chart,) = flow._charts()
+    assert chart["panels"][0]["rows"] == ["a.*", "b"]
+    assert chart["panels"][0]["notes"] == [("0.5", True), ("0.25", False)]
+    assert "reaches a.tiny" in chart["verdict"][1]
+    flow.view = "exponents"
+    (chart,) = flow._charts()
+    assert chart["panels"][0]["notes"] == [("1% flushed", True), ("all fit", False)]
+    assert "a.tiny loses 100%" in chart["verdict"][1]
+    assert flow.runs["run"]["layers"] == list(weights)

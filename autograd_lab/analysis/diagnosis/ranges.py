@@ -20,9 +20,10 @@ _PASS_A_MASK_ON = ("add", "subtract", "multiply", "divide", "where", "minimum", 
 class Range(NamedTuple):
     """The magnitudes that a layer, or a line, holds in its narrowest `dtype` during one `phase`.
 
-    They are those of the float64 twin, times the loss scale in the backward pass, so `largest` may
-    be beyond the dtype. `smallest` leaves out zeros. `headroom` is the dtype's largest number over
-    `largest`, and `flushed` the fraction of the other values that the dtype rounds to 0.
+    They are those of the float64 twin, so `largest` may be beyond the dtype. In the backward pass
+    they are the gradients, times the loss scale. `smallest` leaves out zeros. `headroom` is the
+    dtype's largest number over `largest`, and `flushed` the fraction of the other values that the
+    dtype rounds to 0.
     """
 
     layer: str
@@ -49,7 +50,12 @@ class RangeMeter:
         self._tallies: dict[tuple[str, str, Format], _Tally] = {}
         self._row_of: dict[Value, tuple[str, str]] = {}
         self._formats: dict[tuple[str, str], Format] = {}
+        gradients = {step.seed}
         for node in step.nodes:
+            if node.index >= len(step.forward):
+                if gradients.isdisjoint(node.inputs):
+                    continue  # A rule's factor, such as sigmoid's `1 - out`, holds no loss scale.
+                gradients.update(node.outputs)
             for y in node.outputs:
                 dtype = y.spec.dtype
                 is_new = not node.op.exact or node.op is CAST or node.inputs[0].maker is None

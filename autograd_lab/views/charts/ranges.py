@@ -117,8 +117,8 @@ class RangeScene:
 
     def _title(self, phase: str) -> str:
         if phase == "backward" and self.scale != 1:
-            return f"Backward pass, times the loss scale of {scale_label(self.scale)}"
-        return f"{phase.capitalize()} pass"
+            return f"Backward pass: gradients times the loss scale of {scale_label(self.scale)}"
+        return "Backward pass: gradients" if phase == "backward" else "Forward pass: values"
 
     def _rows(self, members: dict[str, list[_Placed]], main: Format) -> Panel:
         formats = [each[0].format for each in members.values()]
@@ -173,7 +173,7 @@ class RangeScene:
             return  # The report is of other rows than these.
         if self.finding is None:
             if any(x.overflows or x.row.flushed for x in placed):
-                yield "green", "What lies past a wall does this step no harm."
+                yield "green", "The report finds no harm in what lies past a wall."
         elif kind in ("overflow", "underflow"):
             yield kind, f"The report says: {self.finding.title}."
         else:
@@ -187,11 +187,11 @@ class RangeScene:
             return
         name = placed[0].format.name
         others = listed(list(dict.fromkeys(x.row.dtype for x in placed)))
-        yield "green", f"What ran in {others} is only laid over {name} here."
+        yield "green", f"For the rows that ran in {others}, {name} is only a forecast."
         if (tightest := _tightest(placed)).overflows:
             yield "overflow", _beyond(placed, "would outgrow")
         else:
-            yield "green", f"Its least headroom would be {_times(tightest.headroom)}."
+            yield "green", f"Their least headroom would be {_times(tightest.headroom)}."
         if lost := [x for x in placed if x.vanishes]:
             yield "underflow", f"All of {_some_of(lost)} would be flushed to 0."
         if faint := [x for x in placed if x.is_subnormal and not x.vanishes]:
@@ -203,7 +203,8 @@ class RangeScene:
         text = (
             f"{main.name} reaches from {rough(main.smallest_subnormal)} to {number(main.max, 5)}. "
             "A bar spans the exact magnitudes that a layer holds in its narrowest dtype, without "
-            "zeros and masks. Headroom is how many times its largest could grow."
+            "zeros and masks, and is thin where they are flushed. Headroom is how many times its "
+            "largest could grow."
         )
         if any(not x.is_measured and x.row.phase == "backward" for x in placed):
             text += " Another loss scale would move the backward pass."
@@ -235,8 +236,8 @@ def _narrowest(placed: Sequence[_Placed]) -> Format:
 
 
 def _of_one_format(members: Sequence[_Placed]) -> list[_Placed]:
-    """A row has one pair of walls, so a folded one keeps the layers in its tightest format."""
-    format = _tightest(members).format
+    """A row has one pair of walls, so a folded one keeps the layers in its narrowest format."""
+    format = _narrowest([x for x in members if x.overflows] or members)
     return [x for x in members if x.format == format]
 
 
@@ -245,6 +246,8 @@ def _exponent(size: float) -> float:
 
 
 def _times(headroom: float) -> str:
+    if 1000 <= (rounded := float(f"{headroom:.2g}")) < 1e6:
+        return f"{rounded:,.0f}×"
     return f"{rough(headroom)}×" if headroom < 1e99 else "over 1e99×"
 
 
@@ -275,7 +278,7 @@ def _walls(formats: Sequence[Format]) -> Iterator[Mark]:
     """Rows that follow each other in one format share their boxes."""
     start = -0.5
     for format, rows in itertools.groupby(formats):
-        (low, high), end = walls(format), start + len(list(rows))
+        low, end = walls(format)[0], start + len(list(rows))
         yield mark("boxes", _FLUSHED, boxes=[(-FAR, low, start, end)])
         yield mark("boxes", _FEWER_BITS, boxes=[(low, format.min_exponent, start, end)])
         yield mark("boxes", _OVERFLOW, boxes=[(_exponent(format.max), FAR, start, end)])

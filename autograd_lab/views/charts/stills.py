@@ -94,10 +94,12 @@ def figure_of(charts: Sequence[Chart]) -> Figure:
         panels = shown.get("panels", [])
         names = [name for panel in panels for name in _row_names(panel.get("rows", []))]
         left = max(map(len, [*names, "0.0001"])) * _LETTER + 0.2
+        widest = max([len(text) + 2 for x in panels for text, _ in x.get("notes", [])], default=0)
         for panel, after in zip(panels, [*panels[1:], Panel()], strict=False):
-            notes = [len(text) + 2 for text, _ in panel.get("notes", [])]
             start = 5.5 if panel.get("beside") else left
-            end = 5.1 if after.get("beside") else WIDTH - 0.2 - max(notes, default=0) * _LETTER
+            end = (
+                5.1 if after.get("beside") else WIDTH - 0.2 - ("notes" in panel) * widest * _LETTER
+            )
             write(start if panel.get("beside") else 0.1, panel.get("title", ""), TEXT)
             write(WIDTH - 0.1, panel.get("aside", ""), FAINT, ha="right")
             down -= 0 if "title" in panel or "rows" in panel else 0.12

@@ -111,7 +111,7 @@ export function paint(panels, width, name = panels[0].title) {
     const hasNeighbour = panels[i + 1]?.beside;
     // The room for notes does not follow their text, or the chart would jump as a slider moves.
     const [left, right] = [beside ? split : margin, hasNeighbour ? split - 36 : width - (notes ? (beside ? 62 : 108) : 14)];
-    const top = down + (title || rows ? 20 : 6);
+    const top = down + (title && notes && down ? 30 : title || rows ? 20 : 6);
     const bottom = top + height * (rows?.length ?? 1);
     const x = linear(axes.x.low, axes.x.high, left, right);
     const y = rows ? linear(-0.5, rows.length - 0.5, top, bottom) : linear(axes.y.low, axes.y.high, bottom, top);
