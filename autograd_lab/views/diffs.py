@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from autograd_lab.analysis.diagnosis.findings import Edit, Finding
 from autograd_lab.base.location import shown_name
 
+_WORD = re.compile(r"\.astype\([^()]*\)|\w+|\W")  # A cast is one, or its `)` could match another.
+
 
 def changed_lines(finding: Finding) -> list[tuple[str, str, str]]:
     """A sign, a line number and the text, without the indentation that they all share."""
@@ -25,7 +27,7 @@ def changed_lines(finding: Finding) -> list[tuple[str, str, str]]:
 
 def pieces(old: str, new: str) -> list[tuple[str, bool]]:
     """The `new` line, cut between words, with whether each piece is missing from the `old` one."""
-    before, after = (re.findall(r"\w+|\W", line) for line in (old, new))
+    before, after = (_WORD.findall(line) for line in (old, new))
     changes = difflib.SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
     return [("".join(after[i:j]), how != "equal") for how, _, _, i, j in changes if j > i]
 

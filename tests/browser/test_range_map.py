@@ -34,7 +34,9 @@ def test_every_control(lab):
 
 
 def test_a_name_stays_text_and_a_flat_model_has_nothing_to_fold(offline):
-    model = models.compiled(lambda: [nn.Dense(10, name=HOSTILE)], "mixed_float16", optimizers.SGD())
+    model = models.compiled(
+        lambda: [nn.Dense(10, name=HOSTILE[0])], "mixed_float16", optimizers.SGD()
+    )
     page = offline(widgets.RangeMap(al.diagnose(model, X[:4], Y[:4])))
-    shows(page.get_by_role("status"), HOSTILE)
+    shows(page.get_by_role("status"), HOSTILE[0])
     assert page.get_by_role("combobox", name="Layers").is_hidden()

@@ -45,10 +45,9 @@ REPORT = """
     import autograd_lab.numpy as anp
 
     def rms_norm(x):
-        mean_square = anp.mean(x * x, axis=-1, keepdims=True)
-        return x / anp.sqrt(mean_square + 1e-6)
+        return anp.sum(x / anp.sqrt(anp.mean(x * x)))
 
-    al.diagnose(lambda x: rms_norm(x).sum(), al.constant([300, 1], "float16"))
+    al.diagnose(rms_norm, al.constant([300, 1], "float16"))
 """
 RANGES = """
     widgets.RangeMap(al.diagnose(models.nested(6, loss_scale=2**12), X[:64], Y[:64]), depth=1)

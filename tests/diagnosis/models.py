@@ -53,4 +53,5 @@ def nested(blocks, loss_scale=None):
     def layers():
         return [*map(block, range(blocks)), nn.Dense(10, name="head")]
 
-    return compiled(layers, "mixed_float16", optimizers.Adam(), loss_scale=loss_scale)
+    loss = nn.losses.SparseCategoricalCrossentropy(from_logits=True, name="loss")
+    return compiled(layers, "mixed_float16", optimizers.Adam(), loss, loss_scale)

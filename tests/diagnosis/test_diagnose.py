@@ -1,6 +1,7 @@
 """What `diagnose` promises beyond the kind and the line: its numbers, its fixes, its manners."""
 
 import random
+import re
 import tracemalloc
 from html.parser import HTMLParser
 
@@ -348,3 +349,14 @@ def test_the_text_points_at_the_expression():
     assert lines[2].startswith("1. NaN in the forward pass, at log, line")
     start, end = lines[4].index("^"), len(lines[4])
     assert lines[3][start:end] == "anp.log(x - 2)"
+
+
+def test_the_html_sets_what_an_edit_adds_in_bold():
+    def rms(x):
+        return anp.sqrt(anp.mean(x * x))
+
+    report = al.diagnose(rms, np.float16([300, 1]))
+    (edit,) = report.findings[0].edits
+    added = report.to_html().partition(f"+ {edit.lineno}")[2].partition("<b>Tried")[0]
+    assert "float32" in "".join(re.findall("<b>(.*?)</b>", added))
+    assert edit.old_line.strip() in re.sub("<b>.*?</b>|<.*?>", "", added)

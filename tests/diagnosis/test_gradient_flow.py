@@ -194,7 +194,7 @@ def test_many_layers_with_long_names_can_all_be_told_apart(pattern):
 
 
 def test_nested_layers_have_the_paths_that_diagnose_gives_them():
-    model, batch = models.nested(2), (X[:8], Y[:8])
+    model, batch = models.nested(2, loss_scale=256), (X[:8], Y[:8])
     paths = ["block_0.up", "block_0.down", "block_1.up", "block_1.down", "head"]
     assert [x.layer for x in al.diagnose(model, *batch).ranges if x.layer in paths][:5] == paths
     flow = widgets.GradientFlow(model, *batch)

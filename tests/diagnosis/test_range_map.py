@@ -93,11 +93,16 @@ def test_a_forecast_turns_where_numpy_s_rounding_does(largest, hue, words):
 
 
 def test_a_float32_loss_is_not_held_to_float16_s_walls():
-    report = al.diagnose(models.classifier(), X[:256], Y[:256], loss_scale=2**17)
-    assert not report.findings and max(x.largest for x in report.ranges) > 65504
+    def f(x):
+        wide = (x * 2).astype("float32")
+        return (wide * wide).sum() * 1e-4
+
+    report = al.diagnose(f, np.float16([300, 400]))
+    assert not report.findings and report.ranges[1].largest == 1e6
     chart = chart_of(report)
     assert chart["verdict"][0] == "green"
-    assert chart["panels"][1]["rows"][-1].endswith(" (float32)")
+    assert chart["panels"][0]["rows"][-1].endswith(" (float32)")
+    assert "would outgrow float16" in chart_of(report, format="float16")["verdict"][1]
 
 
 def test_a_fault_of_precision_is_not_passed_over_as_healthy():
@@ -127,10 +132,12 @@ def test_folding_goes_by_whole_parts_of_a_name():
 
 
 def test_a_name_stays_text_and_an_empty_report_says_so():
-    model = models.compiled(lambda: [nn.Dense(10, name=HOSTILE)], "mixed_float16", optimizers.SGD())
+    model = models.compiled(
+        lambda: [nn.Dense(10, name=HOSTILE[0])], "mixed_float16", optimizers.SGD()
+    )
     ranges = widgets.RangeMap(al.diagnose(model, X[:4], Y[:4]))
-    assert not ElementTree.fromstring(ranges.to_svg()).findall(".//{*}script")
-    assert HOSTILE not in ranges.to_html()
+    assert not ElementTree.fromstring(ranges.to_svg()).findall(".//{*}img")
+    assert HOSTILE[0] not in ranges.to_html()
     empty = widgets.RangeMap(al.diagnose(lambda x: x * 0, np.float16([1, 2])))
     assert repr(empty) == "RangeMap(empty)"
     assert [text.get_text() for text in empty.figure().texts][-1].startswith("This step computes")
