@@ -199,3 +199,11 @@ def test_an_interrupt_stops_the_listening(shell):
     shell.run_cell("%%autograd_trace -o t\nx * w\nraise KeyboardInterrupt")
     run(shell, "x * x")
     assert len(run(shell, "t").nodes) == 1
+
+
+def test_past_its_bytes_the_magic_still_goes_back_and_marks_underflow(shell):
+    run(shell, "v = al.Variable(anp.ones(8), 'float16')")
+    trace = run(shell, "%autograd_trace --max-bytes 0 (v * 1e-4 * 1e-4 + v * 3).sum()")
+    assert trace.nodes[0].value is None
+    assert trace["v"].grad.tolist() == [3] * 8
+    assert "→ 0" in trace.to_svg()

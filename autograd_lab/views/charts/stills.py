@@ -67,7 +67,7 @@ def power_axis(axes: Axes, left: float, right: float) -> None:
 def notes_beside(axes: Axes, rows: Sequence[int], notes: Sequence[str | tuple[str, bool]]) -> None:
     for row, note in zip(rows, notes, strict=True):
         text, bold = (note, False) if isinstance(note, str) else note
-        _beside(axes, 1, row, f"  {text}", fontweight="bold" if bold else "normal")
+        _beside(axes, 1.012, row, text, fontweight="bold" if bold else "normal")
 
 
 def _beside(axes: Axes, x: float, row: int, text: str, **looks: Any) -> None:
