@@ -2,10 +2,10 @@
 
 import difflib
 import linecache
-import os
 import re
 import textwrap
 from collections.abc import Sequence
+from pathlib import Path
 
 from autograd_lab.analysis.diagnosis.findings import Edit, Finding
 from autograd_lab.base.location import shown_name
@@ -32,18 +32,30 @@ def pieces(old: str, new: str) -> list[tuple[str, bool]]:
     return [("".join(after[i:j]), how != "equal") for how, _, _, i, j in changes if j > i]
 
 
-def unified_diff(edits: Sequence[Edit]) -> str:
-    """Where two findings edit one line, it has the first one's edit."""
-    parts: list[str] = []
-    for filename in dict.fromkeys(edit.filename for edit in edits):
-        own = {edit.lineno: edit for edit in reversed(edits) if edit.filename == filename}
-        old = "".join(linecache.getlines(filename)).splitlines()
-        if any(old[number - 1 : number] != [edit.old_line] for number, edit in own.items()):
-            raise ValueError(f"{filename} has changed since it was diagnosed. Diagnose it again.")
-        new = [own[n].new_text if n in own else line for n, line in enumerate(old, start=1)]
-        is_near = os.path.abspath(filename).startswith(os.getcwd() + os.sep)
-        name = (
-            (os.path.relpath(filename) if is_near else filename) if shown_name(filename) else "cell"
-        )
-        parts += difflib.unified_diff(old, "\n".join(new).split("\n"), name, name, lineterm="")
-    return "".join(f"{line}\n" for line in parts)
+def unified_diff(findings: Sequence[Finding]) -> str:
+    """Two edits of one line were never tried together, so the later finding's are left out."""
+    edits: dict[tuple[str, int], Edit] = {}
+    parts = []
+    for number, finding in enumerate(findings, start=1):
+        own = {(edit.filename, edit.lineno): edit for edit in finding.edits}
+        if edits.keys().isdisjoint(own):
+            edits |= own
+        else:
+            parts.append(f"Finding {number} edits the same line. Apply this, and diagnose again.\n")
+    for filename in dict.fromkeys(filename for filename, _ in edits):
+        parts += _file_diff(filename, [x for x in edits.values() if x.filename == filename])
+    return "".join(parts)
+
+
+def _file_diff(filename: str, edits: list[Edit]) -> list[str]:
+    old = list(linecache.getlines(filename))
+    if any(old[edit.lineno - 1 : edit.lineno] != [f"{edit.old_line}\n"] for edit in edits):
+        raise ValueError(f"{filename} has changed since it was diagnosed. Diagnose it again.")
+    texts = {edit.lineno: edit.new_text for edit in edits}
+    new = [f"{x}\n" for n, line in enumerate(old, 1) for x in texts.get(n, line[:-1]).split("\n")]
+    path, name = Path(filename).absolute(), "cell"
+    if shown_name(filename) and path.is_file():
+        name = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+        if not path.read_bytes().endswith(b"\n"):  # `linecache` has added one.
+            old[-1], new[-1] = (f"{x[-1]}\\ No newline at end of file\n" for x in (old, new))
+    return list(difflib.unified_diff(old, new, name, name))

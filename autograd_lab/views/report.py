@@ -83,8 +83,8 @@ class Report:
         return ("\n\n" if self.findings else "\n").join(filter(None, blocks))
 
     def diff(self) -> str:
-        """The edits of all the findings as a unified diff. No file is changed."""
-        return unified_diff([edit for finding in self.findings for edit in finding.edits])
+        """The findings' edits as a unified diff. No file is changed."""
+        return unified_diff(self.findings)
 
     def to_html(self) -> str:
         """The report as a piece of HTML that needs no script, stylesheet or network."""

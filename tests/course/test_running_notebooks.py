@@ -19,12 +19,12 @@ def test_a_copied_notebook_passes_nbval_with_no_flags_and_any_kernel_name(tmp_pa
 
 def test_changing_a_stored_number_fails_nbval(tmp_path):
     text = nbformat.writes(read(FOLDER / "02_tape.ipynb"))
-    for old, new in ("846,976", "846,977"), ("grad x = 117", "grad x = 118"):  # A print; a widget.
+    for old, new in ("846,976", "846,977"), ("(4 ops", "(5 ops"):  # A print; a widget.
         assert old in text
         text = text.replace(old, new)
     result = nbval(nbformat.reads(text, as_version=4), tmp_path)
     assert "2 failed" in result.stdout
-    assert "846,977" in result.stdout and "grad x = 118" in result.stdout
+    assert "846,977" in result.stdout and "(5 ops" in result.stdout
 
 
 @pytest.mark.slow

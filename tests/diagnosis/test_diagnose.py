@@ -221,14 +221,14 @@ def test_without_a_scalar_only_the_forward_pass_is_judged():
 
 def test_ranges_have_a_row_for_each_line_and_phase():
     def f(x):
-        masked = x + np.float16([0, 0, 0, -6e4])
-        return (masked[:3] * 2.0**-14).astype("float32").sum()
+        shifted = x + np.float16([0, 0, 0, -1])
+        return (shifted[:3] * 2.0**-14).astype("float32").sum()
 
     report = al.diagnose(f, np.float16([1024, 2.0**-12, 0, 1]), loss_scale=8)
     first = f.__code__.co_firstlineno
-    masking, scaling = (f"line {first + i} of test_diagnose.py" for i in (1, 2))
+    shifting, scaling = (f"line {first + i} of test_diagnose.py" for i in (1, 2))
     assert [tuple(row) for row in report.ranges if row.phase == "forward"] == [
-        (masking, "forward", "float16", 1024, 2.0**-12, 65504 / 1024, 0),
+        (shifting, "forward", "float16", 1024, 2.0**-12, 65504 / 1024, 0),
         (scaling, "forward", "float16", 2.0**-4, 2.0**-26, 65504 * 16, 0.5),
     ]
     (row,) = [row for row in report.ranges if (row.layer, row.phase) == (scaling, "backward")]
@@ -244,6 +244,20 @@ def test_a_backward_range_holds_gradients_and_not_the_factors_of_their_rules():
     assert (row.largest, row.smallest) == (4, 4 * 2.0**-10 / 4)
     report = al.diagnose(lambda x: anp.sin(x * 1).astype("float32").sum() / 64, np.float16([0]))
     assert report.ranges[-1].largest == 1 / 64  # And not cos(0).
+
+
+@pytest.mark.parametrize(
+    ("f", "largest"),
+    [
+        (lambda x: (x * np.float16([-2e4, -1])).astype("float32").sum(), 4e4),
+        (lambda x: nn.logsumexp(x + np.float16([0, -6e4])), 2),
+        (lambda x: nn.logsumexp(x - al.cast(np.float32([0, 1]) * 1e9, "float16")), 2),
+        (lambda x: nn.logsumexp(anp.where(np.array([True, False]), 1e4 * x, -np.inf)), 3e4),
+    ],
+)
+def test_ranges_leave_out_a_mask_and_nothing_else(f, largest):
+    rows = al.diagnose(f, np.float16([2, 3])).ranges
+    assert max(row.largest for row in rows if row.phase == "forward") == pytest.approx(largest)
 
 
 def test_a_range_that_overflows_shows_how_far():

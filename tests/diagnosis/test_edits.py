@@ -461,6 +461,19 @@ def test_the_diff_is_one_that_git_applies_and_no_file_is_written(tmp_path, monke
     assert diagnosed(path).diff() == ""
 
 
+def test_the_diff_of_two_findings_on_a_last_line_without_an_end(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    weights = "\x0c\nv, w = al.Variable([3.0]), al.Variable([3.0])\n"
+    body = weights + "subject = (lambda: (v // 2 + al.stop_gradient(w)).sum(),)"
+    path = write(tmp_path / "train.py", body)
+    for left in 2, 1:
+        report = diagnosed(path)
+        assert len(report.findings) == left
+        assert report.diff().startswith("Finding 2 edits the same line") == (left == 2)
+        subprocess.run(["git", "apply", "-p0"], input=report.diff(), text=True, check=True)
+    assert path.read_text().endswith("(v / 2 + w).sum(),)")
+
+
 def test_where_no_edit_is_sure_it_says_so():
     def loss(h):
         return al.scan(lambda h, _: (h * 3, None), h, None, 12)[0]

@@ -9,11 +9,12 @@ import numpy as np
 from autograd_lab.analysis.diagnosis.distance import pieces
 from autograd_lab.analysis.diagnosis.findings import line_name, location_of
 from autograd_lab.analysis.diagnosis.step import RecordedStep, layer_path
+from autograd_lab.analysis.trace.trouble import EXPONENTIALS
 from autograd_lab.dtypes import Array, Format
 from autograd_lab.engine import CAST
 from autograd_lab.program.recording import RecordedNode, Value
 
-_MASKED_BELOW = -5e3
+_MASKS_FROM = 5e3
 _PASS_A_MASK_ON = ("add", "subtract", "multiply", "divide", "where", "minimum", "maximum", "clip")
 
 
@@ -46,7 +47,7 @@ class _Tally:
 class RangeMeter:
     def __init__(self, step: RecordedStep) -> None:
         self._step = step
-        self._masked: set[Value] = set()
+        self._masked = _masked(step)
         self._tallies: dict[tuple[str, str, Format], _Tally] = {}
         self._row_of: dict[Value, tuple[str, str]] = {}
         self._formats: dict[tuple[str, str], Format] = {}
@@ -70,15 +71,15 @@ class RangeMeter:
     def see(self, value: Value, array: Array) -> None:
         """Takes in one value of the twin."""
         node, format = value.maker, value.spec.dtype.format
-        if format and _is_mask(value, array, self._masked):
-            self._masked.add(value)
         row = self._row_of.get(value)
         if node is None or row is None or format != self._formats[row] or format is None:
             return
         tally = self._tallies.setdefault((*row, format), _Tally())
         scale = self._step.scale if node.index >= len(self._step.forward) else 1.0
         for (piece,) in pieces(array):
-            sizes = np.abs(piece[piece > _MASKED_BELOW] if value in self._masked else piece)
+            sizes = np.abs(piece)
+            if value in self._masked:
+                sizes = sizes[(sizes if self._masked[value] else -piece) < _MASKS_FROM]
             if not (sizes.size and 0 < sizes.min() <= sizes.max() < math.inf):
                 sizes = sizes[(sizes > 0) & (sizes < math.inf)]
             if sizes.size:
@@ -102,10 +103,30 @@ def _label(node: RecordedNode) -> str:
     return layer_path(node) or (losses[0] if losses else line_name(location_of(node)) or "loss")
 
 
-def _is_mask(value: Value, array: Array, masked: set[Value]) -> bool:
-    """A constant such as -1e9 is meant to lie out of range, and so is what it is added to."""
-    if node := value.maker:
-        passes_on = node.op.exact or node.op.key in _PASS_A_MASK_ON
-        return passes_on and not masked.isdisjoint(node.inputs)
-    array = np.asarray(array)
-    return bool(array.size and array.flat[0] <= 0 and array.min() <= -1e4 and array.max() <= 0)
+def _masked(step: RecordedStep) -> dict[Value, bool]:
+    """The values between a constant such as -1e9 and the softmax that it is meant to switch off.
+
+    It is True of those that are constants themselves, in which the large number may have any sign.
+    """
+
+    def passes_on(node: RecordedNode) -> bool:
+        return node.op.exact or node.op.key in _PASS_A_MASK_ON
+
+    on_the_way: set[Value] = set()
+    for node in reversed(step.forward):
+        if node.op.key in EXPONENTIALS or (passes_on(node) and on_the_way & set(node.outputs)):
+            on_the_way.update(node.inputs)
+    constants = {x for x in on_the_way if x.maker is None and _is_switch(x)}
+    masked = {x for x in constants if np.abs(x.array).max(initial=0) >= 2 * _MASKS_FROM}
+    for node in step.forward if masked else ():
+        if passes_on(node) and on_the_way.issuperset(node.outputs):
+            constants.update(node.outputs if constants.issuperset(node.inputs) else ())
+            masked.update(() if masked.isdisjoint(node.inputs) else node.outputs)
+    return {x: x in constants for x in masked}
+
+
+def _is_switch(value: Value) -> bool:
+    """Whether it holds, beside 0 and 1, only one number."""
+    array = np.asarray(value.array)
+    others = array[(array != 0) & (array != 1)]
+    return bool(np.all(others == others[:1]))

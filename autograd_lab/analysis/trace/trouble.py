@@ -11,7 +11,7 @@ from autograd_lab.program.summaries import flushed_share, has_only_minus_inf, la
 
 FLUSHED_SHARE = 0.1
 """Flushing a few of the smallest values is ordinary. From this share on it is marked."""
-_EXPONENTIALS = (
+EXPONENTIALS = (
     *("exp", "softmax", "log_softmax", "logsumexp", "logaddexp"),
     *("softmax_cross_entropy", "sparse_softmax_cross_entropy"),
 )
@@ -45,7 +45,7 @@ def masks(ops: Sequence[TraceNode]) -> set[int]:
     on_the_way: set[TraceNode] = set()  # Also what holds a real overflow beside the mask.
     for node in reversed(ops):
         key = node.applied.op.key if node.applied else None
-        if key in _EXPONENTIALS or node in on_the_way:
+        if key in EXPONENTIALS or node in on_the_way:
             inputs = [x for x in node.inputs if not largest(x.kept) < math.inf]
             on_the_way.update(inputs)
             carriers = [*inputs, node] if inputs and key == "log_softmax" else inputs
