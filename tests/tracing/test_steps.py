@@ -321,3 +321,30 @@ def test_a_minus_inf_that_no_exponential_takes_is_trouble():
     with al.trace() as trace:
         (x * -6e4).sum()
     assert TapeGraph(trace, step="trouble").selected.source == "x * -6e4"
+
+
+@pytest.mark.parametrize("additive", [lambda future: future * -1e9, lambda x: anp.log(1 - x)])
+def test_the_traces_own_pass_finds_no_trouble_in_a_mask_of_zeros_and_ones(additive):
+    scores, future = al.Variable([0.5, 1.5, 3.0], "float16"), al.constant([0, 0, 1], "float16")
+    with al.trace() as trace:
+        nn.softmax(scores + additive(future))[0]
+    assert not [step for step in trace._scene.steps if step.alert]
+    first = 1 / (1 + np.e)
+    np.testing.assert_allclose(
+        trace["scores"].grad, np.array([1, -1, 0]) * first * (1 - first), rtol=2e-3
+    )
+
+
+def test_a_mask_that_is_learnt_keeps_its_gradient():
+    gate = al.Variable([0, 0, 1], "float16")
+    with al.trace() as trace:
+        nn.softmax(gate * -1e9)[0]
+    assert trace["gate"].grad.tolist() == [-np.inf, np.inf, 0]
+
+
+def test_an_overflow_on_its_way_to_an_exponential_is_no_mask():
+    x = al.Variable(300.0, "float16")
+    with al.trace() as trace:
+        anp.exp(x * -x / 10_000)  # exp(-9) is 1.2e-4, which float16 holds, but this gives 0.
+    assert TapeGraph(trace, step="trouble").selected.source == "x * -x"
+    assert not [x for step in trace._scene.steps for x in step.remarks if "mask" in x]

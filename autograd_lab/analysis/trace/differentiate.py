@@ -6,6 +6,7 @@ A value of which only a Summary was kept is computed again, and freed once the p
 
 from typing import Any
 
+from autograd_lab.analysis.trace.trouble import fixed_masks
 from autograd_lab.base.settings import using
 from autograd_lab.engine import (
     MUTED,
@@ -34,13 +35,16 @@ def differentiate(recorder: Recorder, target: Tensor) -> None:
         x.kept for x in inputs if not x.is_literal and not (x.first_user and x.first_user.variable)
     ]
     tape, first_reads = Tape(sources), dict[object, Tensor]()
+    # The gradient of `mask` in `mask * -1e9` would overflow, in a pass that nobody asked for.
+    left_out = fixed_masks(recorder.recording.nodes)
 
     def tell_tape(node: Any, operands: list[Any]) -> list[Any]:
         outputs = [y.kept for y in node.outputs]
         if any(isinstance(y, Summary) for y in outputs):
             outputs = _computed_again(node, operands)
         if node.variable is None:
-            tape.record(node.op, operands, node.params, outputs)
+            if left_out.isdisjoint(y.serial for y in outputs):
+                tape.record(node.op, operands, node.params, outputs)
             return outputs
         # All reads of one value count as the first.
         first = first_reads.setdefault((node.variable.serial, *node.inputs), outputs[0])

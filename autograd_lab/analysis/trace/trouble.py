@@ -4,10 +4,9 @@ import math
 from collections.abc import Collection, Sequence
 from typing import Any, Literal, NamedTuple
 
-from autograd_lab.analysis.trace.nodes import TraceNode
 from autograd_lab.dtypes import DType
 from autograd_lab.program.recording import RecordedNode, Value
-from autograd_lab.program.summaries import flushed_share, has_only_minus_inf, largest
+from autograd_lab.program.summaries import flushed_share, has_only_minus_inf, largest, statistics
 
 FLUSHED_SHARE = 0.1
 """Flushing a few of the smallest values is ordinary. From this share on it is marked."""
@@ -15,6 +14,7 @@ EXPONENTIALS = (
     *("exp", "softmax", "log_softmax", "logsumexp", "logaddexp"),
     *("softmax_cross_entropy", "sparse_softmax_cross_entropy"),
 )
+_LOGARITHMS = ("log", "log2", "log10", "log1p")
 
 
 class Trouble(NamedTuple):
@@ -36,21 +36,47 @@ def not_finite(size: float, input_sizes: Sequence[float], dtype: DType) -> Troub
     return Trouble("made" if is_new else "carried", dtype, is_nan, "earlier")
 
 
-def masks(ops: Sequence[TraceNode]) -> set[int]:
+def masks(ops: Sequence[RecordedNode]) -> set[int]:
     """The serial numbers of values whose only fault is a -inf that an exponential will make 0.
 
-    A mask of -1e9 is such a -inf in float16.
+    A mask of -1e9 is such a -inf in float16. One that ordinary numbers overflowed to is not.
     """
     found: set[int] = set()
-    on_the_way: set[TraceNode] = set()  # Also what holds a real overflow beside the mask.
+    on_the_way: set[Value] = set()  # Also what holds a real overflow beside the mask.
     for node in reversed(ops):
-        key = node.applied.op.key if node.applied else None
-        if key in EXPONENTIALS or node in on_the_way:
+        if node.op.key in EXPONENTIALS or not on_the_way.isdisjoint(node.outputs):
             inputs = [x for x in node.inputs if not largest(x.kept) < math.inf]
             on_the_way.update(inputs)
-            carriers = [*inputs, node] if inputs and key == "log_softmax" else inputs
-            found.update(x.kept.serial for x in carriers if has_only_minus_inf(x.kept))
-    return found
+            is_log = inputs and node.op.key == "log_softmax"
+            carriers = [*inputs, *node.outputs] if is_log else inputs
+            found.update(x.serial for x in carriers if has_only_minus_inf(x.kept))
+    overflowed: set[int] = set()
+    for node in ops if found else ():
+        if made := found.intersection(y.serial for y in node.outputs):
+            is_carried = any(x.serial in overflowed for x in node.inputs)
+            overflowed |= made if is_carried or _is_overflow(node) else set()
+    return found - overflowed
+
+
+def _is_overflow(node: RecordedNode) -> bool:
+    """Of an op that gave -inf. A mask is written at or past the dtype's end, or as log(0)."""
+    format = node.outputs[0].spec.dtype.format
+    if format is None or node.op.run or node.op.key in _LOGARITHMS:
+        return False
+    return bool(node.inputs) and all(largest(x.kept) < format.max for x in node.inputs)
+
+
+def fixed_masks(ops: Sequence[RecordedNode]) -> set[int]:
+    """Those `masks` that hold only 0 and -inf, and that no trainable Variable went into."""
+    found, learnt = masks(ops), set[Value]()
+    fixed: set[int] = set()
+    for node in ops if found else ():
+        if (node.variable and node.variable.trainable) or not learnt.isdisjoint(node.inputs):
+            learnt.update(node.outputs)
+        else:
+            own = [y for y in node.outputs if y.serial in found and y.spec.shape]
+            fixed.update(y.serial for y in own if statistics(y.kept)[:2] == (0, 0))
+    return fixed
 
 
 def used_by_rule(applied: RecordedNode, positions: Collection[int]) -> list[Value]:

@@ -119,7 +119,7 @@ class Story:
 
     @functools.cached_property
     def _masks(self) -> set[int]:
-        return masks(self._ops)
+        return masks([x.applied for x in self._ops if x.applied])
 
     def _is_mask(self, value: KeptGradient) -> bool:
         return isinstance(value, Kept) and value.serial in self._masks
