@@ -144,3 +144,31 @@ def test_what_is_computed_only_to_be_printed_is_not_the_result():
         print(anp.sqrt(y), f"{y * 100}")
     assert trace["x"].grad == 4
     assert f"y = x * x, on line {this_line() - 3}." in trace._view().picture().caption[-1]
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        lambda x: (x > 0).mean(),
+        lambda x: al.stop_gradient(x * x).sum(),
+        lambda x: al.Variable(2.0, trainable=False) * 3,
+    ],
+)
+def test_a_backward_pass_that_reaches_no_input_says_so(last):
+    x = al.Variable([1.0, -2.0])
+    with al.trace() as trace:
+        (x * x).sum()
+        last(x)
+    assert trace["x"].grad is None
+    (note,) = trace.notes
+    assert "reaches no input" in note
+
+
+def test_a_gradient_for_an_unrelated_source_says_so():
+    x, other = al.Variable(2.0), al.Variable(3.0)
+    with al.trace() as trace:
+        with al.GradientTape() as tape:
+            y = x * x
+        assert tape.gradient(y, other) is None
+    (note,) = trace.notes
+    assert note.startswith("No gradient flows from y to the sources")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from autograd_lab.analysis.diagnosis.wording import listed
-from autograd_lab.analysis.trace.naming import mention
+from autograd_lab.analysis.trace.naming import mention, target_name
 from autograd_lab.analysis.trace.nodes import TraceGraph, TraceNode
 from autograd_lab.analysis.trace.syntax import Expression
 from autograd_lab.analysis.trace.target import chooser, is_for_printing
@@ -27,7 +27,8 @@ def note_gaps(graph: TraceGraph, automatic: bool) -> list[str]:
     if len(notes) > _MOST_LINES + 1:
         lines = listed([str(lineno) for _, lineno in by_line][_MOST_LINES:], 8)
         notes[_MOST_LINES:] = [f"Gradients are cut in such ways on lines {lines} too."]
-    return [*notes, *(_plain_values(graph) if automatic and graph.passes else ())]
+    notes += _plain_values(graph) if automatic and graph.passes else ()
+    return [*notes, *_dead_end(graph)]
 
 
 def _exits(graph: TraceGraph) -> Iterator[tuple[Location, str, str]]:
@@ -82,6 +83,25 @@ def _plain_values(graph: TraceGraph) -> Iterator[str]:
         yield (
             "A NumPy array is a constant, and gets no gradient from a tape. For "
             f"{listed(names)}, this trace shows the gradient that a Variable would get."
+        )
+
+
+def _dead_end(graph: TraceGraph) -> Iterator[str]:
+    """For a last pass that ends where it began, or before it reaches any source."""
+    last = graph.passes[-1] if graph.passes else None
+    if last is None or any(x.applied is None for x in last.gradients):
+        return
+    if not last.automatic:
+        if not last.steps and all(node.applied for node, _ in last.seeds):
+            yield (
+                f"No gradient flows from {target_name(last)} to the sources that were asked for. "
+                "tape.explain(target, source) says why."
+            )
+    elif not all(x.kept.spec.dtype.is_integer for x in graph.leaves):  # Those have their own note.
+        yield (
+            f"The backward pass from {target_name(last)} reaches no input. Comparisons, integers "
+            "and stop_gradient pass no gradient on, and a Variable with trainable=False takes "
+            "none. If another value is the loss, end the code with that."
         )
 
 
