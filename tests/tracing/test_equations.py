@@ -174,3 +174,20 @@ def test_a_users_op_shows_its_parameters_and_is_not_run_again():
     calls.clear()
     assert told(trace, "forward")[0].endswith("{scaled}(2, by=3) = 6")
     assert not calls
+
+
+@pytest.mark.parametrize(
+    ("value", "term", "dtype", "expected", "unrounded"),
+    [
+        (1, 1e-4, "float16", "1 + 0.0001 ≈ 1", "1.0001"),
+        (1, 1e-4, "float32", "1 + 0.0001 = 1.0001", ""),
+        (1, 1e-9, "float32", "1 + 1e-9 ≈ 1", "1.000000001"),
+        (98765.25, -0.125, "float32", "98765.2 + (-0.125) = 98765.1", ""),
+        ([1, 3], 2e-4, "float16", "[1, 3] + 0.0002 ≈ [1, 3]", "[1.0002, 3.0002]"),
+        (1.2345678, 0, "float32", "1.235 + 0 = 1.235", ""),
+    ],
+)
+def test_a_sum_shows_whether_its_small_term_was_kept(value, term, dtype, expected, unrounded):
+    row = forward(lambda x: x + term, value, dtype=dtype)
+    assert row.numbers + row.result == expected
+    assert row.note == (unrounded and f"Without {dtype}'s rounding it is {unrounded}.")

@@ -23,6 +23,7 @@ class Worked(NamedTuple):
     numbers: str
     sign: str = "="
     note: str = ""
+    result: str = ""  # If the equation needs more of its digits than the box has.
 
 
 def worked(formula: Formula, values: Sequence[Shown], result: Shown) -> Worked:
@@ -39,6 +40,9 @@ def worked(formula: Formula, values: Sequence[Shown], result: Shown) -> Worked:
         return Worked(numbers)
     if formula.calculate:
         try:
+            is_suspect = result.text in texts and _is_a_sum(formula.template)
+            if is_suspect and (shown := _with_its_small_term(formula, values, result)):
+                return shown
             found = formula.calculate(reads)
             if _reads_as(found, result.text, result.read):
                 return Worked(numbers)
@@ -48,6 +52,36 @@ def worked(formula: Formula, values: Sequence[Shown], result: Shown) -> Worked:
     used = [values[place] for place, _ in formula.blanks]
     is_exact = not result.dtype.narrow and all(np.array_equal(x.read, x.numbers) for x in used)
     return Worked(numbers, "=" if is_exact else "≈")
+
+
+def _is_a_sum(template: str) -> bool:
+    return template != "{}" and not template.replace("{}", "").strip(" +-")
+
+
+def _with_its_small_term(formula: Formula, values: Sequence[Shown], result: Shown) -> Worked | None:
+    """`1 + 0.0001 = 1` holds to four digits, but hides whether the dtype kept the small term."""
+    assert formula.calculate is not None
+    large = next((values[i] for i, _ in formula.blanks if values[i].text == result.text), None)
+    if large is None or not (result.dtype.is_float and result.size < math.inf):
+        return None
+    exact = formula.calculate([x.numbers for x in values])
+    if np.array_equal(exact, large.numbers):
+        return None
+    for digits in range(ARRAY_DIGITS if result.shape else SCALAR_DIGITS, _ALL_DIGITS + 1):
+        text, goal = written(exact, digits)
+        if text != written(large.numbers, digits)[0]:
+            break
+    numbers, own = (
+        _enough_for(formula, values, text, goal, digits),
+        written(result.numbers, digits)[0],
+    )
+    if own == text:
+        return Worked(numbers, result=own)
+    return Worked(numbers, "≈", _unrounded(result, text), own)
+
+
+def _unrounded(result: Shown, text: str) -> str:
+    return f"Without {result.dtype.strong.name}'s rounding it is {text}."
 
 
 def _with_more_digits(
@@ -63,20 +97,28 @@ def _with_more_digits(
             text, goal = written(np.broadcast_to(exact, goal.shape), digits)
         else:
             text, goal = written(exact[()], max(SCALAR_DIGITS, _digits(text)))
-        sign, note = "≈", f"Without {result.dtype.strong.name}'s rounding it is {text}."
+        sign, note = "≈", _unrounded(result, text)
         if text.count("NaN") > result.text.count("NaN"):
             sign, note = "→", "The formula has no value here, so the op chooses one."
-        if _reads_as(found, text, goal):
-            return Worked(numbers, sign, note)
+    if _reads_as(found, text, goal):
+        return Worked(numbers, sign, note)
+    return Worked(_enough_for(formula, values, text, goal), sign, note)
+
+
+def _enough_for(
+    formula: Formula, values: Sequence[Shown], text: str, goal: Any, least: int = 0
+) -> str:
+    """The formula, with as many digits in its operands as it takes to work out to `goal`."""
+    assert formula.calculate is not None
     texts, reads = [x.text for x in values], [x.read for x in values]
     places = [place for place, _ in formula.blanks if values[place].dtype.is_float]
     fewest = ARRAY_DIGITS if any(values[place].shape for place in places) else SCALAR_DIGITS
-    for digits in range(fewest + 1, _ALL_DIGITS + 1):
+    for digits in range(least or fewest + 1, _ALL_DIGITS + 1):
         for place in places:
             texts[place], reads[place] = written(values[place].numbers, digits, signed=True)
         if _reads_as(formula.calculate(reads), text, goal):
             break
-    return Worked(_filled(formula, texts), sign, note)
+    return _filled(formula, texts)
 
 
 def _filled(formula: Formula, texts: Sequence[str]) -> str:

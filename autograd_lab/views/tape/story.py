@@ -376,11 +376,11 @@ def _equation(
     label: str, name: str, formula: str, filled: Worked, result: Shown, note: str = ""
 ) -> Row:
     """Without a side that says the same as another."""
-    numbers, sign, why = filled
+    numbers, sign, why, longer = filled
     numbers = "" if numbers in ("", formula, result.text) else f"{numbers} {sign} "
     formula = "" if formula in ("", result.text) else f"{formula} {'=' if numbers else sign} "
     note = f"{note} {why}" if note and why else note or why
-    return Row(label, name, formula, numbers, result.full, True, note)
+    return Row(label, name, formula, numbers, longer or result.full, True, note)
 
 
 def _more(count: int) -> list[Row]:
