@@ -103,6 +103,12 @@ class TraceMagics(Magics):
         finally:
             if output:  # After an error too: the ops that led to it are worth a look.
                 shell.user_ns[output] = trace
+        if isinstance(step := options.get("step"), int):  # Only now is the number of steps known.
+            try:
+                view.step_index(trace._scene, step)
+            except ValueError as error:
+                del options["step"]
+                raise UsageError("--step: " + str(error).partition("\n")[0]) from None
         if cell is None:
             return trace
         display(trace)

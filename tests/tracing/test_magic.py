@@ -207,3 +207,10 @@ def test_past_its_bytes_the_magic_still_goes_back_and_marks_underflow(shell):
     assert trace.nodes[0].value is None
     assert trace["v"].grad.tolist() == [3] * 8
     assert "→ 0" in trace.to_svg()
+
+
+@pytest.mark.parametrize("code", ["%autograd_trace {} x * w", "%%autograd_trace {}\nx * w"])
+def test_a_step_past_the_end_is_a_usage_error_and_the_trace_can_still_be_shown(shell, code):
+    with pytest.raises(UsageError, match=r"^--step: This trace has steps 0 to 4, but got: 99$"):
+        run(shell, code.format("-o t --step 99"))
+    assert "x * w" in shell.user_ns["t"].to_svg()
