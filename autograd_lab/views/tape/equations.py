@@ -7,6 +7,7 @@ written, and its operands get more digits until it holds.
 import functools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,10 +44,9 @@ def worked(formula: Formula, values: Sequence[Shown], result: Shown) -> Worked:
             is_suspect = result.text in texts and _is_a_sum(formula.template)
             if is_suspect and (shown := _with_its_small_term(formula, values, result)):
                 return shown
-            found = formula.calculate(reads)
-            if _reads_as(found, result.text, result.read):
+            if _reads_as(formula.calculate(reads), result.text, result.read):
                 return Worked(numbers)
-            return _with_more_digits(formula, values, result, numbers, found)
+            return _with_more_digits(formula, values, result)
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
             pass  # It needs an array that is not spelled out, or is more than a calculator does.
     used = [values[place] for place, _ in formula.blanks]
@@ -71,10 +71,10 @@ def _with_its_small_term(formula: Formula, values: Sequence[Shown], result: Show
         text, goal = written(exact, digits)
         if text != written(large.numbers, digits)[0]:
             break
-    numbers, own = (
-        _enough_for(formula, values, text, goal, digits),
-        written(result.numbers, digits)[0],
-    )
+    longer = replace(large)
+    longer.text, longer.read = written(large.numbers, digits)
+    numbers = _enough_for(formula, [longer if x is large else x for x in values], text, goal)
+    own = written(result.numbers, digits)[0]
     if own == text:
         return Worked(numbers, result=own)
     return Worked(numbers, "≈", _unrounded(result, text), own)
@@ -84,10 +84,8 @@ def _unrounded(result: Shown, text: str) -> str:
     return f"Without {result.dtype.strong.name}'s rounding it is {text}."
 
 
-def _with_more_digits(
-    formula: Formula, values: Sequence[Shown], result: Shown, numbers: str, found: Any
-) -> Worked:
-    """For `numbers` that work out to `found`, which is not the result."""
+def _with_more_digits(formula: Formula, values: Sequence[Shown], result: Shown) -> Worked:
+    """For operands that, as their boxes have them, do not work out to the result."""
     assert formula.calculate is not None
     text, goal, sign, note = result.text, result.read, "=", ""
     exact = formula.calculate([x.numbers for x in values])
@@ -100,24 +98,20 @@ def _with_more_digits(
         sign, note = "≈", _unrounded(result, text)
         if text.count("NaN") > result.text.count("NaN"):
             sign, note = "→", "The formula has no value here, so the op chooses one."
-    if _reads_as(found, text, goal):
-        return Worked(numbers, sign, note)
     return Worked(_enough_for(formula, values, text, goal), sign, note)
 
 
-def _enough_for(
-    formula: Formula, values: Sequence[Shown], text: str, goal: Any, least: int = 0
-) -> str:
+def _enough_for(formula: Formula, values: Sequence[Shown], text: str, goal: Any) -> str:
     """The formula, with as many digits in its operands as it takes to work out to `goal`."""
     assert formula.calculate is not None
     texts, reads = [x.text for x in values], [x.read for x in values]
     places = [place for place, _ in formula.blanks if values[place].dtype.is_float]
     fewest = ARRAY_DIGITS if any(values[place].shape for place in places) else SCALAR_DIGITS
-    for digits in range(least or fewest + 1, _ALL_DIGITS + 1):
-        for place in places:
-            texts[place], reads[place] = written(values[place].numbers, digits, signed=True)
+    for digits in range(fewest + 1, _ALL_DIGITS + 1):
         if _reads_as(formula.calculate(reads), text, goal):
             break
+        for place in places:
+            texts[place], reads[place] = written(values[place].numbers, digits, signed=True)
     return _filled(formula, texts)
 
 
