@@ -213,3 +213,22 @@ def test_a_million_summaries_stay_small_and_keep_their_means():
     assert list(curves["steps"]) == list(range(0, 1_000_000, 4096))
     np.testing.assert_allclose(curves["loss"][:-1], curves["steps"][:-1] + 2047.5)
     assert (curves["sizes"] == 2).all()
+
+
+def test_every_view_lists_the_layers_in_the_order_of_their_calls():
+    class Backwards(nn.Model):
+        def __init__(self):
+            super().__init__()
+            self.last, self.first = nn.Dense(10, name="last"), nn.Dense(4, name="first")
+
+        def call(self, x):
+            return self.last(self.first(x) / 1000)
+
+    monitor, model = widgets.TrainingMonitor(), Backwards()
+    model.compile("sgd", nn.losses.SparseCategoricalCrossentropy(from_logits=True))
+    fitted(model, monitor)
+    for monitor.flow.view in "updates", "exponents", "sizes":
+        panel = monitor.flow._charts()[-1]["panels"][0]
+        assert panel["rows"] == ["first", "last"]
+    first, last = panel["marks"][0]["shades"]
+    assert max(first) < min(last)  # The last layer's bias is not behind the division.

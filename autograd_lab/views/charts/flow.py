@@ -76,6 +76,8 @@ class FlowScene:
         curves = {name: run.curves() for name, run in list(runs.items())}
         self.curves = {name: x for name, x in curves.items() if len(x["steps"])}
         self.snapshots = {name: runs[name].snapshots(hurried) for name in self.curves}
+        for name, kept in self.snapshots.items():
+            self.curves[name] = sizes.in_order_of_use(self.curves[name], kept)
         self.losses = sizes.losses(runs, self.curves)
         steps = [x for each in self.snapshots.values() for x in each]
         self.decades = sizes.decades(

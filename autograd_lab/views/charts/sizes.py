@@ -31,6 +31,14 @@ def row_height(rows: int, tallest: int) -> int:
     return max(min(tallest, 480 // max(rows, 1)), 14)
 
 
+def in_order_of_use(curves: Curves, snapshots: Sequence[Snapshot]) -> Curves:
+    """`fit` lists layers as they were defined. Every view has them as they were called."""
+    places = {x["name"]: i for each in snapshots[:1] for i, x in enumerate(each["layers"])}
+    names = curves["layers"]
+    order = sorted(range(len(names)), key=lambda i: places.get(names[i], math.inf))
+    return curves | {"layers": [names[i] for i in order], "sizes": curves["sizes"][:, order]}
+
+
 def losses(runs: Mapping[str, Run], curves: Mapping[str, Curves]) -> Chart | None:
     """Every run's loss by step, if there is more than one point to show."""
     if all(len(x["steps"]) < 2 for x in curves.values()):
