@@ -244,3 +244,26 @@ def test_folding_hides_no_layer_that_loses_its_gradient():
     assert chart["panels"][0]["notes"] == [("1% flushed", True), ("all fit", False)]
     assert "a.tiny loses 100%" in chart["verdict"][1]
     assert flow.runs["run"]["layers"] == list(weights)
+
+
+def verdict(flow, view):
+    flow.view = view
+    return flow._charts()[-1]["verdict"]
+
+
+@pytest.mark.parametrize("view", ["sizes", "updates"])
+@pytest.mark.parametrize(("rounding", "hue"), [("nearest", "orange"), ("stochastic", "green")])
+def test_one_small_layer_that_cannot_move_is_not_green(view, rounding, hue):
+    large = al.Variable(np.zeros(100), "float16", name="large/kernel")
+    gain = al.Variable(np.ones(2), "float16", name="norm/gain")
+    assert np.float16(1) - np.float16(1e-4) == 1
+    sgd = optimizers.SGD(1e-4, rounding=rounding)
+    flow = widgets.GradientFlow(lambda: large.sum() + gain.sum(), optimizer=sgd)
+    found, text = verdict(flow, view)
+    assert (found, "norm" in text) == (hue, hue == "orange")
+
+
+def test_a_loss_that_is_not_finite_is_not_blamed_on_the_gradients_or_called_green():
+    w = al.Variable(300.0, "float16")
+    hue, text = verdict(widgets.GradientFlow(lambda: w * w), "sizes")  # Its gradient is 600.
+    assert (hue, text.partition(",")[0]) == ("overflow", "The loss itself is inf")

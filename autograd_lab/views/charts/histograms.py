@@ -12,10 +12,9 @@ from autograd_lab.dtypes import Format
 from autograd_lab.views.charts.chart import FAR, Chart, Key, Panel, mark, twos_axis
 from autograd_lab.views.charts.folding import Rows, pooled
 from autograd_lab.views.charts.labels import SHARES, scale_label, share_index
-from autograd_lab.views.charts.sizes import FILL, row_height, some_of
+from autograd_lab.views.charts.sizes import FILL, MUCH_LOST, row_height, some_of, stalled
 
 _FLUSHED, _OVERFLOW, _LOST = ("underflow", 0.4), ("overflow", 0.28), ("orange", 0.28)
-_MUCH_LOST = 0.25
 
 NOTES = [
     ("all fit", False),
@@ -197,7 +196,7 @@ def updates(snapshot: Snapshot, rows: Rows) -> Chart:
         mark("ridges", FILL, bins=_ridges(least, counts, counts.max(axis=0))),
     ]
     lost, count = (np.array([x[key] for x in found]) for key in ("lost", "count"))
-    by_row, is_bold = pooled(count, rows), pooled(lost > _MUCH_LOST * count, rows, np.maximum)
+    by_row, is_bold = pooled(count, rows), pooled(lost > MUCH_LOST * count, rows, np.maximum)
     shares = share_index(pooled(lost, rows), by_row)
     notes = [
         (f"{SHARES[share]} lost", bool(bold)) if total else ("no update", True)
@@ -211,8 +210,10 @@ def updates(snapshot: Snapshot, rows: Rows) -> Chart:
     if snapshot["stochastic"] and dtypes.keys() - {"float32", "float64"}:
         hue, text = "green", f"{text}. Stochastic rounding keeps those right on average."
     else:
-        hue = "orange" if lost.sum() > _MUCH_LOST * count.sum() else "green"
+        hue = "orange" if lost.sum() > MUCH_LOST * count.sum() else "green"
         text += ", and change nothing." if lost.any() else "."
+        if hue == "green" and (stuck := stalled(snapshot)):  # Small layers vanish in the total.
+            hue, text = "orange", f"{text} In {some_of(stuck, layers)}, that is most of them."
     # Momentum and weight decay go on moving a layer that learns nothing.
     if dead := [x for x, n in zip(layers, count, strict=True) if not (n and x["size"])]:
         hue = "orange"

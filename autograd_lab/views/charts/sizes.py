@@ -15,6 +15,8 @@ from autograd_lab.views.charts.labels import power_of_ten, rough
 FILL = ("blue", 0.7)
 _WRONG = 0.25
 """A layer whose gradient is off by this share of its twin's is called wrong."""
+MUCH_LOST, _MOST_LOST = 0.25, 0.5
+"""The shares of lost updates that count as trouble: of all, and of one layer's."""
 
 # Viridis, whose lightness rises evenly, so that it reads without colour too.
 _VIRIDIS = np.frombuffer(bytes.fromhex("440154 414487 2a788e 22a884 7ad151 fde725"), "uint8")
@@ -130,10 +132,24 @@ def sizes_at(snapshot: Snapshot, names: Sequence[str], over_time: bool, depth: i
     if over_time and rows:
         panels[0]["title"] = f"At step {snapshot['step']:,}"
         panels.insert(0, {"marks": [cursor(snapshot["step"])]})
-    return {"panels": panels, "verdict": _verdict(snapshot["layers"], snapshot["format"])}
+    return {"panels": panels, "verdict": _verdict(snapshot)}
 
 
-def _verdict(layers: Sequence[Layer], format: str) -> tuple[str, str]:
+def stalled(snapshot: Snapshot) -> list[Layer]:
+    """The layers in which rounding undoes most of the updates."""
+    found = [(x, x["updates"]) for x in snapshot["layers"] if x["updates"]]
+    if snapshot["stochastic"]:  # That keeps a narrow weight right on average.
+        found = [(x, own) for x, own in found if own["dtype"] in ("float32", "float64")]
+    return [x for x, own in found if own["lost"] > _MOST_LOST * own["count"]]
+
+
+def _verdict(snapshot: Snapshot) -> tuple[str, str]:
+    layers, format = snapshot["layers"], snapshot["format"]
+    if not math.isfinite(snapshot["loss"]):
+        return "overflow", (
+            f"The loss itself is {number(snapshot['loss'])}, which no loss scale can mend. "
+            "al.diagnose finds the op where that began."
+        )
     broken = [x for x in layers if not math.isfinite(x["size"])]
     idle = [x for x in layers if x["size"] == 0]
     lost, wrong = (
@@ -148,6 +164,14 @@ def _verdict(layers: Sequence[Layer], format: str) -> tuple[str, str]:
     ):
         if found:
             return hue, sentence.format(some_of(found, layers))
+    hue, text = _spread(layers)
+    if stuck := stalled(snapshot):
+        where = some_of(stuck, layers)
+        return "orange", f"{text} Rounding undoes most of the updates in {where}: see Updates."
+    return hue, text
+
+
+def _spread(layers: Sequence[Layer]) -> tuple[str, str]:
     if len(layers) < 2:
         return "green", "The gradient is finite."
     least, *_, most = sorted(layers, key=lambda layer: layer["size"])
