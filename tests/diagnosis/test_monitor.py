@@ -232,3 +232,15 @@ def test_every_view_lists_the_layers_in_the_order_of_their_calls():
         assert panel["rows"] == ["first", "last"]
     first, last = panel["marks"][0]["shades"]
     assert max(first) < min(last)  # The last layer's bias is not behind the division.
+
+
+def test_the_loss_chart_says_when_it_does_not_show_every_step():
+    monitor, w = widgets.TrainingMonitor(), al.Variable(1.0)
+    for _ in range(70):
+        monitor.record(lambda: w * w)
+    assert monitor.flow.runs["run"]["steps"].tolist() == list(range(0, 70, 4))
+    assert "Loss by step (1 step in 4)" in monitor.to_svg()
+
+    monitor = widgets.TrainingMonitor()
+    fitted(models.classifier(), monitor, batch_size=1)
+    assert "Loss by step (means of 2 steps)" in monitor.to_svg()

@@ -57,12 +57,22 @@ def losses(runs: Mapping[str, Run], curves: Mapping[str, Curves]) -> Chart | Non
         mark("line", (hue_of(i), 1), x=x.tolist(), y=up, width=2, dotted=dotted)
         for (i, dotted, x, _), up in zip(lines, heights, strict=True)
     ]
-    title = "Loss by step" + " (dotted: validation)" * (len(lines) > len(curves))
+    hints = [*dict.fromkeys(filter(None, [_thinning(runs[name], x) for name, x in curves.items()]))]
+    hints += ["dotted: validation"] * (len(lines) > len(curves))
+    title = "Loss by step" + f" ({'; '.join(hints)})" * bool(hints)
     x = chart.step_axis(int(steps.min()), int(steps.max()))
     return {
         "panels": [{"title": title, "x": x, "y": y, "height": 118, "marks": marks}],
         "keys": [Key(name, (hue_of(i), 1)) for i, name in enumerate(curves) if len(curves) > 1],
     }
+
+
+def _thinning(run: Run, curves: Curves) -> str:
+    """A line through every eighth step can show a rhythm that the run does not have."""
+    steps = curves["steps"]
+    if run.summaries is None:
+        return f"1 step in {run.stride:,}" if run.stride > 1 else ""
+    return f"means of {steps[1]:,} steps" if len(steps) > 1 and steps[1] > 1 else ""
 
 
 def loss_at(snapshot: Snapshot) -> Chart:
