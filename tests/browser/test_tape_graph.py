@@ -433,3 +433,12 @@ def test_boxes_never_overlap_and_arrows_go_around_them(offline, seed):
     for points in paths:
         assert all(any(covers(box, *end, 2) for box in boxes) for end in (points[0], points[-1]))
         assert not any(covers(box, *point, -2) for box in boxes for point in points)
+
+
+def test_a_small_array_keeps_its_cells_apart_on_its_box(offline):
+    small, large = al.Variable(np.eye(3)), al.Variable(np.eye(30))
+    with al.trace() as trace:
+        small.sum() + large.sum()
+    graph = Graph(offline(TapeGraph(trace)).locator(".al-widget"))
+    expect(graph.card("small").locator("canvas").first).to_have_css("image-rendering", "pixelated")
+    expect(graph.card("large").locator("canvas").first).to_have_css("image-rendering", "auto")

@@ -36,7 +36,8 @@ export function heatMap(heat, attributes) {
   // The root keeps small values visible. Only an exact zero is blank.
   const shade = (x) => (x && Number.isFinite(x) ? [...(x < 0 ? NEGATIVE : POSITIVE), 24 + 231 * Math.sqrt(Math.abs(x) / largest)] : []);
   const broken = (x) => (Number.isFinite(x) ? [] : [255, 255, 255, 255]);
-  return h("span", { class: "al-heat", ...attributes },
+  const [rows, columns] = heat;
+  return h("span", { class: rows > 13 || columns > 24 ? "al-heat al-heat-fine" : "al-heat", ...attributes },
     canvas(heat, "", shade),
     !cells.every(Number.isFinite) && canvas(heat, "al-heat-broken", broken));
 }
