@@ -80,6 +80,8 @@ def test_typed_arithmetic_has_pythons_value_or_a_reason(offline):
         ("1e-400", "too small even for float64"),
         ("2**-2000", "too small even for float64"),
         ("1e400", "too large even for float64"),
+        ("1 + 2**-60", "lost even in float64"),
+        ("1 - 1e20", "lost even in float64"),
         ("(-8)**0.5", "not a real number"),
         ("1 +", "Type a number"),
         ("0x10", "Type a number"),

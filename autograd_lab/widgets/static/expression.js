@@ -19,6 +19,8 @@ export function evaluate(text) {
     let x = product();
     for (let sign; (sign = take("+", "-")); ) {
       const y = sign === "+" ? product() : -product();
+      const isLost = x && y && Number.isFinite(x + y) && [x, y].includes(x + y);
+      if (isLost) refuse("The smaller term is lost even in float64, in which the sum is worked out.");
       x = x + y === 0 ? x + y : checked(x + y, x, y);
     }
     return x;
