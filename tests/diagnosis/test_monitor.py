@@ -100,15 +100,15 @@ def test_each_layer_has_its_own_row_and_its_own_bar(names):
     fitted(model, monitor)
     run, chart = monitor.flow.runs["float32"], monitor.flow._charts()[-1]
     bars = chart["panels"][1]
-    assert bars["rows"] == run["layers"]
+    assert bars["rows"] == run["layers"][::-1]  # As they were called, not as they were made.
     assert len(set(bars["rows"])) == 2
     assert run["sizes"][-1, 1] == 0
     ((_, end, top, bottom),) = bars["marks"][0]["boxes"]
-    assert top < 0 < bottom
+    assert top < 1 < bottom
     assert 10**end == pytest.approx(run["sizes"][-1, 0], rel=0.01)
     assert chart["verdict"] == (
         "orange",
-        f"No gradient reaches {bars['rows'][1]}, whatever the dtype.",
+        f"No gradient reaches {bars['rows'][0]}, whatever the dtype.",
     )
 
 
@@ -216,22 +216,14 @@ def test_a_million_summaries_stay_small_and_keep_their_means():
 
 
 def test_every_view_lists_the_layers_in_the_order_of_their_calls():
-    class Backwards(nn.Model):
-        def __init__(self):
-            super().__init__()
-            self.last, self.first = nn.Dense(10, name="last"), nn.Dense(4, name="first")
-
-        def call(self, x):
-            return self.last(self.first(x) / 1000)
-
-    monitor, model = widgets.TrainingMonitor(), Backwards()
-    model.compile("sgd", nn.losses.SparseCategoricalCrossentropy(from_logits=True))
+    model, monitor = Backwards(("last", "first")), widgets.TrainingMonitor()
+    model.compile("sgd", models.CROSS_ENTROPY)
     fitted(model, monitor)
     for monitor.flow.view in "updates", "exponents", "sizes":
         panel = monitor.flow._charts()[-1]["panels"][0]
         assert panel["rows"] == ["first", "last"]
-    first, last = panel["marks"][0]["shades"]
-    assert max(first) < min(last)  # The last layer's bias is not behind the division.
+    dead, alive = panel["marks"][0]["shades"]
+    assert min(dead) == max(dead) > max(alive)  # The shade of 0 comes after the ramp.
 
 
 def test_the_loss_chart_says_when_it_does_not_show_every_step():
@@ -242,5 +234,5 @@ def test_the_loss_chart_says_when_it_does_not_show_every_step():
     assert "Loss by step (1 step in 4)" in monitor.to_svg()
 
     monitor = widgets.TrainingMonitor()
-    fitted(models.classifier(), monitor, batch_size=1)
+    fitted(models.classifier("float32"), monitor, batch_size=1)
     assert "Loss by step (means of 2 steps)" in monitor.to_svg()
