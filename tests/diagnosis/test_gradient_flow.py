@@ -267,3 +267,25 @@ def test_a_loss_that_is_not_finite_is_not_blamed_on_the_gradients_or_called_gree
     w = al.Variable(300.0, "float16")
     hue, text = verdict(widgets.GradientFlow(lambda: w * w), "sizes")  # Its gradient is 600.
     assert (hue, text.partition(",")[0]) == ("overflow", "The loss itself is inf")
+
+
+@pytest.mark.parametrize(
+    ("rest", "reason"),
+    [
+        (lambda h: (h * h / (h * h).sum()).sum(), "The loss itself is NaN"),
+        (lambda h: al.numpy.sqrt(h - 2).sum(), "even in float32"),
+    ],
+)
+def test_no_scale_is_called_green_where_a_real_step_fails_at_every_scale(rest, reason):
+    w = al.Variable([300.0, 2.0], name="w")
+
+    def loss():
+        return rest(w.astype("float16")).astype("float32")
+
+    flow = widgets.GradientFlow(loss, loss_scale=1024)
+    for flow.scale in 1, 4, 256:
+        assert widgets.GradientFlow(loss, loss_scale=flow.scale).counts()["overflowed"]
+        hue, text = verdict(flow, "exponents")
+        assert hue == "overflow"
+        assert reason in text
+    assert "no scale is green" in flow._charts()[-1]["caption"]

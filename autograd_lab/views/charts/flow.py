@@ -52,7 +52,7 @@ class Choice(NamedTuple):
         if not self.snapshot["layers"]:
             return {"count": 0, "flushed": 0, "overflowed": 0}
         layers = self.snapshot["layers"]
-        found = histograms.exponents(layers, Fates(layers, self.part), _folded(layers, 1))
+        found = histograms.exponents(self.snapshot, Fates(layers, self.part), _folded(layers, 1))
         lower, upper = histograms.walls_at(found, *self.what_if())
         return {"count": found["count"], "flushed": lower.lost, "overflowed": upper.lost}
 
@@ -105,7 +105,7 @@ class FlowScene:
             shown = histograms.exponents_frame(
                 format, *histograms.exponent_range(self.snapshots[run])
             )
-            found = histograms.exponents(layers, Fates(layers, choice.part), rows)
+            found = histograms.exponents(snapshot, Fates(layers, choice.part), rows)
             shown = overlaid(shown, {"panels": [histograms.rows_of(rows)]})
             shown = overlaid(shown, histograms.exponents_at(found, format, shift, scale))
             green = {
@@ -189,7 +189,7 @@ def _step(
         step["sizes"] = sizes.sizes_at(snapshot, names, over_time, depth)
         step["rows"] = {"panels": [histograms.rows_of(rows)]}
         step["exponents"] = {
-            part: histograms.exponents(layers, x, rows) for part, x in fates.items()
+            part: histograms.exponents(snapshot, x, rows) for part, x in fates.items()
         }
         step["green"] = {key: histograms.green_at(snapshot["step"], x) for key, x in green.items()}
         step["updates"] = histograms.updates(snapshot, rows)

@@ -12,7 +12,14 @@ from autograd_lab.dtypes import Format
 from autograd_lab.views.charts.chart import FAR, Chart, Key, Panel, mark, twos_axis
 from autograd_lab.views.charts.folding import Rows, pooled
 from autograd_lab.views.charts.labels import SHARES, scale_label, share_index
-from autograd_lab.views.charts.sizes import FILL, MUCH_LOST, row_height, some_of, stalled
+from autograd_lab.views.charts.sizes import (
+    FILL,
+    MUCH_LOST,
+    beyond_any_scale,
+    row_height,
+    some_of,
+    stalled,
+)
 
 _FLUSHED, _OVERFLOW, _LOST = ("underflow", 0.4), ("overflow", 0.28), ("orange", 0.28)
 
@@ -50,8 +57,9 @@ class Exponents(TypedDict):
     measured: tuple[Wall, Wall]
 
 
-def exponents(layers: list[Layer], fates: Fates, rows: Rows) -> Exponents:
+def exponents(snapshot: Snapshot, fates: Fates, rows: Rows) -> Exponents:
     """The verdicts are on single layers, so that folding hides no trouble."""
+    layers = snapshot["layers"]
     count, by_row, whole = fates.count, pooled(fates.count, rows), int(fates.count.sum())
 
     def amounts(lost: np.ndarray) -> list[tuple[int, str]]:
@@ -77,6 +85,8 @@ def exponents(layers: list[Layer], fates: Fates, rows: Rows) -> Exponents:
         Wall(n, text, len(verdicts) - 1 if n else 0, row)
         for (n, text), row in zip(amounts(spoilt), notes, strict=True)
     ]
+    if why := beyond_any_scale(snapshot):
+        verdicts = [("overflow", f" {why}")] * len(verdicts)
     twin, actual = pooled(fates.twin, rows), pooled(fates.actual, rows)
     peaks = np.maximum(twin, actual).max(axis=0)
     return {
@@ -126,6 +136,8 @@ def exponents_at(found: Exponents, format: Format, shift: int | None, scale: str
 
 def green_scales(snapshot: Snapshot, fates: Fates, format: Format) -> tuple[float, float]:
     """The exponents of the lowest and the highest scale at which a step's verdict is green."""
+    if beyond_any_scale(snapshot):
+        return math.inf, -math.inf
     least, most = fates.safe_shifts(format, format.name == snapshot["format"])
     own = round(math.log2(snapshot["scale"]))
     return max(own + least, 0), own + most

@@ -153,13 +153,23 @@ def stalled(snapshot: Snapshot) -> list[Layer]:
     return [x for x, own in found if own["lost"] > _MOST_LOST * own["count"]]
 
 
+def beyond_any_scale(snapshot: Snapshot) -> str:
+    """Why no loss scale would make this step sound, if the trouble is not the scale's."""
+    advice = "al.diagnose finds the op."
+    if not math.isfinite(snapshot["loss"]):
+        loss = number(snapshot["loss"])
+        return f"The loss itself is {loss}, and no scale changes the forward pass. {advice}"
+    broken = [x for x in snapshot["layers"] if not math.isfinite(x["twin_size"])]
+    if broken and snapshot["scale"] < 2.0**64:  # A still larger scale may overflow even float32.
+        where = some_of(broken, snapshot["layers"])
+        return f"The gradient holds inf or NaN in {where}, even in float32. {advice}"
+    return ""
+
+
 def _verdict(snapshot: Snapshot) -> tuple[str, str]:
     layers, format = snapshot["layers"], snapshot["format"]
-    if not math.isfinite(snapshot["loss"]):
-        return "overflow", (
-            f"The loss itself is {number(snapshot['loss'])}, which no loss scale can mend. "
-            "al.diagnose finds the op where that began."
-        )
+    if why := beyond_any_scale(snapshot):
+        return "overflow", why
     broken = [x for x in layers if not math.isfinite(x["size"])]
     idle = [x for x in layers if x["size"] == 0]
     lost, wrong = (
