@@ -159,18 +159,18 @@ def beyond_any_scale(snapshot: Snapshot) -> str:
     if not math.isfinite(snapshot["loss"]):
         loss = number(snapshot["loss"])
         return f"The loss itself is {loss}, and no scale changes the forward pass. {advice}"
-    broken = [x for x in snapshot["layers"] if not math.isfinite(x["twin_size"])]
-    if broken and snapshot["scale"] < 2.0**64:  # A still larger scale may overflow even float32.
-        where = some_of(broken, snapshot["layers"])
-        return f"The gradient holds inf or NaN in {where}, even in float32. {advice}"
+    is_broken = not all(math.isfinite(x["twin_size"]) for x in snapshot["layers"])
+    if is_broken and snapshot["scale"] < 2.0**64:  # A still larger scale may overflow even float32.
+        return f"There is an inf or a NaN even in float32. {advice}"
     return ""
 
 
 def _verdict(snapshot: Snapshot) -> tuple[str, str]:
     layers, format = snapshot["layers"], snapshot["format"]
-    if why := beyond_any_scale(snapshot):
-        return "overflow", why
     broken = [x for x in layers if not math.isfinite(x["size"])]
+    if why := beyond_any_scale(snapshot):
+        where = f"The gradient holds inf or NaN in {some_of(broken, layers)}. " * bool(broken)
+        return "overflow", where + why
     idle = [x for x in layers if x["size"] == 0]
     lost, wrong = (
         [x for x in idle if x["twin_size"] > 0],
