@@ -87,7 +87,9 @@ export function formatNumber(value, digits = 3) {
   if (!Number.isFinite(x)) return Number.isNaN(x) ? "NaN" : x > 0 ? "inf" : "-inf";
   const size = Math.abs(x);
   if (Number.isInteger(x) && size < 1e6) return String(x);
-  const rounded = Number(x.toPrecision(digits));
+  // toPrecision rounds a tie away from zero. Python, which writes the stills, rounds it to even.
+  const tie = x.toExponential(100).match(new RegExp(`^(-?(?:\\d\\.?){${digits - 1}}[02468]\\.?)50*(e.*)`));
+  const rounded = Number(tie ? tie[1] + tie[2] : x.toPrecision(digits));
   return size >= 1e-3 && size < 1e6 ? String(rounded) : rounded.toExponential().replace("e+", "e");
 }
 
