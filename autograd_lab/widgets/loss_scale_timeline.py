@@ -171,6 +171,12 @@ def _loss_scale_of(source: object) -> LossScale:
             "This model has no loss scale yet. Call model.compile(optimizer, loss) first.",
         )
     found = getattr(owner, "loss_scale", owner)
+    if not isinstance(found, LossScale) and owner is not source:
+        raise located(
+            TypeError,
+            f"LossScaleTimeline needs a LossScale, and {source!r} trains without one. Compile it "
+            "with optimizers.LossScaleOptimizer(optimizer). GradientFlow shows if that would help.",
+        )
     if not isinstance(found, LossScale):
         raise located(
             TypeError,

@@ -94,7 +94,7 @@ def test_two_runs_have_their_headlines_and_timelines_and_one_colour_scale(lab):
 
 def test_it_comes_back_when_its_cell_runs_again_and_reopens_as_its_last_still(lab):
     fit = "model.fit(X, Y, callbacks=[monitor]);"
-    setup = "model, monitor = models.classifier(), widgets.TrainingMonitor()"
+    setup = "model, monitor = models.classifier(loss_scale='dynamic'), widgets.TrainingMonitor()"
     charts.run(lab, setup, "widgets.LossScaleTimeline(model)", fit, fit)
     lab.page.evaluate("() => { jupyterapp.shell.currentWidget.content.activeCellIndex = 3 }")
     lab.command("notebook:run-cell")

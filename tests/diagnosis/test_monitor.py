@@ -236,3 +236,9 @@ def test_the_loss_chart_says_when_it_does_not_show_every_step():
     monitor = widgets.TrainingMonitor()
     fitted(models.classifier("float32"), monitor, batch_size=1)
     assert "Loss by step (means of 2 steps)" in monitor.to_svg()
+
+
+@pytest.mark.filterwarnings("ignore:This model trains in float16")
+def test_a_timeline_of_a_model_without_a_scale_says_how_to_give_it_one():
+    with pytest.raises(TypeError, match=r"trains without one. Compile it with optimizers.LossS"):
+        widgets.LossScaleTimeline(models.classifier("mixed_float16", loss_scale=None))
