@@ -149,7 +149,7 @@ class Lab:
             content = nbformat.read(notebook, as_version=4)
         else:
             content = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, notebook)))
-        content.metadata["kernelspec"] = {"name": "python3", "display_name": "Python 3"}
+        content.metadata.setdefault("kernelspec", {"name": "python3", "display_name": "Python 3"})
         if not trusted:  # Jupyter trusts only the very content that it has saved itself.
             content.metadata["from"] = "a stranger"
         self._count += 1
