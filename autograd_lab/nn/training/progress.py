@@ -114,10 +114,8 @@ class _Bar(Progress):
         self._show()
         self.bar.close()
         if self.output is not None:  # A widget would not outlive its kernel.
-            took, figures = (
-                self.bar.format_interval(self.bar.format_dict["elapsed"]),
-                self.bar.postfix,
-            )
+            took = self.bar.format_interval(self.bar.format_dict["elapsed"])
+            figures = self._figures(self.logs)
             line = f"{self.title} {'stopped after' if exception[0] else 'took'} {took}"
             shown = html.escape(f"{line}, {figures}" if figures else line)
             self.output.update({"text/plain": self.text, "text/html": shown}, raw=True)
@@ -126,7 +124,9 @@ class _Bar(Progress):
     def _show(self) -> None:
         self.bar.n = self.steps_done
         self.bar.set_description_str(self.title, refresh=False)
-        self.bar.set_postfix_str(self._figures(self.logs))
+        # In a notebook tqdm writes spaces at which no line can break, so add some of no width.
+        comma = ", " if self.output is None else ", \u200b"
+        self.bar.set_postfix_str(self._figures(self.logs).replace(", ", comma))
         self.due = time.monotonic() + _SECONDS_BETWEEN_UPDATES
 
     def _open(self) -> Any:

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from autograd_lab.analysis.training.fates import MUCH_FLUSHED, PARTS, Fates, walls
-from autograd_lab.analysis.training.runs import Layer, Snapshot
+from autograd_lab.analysis.training.runs import Snapshot
 from autograd_lab.dtypes import Format
 from autograd_lab.views.charts.chart import FAR, Chart, Key, Panel, mark, twos_axis
 from autograd_lab.views.charts.folding import Rows, pooled
