@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import autograd_lab as al
-from autograd_lab import optimizers, precision, widgets
-from tests.diagnosis.programs import HOSTILE, X, autoencoder
+from autograd_lab import nn, optimizers, precision, widgets
+from tests.diagnosis import models
+from tests.diagnosis.programs import HOSTILE, X, Y, autoencoder
 
 POWERS = np.float32([2.0**-30, 2.0**-26, 2.0**-20, 2.0**-3, 0])
 
@@ -190,3 +191,101 @@ def test_many_layers_with_long_names_can_all_be_told_apart(pattern):
     notes = " ".join(al.diagnose(loss).notes)
     assert "and 9 more" in notes
     assert all(name in notes for name in names)
+
+
+def test_nested_layers_have_the_paths_that_diagnose_gives_them():
+    model, batch = models.nested(2, loss_scale=256), (X[:8], Y[:8])
+    paths = ["block_0.up", "block_0.down", "block_1.up", "block_1.down", "head"]
+    assert [x.layer for x in al.diagnose(model, *batch).ranges if x.layer in paths][:5] == paths
+    flow = widgets.GradientFlow(model, *batch)
+    assert [layer["name"] for layer in flow.snapshots[0]["layers"]] == paths
+    assert flow.runs["run"]["layers"] == paths
+
+    monitor = widgets.TrainingMonitor()
+    model.fit(*batch, callbacks=[monitor], verbose=0)
+    (curves,) = monitor.flow.runs.values()
+    assert curves["layers"] == paths
+    sizes = [layer["size"] for layer in flow.snapshots[0]["layers"]]
+    np.testing.assert_allclose(curves["sizes"][0], sizes, rtol=0.01)
+
+
+def test_a_weight_that_another_layer_reads_first_stays_with_its_own():
+    class Tied(nn.Model):
+        def __init__(self):
+            super().__init__()
+            self.block = nn.Sequential([nn.Input((64,)), nn.Dense(64, name="inner")], name="block")
+
+        def call(self, x):
+            return self.block(x @ self.block.layers[0].kernel)
+
+    model = Tied()
+    flow = widgets.GradientFlow(lambda: model(X[:4]).sum())
+    assert flow.runs["run"]["layers"] == ["block.inner"]
+
+
+def test_folding_hides_no_layer_that_loses_its_gradient():
+    weights = {
+        name: al.Variable(np.ones(size, "float32"), name=f"{name}/w")
+        for name, size in [("a.big", 99), ("a.tiny", 1), ("b", 1)]
+    }
+    slopes = {"a.big": 0.5, "a.tiny": 2.0**-30, "b": 0.25}
+
+    def loss():
+        narrow = {name: w.astype("float16").astype("float32") for name, w in weights.items()}
+        return sum((w * slopes[name]).sum() for name, w in narrow.items())
+
+    flow = widgets.GradientFlow(loss, depth=1, part="weights")
+    (chart,) = flow._charts()
+    assert chart["panels"][0]["rows"] == ["a.*", "b"]
+    assert chart["panels"][0]["notes"] == [("0.5", True), ("0.25", False)]
+    assert "reaches a.tiny" in chart["verdict"][1]
+    flow.view = "exponents"
+    (chart,) = flow._charts()
+    assert chart["panels"][0]["notes"] == [("1% flushed", True), ("all fit", False)]
+    assert "a.tiny loses 100%" in chart["verdict"][1]
+    assert flow.runs["run"]["layers"] == list(weights)
+
+
+def verdict(flow, view):
+    flow.view = view
+    return flow._charts()[-1]["verdict"]
+
+
+@pytest.mark.parametrize("view", ["sizes", "updates"])
+@pytest.mark.parametrize(("rounding", "hue"), [("nearest", "orange"), ("stochastic", "green")])
+def test_one_small_layer_that_cannot_move_is_not_green(view, rounding, hue):
+    large = al.Variable(np.zeros(100), "float16", name="large/kernel")
+    gain = al.Variable(np.ones(2), "float16", name="norm/gain")
+    assert np.float16(1) - np.float16(1e-4) == 1
+    sgd = optimizers.SGD(1e-4, rounding=rounding)
+    flow = widgets.GradientFlow(lambda: large.sum() + gain.sum(), optimizer=sgd)
+    found, text = verdict(flow, view)
+    assert (found, "norm" in text) == (hue, hue == "orange")
+
+
+def test_a_loss_that_is_not_finite_is_not_blamed_on_the_gradients_or_called_green():
+    w = al.Variable(300.0, "float16")
+    hue, text = verdict(widgets.GradientFlow(lambda: w * w), "sizes")  # Its gradient is 600.
+    assert (hue, text.partition(",")[0]) == ("overflow", "The loss itself is inf")
+
+
+@pytest.mark.parametrize(
+    ("rest", "reason"),
+    [
+        (lambda h: (h * h / (h * h).sum()).sum(), "The loss itself is NaN"),
+        (lambda h: al.numpy.sqrt(h - 2).sum(), "even in float32"),
+    ],
+)
+def test_no_scale_is_called_green_where_a_real_step_fails_at_every_scale(rest, reason):
+    w = al.Variable([300.0, 2.0], name="w")
+
+    def loss():
+        return rest(w.astype("float16")).astype("float32")
+
+    flow = widgets.GradientFlow(loss, loss_scale=1024)
+    for flow.scale in 1, 4, 256:
+        assert widgets.GradientFlow(loss, loss_scale=flow.scale).counts()["overflowed"]
+        hue, text = verdict(flow, "exponents")
+        assert hue == "overflow"
+        assert reason in text
+    assert "no scale is green" in flow._charts()[-1]["caption"]

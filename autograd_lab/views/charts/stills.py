@@ -67,7 +67,7 @@ def power_axis(axes: Axes, left: float, right: float) -> None:
 def notes_beside(axes: Axes, rows: Sequence[int], notes: Sequence[str | tuple[str, bool]]) -> None:
     for row, note in zip(rows, notes, strict=True):
         text, bold = (note, False) if isinstance(note, str) else note
-        _beside(axes, 1, row, f"  {text}", fontweight="bold" if bold else "normal")
+        _beside(axes, 1.012, row, text, fontweight="bold" if bold else "normal")
 
 
 def _beside(axes: Axes, x: float, row: int, text: str, **looks: Any) -> None:
@@ -94,10 +94,12 @@ def figure_of(charts: Sequence[Chart]) -> Figure:
         panels = shown.get("panels", [])
         names = [name for panel in panels for name in _row_names(panel.get("rows", []))]
         left = max(map(len, [*names, "0.0001"])) * _LETTER + 0.2
+        widest = max([len(text) + 2 for x in panels for text, _ in x.get("notes", [])], default=0)
         for panel, after in zip(panels, [*panels[1:], Panel()], strict=False):
-            notes = [len(text) + 2 for text, _ in panel.get("notes", [])]
             start = 5.5 if panel.get("beside") else left
-            end = 5.1 if after.get("beside") else WIDTH - 0.2 - max(notes, default=0) * _LETTER
+            end = (
+                5.1 if after.get("beside") else WIDTH - 0.2 - ("notes" in panel) * widest * _LETTER
+            )
             write(start if panel.get("beside") else 0.1, panel.get("title", ""), TEXT)
             write(WIDTH - 0.1, panel.get("aside", ""), FAINT, ha="right")
             down -= 0 if "title" in panel or "rows" in panel else 0.12

@@ -21,9 +21,8 @@ from autograd_lab.analysis.trace.nodes import (
     TraceNode,
 )
 from autograd_lab.analysis.trace.trouble import Trouble, flushed, masks, not_finite, used_by_rule
-from autograd_lab.engine import Tensor
 from autograd_lab.ops.formulas import SIGNS
-from autograd_lab.program.summaries import made_dense
+from autograd_lab.program.summaries import Kept, made_dense
 from autograd_lab.views.charts.labels import counted
 from autograd_lab.views.tape.equations import Worked, worked
 from autograd_lab.views.tape.items import GradientState, Item, Items
@@ -120,10 +119,10 @@ class Story:
 
     @functools.cached_property
     def _masks(self) -> set[int]:
-        return masks(self._ops)
+        return masks([x.applied for x in self._ops if x.applied])
 
     def _is_mask(self, value: KeptGradient) -> bool:
-        return isinstance(value, Tensor) and value.serial in self._masks
+        return isinstance(value, Kept) and value.serial in self._masks
 
     def _not_finite(self, result: Shown, inputs: Iterable[KeptGradient]) -> Trouble | None:
         if result.size < math.inf or self._is_mask(result.original):
@@ -377,11 +376,11 @@ def _equation(
     label: str, name: str, formula: str, filled: Worked, result: Shown, note: str = ""
 ) -> Row:
     """Without a side that says the same as another."""
-    numbers, sign, why = filled
+    numbers, sign, why, longer = filled
     numbers = "" if numbers in ("", formula, result.text) else f"{numbers} {sign} "
     formula = "" if formula in ("", result.text) else f"{formula} {'=' if numbers else sign} "
     note = f"{note} {why}" if note and why else note or why
-    return Row(label, name, formula, numbers, result.full, True, note)
+    return Row(label, name, formula, numbers, longer or result.full, True, note)
 
 
 def _more(count: int) -> list[Row]:
