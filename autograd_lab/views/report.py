@@ -17,7 +17,7 @@ _WIDTH = 88
 class Report:
     """The result of `diagnose`. Print it, or let a notebook show it.
 
-    `findings` come worst first. `safe_scales` is the lowest and the highest power of two at which
+    `findings` come in a fixed order of kinds. `safe_scales` is the lowest and the highest power of two at which
     no gradient overflows or loses over 1% to underflow, or None if there is none. `errors` has
     each gradient's relative error at `loss_scale`, by name, and `errors_by_scale` the worst of
     them at other scales, where the finding is about scale. `notes` are remarks, not faults.

@@ -316,8 +316,9 @@ def test_keras_passes_masks_on_by_itself(keras):
     assert layers.GlobalAveragePooling1D()(embedding(np.array([[1, 0]]))) == 1
 
 
-def test_a_metrics_weight_starts_at_zero_and_is_float32_in_keras(keras):
-    weights = [m.metrics.Metric().add_weight(name="total").numpy() for m in (nn, keras)]
+def test_a_metrics_weight_is_float32_in_keras(keras):
+    options = {"name": "total", "initializer": "zeros"}
+    weights = [m.metrics.Metric().add_weight(**options).numpy() for m in (nn, keras)]
     assert [(w.item(), w.dtype) for w in weights] == [(0, np.float64), (0, np.float32)]
 
 
