@@ -30,7 +30,7 @@ from autograd_lab.program.recording import (
     VariableRead,
 )
 from autograd_lab.program.scopes import SCOPES
-from autograd_lab.program.sites import CallStack, Site, name_in
+from autograd_lab.program.sites import CallStack, Site, UserName, name_in
 from autograd_lab.program.summaries import SPELLED_OUT, Summary, flushed_share, largest, made_dense
 
 _EVENTS_PER_OP = 20
@@ -161,13 +161,13 @@ class Recorder(Observer):
             (variable,) = inputs
             self._first_reads.setdefault(variable.serial, node)
             if not variable.name and variable.serial not in self._names:
-                self._names[variable.serial] = self._name_of(variable, thread)[0]
+                self._names[variable.serial] = self._name_of(variable, thread).name
             name = variable.name or self._names[variable.serial]
             node.variable = VariableRead(variable.serial, name, variable._trainable)
 
-    def _name_of(self, x: TensorLike, thread: _Thread) -> tuple[str | None, bool]:
+    def _name_of(self, x: TensorLike, thread: _Thread) -> UserName:
         if not self._searches or thread.depth or thread.stack.frame is None:
-            return None, False
+            return UserName()
         self._searches -= 1
         return name_in(thread.stack.frame, x)
 
@@ -260,18 +260,24 @@ class Recorder(Observer):
     def note_exit(self, value: TensorLike, way: Way, variable: TensorLike | None) -> None:
         if isinstance(value, Variable):
             self.variables.setdefault(value.serial, value)
+        is_cut = variable is None
         if variable is not None and value.serial in self.recording.values:
             self._held[variable.serial] = value.array, self.recording.values[value.serial]
-        if variable is None and value.spec.dtype.is_float and not self.recording.dropped:
-            self._left_the_tape(value)
+            # One that is being made holds the value already, unlike one that is being assigned.
+            is_cut = variable.serial > value.serial and variable.array is value.array
+        if is_cut and value.spec.dtype.is_float and not self.recording.dropped:
+            self._left_the_tape(value, None if variable is None else variable.serial)
 
-    def _left_the_tape(self, value: TensorLike) -> None:
+    def _left_the_tape(self, value: TensorLike, variable: int | None) -> None:
         asking, thread = sys._getframe(4), self._thread()  # Whoever called `item` or the like.
         if thread.depth or asking.f_code.co_filename.startswith(PACKAGE_DIR):
             return
-        if (site := self._site(thread)) and site.location not in self.recording.exits:
-            exit = RecordedExit(value.serial, site, SCOPES.value, next_serial())
-            self.recording.exits[site.location] = exit
+        if site := self._site(thread):
+            # One function can serve both a `print` and the loss, so its callers count too.
+            key = (variable, *[x.location for x in site.outward()])
+            if key not in self.recording.exits:
+                exit = RecordedExit(value.serial, site, SCOPES.value, next_serial(), variable)
+                self.recording.exits[key] = exit
 
     def backward_started(self, seeds: Sequence[tuple[int, Gradient]], scale: Tensor | None) -> None:
         thread = self._thread()

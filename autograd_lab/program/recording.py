@@ -100,12 +100,13 @@ class RecordedPass:
 
 
 class RecordedExit(NamedTuple):
-    """The user's code turned the floats with this `serial` into plain numbers."""
+    """The user's code turned the floats with this `serial` into plain numbers or a new Variable."""
 
     serial: int
     site: Site
     scopes: tuple[Scope, ...]
     after: int  # Only tensors with a higher serial number can have been made from them.
+    variable: int | None  # The new Variable's serial number.
 
 
 @dataclass(eq=False)
@@ -118,7 +119,8 @@ class Recording:
     timeline: list[RecordedNode | RecordedPass] = field(default_factory=list)
     values: dict[int, Value] = field(default_factory=dict)  # By their tensors' serial numbers.
     took_gradient: bool = False
-    exits: dict[Location, RecordedExit] = field(default_factory=dict)  # The first at each place.
+    # The first for each chain of calls, and for each new Variable.
+    exits: dict[tuple[Location | int | None, ...], RecordedExit] = field(default_factory=dict)
     # For each tape, which inputs it tracked at the op that made each serial number.
     tapes: dict[float, dict[int, Flags]] = field(default_factory=dict)
     # What happened past the limits.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import FrameType
+from typing import NamedTuple
 
 import numpy as np
 
@@ -107,17 +108,22 @@ def _advance(call: Call, frame: FrameType, callee: FrameType | None) -> Site | N
     return call.site
 
 
-def name_in(frame: FrameType, leaf: TensorLike) -> tuple[str | None, bool]:
-    """The name by which the user's code knows `leaf`, and whether it is that of a NumPy array."""
+class UserName(NamedTuple):
+    name: str | None = None
+    is_array: bool = False  # Whether the user's code holds the value as a NumPy array.
+
+
+def name_in(frame: FrameType, leaf: TensorLike) -> UserName:
+    """The name by which the user's code knows `leaf`."""
     code, local_values = frame.f_code, frame.f_locals
     equal_arrays = set()
     for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars, *code.co_names):
         value = local_values.get(name, frame.f_globals.get(name))
         if value is leaf:
-            return name, False
+            return UserName(name)
         if type(value) is not np.ndarray or (value.shape, value.dtype) != (leaf.shape, leaf.dtype):
             continue
         if np.array_equal(value, leaf.array):
             equal_arrays.add(name)
     # Between several arrays the source must decide.
-    return min(equal_arrays) if len(equal_arrays) == 1 else None, bool(equal_arrays)
+    return UserName(min(equal_arrays) if len(equal_arrays) == 1 else None, bool(equal_arrays))

@@ -72,6 +72,8 @@ def test_an_array_is_a_constant_to_a_tape_and_the_automatic_pass_says_so():
         (lambda x: math.sin(x) * x, "math.sin(x)"),
         (lambda x: float(x * 2) * x, "float(x * 2)"),
         (lambda x: x ** x.item(), "x.item()"),
+        (lambda x: x * x.numpy(), "x.numpy()"),
+        (lambda x: x * x.tolist(), "x.tolist()"),
         (lambda x: anp.sin(np.asarray(x)), "np.asarray(x)"),
         (lambda x: math.exp(x * x), "math.exp(x * x)"),
     ],
@@ -92,6 +94,55 @@ def test_a_value_that_leaves_a_real_tape_has_the_note_too():
             y, line = x.item() * x, this_line()
         tape.gradient(y, x).item()
     assert [note.split(":")[0] for note in trace.notes] == [f"Line {line}"]
+
+
+def test_a_function_that_first_served_a_print_still_has_the_note():
+    def number(value):
+        return float(value)
+
+    x = al.Variable(3.0)
+    with al.trace() as trace:
+        for _ in range(5):
+            print(number(x))
+            x * number(x)
+    (note,) = trace.notes
+    assert "The value left the tape in float(value)." in note
+    assert len(trace._scene.graph.recording.exits) == 2
+
+
+@pytest.mark.parametrize("make", [al.Variable, al.constant])
+@pytest.mark.parametrize("dtype", [None, "float16"])
+def test_a_variable_that_is_made_from_a_result_has_a_note_on_its_line(make, dtype):
+    a, b = make(2.0), make(3.0)
+    with al.trace() as trace:
+        c, line = al.Variable(a * b, dtype), this_line()
+        c * c
+    assert (trace["a"].grad, trace["c"].grad) == (None, 12)
+    (note,) = trace.notes
+    assert note.startswith(f"Line {line}: al.Variable(a * b, dtype) is a new input")
+    assert "is a new input" in trace._scene.steps[1].remarks[0]
+
+
+def test_a_variable_that_cuts_a_real_tape_has_the_note_too():
+    a = al.Variable(2.0)
+    with al.trace() as trace:
+        with al.GradientTape() as tape:
+            y = al.Variable(a * a) * a
+        assert tape.gradient(y, a) == 4
+    (note,) = trace.notes
+    assert "al.Variable(a * a) is a new input" in note
+
+
+def test_starting_updating_and_saving_a_variable_lose_nothing():
+    with al.trace() as trace:
+        w = al.Variable(al.random.normal((2,)) * 0.1 + anp.ones(2))
+        for _ in range(3):
+            al.Variable(w * 1)
+            with al.GradientTape() as tape:
+                loss = (w * w).sum()
+            w = al.Variable(w - 0.1 * tape.gradient(loss, w))
+            w.assign(w * 0.99)
+    assert trace.notes == []
 
 
 def test_logging_and_a_custom_gradient_lose_nothing():

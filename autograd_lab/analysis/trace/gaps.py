@@ -1,29 +1,36 @@
 """Notes on where no gradient flows, though a reader of the code may expect one."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from autograd_lab.analysis.diagnosis.wording import listed
 from autograd_lab.analysis.trace.naming import mention, target_name
 from autograd_lab.analysis.trace.nodes import TraceGraph, TraceNode
 from autograd_lab.analysis.trace.syntax import Expression
-from autograd_lab.analysis.trace.target import chooser, is_for_printing
+from autograd_lab.analysis.trace.target import chooser, is_for_printing, with_gradient_path
 from autograd_lab.base.location import Location
 from autograd_lab.program.control import Control
-from autograd_lab.program.recording import RecordedExit
+from autograd_lab.program.recording import RecordedExit, Recording, Value
 
 _CONVERSIONS = ("float", "item", "numpy", "tolist")
 _MOST_LINES = 3
 
 
+class _Gap(NamedTuple):
+    location: Location
+    what: str
+    advice: str
+
+
 def note_gaps(graph: TraceGraph, automatic: bool) -> list[str]:
     """Those about a line are also left as a `remark` on that line's ops."""
-    ops, by_line = graph.forward, dict[tuple[str, int], tuple[str, str]]()
-    for location, what, advice in (*_exits(graph), *_choices(graph, ops)):
-        by_line.setdefault((location.filename, location.lineno), (what, advice))
+    ops, by_line = graph.forward, dict[tuple[str, int], _Gap]()
+    for gap in (*_exits(graph), *_new_variables(graph), *_choices(graph, ops)):
+        by_line.setdefault(_line_of(gap.location), gap)
     for node in ops if by_line else ():
-        if node.expression:
-            node.remark = by_line.get(node.expression.location[:2], ("", ""))[0]
-    notes = [f"Line {lineno}: {what} {advice}" for (_, lineno), (what, advice) in by_line.items()]
+        if node.expression and (line := _line_of(node.expression.location)) in by_line:
+            node.remark = by_line[line].what
+    notes = [f"Line {x.location.lineno}: {x.what} {x.advice}" for x in by_line.values()]
     if len(notes) > _MOST_LINES + 1:
         lines = listed([str(lineno) for _, lineno in by_line][_MOST_LINES:], 8)
         notes[_MOST_LINES:] = [f"Gradients are cut in such ways on lines {lines} too."]
@@ -31,16 +38,56 @@ def note_gaps(graph: TraceGraph, automatic: bool) -> list[str]:
     return [*notes, *_dead_end(graph)]
 
 
-def _exits(graph: TraceGraph) -> Iterator[tuple[Location, str, str]]:
+def _line_of(location: Location) -> tuple[str, int]:
+    return location.filename, location.lineno
+
+
+def _exits(graph: TraceGraph) -> Iterator[_Gap]:
     for exit in graph.recording.exits.values():
         expression = graph.reader(exit.site)
-        if not _is_harmless(graph, exit, expression):
-            yield (
+        if exit.variable is None and not _is_harmless(graph, exit, expression):
+            yield _Gap(
                 exit.site.location,
                 f"The value left the tape in {expression.text}.",
                 "No gradient flows back through plain numbers. Keep it a Tensor, and use the "
                 "functions of autograd_lab.numpy.",
             )
+
+
+def _new_variables(graph: TraceGraph) -> Iterator[_Gap]:
+    """Those that start from a value which had a gradient to pass on, and that are then used."""
+    recording = graph.recording
+    exits = [x for x in recording.exits.values() if x.variable is not None]
+    if not exits:
+        return
+    used = {node.variable.serial for node in recording.nodes if node.variable}
+    suspects = with_gradient_path(recording, _sources(recording)) - _updates(recording)
+    for exit in exits:
+        value, expression = recording.values[exit.serial], graph.reader(exit.site)
+        is_cut = value.maker and value in suspects and exit.variable in used
+        if is_cut and not _is_harmless(graph, exit, expression):
+            yield _Gap(
+                exit.site.location,
+                f"{expression.text} is a new input: it copies the value, and not how it was made.",
+                "No gradient flows back through it. To go on computing, use the Tensor as it is.",
+            )
+
+
+def _sources(recording: Recording) -> Iterator[Value]:
+    """Trainable Variables and the user's named Tensors, but not what a random start is made of."""
+    for node in recording.nodes:
+        if node.variable and node.variable.trainable:
+            yield from node.outputs
+    yield from (x for x in recording.values.values() if x.name and not x.is_array)
+
+
+def _updates(recording: Recording) -> set[Value]:
+    """What was computed from a gradient. `w = al.Variable(w - 0.1 * g)` is meant to start anew."""
+    found: set[Value] = set()
+    for node in recording.nodes:
+        if node.phase == "backward" or not found.isdisjoint(node.inputs):
+            found.update(node.outputs)
+    return found
 
 
 def _is_harmless(graph: TraceGraph, exit: RecordedExit, expression: Expression) -> bool:
@@ -58,12 +105,12 @@ def _is_harmless(graph: TraceGraph, exit: RecordedExit, expression: Expression) 
     return is_explicit and all(serial < exit.after for serial in targets)
 
 
-def _choices(graph: TraceGraph, ops: list[TraceNode]) -> Iterator[tuple[Location, str, str]]:
+def _choices(graph: TraceGraph, ops: list[TraceNode]) -> Iterator[_Gap]:
     for node in ops:
         if node.is_choice and node.applied and node.expression:
             name = chooser(node.applied, graph.reader)
             instead = "sort" if name == "sorted" else f"{name}imum"
-            yield (
+            yield _Gap(
                 node.expression.location,
                 f"Python's {name}() is no op: all that it computes is a comparison.",
                 "It hands on its arguments as they are, so only what it chose can get a gradient. "

@@ -1,6 +1,6 @@
 """Which value to differentiate, in code that took no gradient."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from autograd_lab.analysis.trace.syntax import Reader
@@ -43,12 +43,11 @@ def target_of(recording: Recording, reader: Reader, ending: Ending | None) -> Ke
 
 def _likeliest_loss(recording: Recording, reader: Reader, ending: Ending) -> Value:
     """For a cell that ends in something else, such as a `print`."""
-    smooth = {x for x in recording.values.values() if x.maker is None and not x.is_literal}
+    inputs = [x for x in recording.values.values() if x.maker is None and not x.is_literal]
+    differentiable = with_gradient_path(recording, inputs)
     made, used = list[Value](), set[Value]()
     for node in recording.nodes:
         floats = [y for y in node.outputs if y.spec.dtype.is_float]
-        if any(x in smooth and node.op.carries_gradient(i) for i, x in enumerate(node.inputs)):
-            smooth.update(floats)
         if not (node.variable or node.is_bookkeeping or is_for_printing(node.site, reader)):
             made += floats
             used.update(node.inputs if floats else ())
@@ -56,15 +55,23 @@ def _likeliest_loss(recording: Recording, reader: Reader, ending: Ending) -> Val
     last_named = {scalars.get(name) for name in ending.last_names}
 
     def likelihood(x: Value) -> tuple[bool, ...]:
-        return x in smooth, x.serial == scalars.get("loss"), x.serial in last_named, x not in used
+        is_called_loss = x.serial == scalars.get("loss")
+        return x in differentiable, is_called_loss, x.serial in last_named, x not in used
 
     return max(reversed(made), key=likelihood)
 
 
+def with_gradient_path(recording: Recording, sources: Iterable[Value]) -> set[Value]:
+    """The `sources`, and each float from which a gradient would flow back to one of them."""
+    found = set(sources)
+    for node in recording.nodes:
+        if any(x in found and node.op.carries_gradient(i) for i, x in enumerate(node.inputs)):
+            found.update(y for y in node.outputs if y.spec.dtype.is_float)
+    return found
+
+
 def is_for_printing(site: Site | None, reader: Reader) -> bool:
-    while site is not None and not reader(site).is_printed:
-        site = site.call.caller
-    return site is not None
+    return site is not None and any(reader(x).is_printed for x in site.outward())
 
 
 def chooser(node: RecordedNode, reader: Reader) -> str | None:
