@@ -1,6 +1,7 @@
 """Every equation that the stepper prints is true to the digits that it shows."""
 
 import ast
+import operator
 import re
 from collections import Counter
 from decimal import Decimal
@@ -11,6 +12,7 @@ import pytest
 
 import autograd_lab as al
 import autograd_lab.numpy as anp
+from autograd_lab.analysis.trace import formulas
 from tests.tracing.random_programs import random_trace
 from tests.tracing.test_steps import told
 
@@ -94,6 +96,17 @@ def assert_reads_as(value, text):
             assert abs(got - read) <= 0.5 * 10.0**last * (1 + 1e-9)
 
 
+def assert_rounding_explains(value, row, node):
+    """A few last bits of the largest number, or an overflow or underflow on the way."""
+    result = evaluated(row.result)
+    numbers = re.findall(r"(?<![\w.])\d[\d.]*(?:e-?\d+)?", row.numbers)
+    dtypes = [x.kept.spec.dtype for x in (node, *node.inputs)]
+    eps = max(x.format.eps for x in dtypes if x.format)
+    last_bits = 4 * eps * np.maximum(max(map(float, numbers), default=0), abs(value))
+    is_near = abs(result - value) <= last_bits + 0.01 * abs(value)  # It shows three digits.
+    assert np.all(is_near | (result == 0) | ~np.isfinite(result)), "rounding cannot explain it"
+
+
 def equations(trace):
     nodes = {item.index: node for node, item in trace._scene.item_of.items()}
     for step in trace._scene.steps:
@@ -111,6 +124,7 @@ def assert_true(row, node):
         assert np.isnan(value).any()
     elif unrounded := re.search(r"rounding it is (.*)\.$", row.note):
         assert_reads_as(value, unrounded[1])
+        assert_rounding_explains(value, row, node)
     else:  # Nobody worked it out, so it claims only to be near.
         np.testing.assert_allclose(value, evaluated(row.result), rtol=0.02)
 
@@ -126,6 +140,20 @@ def test_every_equation_of_random_programs_is_true_to_its_digits():
                 error.add_note(f"Seed {seed}: {row}")
                 raise
     assert signs["="] > 5 * signs["≈"] > 1000
+
+
+@pytest.mark.parametrize("function", [anp.tanh, anp.exp])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_wrong_formula_does_not_pass_for_rounding(monkeypatch, function, dtype):
+    right = formulas.formula
+    monkeypatch.setattr(formulas, "formula", lambda *args: f"2 * ({right(*args)})")
+    monkeypatch.setattr(formulas, "_rule", formulas._rule.__wrapped__)  # Past its cache.
+    x = al.Variable(0.5, dtype)
+    with al.trace() as trace:
+        function(x)
+    *_, rule = equations(trace)
+    with pytest.raises(AssertionError, match="rounding cannot explain it"):
+        assert_true(*rule)
 
 
 def forward(function, *values, dtype="float32"):
@@ -149,6 +177,7 @@ def forward(function, *values, dtype="float32"):
         (lambda x: x[:, 1], [[1, 2], [3, 4]], "[[1, 2], [3, 4]][0:2, 1] = [2, 4]"),
         (lambda x: x.sum(axis=0), [[1, 2], [3, 4]], "sum([[1, 2], [3, 4]], axis=0) = [4, 6]"),
         (lambda x: x.sum(), [[1, 2], [3, 4]], "sum([[1, 2], [3, 4]]) = 10"),
+        (lambda axis: axis.sum(), [[1, 2], [3, 4]], "sum([[1, 2], [3, 4]]) = 10"),
         (lambda x: x.reshape(2, 1), [1, 2], "reshape([1, 2], (2, 1)) = [[1], [2]]"),
         (lambda x: x.astype("float16"), 0.1, "float16(0.1) = 0.09998"),
         (lambda x: anp.stack([x, x], 1), [1], "stack([[1], [1]], axis=1) = [[1, 1]]"),
@@ -163,6 +192,31 @@ def test_where_the_dtype_rounds_the_equation_says_so():
     row = forward(lambda x: x + 1, 2048, dtype="float16")
     assert row.numbers + row.result == "2048 + 1 ≈ 2048"
     assert row.note == "Without float16's rounding it is 2049."
+
+
+@pytest.mark.parametrize(
+    ("function", "value", "expected", "note"),
+    [
+        (lambda x: x + x, 100, "100 + 100 → -56", "int8 holds -128 to 127, so 200 wraps round."),
+        (lambda x: x * 2, [1, 64], "[1, 64] * 2 → [2, -128]", "so [2, 128] wraps round."),
+        (lambda x: x // 0, 7, "7 // 0 → 0", "has no value here, so the op chooses one."),
+    ],
+)
+def test_an_integer_that_does_not_fit_is_no_equation(function, value, expected, note):
+    row = forward(function, value, dtype="int8")
+    assert row.numbers + row.result == expected
+    assert row.note.endswith(note)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "int64"])
+def test_an_equation_of_integers_has_its_sign_just_where_pythons_integers_agree(dtype):
+    rng, limits, signs = np.random.default_rng(0), np.iinfo(dtype), set()
+    for function in [operator.add, operator.sub, operator.mul, operator.floordiv] * 8:
+        a, b = rng.integers(limits.min, limits.max, 2, dtype).tolist()
+        row = forward(function, a, b or 1, dtype=dtype)
+        signs.add(sign := row.numbers[-2])
+        assert sign == ("=" if function(a, b or 1) == int(row.result) else "→")
+    assert signs == {"=", "→"}
 
 
 def test_a_users_op_shows_its_parameters_and_is_not_run_again():

@@ -22,15 +22,17 @@ _ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
 _MOST_ARGUMENTS = 6
 _LONGEST_PARAMETER = 40
 
-Blanks = tuple[tuple[int, bool], ...]
 Settings = tuple[tuple[str, Any], ...]
 
 
-class Formula(NamedTuple):
-    """A blank's place counts through `[g, out, *inputs]`. A bare one needs no parentheses."""
+class Blank(NamedTuple):
+    place: int  # It counts through `[g, out, *inputs]`.
+    is_bare: bool  # It needs no parentheses, whatever fills it.
 
+
+class Formula(NamedTuple):
     template: str
-    blanks: Blanks
+    blanks: tuple[Blank, ...]
     calculate: Calculation | None = None
     summed_from: Spec | None = None  # Of a rule that ends in a sum, to undo broadcasting.
 
@@ -58,7 +60,7 @@ def forward_formula(node: TraceNode) -> Formula:
     op, params = node.applied.op, node.applied.params
     if op.run:  # Its inputs are the engine's own affair, or lie on other replicas too.
         return Formula("", ())
-    if "keepdims" in params and not node.shape and "axis" not in (node.source or ""):
+    if "keepdims" in params and not node.shape:  # A scalar comes from all the axes.
         params = {name: value for name, value in params.items() if name != "axes"}
     found = _forward(op, len(node.inputs), tuple(params.items()))
     if op.multiple:
@@ -70,13 +72,15 @@ def forward_formula(node: TraceNode) -> Formula:
 def _forward(op: Op, count: int, settings: Settings) -> Formula:
     params, shown = dict(settings), min(count, _MOST_ARGUMENTS)
     if template := _with_operator(op, params):
-        is_bare = [op is CAST or op.key in _ORDERINGS, op.key in ("take", *_ORDERINGS)]
+        is_left_bare = op is CAST or op.key in _ORDERINGS
+        is_right_bare = op.key == "take" or op.key in _ORDERINGS
+        is_bare = [is_left_bare, is_right_bare]
     else:
         inputs, is_bare = ", ".join(["{}"] * shown + ["…"] * (count > shown)), [True] * shown
         inputs = f"[{inputs}]" if op.key in TAKE_A_LIST else inputs
         arguments = ", ".join(filter(None, [inputs, *map(_literal, _arguments(op, params))]))
         template = f"{_literal(op.name)}({arguments})"
-    blanks = tuple((2 + i, is_bare[i]) for i in range(shown))
+    blanks = tuple(Blank(2 + i, is_bare[i]) for i in range(shown))
     if op.key not in REGISTRY or count > shown:  # A user's kernel runs only when they say so.
         return Formula(template, blanks)
     if "keepdims" in params and "axes" not in params:
@@ -122,7 +126,8 @@ def _arguments(op: Op, params: Mapping[str, Any]) -> Iterator[str]:
 def sum_formula(count: int, is_cut: bool) -> Formula:
     """Of the parts at a fan-out. Its places count through those."""
     template = " + ".join(["{}"] * count + ["…"] * is_cut)
-    return Formula(template, tuple((i, False) for i in range(count)), None if is_cut else sum)
+    blanks = tuple(Blank(i, is_bare=False) for i in range(count))
+    return Formula(template, blanks, None if is_cut else sum)
 
 
 def rule_formula(node: TraceNode, position: int) -> Formula:
@@ -150,7 +155,7 @@ def _rule(
         dtype, own = source.dtype.strong, out.dtype.strong
         if dtype is not own and dtype.itemsize <= own.itemsize:  # Widening changes no number.
             template = f"{_literal(str(dtype))}({template})"
-        calculate = calculation(template, tuple(place for place, _ in blanks))
+        calculate = calculation(template, tuple(blank.place for blank in blanks))
         return Formula(template, blanks, calculate, out if is_summed else None)
 
     text = formula(op, position, () if is_elementwise else specs, settings)
@@ -164,14 +169,14 @@ def _rule(
 
 def _with_blanks(
     text: str, places: Mapping[str, int], numbers: Mapping[str, Any]
-) -> tuple[str, Blanks]:
+) -> tuple[str, tuple[Blank, ...]]:
     pieces, blanks = _VALUE_NAME.split(_literal(text)), []
     for index in range(1, len(pieces), 2):
         before, word, after = pieces[index - 1 : index + 2]
         is_bare = word == text or (before.endswith("(") and after.startswith((")", ", ")))
         if word in places:
             pieces[index] = "{}"
-            blanks.append((places[word], is_bare))
+            blanks.append(Blank(places[word], is_bare))
         elif isinstance(numbers.get(word), int | float):
             pieces[index] = enclosed(str(numbers[word]))
     return "".join(pieces), tuple(blanks)

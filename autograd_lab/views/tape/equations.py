@@ -16,6 +16,7 @@ from autograd_lab.analysis.trace.formulas import Formula
 from autograd_lab.views.tape.values import ARRAY_DIGITS, SCALAR_DIGITS, Shown, written
 
 _ALL_DIGITS = 17
+_NO_VALUE = "The formula has no value here, so the op chooses one."
 
 
 class Worked(NamedTuple):
@@ -29,7 +30,7 @@ class Worked(NamedTuple):
 
 def worked(formula: Formula, values: Sequence[Shown], result: Shown) -> Worked:
     """`values` are those that the formula's blanks count through."""
-    if formula.template == "{}" and values[formula.blanks[0][0]] is result:  # It hands `g` on.
+    if formula.template == "{}" and values[formula.blanks[0].place] is result:  # It hands `g` on.
         return Worked("")
     texts, reads, is_spelled = [""] * len(values), [None] * len(values), not result.bound
     for place, _ in formula.blanks:
@@ -40,6 +41,8 @@ def worked(formula: Formula, values: Sequence[Shown], result: Shown) -> Worked:
     if not is_spelled or numbers == result.text or not numbers:
         return Worked(numbers)
     if formula.calculate:
+        if result.dtype.is_integer and (note := _out_of_range(formula, values, result)):
+            return Worked(numbers, "→", note)
         try:
             is_suspect = result.text in texts and _is_a_sum(formula.template)
             if is_suspect and (shown := _with_its_small_term(formula, values, result)):
@@ -52,6 +55,22 @@ def worked(formula: Formula, values: Sequence[Shown], result: Shown) -> Worked:
     used = [values[place] for place, _ in formula.blanks]
     is_exact = not result.dtype.narrow and all(np.array_equal(x.read, x.numbers) for x in used)
     return Worked(numbers, "=" if is_exact else "≈")
+
+
+def _out_of_range(formula: Formula, values: Sequence[Shown], result: Shown) -> str:
+    """A note if an integer result wrapped round. Even int64 does, so floats are the judge."""
+    assert formula.calculate is not None
+    try:
+        exact = np.asarray(formula.calculate([np.float64(x.numbers) for x in values]))
+    except (IndexError, TypeError, ValueError):  # It indexes or works on bits.
+        return ""
+    limits = np.iinfo(result.numbers.dtype)
+    if exact.dtype.kind != "f" or np.all(abs(exact - result.numbers) < limits.max):
+        return ""
+    if not np.isfinite(exact).all():
+        return _NO_VALUE
+    text = written(exact, SCALAR_DIGITS)[0]
+    return f"{limits.dtype} holds {limits.min} to {limits.max}, so {text} wraps round."
 
 
 def _is_a_sum(template: str) -> bool:
@@ -96,8 +115,8 @@ def _with_more_digits(formula: Formula, values: Sequence[Shown], result: Shown) 
         else:
             text, goal = written(exact[()], max(SCALAR_DIGITS, _digits(text)))
         sign, note = "≈", _unrounded(result, text)
-        if text.count("NaN") > result.text.count("NaN"):
-            sign, note = "→", "The formula has no value here, so the op chooses one."
+        if np.isnan(goal).sum() > np.isnan(result.read).sum():
+            sign, note = "→", _NO_VALUE
     return Worked(_enough_for(formula, values, text, goal), sign, note)
 
 
