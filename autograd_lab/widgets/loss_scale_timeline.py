@@ -78,6 +78,15 @@ class LossScaleTimeline(LiveWidget):
         self._running = saved, self._history.total
         self._changed()
 
+    def _follow(self, loss_scale: LossScale | None) -> None:
+        """For a monitor's timeline: from now on it shows the updates of this scale, or of none."""
+        assert isinstance(self._history, RunHistory)
+        self._history.follow(None if loss_scale is None else loss_scale.history)
+
+    def _note_skip(self, saved: SavedStep) -> None:
+        """The latest update was that of this step, and skipped it."""
+        self._overflows.keep(saved, [self._history[-1]])
+
     def _finish_step(self) -> None:
         if self._running is not None:
             saved, total = self._running

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import traitlets
 from IPython.core.getipython import get_ipython
@@ -45,7 +45,6 @@ class TrainingMonitor(LiveWidget, Callback):
         self.flow = GradientFlow()
         self.timeline = LossScaleTimeline(runs.RunHistory())
         self._timelines: dict[str, LossScaleTimeline] = {}
-        self._parts: dict[str, LiveWidget] = {}
         self._loss_scale: LossScale | None = None
         self._appears = show
         self._shown_in: dict[str, str] = {}
@@ -55,9 +54,16 @@ class TrainingMonitor(LiveWidget, Callback):
         self._adopt("_flow_", self.flow)
         self._flush()
 
+    @property
+    def _parts(self) -> list[LiveWidget]:
+        return [self.flow, *self._timelines.values()]
+
+    @property
+    def _timelines_by_prefix(self) -> dict[str, LossScaleTimeline]:
+        return {f"_timeline{i}_": x for i, x in enumerate(self._timelines.values(), start=1)}
+
     def _adopt(self, prefix: str, part: LiveWidget) -> None:
         """Mirrors a part's traits, so that one script and one offline page can hold all parts."""
-        self._parts[prefix] = part
         values = part._plain_state()
         mirrors = {name: traitlets.Any(value).tag(sync=True) for name, value in values.items()}
         self.add_traits(**{prefix + name: trait for name, trait in mirrors.items()})
@@ -87,15 +93,15 @@ class TrainingMonitor(LiveWidget, Callback):
         """From now on the updates of `loss_scale` go to the timeline of the run `name` alone."""
         if loss_scale is self._loss_scale and name == self.timeline._name:
             return
-        cast(runs.RunHistory, self.timeline._history).follow(None)
+        self.timeline._follow(None)
         self._loss_scale = loss_scale
         if loss_scale is not None:
             if name not in self._timelines:
                 part = LossScaleTimeline(runs.RunHistory()) if self._timelines else self.timeline
                 part._name, self._timelines[name] = name, part
-                self._adopt(f"_timeline{len(self._timelines)}_", part)
+                self._adopt(list(self._timelines_by_prefix)[-1], part)
             self.timeline = self._timelines[name]
-            cast(runs.RunHistory, self.timeline._history).follow(loss_scale.history)
+            self.timeline._follow(loss_scale)
 
     def _appear(self) -> None:
         """The first time, and when a cell that showed it runs again, which clears its output."""
@@ -125,7 +131,7 @@ class TrainingMonitor(LiveWidget, Callback):
         # A copy, because a step may be replayed after the model has been compiled again.
         self._model, self._weights = copy.copy(model), model.trainable_variables
         self._next_look = 0.0
-        self._run.headline = {"epochs": f"0 of {self.params['epochs']}"}
+        self._run.epochs, self._run.logs = (0, self.params["epochs"]), {}
         self._follow(loss_scale, self._run_name)
 
     @staticmethod
@@ -142,7 +148,7 @@ class TrainingMonitor(LiveWidget, Callback):
                 run.keep(run.count, self._snapshot_of(step))
         run.count += 1
         if step.skipped and self._loss_scale is not None:
-            self.timeline._overflows.keep(self._saved(step), [self.timeline._history[-1]])
+            self.timeline._note_skip(self._saved(step))
         if (now := time.monotonic()) >= self._next_look:  # Steps can be microseconds apart.
             self._next_look = now + 0.05
             self.timeline._history._catch_up()  # The scale keeps only its last updates.
@@ -173,8 +179,7 @@ class TrainingMonitor(LiveWidget, Callback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         logs = {name: value for name, value in (logs or {}).items() if isinstance(value, float)}
-        self._run.headline = {"epochs": f"{epoch + 1} of {self.params['epochs']}"}
-        self._run.headline |= {name: number(value) for name, value in logs.items()}
+        self._run.epochs, self._run.logs = (epoch + 1, self.params["epochs"]), logs
         if "val_loss" in logs:
             self._run.add_validation(logs["val_loss"])
 
@@ -182,16 +187,18 @@ class TrainingMonitor(LiveWidget, Callback):
 
     def _payload(self, hurried: bool) -> object:
         self._keep_newest()
-        for part in self._parts.values():
+        for part in self._parts:
             if not hurried or part in (self.flow, self.timeline):
                 part._stale = True
                 part._flush(hurried)
         headlines = [(name, self._headline(name)) for name in self.flow._runs]
-        return {"headlines": headlines, "timelines": list(self._parts)[1:]}
+        return {"headlines": headlines, "timelines": list(self._timelines_by_prefix)}
 
     def _headline(self, name: str) -> list[tuple[str, str]]:
         run, named = self.flow._runs[name], [("run", name)] * (len(self.flow._runs) > 1)
-        return [*named, ("steps", f"{run.count:,}"), *run.headline.items()]
+        epochs = [("epochs", "{} of {}".format(*run.epochs))] if run.epochs else []
+        logs = [(key, number(value)) for key, value in run.logs.items()]
+        return [*named, ("steps", f"{run.count:,}"), *epochs, *logs]
 
     def _changed(self) -> None:
         for part in self.flow, self.timeline:  # One of them may be on show by itself.
@@ -200,14 +207,14 @@ class TrainingMonitor(LiveWidget, Callback):
 
     def _plain_state(self) -> dict[str, Any]:
         self._stale = True
-        timelines = list(self._parts.items())[1:]
+        timelines = self._timelines_by_prefix.items()
         tapes = {f"{prefix}_tapes": part._plain_state()["_tapes"] for prefix, part in timelines}
         return super()._plain_state() | tapes
 
     def close(self) -> None:
         """Removes the widget from the browser with its parts."""
-        if hasattr(self, "_parts"):  # ipywidgets also closes a widget that failed to be made.
-            for part in self.timeline, *self._parts.values():
+        if hasattr(self, "_timelines"):  # ipywidgets also closes one that failed to be made.
+            for part in self.timeline, *self._parts:
                 part.close()
         super().close()
 
@@ -223,7 +230,7 @@ class TrainingMonitor(LiveWidget, Callback):
     def _charts(self) -> list[Chart]:
         figures = self._headline(self.flow._run_shown) if self.flow._runs else []
         headline: Chart = {"caption": ", ".join(f"{name}: {text}" for name, text in figures)}
-        return [headline, *[chart for part in self._parts.values() for chart in part._charts()]]
+        return [headline, *[chart for part in self._parts for chart in part._charts()]]
 
 
 def _cell_and_request() -> tuple[str, str] | None:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import autograd_lab as al
+import autograd_lab.numpy as anp
 from autograd_lab import nn, optimizers, precision, widgets
 from tests.diagnosis import models
 from tests.diagnosis.programs import HOSTILE, X, Y, autoencoder
@@ -67,6 +68,37 @@ def test_unnamed_weights_are_grouped_by_the_op_that_uses_them():
     flow = widgets.GradientFlow(lambda x: (np.tanh(x @ w1 + b1) @ w2 + b2).sum(), X[:4, 2:4])
     layers = flow.snapshots[0]["layers"]
     assert [(x["name"], len(x["variables"])) for x in layers] == [("layer 1", 2), ("layer 2", 2)]
+
+
+@pytest.mark.parametrize("optimizer", [None, optimizers.SGD()])
+def test_layers_that_would_share_a_name_each_keep_their_row(optimizer):
+    names = "dense/kernel", "dense", "dense (2)"
+    a, b, c = (al.Variable([1.0, 2.0], name=name) for name in names)
+    flow = widgets.GradientFlow(
+        lambda: anp.sin(a * 0).sum() + (b * 3).sum() * 1 + (c * 5).sum() * 1, optimizer=optimizer
+    )
+    rows = [(x["name"], x["size"]) for x in flow.snapshots[0]["layers"]]
+    assert rows == [("dense", 0), ("dense (3)", 3), ("dense (2)", 5)]
+
+
+@pytest.mark.parametrize("names", [(None, None), ("w", "b")])
+def test_fit_has_the_same_rows_by_step_as_at_one_step_whatever_its_weights_are_called(names):
+    class Own(nn.Layer):
+        def build(self, shape):
+            self.w = al.Variable(np.eye(2, dtype="f"), name=names[0])
+            self.b = al.Variable(np.zeros(2, "f"), name=names[1])
+
+        def call(self, x):
+            return anp.tanh(x @ self.w + self.b)
+
+    model, monitor = nn.Sequential([Own(), Own(), nn.Dense(2)]), widgets.TrainingMonitor()
+    model.compile("sgd", "mse")
+    model.fit(X[:8, :2], X[:8, 2:4], batch_size=4, callbacks=[monitor], verbose=0)
+    (curves,) = monitor.flow.runs.values()
+    assert len(curves["layers"]) == 3
+    for sizes, snapshot in zip(curves["sizes"], monitor.flow.snapshots, strict=True):
+        measured = {x["name"]: x["size"] for x in snapshot["layers"]}
+        assert dict(zip(curves["layers"], sizes, strict=True)) == pytest.approx(measured, 1e-5)
 
 
 def test_the_updates_that_are_called_lost_are_those_that_a_real_step_loses():

@@ -209,7 +209,7 @@ def test_a_million_summaries_stay_small_and_keep_their_means():
     squares, spoilt = al.constant([16.0], "float64"), al.constant([np.inf], "float64")
     for step in range(1_000_000):
         summaries.add(step, spoilt if step % 1000 == 0 else squares)
-    curves = summaries.curves()
+    curves = summaries.curves({})
     assert list(curves["steps"]) == list(range(0, 1_000_000, 4096))
     np.testing.assert_allclose(curves["loss"][:-1], curves["steps"][:-1] + 2047.5)
     assert (curves["sizes"] == 2).all()

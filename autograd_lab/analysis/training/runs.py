@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict
 
 import numpy as np
 
-from autograd_lab.analysis.training.snapshot import layer_names
+from autograd_lab.analysis.training.snapshot import layer_names, told_apart
 from autograd_lab.dtypes import FLOAT64
 from autograd_lab.engine import Tensor, Variable, as_tensor, with_dtype
 from autograd_lab.ops import reductions
@@ -45,7 +45,8 @@ class Run:
         # Not all the way to the final stride, because training may stop early.
         self.stride = min(1 << (max(expected_steps - 1, 0) // MOST_SNAPSHOTS).bit_length(), 16)
         self.summaries: Summaries | None = None
-        self.headline: dict[str, str] = {}
+        self.epochs: tuple[int, int] | None = None  # Of the latest `fit`: done, and asked for.
+        self.logs: dict[str, float] = {}  # Of its latest epoch.
         self.validation: list[tuple[int, float]] = []
         self.newest: tuple[int, Snapshot | Callable[[], Snapshot]] | None = None
         self._kept: list[tuple[int, Snapshot | Callable[[], Snapshot]]] = []
@@ -82,8 +83,7 @@ class Run:
 
     def curves(self) -> Curves:
         if self.summaries is not None:
-            curves, paths = self.summaries.curves(), self._paths()
-            return curves | {"layers": [paths.get(x, x) for x in curves["layers"]]}
+            return self.summaries.curves(self._rows())
         snapshots = self.snapshots()
         sizes = [{x["name"]: x["size"] for x in snapshot["layers"]} for snapshot in snapshots]
         layers = list(dict.fromkeys(name for row in sizes for name in row))
@@ -94,10 +94,10 @@ class Run:
             "sizes": np.array([[row.get(name, 0.0) for name in layers] for row in sizes]),
         }
 
-    def _paths(self) -> dict[str, str]:
-        """A compiled step does not tell which layer ran inside which, and a snapshot does."""
+    def _rows(self) -> dict[int, str]:
+        """A compiled step does not tell which layer used which weight, and a snapshot does."""
         steps = self.snapshots(hurried=True) or self.snapshots()
-        return {name: path for step in steps for name, path in step["_paths"].items()}
+        return {serial: row for step in steps for serial, row in step["_rows"].items()}
 
 
 class RunHistory(History):
@@ -125,16 +125,21 @@ class Summaries:
 
     def __init__(self, variables: Sequence[Variable]) -> None:
         known = layer_names(variables)
-        names = [known.get(v) or v.name or "unnamed" for v in variables]
-        self._layers = list(dict.fromkeys(names))
-        self._columns = np.array([self._layers.index(name) for name in names], int)
+        # A Variable whose name tells no layer has a column of its own, until `curves` is told.
+        columns: dict[str | int, list[Variable]] = {}
+        for v in variables:
+            columns.setdefault(known.get(v, v.serial), []).append(v)
+        firsts = [members[0] for members in columns.values()]
+        self._own_names = {v.serial: known.get(v) or v.name or "Variable" for v in firsts}
+        places = {v: place for place, members in enumerate(columns.values()) for v in members}
+        self._columns = np.array([places[v] for v in variables], int)
         self._elements = np.bincount(self._columns, [v.size for v in variables])
         self._losses: list[float] = []
         self._squares: list[np.ndarray] = []
         self._unknown = np.zeros(len(variables))
         self._steps = 0
         self._width = 1
-        self._sums = np.zeros((MOST_POINTS, 1 + len(self._layers)))
+        self._sums = np.zeros((MOST_POINTS, 1 + len(self._elements)))
         self._counts = np.zeros_like(self._sums)
 
     def add(self, loss: float, squares: Tensor | None) -> None:
@@ -148,7 +153,7 @@ class Summaries:
             return
         losses, rows = np.array(self._losses), np.array(self._squares)
         self._losses, self._squares = [], []
-        squares = np.zeros((len(self._layers), len(rows)))
+        squares = np.zeros((len(self._elements), len(rows)))
         with np.errstate(all="ignore"):
             np.add.at(squares, self._columns, rows.T)
             values = np.column_stack([losses, np.sqrt(squares.T / self._elements)])
@@ -161,14 +166,26 @@ class Summaries:
         np.add.at(self._sums, steps // self._width, np.where(finite, values, 0))
         np.add.at(self._counts, steps // self._width, finite)
 
-    def curves(self) -> Curves:
-        """A stretch is inf only if none of its steps was finite."""
+    def curves(self, rows: Mapping[int, str]) -> Curves:
+        """`rows` names the row of each Variable, by its serial number.
+
+        A stretch is inf only if none of its steps was finite.
+        """
         self._take_in()
         used = math.ceil(self._steps / self._width)
         sums, counts = self._sums[:used], self._counts[:used]
         means = np.where(counts > 0, sums / np.maximum(counts, 1), np.inf)
         steps = np.arange(used) * self._width
-        return {"layers": self._layers, "steps": steps, "loss": means[:, 0], "sizes": means[:, 1:]}
+        own_names = zip(self._own_names, told_apart([*self._own_names.values()]), strict=True)
+        members: dict[str, list[int]] = {}
+        for column, (serial, name) in enumerate(own_names):
+            members.setdefault(rows.get(serial, name), []).append(column)
+        sizes = np.zeros((used, len(members)))
+        for row, columns in enumerate(members.values()):
+            shares = self._elements[columns] / max(self._elements[columns].sum(), 1)
+            # The root mean square of all their elements, without a square that could underflow.
+            sizes[:, row] = np.hypot.reduce(means[:, 1:][:, columns] * np.sqrt(shares), axis=1)
+        return {"layers": list(members), "steps": steps, "loss": means[:, 0], "sizes": sizes}
 
 
 def _halved(bins: np.ndarray) -> np.ndarray:

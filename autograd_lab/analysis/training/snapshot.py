@@ -1,6 +1,7 @@
 """The numbers behind `GradientFlow`: one step's gradients by layer, beside a float32 twin."""
 
 import collections
+import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -44,10 +45,9 @@ def snapshot(f: Callable[..., Any], args: Sequence[Any], scale: float, optimizer
 
 def _measured(step: RecordedStep) -> dict:
     """One array at a time, so that a large model's gradients are never all held at once."""
-    layers = {name: _Layer(*parts) for name, parts in _layers(step).items()}
-    paths = _paths(step, {name: layer.sources[0] for name, layer in layers.items()})
+    layers = _layers(step)
     tallies = collections.defaultdict(list)
-    for layer in layers.values():
+    for layer in layers:
         for source in layer.sources:
             tallies[source.gradient].append(layer.weights)
         for gradient in layer.arriving:
@@ -59,8 +59,8 @@ def _measured(step: RecordedStep) -> dict:
 
     how = Arithmetic.FLOAT32 if step.narrow_dtypes else Arithmetic.AS_WRITTEN
     replay(step, Variation(how), visit, step.program_for(x for x in tallies if x is not None))
-    optimizer = step.optimizer if not any(x.weights.overflowed for x in layers.values()) else None
-    layer_of = {source: layer for layer in layers.values() for source in layer.sources}
+    optimizer = step.optimizer if not any(x.weights.overflowed for x in layers) else None
+    layer_of = {source: layer for layer in layers for source in layer.sources}
     for source, update in intended_updates(step, optimizer) if optimizer else ():
         layer_of[source].add_update(source, update)
     return {
@@ -68,8 +68,8 @@ def _measured(step: RecordedStep) -> dict:
         "scale": step.scale,
         "format": _tightest_format(step).name,
         "stochastic": optimizer is not None and optimizer.rounding == "stochastic",
-        "layers": [layer.as_data(paths[name], step.scale) for name, layer in layers.items()],
-        "_paths": paths,
+        "layers": [layer.as_data(step.scale) for layer in layers],
+        "_rows": {source.tensor.serial: layer.name for source, layer in layer_of.items()},
     }
 
 
@@ -86,7 +86,18 @@ def layer_names(weights: Iterable[Variable]) -> dict[Variable, str]:
     return names
 
 
-def _layers(step: RecordedStep) -> dict[str, tuple[list[Source], set[Value]]]:
+def told_apart(names: Sequence[str]) -> list[str]:
+    """A name that comes again gets the first number that is free: "dense", "dense (2)"."""
+    taken, found = set(names), dict[str, None]()
+    for name in names:
+        numbered = (f"{name} ({count})" for count in itertools.count(2))
+        own = next(x for x in numbered if x not in taken) if name in found else name
+        taken.add(own)
+        found[own] = None
+    return list(found)
+
+
+def _layers(step: RecordedStep) -> list["_Layer"]:
     """Each layer's weights, and the gradients that arrive at the ops which use them.
 
     Weights belong together if their names say so, or if one gradient serves both: in `x @ w + b`
@@ -100,39 +111,43 @@ def _layers(step: RecordedStep) -> dict[str, tuple[list[Source], set[Value]]]:
     uses = {source: list(_real_uses(source.value, users)) for source in weights}
     known = layer_names(s.tensor for s in weights if isinstance(s.tensor, Variable))
     named = {s: known[v] for s in weights if isinstance(v := s.tensor, Variable) and v in known}
-    groups: list[tuple[list[Source], set[Value]]] = []
-    by_mark: dict[object, tuple[list[Source], set[Value]]] = {}
+    layers: list[_Layer] = []
+    by_mark: dict[object, _Layer] = {}
     for source in sorted(weights, key=lambda s: min([e.index for e in uses[s]], default=math.inf)):
         outputs = [value for node in uses[source] for value in node.outputs]
         arriving = {step.gradient_of[s] for s in outputs if s in step.gradient_of}
         marks = [named[source]] if source in named else sorted(arriving, key=_serial)
-        group = next((by_mark[mark] for mark in marks if mark in by_mark), None)
-        if group is None:
-            groups.append(group := ([], set()))
-        by_mark.update(dict.fromkeys(marks, group))
-        group[0].append(source)
-        group[1].update(arriving)
-    return {named.get(x[0][0]) or _name(x[0], i): x for i, x in enumerate(groups, start=1)}
+        layer = next((by_mark[mark] for mark in marks if mark in by_mark), None)
+        if layer is None:
+            layers.append(layer := _Layer())
+        by_mark.update(dict.fromkeys(marks, layer))
+        layer.sources.append(source)
+        layer.arriving.update(arriving)
+    for position, layer in enumerate(layers, start=1):
+        layer.name = named.get(layer.sources[0]) or _name(layer.sources, position)
+    _name_by_path(step, layers)
+    return layers
 
 
-def _paths(step: RecordedStep, weights: dict[str, Source]) -> dict[str, str]:
-    """For each layer's own name, its dotted path as a finding has it, by where a weight is read."""
+def _name_by_path(step: RecordedStep, layers: Sequence["_Layer"]) -> None:
+    """A nested layer goes by its dotted path, as in a finding: by where a weight of it is read."""
     readers = collections.defaultdict(list)
     for node in step.forward:
         if node.variable and (path := layer_path(node)):
             readers[node.variable.serial].append(path)
-    paths, seen = {name: name for name in weights}, collections.Counter(list(weights))
-    for name, source in sorted(weights.items(), key=lambda pair: pair[1].tensor.serial):
-        own = (getattr(source.tensor, "name", None) or "").rpartition("/")[0] or name
-        found = readers[source.tensor.serial]
+    layers = sorted(layers, key=lambda layer: layer.sources[0].tensor.serial)
+    names = []
+    for layer in layers:
+        weight = layer.sources[0].tensor
+        own = (getattr(weight, "name", None) or "").rpartition("/")[0] or layer.name
+        found = readers[weight.serial]
         # Another layer may read it too, as the last one reads tied embeddings.
         path = next((x for x in found if x == own or x.endswith(f".{own}")), None)
         if path is None and found and "." in found[0]:  # The weight is not named after its layer.
             path = f"{found[0]}.{own}"
-        if path not in (None, own):
-            seen[path] += 1
-            paths[name] = path if seen[path] == 1 else f"{path} ({seen[path]})"
-    return paths
+        names.append(layer.name if path is None or path == own else path)
+    for layer, name in zip(layers, told_apart(names), strict=True):
+        layer.name = name
 
 
 def _real_uses(value: Value, users: dict[Value, list[RecordedNode]]) -> Iterator[RecordedNode]:
@@ -200,8 +215,10 @@ class _Comparison:
 
 
 class _Layer:
-    def __init__(self, sources: list[Source], arriving: set[Value]) -> None:
-        self.sources, self.arriving = sources, arriving
+    def __init__(self) -> None:
+        self.name = ""
+        self.sources: list[Source] = []
+        self.arriving: set[Value] = set()
         self.weights, self.outputs = _Comparison(), _Comparison()
         self.updated_dtype: str | None = None
         self.lost = 0
@@ -216,12 +233,12 @@ class _Layer:
                 self.against_last_bit.update(histogram(change / dtype.format.spacing(old)))
                 self.lost += int(np.sum((dtype.convert(old + change) == old) & (change != 0)))
 
-    def as_data(self, name: str, scale: float) -> dict[str, Any]:
+    def as_data(self, scale: float) -> dict[str, Any]:
         size, twin_size, _ = np.sqrt(self.weights.squares / max(self.weights.size, 1)) / scale
         ratios = self.against_last_bit
         updates = {"dtype": self.updated_dtype, "count": ratios.total(), "lost": self.lost}
         return {
-            "name": name,
+            "name": self.name,
             "variables": [source.name for source in self.sources],
             "size": float(size),
             "twin_size": float(twin_size),

@@ -126,14 +126,18 @@ def _lanes(events: Sequence[Span], replicas: int, edges: Sequence[float]) -> Pan
 def live(history: History, name: str, overflows: Mapping[int, Update]) -> dict[str, object]:
     """For loss_scale_timeline.js: each window's chart, and what to say of each of its spans."""
     named = history.num_replicas > 1
-    phrases: dict[tuple[object, ...], tuple[int, str, bool, bool]] = {}
+    places: dict[Span, int] = {}  # In `phrases`. Most spans are alike.
+    phrases: list[tuple[str, bool, bool]] = []
 
     def read_out(span: Span) -> tuple[str, int, str]:
-        single = span.first_step == span.last_step
-        if (key := (single, *span[2:4], *span[5:9])) not in phrases:  # Most spans are alike.
-            phrases[key] = len(phrases), _phrase(span, named), any(span[5:8]), any(span[6:8])
-        when = f"Step {span.first_step:,}" if single else f"Steps {span[0]:,} to {span[1]:,}"
-        return when, phrases[key][0], "" if math.isnan(span.loss) else number(span.loss)
+        first, last = span.first_step, span.last_step
+        alike = span._replace(first_step=0, last_step=min(last - first, 1), fine=0, loss=0)
+        if alike not in places:
+            overflowed = bool(span.retried or span.skipped)
+            places[alike] = len(phrases)
+            phrases.append((_phrase(span, named), overflowed or bool(span.grown), overflowed))
+        when = f"Step {first:,}" if first == last else f"Steps {first:,} to {last:,}"
+        return when, places[alike], "" if math.isnan(span.loss) else number(span.loss)
 
     shown = {
         window: timeline(history, spans, name) | {"spans": list(map(read_out, spans))}
@@ -159,8 +163,7 @@ def live(history: History, name: str, overflows: Mapping[int, Update]) -> dict[s
             "To open an overflow's tape from here, call record(loss_fn, *batch) before each step, "
             "or train with a TrainingMonitor."
         )
-    said = [phrase[1:] for phrase in phrases.values()]
-    return {"windows": shown, "phrases": said, "idle": idle, "overflows": titles, "hint": hint}
+    return {"windows": shown, "phrases": phrases, "idle": idle, "overflows": titles, "hint": hint}
 
 
 def _phrase(span: Span, name_replicas: bool) -> str:
