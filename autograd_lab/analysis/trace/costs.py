@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -91,12 +91,19 @@ def _kept_values(graph: TraceGraph) -> Iterator[tuple[RecordedNode, Value]]:
         for serial, needed in entries.items():
             applied = graph.recording.values[serial].maker
             assert applied is not None
-            outputs = applied.outputs
-            places = _kept_places(applied.op, needed, len(outputs))
-            if places and any(y.spec.dtype.is_float for y in outputs):
-                arguments = outputs + applied.inputs
-                for place in places:
-                    yield applied, arguments[place]
+            if any(y.spec.dtype.is_float for y in applied.outputs):
+                for value in _kept_for(applied, needed):
+                    yield applied, value
+
+
+def used_by_rule(applied: RecordedNode, positions: Collection[int]) -> list[Value]:
+    """The values that the rules for these inputs read, and that a tape therefore keeps."""
+    return _kept_for(applied, tuple([place in positions for place in range(len(applied.inputs))]))
+
+
+def _kept_for(applied: RecordedNode, needed: Flags) -> list[Value]:
+    arguments = applied.outputs + applied.inputs
+    return [arguments[place] for place in _kept_places(applied.op, needed, len(applied.outputs))]
 
 
 @functools.lru_cache(maxsize=1024)

@@ -1,12 +1,20 @@
 """Spots where an inf or a NaN begins, and where a narrow float flushes values to zero."""
 
+import functools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
+from autograd_lab.analysis.trace.nodes import KeptGradient, TraceNode
 from autograd_lab.dtypes import DType
 from autograd_lab.program.recording import RecordedNode, Value
-from autograd_lab.program.summaries import flushed_share, has_only_minus_inf, largest, statistics
+from autograd_lab.program.summaries import (
+    Kept,
+    flushed_share,
+    has_only_minus_inf,
+    largest,
+    statistics,
+)
 
 FLUSHED_SHARE = 0.1
 """Flushing a few of the smallest values is ordinary. From this share on it is marked."""
@@ -16,6 +24,8 @@ EXPONENTIALS = (
 )
 _LOGARITHMS = ("log", "log2", "log10", "log1p")
 
+Origin = Literal["finite", "earlier", "replica"]
+
 
 class Trouble(NamedTuple):
     """An inf or NaN is "made" where nothing that came in explains it, and "carried" elsewhere."""
@@ -23,17 +33,45 @@ class Trouble(NamedTuple):
     kind: Literal["made", "carried", "flushed"]
     dtype: DType
     is_nan: bool = False
-    came_from: Literal["finite", "earlier", "replica"] = "finite"
+    came_from: Origin = "finite"
     share: float = 0  # Of the non-zero results, how many were flushed.
+    is_to_blame: bool = False  # It began on this op's replica, if it has one.
 
 
-def not_finite(size: float, input_sizes: Sequence[float], dtype: DType) -> Trouble:
-    """For a result whose largest magnitude, `size`, is inf or NaN."""
-    is_nan = math.isnan(size)
-    if all(map(math.isfinite, input_sizes)):
-        return Trouble("made", dtype, is_nan)
-    is_new = is_nan and not any(map(math.isnan, input_sizes))
-    return Trouble("made" if is_new else "carried", dtype, is_nan, "earlier")
+class Spotter:
+    """Judges the steps of one trace, in order. `size_of` gives a value's largest magnitude."""
+
+    def __init__(self, ops: Sequence[TraceNode], size_of: Callable[[KeptGradient], float]) -> None:
+        self._ops, self._size_of = ops, size_of
+        self._has_begun = False  # An inf or a NaN.
+
+    @functools.cached_property
+    def _masks(self) -> set[int]:
+        return masks([x.applied for x in self._ops if x.applied])
+
+    def is_mask(self, value: KeptGradient) -> bool:
+        return isinstance(value, Kept) and value.serial in self._masks
+
+    def not_finite(
+        self, node: TraceNode, result: KeptGradient, dtype: DType, inputs: Iterable[KeptGradient]
+    ) -> Trouble | None:
+        """For a step at `node`, forward or backward, that made `result` of `inputs`."""
+        size = self._size_of(result)
+        if size < math.inf or self.is_mask(result):
+            return None
+        is_nan = math.isnan(size)
+        # A mask can lead to a NaN, but explains no other inf.
+        sizes = [self._size_of(x) for x in inputs if is_nan or not self.is_mask(x)]
+        came_from: Origin = "finite" if all(map(math.isfinite, sizes)) else "earlier"
+        is_new_nan = is_nan and not any(map(math.isnan, sizes))
+        if came_from == "earlier" and not is_new_nan:
+            return Trouble("carried", dtype, is_nan, came_from)
+        # The other inputs of an all-reduce are on the other replicas.
+        is_shared = node.applied is not None and node.applied.op.key == "all_reduce"
+        if is_shared and self._has_begun:
+            return Trouble("carried", dtype, is_nan, "replica")
+        self._has_begun = True
+        return Trouble("made", dtype, is_nan, came_from, is_to_blame=not is_shared)
 
 
 def masks(ops: Sequence[RecordedNode]) -> set[int]:
@@ -77,16 +115,6 @@ def fixed_masks(ops: Sequence[RecordedNode]) -> set[int]:
             own = [y for y in node.outputs if y.serial in found and y.spec.shape]
             fixed.update(y.serial for y in own if statistics(y.kept)[:2] == (0, 0))
     return fixed
-
-
-def used_by_rule(applied: RecordedNode, positions: Collection[int]) -> list[Value]:
-    """The values that the rules for these inputs read, and that a tape therefore keeps."""
-    needed = tuple([place in positions for place in range(len(applied.inputs))])
-    unused = applied.op.unused(needed, len(applied.outputs))
-    if unused is None:
-        return []
-    left_out = set(unused)
-    return [x for i, x in enumerate((*applied.outputs, *applied.inputs)) if i not in left_out]
 
 
 def flushed(ops: Sequence[RecordedNode]) -> Trouble | None:

@@ -25,11 +25,11 @@ def format_amount(amount: int, unit: str) -> str:
 def cost_colourings(graph: TraceGraph, scene: Items) -> dict[str, Colouring]:
     """Also labels each of the scene's items with its two costs."""
     counts: list[int | None] = [0] * len(scene.items)
-    sizes = counts.copy()
+    sizes = [0] * len(scene.items)
     for node, item in scene.item_of.items():
         counts[item.index] = arithmetic(node)
     for node, size in kept_bytes(graph).items():
-        sizes[scene.item_of[node].index if node in scene.item_of else 0] = size
+        sizes[scene.item_of[node].index if node in scene.item_of else 0] += size
     work, by_work = _colouring("arithmetic", scene, counts, "FLOP", "purple")
     memory, by_memory = _colouring("bytes kept", scene, sizes, "B", "green")
     for item, *labels in zip(scene.items, work, memory, strict=True):

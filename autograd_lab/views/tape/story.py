@@ -1,6 +1,5 @@
 """Tells a trace step by step. Every sentence of the steps is written here."""
 
-import functools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -10,6 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from autograd_lab.analysis.diagnosis.wording import number
+from autograd_lab.analysis.trace.costs import used_by_rule
 from autograd_lab.analysis.trace.formulas import forward_formula, rule_formula, sum_formula
 from autograd_lab.analysis.trace.naming import derivative, mention, target_name
 from autograd_lab.analysis.trace.nodes import (
@@ -20,9 +20,9 @@ from autograd_lab.analysis.trace.nodes import (
     TraceGraph,
     TraceNode,
 )
-from autograd_lab.analysis.trace.trouble import Trouble, flushed, masks, not_finite, used_by_rule
+from autograd_lab.analysis.trace.trouble import Spotter, Trouble, flushed
 from autograd_lab.ops.formulas import SIGNS
-from autograd_lab.program.summaries import Kept, made_dense
+from autograd_lab.program.summaries import made_dense
 from autograd_lab.views.charts.labels import counted
 from autograd_lab.views.tape.equations import Worked, worked
 from autograd_lab.views.tape.items import GradientState, Item, Items
@@ -87,13 +87,12 @@ class Pass:
 class Story:
     def __init__(self, graph: TraceGraph, items: Items) -> None:
         self.item_of, self.shown = items.item_of, items.values
-        self._ops = graph.ops
+        self._spotter = Spotter(graph.ops, lambda value: items.values(value).size)
         empty = ["The rounded boxes are the inputs." if items.nodes else "There are no steps."]
         self.steps = [StoryStep("start", ["Nothing has run yet"], "start", remarks=empty)]
         self.passes: list[Pass] = []
         self.gradients: dict[Item, list[GradientState]] = defaultdict(list)
         self._parts: dict[TraceNode, list[str]] = {}  # So far, at each fan-out of this pass.
-        self._has_begun = False  # An inf or a NaN.
         with np.errstate(all="ignore"):  # Each equation is worked out, with any inf or NaN in it.
             for entry in graph.timeline:
                 if isinstance(entry, TraceNode):
@@ -106,30 +105,15 @@ class Story:
     def _add(self, step: StoryStep, node: TraceNode, trouble: Trouble | None) -> None:
         step.node = self.item_of[node].index
         if trouble is not None:
-            # The other inputs of an all-reduce are in the other lanes.
-            is_shared = node.applied is not None and node.applied.op.key == "all_reduce"
-            if is_shared and trouble.kind == "made" and self._has_begun:
-                trouble = trouble._replace(kind="carried", came_from="replica")
-            self._has_begun |= trouble.kind == "made"
             step.alert = _alert(trouble)
-            if trouble.kind == "made" and not is_shared:
-                blame = "made a NaN" if trouble.is_nan else "overflowed"
-                step.alert = step.alert._replace(blame=blame)
+            if step.kind != "forward" and trouble.kind != "flushed":
+                self.passes[-1].is_finite = False
         self.steps.append(step)
 
-    @functools.cached_property
-    def _masks(self) -> set[int]:
-        return masks([x.applied for x in self._ops if x.applied])
-
-    def _is_mask(self, value: KeptGradient) -> bool:
-        return isinstance(value, Kept) and value.serial in self._masks
-
-    def _not_finite(self, result: Shown, inputs: Iterable[KeptGradient]) -> Trouble | None:
-        if result.size < math.inf or self._is_mask(result.original):
-            return None
-        if result.size == math.inf:  # A mask can lead to a NaN, but explains no other inf.
-            inputs = [x for x in inputs if not self._is_mask(x)]
-        return not_finite(result.size, [self.shown(x).size for x in inputs], result.dtype)
+    def _not_finite(
+        self, node: TraceNode, result: Shown, inputs: Iterable[KeptGradient]
+    ) -> Trouble | None:
+        return self._spotter.not_finite(node, result.original, result.dtype, inputs)
 
     def _name(self, node: TraceNode) -> str:
         return item.name if (item := self.item_of.get(node)) else mention(node)
@@ -147,14 +131,14 @@ class Story:
         step = StoryStep("forward", _heading("", item), phase)
         step.rows = (_equation("value", "", "", numbers, result),)
         step.remarks = [node.remark] if node.remark else ()
-        if result.size == math.inf and self._is_mask(node.kept):
+        if result.size == math.inf and self._spotter.is_mask(node.kept):
             step.remarks = [*step.remarks, "Its -inf is a mask, which an exponential turns into 0."]
         if result.bound or any(x.bound for x in operands):
             given = zip(map(self._name, node.inputs[:3]), operands, strict=False)
             step.arrays = _arrays(given, [("result", result)])
         trouble = None
         if not result.size < math.inf:
-            trouble = self._not_finite(result, [x.kept for x in node.applied.inputs])
+            trouble = self._not_finite(node, result, [x.kept for x in node.applied.inputs])
         if not trouble and result.dtype.narrow:
             trouble = flushed([node.applied])
         self._add(step, node, trouble)
@@ -174,8 +158,7 @@ class Story:
                 self._rule(entry, told)
             elif entry.node in self.item_of:
                 self._sum(entry, told)
-        alerts = (step.alert for step in self.steps[start:] if step.alert)
-        told.is_finite, told.end = all(x.kind == "flushed" for x in alerts), len(self.steps)
+        told.end = len(self.steps)
         self.steps.append(self._end(told))
         for step in self.steps[start:]:
             step.backward = index
@@ -220,7 +203,7 @@ class Story:
         step = StoryStep("seed", _heading("Start from ", self.item_of[node]), told.name)
         step.remarks = [why, *self._unasked(told)]
         step.rows = [Row("seed", formula=f"{self._derivative(told, node)} = ", result=seed.full)]
-        self._add(step, node, self._not_finite(seed, []))
+        self._add(step, node, self._not_finite(node, seed, []))
 
     def _unasked(self, told: Pass) -> list[str]:
         """Says which value the trace chose, if the code did not."""
@@ -256,7 +239,7 @@ class Story:
             flows.append((to.index, item.index, sent.spelled))
             if not sent.size < math.inf and not trouble:
                 used = [x.kept for x in used_by_rule(node.applied, [position])]
-                trouble = self._not_finite(sent, upstream + used)
+                trouble = self._not_finite(node, sent, upstream + used)
             if len(rows) > MOST_ROWS:
                 continue
             formula, note = rule_formula(node, position), ""
@@ -294,7 +277,7 @@ class Story:
         step = StoryStep("sum", ("", item.name, why), told.name, rows=rows, flows=flows)
         parts = [(f"part {place}", x) for place, x in enumerate(terms[:4], 1)]
         step.arrays = _arrays(parts, [("sum", total)])
-        self._add(step, node, self._not_finite(total, (part for _, part in fan_out.parts)))
+        self._add(step, node, self._not_finite(node, total, (part for _, part in fan_out.parts)))
 
     def _end(self, told: Pass) -> StoryStep:
         backward = told.original
@@ -396,7 +379,7 @@ def _arrays(
 
 
 def _alert(trouble: Trouble) -> Alert:
-    kind, dtype, is_nan, came_from, share = trouble
+    kind, dtype, is_nan, came_from, share, is_to_blame = trouble
     if kind == "flushed" and dtype.format:
         what = "Everything" if share == 1 else f"{min(share, 0.99):.0%} of the values"
         smallest = number(dtype.format.smallest_subnormal, 2)
@@ -412,4 +395,5 @@ def _alert(trouble: Trouble) -> Alert:
     else:
         origin = "another replica" if came_from == "replica" else "an earlier step"
         text = f"The {badge} came in from {origin}."
-    return Alert(kind, badge, text)
+    blame = "made a NaN" if is_nan else "overflowed"
+    return Alert(kind, badge, text, blame if is_to_blame else "")
