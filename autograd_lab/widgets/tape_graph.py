@@ -70,8 +70,8 @@ class TapeGraph(view.Pictures, LabWidget):
         self.observe(self._leave_the_answers, "predict")
 
     def _leave_the_answers(self, change: traitlets.Bunch) -> None:
-        if change.new and self._has_trace and self.step == len(self._scene.steps) - 1:
-            self.step = min(self.step, 1)
+        if change.new and self._has_trace:
+            self.step = self._scene.step_to_predict(self.step)
 
     @traitlets.validate("step")
     def _valid_step(self, proposal: traitlets.Bunch) -> int:

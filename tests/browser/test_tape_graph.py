@@ -233,7 +233,7 @@ def test_the_magic_says_what_a_newcomer_needs(lab):
 
     graph = Graph(lab.widget(2))
     expect(graph.cards).to_have_count(5)
-    expect(graph.root.locator(".al-frame-header").first).to_contain_text("step 4")
+    expect(graph.root.locator(".al-frame-header").first).to_contain_text("step 3")
 
     graph = Graph(lab.widget(3))
     graph.card("three").click()

@@ -283,9 +283,9 @@ def test_a_layers_result_goes_by_the_layers_name():
 def test_fit_opens_as_its_last_step(options):
     still = programs.fitted(**options)._view().picture()
     assert [x.title for x in still.cards.values()] == [
-        *("steps 1–3", "hidden", "top", "mean_squared_error", "Adam")
+        *("steps 0–2", "hidden", "top", "mean_squared_error", "Adam")
     ]
-    assert list(still.frames.values()) == ["step 4", "model"]
+    assert list(still.frames.values()) == ["step 3", "model"]
     assert still.caption[0] == "backward: The gradients of loss"
 
 

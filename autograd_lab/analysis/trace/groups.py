@@ -10,6 +10,7 @@ import itertools
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from autograd_lab.analysis.trace.naming import mention
 from autograd_lab.analysis.trace.nodes import BackwardPass, TraceNode
@@ -35,7 +36,12 @@ class Group:
     start: int = 0
     stop: int = 0
     children: list[Group | TraceNode] = field(default_factory=list)
-    number: int = 0  # Of a round.
+    word: str = ""  # Of a round: "round", or "step" in training.
+    number: int = 0
+    starts: Literal["open", "folded"] | None = None  # None leaves it to the room on the screen.
+
+    def count_as(self, word: str, number: int) -> None:
+        self.kind, self.word, self.number, self.label = "round", word, number, f"{word} {number}"
 
     def descendants(self) -> Iterator[Group]:
         for child in self.children:
@@ -203,11 +209,11 @@ def _worth_folding(groups: list[Group], ops: Sequence[TraceNode]) -> Iterator[Gr
 
 def _number_rounds(loop: Group) -> None:
     for number, found in enumerate(_rounds(loop.children), 1):
-        found.number, found.label = number, f"round {number}"
+        found.count_as("round", number)
 
 
 def _single_out_last_step(whole: Group, targets: Sequence[int]) -> None:
-    """In a training loop, the last step with a gradient is "latest", and the rest "aside"."""
+    """In a training loop, the last step with a gradient starts open, and the rest folded."""
     steps = [
         child
         for child in whole.children
@@ -216,25 +222,25 @@ def _single_out_last_step(whole: Group, targets: Sequence[int]) -> None:
     ]
     if len(steps) < 2 or whole.stop - whole.start <= MOST_CHILDREN:
         return
-    last, word = steps[-1], "round"
+    last = steps[-1]
     if last.kind == "call":
         if any(x.label != last.label for x in steps):
             return
-        word = "step"
-        for number, step in enumerate(steps, 1):
-            step.kind, step.number, step.label = "round", number, f"step {number}"
+        for number, step in enumerate(steps):  # From 0, as the charts of a run count.
+            step.count_as("step", number)
     place = whole.children.index(last)
     for later in whole.children[place + 1 :]:  # Such as validation.
         if isinstance(later, Group) and later.kind == "call":
-            later.kind = "aside"
+            later.starts = "folded"
     if place == 1:
-        steps[0].kind = "aside"
+        steps[0].starts = "folded"
     else:
-        label = f"{word}s {steps[0].number}–{last.number - 1}" if steps[2:] else "before"
-        earlier = Group("aside", label, whole.start, last.start, whole.children[:place])
+        label = f"{last.word}s {steps[0].number}–{last.number - 1}" if steps[2:] else "before"
+        earlier = Group("part", label, whole.start, last.start, whole.children[:place])
+        earlier.starts = "folded"
         _cut(earlier)
         whole.children[:place] = [earlier]
-    last.kind = "latest"
+    last.starts = "open"
 
 
 def _rounds(children: list[Group | TraceNode]) -> list[Group]:
@@ -258,7 +264,7 @@ def _cut(whole: Group) -> None:
         stop = start + sum(x.stop - x.start if isinstance(x, Group) else 1 for x in members)
         label = f"ops {start + 1}–{stop}"
         if len(rounds := _rounds(members)) == len(members):
-            label = f"{rounds[0].label.split()[0]}s {rounds[0].number}–{rounds[-1].number}"
+            label = f"{rounds[0].word}s {rounds[0].number}–{rounds[-1].number}"
         part = Group("part", label, start, stop, members)
         whole.children.append(part)
         _cut(part)
@@ -285,16 +291,8 @@ def _place_leaves(root: Group, ops: Sequence[TraceNode]) -> None:
     placed: dict[Group, list[TraceNode]] = {}
     wanted = _worth_seeing(list(homes))
     for leaf, lineage in homes.items():
-        owners = {
-            "root",
-            "lane",
-            "aside",
-            "latest",
-            "optimizer",
-            "backward",
-            *["layer"] * (leaf.kind == "variable"),
-        }
-        outer = [found for found in lineage if found.kind in owners][-1]
+        owners = {"root", "lane", "optimizer", "backward", *["layer"] * (leaf.kind == "variable")}
+        outer = [found for found in lineage if found.kind in owners or found.starts][-1]
         has_room = len(placed.get(outer, ())) < MOST_OUTER_LEAVES
         placed.setdefault(outer if leaf in wanted and has_room else lineage[-1], []).append(leaf)
     for found, leaves in placed.items():

@@ -72,6 +72,7 @@ class Item:
     no_gradient: str = ""  # Why it never gets one.
     # Of a group.
     ops: int = 0
+    starts: str | None = None  # As the Group does.
     children: Sequence[int] = ()  # Each after its inputs.
     plan: int = 0
     inlets: dict[int, int] = field(default_factory=dict)  # The wire for each node from outside.
@@ -99,7 +100,8 @@ class Items:
             homes.update(dict.fromkeys(found.children, index))
             count = found.stop - found.start
             about = counted(count, "op") if count else ""
-            self.items.append(Item(index, found.kind, found.label, about, homes[found], ops=count))
+            self.items.append(item := Item(index, found.kind, found.label, about, homes[found]))
+            item.ops, item.starts = count, found.starts
         for node in ops:
             for x in (*node.inputs, node):
                 if x not in self.item_of and x in homes:

@@ -139,6 +139,14 @@ class Scene(Items):
         wanted = "made" if "made" in kinds else "flushed"
         return [index for index, kind in enumerate(kinds) if kind == wanted]
 
+    @property
+    def first_question(self) -> int:
+        return next((i for i, step in enumerate(self.steps) if step.kind in QUESTIONS), 0)
+
+    def step_to_predict(self, step: int) -> int:
+        """At the end there is nothing left to predict, so that goes back to the first question."""
+        return self.first_question if step == len(self.steps) - 1 else step
+
     def to_json(self, cells: int) -> str:
         """With the heat maps of the outermost arrays, up to this many cells. See tape/scene.js."""
         records = {name: getattr(self, name) for name in _SENT} | {"values": self.values.entries}
@@ -149,7 +157,8 @@ class Scene(Items):
         names = ("plans", "sources", "notes", "stretches", "troubles", "colourings", "box_height")
         details = self.values.first_details(self._values_outermost_first(), cells)
         data = {name: getattr(self, name) for name in names}
-        data |= {"questions": QUESTIONS, "most_boxes": MOST_BOXES}
+        data |= {"questions": QUESTIONS, "first_question": self.first_question}
+        data |= {"most_boxes": MOST_BOXES}
         return export.to_json(data | {"tables": tables, "details": details})
 
     def _values_outermost_first(self) -> Iterator[int]:

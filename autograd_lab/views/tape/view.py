@@ -109,8 +109,8 @@ class View:
         one_of("color_by", color_by, "auto", *COLOURINGS)
         one_of("direction", direction, *DIRECTIONS)
         index, selected = step_index(scene, step), -1
-        if predict and step in ("end", "trouble") and index == len(scene.steps) - 1:
-            index = min(index, 1)  # At the end there is nothing left to predict.
+        if predict and step in ("end", "trouble"):
+            index = scene.step_to_predict(index)
         unfolded = _unfolded_at_first(scene) if unfold is None else _unfolded_to(scene, unfold)
         if step == "trouble" and scene.steps[index].alert and (node := scene.steps[index].node):
             selected = node
@@ -198,9 +198,10 @@ def _unfolded_at_first(scene: Scene) -> set[int]:
     unfolded, boxes = {0}, len(scene.groups[0].children)
     while True:
         folded = _next_level(scene, unfolded)
-        needed = [x for x in folded if x.kind in ("lane", "latest")]
-        wanted = [x for x in folded if x.kind not in ("library", "optimizer", "loss", "aside")]
-        if any(scene.items[x].kind == "latest" for x in unfolded):
+        needed = [x for x in folded if x.kind == "lane" or x.starts == "open"]
+        wanted = [x for x in folded if x.kind not in ("library", "optimizer", "loss")]
+        wanted = [x for x in wanted if x.starts != "folded"]
+        if any(scene.items[x].starts == "open" for x in unfolded):
             # Each weight has an arrow to the optimizer, and those would tangle.
             wanted = [x for x in wanted if not _holds_a_variable(scene, x)]
         is_bare = len(folded) == 1 and _length(scene, 0, unfolded) <= 2

@@ -166,7 +166,7 @@ export function drawTape(model, el) {
   const counter = h("span", { class: "al-counter al-muted", style: `min-width: ${2 * String(last).length + 3}ch` });
   const colours = choice("Colour by", Object.fromEntries(Object.entries(scene.colourings).map(([name, [label]]) => [name, label])), model.get("color_by"), (name) => set("color_by", name));
   const predict = toggle("Predict", model.get("predict"), (on) => {
-    if (on && step() === last) go(1); // At the end there is nothing left to predict.
+    if (on && step() === last) go(scene.first_question); // At the end there is nothing left to predict.
     set("predict", on);
   });
   predict.title = "Hide each result until you ask for it";
