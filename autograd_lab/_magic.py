@@ -18,7 +18,7 @@ from IPython.core.magic import (
 )
 from IPython.display import display
 
-from autograd_lab.analysis.trace.target import Ending
+from autograd_lab.analysis.trace.target import CellEnd
 from autograd_lab.base.location import is_user_file, user_location
 from autograd_lab.engine import Tensor
 from autograd_lab.tracing import Trace
@@ -94,7 +94,7 @@ class TraceMagics(Magics):
             raise error.with_traceback(None) from None
         try:
             with trace:
-                trace._ending = code.run(names)
+                trace._cell_end = code.run(names)
         except Exception as error:
             if isinstance(error, NameError) and cell is None:  # `--predcit` is valid Python.
                 _refuse_stray_option(rest, error.name)
@@ -181,13 +181,13 @@ class _Code(NamedTuple):
     assigned: str
     last_names: set[str]
 
-    def run(self, names: dict[str, Any]) -> Ending:
+    def run(self, names: dict[str, Any]) -> CellEnd:
         __tracebackhide__ = True
         exec(self.body, names)
         value = eval(self.last, names) if self.last else names.get(self.assigned)
         known = {name: names.get(name) for name in (*self.body.co_names, *sorted(self.last_names))}
         tensors = {name: x for name, x in known.items() if isinstance(x, Tensor)}
-        return Ending(value, tensors, self.last_names)
+        return CellEnd(value, tensors, self.last_names)
 
 
 def _compiled(shell: Any, source: str, first_line: int) -> _Code:

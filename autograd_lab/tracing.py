@@ -8,7 +8,7 @@ from typing import Self
 
 from autograd_lab.analysis.trace.nodes import TraceGraph, TraceNode
 from autograd_lab.analysis.trace.reading import read
-from autograd_lab.analysis.trace.target import Ending
+from autograd_lab.analysis.trace.target import CellEnd
 from autograd_lab.base.arguments import number_that, whole_number
 from autograd_lab.base.caching import cached_property
 from autograd_lab.base.location import located
@@ -43,7 +43,7 @@ class Trace(Pictures):
         self._recorder = Recorder(max_ops, max_bytes, _NAME_SEARCHES)
         self._listening: contextlib.AbstractContextManager[None] | None = None
         self._finished = False
-        self._ending: Ending | None = None  # The magic sets this.
+        self._cell_end: CellEnd | None = None  # The magic sets this.
         self._failed = False
         self._looks: Looks = {}  # How its pictures open. The magic's options set this.
 
@@ -76,7 +76,7 @@ class Trace(Pictures):
             raise located(
                 RuntimeError, "A trace can be read only after its `with` block has ended."
             )
-        return read(self._recorder, self._ending, self._failed)
+        return read(self._recorder, self._cell_end, self._failed)
 
     @cached_property
     def _scene(self) -> Scene:

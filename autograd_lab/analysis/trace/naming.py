@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from autograd_lab.analysis.trace.formulas import TAKE_A_LIST, forward_formula
 from autograd_lab.analysis.trace.nodes import OWNERS, BackwardPass, TraceGraph, TraceNode
 from autograd_lab.analysis.trace.syntax import SHORT, OperandText
-from autograd_lab.analysis.trace.target import chooser
+from autograd_lab.analysis.trace.target import comparing_builtin
 from autograd_lab.engine import CAST, Tensor
 from autograd_lab.program.scopes import Scope
 from autograd_lab.program.sites import Site
@@ -27,8 +27,12 @@ def name_nodes(graph: TraceGraph) -> None:
             node.spelling = str(params["name"])
         if len(outputs) > 1:
             node.spelling = f"{node.spelling or op.name}[{node.position}]"
-        if op.key in ("less", "greater") and node.site and chooser(node.applied, graph.reader):
-            node.is_choice = True  # The expression's value is not this comparison.
+        if (
+            op.key in ("less", "greater")
+            and node.site
+            and comparing_builtin(node.applied, graph.reader)
+        ):
+            node.is_by_builtin = True  # The expression's value is not this comparison.
         elif site := node.site:
             by_site.setdefault(site, []).append(node)
     # The value of `g = grad(f)(x)` is not the last op that it ran.
@@ -49,7 +53,7 @@ def name_nodes(graph: TraceGraph) -> None:
     for backward in graph.passes:
         _name_gradients(backward)
     for node in ops:
-        if (node.made_by or node.is_choice) and node.applied and not node.spelling:
+        if (node.made_by or node.is_by_builtin) and node.applied and not node.spelling:
             # It has no source to go by.
             text = forward_formula(node).filled(["", "", *map(mention, node.inputs)])
             text = "sum of the parts" if node.applied.op.key == "add_n" else text

@@ -50,7 +50,7 @@ class TraceNode:
     alias: str | None = None  # For the unnamed result of a layer or a loss.
     remark: str = ""  # On a cut in the gradient, on its line.
     is_array: bool = False  # The code has it as a NumPy array.
-    is_choice: bool = False  # A comparison by Python's own `max` or the like.
+    is_by_builtin: bool = False  # A comparison by Python's own `max` or the like.
     follows: tuple[TraceNode, ...] = ()  # Drawn as inputs, though the op did not take them.
     gradient: KeptGradient | None = None
     scale: float = 1.0  # The loss scale that `gradient` holds.

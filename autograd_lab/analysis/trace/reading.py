@@ -1,36 +1,36 @@
 """From a recording to a finished record, with notes on whatever it cannot show."""
 
 from autograd_lab.analysis.trace.assembly import Assembly
+from autograd_lab.analysis.trace.cuts import integer_note, note_cuts
 from autograd_lab.analysis.trace.differentiate import differentiate
-from autograd_lab.analysis.trace.gaps import integer_note, note_gaps
 from autograd_lab.analysis.trace.naming import name_nodes
 from autograd_lab.analysis.trace.nodes import TraceGraph
 from autograd_lab.analysis.trace.syntax import Reader
-from autograd_lab.analysis.trace.target import Ending, chose_a_plain_number, target_of
+from autograd_lab.analysis.trace.target import CellEnd, chose_a_plain_number, target_of
 from autograd_lab.engine import Tensor, TensorLike
 from autograd_lab.program.recorder import Recorder
 from autograd_lab.program.recording import Recording
 from autograd_lab.program.summaries import Kept
 
 
-def read(recorder: Recorder, ending: Ending | None, failed: bool) -> TraceGraph:
+def read(recorder: Recorder, cell_end: CellEnd | None, failed: bool) -> TraceGraph:
     recording, reader, refusal = recorder.recording, Reader(), None
     automatic = not recording.took_gradient and not failed
     if automatic:
-        refusal = _try_to_differentiate(recorder, target_of(recording, reader, ending))
+        refusal = _try_to_differentiate(recorder, target_of(recording, reader, cell_end))
     graph = TraceGraph(Assembly(recording, reader, automatic).timeline, reader, recording)
     name_nodes(graph)
     targets = [node for backward in graph.passes for node, _ in backward.seeds]
-    for name, tensor in ending.tensors.items() if ending and automatic and targets else ():
+    for name, tensor in cell_end.tensors.items() if cell_end and automatic and targets else ():
         if tensor is targets[0].kept:  # In `loss = f(x)`, the op knows only the line in `f`.
             targets[0].name = targets[0].name or name
     if failed:
         graph.notes.append("The code raised an error. These are the ops that ran before it.")
     else:
         integers = integer_note(graph, targets or graph.forward[-1:])
-        missing = refusal or _why_no_pass(graph, automatic, ending, bool(integers))
+        missing = refusal or _why_no_pass(graph, automatic, cell_end, bool(integers))
         graph.notes += filter(None, [missing, None if refusal else integers])
-    graph.notes += [*note_gaps(graph, automatic), *_limit_notes(recording, reader)]
+    graph.notes += [*note_cuts(graph, automatic), *_limit_notes(recording, reader)]
     return graph
 
 
@@ -54,7 +54,7 @@ def _try_to_differentiate(recorder: Recorder, target: Kept | None) -> str | None
 
 
 def _why_no_pass(
-    graph: TraceGraph, automatic: bool, ending: Ending | None, has_integers: bool
+    graph: TraceGraph, automatic: bool, cell_end: CellEnd | None, has_integers: bool
 ) -> str | None:
     recording = graph.recording
     if graph.passes or recording.dropped:
@@ -64,7 +64,7 @@ def _why_no_pass(
             "The gradient is of ops that ran before the trace began. Put the tape's whole `with` "
             "block inside the trace."
         )
-    if not graph.ops and ending and isinstance(ending.value, TensorLike):
+    if not graph.ops and cell_end and isinstance(cell_end.value, TensorLike):
         return (
             "No op ran: this value is finished, and a Tensor does not remember how it was made. "
             "Trace the expression itself, as in `%autograd_trace x * w`, or put the lines that "

@@ -9,10 +9,10 @@ from autograd_lab.program.recording import RecordedNode, Recording, Value
 from autograd_lab.program.sites import Site
 from autograd_lab.program.summaries import Kept
 
-_CHOOSERS = ("max", "min", "sorted")
+_COMPARING_BUILTINS = ("max", "min", "sorted")
 
 
-class Ending(NamedTuple):
+class CellEnd(NamedTuple):
     """What the magic knows of how its code ended, and the ops do not tell."""
 
     value: object  # Of the last expression or assignment.
@@ -20,10 +20,10 @@ class Ending(NamedTuple):
     last_names: Collection[str]  # Those in its last statement.
 
 
-def target_of(recording: Recording, reader: Reader, ending: Ending | None) -> Kept | None:
-    if ending and isinstance(ending.value, Tensor):
-        return ending.value
-    may_be_plain = recording.nodes and (not ending or isinstance(ending.value, int | float))
+def target_of(recording: Recording, reader: Reader, cell_end: CellEnd | None) -> Kept | None:
+    if cell_end and isinstance(cell_end.value, Tensor):
+        return cell_end.value
+    may_be_plain = recording.nodes and (not cell_end or isinstance(cell_end.value, int | float))
     if may_be_plain and chose_a_plain_number(recording.nodes[-1], reader):
         return None
     last = None
@@ -36,12 +36,12 @@ def target_of(recording: Recording, reader: Reader, ending: Ending | None) -> Ke
     if last is None or last.is_bookkeeping:
         return None
     is_printed = is_for_printing(last.site, reader)
-    if ending is None or is_printed:
+    if cell_end is None or is_printed:
         return last.outputs[-1].kept
-    return _likeliest_loss(recording, reader, ending).kept
+    return _likeliest_loss(recording, reader, cell_end).kept
 
 
-def _likeliest_loss(recording: Recording, reader: Reader, ending: Ending) -> Value:
+def _likeliest_loss(recording: Recording, reader: Reader, cell_end: CellEnd) -> Value:
     """For a cell that ends in something else, such as a `print`."""
     inputs = [x for x in recording.values.values() if x.maker is None and not x.is_literal]
     differentiable = with_gradient_path(recording, inputs)
@@ -51,8 +51,8 @@ def _likeliest_loss(recording: Recording, reader: Reader, ending: Ending) -> Val
         if not (node.variable or node.is_bookkeeping or is_for_printing(node.site, reader)):
             made += floats
             used.update(node.inputs if floats else ())
-    scalars = {name: x.serial for name, x in ending.tensors.items() if not x.ndim}
-    last_named = {scalars.get(name) for name in ending.last_names}
+    scalars = {name: x.serial for name, x in cell_end.tensors.items() if not x.ndim}
+    last_named = {scalars.get(name) for name in cell_end.last_names}
 
     def likelihood(x: Value) -> tuple[bool, ...]:
         is_called_loss = x.serial == scalars.get("loss")
@@ -74,15 +74,15 @@ def is_for_printing(site: Site | None, reader: Reader) -> bool:
     return site is not None and any(reader(x).is_printed for x in site.outward())
 
 
-def chooser(node: RecordedNode, reader: Reader) -> str | None:
+def comparing_builtin(node: RecordedNode, reader: Reader) -> str | None:
     """The name of Python's own `max` or the like, if this op is a comparison that it made."""
     called = reader(node.site).op if node.op.key in ("less", "greater") and node.site else None
-    return called if called in _CHOOSERS else None
+    return called if called in _COMPARING_BUILTINS else None
 
 
 def chose_a_plain_number(node: RecordedNode, reader: Reader) -> bool:
     """As `max(x, 0)` does for a negative `x`."""
-    name = chooser(node, reader)
+    name = comparing_builtin(node, reader)
     if (
         name not in ("max", "min")
         or not node.inputs[1].is_literal

@@ -153,7 +153,7 @@ def summary(graph: TraceGraph, predict: bool) -> str:
     if predict:
         return ", ".join([*parts, "answers hidden"])
     targets = [node for node, _ in passes[-1].seeds] if passes else ops[-1:]
-    targets = [x for x in targets if not x.is_choice]
+    targets = [x for x in targets if not x.is_by_builtin]
     parts += [f"{x.name or x.alias or 'result'} = {format_value(x.kept)}" for x in targets[:1]]
     named = [(x, x.gradient) for x in graph.leaves if x.name and x.gradient is not None]
     if len(named) > 4 or any(x.shape for x, _ in named):

@@ -7,7 +7,11 @@ from autograd_lab.analysis.diagnosis.wording import listed
 from autograd_lab.analysis.trace.naming import mention, target_name
 from autograd_lab.analysis.trace.nodes import TraceGraph, TraceNode
 from autograd_lab.analysis.trace.syntax import Expression
-from autograd_lab.analysis.trace.target import chooser, is_for_printing, with_gradient_path
+from autograd_lab.analysis.trace.target import (
+    comparing_builtin,
+    is_for_printing,
+    with_gradient_path,
+)
 from autograd_lab.base.location import Location
 from autograd_lab.program.control import Control
 from autograd_lab.program.recording import RecordedExit, Recording, Value
@@ -16,17 +20,17 @@ _CONVERSIONS = ("float", "item", "numpy", "tolist")
 _MOST_LINES = 3
 
 
-class _Gap(NamedTuple):
+class _Cut(NamedTuple):
     location: Location
     what: str
     advice: str
 
 
-def note_gaps(graph: TraceGraph, automatic: bool) -> list[str]:
+def note_cuts(graph: TraceGraph, automatic: bool) -> list[str]:
     """Those about a line are also left as a `remark` on that line's ops."""
-    ops, by_line = graph.forward, dict[tuple[str, int], _Gap]()
-    for gap in (*_exits(graph), *_new_variables(graph), *_choices(graph, ops)):
-        by_line.setdefault(_line_of(gap.location), gap)
+    ops, by_line = graph.forward, dict[tuple[str, int], _Cut]()
+    for cut in (*_exits(graph), *_new_variables(graph), *_builtin_comparisons(graph, ops)):
+        by_line.setdefault(_line_of(cut.location), cut)
     for node in ops if by_line else ():
         if node.expression and (line := _line_of(node.expression.location)) in by_line:
             node.remark = by_line[line].what
@@ -42,11 +46,11 @@ def _line_of(location: Location) -> tuple[str, int]:
     return location.filename, location.lineno
 
 
-def _exits(graph: TraceGraph) -> Iterator[_Gap]:
+def _exits(graph: TraceGraph) -> Iterator[_Cut]:
     for exit in graph.recording.exits.values():
         expression = graph.reader(exit.site)
         if exit.variable is None and not _is_harmless(graph, exit, expression):
-            yield _Gap(
+            yield _Cut(
                 exit.site.location,
                 f"The value left the tape in {expression.text}.",
                 "No gradient flows back through plain numbers. Keep it a Tensor, and use the "
@@ -54,7 +58,7 @@ def _exits(graph: TraceGraph) -> Iterator[_Gap]:
             )
 
 
-def _new_variables(graph: TraceGraph) -> Iterator[_Gap]:
+def _new_variables(graph: TraceGraph) -> Iterator[_Cut]:
     """Those that start from a value which had a gradient to pass on, and that are then used."""
     recording = graph.recording
     exits = [x for x in recording.exits.values() if x.variable is not None]
@@ -66,7 +70,7 @@ def _new_variables(graph: TraceGraph) -> Iterator[_Gap]:
         value, expression = recording.values[exit.serial], graph.reader(exit.site)
         is_cut = value.maker and value in suspects and exit.variable in used
         if is_cut and not _is_harmless(graph, exit, expression):
-            yield _Gap(
+            yield _Cut(
                 exit.site.location,
                 f"{expression.text} is a new input: it copies the value, and not how it was made.",
                 "No gradient flows back through it. To go on computing, use the Tensor as it is.",
@@ -105,12 +109,12 @@ def _is_harmless(graph: TraceGraph, exit: RecordedExit, expression: Expression) 
     return is_explicit and all(serial < exit.after for serial in targets)
 
 
-def _choices(graph: TraceGraph, ops: list[TraceNode]) -> Iterator[_Gap]:
+def _builtin_comparisons(graph: TraceGraph, ops: list[TraceNode]) -> Iterator[_Cut]:
     for node in ops:
-        if node.is_choice and node.applied and node.expression:
-            name = chooser(node.applied, graph.reader)
+        if node.is_by_builtin and node.applied and node.expression:
+            name = comparing_builtin(node.applied, graph.reader)
             instead = "sort" if name == "sorted" else f"{name}imum"
-            yield _Gap(
+            yield _Cut(
                 node.expression.location,
                 f"Python's {name}() is no op: all that it computes is a comparison.",
                 "It hands on its arguments as they are, so only what it chose can get a gradient. "
