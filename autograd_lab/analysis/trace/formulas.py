@@ -50,6 +50,11 @@ def enclosed(text: str) -> str:
     return f"({text})" if _OPERATOR.search(outer) else text
 
 
+def _spelled(number: float) -> str:
+    """2.0 is written as 2, since the caches here cannot tell them apart."""
+    return enclosed(str(number).removesuffix(".0"))
+
+
 def _literal(text: str) -> str:
     return text.replace("{", "{{").replace("}", "}}")
 
@@ -95,7 +100,7 @@ def _over_all_axes(op: Op, params: Mapping[str, Any], numbers: Sequence[Any]) ->
 def _with_operator(op: Op, params: Mapping[str, Any]) -> str | None:
     match op.key:
         case "fixed_power":
-            return "{}**" + enclosed(str(params["exponent"]))
+            return "{}**" + _spelled(params["exponent"])
         case "negative":
             return "-{}"
         case "slice":
@@ -178,7 +183,7 @@ def _with_blanks(
             pieces[index] = "{}"
             blanks.append(Blank(places[word], is_bare))
         elif isinstance(numbers.get(word), int | float):
-            pieces[index] = enclosed(str(numbers[word]))
+            pieces[index] = _spelled(numbers[word])
     return "".join(pieces), tuple(blanks)
 
 
