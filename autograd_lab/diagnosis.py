@@ -26,7 +26,7 @@ from autograd_lab.analysis.diagnosis.updates import (
     lost_by_the_optimizer,
     lost_update,
 )
-from autograd_lab.analysis.diagnosis.wording import scale_text
+from autograd_lab.analysis.wording import scale_text
 from autograd_lab.base.functions import Function
 from autograd_lab.precision.loss_scale import DynamicLossScale
 from autograd_lab.views.report import Report

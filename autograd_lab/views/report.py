@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from autograd_lab.analysis.diagnosis.findings import Finding
 from autograd_lab.analysis.diagnosis.ranges import Range
-from autograd_lab.analysis.diagnosis.wording import scale_text
+from autograd_lab.analysis.wording import scale_text
 from autograd_lab.views.diffs import changed_lines, unified_diff
 from autograd_lab.views.report_html import report_html
 
@@ -17,8 +17,8 @@ _WIDTH = 88
 class Report:
     """The result of `diagnose`. Print it, or let a notebook show it.
 
-    `findings` come in a fixed order of kinds. `safe_scales` is the lowest and the highest power of two at which
-    no gradient overflows or loses over 1% to underflow, or None if there is none. `errors` has
+    `findings` come in a fixed order of kinds. `safe_scales` is the lowest and the highest power of
+    two at which no gradient overflows or loses over 1% to underflow, or None. `errors` has
     each gradient's relative error at `loss_scale`, by name, and `errors_by_scale` the worst of
     them at other scales, where the finding is about scale. `notes` are remarks, not faults.
     `ranges` has a row for each layer and phase: how near its values come to the ends of its dtype.

@@ -14,7 +14,7 @@ from html import escape
 from typing import TYPE_CHECKING
 
 from autograd_lab.analysis.diagnosis.findings import Finding
-from autograd_lab.analysis.diagnosis.wording import percent, scale_text
+from autograd_lab.analysis.wording import percent, scale_text
 from autograd_lab.views import palette
 from autograd_lab.views.diffs import changed_lines, pieces
 

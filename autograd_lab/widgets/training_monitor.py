@@ -11,10 +11,10 @@ import traitlets
 from IPython.core.getipython import get_ipython
 
 from autograd_lab.analysis.diagnosis.subject import OWN_SCALE, ModelLoss, subject_of
-from autograd_lab.analysis.diagnosis.wording import number
 from autograd_lab.analysis.training import runs
 from autograd_lab.analysis.training.saved_step import MOST_BYTES, SavedStep
 from autograd_lab.analysis.training.snapshot import snapshot
+from autograd_lab.analysis.wording import number
 from autograd_lab.engine import AUTOCAST, Tensor, Variable
 from autograd_lab.nn.callbacks import Callback
 from autograd_lab.precision.loss_scale import LossScale

@@ -6,7 +6,7 @@ import numpy as np
 
 from autograd_lab.analysis.diagnosis.findings import Finding
 from autograd_lab.analysis.diagnosis.twin import Twin
-from autograd_lab.analysis.diagnosis.wording import footnote, listed, number, percent
+from autograd_lab.analysis.wording import footnote, listed, number, percent
 
 
 def with_consequences(finding: Finding, twin: Twin, far_off: np.ndarray | None = None) -> Finding:

@@ -6,7 +6,7 @@ from autograd_lab.analysis.diagnosis.findings import Finding, Remedy, finding_at
 from autograd_lab.analysis.diagnosis.fixes.reconnecting import reconnected
 from autograd_lab.analysis.diagnosis.step import RecordedStep, Source
 from autograd_lab.analysis.diagnosis.twin import Twin
-from autograd_lab.analysis.diagnosis.wording import footnote, listed
+from autograd_lab.analysis.wording import footnote, listed
 from autograd_lab.base.location import Location
 from autograd_lab.engine import Variable
 from autograd_lab.program.recording import RecordedNode

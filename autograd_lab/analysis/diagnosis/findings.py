@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from autograd_lab.analysis.diagnosis.step import layer_path
-from autograd_lab.analysis.diagnosis.wording import percent
+from autograd_lab.analysis.layers import layer_path
+from autograd_lab.analysis.wording import percent
 from autograd_lab.base.location import Location, is_user_file, shown_name
 from autograd_lab.program.recording import RecordedNode
 

@@ -21,7 +21,7 @@ from autograd_lab.analysis.diagnosis.scales import first_true
 from autograd_lab.analysis.diagnosis.step import RecordedStep
 from autograd_lab.analysis.diagnosis.twin import HARMFUL_ERROR, TWIN, Twin, point_of_no_return
 from autograd_lab.analysis.diagnosis.updates import stalled_total
-from autograd_lab.analysis.diagnosis.wording import number, percent
+from autograd_lab.analysis.wording import number, percent
 from autograd_lab.ops.arithmetic import STAND_IN
 from autograd_lab.precision.whole_numbers import whole_up_to
 from autograd_lab.program.recording import RecordedNode, Value

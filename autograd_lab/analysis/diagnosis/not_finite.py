@@ -20,7 +20,7 @@ from autograd_lab.analysis.diagnosis.out_of_range import exact_result, overflow
 from autograd_lab.analysis.diagnosis.replay import values_in
 from autograd_lab.analysis.diagnosis.scales import ScaleSearch
 from autograd_lab.analysis.diagnosis.twin import TWIN, Twin
-from autograd_lab.analysis.diagnosis.wording import number
+from autograd_lab.analysis.wording import number
 from autograd_lab.engine import READ
 from autograd_lab.ops.formulas import SIGNS
 from autograd_lab.program.control import Control

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from autograd_lab.analysis.diagnosis.distance import relative_error
 from autograd_lab.analysis.diagnosis.findings import Finding
 from autograd_lab.analysis.diagnosis.twin import HARMFUL_ERROR, Twin
-from autograd_lab.analysis.diagnosis.wording import footnote, listed, number, percent, scale_text
+from autograd_lab.analysis.wording import footnote, listed, number, percent, scale_text
 
 _LOST_DIGITS = 0.25  # Healthy bfloat16 and float8 steps stay well below this error.
 

@@ -22,7 +22,7 @@ from autograd_lab.analysis.diagnosis.fixes.stable_forms import stable_form
 from autograd_lab.analysis.diagnosis.scales import ScaleSearch
 from autograd_lab.analysis.diagnosis.step import RecordedStep
 from autograd_lab.analysis.diagnosis.twin import point_of_no_return
-from autograd_lab.analysis.diagnosis.wording import number, percent, scale_text
+from autograd_lab.analysis.wording import number, percent, scale_text
 from autograd_lab.program.recording import RecordedNode
 
 _NO_CURE = "Wider dtypes were tried, and did not cure it. Rescale, or work with logarithms."

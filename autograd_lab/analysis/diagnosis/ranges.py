@@ -8,7 +8,8 @@ import numpy as np
 
 from autograd_lab.analysis.diagnosis.distance import pieces
 from autograd_lab.analysis.diagnosis.findings import line_name, location_of
-from autograd_lab.analysis.diagnosis.step import RecordedStep, layer_path
+from autograd_lab.analysis.diagnosis.step import RecordedStep
+from autograd_lab.analysis.layers import layer_path
 from autograd_lab.analysis.trace.trouble import EXPONENTIALS
 from autograd_lab.dtypes import Array, Format
 from autograd_lab.engine import CAST

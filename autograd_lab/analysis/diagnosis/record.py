@@ -14,9 +14,10 @@ import numpy as np
 from autograd_lab.analysis.diagnosis.goals import Goal, goals_of, is_float_array
 from autograd_lab.analysis.diagnosis.replay import forget_weight_gradients
 from autograd_lab.analysis.diagnosis.sandbox import nothing_changed
-from autograd_lab.analysis.diagnosis.step import RecordedStep, Source, largest_scale, layer_scopes
+from autograd_lab.analysis.diagnosis.step import RecordedStep, Source, largest_scale
 from autograd_lab.analysis.diagnosis.subject import ModelLoss, Subject, scale_value
 from autograd_lab.analysis.diagnosis.witness import Witness
+from autograd_lab.analysis.layers import layer_scopes
 from autograd_lab.base.location import Location, model_location
 from autograd_lab.base.matching import leaf_names
 from autograd_lab.base.tree import PyTree, flatten

@@ -9,15 +9,14 @@ from typing import Any
 import numpy as np
 
 from autograd_lab.analysis.diagnosis.witness import Witness
+from autograd_lab.analysis.layers import layer_path
 from autograd_lab.base.caching import cached_property
 from autograd_lab.base.location import Location
 from autograd_lab.dtypes import DType
 from autograd_lab.engine import CAST, Tape, TensorLike, Variable
-from autograd_lab.nn.network import Network
 from autograd_lab.optimizers import Optimizer
 from autograd_lab.program.record import Program
 from autograd_lab.program.recording import RecordedNode, Value
-from autograd_lab.program.scopes import Scope
 
 LARGE_STEP = 20_000_000
 """Numbers that a replay computes. A size, not a time, so a notebook's output is always the same."""
@@ -157,17 +156,3 @@ def largest_scale(dtype: DType) -> float:
     """The largest power of two that a loss's seed can hold: 2**15 in float16."""
     assert dtype.format is not None
     return 2.0 ** min(dtype.format.max_exponent, 127)
-
-
-def layer_scopes(node: RecordedNode) -> list[Scope]:
-    node = node.owner
-    if node.op is CAST and not node.layer:  # A loss widens the last layer's result.
-        node = node.inputs[0].maker or node
-    return [scope for scope in node.scopes if scope.kind == "layer"]
-
-
-def layer_path(node: RecordedNode) -> str | None:
-    """Such as "block.attention", counted from inside the outermost model."""
-    layers = layer_scopes(node)
-    is_in_a_model = len(layers) > 1 and layers[0].owner and isinstance(layers[0].owner(), Network)
-    return ".".join(scope.name for scope in layers[bool(is_in_a_model) :]) or None

@@ -22,8 +22,8 @@ from autograd_lab.analysis.diagnosis.sandbox import nothing_changed
 from autograd_lab.analysis.diagnosis.step import RecordedStep, Source, depending_on
 from autograd_lab.analysis.diagnosis.twin import Twin
 from autograd_lab.analysis.diagnosis.witness import Assignment
-from autograd_lab.analysis.diagnosis.wording import footnote, listed, number, percent
 from autograd_lab.analysis.source import called_name, is_cast
+from autograd_lab.analysis.wording import footnote, listed, number, percent
 from autograd_lab.dtypes import FLOAT32, FLOAT64, Array, DType
 from autograd_lab.engine import Tensor, Variable
 from autograd_lab.optimizers import Optimizer

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from autograd_lab.analysis.diagnosis.wording import listed
 from autograd_lab.analysis.trace.naming import mention, target_name
 from autograd_lab.analysis.trace.nodes import TraceGraph, TraceNode
 from autograd_lab.analysis.trace.syntax import Expression
@@ -12,6 +11,7 @@ from autograd_lab.analysis.trace.target import (
     is_for_printing,
     with_gradient_path,
 )
+from autograd_lab.analysis.wording import listed
 from autograd_lab.base.location import Location
 from autograd_lab.program.control import Control
 from autograd_lab.program.recording import RecordedExit, Recording, Value

@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis.step import layer_path
+from autograd_lab.analysis.layers import layer_path
 from autograd_lab.analysis.trace.syntax import Expression, Reader
 from autograd_lab.dtypes import Array, Shape
 from autograd_lab.engine import CAST, Gradient, Tensor, eagerly

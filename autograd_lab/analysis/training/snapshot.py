@@ -13,9 +13,10 @@ from autograd_lab.analysis.diagnosis.arithmetic import Arithmetic
 from autograd_lab.analysis.diagnosis.distance import pieces
 from autograd_lab.analysis.diagnosis.record import record
 from autograd_lab.analysis.diagnosis.replay import Variation, replay
-from autograd_lab.analysis.diagnosis.step import RecordedStep, Source, layer_path
+from autograd_lab.analysis.diagnosis.step import RecordedStep, Source
 from autograd_lab.analysis.diagnosis.subject import Subject
 from autograd_lab.analysis.diagnosis.updates import intended_updates
+from autograd_lab.analysis.layers import layer_path
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import STANDARD_FORMATS, Format
 from autograd_lab.engine import Variable

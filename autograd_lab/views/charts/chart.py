@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis.wording import number
+from autograd_lab.analysis.wording import number
 from autograd_lab.views.charts.labels import power_of_ten, power_of_two
 
 FAR = 4000

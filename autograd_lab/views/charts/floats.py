@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis.wording import number
+from autograd_lab.analysis.wording import number
 from autograd_lab.dtypes import STANDARD_FORMATS, Format
 from autograd_lab.views.charts.chart import Axis, Chart, Key, Mark, Panel, mark, twos_axis
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis.wording import number, percent, scale_text
 from autograd_lab.analysis.training.fates import PARTS, Fates, as_format, walls
 from autograd_lab.analysis.training.runs import Layer, Run, Snapshot
+from autograd_lab.analysis.wording import number, percent, scale_text
 from autograd_lab.dtypes import Format
 from autograd_lab.views import export
 from autograd_lab.views.charts import folding, histograms, sizes

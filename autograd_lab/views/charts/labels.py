@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis.wording import number
+from autograd_lab.analysis.wording import number
 
 _RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 

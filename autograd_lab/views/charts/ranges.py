@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from autograd_lab.analysis.diagnosis.ranges import Range
-from autograd_lab.analysis.diagnosis.wording import listed, number
 from autograd_lab.analysis.training.fates import MUCH_FLUSHED, as_format, walls
+from autograd_lab.analysis.wording import listed, number
 from autograd_lab.dtypes import STANDARD_FORMATS, Format
 from autograd_lab.views.charts import folding
 from autograd_lab.views.charts.chart import FAR, Axis, Chart, Key, Mark, Panel, mark, twos_axis

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis.wording import number
 from autograd_lab.analysis.training.runs import Curves, Layer, Run, Snapshot
+from autograd_lab.analysis.wording import number
 from autograd_lab.views.charts import chart, folding
 from autograd_lab.views.charts.chart import FAR, Chart, Key, Paint, Panel, brief, cursor, mark
 from autograd_lab.views.charts.labels import power_of_ten, rough

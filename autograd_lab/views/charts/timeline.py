@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis.wording import number, scale_text
+from autograd_lab.analysis.wording import number, scale_text
 from autograd_lab.precision.history import OUTCOMES, History, Span, Update
 from autograd_lab.views.charts import chart
 from autograd_lab.views.charts.chart import Chart, Key, Mark, Panel, mark

@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis.wording import number
 from autograd_lab.analysis.trace.costs import used_by_rule
 from autograd_lab.analysis.trace.formulas import forward_formula, rule_formula, sum_formula
 from autograd_lab.analysis.trace.naming import derivative, mention, target_name
@@ -21,6 +20,7 @@ from autograd_lab.analysis.trace.nodes import (
     TraceNode,
 )
 from autograd_lab.analysis.trace.trouble import Spotter, Trouble, flushed
+from autograd_lab.analysis.wording import number
 from autograd_lab.ops.formulas import SIGNS
 from autograd_lab.program.summaries import made_dense
 from autograd_lab.views.charts.labels import counted

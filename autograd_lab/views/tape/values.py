@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis.wording import number
 from autograd_lab.analysis.trace.nodes import KeptGradient
+from autograd_lab.analysis.wording import number
 from autograd_lab.dtypes import Array, DType, Shape
 from autograd_lab.engine import Tensor
 from autograd_lab.ops.slicing import SliceGradient

@@ -3,7 +3,7 @@
 from autograd_lab.analysis.diagnosis.findings import Remedy, Trial
 from autograd_lab.analysis.diagnosis.scales import ScaleSearch
 from autograd_lab.analysis.diagnosis.twin import Twin
-from autograd_lab.analysis.diagnosis.wording import footnote, listed, scale_text
+from autograd_lab.analysis.wording import footnote, listed, scale_text
 from autograd_lab.optimizers import LossScaleOptimizer
 from autograd_lab.precision.loss_scale import DynamicLossScale, LossScale
 

@@ -11,9 +11,9 @@ from autograd_lab.analysis.diagnosis.findings import Remedy, Trial, line_name, l
 from autograd_lab.analysis.diagnosis.fixes.places import Place, Places
 from autograd_lab.analysis.diagnosis.fixes.wide_edits import edited
 from autograd_lab.analysis.diagnosis.fixes.wide_region import Plan, without_edit, would_change
-from autograd_lab.analysis.diagnosis.step import layer_path
 from autograd_lab.analysis.diagnosis.twin import HARMFUL_ERROR, Twin
-from autograd_lab.analysis.diagnosis.wording import footnote, listed
+from autograd_lab.analysis.layers import layer_path
+from autograd_lab.analysis.wording import footnote, listed
 from autograd_lab.base.location import Location, is_user_file
 from autograd_lab.dtypes import FLOAT32, FLOAT64, Array, DType
 from autograd_lab.program.control import Control
