@@ -74,7 +74,7 @@ def in_symbols(text, node):
         return np.cumsum(evaluated(found[1])[::-1], 0)[::-1]
     if not (found := re.fullmatch(r"(.*), (to each element|shared by the \w+ elements)", text)):
         return evaluated(text)
-    x, axes = np.float64(node.inputs[0].value), node.applied.params["axes"]
+    x, axes = np.asarray(node.inputs[0].value, float), node.applied.params["axes"]
     g = evaluated(found[1]).reshape([1 if i in axes else size for i, size in enumerate(x.shape)])
     if node.op in ("sum", "mean"):
         return np.broadcast_to(g, x.shape)

@@ -61,7 +61,7 @@ def _out_of_range(formula: Formula, values: Sequence[Shown], result: Shown) -> s
     """A note if an integer result wrapped round. Even int64 does, so floats are the judge."""
     assert formula.calculate is not None
     try:
-        exact = np.asarray(formula.calculate([np.float64(x.numbers) for x in values]))
+        exact = np.asarray(formula.calculate([np.asarray(x.numbers, float)[()] for x in values]))
     except (IndexError, TypeError, ValueError):  # It indexes or works on bits.
         return ""
     limits = np.iinfo(result.numbers.dtype)

@@ -152,7 +152,7 @@ def _array(index: int, value: KeptGradient) -> Shown:
     if isinstance(kept, Summary) or not 0 < math.prod(shape) <= SPELLED_OUT:
         shown.bound = format_bound(size)
     else:
-        shown.numbers = np.float64(kept.array) if dtype.is_float else kept.array
+        shown.numbers = np.asarray(kept.array, np.float64)[()] if dtype.is_float else kept.array
         shown.text, shown.read = written(shown.numbers, ARRAY_DIGITS if shape else SCALAR_DIGITS)
     return shown
 
