@@ -11,7 +11,6 @@ import numpy as np
 
 from autograd_lab import random
 from autograd_lab.base.arguments import number, whole_number
-from autograd_lab.base.config import is_ours
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree, flatten, map_leaves
@@ -109,7 +108,9 @@ class Feed:
 
     def quiet_period(self, *hooks: object) -> object:
         """A new token if no code of the user's runs between the batches of an epoch, or None."""
-        return object() if not self._runs_users_code() and all(map(is_ours, hooks)) else None
+        homes = [str(getattr(hook, "__module__", "")).partition(".")[0] for hook in hooks]
+        is_quiet = not self._runs_users_code() and set(homes) <= {"autograd_lab"}
+        return object() if is_quiet else None
 
     def validation(
         self, data: PyTree, split: float, batch_size: int | None, steps: int | None
