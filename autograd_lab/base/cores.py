@@ -10,6 +10,7 @@ import functools
 import importlib.util
 import os
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,6 +21,12 @@ BLAS_SHARES_FROM = 2**18
 """Multiplications. OpenBLAS keeps a smaller product on one thread by itself."""
 _FOR_EACH_THREAD = 2**25  # About a millisecond.
 _limiting = threading.Lock()
+_WARY_SECONDS = 5.0
+
+
+class _Machine:
+    busy_until = 0.0
+    """Up to this time on `perf_counter`, small products do without threads."""
 
 
 def available() -> int:
@@ -59,7 +66,24 @@ def _blas_libraries() -> list[Any]:
 
 
 def with_blas_threads(multiplications: int, job: Callable[..., Result], *args: object) -> Result:
-    """`job(*args)` on no more BLAS threads than it repays. The process then has its own again."""
+    """`job(*args)` on BLAS's own threads while the machine keeps up, and else on fewer."""
+    start = time.perf_counter()
+    if start < _Machine.busy_until or _is_rationed():
+        return _on_few_threads(multiplications, job, *args)
+    result = job(*args)
+    # One thread makes over a multiplication a nanosecond, so this one waited for another.
+    if (end := time.perf_counter()) - start > 1e-3 + 1e-9 * multiplications:
+        _Machine.busy_until = end + _WARY_SECONDS
+    return result
+
+
+@functools.cache
+def _is_rationed() -> bool:
+    return available() < (os.cpu_count() or 1)
+
+
+def _on_few_threads(multiplications: int, job: Callable[..., Result], *args: object) -> Result:
+    """On no more than it surely repays. The process then has its own number again."""
     threads = multiplications // _FOR_EACH_THREAD
     threads = min(threads, available()) if threads > 1 else 1
     if not _limiting.acquire(blocking=False):  # Another thread has set a limit, and will lift it.
