@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import math
 import os
 import threading
 import time
@@ -25,8 +26,9 @@ _WARY_SECONDS = 5.0
 
 
 class _Machine:
-    busy_until = 0.0
-    """Up to this time on `perf_counter`, small products do without threads."""
+    """Times on `perf_counter`. Until `busy_until`, small products do without threads."""
+
+    waited_at = busy_until = -math.inf
 
 
 def available() -> int:
@@ -73,7 +75,9 @@ def with_blas_threads(multiplications: int, job: Callable[..., Result], *args: o
     result = job(*args)
     # One thread makes over a multiplication a nanosecond, so this one waited for another.
     if (end := time.perf_counter()) - start > 1e-3 + 1e-9 * multiplications:
-        _Machine.busy_until = end + _WARY_SECONDS
+        if start - _Machine.waited_at < 0.1:  # One wait alone may be a thread that was asleep.
+            _Machine.busy_until = end + _WARY_SECONDS
+        _Machine.waited_at = end
     return result
 
 

@@ -54,19 +54,20 @@ def test_a_rationed_product_gets_the_threads_that_it_repays(monkeypatch, size, q
         assert (seen, blas_threads()) == ([expected], 2)
 
 
-def test_after_a_product_had_to_wait_small_ones_do_without_threads_for_a_while(monkeypatch):
+def test_after_two_products_had_to_wait_small_ones_do_without_threads_for_a_while(monkeypatch):
     clock = types.SimpleNamespace(now=0.0)
     monkeypatch.setattr(cores, "time", types.SimpleNamespace(perf_counter=lambda: clock.now))
     monkeypatch.setattr(cores, "_is_rationed", lambda: False)
-    monkeypatch.setattr(cores._Machine, "busy_until", 0.0)
+    monkeypatch.setattr(cores._Machine, "busy_until", -1.0)
+    monkeypatch.setattr(cores._Machine, "waited_at", -1.0)
 
     def product(seconds):
         clock.now += seconds
         return blas_threads()
 
     with threadpoolctl.threadpool_limits(2, "blas"):
-        seen = [cores.with_blas_threads(10**6, product, s) for s in (1e-5, 0.01, 1e-5, 60, 1e-5)]
-    assert seen == [2, 2, 1, 1, 2]
+        times = 0.01, 1e-5, 0.01, 1e-5, 60, 1e-5
+        assert [cores.with_blas_threads(10**6, product, s) for s in times] == [2, 2, 2, 1, 1, 2]
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

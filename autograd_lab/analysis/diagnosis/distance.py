@@ -25,6 +25,11 @@ def pieces(*arrays: Array) -> Iterator[tuple[np.ndarray, ...]]:
     yield from iterator if len(arrays) > 1 else zip(iterator)
 
 
+def dot(x: np.ndarray, y: np.ndarray) -> float:
+    """`x @ y` for two pieces. BLAS would start threads for it, and on a busy machine crawl."""
+    return float(np.einsum("i,i", x, y))
+
+
 class Reference:
     """The right values, divided by the `largest`. Then float32 can hold a large array of them."""
 
@@ -35,7 +40,9 @@ class Reference:
         self.is_usable = 0 < self.largest < math.inf
         self._unit = np.empty_like(right, np.float32 if right.size >= LARGE else np.float64)
         np.divide(right, np.float64(self.largest if self.is_usable else 1), out=self._unit)
-        self._norm = math.sqrt(sum(x @ x for (x,) in pieces(self._unit))) if self.is_usable else 0
+        self._norm = (
+            math.sqrt(sum(dot(x, x) for (x,) in pieces(self._unit))) if self.is_usable else 0
+        )
 
     @property
     def norm(self) -> float:
@@ -47,7 +54,7 @@ class Reference:
         with np.errstate(all="ignore"):
             for got, unit in pieces(values, self._unit):
                 apart = got / (scale * self.largest) - unit if self.is_usable else got * 0
-                if not math.isfinite(square := apart @ apart) and not np.isfinite(got).all():
+                if not math.isfinite(square := dot(apart, apart)) and not np.isfinite(got).all():
                     return math.inf
                 total += square
         return min(math.sqrt(total) / self._norm, ANY_FINITE) if self.is_usable else 0.0

@@ -8,7 +8,7 @@ import numpy as np
 
 from autograd_lab.analysis.diagnosis import progress
 from autograd_lab.analysis.diagnosis.arithmetic import Arithmetic, compute
-from autograd_lab.analysis.diagnosis.distance import pieces
+from autograd_lab.analysis.diagnosis.distance import dot, pieces
 from autograd_lab.analysis.diagnosis.findings import (
     Edit,
     Finding,
@@ -65,7 +65,7 @@ def _lost_share(weights: Array, update: Array, dtype: DType) -> float:
     with np.errstate(all="ignore"):
         for old, change in pieces(weights, np.broadcast_to(update, np.shape(weights))):
             sizes = np.abs(change)
-            lost += sizes @ (dtype.convert(old + change) == dtype.convert(old))
+            lost += dot(sizes, dtype.convert(old + change) == dtype.convert(old))
             total += sizes.sum()
     return float(lost / total) if total else 0.0
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from autograd_lab.analysis.diagnosis.arithmetic import Arithmetic
-from autograd_lab.analysis.diagnosis.distance import pieces
+from autograd_lab.analysis.diagnosis.distance import dot, pieces
 from autograd_lab.analysis.diagnosis.record import record
 from autograd_lab.analysis.diagnosis.replay import Variation, replay
 from autograd_lab.analysis.diagnosis.step import RecordedStep, Source
@@ -199,7 +199,7 @@ class _Comparison:
             self.count += int(np.count_nonzero(right))  # A zero that the twin has too is no loss.
             self.flushed += int(np.count_nonzero((got == 0) & (right != 0)))
             self.overflowed += int(got.size - np.count_nonzero(np.isfinite(got)))
-            self.squares += [x @ x for x in (got, right, got - right)]
+            self.squares += [dot(x, x) for x in (got, right, got - right)]
             self.actual.update(histogram(got))
             self.twin.update(histogram(right))
 
