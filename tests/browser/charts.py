@@ -63,7 +63,10 @@ _FAULTS = """(root) => {
 
 
 def assert_tidy(widget):
-    faults = widget.evaluate(_FAULTS)
+    """Waits, because a chart is painted again a moment after its window has changed size."""
+    deadline = time.monotonic() + 10
+    while (faults := widget.evaluate(_FAULTS)) and time.monotonic() < deadline:
+        time.sleep(0.2)
     assert not faults, faults
 
 
