@@ -335,6 +335,16 @@ def test_the_traces_own_pass_finds_no_trouble_in_a_mask_of_zeros_and_ones(additi
     )
 
 
+def test_a_mask_may_be_subtracted_but_an_overflow_may_not():
+    scores, future = al.Variable([0.5, 300.0], "float16"), al.constant([0, 1], "float16")
+    with al.trace() as masked:
+        nn.softmax(scores - 1e9 * future)[0]
+    assert not [step for step in masked._scene.steps if step.alert]
+    with al.trace() as broken:
+        nn.softmax(scores - scores * scores)[0]
+    assert TapeGraph(broken, step="trouble").selected.source == "scores * scores"
+
+
 def test_a_mask_that_is_learnt_keeps_its_gradient():
     gate = al.Variable([0, 0, 1], "float16")
     with al.trace() as trace:

@@ -88,6 +88,8 @@ def masks(ops: Sequence[RecordedNode]) -> set[int]:
             is_log = inputs and node.op.key == "log_softmax"
             carriers = [*inputs, *node.outputs] if is_log else inputs
             found.update(x.serial for x in carriers if has_only_minus_inf(x.kept))
+            if node.op.key == "subtract" and node.outputs[0].serial in found:  # `x - 1e9 * future`
+                found.update(x.serial for x in inputs if largest(x.kept) == math.inf)
     overflowed: set[int] = set()
     for node in ops if found else ():
         if made := found.intersection(y.serial for y in node.outputs):

@@ -132,7 +132,7 @@ class Story:
         step.rows = (_equation("value", "", "", numbers, result),)
         step.remarks = [node.remark] if node.remark else ()
         if result.size == math.inf and self._spotter.is_mask(node.kept):
-            step.remarks = [*step.remarks, "Its -inf is a mask, which an exponential turns into 0."]
+            step.remarks = [*step.remarks, "Its infinity is a mask: an exponential will give 0."]
         if result.bound or any(x.bound for x in operands):
             given = zip(map(self._name, node.inputs[:3]), operands, strict=False)
             step.arrays = _arrays(given, [("result", result)])
