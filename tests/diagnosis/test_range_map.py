@@ -49,6 +49,18 @@ def test_the_repr_and_the_alt_text_follow_the_format():
     assert f'alt="{ranges!r}"' in ranges._still()["text/html"]
 
 
+def test_the_repr_does_not_pass_underflow_off_as_headroom():
+    report = al.diagnose(lambda x: (x * 2).astype("float32").sum() * 1e-9, np.float16([1, 2]))
+    assert np.float16(2e-9) == 0
+    assert repr(widgets.RangeMap(report)) == "RangeMap(1 row in float16, 1 too small)"
+    assert "least headroom" in repr(widgets.RangeMap(report, format="bfloat16"))
+
+
+def test_the_verdict_does_not_round_the_largest_value_down():
+    verdict = chart_of(doubled([512.0]), format="float8_e4m3fn")["verdict"]
+    assert "Values of up to 1024 would outgrow" in verdict[1]
+
+
 def test_the_tail_of_a_softmax_is_no_fault():
     def f(x):
         return (nn.softmax(x) * x).astype("float32").sum()

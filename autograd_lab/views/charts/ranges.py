@@ -85,6 +85,8 @@ class RangeScene:
         parts = [counted(len(self.layers), "row"), f"in {_narrowest(placed).name}"]
         if count := len({x.row.layer for x in placed if x.overflows}):
             return f"{' '.join(parts)}, {count} too large"
+        if count := len({x.row.layer for x in placed if self._note([x])[1]}):
+            return f"{' '.join(parts)}, {count} too small"
         return f"{' '.join(parts)}, least headroom {_times(tightest.headroom)}"
 
     def chart(self, format: Format | None, depth: int) -> Chart:
@@ -262,7 +264,7 @@ def _some_of(placed: Sequence[_Placed]) -> str:
 
 def _beyond(placed: Sequence[_Placed], verb: str) -> str:
     found = [x for x in placed if x.overflows]
-    most = rough(max(x.row.largest for x in found))
+    most = number(max(x.row.largest for x in found), 5)
     return f"Values of up to {most} {verb} {found[0].format.name} in {_some_of(found)}."
 
 
