@@ -229,6 +229,9 @@ NO_REFERENCE = {
     _as_bools: ("trapezoid", "linalg.cond", "ops."),  # NumPy's own adds bools with `or`.
     _with_inf_and_nan: ("linalg.",),  # LAPACK promises nothing, and may never return.
 }
+if np.lib.NumpyVersion(np.__version__) >= "2.5.0":
+    # Newer NumPy gives inf between two equal infinite ends. Ours gives NaN, as NumPy 2.4 does.
+    NO_REFERENCE[_with_inf_and_nan] += ("linspace", "logspace")
 
 
 @every_function
