@@ -1,17 +1,16 @@
 """How many threads a job should get.
 
 Threads wait for each other. On a busy or rationed machine one of them is often not running, and a
-short job then takes many times as long as it would alone.
+short job then takes many times as long as it would alone. The number never follows the load, since
+BLAS rounds differently with another, and a seeded run must give the same bits every time.
 """
 
 from __future__ import annotations
 
 import functools
 import importlib.util
-import math
 import os
 import threading
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,13 +21,6 @@ BLAS_SHARES_FROM = 2**18
 """Multiplications. OpenBLAS keeps a smaller product on one thread by itself."""
 _FOR_EACH_THREAD = 2**25  # About a millisecond.
 _limiting = threading.Lock()
-_WARY_SECONDS = 5.0
-
-
-class _Machine:
-    """Times on `perf_counter`. Until `busy_until`, small products do without threads."""
-
-    waited_at = busy_until = -math.inf
 
 
 def available() -> int:
@@ -68,26 +60,7 @@ def _blas_libraries() -> list[Any]:
 
 
 def with_blas_threads(multiplications: int, job: Callable[..., Result], *args: object) -> Result:
-    """`job(*args)` on BLAS's own threads while the machine keeps up, and else on fewer."""
-    start = time.perf_counter()
-    if start < _Machine.busy_until or _is_rationed():
-        return _on_few_threads(multiplications, job, *args)
-    result = job(*args)
-    # One thread makes over a multiplication a nanosecond, so this one waited for another.
-    if (end := time.perf_counter()) - start > 1e-3 + 1e-9 * multiplications:
-        if start - _Machine.waited_at < 0.1:  # One wait alone may be a thread that was asleep.
-            _Machine.busy_until = end + _WARY_SECONDS
-        _Machine.waited_at = end
-    return result
-
-
-@functools.cache
-def _is_rationed() -> bool:
-    return available() < (os.cpu_count() or 1)
-
-
-def _on_few_threads(multiplications: int, job: Callable[..., Result], *args: object) -> Result:
-    """On no more than it surely repays. The process then has its own number again."""
+    """`job(*args)` on no more BLAS threads than it repays. The process then has its own again."""
     threads = multiplications // _FOR_EACH_THREAD
     threads = min(threads, available()) if threads > 1 else 1
     if not _limiting.acquire(blocking=False):  # Another thread has set a limit, and will lift it.

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import threading
-import types
 
 import numpy as np
 import pytest
@@ -42,32 +41,15 @@ def blas_threads():
 
 
 @pytest.mark.parametrize("size, quota, expected", [(128, 8, 1), (512, 8, 2), (512, 1.5, 1)])
-def test_a_rationed_product_gets_the_threads_that_it_repays(monkeypatch, size, quota, expected):
+def test_a_product_gets_the_threads_that_it_repays(monkeypatch, size, quota, expected):
     seen, x = [], al.constant(np.ones((size, size), "float32"))
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.setattr(cores.os, "sched_getaffinity", lambda _: range(8), raising=False)
     monkeypatch.setattr(cores, "quota", lambda: quota)
-    monkeypatch.setattr(cores, "_is_rationed", lambda: True)
     monkeypatch.setattr(matmul, "_product", lambda x, y: (seen.append(blas_threads()), x @ y)[1])
     with threadpoolctl.threadpool_limits(2, "blas"):
         assert (x @ x)[0, 0] == size
         assert (seen, blas_threads()) == ([expected], 2)
-
-
-def test_after_two_products_had_to_wait_small_ones_do_without_threads_for_a_while(monkeypatch):
-    clock = types.SimpleNamespace(now=0.0)
-    monkeypatch.setattr(cores, "time", types.SimpleNamespace(perf_counter=lambda: clock.now))
-    monkeypatch.setattr(cores, "_is_rationed", lambda: False)
-    monkeypatch.setattr(cores._Machine, "busy_until", -1.0)
-    monkeypatch.setattr(cores._Machine, "waited_at", -1.0)
-
-    def product(seconds):
-        clock.now += seconds
-        return blas_threads()
-
-    with threadpoolctl.threadpool_limits(2, "blas"):
-        times = 0.01, 1e-5, 0.01, 1e-5, 60, 1e-5
-        assert [cores.with_blas_threads(10**6, product, s) for s in times] == [2, 2, 2, 1, 1, 2]
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
