@@ -8,18 +8,18 @@ from typing import Any
 import traitlets
 
 from autograd_lab.analysis.diagnosis.subject import OWN_SCALE, subject_of
-from autograd_lab.analysis.training.fates import PARTS, as_format
+from autograd_lab.analysis.training.fates import PARTS
 from autograd_lab.analysis.training.runs import Curves, Run, Snapshot
 from autograd_lab.analysis.training.saved_step import first_shard
 from autograd_lab.analysis.training.snapshot import snapshot
-from autograd_lab.base.arguments import whole_number
 from autograd_lab.base.location import located
 from autograd_lab.views.charts.chart import Chart
 from autograd_lab.views.charts.flow import FORMATS, TOP_SCALE, Choice, FlowScene, StepCache
+from autograd_lab.widgets.controls import FormatAndDepth
 from autograd_lab.widgets.live import LiveWidget, explaining_uncompiled
 
 
-class GradientFlow(LiveWidget):
+class GradientFlow(LiveWidget, FormatAndDepth):
     """Shows gradient sizes by layer and step, their exponents, and the updates that they cause.
 
     `GradientFlow(f, *args)` shows one step, with the arguments of `diagnose`. An empty
@@ -39,9 +39,7 @@ class GradientFlow(LiveWidget):
     run = traitlets.Unicode(None, allow_none=True).tag(sync=True)
     step = traitlets.CInt(None, allow_none=True).tag(sync=True)
     scale = traitlets.CFloat(None, allow_none=True).tag(sync=True)
-    format = traitlets.Any(None).tag(sync=True)
     part = traitlets.Enum(list(PARTS), "all").tag(sync=True)
-    depth = traitlets.Any(None).tag(sync=True)
 
     def __init__(
         self,
@@ -69,14 +67,6 @@ class GradientFlow(LiveWidget):
         if not 1 <= proposal.value < math.inf:
             raise located(ValueError, f"`scale` must be 1 or more, but got: {proposal.value}")
         return 2.0 ** round(math.log2(proposal.value))  # The histograms' bins are powers of two.
-
-    @traitlets.validate("format")
-    def _check_format(self, proposal: Any) -> str | None:
-        return None if proposal.value is None else as_format(proposal.value).name
-
-    @traitlets.validate("depth")
-    def _check_depth(self, proposal: Any) -> int | None:
-        return None if proposal.value is None else whole_number("depth", proposal.value, least=1)
 
     @traitlets.validate("run")
     def _check_run(self, proposal: Any) -> str | None:

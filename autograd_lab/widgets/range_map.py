@@ -1,11 +1,8 @@
 """`RangeMap`: how near each layer comes to the ends of a float format."""
 
-from typing import Any
-
 import traitlets
 
 from autograd_lab.analysis.training.fates import as_format
-from autograd_lab.base.arguments import whole_number
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import STANDARD_FORMATS, DTypeLike, Format
 from autograd_lab.views.charts.chart import Chart
@@ -13,9 +10,10 @@ from autograd_lab.views.charts.folding import depth_shown
 from autograd_lab.views.charts.ranges import RangeScene
 from autograd_lab.views.report import Report
 from autograd_lab.widgets.base import LabWidget
+from autograd_lab.widgets.controls import FormatAndDepth
 
 
-class RangeMap(LabWidget):
+class RangeMap(LabWidget, FormatAndDepth):
     """Shows the `ranges` of a report from `diagnose` between the walls of a float format.
 
     `format` is a float dtype, its name or a `precision.Format`. With None, each layer stands
@@ -25,9 +23,6 @@ class RangeMap(LabWidget):
 
     _script = "range_map.js"
     _styles = ("charts.css",)
-
-    format = traitlets.Any(None).tag(sync=True)
-    depth = traitlets.Any(None).tag(sync=True)
 
     def __init__(
         self, report: Report, format: DTypeLike | None = None, depth: int | None = None
@@ -42,14 +37,6 @@ class RangeMap(LabWidget):
         self._scene = RangeScene(report)
         self._show(self._scene.live(None))
         self.format, self.depth = format, depth
-
-    @traitlets.validate("format")
-    def _check_format(self, proposal: Any) -> str | None:
-        return None if proposal.value is None else as_format(proposal.value).name
-
-    @traitlets.validate("depth")
-    def _check_depth(self, proposal: Any) -> int | None:
-        return None if proposal.value is None else whole_number("depth", proposal.value, least=1)
 
     @traitlets.observe("format")
     def _offer_own_format(self, _change: object) -> None:
