@@ -11,8 +11,8 @@ from autograd_lab.compiler.cpu import effort
 from autograd_lab.compiler.cpu.assembly import BOOL, INT64, UINT8, Code, Launch
 from autograd_lab.compiler.cpu.kernels import Kernels
 from autograd_lab.compiler.cpu.processor import Processor
-from autograd_lab.compiler.cpu.tasks import Branch, Loop, Pause, Product, Repeat, Task, walk
-from autograd_lab.compiler.cpu.views import View
+from autograd_lab.compiler.loops.tasks import Branch, Loop, Pause, Product, Repeat, Task, walk
+from autograd_lab.compiler.loops.views import View
 
 RESERVED = 64
 """Bytes of the workspace before the temporaries. They count the work left until the next poll."""

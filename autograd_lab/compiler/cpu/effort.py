@@ -1,7 +1,7 @@
 """Rough costs, in additions. They decide what is worth a thread, or LLVM's care, or a poll."""
 
 from autograd_lab.compiler.cpu.elements import cost
-from autograd_lab.compiler.cpu.tasks import Loop, Product, Task
+from autograd_lab.compiler.loops.tasks import Loop, Product, Task
 
 CAREFUL_FROM = 2**12
 """A kernel that does less in a whole call is compiled in haste, which is three times as quick."""

@@ -11,26 +11,18 @@ from autograd_lab.compiler.cpu import functions
 from autograd_lab.compiler.cpu.assembly import BOOL, FLOAT32, FLOAT64, UINT64, Value
 from autograd_lab.compiler.cpu.processor import has_c_function
 from autograd_lab.compiler.cpu.rounding import round_to
-from autograd_lab.compiler.cpu.tasks import Statement
+from autograd_lab.compiler.loops.operations import DIVISIONS, IN_C
+from autograd_lab.compiler.loops.tasks import Statement
 from autograd_lab.dtypes.truncation import passes_through
 
-_SAME_IN_C = "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh cbrt hypot"
-_IN_C = {name: name for name in _SAME_IN_C.split()}
-_INVERTED = "sin cos tan tan2 sinh cosh tanh"
-_IN_C |= {f"arc{name}": f"a{name}" for name in _INVERTED.split()}
-_IN_C |= {"power": "pow", "tanh_float64": "tanh"}
-
-_DIVISIONS = {"floor_divide", "remainder", "fmod"}
-FAST_WITH_A_CONSTANT = {*_DIVISIONS, "left_shift", "right_shift"}
-_TESTS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
-_TESTS |= {"isnan", "isinf", "isfinite", "signbit", "outside"}
+FAST_WITH_A_CONSTANT = {*DIVISIONS, "left_shift", "right_shift"}
 
 
 def _function(op: str) -> Callable[..., Value]:
     def compute(x: Value, *others: Value) -> Value:
         if x.lanes > 1:
             return functions.VECTORISED[x.dtype][op](x)
-        name = _IN_C[op]
+        name = IN_C[op]
         if x.dtype == FLOAT64 or has_c_function(f"{name}f"):
             return x.code.call(name + "f" * (x.dtype == FLOAT32), [x, *others], x.dtype)
         return convert(compute(*[convert(y, FLOAT64) for y in (x, *others)]), x.dtype)
@@ -166,7 +158,7 @@ OPS: dict[str, Callable[..., Value]] = {
     "left_shift": lambda x, n: _shift_fits(n).choose(x << n, 0),
     "right_shift": lambda x, n: _shift_fits(n).choose(x >> n, (x < 0).choose(-1, x.like(0))),
     **{name: _to_whole(name) for name in ("floor", "ceil", "trunc", "rint")},
-    **{op: _function(op) for op in _IN_C},
+    **{op: _function(op) for op in IN_C},
 }
 """By the key of the program's op."""
 
@@ -184,16 +176,14 @@ def compute(op: str, *args: Value, param: Any = None) -> Value:
     return function(*args) if param is None else function(*args, param)
 
 
-def can_compute(op: str, dtype: np.dtype) -> bool:
-    if op in _IN_C:
-        return dtype.kind == "f" and has_c_function(_IN_C[op])
-    return dtype != BOOL or not op.endswith("shift")
+def can_compute(op: str) -> bool:
+    return op not in IN_C or has_c_function(IN_C[op])
 
 
 def calls_c(op: str, dtype: np.dtype, exponent: Any) -> bool:
     """Whether the op has only the C library's function, which takes one number at a time."""
     if op != "fixed_power":
-        return op in _IN_C and op not in functions.VECTORISED[dtype]
+        return op in IN_C and op not in functions.VECTORISED[dtype]
     if dtype == FLOAT32 and 2**-24 < abs(exponent) < 2**24:
         return False
     return exponent not in (*_EXACT_POWERS, 3, 4)
@@ -201,23 +191,9 @@ def calls_c(op: str, dtype: np.dtype, exponent: Any) -> bool:
 
 def takes_vectors(statement: Statement) -> bool:
     op, _, args, param, _ = statement
-    return op not in _DIVISIONS and not calls_c(op, args[-1].dtype, param)
+    return op not in DIVISIONS and not calls_c(op, args[-1].dtype, param)
 
 
 def cost(op: str) -> int:
     """Roughly, in additions."""
-    return 20 if op in _IN_C or op in _DIVISIONS or op == "sigmoid" else 1
-
-
-def result_dtype(op: str, dtype: np.dtype, param: Any = None) -> np.dtype:
-    return param if op == "convert" else BOOL if op in _TESTS else dtype
-
-
-def neutral(op: str, dtype: np.dtype) -> Any:
-    """The number that changes nothing when `op` combines it with another."""
-    if op in ("add", "multiply"):
-        return int(op == "multiply")
-    if dtype.kind == "f":
-        return -math.inf if op == "maximum" else math.inf
-    lowest, highest = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return lowest if op == "maximum" else highest
+    return 20 if op in IN_C or op in DIVISIONS or op == "sigmoid" else 1

@@ -9,20 +9,22 @@ from typing import Any
 import numpy as np
 
 from autograd_lab.base.caching import cached_property
-from autograd_lab.compiler.cpu import machine, memory, processor, threads
+from autograd_lab.compiler.cpu import machine, processor, threads
 from autograd_lab.compiler.cpu.assembly import Launch
 from autograd_lab.compiler.cpu.driver import RESERVED, Driver
-from autograd_lab.compiler.cpu.fuse import fuse
-from autograd_lab.compiler.cpu.listing import Listing
-from autograd_lab.compiler.cpu.lower import Lowering
-from autograd_lab.compiler.cpu.tasks import stored_buffers, walk
-from autograd_lab.compiler.cpu.views import Buffer, Storage, View, whole
+from autograd_lab.compiler.cpu.fusing import VectorGroup
+from autograd_lab.compiler.cpu.lower import CpuLowering
+from autograd_lab.compiler.loops.fuse import fuse
+from autograd_lab.compiler.loops.listing import Listing
+from autograd_lab.compiler.loops.lowered import Lowered
+from autograd_lab.compiler.loops.views import View
 from autograd_lab.dtypes import Array
-from autograd_lab.program.record import Atom, Const, Program
+from autograd_lab.program.record import Program
 
 # ctypes releases the GIL for the length of the call.
 _MAIN = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.py_object, ctypes.c_void_p, ctypes.c_int32)
 
+CACHE_LINE = 64
 _LARGEST_SPARE = 2**25  # Bytes.
 _spare: list[Workspace] = []
 
@@ -32,36 +34,19 @@ class Workspace:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        raw = np.empty(size + memory.CACHE_LINE, np.uint8)
-        self.bytes = raw[-raw.ctypes.data % memory.CACHE_LINE :]
+        raw = np.empty(size + CACHE_LINE, np.uint8)
+        self.bytes = raw[-raw.ctypes.data % CACHE_LINE :]
         self.address = self.bytes.ctypes.data
 
 
-class Compilation:
-    """A program after every pass. A call's arrays are its inputs, its outputs and its constants."""
+class Compilation(Lowered):
+    """A program after every pass."""
 
     def __init__(self, program: Program, target: processor.Processor) -> None:
-        given = set(program.inputs)
-        self.computed = [
-            x for x in dict.fromkeys(program.outputs) if not isinstance(x, Const) and x not in given
-        ]
-        inputs = [_array("input", x) for x in program.inputs]
-        outputs = [_array("output", x) for x in self.computed]
-        lowering = Lowering()
-        lowering.program(Program(program.inputs, program.nodes, self.computed), inputs, outputs)
-        self.tasks, self.fallbacks = lowering.tasks, tuple(lowering.fallbacks)
-        fuse(self.tasks)
-        self.workspace = RESERVED + memory.plan(self.tasks)
-        used = dict.fromkeys(b for task in walk(self.tasks) for b in stored_buffers(task))
-        self.constants = [buffer for buffer in used if buffer.kind == "constant"]
-        self.arrays = [*[view.buffer for view in inputs + outputs], *self.constants]
-        for place, buffer in enumerate(self.arrays):
-            buffer.place = place
+        super().__init__(program, CpuLowering())
+        fuse(self.tasks, VectorGroup)
+        self.place(CACHE_LINE)
         self.driver = Driver(self.tasks, target)
-
-
-def _array(kind: Storage, atom: Atom) -> View:
-    return whole(Buffer(kind, atom.spec.dtype.compute, atom.spec.size), atom.spec.shape)
 
 
 class NativeExecutable:
@@ -86,18 +71,14 @@ class NativeExecutable:
                 self._pauses[number] = run, pause.views
             else:
                 self._pauses[number] = pause.run, [*pause.inputs, *pause.outputs]
-        self._workspace = made.workspace
+        self._workspace = RESERVED + made.workspace
         self._input_dtypes = [x.spec.dtype.compute for x in program.inputs]
         self._input_shapes = [x.spec.shape for x in program.inputs]
         self._output_dtypes = [x.spec.dtype.compute for x in made.computed]
         self._output_shapes = [x.spec.shape for x in made.computed]
         self._orders: Any = "C" * len(program.inputs)
-        # An output that is an input or a constant is handed on as it is.
-        known = [x for x in dict.fromkeys(program.outputs) if isinstance(x, Const)]
-        self._constants = [x.value for x in made.constants] + [x.value for x in known]
-        atoms = [*program.inputs, *made.computed, *made.constants, *known]
-        places = {atom: place for place, atom in enumerate(atoms)}
-        self._results = [places[x] for x in program.outputs]
+        self._constants = [x.value for x in made.constants] + [x.value for x in made.known]
+        self._results = made.results
 
     def __call__(self, *inputs: Array) -> list[Array]:
         given = list(map(np.asarray, inputs, self._input_dtypes, self._orders))
@@ -129,7 +110,7 @@ class NativeExecutable:
         """The fused loops, in a notation like Python's."""
         made = self._again
         listing = Listing(made.driver.kernels.numbers, made.arrays)
-        return listing.text(made.tasks, made.workspace - RESERVED)
+        return listing.text(made.tasks, made.workspace)
 
     @property
     def llvm(self) -> str:

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from autograd_lab.compiler.cpu import effort, threads
 from autograd_lab.compiler.cpu.assembly import Kernel, Launch
-from autograd_lab.compiler.cpu.loop_kernel import is_built_in, loop_kernel, with_fewest_axes
+from autograd_lab.compiler.cpu.loop_kernel import is_built_in, loop_kernel
 from autograd_lab.compiler.cpu.processor import Processor
 from autograd_lab.compiler.cpu.product_kernel import product_kernel
-from autograd_lab.compiler.cpu.tasks import Loop, Product
 from autograd_lab.compiler.cpu.transpose_kernel import is_transpose, transpose_kernel
-from autograd_lab.compiler.cpu.views import Buffer, View
+from autograd_lab.compiler.loops.tasks import Loop, Product
+from autograd_lab.compiler.loops.views import Buffer, View
 
 
 class _Written(NamedTuple):
@@ -45,7 +45,7 @@ class Kernels:
         if isinstance(task, Product):
             stem, call = "matmul", product_kernel(task, self.processor)
         else:
-            loop = with_fewest_axes(task)
+            loop = task.with_fewest_axes()
             views = _pattern(loop)[1]
             if is_transpose(loop):
                 stem, call = "transpose", transpose_kernel(loop, self.processor)

@@ -11,17 +11,9 @@ from typing import Any
 from autograd_lab.compiler.cpu import elements
 from autograd_lab.compiler.cpu.assembly import FLOAT32, FLOAT64, INT32, INT64, Code, Launch, Value
 from autograd_lab.compiler.cpu.processor import Processor
-from autograd_lab.compiler.cpu.tasks import Loop, Statement
-from autograd_lab.compiler.cpu.views import View, merge_axes
-
-
-def with_fewest_axes(loop: Loop) -> Loop:
-    if not loop.shape:
-        return loop
-    views = list(dict.fromkeys([x for s in loop.statements for x in (*s.args, s.target)]))
-    merged = dict(zip(views, merge_axes(views), strict=True))
-    statements = [s.with_views(merged.__getitem__) for s in loop.statements]
-    return Loop(merged[views[0]].shape, statements, loop.alone, loop.serial, loop.in_registers)
+from autograd_lab.compiler.loops.operations import neutral
+from autograd_lab.compiler.loops.tasks import Loop, Statement
+from autograd_lab.compiler.loops.views import View
 
 
 def loop_kernel(loop: Loop, processor: Processor) -> Launch:
@@ -127,7 +119,7 @@ class _Writer:
         dtype = reduction.target.dtype
         if (reduction.op, dtype) == ("add", FLOAT32):
             dtype = FLOAT64  # There a large total still feels a small term.
-        return self.code.constant(elements.neutral(reduction.op, dtype), dtype, self.lanes)
+        return self.code.constant(neutral(reduction.op, dtype), dtype, self.lanes)
 
     def finish(self, reduction: Statement, total: Value, address: str) -> None:
         while total.lanes > 1:  # Fold the vector in half until one number is left.
@@ -166,7 +158,7 @@ class _Writer:
                 values[target] = results[target] = known[key]
             else:
                 x = read(args[0])
-                x = new.choose(x, elements.neutral(op, x.dtype)) if new else x
+                x = new.choose(x, neutral(op, x.dtype)) if new else x
                 if statement in self.running:
                     i = self.running.index(statement)
                     x = elements.convert(x, totals[i].dtype)

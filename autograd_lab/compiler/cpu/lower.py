@@ -1,193 +1,79 @@
-"""The first pass: from a program of values to tasks on memory. Each op gets a loop of its own."""
+"""Where lowering for a processor is its own: transposes, running totals and scattering."""
 
-import contextlib
-import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from autograd_lab.compiler.cpu import python_tasks
-from autograd_lab.compiler.cpu.elements import result_dtype
-from autograd_lab.compiler.cpu.expand import expansion
-from autograd_lab.compiler.cpu.tasks import Loop, Pause, Statement, Task
-from autograd_lab.compiler.cpu.views import Buffer, View, number, whole
-from autograd_lab.dtypes import Shape
-from autograd_lab.program.executor import execute
-from autograd_lab.program.record import Atom, Const, Node, Program
+from autograd_lab.compiler.cpu import elements
+from autograd_lab.compiler.cpu.lower_products import matmul
+from autograd_lab.compiler.loops.lower import RULES, Lowering
+from autograd_lab.compiler.loops.lower_ops import COMBINE, by_rows
+from autograd_lab.compiler.loops.tasks import Statement
+from autograd_lab.compiler.loops.views import View
+from autograd_lab.dtypes import Spec
+from autograd_lab.dtypes.summation import total_dtype
+from autograd_lab.program.record import Node
 
-LoweringRule = Callable[..., View | list[View] | None]
-
-RULES: dict[str, LoweringRule] = {}
-"""By op key: `rule(lowering, node, *views, **params)` gives the result, or None to decline."""
-
-
-def lowers(*keys: str) -> Callable[[LoweringRule], LoweringRule]:
-    def register(rule: LoweringRule) -> LoweringRule:
-        RULES.update(dict.fromkeys(keys, rule))
-        return rule
-
-    return register
+NUMPY_FROM = 2048
+"""On so many elements a function such as arctan goes to NumPy, which may have it vectorised."""
 
 
-class Around(NamedTuple):
-    """A scan or while loop whose body is being lowered."""
+def _running(to: Lowering, node: Node, x: View, axis: int) -> View:
+    op, result, length = COMBINE[node.op.key], to.result(node), x.shape[axis]
+    x = to.converted(x, total_dtype(x.dtype, length)) if op == "add" else x
+    out = result if x.dtype == result.dtype else to.temporary(x.shape, x.dtype)
+    if length:
+        to.copy(x.along(axis, 0), out.along(axis, 0))
+        earlier, later = range(length - 1), range(1, length)
+        args = out.along(axis, earlier), x.along(axis, later)
+        to.loop(Statement(op, out.along(axis, later), args), serial=True)
+    return out if out is result else to.apply("convert", out, param=result.dtype, into=result)
 
-    before: list[Task]
-    changing: set[Buffer]
+
+def _scatter(to: Lowering, node: Node, x: View, rows: View, indices: View) -> View | None:
+    wide = total_dtype(x.dtype, indices.size) if node.op.key == "scatter_add" else x.dtype
+    if wide == x.dtype:
+        return _scatter_into(to, node, to.copy(x, to.result(node)), rows, indices)
+    if x.size > 4 * rows.size:  # The NumPy kernel widens only the rows that get a long sum.
+        return None
+    totals = _scatter_into(to, node, to.converted(x, wide), to.converted(rows, wide), indices)
+    return to.apply("convert", totals, param=x.dtype, into=to.result(node))
 
 
-class Lowering:
-    def __init__(self) -> None:
-        self.tasks: list[Task] = []
-        self.around: list[Around] = []
-        self.homes: dict[Atom, View] = {}  # Where a value must end up. It is best computed there.
-        self.constants: dict[Const, View] = {}
-        self.expanding: list[tuple[Node, Sequence[View]]] = []
-        self.fallbacks: dict[str, None] = {}
+def _scatter_into(to: Lowering, node: Node, out: View, rows: View, indices: View) -> View:
+    first_row, indices = by_rows(to, node, out, indices)
+    statement = Statement(node.op.key, first_row, (rows, indices), out.strides[0])
+    # Neighbours within a row never collide, but neighbouring indices may be equal.
+    to.loop(statement, alone=True, serial=np.prod(out.shape[1:]) == 1 or out.shape[0] == 1)
+    return out
 
-    def program(
-        self, program: Program, inputs: Sequence[View], homes: Sequence[View | None]
-    ) -> list[View]:
-        """Appends the program's tasks. Each output that has a home is left in it."""
-        outer, self.homes = self.homes, _homes(program, homes)
-        outputs = execute(program, inputs, self.node, self.constant)
-        self.homes = outer
-        results = zip(outputs, homes, strict=True)
-        return [view if home is None else self.copy(view, home) for view, home in results]
 
-    def node(self, node: Node, inputs: list[View]) -> list[View]:
-        rule = RULES.get(node.op.key)
-        result = rule and rule(self, node, *inputs, **node.params)
-        if result is None:
-            result = self._expanded(node, inputs)
-        if result is None:
-            return self._in_python(node, inputs)
-        if not isinstance(result, View):
-            return result
-        dtype = node.outputs[0].spec.dtype
-        if needs_rounding(node):
-            return [self.apply("round", result, param=dtype.format, into=self.result(node, True))]
-        return [self.converted(result, dtype.compute)]
+class CpuLowering(Lowering):
+    rules = RULES | {
+        "matmul": matmul,
+        "cumsum": _running,
+        "cumprod": _running,
+        "scatter_add": _scatter,
+        "scatter_set": _scatter,
+    }
 
-    def _expanded(self, node: Node, inputs: list[View]) -> View | None:
-        program = expansion(node)
-        if program is None:
-            return None
-        fits = program.outputs[0].spec.dtype is node.outputs[0].spec.dtype
-        self.expanding.append((node, inputs))
-        home = self.homes.get(node.outputs[0]) if fits else None
-        (result,) = self.program(program, inputs, [home])
-        self.expanding.pop()
-        return result
+    def stored(self, spec: Spec) -> np.dtype:
+        return spec.dtype.compute
 
-    def _in_python(self, node: Node, inputs: list[View]) -> list[View]:
-        if node.op.run is None:
-            self.fallbacks[node.op.name] = None
-        outputs = [self.home(var) for var in node.outputs]
-        inputs = [self.in_memory(x) for x in inputs]
-        self.tasks.append(Pause(node.op.name, python_tasks.for_node(node), inputs, outputs))
-        return outputs
-
-    # Places for values.
-
-    def temporary(self, shape: Shape, dtype: np.dtype) -> View:
-        return whole(Buffer("temporary", dtype, math.prod(shape), len(self.around)), shape)
-
-    def home(self, atom: Atom) -> View:
-        return self.homes.get(atom) or self.temporary(atom.spec.shape, atom.spec.dtype.compute)
-
-    def result(self, node: Node, rounded: bool = False) -> View:
-        """Contiguous memory for the node's output. Only a finished value may go to its home."""
-        spec = node.outputs[0].spec
-        if needs_rounding(node) and not rounded:
-            return self.temporary(spec.shape, spec.dtype.compute)
-        return self.home(node.outputs[0])
-
-    def constant(self, atom: Const) -> View:
-        if atom not in self.constants:
-            array, dtype = np.asarray(atom.value), atom.spec.dtype.compute
-            array = array[(*[slice(None if stride else 1) for stride in array.strides], ...)]
-            if array.size == 1:
-                view = number(array.reshape(())[()], dtype)
-            else:
-                array = np.require(array, dtype, ["C", "A"])
-                view = whole(Buffer("constant", dtype, array.size, value=array), array.shape)
-            self.constants[atom] = view.broadcast(atom.spec.shape)
-        return self.constants[atom]
-
-    # Tasks.
-
-    def loop(self, *statements: Statement, alone: bool = False, serial: bool = False) -> None:
-        shape = statements[0].target.shape
-        if 0 not in shape:
-            self.tasks.append(Loop(shape, list(statements), alone or serial, serial))
-
-    def apply(self, op: str, *args: View, param: Any = None, into: View | None = None) -> View:
-        """`op` of `elements.py` on each element of the arguments, which broadcast."""
-        if into is None:
-            shape = np.broadcast_shapes(*[x.shape for x in args])
-            into = self.temporary(shape, result_dtype(op, args[-1].dtype, param))
-        args = tuple([self.turned(x).broadcast(into.shape) for x in args])
-        self.loop(Statement(op, into, args, param))
-        return into
-
-    def copy(self, source: View, into: View | None = None) -> View:
-        if source == into:
-            return source
-        into = into or self.temporary(source.shape, source.dtype)
-        if (axis := _crosswise_axis(source)) is None:
-            return self.apply("copy", source, into=into)
-        *others, last = [other for other in range(len(source.shape)) if other != axis]
-        target, source = (x.transposed([*others, axis, last]) for x in (into, source))
-        self.loop(Statement("copy", target, (source,)), alone=True)  # For the transposing kernel.
-        return into
+    def computes(self, op: str, dtype: np.dtype, size: int, param: Any) -> bool:
+        is_slow = size >= NUMPY_FROM and elements.calls_c(op, dtype, param)
+        return elements.can_compute(op) and not is_slow
 
     def turned(self, x: View) -> View:
-        """`x`, or a copy if that is quicker than fetching its columns number by number."""
+        """A copy, if that is quicker than fetching its columns number by number."""
         return x if _crosswise_axis(x) is None else self.copy_once(x)
 
-    def converted(self, x: View, dtype: np.dtype) -> View:
-        return x if x.dtype == dtype else self.apply("convert", x, param=dtype)
-
-    def reshaped(self, x: View, shape: Shape) -> View:
-        return x.reshaped(shape) or self.reshaped(self.copy(x), shape)
-
-    def in_memory(self, x: View) -> View:
-        """For tasks that take addresses, which a number does not have."""
-        if x.buffer.kind != "number":
-            return x
-        stored = Buffer("constant", x.dtype, 1, value=np.array([x.buffer.value]))
-        return x._replace(buffer=stored)
-
-    @contextlib.contextmanager
-    def block(self, changing: set[Buffer] | None = None) -> Iterator[list[Task]]:
-        """Collects the tasks of a branch, or of a repeated body that is `changing` buffers."""
-        tasks, around = self.tasks, self.around
-        self.tasks = []
-        if changing is not None:
-            self.around = [*around, Around(tasks, changing)]
-        yield self.tasks
-        self.tasks, self.around = tasks, around
-
-    def is_fixed(self, x: View) -> bool:
-        """Whether `x` is the same in every round of the loop around."""
-        if x.buffer.depth >= len(self.around):
-            return False
-        return self.around[-1].changing.isdisjoint([x.buffer, *dict(x.moves)])
-
-    def copy_once(self, x: View) -> View:
-        """A contiguous copy, made outside every loop in which `x` stays the same."""
-        tasks, around = self.tasks, self.around
-        while self.is_fixed(x):
-            self.tasks, self.around = self.around[-1].before, self.around[:-1]
-        copied = self.copy(x)
-        self.tasks, self.around = tasks, around
-        return copied
-
-
-def needs_rounding(node: Node) -> bool:
-    return node.outputs[0].spec.dtype.narrow and not node.op.exact
+    def move(self, source: View, target: View) -> None:
+        if (axis := _crosswise_axis(source)) is None:
+            return super().move(source, target)
+        *others, last = [other for other in range(len(source.shape)) if other != axis]
+        target, source = (x.transposed([*others, axis, last]) for x in (target, source))
+        self.loop(Statement("copy", target, (source,)), alone=True)  # For the transposing kernel.
 
 
 def _crosswise_axis(x: View) -> int | None:
@@ -197,15 +83,3 @@ def _crosswise_axis(x: View) -> int | None:
     axis = x.strides.index(1)
     repeats = any(size > 1 and not stride for size, stride in zip(x.shape, x.strides, strict=True))
     return None if repeats or min(x.shape[axis], x.shape[-1]) < 8 else axis
-
-
-def _homes(program: Program, homes: Sequence[View | None]) -> dict[Atom, View]:
-    """The outputs' homes, handed back through ops that leave the memory as it is."""
-    found = {atom: home for atom, home in zip(program.outputs, homes, strict=True) if home}
-    for node in reversed(program.nodes):
-        if node.op.key in ("reshape", "cast") and node.outputs[0] in found:
-            (x,), (out,) = node.inputs, node.outputs
-            same_values = node.op.key == "reshape" or x.spec.dtype.wide is out.spec.dtype
-            if same_values and x not in found and (home := found[out].reshaped(x.spec.shape)):
-                found[x] = home
-    return found

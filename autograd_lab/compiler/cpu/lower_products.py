@@ -5,10 +5,11 @@ import math
 import numpy as np
 
 from autograd_lab.base.cores import with_blas_threads
-from autograd_lab.compiler.cpu.lower import Lowering, lowers
-from autograd_lab.compiler.cpu.lower_ops import reduce
-from autograd_lab.compiler.cpu.tasks import Pause, Product, Statement
-from autograd_lab.compiler.cpu.views import View, number
+from autograd_lab.compiler.loops.lower import Lowering
+from autograd_lab.compiler.loops.lower_ops import reduce
+from autograd_lab.compiler.loops.products import as_matrices, multiply_and_sum, suits_blas
+from autograd_lab.compiler.loops.tasks import Pause, Product
+from autograd_lab.compiler.loops.views import View, number
 from autograd_lab.dtypes import Array
 from autograd_lab.dtypes.summation import LONG_PRODUCT, SHORT
 from autograd_lab.ops.matmul import large_product
@@ -27,17 +28,12 @@ def _by_blas(left: Array, right: Array, target: Array) -> None:
         with_blas_threads(work, np.matmul, left, right, target)
 
 
-@lowers("matmul")
-def _matmul(to: Lowering, node: Node, left: View, right: View) -> View:
+def matmul(to: Lowering, node: Node, left: View, right: View) -> View:
     result = to.result(node)
     if not left.size or not right.size:
         return to.copy(number(0, result.dtype), result)
-    left = left if len(left.shape) > 1 else left.with_axis(0)
-    right = right if len(right.shape) > 1 else right.with_axis(1)
-    if len(right.shape) == 2:  # One tall product is faster than a stack of them.
-        left = left.reshaped((left.size // left.shape[-1], left.shape[-1])) or left
-    stacks = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
-    target = to.reshaped(result, (*stacks, left.shape[-2], right.shape[-1]))
+    target, left, right = as_matrices(to, result, left, right)
+    stacks = target.shape[:-2]
     if right.shape[-1] == 1:  # Vectors run along the result's rows, so make it one long row.
         target, left, right = target.swapped(), right.swapped(), left.swapped()
     (rows, inner), columns = left.shape[-2:], right.shape[-1]
@@ -48,9 +44,9 @@ def _matmul(to: Lowering, node: Node, left: View, right: View) -> View:
     ready = right.strides[-1] == 1
     worth_copying = rows >= 4 or to.is_fixed(right)
     if result.dtype.kind != "f" or inner == 1 or columns == 1 or not (ready or worth_copying):
-        _multiply_and_sum(to, target, stacked(left), stacked(right))
+        multiply_and_sum(to, target, stacked(left), stacked(right))
     elif rows * inner * columns >= BLAS_FROM:
-        operands = [stacked(x if _suits_blas(x) else to.copy_once(x)) for x in (left, right)]
+        operands = [stacked(x if suits_blas(x) else to.copy_once(x)) for x in (left, right)]
         to.tasks.append(Pause("BLAS matmul", _by_blas, operands, [target]))
     elif not ready and not to.is_fixed(right) and 8 <= rows < min(inner, columns) / 4:
         # A few rows times transposed weights. The product's transpose needs less turning over.
@@ -82,21 +78,3 @@ def _by_tiles(to: Lowering, target: View, left: View, right: View) -> None:
         Product(pieces.along(0, count), left.along(last, rest), right.along(last - 1, rest)),
     ]
     to.copy(reduce(to, "add", pieces, (0,), to.temporary(target.shape, target.dtype)), target)
-
-
-def _suits_blas(x: View) -> bool:
-    (rows, columns), (down, across) = x.shape[-2:], x.strides[-2:]
-    return (across == 1 and down >= columns) or (down == 1 and across >= rows)
-
-
-def _multiply_and_sum(to: Lowering, target: View, left: View, right: View) -> None:
-    shape, last = (*target.shape, left.shape[-1]), len(target.shape)
-    args = left.with_axis(last - 1), right.swapped().with_axis(last - 2)
-    args = args[0].broadcast(shape), args[1].broadcast(shape)
-    target = target.with_axis(last).broadcast(shape)
-    if shape[-1] == 1:
-        to.loop(Statement("multiply", target, args))
-    else:
-        terms = to.temporary(shape, target.dtype)
-        total = Statement("add", target, (terms,), mode="reduce")
-        to.loop(Statement("multiply", terms, args), total)

@@ -10,8 +10,8 @@ import operator
 
 from autograd_lab.compiler.cpu.assembly import Code, Launch, Value
 from autograd_lab.compiler.cpu.processor import Processor
-from autograd_lab.compiler.cpu.tasks import Product
-from autograd_lab.compiler.cpu.views import View
+from autograd_lab.compiler.loops.tasks import Product
+from autograd_lab.compiler.loops.views import View
 
 _BUSY = 8
 """A multiply-add takes several cycles, and so many independent ones keep the processor busy."""

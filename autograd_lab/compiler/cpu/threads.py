@@ -13,7 +13,7 @@ from autograd_lab.base import cores
 from autograd_lab.compiler.cpu import effort
 from autograd_lab.compiler.cpu.assembly import Launch
 from autograd_lab.compiler.cpu.machine import Function
-from autograd_lab.compiler.cpu.tasks import Loop
+from autograd_lab.compiler.loops.tasks import Loop
 from autograd_lab.dtypes import Array
 
 _MOST_THREADS = 8

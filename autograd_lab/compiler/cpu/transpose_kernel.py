@@ -6,7 +6,7 @@ registers, and stores it as rows.
 
 from autograd_lab.compiler.cpu.assembly import Code, Launch, Value
 from autograd_lab.compiler.cpu.processor import Processor
-from autograd_lab.compiler.cpu.tasks import Loop
+from autograd_lab.compiler.loops.tasks import Loop
 
 
 def is_transpose(loop: Loop) -> bool:

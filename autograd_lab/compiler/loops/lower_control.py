@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from autograd_lab.compiler.cpu.assembly import INT64
-from autograd_lab.compiler.cpu.lower import Lowering, lowers
-from autograd_lab.compiler.cpu.tasks import Branch, Repeat
-from autograd_lab.compiler.cpu.views import View
+from autograd_lab.compiler.loops.lower import Lowering, lowers
+from autograd_lab.compiler.loops.operations import INT64
+from autograd_lab.compiler.loops.tasks import Branch, Repeat
+from autograd_lab.compiler.loops.views import View
 from autograd_lab.program.control import split
 from autograd_lab.program.record import Node, Program
 

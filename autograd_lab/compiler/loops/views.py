@@ -17,7 +17,11 @@ Storage = Literal["input", "constant", "output", "temporary", "number"]
 
 @dataclass(eq=False, slots=True)
 class Buffer:
-    """A run of elements. A "number" needs no memory: it is written into the code."""
+    """A run of elements. A "number" needs no memory: it is written into the code.
+
+    Elements are computed with as `dtype`, and lie in memory as `stored`, which may be narrower.
+    Only values that fit exactly are stored there, so storing never rounds.
+    """
 
     kind: Storage
     dtype: np.dtype
@@ -25,10 +29,18 @@ class Buffer:
     depth: int = 0  # How many scans and while loops it lives inside.
     value: Any = None
     place: int = -1  # A temporary's byte in the workspace, or an array's turn in the call.
+    stored: Any = None
+
+    def __post_init__(self) -> None:
+        self.stored = self.dtype if self.stored is None else self.stored
+
+    @property
+    def is_narrow(self) -> bool:
+        return self.stored != self.dtype
 
     @property
     def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
+        return self.size * self.stored.itemsize
 
 
 class View(NamedTuple):

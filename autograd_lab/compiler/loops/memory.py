@@ -4,13 +4,11 @@ import bisect
 from collections import defaultdict
 from collections.abc import Sequence
 
-from autograd_lab.compiler.cpu.tasks import Repeat, Task, blocks, stored_buffers
-from autograd_lab.compiler.cpu.views import Buffer
-
-CACHE_LINE = 64
+from autograd_lab.compiler.loops.tasks import Repeat, Task, blocks, stored_buffers
+from autograd_lab.compiler.loops.views import Buffer
 
 
-def plan(tasks: Sequence[Task]) -> int:
+def plan(tasks: Sequence[Task], alignment: int) -> int:
     """Sets each temporary's `place`, and returns the workspace's size in bytes."""
     born: dict[int, list[Buffer]] = defaultdict(list)
     dead: dict[int, list[Buffer]] = defaultdict(list)
@@ -20,15 +18,15 @@ def plan(tasks: Sequence[Task]) -> int:
     allocator = _Allocator()
     for time in sorted(born.keys() | dead.keys()):
         for buffer in born[time]:
-            buffer.place = allocator.take(_padded(buffer))
+            buffer.place = allocator.take(_padded(buffer, alignment))
         for buffer in dead[time]:
-            allocator.give_back(buffer.place, _padded(buffer))
+            allocator.give_back(buffer.place, _padded(buffer, alignment))
     return allocator.size
 
 
-def _padded(buffer: Buffer) -> int:
+def _padded(buffer: Buffer, alignment: int) -> int:
     """Whole cache lines, so that no vector straddles two needlessly."""
-    return -(-max(buffer.nbytes, 1) // CACHE_LINE) * CACHE_LINE
+    return -(-max(buffer.nbytes, 1) // alignment) * alignment
 
 
 def _lifetimes(tasks: Sequence[Task]) -> dict[Buffer, tuple[int, int]]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from autograd_lab.compiler.cpu.views import Buffer, View
+from autograd_lab.compiler.loops.views import Buffer, View, merge_axes
 from autograd_lab.dtypes import Shape
 
 
@@ -43,10 +43,23 @@ class Loop:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def views(self) -> list[View]:
+        """In the order of their first use."""
+        return list(dict.fromkeys([x for s in self.statements for x in (*s.args, s.target)]))
+
+    def with_fewest_axes(self) -> Loop:
+        if not self.shape:
+            return self
+        views = self.views
+        merged = dict(zip(views, merge_axes(views), strict=True))
+        statements = [s.with_views(merged.__getitem__) for s in self.statements]
+        return Loop(merged[views[0]].shape, statements, self.alone, self.serial, self.in_registers)
+
 
 @dataclass(eq=False)
 class Product:
-    """`target = left @ right`, for stacks of one shape. The rows of `right` are contiguous."""
+    """`target = left @ right`, for stacks of one shape."""
 
     target: View
     left: View

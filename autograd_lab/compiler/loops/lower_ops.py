@@ -1,20 +1,15 @@
 """How each kind of op is lowered: views, elementwise ops, reductions, joins and indexing."""
 
-import numpy as np
-
-from autograd_lab.compiler.cpu import elements, python_tasks
-from autograd_lab.compiler.cpu.assembly import INT64
-from autograd_lab.compiler.cpu.lower import Lowering, lowers
-from autograd_lab.compiler.cpu.tasks import Branch, Pause, Statement
-from autograd_lab.compiler.cpu.views import View, number
+from autograd_lab.compiler.loops import operations, python_tasks
+from autograd_lab.compiler.loops.lower import Lowering, lowers
+from autograd_lab.compiler.loops.operations import BOOL, FLOAT64, INT64
+from autograd_lab.compiler.loops.tasks import Branch, Pause, Statement
+from autograd_lab.compiler.loops.views import View, number
 from autograd_lab.dtypes import DType, Shape
 from autograd_lab.dtypes.summation import total_dtype
 from autograd_lab.ops.reductions import Axes, count, reduced_shape
 from autograd_lab.ops.slicing import Windows
 from autograd_lab.program.record import Node
-
-NUMPY_FROM = 2048
-"""On so many elements a function such as arctan goes to NumPy, which may have it vectorised."""
 
 lowers("reshape")(lambda to, node, x, shape: to.reshaped(x, shape))
 lowers("transpose")(lambda to, node, x, axes: x.transposed(axes))
@@ -23,18 +18,18 @@ lowers("slice")(lambda to, node, x, window: x.sliced(window))
 lowers("wrap_index")(lambda to, node, indices, size: _checked(to, node, indices, size))
 
 
-@lowers(*elements.OPS)
+@lowers(*operations.ELEMENTWISE)
 def _elementwise(to: Lowering, node: Node, *args: View, **params: object) -> View | None:
     key = node.op.key
     flags, operands = (args[:1], args[1:]) if key == "where" else ((), args)
     dtype = operands[0].dtype
-    if any(x.dtype != dtype for x in operands) or not elements.can_compute(key, dtype):
+    if any(x.dtype != dtype for x in operands) or not operations.takes(key, dtype):
         return None
     into = to.result(node)
-    if into.dtype != elements.result_dtype(key, dtype):
+    if into.dtype != operations.result_dtype(key, dtype):
         return None
     exponent = params.get("exponent")
-    if into.size >= NUMPY_FROM and elements.calls_c(key, dtype, exponent):
+    if not to.computes(key, dtype, into.size, exponent):
         return None
     return to.apply(key, *flags, *operands, param=exponent, into=into)
 
@@ -43,7 +38,7 @@ def _elementwise(to: Lowering, node: Node, *args: View, **params: object) -> Vie
 def _cast(to: Lowering, node: Node, x: View, dtype: DType) -> View:
     if dtype.narrow:
         if x.dtype != dtype.compute:  # Going through float32 would round twice.
-            x = to.converted(x, elements.FLOAT64)
+            x = to.converted(x, FLOAT64)
         into = to.result(node) if x.dtype == dtype.compute else None
         x = to.apply("round", x, param=dtype.format, into=into)
     if x.dtype == dtype.compute:
@@ -58,16 +53,16 @@ def _add_n(to: Lowering, node: Node, total: View, *terms: View) -> View:
     return to.apply("add", total, terms[-1], into=to.result(node)) if terms else total
 
 
-_COMBINE = {"sum": "add", "unbroadcast": "add", "cumsum": "add"}
-_COMBINE |= {"prod": "multiply", "cumprod": "multiply"}
-_COMBINE |= {"max": "maximum", "min": "minimum", "any": "maximum", "all": "minimum"}
+COMBINE = {"sum": "add", "unbroadcast": "add", "cumsum": "add"}
+COMBINE |= {"prod": "multiply", "cumprod": "multiply"}
+COMBINE |= {"max": "maximum", "min": "minimum", "any": "maximum", "all": "minimum"}
 
 
 @lowers("sum", "unbroadcast", "prod", "max", "min", "any", "all")
 def _reduce(to: Lowering, node: Node, x: View, axes: Axes, **params: object) -> View:
     if count(x.shape, axes) == 1:
         return to.reshaped(x, node.outputs[0].spec.shape)
-    return reduce(to, _COMBINE[node.op.key], x, axes, to.result(node))
+    return reduce(to, COMBINE[node.op.key], x, axes, to.result(node))
 
 
 def reduce(to: Lowering, op: str, x: View, axes: Axes, into: View) -> View:
@@ -84,22 +79,9 @@ def reduce(to: Lowering, op: str, x: View, axes: Axes, into: View) -> View:
         totals = reduce(to, op, to.converted(given, wide), axes, to.temporary(into.shape, wide))
         to.apply("convert", totals, param=into.dtype, into=into)
     else:
-        to.copy(number(elements.neutral(op, x.dtype), x.dtype), into)
+        to.copy(number(operations.neutral(op, x.dtype), x.dtype), into)
         to.loop(Statement(op, target, (x,), mode="accumulate"))
     return into
-
-
-@lowers("cumsum", "cumprod")
-def _running(to: Lowering, node: Node, x: View, axis: int) -> View:
-    op, result, length = _COMBINE[node.op.key], to.result(node), x.shape[axis]
-    x = to.converted(x, total_dtype(x.dtype, length)) if op == "add" else x
-    out = result if x.dtype == result.dtype else to.temporary(x.shape, x.dtype)
-    if length:
-        to.copy(x.along(axis, 0), out.along(axis, 0))
-        earlier, later = range(length - 1), range(1, length)
-        args = out.along(axis, earlier), x.along(axis, later)
-        to.loop(Statement(op, out.along(axis, later), args), serial=True)
-    return out if out is result else to.apply("convert", out, param=result.dtype, into=result)
 
 
 @lowers("concatenate", "stack")
@@ -131,7 +113,7 @@ def _checked(to: Lowering, node: Node, indices: View, size: int) -> View:
     stray = to.apply("outside", wrapped, param=size)
     if stray.size > 1:
         axes = tuple(range(len(stray.shape)))
-        stray = reduce(to, "maximum", stray, axes, to.temporary((), elements.BOOL))
+        stray = reduce(to, "maximum", stray, axes, to.temporary((), BOOL))
     # An op that was expanded explains the mistake in its own words, given its own integers.
     culprit, inputs = to.expanding[0] if to.expanding else (None, [])
     shown = [to.in_memory(x) for x in (indices, *inputs) if x.dtype.kind in "iu"]
@@ -140,7 +122,7 @@ def _checked(to: Lowering, node: Node, indices: View, size: int) -> View:
     return wrapped
 
 
-def _by_rows(to: Lowering, node: Node, table: View, indices: View) -> tuple[View, View]:
+def by_rows(to: Lowering, node: Node, table: View, indices: View) -> tuple[View, View]:
     """The table's first row and the checked indices, both in the shape of the rows they pick."""
     shape, row_axes = indices.shape + table.shape[1:], len(table.shape) - 1
     indices = _checked(to, node, indices, table.shape[0])
@@ -151,25 +133,6 @@ def _by_rows(to: Lowering, node: Node, table: View, indices: View) -> tuple[View
 @lowers("gather", "take")
 def _take(to: Lowering, node: Node, table: View, indices: View) -> View:
     out = to.result(node)
-    args = _by_rows(to, node, table, indices)
+    args = by_rows(to, node, table, indices)
     to.loop(Statement("take", out, args, table.strides[0]), alone=True)
-    return out
-
-
-@lowers("scatter_add", "scatter_set")
-def _scatter(to: Lowering, node: Node, x: View, rows: View, indices: View) -> View | None:
-    wide = total_dtype(x.dtype, indices.size) if node.op.key == "scatter_add" else x.dtype
-    if wide == x.dtype:
-        return _scatter_into(to, node, to.copy(x, to.result(node)), rows, indices)
-    if x.size > 4 * rows.size:  # The NumPy kernel widens only the rows that get a long sum.
-        return None
-    totals = _scatter_into(to, node, to.converted(x, wide), to.converted(rows, wide), indices)
-    return to.apply("convert", totals, param=x.dtype, into=to.result(node))
-
-
-def _scatter_into(to: Lowering, node: Node, out: View, rows: View, indices: View) -> View:
-    first_row, indices = _by_rows(to, node, out, indices)
-    statement = Statement(node.op.key, first_row, (rows, indices), out.strides[0])
-    # Neighbours within a row never collide, but neighbouring indices may be equal.
-    to.loop(statement, alone=True, serial=np.prod(out.shape[1:]) == 1 or out.shape[0] == 1)
     return out

@@ -11,8 +11,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable
 
-from autograd_lab.compiler.cpu.elements import takes_vectors
-from autograd_lab.compiler.cpu.tasks import (
+from autograd_lab.compiler.loops.tasks import (
     Loop,
     Task,
     blocks,
@@ -20,7 +19,7 @@ from autograd_lab.compiler.cpu.tasks import (
     stored_buffers,
     walk,
 )
-from autograd_lab.compiler.cpu.views import Buffer, View
+from autograd_lab.compiler.loops.views import Buffer, View
 from autograd_lab.dtypes import Shape
 
 LONGEST_LOOP = 120
@@ -29,28 +28,30 @@ LONGEST_LOOP = 120
 _SMALL = 2**16  # Bytes that are not worth freeing early.
 
 
-def fuse(tasks: list[Task]) -> None:
-    _fuse_block(tasks)
+def fuse(tasks: list[Task], *kinds: type[Group]) -> None:
+    """Goes through the tasks once for each kind of group: a back end says which loops can join."""
+    for kind in kinds:
+        _fuse_block(tasks, kind)
     users = Counter(buffer for task in walk(tasks) for buffer in stored_buffers(task))
     for task in walk(tasks):
         if isinstance(task, Loop) and not task.alone:
-            made = [s.target.buffer for s in task.statements if s.mode == "set"]
+            made = kinds[-1].held_in_registers(task)
             private = [b for b in made if b.kind == "temporary" and users[b] == 1]
             task.in_registers = frozenset(private)
 
 
-def _fuse_block(tasks: list[Task]) -> None:
+def _fuse_block(tasks: list[Task], kind: type[Group]) -> None:
     end = len(tasks)
     first_read: dict[Buffer, int] = {}  # Among the later tasks, by position.
     first_write: dict[Buffer, int] = {}
-    groups: dict[int, _Group] = {}
+    groups: dict[int, Group] = {}
     nearest: dict[int, int] = {}  # By number of elements: the next loop with that many.
     next_other = end  # The next task that is no loop.
     kept = []
     for position in reversed(range(end)):
         task = tasks[position]
         for block in blocks(task):
-            _fuse_block(block)
+            _fuse_block(block, kind)
         touched = [reads_and_writes(inner) for inner in walk([task])]
         reads = {x.buffer for views, _ in touched for x in views}
         writes = {x.buffer for _, views in touched for x in views}
@@ -71,7 +72,7 @@ def _fuse_block(tasks: list[Task]) -> None:
                     place = target
                     break
             else:
-                groups[position], nearest[task.size] = _Group(task), position
+                groups[position], nearest[task.size] = kind(task), position
         else:
             next_other = position
         if place == position:
@@ -86,7 +87,7 @@ def _bytes(buffers: Iterable[Buffer]) -> int:
     return sum([buffer.nbytes for buffer in buffers if buffer.kind == "temporary"])
 
 
-class _Group:
+class Group:
     """A loop, and what it touches."""
 
     def __init__(self, loop: Loop) -> None:
@@ -102,32 +103,34 @@ class _Group:
         for statement in loop.statements:
             (self.written if statement.mode == "set" else self.reduced).add(statement.target.buffer)
 
+    @staticmethod
+    def held_in_registers(loop: Loop) -> list[Buffer]:
+        """What needs no memory, if no other task wants it."""
+        return [s.target.buffer for s in loop.statements if s.mode == "set"]
+
     def take(self, earlier: Loop) -> bool:
         """Puts the earlier loop's statements in front, if that changes no result."""
         loop = self.loop
         if earlier.size != loop.size or len(loop.statements) >= LONGEST_LOOP:
             return False
-        vectorised = takes_vectors(loop.statements[0])
-        if earlier.size > 1 and takes_vectors(earlier.statements[0]) != vectorised:
-            return False  # One call to the C library would make all the rest go one by one.
-        if same_shape := _reshaped(earlier, loop.shape):
-            if not self._fits(same_shape):
+        if same_shape := reshaped_loop(earlier, loop.shape):
+            if not self.fits(same_shape):
                 return False
             self._note(same_shape)
             loop.statements[:0] = same_shape.statements
             return True
-        reshaped = _reshaped(loop, earlier.shape)
-        if reshaped is None or not (other := _Group(reshaped)).take(earlier):
+        reshaped = reshaped_loop(loop, earlier.shape)
+        if reshaped is None or not (other := type(self)(reshaped)).take(earlier):
             return False
         loop.shape, loop.statements = reshaped.shape, reshaped.statements
         self.views, self.written, self.reduced = other.views, other.written, other.reduced
         return True
 
-    def _fits(self, earlier: Loop) -> bool:
+    def fits(self, earlier: Loop) -> bool:
         """Whatever one loop writes, the other may touch only at the very same element."""
         if earlier.size == 1:
             return True
-        other = _Group(earlier)
+        other = Group(earlier)
         for buffer in other.views.keys() & self.views.keys():
             if buffer in self.reduced or buffer in other.reduced:  # Not ready until the end.
                 return False
@@ -137,7 +140,7 @@ class _Group:
         return True
 
 
-def _reshaped(loop: Loop, shape: Shape) -> Loop | None:
+def reshaped_loop(loop: Loop, shape: Shape) -> Loop | None:
     if loop.shape == shape:
         return loop
     statements = [s.with_views(lambda view: view.reshaped(shape)) for s in loop.statements]

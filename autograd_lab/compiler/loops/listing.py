@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from autograd_lab.compiler.cpu.tasks import Branch, Loop, Pause, Product, Statement, Task
-from autograd_lab.compiler.cpu.views import Buffer, View
+from autograd_lab.compiler.loops.tasks import Branch, Loop, Pause, Product, Statement, Task
+from autograd_lab.compiler.loops.views import Buffer, View
 from autograd_lab.ops.formulas import SIGNS
 
 _LEGEND = """\
