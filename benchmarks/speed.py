@@ -29,19 +29,15 @@ SYSTEMS = {  # The package, and the column's heading.
     "native": ("autograd_lab", "jit, native"),
     "jax": ("jax", "jax.jit"),
 }
-# float16 has three digits, and PyTorch's Adam adds its epsilon in another place.
-TOLERANCES = {"mlp16": 5e-3, "wide": 1e-3}
+TOLERANCES = {"mlp16": 5e-3}  # float16 has three digits.
 
 
-def measure(system: str, workload: str, budget: str) -> dict[str, Any] | None:
+def measure(system: str, workload: str, budget: str) -> dict[str, Any]:
     module = importlib.import_module(f"systems.with_{SYSTEMS[system][0]}")
     work = module.prepare(workload, arrays_for(workload), system)
-    if work is None:
-        return None
     start = time.perf_counter()
     results = list(work())
     first = time.perf_counter() - start
-    results += [*work(), *work()]  # A training step's later losses show that it has updated.
     numbers = [np.asarray(x, np.float64) for x in results]
     return {"first": first, "best": best_seconds(work, float(budget)), "numbers": numbers}
 
@@ -55,7 +51,7 @@ def disagreement(one: dict[str, Any], other: dict[str, Any]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--systems", nargs="+", choices=SYSTEMS, default=list(SYSTEMS))
-    parser.add_argument("--workloads", nargs="+", choices=[*FIVE, "wide"], default=[*FIVE, "wide"])
+    parser.add_argument("--workloads", nargs="+", choices=FIVE, default=FIVE)
     parser.add_argument("--seconds", default="1", help="how long to time each (default: 1)")
     parser.add_argument("--turns", type=int, default=3, help="processes for each (default: 3)")
     options = parser.parse_args()
@@ -69,7 +65,7 @@ def main() -> None:
             {name: in_own_process(__file__, name, workload, options.seconds) for name in systems}
             for _ in range(options.turns)
         ]
-        found[workload] = runs = {name: run for name, run in turns[0].items() if run}
+        found[workload] = runs = turns[0]
         for name, run in runs.items():
             run["best"] = min(turn[name]["best"] for turn in turns)
             run["first"] = statistics.median(turn[name]["first"] for turn in turns)
@@ -81,7 +77,7 @@ def main() -> None:
 
     def table(key: str, names: list[str], heading: str) -> None:
         rows = [
-            [workload, *[figure(1000 * runs[n][key]) if n in runs else "" for n in names]]
+            [workload, *[figure(1000 * runs[n][key]) for n in names]]
             for workload, runs in found.items()
         ]
         print_table([heading, *[SYSTEMS[name][1] for name in names]], rows)
@@ -94,7 +90,7 @@ def main() -> None:
             ratios = [found[w][theirs]["best"] / found[w][ours]["best"] for w in FIVE]
             print(
                 f"- {SYSTEMS[ours][1].capitalize()}: **{statistics.geometric_mean(ratios):.2f}** "
-                f"times the speed of {SYSTEMS[theirs][1]}, as a geometric mean of the first five "
+                f"times the speed of {SYSTEMS[theirs][1]}, as a geometric mean "
                 f"(from {min(ratios):.2f} to {max(ratios):.2f})."
             )
 

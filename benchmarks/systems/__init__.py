@@ -26,7 +26,7 @@ def arrays_for(workload: str) -> list[np.ndarray]:
         return [normal(32, 32, scale=0.1), normal(200, 32)]
     if workload == "fused":
         return [normal(10**6), normal(10**6)]
-    batch, width = (256, 1024) if workload == "wide" else (64, 128)
+    batch, width = 64, 128
     arrays = [normal(batch, 64), rng.integers(0, 10, batch)]
     for fan_in, fan_out in pairwise([64, width, width, 10]):
         arrays += [normal(fan_in, fan_out, scale=fan_in**-0.5), normal(fan_out, scale=0.1)]

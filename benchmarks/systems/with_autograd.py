@@ -41,9 +41,7 @@ def fused(a: Any, b: Any) -> Any:
     return np.sum(np.sqrt(np.exp(a)) + b)
 
 
-def prepare(workload: str, arrays: list[Any], variant: str) -> Callable[[], Any] | None:
-    if workload == "wide":
-        return None  # It has no optimizer that takes one step at a time.
+def prepare(workload: str, arrays: list[Any], variant: str) -> Callable[[], Any]:
     gradient = grad(globals()[workload])
     if workload.startswith("mlp"):
         return lambda: gradient(arrays[2:], *arrays[:2])

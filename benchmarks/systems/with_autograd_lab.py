@@ -7,7 +7,7 @@ from typing import Any
 
 import autograd_lab as al
 import autograd_lab.numpy as anp
-from autograd_lab import nn, optimizers
+from autograd_lab import nn
 from systems import LOSS_SCALE, ROUNDS
 
 
@@ -43,17 +43,6 @@ def fused(a: Any, b: Any) -> Any:
 def prepare(workload: str, arrays: list[Any], variant: str) -> Callable[[], Any]:
     compiled = (lambda f: f) if variant == "eager" else (lambda f: al.jit(f, backend=variant))
     tensors = [al.constant(array) for array in arrays]
-    if workload == "wide":
-        weights, adam = [al.Variable(w) for w in tensors[2:]], optimizers.Adam(1e-3, epsilon=1e-8)
-
-        @compiled
-        def step(x: Any, labels: Any) -> Any:
-            with al.GradientTape() as tape:
-                loss = mlp32(weights, x, labels)
-            adam.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
-            return [loss]
-
-        return lambda: step(*tensors[:2])
     gradient = compiled(al.grad(globals()[workload]))
     if workload.startswith("mlp"):
         return lambda: gradient(tensors[2:], *tensors[:2])

@@ -45,16 +45,5 @@ def prepare(workload: str, arrays: list[Any], variant: str) -> Callable[[], Any]
         loss, source = globals()[workload], tensors[0].requires_grad_()
         return lambda: torch.autograd.grad(loss(*tensors), source)
     weights = [w.requires_grad_() for w in tensors[2:]]
-    if workload != "wide":
-        loss = globals()[workload]
-        return lambda: torch.autograd.grad(loss(weights, *tensors[:2]), weights)
-    adam = torch.optim.Adam(weights, 1e-3, fused=True)
-
-    def train() -> Any:
-        adam.zero_grad()
-        loss = mlp32(weights, *tensors[:2])
-        loss.backward()
-        adam.step()
-        return [loss.detach()]
-
-    return train
+    loss = globals()[workload]
+    return lambda: torch.autograd.grad(loss(weights, *tensors[:2]), weights)
