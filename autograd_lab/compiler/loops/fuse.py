@@ -28,19 +28,18 @@ LONGEST_LOOP = 120
 _SMALL = 2**16  # Bytes that are not worth freeing early.
 
 
-def fuse(tasks: list[Task], *kinds: type[Group]) -> None:
-    """Goes through the tasks once for each kind of group: a back end says which loops can join."""
-    for kind in kinds:
-        _fuse_block(tasks, kind)
+def fuse(tasks: list[Task], kind: type[Group]) -> None:
+    """Joins loops, and finds what then needs no memory. A back end's `kind` says which can join."""
+    join(tasks, kind)
     users = Counter(buffer for task in walk(tasks) for buffer in stored_buffers(task))
     for task in walk(tasks):
         if isinstance(task, Loop) and not task.alone:
-            made = kinds[-1].held_in_registers(task)
+            made = kind.held_in_registers(task)
             private = [b for b in made if b.kind == "temporary" and users[b] == 1]
             task.in_registers = frozenset(private)
 
 
-def _fuse_block(tasks: list[Task], kind: type[Group]) -> None:
+def join(tasks: list[Task], kind: type[Group]) -> None:
     end = len(tasks)
     first_read: dict[Buffer, int] = {}  # Among the later tasks, by position.
     first_write: dict[Buffer, int] = {}
@@ -51,7 +50,7 @@ def _fuse_block(tasks: list[Task], kind: type[Group]) -> None:
     for position in reversed(range(end)):
         task = tasks[position]
         for block in blocks(task):
-            _fuse_block(block, kind)
+            join(block, kind)
         touched = [reads_and_writes(inner) for inner in walk([task])]
         reads = {x.buffer for views, _ in touched for x in views}
         writes = {x.buffer for _, views in touched for x in views}
@@ -90,6 +89,8 @@ def _bytes(buffers: Iterable[Buffer]) -> int:
 class Group:
     """A loop, and what it touches."""
 
+    totals_are_ready = False  # Whether a loop can read what it has itself reduced.
+
     def __init__(self, loop: Loop) -> None:
         self.loop = loop
         self.views: dict[Buffer, set[View]] = {}
@@ -122,9 +123,12 @@ class Group:
         reshaped = reshaped_loop(loop, earlier.shape)
         if reshaped is None or not (other := type(self)(reshaped)).take(earlier):
             return False
-        loop.shape, loop.statements = reshaped.shape, reshaped.statements
-        self.views, self.written, self.reduced = other.views, other.written, other.reduced
+        self.become(other)
         return True
+
+    def become(self, other: Group) -> None:
+        self.loop.shape, self.loop.statements = other.loop.shape, other.loop.statements
+        self.views, self.written, self.reduced = other.views, other.written, other.reduced
 
     def fits(self, earlier: Loop) -> bool:
         """Whatever one loop writes, the other may touch only at the very same element."""
@@ -132,9 +136,10 @@ class Group:
             return True
         other = Group(earlier)
         for buffer in other.views.keys() & self.views.keys():
-            if buffer in self.reduced or buffer in other.reduced:  # Not ready until the end.
+            is_total = buffer in self.reduced or buffer in other.reduced
+            if is_total and not self.totals_are_ready:
                 return False
-            changes = buffer in self.written or buffer in other.written
+            changes = is_total or buffer in self.written or buffer in other.written
             if changes and len(self.views[buffer] | other.views[buffer]) > 1:
                 return False
         return True

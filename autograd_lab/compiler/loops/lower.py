@@ -41,12 +41,14 @@ class Lowering:
     """A back end's subclass adds the `rules` that differ, such as that of `matmul`."""
 
     rules: ClassVar[Mapping[str, LoweringRule]] = RULES
+    reduces_any_axes = False  # Or else only the last ones in one go, and others by accumulating.
 
     def __init__(self) -> None:
         self.tasks: list[Task] = []
         self.around: list[Around] = []
         self.homes: dict[Atom, View] = {}  # Where a value must end up. It is best computed there.
         self.constants: dict[Const, View] = {}
+        self.copies: dict[object, View] = {}
         self.expanding: list[tuple[Node, Sequence[View]]] = []
         self.fallbacks: dict[str, None] = {}
 
@@ -54,7 +56,7 @@ class Lowering:
 
     def stored(self, spec: Spec) -> np.dtype:
         """The NumPy dtype in which such a value lies in memory."""
-        return spec.dtype.storage
+        return spec.dtype.storage if spec.dtype.narrow else spec.dtype.compute
 
     def computes(self, op: str, dtype: np.dtype, size: int, param: Any) -> bool:
         """Whether a loop should do this elementwise op. If not, its NumPy kernel does."""
@@ -63,6 +65,10 @@ class Lowering:
     def turned(self, x: View) -> View:
         """`x` as an elementwise loop should read it."""
         return x
+
+    def harmless(self, indices: View, stray: View) -> View:
+        """The `indices` to go on with. Here a `stray` one has stopped the program by then."""
+        return indices
 
     # Programs and nodes.
 
@@ -165,6 +171,13 @@ class Lowering:
         into = into or self.temporary(source.shape, source.dtype, source.buffer.stored)
         self.move(source, into)
         return into
+
+    def shared_copy(self, x: View, stored: np.dtype) -> View:
+        """A contiguous copy, which later tasks of the same block get too."""
+        key = id(self.tasks), x, stored
+        if key not in self.copies:
+            self.copies[key] = self.copy(x, self.temporary(x.shape, x.dtype, stored))
+        return self.copies[key]
 
     def move(self, source: View, target: View) -> None:
         self.apply("copy", source, into=target)

@@ -15,6 +15,7 @@ lowers("reshape")(lambda to, node, x, shape: to.reshaped(x, shape))
 lowers("transpose")(lambda to, node, x, axes: x.transposed(axes))
 lowers("broadcast_to")(lambda to, node, x, shape: x.broadcast(shape))
 lowers("slice")(lambda to, node, x, window: x.sliced(window))
+lowers("unstack")(lambda to, node, x: [x.along(0, i) for i in range(x.shape[0])])
 lowers("wrap_index")(lambda to, node, indices, size: _checked(to, node, indices, size))
 
 
@@ -73,7 +74,8 @@ def reduce(to: Lowering, op: str, x: View, axes: Axes, into: View) -> View:
         if [a for a in order if x.shape[a] > 1] != [a for a, n in enumerate(x.shape) if n > 1]:
             x, target = x.transposed(order), target.transposed(order)  # Walk as it lies in memory.
     kept = [stride != 0 for stride, size in zip(target.strides, x.shape, strict=True) if size > 1]
-    if x.size and kept == sorted(kept, reverse=True):  # Each result is finished before the next.
+    in_order = kept == sorted(kept, reverse=True)  # Each result is finished before the next.
+    if x.size and (in_order or to.reduces_any_axes):
         to.loop(Statement(op, target, (x,), mode="reduce"))
     elif op == "add" and (wide := total_dtype(x.dtype, x.size // max(into.size, 1))) != x.dtype:
         totals = reduce(to, op, to.converted(given, wide), axes, to.temporary(into.shape, wide))
@@ -111,6 +113,7 @@ def _checked(to: Lowering, node: Node, indices: View, size: int) -> View:
         return indices
     wrapped = to.apply("wrap", indices, param=size)
     stray = to.apply("outside", wrapped, param=size)
+    wrapped = to.harmless(wrapped, stray)
     if stray.size > 1:
         axes = tuple(range(len(stray.shape)))
         stray = reduce(to, "maximum", stray, axes, to.temporary((), BOOL))
@@ -134,5 +137,6 @@ def by_rows(to: Lowering, node: Node, table: View, indices: View) -> tuple[View,
 def _take(to: Lowering, node: Node, table: View, indices: View) -> View:
     out = to.result(node)
     args = by_rows(to, node, table, indices)
-    to.loop(Statement("take", out, args, table.strides[0]), alone=True)
+    if table.size:  # Or else every index is stray.
+        to.loop(Statement("take", out, args, table.strides[0]), alone=True)
     return out
