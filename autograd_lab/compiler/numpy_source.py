@@ -1,12 +1,15 @@
 """The first back end: writes a program out as the NumPy code that a person might have written."""
 
+import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from autograd_lab.dtypes import Array
+from autograd_lab.dtypes import Array, Spec
+from autograd_lab.dtypes.packed import Packed, contiguous_bits, is_packed
+from autograd_lab.dtypes.stored import fetched
 from autograd_lab.engine import Tensor
 from autograd_lab.ops.defop import CheckedOp
 from autograd_lab.ops.formulas import SIGNS
@@ -16,6 +19,7 @@ from autograd_lab.program.control import Control, split
 from autograd_lab.program.record import Atom, Const, Names, Node, Program
 
 _WORTH_FREEING = 2**16  # Bytes. A `del` for every small array would bury the code.
+_PLAIN = {np.ndarray, *np.sctypeDict.values()}
 
 
 class NumpyExecutable:
@@ -25,10 +29,37 @@ class NumpyExecutable:
         self.source = "\n\n\n".join(writer.sections()) + "\n"
         exec(compile(self.source, "<autograd_lab jit>", "exec"), writer.namespace)
         self._main = writer.namespace.pop("main")
+        self._specs = [x.spec for x in program.inputs]
 
     def __call__(self, *arrays: Array) -> Sequence[Array]:
+        if not _PLAIN.issuperset(map(type, arrays)):
+            arrays = tuple(map(_packed_only_if_large, arrays, self._specs))
         with np.errstate(all="ignore"):
             return self._main(*arrays)
+
+
+def _packed_only_if_large(array: Array, spec: Spec) -> Array:
+    """Small values go straight to NumPy's functions, though one may be a view of a packed value."""
+    return array if type(array) is Packed and is_packed(spec) else fetched(array)
+
+
+def _meets_packed(node: Node) -> bool:
+    return any(is_packed(x.spec) for x in (*node.inputs, *node.outputs))
+
+
+def _from_packed(node: Node) -> Callable[..., list[Any]]:
+    run, specs = array_function(node), [x.spec for x in node.outputs]
+    return lambda *arrays: list(map(_packed_only_if_large, run(*arrays), specs))
+
+
+class _Rows:
+    """A scan's packed result, while it is being filled."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.packed = Packed.empty(spec)
+
+    def __setitem__(self, i: int, row: Array) -> None:
+        self.packed.bits[i] = contiguous_bits(row, self.packed.spec.dtype)
 
 
 def array_function(node: Node) -> Callable[..., list[Any]]:
@@ -87,8 +118,8 @@ class _Writer:
             yield f"    {outputs} = {step}({self.listed([*fixed, *node.outputs])})"
         elif node.op.key == Control.SCAN:
             yield from self.scan(node)
-        elif node.op.run is not None or isinstance(node.op, CheckedOp):
-            run = self.global_name(node.op.key, array_function(node))
+        elif node.op.run is not None or isinstance(node.op, CheckedOp) or _meets_packed(node):
+            run = self.global_name(node.op.key, _from_packed(node))
             yield f"{outputs} = {run}({self.listed(node.inputs)}){_comment(node)}"
         else:
             yield from self.kernel_call(node)
@@ -99,13 +130,18 @@ class _Writer:
         carry, ys = split(node.outputs, params["carries"])
         yield f"[{self.listed(carry)}] = [{self.listed(first)}]"
         for y in ys:
-            yield f"{self.name(y)} = np.empty({y.spec.shape}, {y.spec.dtype.compute.name!r})"
+            empty = f"np.empty({y.spec.shape}, {y.spec.dtype.compute.name!r})"
+            if is_packed(y.spec):
+                empty = self.global_name("packed_rows", functools.partial(_Rows, y.spec)) + "()"
+            yield f"{self.name(y)} = {empty}"
         steps = f"range({params['length']})"
         yield f"for i in {f'reversed({steps})' if params['reverse'] else steps}:"
         inputs = [*map(self.name, fixed + carry), *[f"{self.name(x)}[i]" for x in xs]]
         outputs = [*map(self.name, carry), *[f"{self.name(y)}[i]" for y in ys]]
         step = self.function("step", params["body"])
         yield f"    [{', '.join(outputs)}] = {step}({', '.join(inputs)})"
+        for y in [y for y in ys if is_packed(y.spec)]:
+            yield f"{self.name(y)} = {self.name(y)}.packed"
 
     def kernel_call(self, node: Node) -> Iterator[str]:
         kernel, arguments = node.op.kernel, [self.name(x) for x in node.inputs]
@@ -146,7 +182,7 @@ class _Writer:
         if not isinstance(atom, Const):
             return self.names[atom]
         if atom.spec.ndim:
-            return self.global_name("array", atom.value)
+            return self.global_name("array", _packed_only_if_large(atom.value, atom.spec))
         return self.numbers.setdefault(atom, f"c{len(self.numbers)}")
 
     def listed(self, atoms: Iterable[Atom]) -> str:

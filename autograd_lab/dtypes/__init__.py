@@ -15,3 +15,4 @@ from autograd_lab.dtypes.names import (
     as_dtype,
 )
 from autograd_lab.dtypes.promotion import common_dtype
+from autograd_lab.dtypes.stored import StoredArray

@@ -8,6 +8,8 @@ import numpy as np
 from autograd_lab.base.location import located
 from autograd_lab.dtypes.dtype import Array, DType, Spec
 from autograd_lab.dtypes.names import BOOL, INT64, PYTHON_FLOAT, as_dtype
+from autograd_lab.dtypes.packed import adopted, is_packed, rounded_and_packed
+from autograd_lab.dtypes.stored import fetched
 
 
 def from_python(value: object) -> tuple[Array, Spec, bool]:
@@ -19,6 +21,8 @@ def from_python(value: object) -> tuple[Array, Spec, bool]:
     plain = all(_is_plain(item, alone=item is value) for item in items)
     array = _numeric_copy(value)
     dtype = as_dtype(array.dtype)
+    if is_packed(spec := dtype.spec(array.shape)) and array.dtype == dtype.storage:
+        return adopted(array, dtype), spec, False
     array = array.astype(dtype.compute, copy=False)
     is_literal = plain or isinstance(value, np.generic)
     if is_literal and dtype is not BOOL:
@@ -29,7 +33,10 @@ def from_python(value: object) -> tuple[Array, Spec, bool]:
 
 def literal_as(array: Array, own: DType, dtype: DType) -> Array:
     """Unlike a tensor, a plain integer must not wrap around."""
+    array = fetched(array)
     with np.errstate(all="ignore"):
+        if is_packed(dtype.spec(array.shape)):
+            return rounded_and_packed(array, dtype)
         converted = dtype.convert(array)
     if dtype.is_integer and own is INT64.as_weak and np.any(converted != array):
         raise located(OverflowError, f"{array} does not fit in {dtype}. Use a wider dtype.")

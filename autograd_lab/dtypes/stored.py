@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -34,7 +34,7 @@ class StoredArray(np.lib.mixins.NDArrayOperatorsMixin):
 
     @property
     def size(self) -> int:
-        return math.prod(self.shape)
+        return self.spec.size
 
     @property
     def dtype(self) -> np.dtype:
@@ -42,10 +42,17 @@ class StoredArray(np.lib.mixins.NDArrayOperatorsMixin):
 
     @property
     def nbytes(self) -> int:
+        """Of the fetched array. `spec.nbytes` is what is stored."""
         return self.size * self.dtype.itemsize
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.fetch(), dtype, copy=copy or None)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if any(isinstance(x, StoredArray) for x in options.get("out", ())):
+            return NotImplemented  # The result would go into a copy.
+        options = {name: fetched(x) for name, x in options.items()}
+        return getattr(ufunc, method)(*map(fetched, inputs), **options)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):  # NumPy must not take the address of a copy that is soon gone.
@@ -56,7 +63,12 @@ class StoredArray(np.lib.mixins.NDArrayOperatorsMixin):
         return self.fetch()[key]
 
     def __len__(self) -> int:
-        return len(self.fetch())
+        if not self.ndim:
+            raise TypeError("A scalar has no length.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.fetch())  # Once, and not for each row.
 
     def __bool__(self) -> bool:
         return bool(self.fetch())

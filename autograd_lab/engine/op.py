@@ -1,7 +1,5 @@
 """`Op`: all that the engine knows of one operation, such as `multiply`."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -11,7 +9,8 @@ import numpy as np
 
 from autograd_lab.base.functions import Function, unused_arguments
 from autograd_lab.base.location import located
-from autograd_lab.dtypes import Array, Shape, Spec
+from autograd_lab.dtypes import Array, Shape, Spec, StoredArray
+from autograd_lab.engine.narrow import compute_and_round
 
 Params = dict[str, Any]
 Flags = Sequence[bool]
@@ -22,7 +21,7 @@ It is written in Tensor ops, so it can be differentiated too. The tape keeps the
 uses. For one that it ignores, or only asks for `.shape`, `.ndim` or `.size`, it gets the Spec.
 """
 
-REGISTRY: dict[str, Op] = {}
+REGISTRY: dict[str, "Op"] = {}
 _IN_A_SPEC = ("shape", "ndim", "size", "spec")
 
 
@@ -72,11 +71,12 @@ class Op:
 
     def compute(self, arrays: Sequence[Array], params: Params, spec: Any) -> Any:
         """Runs the kernel, and rounds what it gives to the dtype of `spec`."""
-        values = self.kernel(*arrays, **params)
-        if self.multiple:
-            pairs = zip(values, spec, strict=True)
-            return [x if self.exact else each.dtype.convert(x) for x, each in pairs]
-        return spec.dtype.format.round(values) if spec.dtype.narrow and not self.exact else values
+        if self.multiple or spec.dtype.narrow:
+            return compute_and_round(self, arrays, params, spec)
+        for x in arrays:
+            if isinstance(x, StoredArray):  # Such as a large float16 value, which lies in 16 bits.
+                return compute_and_round(self, arrays, params, spec)
+        return self.kernel(*arrays, **params) if params else self.kernel(*arrays)
 
     def carries_gradient(self, position: int) -> bool:
         return bool(self.joint_rule or (position < len(self.rules) and self.rules[position]))

@@ -12,6 +12,7 @@ import numpy as np
 from autograd_lab.base.functions import Function, require_functions
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import FLOAT32, Array, DType, Spec, Way, as_dtype, common_dtype
+from autograd_lab.dtypes.packed import held, unpacked
 from autograd_lab.engine import Operand, Tensor, TensorLike, as_tensor
 from autograd_lab.engine.observers import eagerly
 from autograd_lab.engine.op import Flags, Op, Params, Rule
@@ -87,7 +88,7 @@ class CheckedOp(Op):
         self.spec_for = functools.lru_cache(4096, typed=True)(self.result)  # 2 is not 2.0 here.
 
     def compute(self, arrays: Sequence[Array], params: Params, spec: Spec) -> Array:
-        values = self.kernel(*arrays, **params)
+        values = self.kernel(*unpacked(arrays), **params)
         kinds_fit = np.can_cast(values.dtype, spec.dtype.compute, "same_kind")
         if values.shape != spec.shape or not kinds_fit:
             raise located(
@@ -96,7 +97,7 @@ class CheckedOp(Op):
                 f"{spec} was expected. An output's shape and dtype may depend on the inputs' "
                 "shapes and dtypes, but not on their values. If you gave `result`, check it.",
             )
-        return spec.dtype.convert(values)[()]
+        return held(spec.dtype.convert(values)[()], spec)
 
     def backward(
         self, g: Any, saved: Sequence[Any], needed: Flags, params: Params

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autograd_lab.compiler.cpu.packing import decoded, encoded, narrow_format
 from autograd_lab.compiler.cpu.processor import Processor
 from autograd_lab.compiler.loops.views import View
 
@@ -30,7 +31,13 @@ def _suffix(dtype: np.dtype, lanes: int) -> str:
 
 
 def _in_memory(dtype: np.dtype) -> np.dtype:
-    return UINT8 if dtype == BOOL else dtype
+    return np.dtype(f"u{dtype.itemsize}") if dtype == BOOL or narrow_format(dtype) else dtype
+
+
+def _loaded(x: Value, dtype: np.dtype) -> Value:
+    if format := narrow_format(dtype):
+        return decoded(x, format)
+    return x.differs(0) if dtype == BOOL else x
 
 
 def _literal(number: Any, dtype: np.dtype) -> str:
@@ -209,7 +216,7 @@ class Code:
         lines = [f"({', '.join(parameters)}) nounwind {{", *self.lines, "  ret void", "}"]
         return Kernel("\n".join(lines), frozenset(self.declarations))
 
-    # Memory.
+    # Memory. Here a `dtype` is a buffer's `stored`. A narrow float is float32 in a register.
 
     def offset(self, indices: Sequence[Value], strides: Sequence[int]) -> Value | int:
         total: Value | int = 0
@@ -234,7 +241,7 @@ class Code:
             return self.gather(pointer, dtype, self.vector(range(0, stride * lanes, stride), INT64))
         kind = type_of(_in_memory(dtype), lanes)
         x = self.value(f"load {kind}, ptr {pointer}, align 1", _in_memory(dtype), lanes)
-        return x.differs(0) if dtype == BOOL else x
+        return _loaded(x, dtype)
 
     def gather(self, pointer: str, dtype: np.dtype, offsets: Value) -> Value:
         stored, n = _in_memory(dtype), offsets.lanes
@@ -243,10 +250,12 @@ class Code:
         self.declarations.add(f"declare {head}(<{n} x ptr>, i32, <{n} x i1>, {kind})")
         places, every = self.address(pointer, dtype, offsets), self.constant(True, BOOL, n)
         arguments = f"<{n} x ptr> {places}, i32 1, {every}, {kind} poison"
-        x = self.value(f"call {head}({arguments})", stored, n)
-        return x.differs(0) if dtype == BOOL else x
+        return _loaded(self.value(f"call {head}({arguments})", stored, n), dtype)
 
-    def store(self, pointer: str, x: Value, stride: int = 1) -> None:
+    def store(self, pointer: str, x: Value, stride: int = 1, dtype: np.dtype | None = None) -> None:
+        """Only a value that has been rounded to it may go into a narrow `dtype`."""
+        if dtype is not None and (format := narrow_format(dtype)):
+            x = encoded(x, format)
         x = x.cast("zext", UINT8) if x.dtype == BOOL else x
         if x.lanes == 1 or stride == 1:
             self.do(f"store {x}, ptr {pointer}, align 1")

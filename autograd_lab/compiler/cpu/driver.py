@@ -65,7 +65,7 @@ class Driver:
 
     def address(self, view: View) -> str:
         code, buffer = self.code, view.buffer
-        offset = view.offset * view.dtype.itemsize
+        offset = view.offset * buffer.stored.itemsize
         if buffer.kind == "temporary":
             pointer = code.address("%workspace", UINT8, RESERVED + buffer.place + offset)
         else:
@@ -75,7 +75,7 @@ class Driver:
             pointer = code.address(data, UINT8, offset)
         for counter, stride in view.moves:
             turn = code.load(self.address(View(counter, (), ())), INT64)
-            pointer = code.address(pointer, view.dtype, turn * stride)
+            pointer = code.address(pointer, buffer.stored, turn * stride)
         return pointer
 
     def pause(self, pause: Pause | Launch) -> None:

@@ -17,8 +17,9 @@ from autograd_lab.compiler.cpu.lower import CpuLowering
 from autograd_lab.compiler.loops.fuse import fuse
 from autograd_lab.compiler.loops.listing import Listing
 from autograd_lab.compiler.loops.lowered import Lowered
-from autograd_lab.compiler.loops.views import View
+from autograd_lab.compiler.loops.views import Buffer, View
 from autograd_lab.dtypes import Array
+from autograd_lab.dtypes.packed import Packed, contiguous_bits
 from autograd_lab.program.record import Program
 
 # ctypes releases the GIL for the length of the call.
@@ -72,15 +73,21 @@ class NativeExecutable:
             else:
                 self._pauses[number] = pause.run, [*pause.inputs, *pause.outputs]
         self._workspace = RESERVED + made.workspace
-        self._input_dtypes = [x.spec.dtype.compute for x in program.inputs]
+        self._input_dtypes = [_array_dtype(x.buffer) for x in made.inputs]
         self._input_shapes = [x.spec.shape for x in program.inputs]
-        self._output_dtypes = [x.spec.dtype.compute for x in made.computed]
+        self._output_dtypes = [_array_dtype(x.buffer) for x in made.outputs]
         self._output_shapes = [x.spec.shape for x in made.computed]
         self._orders: Any = "C" * len(program.inputs)
         self._constants = [x.value for x in made.constants] + [x.value for x in made.known]
         self._results = made.results
+        places = enumerate(zip([*program.inputs, *made.computed], made.arrays, strict=False))
+        self._packed = {i: x.spec.dtype for i, (x, buffer) in places if buffer.is_narrow}
 
     def __call__(self, *inputs: Array) -> list[Array]:
+        if packed := self._packed:
+            inputs = tuple(
+                [contiguous_bits(x, packed[i]) if i in packed else x for i, x in enumerate(inputs)]
+            )
         given = list(map(np.asarray, inputs, self._input_dtypes, self._orders))
         if [x.shape for x in given] != self._input_shapes:  # Machine code would read past the end.
             raise ValueError(f"This executable takes arrays of the shapes {self._input_shapes}.")
@@ -98,6 +105,10 @@ class NativeExecutable:
             run(*[_as_array(view, arrays, workspace) for view in views])
         if workspace.size <= _LARGEST_SPARE:  # Not after an error: a thread may still be at work.
             _spare.append(workspace)
+        if packed:
+            return [
+                Packed(arrays[i], packed[i]) if i in packed else arrays[i] for i in self._results
+            ]
         return [arrays[place] for place in self._results]
 
     @cached_property
@@ -119,12 +130,17 @@ class NativeExecutable:
         return f"{machine.module_text(driver.kernels.names)}\n\n{driver.main}\n".lstrip()
 
 
+def _array_dtype(buffer: Buffer) -> np.dtype:
+    """Python handles narrow memory as bits."""
+    return np.dtype(f"u{buffer.stored.itemsize}") if buffer.is_narrow else buffer.dtype
+
+
 def _as_array(view: View, arrays: Sequence[Array], workspace: Workspace) -> Array:
     if view.buffer.kind == "number":
         return view.buffer.value
     if not view.size:
         return np.empty(view.shape, view.dtype)
-    buffer, itemsize, offset = view.buffer, view.dtype.itemsize, view.offset
+    buffer, itemsize, offset = view.buffer, view.buffer.stored.itemsize, view.offset
     for counter, stride in view.moves:
         offset += stride * int(_as_array(View(counter, (), ()), arrays, workspace))
     if buffer.kind == "temporary":
@@ -132,4 +148,4 @@ def _as_array(view: View, arrays: Sequence[Array], workspace: Workspace) -> Arra
     else:
         owner, start = arrays[buffer.place], 0
     strides = [stride * itemsize for stride in view.strides]
-    return np.ndarray(view.shape, view.dtype, owner, start + offset * itemsize, strides)
+    return np.ndarray(view.shape, _array_dtype(buffer), owner, start + offset * itemsize, strides)

@@ -61,7 +61,7 @@ def _pattern(task: Loop | Product) -> tuple[Hashable, list[View]]:
     """All that a kernel's text depends on, and the task's views in the order of their first use."""
     if isinstance(task, Product):
         operands = [task.target, task.left, task.right]
-        return tuple([(x.dtype, x.shape, x.strides) for x in operands]), operands
+        return tuple([(x.buffer.stored, x.shape, x.strides) for x in operands]), operands
     views: dict[View, int] = {}
     buffers: dict[Buffer, int] = {}
     pattern: list[Hashable] = [task.shape, task.alone, task.serial]
@@ -70,7 +70,7 @@ def _pattern(task: Loop | Product) -> tuple[Hashable, list[View]]:
         for view in (*statement.args, statement.target):
             buffer = view.buffer
             pattern += views.setdefault(view, len(views)), buffers.setdefault(buffer, len(buffers))
-            pattern += buffer.dtype.num, view.strides, buffer in task.in_registers
+            pattern += buffer.stored.num, view.strides, buffer in task.in_registers
             if buffer.kind == "number":
                 pattern.append(is_built_in(view, statement) and buffer.value.tobytes())
     return tuple(pattern), list(views)

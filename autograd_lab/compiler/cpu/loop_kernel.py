@@ -71,7 +71,7 @@ class _Writer:
                 elif x.buffer in written:
                     self.in_place |= x not in made
                 elif loop.shape and not any(x.strides) and x not in self.fixed:
-                    self.fixed[x] = code.load(self.pointer(x), x.dtype, self.lanes, 0)
+                    self.fixed[x] = code.load(self.pointer(x), x.buffer.stored, self.lanes, 0)
             made.add(statement.target)
         scatters = loop.statements[0].op == "scatter_add"
         self.masks = self.in_place or bool(reductions) or scatters
@@ -88,7 +88,7 @@ class _Writer:
     def address(self, view: View, indices: Sequence[Value]) -> str:
         if view.strides not in self.offsets:
             self.offsets[view.strides] = self.code.offset(indices, view.strides)
-        return self.code.address(self.pointer(view), view.dtype, self.offsets[view.strides])
+        return self.code.address(self.pointer(view), view.buffer.stored, self.offsets[view.strides])
 
     def axis(self, indices: list[Value], totals: list[Value]) -> list[Value]:
         """Writes the loop over the next axis, with everything inside it."""
@@ -127,9 +127,10 @@ class _Writer:
             halves = total.shuffle(range(half)), total.shuffle(range(half, 2 * half))
             total = elements.compute(reduction.op, *halves)
         total = elements.convert(total, reduction.target.dtype)
+        stored = reduction.target.buffer.stored
         if reduction.mode == "accumulate":
-            total = elements.compute(reduction.op, self.code.load(address, total.dtype), total)
-        self.code.store(address, total)
+            total = elements.compute(reduction.op, self.code.load(address, stored), total)
+        self.code.store(address, total, 1, stored)
 
     def body(self, indices: list[Value], totals: list[Value], new: Value | None) -> list[Value]:
         """One vector of elements. `new` tells which lanes the vector before did not cover."""
@@ -169,24 +170,24 @@ class _Writer:
             if view.buffer not in self.loop.in_registers:
                 address = self.address(view, indices)
                 x = new.choose(x, self.load(address, view)) if new and self.in_place else x
-                code.store(address, x, _stride(view))
+                code.store(address, x, _stride(view), view.buffer.stored)
         return totals
 
     def load(self, address: str, view: View) -> Value:
-        return self.code.load(address, view.dtype, self.lanes, _stride(view))
+        return self.code.load(address, view.buffer.stored, self.lanes, _stride(view))
 
     def row(self, table: View, statement: Statement, indices: Sequence[Value]) -> str:
         """The address in the table's row that the statement's last argument picks."""
         chosen = self.code.load(self.address(statement.args[-1], indices), INT64)
         first = self.address(table, indices)
-        return self.code.address(first, table.dtype, chosen * statement.param)
+        return self.code.address(first, table.buffer.stored, chosen * statement.param)
 
     def take(self, statement: Statement, indices: Sequence[Value]) -> Value:
         table, rows = statement.args
         if self.lanes == 1 or not _stride(rows):
             return self.load(self.row(table, statement, indices), table)
         offsets = self.load(self.address(rows, indices), rows) * statement.param
-        return self.code.gather(self.address(table, indices), table.dtype, offsets)
+        return self.code.gather(self.address(table, indices), table.buffer.stored, offsets)
 
     def scatter(
         self, statement: Statement, x: Value, indices: Sequence[Value], new: Value | None
@@ -196,7 +197,7 @@ class _Writer:
             old = self.load(address, statement.target)
             x = elements.compute("add", old, x)
             x = new.choose(x, old) if new else x
-        self.code.store(address, x, _stride(statement.target))
+        self.code.store(address, x, _stride(statement.target), statement.target.buffer.stored)
 
 
 def _stride(view: View) -> int:

@@ -6,12 +6,15 @@ import numpy as np
 
 from autograd_lab.compiler.cpu import elements
 from autograd_lab.compiler.cpu.lower_products import matmul
+from autograd_lab.compiler.cpu.widening import widened
 from autograd_lab.compiler.loops.lower import RULES, Lowering
-from autograd_lab.compiler.loops.lower_ops import COMBINE, by_rows
-from autograd_lab.compiler.loops.tasks import Statement
+from autograd_lab.compiler.loops.lower_ops import COMBINE, by_rows, reduce
+from autograd_lab.compiler.loops.tasks import Pause, Statement
 from autograd_lab.compiler.loops.views import View
 from autograd_lab.dtypes import Spec
+from autograd_lab.dtypes.packed import is_packed
 from autograd_lab.dtypes.summation import total_dtype
+from autograd_lab.ops.reductions import Axes
 from autograd_lab.program.record import Node
 
 NUMPY_FROM = 2048
@@ -28,6 +31,15 @@ def _running(to: Lowering, node: Node, x: View, axis: int) -> View:
         args = out.along(axis, earlier), x.along(axis, later)
         to.loop(Statement(op, out.along(axis, later), args), serial=True)
     return out if out is result else to.apply("convert", out, param=result.dtype, into=result)
+
+
+def _extreme(to: Lowering, node: Node, x: View, axes: Axes, **params: object) -> Any:
+    """It may start from an infinity in memory, and float8_e4m3fn has none."""
+    result = to.result(node)
+    if not result.buffer.is_narrow or x.size == result.size:
+        return RULES[node.op.key](to, node, x, axes, **params)
+    wide = to.temporary(result.shape, result.dtype)
+    return to.copy(reduce(to, COMBINE[node.op.key], x, axes, wide), result)
 
 
 def _scatter(to: Lowering, node: Node, x: View, rows: View, indices: View) -> View | None:
@@ -51,6 +63,8 @@ def _scatter_into(to: Lowering, node: Node, out: View, rows: View, indices: View
 class CpuLowering(Lowering):
     rules = RULES | {
         "matmul": matmul,
+        "max": _extreme,
+        "min": _extreme,
         "cumsum": _running,
         "cumprod": _running,
         "scatter_add": _scatter,
@@ -58,7 +72,17 @@ class CpuLowering(Lowering):
     }
 
     def stored(self, spec: Spec) -> np.dtype:
-        return spec.dtype.compute
+        return spec.dtype.storage if is_packed(spec) else spec.dtype.compute
+
+    def _in_python(self, node: Node, inputs: list[View]) -> list[View]:
+        """Python reads and writes float32, and loops convert."""
+        homes = super()._in_python(node, widened(self, *inputs))
+        pause = self.tasks[-1]
+        assert isinstance(pause, Pause)
+        pause.outputs = [
+            self.temporary(x.shape, x.dtype) if x.buffer.is_narrow else x for x in homes
+        ]
+        return list(map(self.copy, pause.outputs, homes))
 
     def computes(self, op: str, dtype: np.dtype, size: int, param: Any) -> bool:
         is_slow = size >= NUMPY_FROM and elements.calls_c(op, dtype, param)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from autograd_lab.base.cores import with_blas_threads
+from autograd_lab.compiler.cpu.widening import wide_copy, widened
 from autograd_lab.compiler.loops.lower import Lowering
 from autograd_lab.compiler.loops.lower_ops import reduce
 from autograd_lab.compiler.loops.products import as_matrices, multiply_and_sum, suits_blas
@@ -46,21 +47,24 @@ def matmul(to: Lowering, node: Node, left: View, right: View) -> View:
     if result.dtype.kind != "f" or inner == 1 or columns == 1 or not (ready or worth_copying):
         multiply_and_sum(to, target, stacked(left), stacked(right))
     elif rows * inner * columns >= BLAS_FROM:
-        operands = [stacked(x if suits_blas(x) else to.copy_once(x)) for x in (left, right)]
+        suited = [x if suits_blas(x) else wide_copy(to, x) for x in (left, right)]
+        operands = [stacked(x) for x in widened(to, *suited)]
         to.tasks.append(Pause("BLAS matmul", _by_blas, operands, [target]))
     elif not ready and not to.is_fixed(right) and 8 <= rows < min(inner, columns) / 4:
         # A few rows times transposed weights. The product's transpose needs less turning over.
         turned = to.temporary(target.swapped().shape, target.dtype)
-        _by_tiles(to, turned, stacked(right.swapped()), stacked(to.copy(left.swapped())))
+        few = to.copy(left.swapped(), to.temporary(left.swapped().shape, left.dtype))
+        _by_tiles(to, turned, stacked(right.swapped()), stacked(few))
         to.copy(turned.swapped(), target)
     else:
-        right = right if ready else to.copy_once(right)
+        right = right if ready else wide_copy(to, right)
         _by_tiles(to, target, stacked(left), stacked(right))
     return result
 
 
 def _by_tiles(to: Lowering, target: View, left: View, right: View) -> None:
     """A long sum is cut into a stack of short products, and their results are added."""
+    left, right = widened(to, left, right)
     inner, last = left.shape[-1], len(left.shape) - 1
     if inner <= LONG_PRODUCT or target.dtype != np.float32:
         to.tasks.append(Product(target, left, right))
