@@ -6,9 +6,9 @@ INSTALLED := $(VENV)/.installed
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 # The matrices are small, so more BLAS threads only get in the way of the test workers.
-test test-slow test-settings test-versions: export OPENBLAS_NUM_THREADS = 1
+test test-slow test-sanitized test-gpu test-settings test-versions: export OPENBLAS_NUM_THREADS = 1
 
-.PHONY: lab test lint test-all test-slow test-settings test-versions test-comparisons bench
+.PHONY: lab test lint test-all test-slow test-settings test-versions test-comparisons test-sanitized test-gpu bench
 
 lab: $(INSTALLED)
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) notebooks
@@ -23,11 +23,22 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test-all: lint test test-slow test-settings test-versions test-comparisons
+test-all: lint test test-slow test-sanitized test-settings test-versions test-comparisons
 
 # The full tables, long trainings, the install, and every notebook in a browser.
 test-slow: $(INSTALLED)
-	AUTOGRAD_LAB_REQUIRE_BROWSER=1 $(PYTEST) -m slow tests --ignore tests/comparisons
+	AUTOGRAD_LAB_REQUIRE_BROWSER=1 $(PYTEST) -m slow tests --ignore tests/comparisons --ignore tests/gpu
+
+# The CUDA kernels on the processor, where a sanitizer stops at any stray read or write.
+test-sanitized: $(INSTALLED)
+	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
+	ASAN_OPTIONS=detect_leaks=0 $(PYTEST) --dist load --slow tests/gpu --ignore tests/gpu/test_nvrtc.py
+	$(PYTEST) --dist load --slow tests/gpu/test_nvrtc.py
+
+# The same tests on a real NVIDIA GPU.
+test-gpu: $(INSTALLED)
+	$(BIN)/pip install -q -e '.[gpu]'
+	AUTOGRAD_LAB_TEST_GPU=1 $(PYTEST) --dist load --slow tests/gpu
 
 # Machine code for a processor without AVX2 or F16C.
 test-settings: $(INSTALLED)

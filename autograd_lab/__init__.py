@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from autograd_lab import _old_pickles, numpy, random  # noqa: F401
+from autograd_lab.compiler.devices import devices
 from autograd_lab.engine import Tensor, Variable, cast, constant, identity
 from autograd_lab.engine import TensorLike as _TensorLike
 from autograd_lab.ops import habits as _habits
@@ -45,6 +46,7 @@ __all__ = [
     "custom_gradient",
     "defop",
     "device",
+    "devices",
     "diagnose",
     "gather",
     "grad",

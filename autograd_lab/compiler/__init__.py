@@ -7,12 +7,15 @@ that it has handed out.
 import functools
 import importlib.util
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from autograd_lab.base.arguments import one_of
 from autograd_lab.base.location import located
 from autograd_lab.compiler.numpy_source import NumpyExecutable
 from autograd_lab.compiler.passes import optimised
+from autograd_lab.dtypes import Array
+from autograd_lab.engine.placement import GPUS, gpu_for, on_host
 from autograd_lab.program.record import Program
 
 
@@ -36,8 +39,17 @@ def choose(backend: str) -> str:
     return backend
 
 
+def run(program: Program, backend: str, arrays: Sequence[Array]) -> Sequence[Array]:
+    """Runs a raw program where it belongs. `backend` says how, if that is the processor."""
+    if GPUS:
+        if (gpu := gpu_for(arrays)) is not None:
+            return program.derived(id(gpu), lambda: gpu.compiled(program))(*arrays)
+        arrays = on_host(arrays)
+    return compiled(program, backend)(*arrays)
+
+
 def compiled(program: Program, backend: str) -> Any:
-    """The executable for a raw program, made once."""
+    """The processor's executable for a raw program, made once."""
 
     def make() -> Any:
         if backend == "numpy":

@@ -9,14 +9,16 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
 
 import numpy as np
 
 from autograd_lab import random
+from autograd_lab.base.blocks import block
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree
+from autograd_lab.compiler.devices import gpu_of_replica
 from autograd_lab.distribute.rendezvous import (
     EXITED,
     RAISED,
@@ -34,6 +36,7 @@ from autograd_lab.dtypes import Array
 from autograd_lab.engine import REPLICA, Tensor, Variable
 from autograd_lab.engine.context import Assignments
 from autograd_lab.engine.journal import write
+from autograd_lab.engine.placement import DEVICE, moved
 
 
 class MPIStrategy(ReplicatedStrategy):
@@ -52,6 +55,14 @@ class MPIStrategy(ReplicatedStrategy):
         self.local_replica_ids = range(rank, rank + 1)
         self._copy_from_chief(random._default._state)
 
+    @block
+    def scope(self) -> Iterator[Self]:
+        """As for any strategy. In a GPU's block, each process on a machine moves to its own."""
+        channel = self._replica.channel
+        device = gpu_of_replica(channel.local_rank, from_current=channel.size == 1)
+        with DEVICE.using(device), super().scope():
+            yield self
+
     def broadcast(self, value: PyTree) -> PyTree:
         """Replica 0's `value`, in every process. It may be anything that can be pickled."""
         return self._from_chief("broadcasts a value", super().broadcast(value))
@@ -61,7 +72,8 @@ class MPIStrategy(ReplicatedStrategy):
         return self._replica._rendezvous(action, sent, lambda values: values[0])
 
     def _copy_from_chief(self, variable: Variable) -> None:
-        variable.array = self._from_chief(f"makes a Variable ({variable.spec})", variable.array)
+        array = self._from_chief(f"makes a Variable ({variable.spec})", variable.array)
+        variable.array = moved(array, variable.spec, variable.device)
 
     def _adopt(self, variable: Variable) -> None:
         super()._adopt(variable)
@@ -155,6 +167,7 @@ class Channel:
         self.world = mpi.COMM_WORLD.Dup()  # Our messages must not mix with the user's own.
         self.rank: int = self.world.Get_rank()
         self.size: int = self.world.Get_size()
+        self.local_rank: int = self.world.Split_type(mpi.COMM_TYPE_SHARED).Get_rank()
         self.farewell: str | None = None  # Set once a peer has exited.
         self.out_of_step = False  # Set while an exchange is unfinished.
         self.deadline = math.inf  # Of the all-reduce that is under way.

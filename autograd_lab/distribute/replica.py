@@ -14,7 +14,7 @@ from autograd_lab.distribute.values import flatten_whole, label_of, owner_of
 from autograd_lab.dtypes import Array
 from autograd_lab.engine.assignment import describe
 from autograd_lab.engine.context import REPLICA, STRATEGY, Assignments
-from autograd_lab.engine.convert import as_float, as_tensor, widen
+from autograd_lab.engine.convert import as_float, as_tensor, placed, widen
 from autograd_lab.engine.journal import remember, write
 from autograd_lab.engine.op import JointRule, Op
 from autograd_lab.engine.tensor import LEVEL, Tensor, bind, with_dtype
@@ -179,7 +179,7 @@ def _run_all_reduce(*tensors: Tensor, places: tuple[int, ...]) -> list[Tensor]:
     totals = replica._add_up(f"all-reduces {listed}", [x.array for x in tensors])
     with np.errstate(all="ignore"):
         pairs = zip(tensors, totals, strict=True)
-        return [Tensor(x.spec.dtype.convert(total), x.spec) for x, total in pairs]
+        return [placed(Tensor(x.spec.dtype.convert(total), x.spec), like=x) for x, total in pairs]
 
 
 def _all_reduce_backward(

@@ -17,6 +17,7 @@ from autograd_lab.base.arguments import whole_number
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import SETTINGS, using
 from autograd_lab.base.tree import PyTree
+from autograd_lab.compiler.devices import gpu_of_replica
 from autograd_lab.distribute.rendezvous import (
     RETURNED,
     Combine,
@@ -29,6 +30,7 @@ from autograd_lab.distribute.rendezvous import (
 from autograd_lab.distribute.replica import ReplicaContext
 from autograd_lab.distribute.strategy import ReplicatedStrategy
 from autograd_lab.engine import LEVEL, OBSERVERS, REPLICA
+from autograd_lab.engine.placement import DEVICE
 from autograd_lab.engine.tensor import Level
 
 _GRACE_SECONDS = 2.0
@@ -89,7 +91,8 @@ class _ReplicaThread(threading.Thread):
         level = Level()
         level.listeners = OBSERVERS.value
         inherited = {each: each.value for each in SETTINGS}
-        self.settings = using({**inherited, LEVEL: level, REPLICA: replica})
+        device = gpu_of_replica(replica.replica_id_in_sync_group, from_current=True)
+        self.settings = using({**inherited, LEVEL: level, REPLICA: replica, DEVICE: device})
         self.context, self.work = contextvars.copy_context(), work
         self.resumed, self.paused = threading.Semaphore(0), threading.Semaphore(0)
         self.busy = self.stopping = False

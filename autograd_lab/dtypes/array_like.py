@@ -84,7 +84,8 @@ class ArrayLike:
 
     @property
     def device(self) -> str:
-        return self.spec.device
+        """Where its values are: "cpu", "gpu:0", …"""
+        return getattr(self.array, "device", "cpu")
 
     def _concrete(self, use: str) -> Array:
         """The values, in their compute dtype. `use` words the error where there are none."""

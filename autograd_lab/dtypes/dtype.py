@@ -42,6 +42,11 @@ class DType:
         return storage_for(self.format, self.compute) if self.format else self.compute
 
     @cached_property
+    def in_memory(self) -> np.dtype:
+        """`storage`, except that a Python float keeps all its digits."""
+        return self.storage if self.narrow else self.compute
+
+    @cached_property
     def as_weak(self) -> DType:
         return self if self.weak else DType(self.name, self.compute, self.format, strong=self)
 
@@ -63,12 +68,12 @@ DTYPES: dict[str, DType] = {}
 
 
 class Spec:
-    """A shape, a dtype and a device. `dtype.spec(shape)` gives one for the processor."""
+    """A shape and a dtype. `dtype.spec(shape)` gives one."""
 
-    __slots__ = ("device", "dtype", "nbytes", "ndim", "shape", "size", "spec")
+    __slots__ = ("dtype", "nbytes", "ndim", "shape", "size", "spec")
 
-    def __init__(self, shape: Shape, dtype: DType, device: str = CPU) -> None:
-        self.shape, self.dtype, self.device = shape, dtype, device
+    def __init__(self, shape: Shape, dtype: DType) -> None:
+        self.shape, self.dtype = shape, dtype
         self.ndim, self.size = len(shape), math.prod(shape)
         self.nbytes = self.size * dtype.itemsize
         self.spec = self  # So a Spec can stand in for a tensor whose values were not kept.
@@ -83,7 +88,7 @@ class Spec:
 
     def matches(self, other: Spec) -> bool:
         """Equal specs are nearly always one object, but `is` alone may miss."""
-        return (self.dtype, self.shape, self.device) == (other.dtype, other.shape, other.device)
+        return (self.dtype, self.shape) == (other.dtype, other.shape)
 
     def __repr__(self) -> str:
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"

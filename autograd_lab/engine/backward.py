@@ -16,7 +16,9 @@ from autograd_lab.base.settings import using
 from autograd_lab.dtypes import DType, Spec
 from autograd_lab.dtypes.summation import add_up
 from autograd_lab.engine.context import AGGREGATION, AUTOCAST, OBSERVERS, PHASE
+from autograd_lab.engine.convert import beside
 from autograd_lab.engine.op import Flags, JointRule, Op
+from autograd_lab.engine.placement import GPUS
 from autograd_lab.engine.tape import Tape
 from autograd_lab.engine.tensor import LEVEL, Tensor, TensorLike, bind, filled, with_dtype
 
@@ -119,6 +121,7 @@ def backpropagate(
             for x in sources:
                 walk.gradient_of(x.serial, x.spec, keep_sparse=True, wide=partial)
             found = [walk.results[x.serial] for x in sources]
+            found = list(map(beside, sources, found)) if GPUS else found
             return [
                 g if partial or isinstance(g, Tensor | None) else g._handed_out() for g in found
             ]

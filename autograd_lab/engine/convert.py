@@ -1,16 +1,21 @@
-"""Making Tensors, and bringing them to a dtype."""
+"""Making Tensors, and bringing them to a dtype or a device."""
+
+from typing import Any
 
 import numpy as np
 
+from autograd_lab.base.tree import map_leaves
 from autograd_lab.dtypes import FLOAT32, DTypeLike, as_dtype, common_dtype
 from autograd_lab.engine.context import OBSERVERS
 from autograd_lab.engine.op import elementwise_op
+from autograd_lab.engine.placement import DEVICE, GPUS, moved
 from autograd_lab.engine.tensor import (
     CAST,
     LEVEL,
     Literal,
     Operand,
     Tensor,
+    TensorLike,
     as_operand,
     bind,
     with_dtype,
@@ -51,7 +56,31 @@ def as_tensor(value: Operand, dtype: DTypeLike | None = None) -> Tensor:
         tensor = Literal(tensor.array, tensor.spec)  # Our own copy: its cast needs no op.
     tensor = with_dtype(unrounded(tensor) if target.is_integer else tensor, target)
     # The caller may go on to watch the result, and a Literal promises that nobody does.
-    return Tensor(tensor.array, tensor.spec) if type(tensor) is Literal else tensor
+    tensor = Tensor(tensor.array, tensor.spec) if type(tensor) is Literal else tensor
+    return placed(tensor) if GPUS and not isinstance(value, TensorLike) else tensor
+
+
+def placed(new: Tensor, like: Operand = None) -> Tensor:
+    """A tensor that was just made, on the current device, or without one on that of `like`."""
+    if not GPUS or type(new) is not Tensor or LEVEL.value.staged:
+        return new
+    device = DEVICE.value or (like.device if isinstance(like, TensorLike) else None)
+    array = moved(new.array, new.spec, device)
+    return new if array is new.array else Tensor(array, new.spec)
+
+
+def copied_to(x: Operand, device: str) -> Tensor:
+    """`x` on `device`. Gradients pass through."""
+    with DEVICE.using(device):
+        return identity(x)
+
+
+def beside(source: TensorLike, gradient: Any) -> Any:
+    """A finished gradient, on its source's device."""
+    if gradient is None or LEVEL.value.staged:
+        return gradient
+    device = source.device
+    return map_leaves(lambda x: x if x.device == device else copied_to(x, device), gradient)
 
 
 def _first_casts_are_heard() -> bool:

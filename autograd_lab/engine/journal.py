@@ -1,4 +1,4 @@
-"""Making assignments, and taking them back. Both only swap arrays, and copy nothing."""
+"""Making assignments, and taking them back. On one device, both only swap arrays."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from autograd_lab.base.settings import Setting, setting
 from autograd_lab.dtypes import Array
 from autograd_lab.engine.context import Assignments
+from autograd_lab.engine.placement import GPUS, device_of, moved
 
 if TYPE_CHECKING:
     from autograd_lab.engine.variable import Variable
@@ -19,7 +20,10 @@ JOURNALS: Setting[tuple[dict[Variable, Array], ...]] = setting(())
 
 def write(assignments: Assignments) -> None:
     remember(variable for variable, _ in assignments)
-    swap_in({variable: tensor.array for variable, tensor in assignments})
+    arrays = {variable: tensor.array for variable, tensor in assignments}
+    if GPUS:  # A Variable keeps its device.
+        arrays = {v: moved(array, v.spec, device_of(v.array)) for v, array in arrays.items()}
+    swap_in(arrays)
 
 
 def remember(variables: Iterable[Variable]) -> None:

@@ -26,6 +26,7 @@ from autograd_lab.dtypes.promotion import operand_dtypes
 from autograd_lab.engine.context import REPLICA, Assignments
 from autograd_lab.engine.journal import write
 from autograd_lab.engine.op import Op, Params, elementwise_op
+from autograd_lab.engine.placement import GPUS, compute_on_a_device
 
 Operand: TypeAlias = Any
 """Whatever can become a Tensor: a Tensor, a Variable, an array, a number or a list of them."""
@@ -241,7 +242,10 @@ class Level:
             specs.append(x.spec)
             arrays.append(x.array)
         spec = op.spec_for(*specs, **params)
-        array = self.quietly(op.compute, arrays, params, spec)
+        if GPUS:
+            array = compute_on_a_device(op, specs, arrays, params, spec)
+        else:
+            array = self.quietly(op.compute, arrays, params, spec)
         return list(map(Tensor, array, spec)) if op.multiple else Tensor(array, spec)
 
     def assign(self, assignments: Assignments) -> None:

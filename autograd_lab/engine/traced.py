@@ -5,7 +5,8 @@ from typing import TypeVar
 
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import using
-from autograd_lab.dtypes import Array, Spec
+from autograd_lab.dtypes import CPU, Array, Spec
+from autograd_lab.engine.placement import DEVICE
 from autograd_lab.engine.tensor import LEVEL, Level, Tensor, TensorLike, next_serial
 
 T = TypeVar("T")
@@ -54,6 +55,10 @@ class TracedTensor(Tensor):
             f"{problem} Return it from the function, or assign it to a Variable, instead of "
             "keeping it in a global, a list or an attribute.",
         )
+
+    @property
+    def device(self) -> str:
+        return DEVICE.value or CPU  # A program is traced once, for inputs on any device.
 
     @property
     def _tracked(self) -> bool:

@@ -9,6 +9,7 @@ from autograd_lab.engine.assignment import assign_all
 from autograd_lab.engine.context import STRATEGY
 from autograd_lab.engine.convert import as_tensor
 from autograd_lab.engine.op import elementwise_op
+from autograd_lab.engine.placement import DEVICE, moved
 from autograd_lab.engine.tensor import (
     LEVEL,
     Level,
@@ -38,7 +39,8 @@ class Variable(TensorLike):
         trainable: bool = True,
     ) -> None:
         tensor = as_tensor(value, dtype)
-        self.array, self.spec, self.serial = tensor._first_value(), tensor.spec, next_serial()
+        self.spec, self.serial = tensor.spec, next_serial()
+        self.array = moved(tensor._first_value(), self.spec, DEVICE.value)
         self.name, self.trainable, self._made_at = name, trainable, model_location()
         tensor._note_exit(Way.ASSIGN, self)
         if STRATEGY.value is not None:

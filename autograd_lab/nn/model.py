@@ -20,6 +20,7 @@ from autograd_lab.nn.config import Identifier
 from autograd_lab.nn.history import History
 from autograd_lab.nn.saving import reading, writing
 from autograd_lab.nn.summary import summary_lines
+from autograd_lab.nn.training.ahead import running_ahead
 from autograd_lab.nn.training.batches import count_rows
 from autograd_lab.nn.training.class_weights import ClassWeights
 from autograd_lab.nn.training.feeding import Feed
@@ -138,15 +139,17 @@ class Model(Trainer):
                 _reset_metrics(self)
                 hooks.tell("on_epoch_begin", epoch, {})
                 period = feed.quiet_period(*before_batch, *after_batch, *observing)
-                for batch, data in enumerate(feed.epoch()):
-                    for hook in before_batch:
-                        hook(batch, {})
-                    logs = train(data, period)
-                    for hook in after_batch:
-                        hook(batch, as_numbers(logs))
-                    progress.step(logs)
-                    if self.stop_training:
-                        break
+                is_watched = bool(before_batch or after_batch or observing)
+                with running_ahead(train, allowed=not is_watched) as step:
+                    for batch, data in enumerate(feed.epoch()):
+                        for hook in before_batch:
+                            hook(batch, {})
+                        logs = step(data, period)
+                        for hook in after_batch:
+                            hook(batch, as_numbers(logs))
+                        progress.step(logs)
+                        if self.stop_training:
+                            break
                 logs = as_numbers(logs)
                 if validation is not None and (epoch + 1) % validation_freq == 0:
                     hooks.tell("on_test_begin", {})

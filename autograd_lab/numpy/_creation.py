@@ -8,7 +8,7 @@ import numpy as np
 from autograd_lab.base.arguments import one_of
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import FLOAT32, FLOAT64, DType, DTypeLike, Shape, Spec, as_dtype
-from autograd_lab.engine.convert import as_tensor, cast, constant
+from autograd_lab.engine.convert import as_tensor, cast, constant, placed
 from autograd_lab.engine.tensor import Operand, Tensor, TensorLike, as_operand, filled, with_dtype
 from autograd_lab.numpy._shared import flat, widened, with_axes
 from autograd_lab.ops.arithmetic import floor, sign, stop_gradient, where
@@ -65,12 +65,12 @@ def _spec_like(a: Operand, dtype: DTypeLike | None, shape: ShapeLike | None) -> 
 
 def zeros(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
     """Zeros, float32 by default."""
-    return filled(_spec(shape, dtype), 0)
+    return placed(filled(_spec(shape, dtype), 0))
 
 
 def ones(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
     """Ones, float32 by default."""
-    return filled(_spec(shape, dtype), 1)
+    return placed(filled(_spec(shape, dtype), 1))
 
 
 def full(shape: ShapeLike, fill_value: Operand, dtype: DTypeLike | None = None) -> Tensor:
@@ -82,14 +82,14 @@ def zeros_like(
     a: Operand, dtype: DTypeLike | None = None, *, shape: ShapeLike | None = None
 ) -> Tensor:
     """Zeros with the shape and dtype of `a`."""
-    return filled(_spec_like(a, dtype, shape), 0)
+    return placed(filled(_spec_like(a, dtype, shape), 0), like=a)
 
 
 def ones_like(
     a: Operand, dtype: DTypeLike | None = None, *, shape: ShapeLike | None = None
 ) -> Tensor:
     """Ones with the shape and dtype of `a`."""
-    return filled(_spec_like(a, dtype, shape), 1)
+    return placed(filled(_spec_like(a, dtype, shape), 1), like=a)
 
 
 def full_like(

@@ -8,7 +8,6 @@ from autograd_lab.engine import TensorLike
 
 _TAPE = "Compute inside `with al.GradientTape() as tape:`, then call tape.gradient(loss, sources)."
 _WATCH = "A tape watches every al.Variable by itself, and a Tensor after tape.watch(x)."
-_CAST = "Use .astype(dtype). Everything runs on the processor."
 
 ON_A_TENSOR = {
     "backward": _TAPE,
@@ -17,9 +16,9 @@ ON_A_TENSOR = {
     "requires_grad_": _WATCH,
     "detach": "Use al.stop_gradient(x).",
     "unsqueeze": "Use anp.expand_dims(x, axis).",
-    "to": _CAST,
-    "half": _CAST,
-    "cuda": _CAST,
+    "half": 'Use .astype("float16").',
+    "cuda": 'Use .to("gpu").',
+    "cpu": 'Use .to("cpu").',
 }
 IN_THE_PACKAGE = {
     "tensor": "Use constant(), or Variable() for a weight.",

@@ -20,6 +20,7 @@ from autograd_lab.dtypes import FLOAT64, UINT64
 from autograd_lab.engine.assignment import assign_all
 from autograd_lab.engine.backward import Gradient, dense
 from autograd_lab.engine.convert import as_tensor, widen
+from autograd_lab.engine.placement import DEVICE
 from autograd_lab.engine.tensor import (
     LEVEL,
     Level,
@@ -200,7 +201,8 @@ class Optimizer(Configurable):
             for name in names:
                 if name not in slots:
                     zeros = np.zeros(variable.shape, variable.spec.dtype.compute)
-                    slots[name] = shared_state(zeros, f"{variable.name or 'variable'}/{name}")
+                    with DEVICE.using(variable.device):
+                        slots[name] = shared_state(zeros, f"{variable.name or 'variable'}/{name}")
 
     def get_slot(self, variable: Variable, name: str) -> Variable:
         """What the rule remembers of `variable` under one of `slot_names()`."""

@@ -41,16 +41,16 @@ def precompiled(fn: Callable[..., tuple[Tensor, ...]]) -> Callable[..., tuple[Te
     """
 
     @functools.lru_cache(maxsize=64)
-    def executable_for(*specs: Spec, **constants: object) -> Any:
+    def program_for(*specs: Spec, **constants: object) -> Any:
         program = stage(functools.partial(fn, **constants), specs, "jit").program
-        return compiler.compiled(program, "numpy"), program.output_specs
+        return program, program.output_specs
 
     @functools.wraps(fn)
     def run(*tensors: Tensor, **constants: object) -> tuple[Tensor, ...]:
         if LEVEL.value.parent is not None or LEVEL.value.staged:
             return fn(*tensors, **constants)
-        executable, specs = executable_for(*[x.spec for x in tensors], **constants)
-        return tuple(map(Tensor, executable(*[x.array for x in tensors]), specs))
+        program, specs = program_for(*[x.spec for x in tensors], **constants)
+        return tuple(map(Tensor, compiler.run(program, "numpy", [x.array for x in tensors]), specs))
 
     return run
 

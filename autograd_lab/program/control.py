@@ -4,6 +4,9 @@ import enum
 from collections.abc import Sequence
 from typing import TypeVar
 
+from autograd_lab.ops.effects import CALLBACK
+from autograd_lab.program.record import Program
+
 T = TypeVar("T")
 
 
@@ -33,3 +36,10 @@ def split(values: Sequence[T], *counts: int) -> list[list[T]]:
         parts.append(list(values[start : start + count]))
         start += count
     return [*parts, list(values[start:])]
+
+
+def calls_users_code(program: Program) -> bool:
+    """Whether a run may call back to code that is not this package's."""
+    nodes = program.walk() if program.has_effect else ()
+    homes = [getattr(node.params["fn"], "__module__", "") for node in nodes if node.op is CALLBACK]
+    return not all(str(home).startswith("autograd_lab.") for home in homes)

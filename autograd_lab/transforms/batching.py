@@ -32,6 +32,10 @@ class BatchedTensor(TracedTensor):
         super().__init__(level, examples.spec.row)
         self.examples = examples
 
+    @property
+    def device(self) -> str:
+        return self.examples.device
+
     def _concrete(self, use: str) -> Array:
         raise located(
             TracedValueError,

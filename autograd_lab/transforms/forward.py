@@ -8,6 +8,7 @@ from autograd_lab.base.settings import using
 from autograd_lab.dtypes import Array
 from autograd_lab.engine.backward import backpropagate, dense, match_spec
 from autograd_lab.engine.context import AUTOCAST, MUTED, OBSERVERS, Assignments
+from autograd_lab.engine.convert import placed
 from autograd_lab.engine.op import Op, Params
 from autograd_lab.engine.tape import Tape
 from autograd_lab.engine.tensor import LEVEL, Level, Tensor, as_operand, bind, filled, with_dtype
@@ -28,6 +29,10 @@ class DualTensor(TracedTensor):
     def __init__(self, level: Level, primal: Tensor, tangent: Tensor) -> None:
         super().__init__(level, primal.spec)
         self.primal, self.tangent = primal, tangent
+
+    @property
+    def device(self) -> str:
+        return self.primal.device
 
     def _concrete(self, use: str) -> Array:
         return self.primal._concrete(use)
@@ -118,7 +123,7 @@ def _bilinear(op: Op, out: Tensor, primals: Tensors, tangents: Slopes, params: P
 def _by_transposing(op: Op, out: Any, primals: Tensors, tangents: Slopes, params: Params) -> Any:
     """The backward rule is `g -> Jᵀg`, linear in g. Its own backward pass is then `t -> Jt`."""
     outputs = out if op.multiple else [out]
-    probes = [filled(y.spec, 0) for y in outputs]
+    probes = [placed(filled(y.spec, 0), like=y) for y in outputs]
     needed = tuple([tangent is not None for tangent in tangents])
     with MUTED.using(True):  # The rule is only being inspected: it must not print or assign.
         with Tape(probes) as tape:

@@ -90,4 +90,4 @@ def test_a_dtype_is_stored_and_computed_apart_and_a_value_has_a_device():
     assert (half.spec.dtype.storage, half.spec.dtype.compute) == (np.float16, np.float32)
     assert (half.numpy().dtype, half.array.dtype) == (np.float16, np.float32)
     assert as_dtype("int8").storage == as_dtype("int8").compute
-    assert half.device == half.spec.device == "cpu"
+    assert half.device == "cpu"

@@ -126,6 +126,10 @@ def derivative(program, t, order, radius=0.05, points=32):
 
 @pytest.mark.parametrize("count", [60, pytest.param(600, marks=pytest.mark.slow)])
 def test_random_program_under_a_random_stack(backend, count):
+    check_random_stacks(count)
+
+
+def check_random_stacks(count):
     @settings(max_examples=count, derandomize=True, deadline=None, database=None)
     @given(
         programs,

@@ -115,8 +115,9 @@ def test_variable_keeps_its_shape_and_kind():
 
 
 def test_missing_device_lists_those_that_are_there():
-    with pytest.raises(RuntimeError, match=r"gpu:0.*cpu"):
-        al.device("gpu:0")
+    missing = f"gpu:{len(al.devices()) - 1}"
+    with pytest.raises(RuntimeError, match=f"{missing}.*cpu"):
+        al.device(missing)
     assert al.constant(1.0).device == "cpu"
 
 

@@ -217,6 +217,9 @@ def _with_inf_and_nan(x):
     return np.where(rng.random(x.shape) < 0.4, rng.choice([np.inf, -np.inf, np.nan], x.shape), x)
 
 
+UNUSUAL = _with_ties_and_zeros, _with_inf_and_nan, _as_integers, _as_bools
+
+
 def changed(inputs, change):
     return [np.asarray(change(x)) if is_float(x) else x for x in inputs]
 
@@ -249,7 +252,7 @@ def test_integers_bools_ties_and_nans_give_numpys_values(name):
         coarse = any(x.dtype == np.float16 for x in desired)  # NumPy's dtype for sin of a bool.
         assert_close(actual, desired, 2e-3 if coarse else None, same_dtype=False)
 
-    for change in _as_integers, _as_bools, _with_ties_and_zeros, _with_inf_and_nan:
+    for change in UNUSUAL:
         if not name.startswith(NO_REFERENCE.get(change, ())):
             for_each_case(name, functools.partial(check, change=change))
 
@@ -350,7 +353,7 @@ def test_jit_matches_eager_on_integers_bools_ties_and_nans(name, backend):
     def check(f, inputs, case):
         f = with_gradients(f)
         jitted = al.jit(f, backend=backend)
-        for change in _with_ties_and_zeros, _with_inf_and_nan, _as_integers, _as_bools:
+        for change in UNUSUAL:
             unusual = tensors(changed(inputs, change))
             try:
                 desired = f(*unusual)

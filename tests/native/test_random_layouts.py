@@ -151,7 +151,7 @@ def grow(rng, pool, steps, nested=False):
     return pool
 
 
-def check(seed):
+def check(seed, compiled=native):
     rng = random.Random(seed)
     dtype = rng.choice(["float32", "float32", "float64", "int32"])
     shapes = [[rng.choice(SIZES) for _ in range(rng.randrange(4))] for _ in range(3)]
@@ -161,7 +161,7 @@ def check(seed):
         pool = grow(rng, list(inputs), 12)
         return [*pool[-2:], *rng.sample(pool, 3)]
 
-    jitted, numbers = native(program), np.random.default_rng(seed)
+    jitted, numbers = compiled(program), np.random.default_rng(seed)
     for _ in range(2):
         inputs = [al.constant(numbers.integers(-3, 4, shape), dtype) for shape in shapes]
         for got, wanted in zip(leaves(jitted(*inputs)), leaves(program(*inputs)), strict=True):

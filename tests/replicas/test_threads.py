@@ -110,7 +110,7 @@ def test_two_strategies_do_not_nest():
         MirroredStrategy().run(lambda: None)
 
 
-def test_there_is_no_gpu():
+def test_there_is_no_gpu_after_the_last():
     with pytest.raises(RuntimeError, match="'cpu'"):
-        al.device("gpu:0")
+        al.device(f"gpu:{len(al.devices()) - 1}")
     assert al.constant(1.0).device == "cpu"

@@ -56,7 +56,7 @@ class Lowering:
 
     def stored(self, spec: Spec) -> np.dtype:
         """The NumPy dtype in which such a value lies in memory."""
-        return spec.dtype.storage if spec.dtype.narrow else spec.dtype.compute
+        return spec.dtype.in_memory
 
     def computes(self, op: str, dtype: np.dtype, size: int, param: Any) -> bool:
         """Whether a loop should do this elementwise op. If not, its NumPy kernel does."""

@@ -5,7 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from autograd_lab.dtypes import CPU
 from autograd_lab.engine import CAST, IDENTITY, Tensor
+from autograd_lab.engine.placement import DEVICE
 from autograd_lab.engine.tensor import MULTIPLY, Level
 from autograd_lab.ops.arithmetic import STAND_IN, STOP_GRADIENT
 from autograd_lab.ops.reductions import ALL_EXAMPLES
@@ -71,7 +73,8 @@ def _folded(node: Node, eager: Level) -> tuple[Atom, ...]:
     if node.op is not BROADCAST_TO and any(x.spec.size > _LARGEST_FOLD for x in node.outputs):
         return ()
     try:
-        output = eager.apply(node.op, known, node.params)
+        with DEVICE.using(CPU):
+            output = eager.apply(node.op, known, node.params)
     except (IndexError, ValueError):  # The error is due only if this branch ever runs.
         return ()
     return tuple(Const(x.array, x.spec) for x in (output if node.op.multiple else [output]))

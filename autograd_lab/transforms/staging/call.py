@@ -6,10 +6,10 @@ import functools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from autograd_lab import compiler
 from autograd_lab.base.functions import Function
 from autograd_lab.base.settings import settings_key, using
 from autograd_lab.base.tree import PyTree
-from autograd_lab.compiler import compiled
 from autograd_lab.compiler.passes.prune import prune
 from autograd_lab.engine import MUTED, OBSERVERS, Flags, Op, Tape, Tensor, backpropagate, bind
 from autograd_lab.program.control import Control
@@ -28,7 +28,7 @@ def call(staged: Staged, arguments: Sequence[Tensor], name: str, backend: str | 
 
 def _run(*inputs: Tensor, program: Program, name: str, backend: str | None) -> list[Tensor]:
     if backend is not None:
-        arrays = compiled(program, backend)(*[x.array for x in inputs])
+        arrays = compiler.run(program, backend, [x.array for x in inputs])
         return [Tensor(array, x.spec) for array, x in zip(arrays, program.outputs, strict=True)]
     pruned = program.derived("pruned", lambda: prune(program))
     return replay.as_one_op(replay.as_function(pruned), *inputs)

@@ -10,7 +10,8 @@ from autograd_lab.program.record import Program
 class Inspection:
     """Each attribute is worked out when it is first asked for. Print them."""
 
-    def __init__(self, traced: Program) -> None:
+    def __init__(self, traced: Program, on_gpu: bool = False) -> None:
+        self._on_gpu = on_gpu
         self.traced = traced
         """The program as it was recorded. `len` counts a program's ops."""
 
@@ -35,9 +36,22 @@ class Inspection:
         return self._native("llvm")
 
     @property
+    def cuda(self) -> str:
+        """The CUDA C++ that a GPU would run. It can be had on any machine."""
+        return self._for_gpu().source
+
+    @property
     def fallbacks(self) -> Any:
-        """The ops for which native code calls back to NumPy, or None without llvmlite."""
-        return self._native("fallbacks")
+        """The ops that call back to NumPy, on the device where this call would run.
+
+        None for the processor without llvmlite.
+        """
+        return self._for_gpu().fallbacks if self._on_gpu else self._native("fallbacks")
+
+    def _for_gpu(self) -> Any:
+        from autograd_lab.compiler.cuda.compilation import Compilation
+
+        return Compilation(self.graph)
 
     def _native(self, name: str) -> Any:
         if not compiler.native_is_installed():

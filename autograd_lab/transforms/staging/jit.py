@@ -18,11 +18,12 @@ from autograd_lab.base.settings import settings_key
 from autograd_lab.base.tree import PyTree, flatten, map_leaves
 from autograd_lab.engine.context import OBSERVERS, REPLICA
 from autograd_lab.engine.convert import as_tensor
+from autograd_lab.engine.placement import gpu_for
 from autograd_lab.engine.tensor import LEVEL, Tensor
 from autograd_lab.engine.traced import CannotStage, TracedTensor, is_tracked
 from autograd_lab.engine.variable import Variable
-from autograd_lab.ops.effects import CALLBACK
 from autograd_lab.program.compare import same_program
+from autograd_lab.program.control import calls_users_code
 from autograd_lab.program.scopes import scope
 from autograd_lab.program.stage import Staged, stage
 from autograd_lab.transforms.staging.arguments import (
@@ -104,12 +105,7 @@ class _Trace:
 
     @cached_property
     def calls_back(self) -> bool:
-        """Whether the compiled code may run some of the user's."""
-        nodes = self.staged.program.walk() if self.staged and self.staged.program.has_effect else ()
-        homes = [
-            getattr(node.params["fn"], "__module__", "") for node in nodes if node.op is CALLBACK
-        ]
-        return not all(str(home).startswith("autograd_lab.") for home in homes)
+        return self.staged is not None and calls_users_code(self.staged.program)
 
     def shares_code_with(self, new: _Trace) -> bool:
         """If the `new` trace has the same program, gives it this one, which is compiled already."""
@@ -131,13 +127,14 @@ class _Trace:
         """`call` for when no tape or transform is there to be told. It is several times quicker."""
         staged = self.staged
         assert staged is not None
-        executable = compiler.compiled(staged.program, self.backend)
+        program, backend = staged.program, self.backend
         others = [*staged.captured, *staged.read]
         specs = staged.program.output_specs
         assigned, count = list(staged.assigned), len(staged.results)
 
         def run(tensors: Sequence[Tensor]) -> Any:
-            outputs = list(map(Tensor, executable(*[x.array for x in (*tensors, *others)]), specs))
+            arrays = compiler.run(program, backend, [x.array for x in (*tensors, *others)])
+            outputs = list(map(Tensor, arrays, specs))
             if assigned:
                 LEVEL.value.assign(list(zip(assigned, outputs[count:], strict=True)))
             return staged.rebuild(outputs)
@@ -180,7 +177,10 @@ class Jitted:
     def inspect(self, *args: Any, **kwargs: Any) -> Inspection:
         """What a call with these arguments would run. Nothing is computed or assigned."""
         arguments = self._split(args, kwargs)
-        return Inspection((self._trace_for(arguments).staged or self._stage(arguments)).program)
+        staged = self._trace_for(arguments).staged or self._stage(arguments)
+        inputs = [*arguments.tensors, *staged.captured, *staged.read]
+        arrays = [x.array for x in inputs if not isinstance(x, TracedTensor)]
+        return Inspection(staged.program, on_gpu=gpu_for(arrays) is not None)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else _JittedMethod(self, instance)

@@ -1,0 +1,125 @@
+"""`fit`, loss scales, saving, replicas and the analyses, with the model on a GPU."""
+
+import numpy as np
+import pytest
+
+import autograd_lab as al
+import autograd_lab.numpy as anp
+from autograd_lab import distribute, nn, optimizers
+from tests.native.support import assert_same
+
+X = np.random.default_rng(0).standard_normal((64, 6)).astype(np.float32)
+Y = (X[:, 0] > 0).astype(int) + (X[:, 1] > 0)
+
+
+def model_on(device, policy="float32", optimizer=lambda: "adam"):
+    al.random.seed(0)
+    with al.device(device):
+        layers = [nn.Dense(16, "tanh", dtype=policy), nn.Dropout(0.1), nn.Dense(3, dtype=policy)]
+        model = nn.Sequential([nn.Input((6,)), *layers])
+    loss = nn.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(optimizer(), loss, ["accuracy"])
+    return model
+
+
+def fitted(model, y=Y, **options):
+    return model.fit(X, y, **{"batch_size": 8, "epochs": 2, "verbose": 0} | options).history
+
+
+@pytest.mark.parametrize("policy", ["float32", "mixed_float16", "mixed_bfloat16", "mixed_float8"])
+def test_fit_gives_the_processors_losses_and_leaves_its_state_on_the_gpu(gpu, policy):
+    expected = fitted(model_on("cpu", policy))["loss"]
+    model = model_on("gpu", policy)
+    assert fitted(model)["loss"] == pytest.approx(expected, 1e-5 if policy == "float32" else 1e-2)
+    slots = [v for v in model.optimizer.variables if "/" in v.name]
+    assert len(slots) >= 8 and {v.device for v in model.weights + slots} == {"gpu:0"}
+    assert model.predict(X, verbose=0).shape == (64, 3)
+
+
+def test_the_loss_scale_skips_the_steps_that_overflow(gpu):
+    def run(device):
+        def scaled():
+            return optimizers.LossScaleOptimizer(optimizers.Adam(), initial_scale=2.0**22)
+
+        model = model_on(device, "mixed_float16", scaled)
+        fitted(model)
+        return model.optimizer.iterations.item(), model.optimizer.loss_scale.history
+
+    (steps, scales), (expected_steps, expected_scales) = run("gpu"), run("cpu")
+    assert 0 < steps == expected_steps < 16
+    assert list(scales) == list(expected_scales)
+
+
+@pytest.mark.parametrize("home", ["gpu", "cpu"])
+def test_fit_reads_nothing_back_between_steps(twins, home):
+    model, driver, waits = model_on(home, "mixed_float16"), twins[0].driver, []
+    with al.device("gpu"):
+        fitted(model)
+        for steps in 8, 40:
+            before = driver.waits
+            fitted(model, epochs=1, steps_per_epoch=steps, shuffle=False)
+            waits.append(driver.waits - before)
+    assert waits[0] == waits[1]
+
+
+def test_a_stray_label_leaves_the_model_at_the_step_before_it(gpu):
+    def run(device):
+        model = model_on(device)
+        with pytest.raises(ValueError, match="label 7"):
+            fitted(model, np.where(np.arange(64) == 30, 7, Y), shuffle=False)
+        return model.optimizer.iterations.item(), model.get_weights()
+
+    (steps, weights), (_, expected) = run("gpu"), run("cpu")
+    assert steps == 3
+    assert_same(weights, expected, 1e-5)
+
+
+def test_a_model_saved_from_a_gpu_loads_on_either_device(gpu, tmp_path):
+    model = model_on("gpu", "mixed_float16")
+    fitted(model)
+    model.save(tmp_path / "model.safetensors")
+    for device in "cpu", "gpu:0":
+        with al.device(device):
+            loaded = nn.load_model(tmp_path / "model.safetensors")
+        assert {v.device for v in loaded.weights} == {device}
+        assert_same(loaded.get_weights(), model.get_weights())
+    assert fitted(loaded) == fitted(model)
+
+
+def test_each_replica_gets_its_own_gpu(twins):
+    def run(device):
+        strategy = distribute.MirroredStrategy(3)
+        with al.device(device), strategy.scope():
+            model = model_on(device)
+            places = strategy.local_results(strategy.run(lambda: al.constant(1.0).device))
+            return places, fitted(model, batch_size=32)["loss"]
+
+    (places, losses), (at_home, expected) = run("gpu:1"), run("cpu")
+    assert (places, at_home) == (("gpu:1", "gpu:0", "gpu:1"), ("cpu",) * 3)
+    assert losses == pytest.approx(expected, 1e-5)
+
+
+def test_a_trace_and_a_diagnosis_say_what_they_say_on_the_processor(gpu):
+    def loss(w):
+        return anp.exp((w * w).astype("float16")).astype("float32").sum()
+
+    def run(device):
+        with al.device(device):
+            w = al.constant([1.0, 2.0, 4.0])
+        with al.trace() as trace:
+            al.grad(loss)(w)
+        return trace.to_svg(), str(al.diagnose(loss, w))
+
+    there, here = run("gpu"), run("cpu")
+    assert there == here and "verflow" in there[1]
+
+
+def test_the_monitor_sees_the_same_gradients(gpu):
+    from autograd_lab.widgets import TrainingMonitor
+
+    def run(device):
+        monitor = TrainingMonitor()
+        fitted(model_on(device, "mixed_float16"), callbacks=[monitor])
+        return monitor
+
+    assert str(run("gpu")) == str(run("cpu"))
