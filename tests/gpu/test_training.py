@@ -43,11 +43,12 @@ def test_the_loss_scale_skips_the_steps_that_overflow(gpu):
 
         model = model_on(device, "mixed_float16", scaled)
         fitted(model)
-        return model.optimizer.iterations.item(), model.optimizer.loss_scale.history
+        history = [(x.scale, x.outcome) for x in model.optimizer.loss_scale.history]
+        return model.optimizer.iterations.item(), history
 
     (steps, scales), (expected_steps, expected_scales) = run("gpu"), run("cpu")
     assert 0 < steps == expected_steps < 16
-    assert list(scales) == list(expected_scales)
+    assert scales == expected_scales
 
 
 @pytest.mark.parametrize("home", ["gpu", "cpu"])
