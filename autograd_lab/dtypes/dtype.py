@@ -13,7 +13,6 @@ from autograd_lab.dtypes.formats import Array, Format, storage_for
 from autograd_lab.dtypes.truncation import truncate
 
 Shape = tuple[int, ...]
-CPU = "cpu"
 
 
 class DType:
@@ -40,11 +39,6 @@ class DType:
     def storage(self) -> np.dtype:
         """The NumPy dtype in which values are kept when they are not being computed with."""
         return storage_for(self.format, self.compute) if self.format else self.compute
-
-    @cached_property
-    def in_memory(self) -> np.dtype:
-        """`storage`, except that a Python float keeps all its digits."""
-        return self.storage if self.narrow else self.compute
 
     @cached_property
     def as_weak(self) -> DType:

@@ -7,7 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from autograd_lab.dtypes.dtype import CPU, Spec
+from autograd_lab.dtypes.dtype import DType, Spec
+
+CPU = "cpu"
+
+
+def in_memory(dtype: DType) -> np.dtype:
+    """Its `storage`, except that a Python float keeps all its digits."""
+    return dtype.storage if dtype.narrow else dtype.compute
 
 
 class StoredArray(np.lib.mixins.NDArrayOperatorsMixin):

@@ -77,7 +77,7 @@ def copied_to(x: Operand, device: str) -> Tensor:
 
 def beside(source: TensorLike, gradient: Any) -> Any:
     """A finished gradient, on its source's device."""
-    if gradient is None or LEVEL.value.staged:
+    if not GPUS or gradient is None or LEVEL.value.staged:
         return gradient
     device = source.device
     return map_leaves(lambda x: x if x.device == device else copied_to(x, device), gradient)

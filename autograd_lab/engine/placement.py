@@ -23,6 +23,7 @@ class Gpu(Protocol):
     """`compiler.cuda` provides it."""
 
     name: str
+    model: str
 
     def put(self, array: Array, spec: Spec) -> Array: ...
     def compiled(self, program: Any) -> Callable[..., Sequence[Array]]: ...

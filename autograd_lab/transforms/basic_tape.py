@@ -7,6 +7,7 @@ from typing import Self
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree, Structure, flatten
 from autograd_lab.engine.backward import Gradient, backpropagate, dense
+from autograd_lab.engine.convert import beside
 from autograd_lab.engine.tape import Tape
 from autograd_lab.engine.tensor import LEVEL, Tensor, TensorLike, filled
 from autograd_lab.engine.traced import TracedTensor
@@ -64,9 +65,8 @@ class BasicTape:
         with self._answering(unconnected_gradients):
             found = self._backpropagate([x for x, _ in pairs], seeds, leaves, self._persistent)
         if unconnected_gradients == "zero":
-            found = [
-                dense(g, x.spec) if g is None else g for g, x in zip(found, leaves, strict=True)
-            ]
+            both = zip(found, leaves, strict=True)
+            found = [beside(x, dense(g, x.spec)) if g is None else g for g, x in both]
         return structure.build(found)
 
     def _backpropagate(

@@ -10,7 +10,7 @@ from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree, Structure, flatten
 from autograd_lab.dtypes import FLOAT32
 from autograd_lab.engine.backward import backpropagate, dense
-from autograd_lab.engine.convert import as_tensor, identity
+from autograd_lab.engine.convert import as_tensor, beside, identity
 from autograd_lab.engine.tape import Tape
 from autograd_lab.engine.tensor import Tensor, TensorLike, as_operand, filled
 from autograd_lab.ops.gathering import IndexedSlices
@@ -104,7 +104,7 @@ def split_aux(f: Function, result: Any, has_aux: bool) -> tuple[Any, Any]:
 
 
 def densified(gradients: Sequence[Any], like: Sequence[Tensor]) -> list[Tensor]:
-    return [dense(g, x.spec) for g, x in zip(gradients, like, strict=True)]
+    return [beside(x, dense(g, x.spec)) for g, x in zip(gradients, like, strict=True)]
 
 
 def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:

@@ -4,7 +4,8 @@ from autograd_lab.base.arguments import number_that, whole_number
 from autograd_lab.base.blocks import Block
 from autograd_lab.base.location import located
 from autograd_lab.compiler.devices import opened
-from autograd_lab.dtypes.dtype import CPU, DTYPES
+from autograd_lab.dtypes import CPU
+from autograd_lab.dtypes.dtype import DTYPES
 from autograd_lab.engine import LEVEL, CannotStage, Tensor, TensorLike
 from autograd_lab.engine.context import AGGREGATION
 from autograd_lab.engine.convert import copied_to

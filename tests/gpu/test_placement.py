@@ -50,6 +50,14 @@ def test_a_gradient_flows_through_a_copy_and_has_its_sources_device(gpu):
     assert np.asarray(second).tolist() == [6, 8]
 
 
+def test_the_zeros_for_an_unconnected_source_have_its_device(gpu):
+    x, unused = al.constant(1.0), al.constant(2.0).to("gpu:0")
+    with al.GradientTape() as tape:
+        y = x * x
+    by_tape = tape.gradient(y, unused, unconnected_gradients="zero")
+    assert by_tape.device == al.grad(lambda unused: x * x)(unused).device == "gpu:0"
+
+
 def test_a_variable_keeps_its_device(gpu):
     here = al.Variable([1.0])
     with al.device("gpu:0"):

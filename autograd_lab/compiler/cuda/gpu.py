@@ -15,7 +15,7 @@ from autograd_lab.compiler.cuda.kernel import Kernel
 from autograd_lab.compiler.cuda.memory import DeviceArray, Memory
 from autograd_lab.compiler.cuda.schedule import source_of
 from autograd_lab.compiler.passes import optimised
-from autograd_lab.dtypes import Array, Spec
+from autograd_lab.dtypes import Array, Spec, in_memory
 from autograd_lab.engine import Op, Params
 from autograd_lab.engine.placement import Returning
 from autograd_lab.ops.shapes import BROADCAST_TO, RESHAPE
@@ -31,6 +31,7 @@ _KERNELS_IN_A_FILE = 8  # NVRTC uses one core for a file.
 class Gpu:
     def __init__(self, name: str, driver: Driver) -> None:
         self.name, self.driver, self.memory = name, driver, Memory(name, driver)
+        self.model = driver.model
         self.functions: dict[str, Any] = {}  # By a kernel's text.
         self._one_op = functools.lru_cache(4096)(self._compile_one_op)
 
@@ -47,7 +48,7 @@ class Gpu:
             specs, params = [spec.dtype.spec(distinct.shape)], {"shape": spec.shape}
             return self.compute(BROADCAST_TO, specs, [distinct], params, spec)
         (copy,) = self.memory.empty([spec])
-        self.memory.write(copy.address, values, spec.dtype.in_memory)
+        self.memory.write(copy.address, values, in_memory(spec.dtype))
         return copy
 
     def compute(

@@ -13,8 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from autograd_lab.base.location import located
-from autograd_lab.dtypes import Spec
-from autograd_lab.dtypes.stored import StoredArray
+from autograd_lab.dtypes import Spec, StoredArray, in_memory
 
 if TYPE_CHECKING:
     from autograd_lab.compiler.cuda.driver import Driver
@@ -51,7 +50,7 @@ class DeviceArray(StoredArray):
     def fetch(self) -> np.ndarray:
         if self._fetched is None:  # Whoever looks once, such as `diagnose`, tends to look again.
             dtype = self.spec.dtype
-            values = self.memory.read(self.address, self.size, dtype.in_memory, dtype.compute)
+            values = self.memory.read(self.address, self.size, in_memory(dtype), dtype.compute)
             self._fetched = values.reshape(self.shape)
         return self._fetched
 
@@ -94,7 +93,7 @@ class Memory:
 
     def empty(self, specs: Sequence[Spec]) -> list[DeviceArray]:
         return [
-            DeviceArray(self, self.allocate(x.size * x.dtype.in_memory.itemsize), x) for x in specs
+            DeviceArray(self, self.allocate(x.size * in_memory(x.dtype).itemsize), x) for x in specs
         ]
 
     def holding(self, values: np.ndarray) -> Block:

@@ -12,7 +12,7 @@ from autograd_lab.compiler.loops.expand import expansion
 from autograd_lab.compiler.loops.operations import result_dtype
 from autograd_lab.compiler.loops.tasks import Loop, Pause, Statement, Task
 from autograd_lab.compiler.loops.views import Buffer, View, number, whole
-from autograd_lab.dtypes import Shape, Spec
+from autograd_lab.dtypes import Shape, Spec, in_memory
 from autograd_lab.program.executor import execute
 from autograd_lab.program.record import Atom, Const, Node, Program
 
@@ -56,7 +56,7 @@ class Lowering:
 
     def stored(self, spec: Spec) -> np.dtype:
         """The NumPy dtype in which such a value lies in memory."""
-        return spec.dtype.in_memory
+        return in_memory(spec.dtype)
 
     def computes(self, op: str, dtype: np.dtype, size: int, param: Any) -> bool:
         """Whether a loop should do this elementwise op. If not, its NumPy kernel does."""

@@ -1,0 +1,91 @@
+"""The measurements of notebook 16: work that waits for memory, and work that waits for arithmetic.
+
+`python -m autograd_lab.course.timing` prints a GPU's figures, as `recorded_gpu.json` holds them.
+"""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Callable, Sequence
+from importlib.resources import files
+from typing import NamedTuple
+
+import autograd_lab as al
+import autograd_lab.numpy as anp
+from autograd_lab.base.functions import Function
+from autograd_lab.dtypes import CPU
+from autograd_lab.engine.placement import GPUS
+
+DTYPES = ("float32", "float16", "bfloat16")
+
+
+class Timings(NamedTuple):
+    """The least `seconds[dtype]` that one call took, for each of the `sizes`."""
+
+    machine: str
+    sizes: list[int]
+    seconds: dict[str, list[float]]
+
+    def speedups(self, dtype: str) -> list[float]:
+        return [a / b for a, b in zip(self.seconds["float32"], self.seconds[dtype], strict=True)]
+
+
+def best_seconds(f: Function, *args: al.Tensor, budget: float = 0.1) -> float:
+    """The least time of one call of `f`, after it has been compiled."""
+
+    def one_round(calls: int) -> float:
+        start = time.perf_counter()
+        for _ in range(calls):
+            result = f(*args)
+        if result.device != CPU:  # A call only joins the GPU's queue. Reading waits for it.
+            result.reshape(-1)[0].item()
+        return (time.perf_counter() - start) / calls
+
+    quickest = min(one_round(1) for _ in range(3))
+    calls = max(1, int(budget / 4 / quickest))
+    return min(one_round(calls) for _ in range(3))
+
+
+def _timings(
+    f: Function, inputs: Callable[[int, str], list[al.Tensor]], sizes: Sequence[int], device: str
+) -> Timings:
+    compiled, seconds = al.jit(f), {dtype: list[float]() for dtype in DTYPES}
+    with al.device(device):
+        for size in sizes:
+            for dtype in DTYPES:
+                seconds[dtype].append(best_seconds(compiled, *inputs(size, dtype)))
+        name = anp.zeros(1).device
+    machine = "this processor" if name == CPU else GPUS[name].model
+    return Timings(machine, list(sizes), seconds)
+
+
+def _numbers(shape: tuple[int, ...], dtype: str, count: int) -> list[al.Tensor]:
+    """Compiled, so that a large draw needs no more memory than its result."""
+    source = al.random.Generator(0)
+    draw = al.jit(lambda: source.uniform(shape, -1, 1).astype(dtype))
+    return [draw() for _ in range(count)]
+
+
+def time_elementwise(f: Function, device: str) -> Timings:
+    """`f(a, b, c)`, compiled, on vectors of growing length."""
+    sizes = [4**i for i in range(5, 13 if device == CPU else 15)]
+    return _timings(f, lambda n, dtype: _numbers((n,), dtype, 3), sizes, device)
+
+
+def time_product(f: Function, device: str) -> Timings:
+    """`f(a, b)`, compiled, on square matrices of growing side."""
+    sizes = [2**i for i in range(5, 11 if device == CPU else 14)]
+    return _timings(f, lambda n, dtype: _numbers((n, n), dtype, 2), sizes, device)
+
+
+def recorded(work: str) -> Timings:
+    """A large GPU's figures for "elementwise" or "product"."""
+    text = files(__package__).joinpath("recorded_gpu.json").read_text("utf-8")
+    return Timings(**json.loads(text)[work])
+
+
+if __name__ == "__main__":
+    elementwise = time_elementwise(lambda a, b, c: a * b + c, "gpu")
+    product = time_product(lambda a, b: a @ b, "gpu")
+    print(json.dumps({"elementwise": elementwise._asdict(), "product": product._asdict()}))
