@@ -112,6 +112,17 @@ def adopted(values: np.ndarray, dtype: DType) -> Packed:
     return packed
 
 
+def host_memory(array: Array) -> np.ndarray | None:
+    """The NumPy array in which its elements lie, if there is one. Nothing is fetched."""
+    memory = array.bits if type(array) is Packed else array
+    return memory if isinstance(memory, np.ndarray) else None
+
+
+def may_share_memory(x: Array, y: Array) -> bool:
+    one, other = host_memory(x), host_memory(y)
+    return x is y if one is None or other is None else np.may_share_memory(one, other)
+
+
 def _is_dense(values: np.ndarray) -> bool:
     """Whether it is contiguous, with its axes in some order."""
     order = sorted(range(values.ndim), key=lambda axis: -values.strides[axis])

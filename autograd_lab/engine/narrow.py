@@ -9,7 +9,14 @@ import numpy as np
 
 from autograd_lab.dtypes import Array, Spec, StoredArray
 from autograd_lab.dtypes.bits import PIECE, pack
-from autograd_lab.dtypes.packed import Packed, held, is_packed, rounded_and_packed, unpacked
+from autograd_lab.dtypes.packed import (
+    Packed,
+    held,
+    host_memory,
+    is_packed,
+    rounded_and_packed,
+    unpacked,
+)
 from autograd_lab.dtypes.stored import fetched
 
 if TYPE_CHECKING:
@@ -72,8 +79,8 @@ def _without_unpacking(op: Op, arrays: Sequence[Array], params: Params, spec: An
 
 def _is_row_major(x: Array) -> bool:
     """If all operands are, so is NumPy's result. The order of later sums depends on that."""
-    memory = x.bits if type(x) is Packed else x
-    return not isinstance(memory, StoredArray) and memory.flags.c_contiguous
+    memory = host_memory(x)
+    return not x.ndim if memory is None else memory.flags.c_contiguous
 
 
 def _in_pieces(op: Op, arrays: Sequence[Array], params: Params, spec: Spec) -> Array:

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
+from autograd_lab.dtypes.packed import may_share_memory
 from autograd_lab.engine import READ, Op, Tensor
 from autograd_lab.engine.tensor import next_serial
 from autograd_lab.program.recording import Value
@@ -55,8 +54,8 @@ class Budget:
         elif not (is_backward and y.size in self._sizes):
             self._for_values -= y.array.nbytes
             return not self.is_spent
-        whole = (x.array for x in inputs if isinstance(x.kept, Tensor))
-        if op.exact and any(np.may_share_memory(x, y.array) for x in whole):
+        whole = (x.stored for x in inputs if isinstance(x.kept, Tensor))
+        if op.exact and any(may_share_memory(x, y.array) for x in whole):
             return True
         self._for_copies -= y.array.nbytes
         return self._for_copies >= 0

@@ -224,7 +224,7 @@ class Recorder(Observer):
 
     def _holding(self, array: Array) -> Value | None:
         value = self._by_array.get(id(array))
-        return value if value and isinstance(value.kept, Tensor) and value.array is array else None
+        return value if value and isinstance(value.kept, Tensor) and value.stored is array else None
 
     def _has_room(self) -> bool:
         self._events += 1

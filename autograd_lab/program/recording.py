@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from autograd_lab.base.location import Location
 from autograd_lab.dtypes import Array
+from autograd_lab.dtypes.stored import fetched
 from autograd_lab.engine import Flags, Gradient, Tape, Tensor
 from autograd_lab.program.control import Control
 from autograd_lab.program.record import Node, Program, Var
@@ -32,6 +33,12 @@ class Value(Var):
 
     @property
     def array(self) -> Array:
+        """In NumPy's own form. That may be a new copy each time."""
+        return fetched(self.stored)
+
+    @property
+    def stored(self) -> Array:
+        """As its Tensor holds it, which may be a StoredArray."""
         assert isinstance(self.kept, Tensor), "only a summary was kept"
         return self.kept.array
 

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from autograd_lab.dtypes.packed import unpacked
+from autograd_lab.dtypes.stored import fetched
 from autograd_lab.engine import CAST, Gradient, Op, Params, Tensor, TensorLike, eagerly
 
 SPELLED_OUT = 4
@@ -48,7 +50,7 @@ def made_dense(gradient: Gradient | Summary) -> Kept:
 def statistics(kept: Kept) -> Statistics:
     if isinstance(kept, Summary):
         return kept.statistics
-    values = kept.array
+    values = fetched(kept.array)
     if not kept.spec.ndim and math.isfinite(number := float(values)):
         return Statistics(number, number, number, int(number == 0), 0, 0)
     zeros, infs, nans = values.size - int(np.count_nonzero(values)), 0, 0
@@ -74,16 +76,18 @@ def largest(kept: Kept) -> float:
         return abs(float(kept.array))
     if not kept.spec.size:
         return 0.0
+    values = fetched(kept.array)
     if kept.spec.dtype.is_float and kept.spec.size < 10_000:  # One pass, but with a copy.
-        return float(np.maximum.reduce(np.abs(kept.array), None))
-    return max(-float(kept.array.min()), float(kept.array.max()))
+        return float(np.maximum.reduce(np.abs(values), None))
+    return max(-float(values.min()), float(values.max()))
 
 
 def has_only_minus_inf(kept: Kept) -> bool:
     """Whether it holds -inf, as a mask does, and neither inf nor NaN."""
     if isinstance(kept, Summary):
         return kept.has_only_minus_inf
-    return bool(kept.array.min() == -math.inf and kept.array.max() < math.inf)
+    values = fetched(kept.array)
+    return bool(values.min() == -math.inf and values.max() < math.inf)
 
 
 def flushed_share(
@@ -92,9 +96,9 @@ def flushed_share(
     """Runs the kernel again without the rounding, to tell a flushed zero from a true one."""
     if op.multiple or op.run or (op.exact and op is not CAST) or not outputs[0].spec.dtype.narrow:
         return 0
-    if (kept := np.count_nonzero(outputs[0].array)) == outputs[0].spec.size:
+    if (kept := np.count_nonzero(fetched(outputs[0].array))) == outputs[0].spec.size:
         return 0
-    arrays = [x.array for x in inputs]
+    arrays = unpacked([x.array for x in inputs])
     with np.errstate(all="ignore"):
         wanted = np.count_nonzero(arrays[0] if op is CAST else op.kernel(*arrays, **params))
     return float(1 - kept / wanted) if wanted else 0

@@ -8,6 +8,7 @@ from autograd_lab.analysis.diagnosis.distance import LARGE
 from autograd_lab.compiler.numpy_source import array_function
 from autograd_lab.dtypes import Array, DType
 from autograd_lab.dtypes.formats import in_pieces
+from autograd_lab.dtypes.packed import unpacked
 from autograd_lab.engine import CAST
 from autograd_lab.ops.arithmetic import STAND_IN
 from autograd_lab.program.recording import RecordedNode
@@ -29,6 +30,7 @@ def compute(node: RecordedNode, inputs: list[Array], how: Arithmetic) -> list[Ar
     op, dtypes = node.op, [y.spec.dtype for y in node.outputs]
     if op.effect or op.kernel is None:
         return [y.array for y in node.outputs]
+    inputs = unpacked(inputs)
     only_moves = op.exact and len({x.dtype for x in inputs if x.dtype.kind == "f"}) == 1
     if how in (Arithmetic.FLOAT64, Arithmetic.UNBOUNDED) and not only_moves:
         inputs = [x.astype(np.float64, copy=False) if x.dtype.kind == "f" else x for x in inputs]
@@ -41,7 +43,7 @@ def compute(node: RecordedNode, inputs: list[Array], how: Arithmetic) -> list[Ar
     else:
         try:
             if how is Arithmetic.AS_WRITTEN:
-                return array_function(node)(*inputs) if op.run is None else inputs[: len(dtypes)]
+                return inputs[: len(dtypes)] if op.run else unpacked(array_function(node)(*inputs))
             result = op.kernel(*inputs, **node.params)
         except (np.linalg.LinAlgError, IndexError, ValueError):
             # A kernel may refuse values that only this replay made, such as a singular matrix.

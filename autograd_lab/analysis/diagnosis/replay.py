@@ -16,6 +16,7 @@ from autograd_lab.analysis.diagnosis.arithmetic import Arithmetic, compute
 from autograd_lab.analysis.diagnosis.distance import LARGE
 from autograd_lab.analysis.diagnosis.step import RecordedStep
 from autograd_lab.dtypes import Array
+from autograd_lab.dtypes.stored import fetched
 from autograd_lab.engine import Tensor
 from autograd_lab.engine.backward import ADD_N
 from autograd_lab.ops.gathering import SCATTER_ADD
@@ -64,7 +65,7 @@ def replay(
             # A wide stretch casts back. An op's own rule still sees what the op gave.
             is_cast_back = value in variation.rounded and value.maker is not node.owner
             if value in widened and (is_plain or is_cast_back):
-                inputs[place] = value.spec.dtype.convert(inputs[place])
+                inputs[place] = value.spec.dtype.convert(fetched(inputs[place]))
             if swapped:
                 inputs[place] = swapped.get((node.owner, value), inputs[place])
         outputs = list(map(_held, node.outputs))
@@ -73,22 +74,22 @@ def replay(
             outputs = compute(node, inputs, how)
         for place, value in enumerate(node.outputs):
             if value in variation.pinned:
-                outputs[place] = value.array
+                outputs[place] = value.stored
             elif not is_plain:
                 widened.add(value)
-            y = outputs[place]
+            y = fetched(outputs[place])
             visit(value, value.spec.dtype.convert(y) if value in variation.rounded else y)
         return outputs
 
     progress.count_replay()
     program = step.program if program is None else program
     values: list[Any] = list(program.inputs)
-    arrays = [x.array for x in values]
+    arrays = [x.stored for x in values]
     if step.seed and step.seed in values and variation.scale not in (None, step.scale):
         arrays[values.index(step.seed)] = np.full_like(step.seed.array, variation.scale)
     with np.errstate(all="ignore"):
         for value, array in zip(values, arrays, strict=True):
-            visit(value, array)
+            visit(value, fetched(array))
         execute(program, arrays, evaluate)
 
 
@@ -122,12 +123,12 @@ class _Forgotten(Tensor):
         node = self._value.maker
         assert node is not None
         with np.errstate(all="ignore"):
-            return compute(node, [x.array for x in node.inputs], Arithmetic.AS_WRITTEN)[0]
+            return compute(node, [x.stored for x in node.inputs], Arithmetic.AS_WRITTEN)[0]
 
 
 def _held(value: Value) -> Array:
-    """Its array, or None if that was forgotten."""
-    return None if type(value.kept) is _Forgotten else value.array
+    """Its array as it is stored, or None if that was forgotten."""
+    return None if type(value.kept) is _Forgotten else value.stored
 
 
 def forget_weight_gradients(step: RecordedStep) -> None:

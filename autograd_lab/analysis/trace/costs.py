@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from autograd_lab.analysis.trace.nodes import TraceGraph, TraceNode
-from autograd_lab.dtypes import Spec
+from autograd_lab.dtypes import Array, Spec, StoredArray
+from autograd_lab.dtypes.packed import host_memory
 from autograd_lab.engine import Flags, Op, Tensor
 from autograd_lab.engine.op import REGISTRY
 from autograd_lab.program.control import Control
@@ -114,12 +115,19 @@ def _kept_places(op: Op, needed: Flags, outputs: int) -> list[int]:
 
 def _buffer(value: Value) -> tuple[object, int]:
     """A key for the memory that it holds on to, and its bytes at the dtype's own size."""
-    while not isinstance(value.kept, Tensor):  # Only a summary was kept, so the ops must tell.
+    while (array := _memory(value)) is None:  # There is none to look at, so the ops must tell.
         if value.maker is None or value.maker.op.key not in _VIEWS:
             return value, value.spec.nbytes
         value = value.maker.inputs[0]
-    array = owner = value.kept.array
+    owner = array
     while isinstance(owner.base, np.ndarray):  # A slice keeps all of what it was cut from.
         owner = owner.base
     size = value.spec.dtype.itemsize
     return (id(owner), size), owner.nbytes // array.itemsize * size
+
+
+def _memory(value: Value) -> Array:
+    """None if only a summary was kept, or if it lies on a GPU."""
+    if not isinstance(value.kept, Tensor):
+        return None
+    return host_memory(value.stored) if isinstance(value.stored, StoredArray) else value.stored
