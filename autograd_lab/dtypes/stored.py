@@ -89,6 +89,9 @@ class StoredArray(np.lib.mixins.NDArrayOperatorsMixin):
     def __format__(self, format_spec: str) -> str:
         return format(self.fetch()[()], format_spec)
 
+    def __str__(self) -> str:
+        return str(fetched(self))
+
     def __deepcopy__(self, memo: object) -> Self:
         return self  # It never changes.
 

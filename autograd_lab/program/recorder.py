@@ -9,6 +9,7 @@ from typing import Any
 
 from autograd_lab.base.location import LOCATION, PACKAGE_DIR, is_user_file
 from autograd_lab.dtypes import Array, Way
+from autograd_lab.dtypes.packed import is_same_value
 from autograd_lab.engine.backward import Gradient
 from autograd_lab.engine.context import PHASE, REPLICA
 from autograd_lab.engine.convert import IDENTITY
@@ -217,7 +218,7 @@ class Recorder(Observer):
     def _held_by(self, variable: Variable, array: Array) -> Value:
         self.variables.setdefault(variable.serial, variable)
         known, value = self._held.get(variable.serial, (None, None))
-        if value is None or known is not array:
+        if value is None or not is_same_value(known, array):
             value = self._keep_input(Tensor(array, variable.spec), is_weight=value is None)
             self._held[variable.serial] = array, value
         return value
@@ -264,7 +265,7 @@ class Recorder(Observer):
         if variable is not None and value.serial in self.recording.values:
             self._held[variable.serial] = value.array, self.recording.values[value.serial]
             # One that is being made holds the value already, unlike one that is being assigned.
-            is_cut = variable.serial > value.serial and variable.array is value.array
+            is_cut = variable.serial > value.serial and is_same_value(variable.array, value.array)
         if is_cut and value.spec.dtype.is_float and not self.recording.dropped:
             self._left_the_tape(value, None if variable is None else variable.serial)
 

@@ -12,6 +12,7 @@ import numpy as np
 from autograd_lab.analysis.trace.nodes import KeptGradient
 from autograd_lab.analysis.wording import number
 from autograd_lab.dtypes import Array, DType, Shape
+from autograd_lab.dtypes.stored import fetched
 from autograd_lab.engine import Tensor
 from autograd_lab.ops.slicing import SliceGradient
 from autograd_lab.program.summaries import (
@@ -70,7 +71,7 @@ def format_value(kept: Kept, scale: float = 1) -> str:
     spec = kept.spec
     if isinstance(kept, Summary) or spec.size > SPELLED_OUT or not spec.size:
         return format_shape(spec.shape)
-    values = kept.array if scale == 1 else kept.array.astype(float) / scale
+    values = fetched(kept.array) if scale == 1 else fetched(kept.array).astype(float) / scale
     return written(values, ARRAY_DIGITS if spec.ndim else SCALAR_DIGITS)[0]
 
 
@@ -152,7 +153,7 @@ def _array(index: int, value: KeptGradient) -> Shown:
     if isinstance(kept, Summary) or not 0 < math.prod(shape) <= SPELLED_OUT:
         shown.bound = format_bound(size)
     else:
-        shown.numbers = np.asarray(kept.array, np.float64)[()] if dtype.is_float else kept.array
+        shown.numbers = np.asarray(kept.array, np.float64 if dtype.is_float else None)[()]
         shown.text, shown.read = written(shown.numbers, ARRAY_DIGITS if shape else SCALAR_DIGITS)
     return shown
 
