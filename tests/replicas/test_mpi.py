@@ -181,3 +181,27 @@ def test_a_fingerprint_notices_one_bit_a_sign_or_a_swap(size):
         changed = values.copy()
         changed[place] = np.nextafter(changed[place], np.inf)
         assert fingerprint(changed) != fingerprint(values)
+
+
+@needs_mpi
+@pytest.mark.skipif(not shutil.which("g++"), reason="the twins of GPUs need g++")
+def test_each_process_trains_on_its_own_gpu(tmp_path):
+    script = """
+        import pytest
+        from tests.gpu.conftest import use_twins
+        use_twins(pytest.MonkeyPatch(), "gpu:0", "gpu:1")
+
+        def trained(device):
+            with al.device(device), strategy.scope():
+                model = nn.Sequential([nn.Input((1,)), nn.Dense(1, kernel_initializer="ones")])
+                model.compile("sgd", "mse")
+            x = np.arange(8, dtype="f4")[:, None]
+            model.fit(x, 2 * x, batch_size=4, shuffle=False, verbose=0)
+            return model.weights[0]
+
+        there, here = trained("gpu"), trained("cpu")
+        assert there.device == f"gpu:{rank}" and here.item() != 1
+        assert there.item() == pytest.approx(here.item())
+    """
+    status, output = run_script(tmp_path, script)
+    assert status == 0, output

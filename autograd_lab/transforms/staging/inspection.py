@@ -41,7 +41,7 @@ class Inspection:
         return self._for_gpu().source
 
     @property
-    def fallbacks(self) -> Any:
+    def fallbacks(self) -> tuple[str, ...] | None:
         """The ops that call back to NumPy, on the device where this call would run.
 
         None for the processor without llvmlite.
