@@ -11,7 +11,7 @@ import pytest
 import autograd_lab as al
 import autograd_lab.numpy as anp
 from autograd_lab import compiler, data, nn, optimizers, precision
-from autograd_lab.compiler.cpu import NativeExecutable, lower_products, machine
+from autograd_lab.compiler.cpu import NativeExecutable, machine
 from tests.native.support import assert_matches_eager, assert_same, count_loops, loops_of, native
 
 X = np.linspace(-1, 1, 6 * 40, dtype=np.float32).reshape(6, 40)
@@ -197,18 +197,6 @@ def test_a_product_keeps_inf_and_nan(cpu):
     a[2, 3], b[16, 32] = np.inf, np.nan
     with np.errstate(all="ignore"):
         assert_same(native(anp.matmul)(a, b), np.sum(a[:, :, None] * b, 1), 1e-30)
-
-
-def test_large_products_go_to_blas(monkeypatch):
-    monkeypatch.setattr(lower_products, "BLAS_FROM", 1000)
-
-    def f(a, b):
-        rows = al.scan(lambda total, x: (total + x @ b, x @ b), a[0] @ b, a)
-        return rows, a @ b, b.T @ a[1].T, a[:, ::-1] @ b[::-1], anp.ones((20, 30)) @ b
-
-    a, b = whole_numbers(3, 20, 30), whole_numbers(30, 10)
-    assert_matches_eager(f, a, b, tolerance=1e-30)
-    assert "BLAS" in loops_of(f, a, b)
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ import pytest
 import autograd_lab as al
 import autograd_lab.numpy as anp
 from autograd_lab import compiler, nn
-from autograd_lab.compiler.cpu import effort, machine, threads
+from autograd_lab.compiler.cpu import effort, machine
 from autograd_lab.ops.cross_entropy import sparse_softmax_cross_entropy
 from autograd_lab.ops.effects import callback
 from tests.native.support import assert_matches_eager, assert_same, native
@@ -243,20 +243,6 @@ def test_threads_can_compile_and_call_one_function_at_once():
         results = list(pool.map(lambda job: jitted(*job), jobs * 25))
     assert_same(results, [jitted(*job) for job in jobs] * 25)
     assert_same(results[0], f(*map(al.constant, jobs[0])), 1e-12)
-
-
-@pytest.mark.parametrize("shape", [(1000,), (1024,), (70,), (130,), (3, 37), (200, 17)])
-def test_threads_that_share_a_loop_give_the_bits_that_one_does(shape, monkeypatch):
-    def f(x):
-        grown = al.scan(lambda y, _: (y * 1.5 + x, None), x, None, length=3)[0]
-        return anp.sum(anp.exp(x), -1), anp.sum(anp.tanh(x), 0), grown
-
-    x = np.random.default_rng(0).normal(size=shape).astype("f")
-    alone = native(f)(x)
-    monkeypatch.setattr(effort, "SHARED_FROM", 1)
-    monkeypatch.setattr(threads, "count", lambda: 3)
-    assert "threads share" in native(f).inspect(x).llvm
-    assert_same(native(f)(x), alone)
 
 
 def test_code_is_freed_when_no_program_or_cache_needs_it(monkeypatch):

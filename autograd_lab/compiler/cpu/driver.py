@@ -8,32 +8,31 @@ callback's exception, or Ctrl-C, is an ordinary exception in the loop that calls
 from collections.abc import Sequence
 
 from autograd_lab.compiler.cpu import effort
-from autograd_lab.compiler.cpu.assembly import BOOL, INT64, UINT8, Code, Launch
+from autograd_lab.compiler.cpu.assembly import BOOL, INT64
+from autograd_lab.compiler.cpu.calls import Caller, PartWriter
 from autograd_lab.compiler.cpu.kernels import Kernels
+from autograd_lab.compiler.cpu.parts import in_slices
 from autograd_lab.compiler.cpu.processor import Processor
+from autograd_lab.compiler.cpu.product_blocks import LargeProduct, in_blocks
 from autograd_lab.compiler.loops.tasks import Branch, Loop, Pause, Product, Repeat, Task, walk
-from autograd_lab.compiler.loops.views import View
-
-RESERVED = 64
-"""Bytes of the workspace before the temporaries. They count the work left until the next poll."""
-
-# `main` gets a Python tuple of NumPy arrays, and reads their addresses as C code would.
-_FIRST_ITEM, _DATA = tuple.__basicsize__, object.__basicsize__
 
 
-class Driver:
-    def __init__(self, tasks: Sequence[Task], processor: Processor) -> None:
-        self.code = code = Code(processor)
-        self.kernels = Kernels(processor)
-        self.rounds = 1  # How often the task at hand runs.
-        self.pauses: dict[int, Pause | Launch] = {}  # A launch that threads share.
+class Driver(Caller):
+    def __init__(self, tasks: Sequence[Task], temporaries: int, processor: Processor) -> None:
+        super().__init__(Kernels(processor), rounds=1)
+        code, self.temporaries = self.code, temporaries  # Their bytes in the workspace.
+        self.private_bytes = 0  # After those, each thread needs so many for itself.
+        self.numbers: dict[Loop | Product, int] = {}
+        self.pauses: dict[int, Pause] = {}
+        self.part_functions: list[str] = []
+        self.since_poll = 0
         code.label("start")
         self.refill()
         self.block(tasks)
         cases = "".join([f"\n    i32 {n}, label %resume{n}" for n in self.pauses])
         code.lines.insert(1, f"  switch i32 %pause, label %start [{cases}]")
         head = "define i32 @main(ptr %arrays, ptr %workspace, i32 %pause) nounwind {"
-        self.main = "\n".join([head, *code.lines, "  ret i32 0", "}"])
+        self.main = "\n".join([*self.part_functions, head, *code.lines, "  ret i32 0", "}"])
 
     def block(self, tasks: Sequence[Task]) -> None:
         for task in tasks:
@@ -44,45 +43,37 @@ class Driver:
             elif isinstance(task, Repeat):
                 self.repeat(task)
             else:
-                self.call(task)
+                self.compute(task)
 
-    def call(self, task: Loop | Product) -> None:
-        code, (call, shared) = self.code, self.kernels.call_for(task, self.rounds)
-        name, label = self.kernels.names[call.kernel], f"kernel{self.kernels.numbers[task]}"
-        code.do(f"br label %{label}")
-        code.label(label)
-        if shared:
-            code.do(f"; threads share @{name}")
-            self.pause(call)
-        else:
-            arguments = [*map(self.argument, call.views), *[f"i64 {n}" for n in call.lengths]]
-            code.do(f"call void @{name}({', '.join(arguments)})")
+    def compute(self, task: Loop | Product) -> None:
+        code = self.code
+        if self.since_poll > effort.POLL_EVERY:
+            self.since_poll = 0
+            self.poll()
+        self.since_poll += effort.work(task)
+        self.numbers[task] = number = len(self.numbers) + 1
+        code.do(f"br label %kernel{number}")
+        code.label(f"kernel{number}")
+        parts = in_blocks(task, code.processor) if type(task) is LargeProduct else in_slices(task)
+        if parts is None:
+            self.call(task, number)
+            return
+        writer = PartWriter(parts, self.kernels, self.rounds, number, self.temporaries)
+        self.part_functions.append(writer.text)
+        self.private_bytes = max(self.private_bytes, writer.private_bytes)
+        arguments = f"ptr @part_of_{number}, ptr %arrays, ptr %workspace, i64 {parts.count}"
+        code.do(f"call void @share({arguments})")
 
-    def argument(self, view: View) -> str:
-        if view.buffer.kind == "number":
-            return str(self.code.constant(view.buffer.value, view.dtype))
-        return f"ptr {self.address(view)}"
-
-    def address(self, view: View) -> str:
-        code, buffer = self.code, view.buffer
-        offset = view.offset * buffer.stored.itemsize
-        if buffer.kind == "temporary":
-            pointer = code.address("%workspace", UINT8, RESERVED + buffer.place + offset)
-        else:
-            item = code.address("%arrays", UINT8, _FIRST_ITEM + tuple.__itemsize__ * buffer.place)
-            array = code.named(f"load ptr, ptr {item}", "%array")
-            data = code.named(f"load ptr, ptr {code.address(array, UINT8, _DATA)}", "%data")
-            pointer = code.address(data, UINT8, offset)
-        for counter, stride in view.moves:
-            turn = code.load(self.address(View(counter, (), ())), INT64)
-            pointer = code.address(pointer, buffer.stored, turn * stride)
-        return pointer
-
-    def pause(self, pause: Pause | Launch) -> None:
+    def pause(self, pause: Pause) -> None:
         number = len(self.pauses) + 1
         self.pauses[number] = pause
         self.code.do(f"ret i32 {number}")
         self.code.label(f"resume{number}")
+
+    def poll(self) -> None:
+        """Python gets a turn, if only to notice Ctrl-C."""
+        self.pause(Pause("poll", lambda: None, ()))
+        self.refill()
 
     def branch(self, task: Branch) -> None:
         code = self.code
@@ -111,13 +102,11 @@ class Driver:
         if counts:
             counter = self.address(task.control)
             code.store(counter, code.load(counter, INT64) + 1)
-        # Now and then Python gets a turn, if only to notice Ctrl-C.
         left = code.load("%workspace", INT64) - sum(map(effort.work, walk([task])))
         code.store("%workspace", left)
         code.do(f"br {left > 0}, label %{test}, label %{poll}")
         code.label(poll)
-        self.pause(Pause("poll", lambda: None, ()))
-        self.refill()
+        self.poll()
         code.do(f"br label %{test}")
         code.label(after)
 

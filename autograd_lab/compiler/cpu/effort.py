@@ -6,11 +6,11 @@ from autograd_lab.compiler.loops.tasks import Loop, Product, Task
 CAREFUL_FROM = 2**12
 """A kernel that does less in a whole call is compiled in haste, which is three times as quick."""
 
-SHARED_FROM = 2**24
-"""For a loop that does less, waking a thread takes about as long as it saves."""
+PART = 2**17
+"""The least that is worth handing to another thread. It takes some microseconds."""
 
 POLL_EVERY = 2**28
-"""After so much, which takes some hundredths of a second, a repeat has Python poll for Ctrl-C."""
+"""After so much, which takes some hundredths of a second, `main` has Python poll for Ctrl-C."""
 
 CALL = 32
 """What any task costs, at least."""
@@ -21,4 +21,7 @@ def work(task: Task) -> int:
     if isinstance(task, Loop):
         lanes = 8 if task.size == 1 else 1  # One number takes as long as a vector of them.
         return CALL + lanes * task.size * sum([cost(statement.op) for statement in task.statements])
-    return CALL + (task.target.size * task.left.shape[-1] if isinstance(task, Product) else 0)
+    if isinstance(task, Product):  # Its multiply-adds wait for neither memory nor each other.
+        after = work(task.epilogue) if task.epilogue else 0
+        return CALL + task.target.size * task.left.shape[-1] // 4 + after
+    return CALL

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from autograd_lab.base.caching import cached_property
 from autograd_lab.compiler.cpu import machine, processor, threads
-from autograd_lab.compiler.cpu.assembly import Launch
-from autograd_lab.compiler.cpu.driver import RESERVED, Driver
+from autograd_lab.compiler.cpu.calls import CACHE_LINE, RESERVED
+from autograd_lab.compiler.cpu.driver import Driver
+from autograd_lab.compiler.cpu.epilogues import attach_epilogues
 from autograd_lab.compiler.cpu.fusing import VectorGroup
 from autograd_lab.compiler.cpu.lower import CpuLowering
 from autograd_lab.compiler.loops.fuse import fuse
@@ -25,7 +26,6 @@ from autograd_lab.program.record import Program
 # ctypes releases the GIL for the length of the call.
 _MAIN = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.py_object, ctypes.c_void_p, ctypes.c_int32)
 
-CACHE_LINE = 64
 _LARGEST_SPARE = 2**25  # Bytes.
 _spare: list[Workspace] = []
 
@@ -46,8 +46,9 @@ class Compilation(Lowered):
     def __init__(self, program: Program, target: processor.Processor) -> None:
         super().__init__(program, CpuLowering())
         fuse(self.tasks, VectorGroup)
+        attach_epilogues(self.tasks)
         self.place(CACHE_LINE)
-        self.driver = Driver(self.tasks, target)
+        self.driver = Driver(self.tasks, self.workspace, target)
 
 
 class NativeExecutable:
@@ -61,18 +62,15 @@ class NativeExecutable:
         driver = made.driver
         self.fallbacks = made.fallbacks
         """The names of the ops that have no native form, and call their NumPy kernel."""
-        self._code, kernels = machine.compile_code(
-            driver.main, driver.kernels.names, driver.kernels.work, self._processor
+        self._team = threads.team(threads.count()) if driver.part_functions else None
+        imports = {"share": self._team.share} if self._team else {}
+        self._code = machine.compile_code(
+            driver.main, driver.kernels.names, driver.kernels.work, self._processor, imports
         )
         self._main = _MAIN(self._code.address)
-        self._pauses: dict[int, tuple[Callable[..., object], Sequence[View]]] = {}
-        for number, pause in driver.pauses.items():
-            if isinstance(pause, Launch):
-                run = threads.shared(kernels[pause.kernel], pause)
-                self._pauses[number] = run, pause.views
-            else:
-                self._pauses[number] = pause.run, [*pause.inputs, *pause.outputs]
-        self._workspace = RESERVED + made.workspace
+        self._pauses = {n: (p.run, [*p.inputs, *p.outputs]) for n, p in driver.pauses.items()}
+        private = driver.private_bytes * self._team.size if self._team else 0
+        self._workspace = RESERVED + made.workspace + private
         self._input_dtypes = [_array_dtype(x.buffer) for x in made.inputs]
         self._input_shapes = [x.spec.shape for x in program.inputs]
         self._output_dtypes = [_array_dtype(x.buffer) for x in made.outputs]
@@ -99,11 +97,13 @@ class NativeExecutable:
             workspace = Workspace(self._workspace)
         if workspace.size < self._workspace:
             workspace = Workspace(self._workspace)
+        if self._team:
+            self._team.start()
         pause = 0
         while pause := self._main(arrays, workspace.address, pause):
             run, views = self._pauses[pause]
             run(*[_as_array(view, arrays, workspace) for view in views])
-        if workspace.size <= _LARGEST_SPARE:  # Not after an error: a thread may still be at work.
+        if workspace.size <= _LARGEST_SPARE:
             _spare.append(workspace)
         if packed:
             return [
@@ -120,7 +120,7 @@ class NativeExecutable:
     def loops(self) -> str:
         """The fused loops, in a notation like Python's."""
         made = self._again
-        listing = Listing(made.driver.kernels.numbers, made.arrays)
+        listing = Listing(made.driver.numbers, made.arrays)
         return listing.text(made.tasks, made.workspace)
 
     @property

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from autograd_lab.compiler.cpu import effort, threads
+from autograd_lab.compiler.cpu import effort
 from autograd_lab.compiler.cpu.assembly import Kernel, Launch
 from autograd_lab.compiler.cpu.loop_kernel import is_built_in, loop_kernel
 from autograd_lab.compiler.cpu.processor import Processor
@@ -17,7 +17,6 @@ from autograd_lab.compiler.loops.views import Buffer, View
 class _Written(NamedTuple):
     call: Launch
     picks: list[int]  # Which of the task's views are the call's.
-    shared: bool
 
 
 class Kernels:
@@ -27,21 +26,19 @@ class Kernels:
         self.processor = processor
         self.names: dict[Kernel, str] = {}
         self.work: Counter[Kernel] = Counter()
-        self.numbers: dict[Loop | Product, int] = {}
+        self._namesakes: Counter[str] = Counter()
         self._written: dict[Hashable, _Written] = {}
 
-    def call_for(self, task: Loop | Product, rounds: int) -> tuple[Launch, bool]:
-        """Also tells whether threads should share the call. The task runs `rounds` times."""
-        self.numbers[task] = len(self.numbers) + 1
+    def call_for(self, task: Loop | Product, rounds: int, number: int) -> Launch:
+        """The task runs `rounds` times. If its kernel is new, the `number` goes into its name."""
         pattern, views = _pattern(task)
         if pattern not in self._written:  # An unrolled loop has the same pattern again and again.
-            self._written[pattern] = self._write(task, views)
-        call, picks, shared = self._written[pattern]
+            self._written[pattern] = self._write(task, views, number)
+        call, picks = self._written[pattern]
         self.work[call.kernel] += rounds * effort.work(task)
-        return call._replace(views=[views[i] for i in picks]), shared
+        return call._replace(views=[views[i] for i in picks])
 
-    def _write(self, task: Loop | Product, views: list[View]) -> _Written:
-        shared = False
+    def _write(self, task: Loop | Product, views: list[View], number: int) -> _Written:
         if isinstance(task, Product):
             stem, call = "matmul", product_kernel(task, self.processor)
         else:
@@ -51,10 +48,13 @@ class Kernels:
                 stem, call = "transpose", transpose_kernel(loop, self.processor)
             else:
                 stem, call = "loop", loop_kernel(loop, self.processor)
-                shared = threads.worth_sharing(loop)
-        self.names.setdefault(call.kernel, f"{stem}_{self.numbers[task]}")
+        if call.kernel not in self.names:
+            name = f"{stem}_{number}"
+            earlier = self._namesakes[name]  # A task in parts may need several kernels.
+            self.names[call.kernel] = f"{name}.{earlier}" if earlier else name
+            self._namesakes[name] += 1
         picks = range(3) if stem == "matmul" else map(views.index, call.views)
-        return _Written(call, list(picks), shared)
+        return _Written(call, list(picks))
 
 
 def _pattern(task: Loop | Product) -> tuple[Hashable, list[View]]:

@@ -1,32 +1,20 @@
-"""How a matrix product is lowered: to a tiled kernel, to BLAS, or to multiplying and summing."""
+"""How a matrix product is lowered: to blocks, to one tile kernel, or to multiplying and summing."""
 
-import math
-
-import numpy as np
-
-from autograd_lab.base.cores import with_blas_threads
+from autograd_lab.compiler.cpu.product_blocks import LargeProduct
 from autograd_lab.compiler.cpu.widening import wide_copy, widened
 from autograd_lab.compiler.loops.lower import Lowering
 from autograd_lab.compiler.loops.lower_ops import reduce
-from autograd_lab.compiler.loops.products import as_matrices, multiply_and_sum, suits_blas
-from autograd_lab.compiler.loops.tasks import Pause, Product
+from autograd_lab.compiler.loops.operations import FLOAT32
+from autograd_lab.compiler.loops.products import as_matrices, multiply_and_sum
+from autograd_lab.compiler.loops.tasks import Product
 from autograd_lab.compiler.loops.views import View, number
-from autograd_lab.dtypes import Array
 from autograd_lab.dtypes.summation import LONG_PRODUCT, SHORT
-from autograd_lab.ops.matmul import large_product
 from autograd_lab.program.record import Node
 
-BLAS_FROM = 2**24
-"""Multiplications in one product. From here on BLAS repays its packing, and has threads."""
+LARGE_FROM = 2**21
+"""Multiplications for one matrix. From here on, packing repays its cost."""
 
-
-@np.errstate(all="ignore")
-def _by_blas(left: Array, right: Array, target: Array) -> None:
-    if left.shape[-1] > LONG_PRODUCT:
-        target[...] = large_product(left, right)
-    else:
-        work = math.prod(left.shape[-2:]) * right.shape[-1]
-        with_blas_threads(work, np.matmul, left, right, target)
+_FEW_RESULTS = 2**14  # They make too few blocks for the threads, which share a long sum instead.
 
 
 def matmul(to: Lowering, node: Node, left: View, right: View) -> View:
@@ -46,10 +34,8 @@ def matmul(to: Lowering, node: Node, left: View, right: View) -> View:
     worth_copying = rows >= 4 or to.is_fixed(right)
     if result.dtype.kind != "f" or inner == 1 or columns == 1 or not (ready or worth_copying):
         multiply_and_sum(to, target, stacked(left), stacked(right))
-    elif rows * inner * columns >= BLAS_FROM:
-        suited = [x if suits_blas(x) else wide_copy(to, x) for x in (left, right)]
-        operands = [stacked(x) for x in widened(to, *suited)]
-        to.tasks.append(Pause("BLAS matmul", _by_blas, operands, [target]))
+    elif rows * inner * columns >= LARGE_FROM:
+        _in_short_sums(to, LargeProduct, target, stacked(left), stacked(right))
     elif not ready and not to.is_fixed(right) and 8 <= rows < min(inner, columns) / 4:
         # A few rows times transposed weights. The product's transpose needs less turning over.
         turned = to.temporary(target.swapped().shape, target.dtype)
@@ -63,22 +49,30 @@ def matmul(to: Lowering, node: Node, left: View, right: View) -> View:
 
 
 def _by_tiles(to: Lowering, target: View, left: View, right: View) -> None:
+    _in_short_sums(to, Product, target, *widened(to, left, right))
+
+
+def _in_short_sums(
+    to: Lowering, kind: type[Product], target: View, left: View, right: View
+) -> None:
     """A long sum is cut into a stack of short products, and their results are added."""
-    left, right = widened(to, left, right)
     inner, last = left.shape[-1], len(left.shape) - 1
-    if inner <= LONG_PRODUCT or target.dtype != np.float32:
-        to.tasks.append(Product(target, left, right))
+    length, longest = SHORT, LONG_PRODUCT
+    if kind is LargeProduct and target.size > _FEW_RESULTS:
+        length = longest = SHORT * SHORT  # Each block makes the first cut itself, in the cache.
+    if inner <= longest or target.dtype != FLOAT32:
+        to.tasks.append(kind(target, left, right))
         return
-    count = (inner - 1) // SHORT
+    count = (inner - 1) // length
     pieces = to.temporary((count + 1, *target.shape), target.dtype)
-    rest = range(count * SHORT, inner)
+    rest = range(count * length, inner)
 
     def cut(x: View, axis: int) -> View:
-        first = x.along(axis, range(SHORT))
-        return first.strided((count, *first.shape), (SHORT * x.strides[axis], *first.strides))
+        first = x.along(axis, range(length))
+        return first.strided((count, *first.shape), (length * x.strides[axis], *first.strides))
 
     to.tasks += [
-        Product(pieces.along(0, range(count)), cut(left, last), cut(right, last - 1)),
-        Product(pieces.along(0, count), left.along(last, rest), right.along(last - 1, rest)),
+        kind(pieces.along(0, range(count)), cut(left, last), cut(right, last - 1)),
+        kind(pieces.along(0, count), left.along(last, rest), right.along(last - 1, rest)),
     ]
     to.copy(reduce(to, "add", pieces, (0,), to.temporary(target.shape, target.dtype)), target)

@@ -41,8 +41,13 @@ def module_text(kernels: Mapping[Kernel, str]) -> str:
 
 
 def compile_code(
-    main: str, kernels: Mapping[Kernel, str], work: Counter[Kernel], processor: Processor
-) -> tuple[Function, dict[Kernel, Function]]:
+    main: str,
+    kernels: Mapping[Kernel, str],
+    work: Counter[Kernel],
+    processor: Processor,
+    imports: Mapping[str, int],
+) -> Function:
+    """`main` may call the kernels, and the functions whose addresses are among the `imports`."""
     with _lock:
         found: dict[Kernel, Function] = {}
         batches: dict[bool, dict[Kernel, str]] = {True: {}, False: {}}
@@ -57,10 +62,8 @@ def compile_code(
                 lines += kernel.text.count("\n")
         for careful, batch in batches.items():
             if batch:
-                engine = _load(_translate(module_text(batch), processor, careful), processor, {})
-                for kernel, name in batch.items():
-                    found[kernel] = Function(engine.get_function_address(name), engine, careful)
-        addresses = {name: found[kernel].address for kernel, name in kernels.items()}
+                found |= compile_kernels(batch, processor, careful)
+        addresses = {name: found[kernel].address for kernel, name in kernels.items()} | {**imports}
         key = (processor, main, *addresses.items())
         function = _recent.get(key)
         if function is None:
@@ -71,7 +74,16 @@ def compile_code(
         _remember([((processor, kernel), known) for kernel, known in found.items()])
         if len(main) < 2**16:
             _remember([(key, function)])
-        return function, found
+        return function
+
+
+def compile_kernels(
+    kernels: Mapping[Kernel, str], processor: Processor, careful: bool
+) -> dict[Kernel, Function]:
+    with _lock:
+        engine = _load(_translate(module_text(kernels), processor, careful), processor, {})
+        addresses = {kernel: engine.get_function_address(name) for kernel, name in kernels.items()}
+    return {kernel: Function(address, engine, careful) for kernel, address in addresses.items()}
 
 
 def _remember(entries: Iterable[tuple[object, Function]]) -> None:

@@ -8,6 +8,8 @@ import functools
 import itertools
 import operator
 
+import numpy as np
+
 from autograd_lab.compiler.cpu.assembly import Code, Launch, Value
 from autograd_lab.compiler.cpu.processor import Processor
 from autograd_lab.compiler.loops.tasks import Product
@@ -23,14 +25,20 @@ def _evenly(length: int, most: int) -> int:
     return -(-length // pieces)
 
 
+def tile_for(rows: int, columns: int, dtype: np.dtype, processor: Processor) -> tuple[int, int]:
+    """Its height and width."""
+    lanes = min(processor.vector_bytes // dtype.itemsize, columns)
+    vectors = _evenly(-(-columns // lanes), _BUSY if rows == 1 else processor.registers // 8)
+    height = _evenly(rows, min(12, max(1, (processor.registers - vectors - 2) // vectors)))
+    return height, min(columns, vectors * lanes)
+
+
 def product_kernel(product: Product, processor: Processor) -> Launch:
     target, left, right = product.target, product.left, product.right
     (*stacks, rows, columns), inner, dtype = target.shape, left.shape[-1], target.dtype
     lanes = min(processor.vector_bytes // dtype.itemsize, columns)
-    vectors = _evenly(-(-columns // lanes), _BUSY if rows == 1 else processor.registers // 8)
-    height = _evenly(rows, min(12, max(1, (processor.registers - vectors - 2) // vectors)))
-    width = min(columns, vectors * lanes)
-    starts = [min(i * lanes, width - lanes) for i in range(vectors)]
+    height, width = tile_for(rows, columns, dtype, processor)
+    starts = [min(start, width - lanes) for start in range(0, width, lanes)]
     cells = list(itertools.product(range(height), starts))
     # A tiny tile has too few sums to keep busy, so each is split into several.
     ways = next(n for n in (4, 2, 1) if n == 1 or (inner % n == 0 and n * len(cells) <= _BUSY))

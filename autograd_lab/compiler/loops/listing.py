@@ -42,10 +42,14 @@ class Listing:
 
     def task(self, task: Task) -> Iterator[str]:
         if isinstance(task, Loop):
-            yield from self.loop(task)
+            yield from self.loop(task, f"kernel {self.kernels[task]}")
         elif isinstance(task, Product):
+            if task.epilogue and task.target.buffer in task.epilogue.in_registers:
+                self.name(task.target.buffer, "product")
             target, left, right = map(self.array, (task.target, task.left, task.right))
             yield f"{target} = {left} @ {right}  # kernel {self.kernels[task]}"
+            if task.epilogue:
+                yield from self.loop(task.epilogue, "its epilogue, on each block as it is done")
         elif isinstance(task, Pause):
             results = ", ".join(map(self.array, task.outputs))
             call = f"{task.name}({', '.join(map(self.array, task.inputs))})  # in Python"
@@ -63,11 +67,11 @@ class Listing:
             yield f"for {self.name(task.control.buffer, 'step')} in range({task.length}):"
             yield from self.block(task.body, "    ")
 
-    def loop(self, loop: Loop) -> Iterator[str]:
+    def loop(self, loop: Loop, comment: str) -> Iterator[str]:
         sizes = [size for size in loop.shape if size > 1]
         indices = ", ".join(map(_index, range(len(sizes))))
         span = f"{'range' if len(sizes) == 1 else 'ndindex'}({', '.join(map(str, sizes))})"
-        yield f"{f'for {indices} in {span}' if sizes else 'once'}:  # kernel {self.kernels[loop]}"
+        yield f"{f'for {indices} in {span}' if sizes else 'once'}:  # {comment}"
         self.counts["r"] = 0
         for statement in loop.statements:
             if statement.target.buffer in loop.in_registers:

@@ -17,11 +17,6 @@ def as_matrices(to: Lowering, result: View, left: View, right: View) -> tuple[Vi
     return to.reshaped(result, (*stacks, left.shape[-2], right.shape[-1])), left, right
 
 
-def suits_blas(x: View) -> bool:
-    (rows, columns), (down, across) = x.shape[-2:], x.strides[-2:]
-    return (across == 1 and down >= columns) or (down == 1 and across >= rows)
-
-
 def multiply_and_sum(to: Lowering, target: View, left: View, right: View) -> None:
     """The product as an ordinary loop. The three have the same stacks."""
     shape, last = (*target.shape, left.shape[-1]), len(target.shape)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from autograd_lab.compiler.loops.views import Buffer, View, merge_axes
@@ -64,6 +64,8 @@ class Product:
     target: View
     left: View
     right: View
+    epilogue: Loop | None = field(default=None, kw_only=True)
+    """It runs on each block of the target, as soon as that is done."""
 
 
 @dataclass(eq=False)
@@ -101,7 +103,8 @@ def reads_and_writes(task: Task) -> tuple[Sequence[View], Sequence[View]]:
         args = [x for s in task.statements for x in s.args if x.buffer.kind != "number"]
         return args, [s.target for s in task.statements]
     if isinstance(task, Product):
-        return [task.left, task.right], [task.target]
+        reads, writes = reads_and_writes(task.epilogue) if task.epilogue else ([], [])
+        return [task.left, task.right, *reads], [task.target, *writes]
     if isinstance(task, Pause):
         return task.inputs, task.outputs
     if isinstance(task, Branch):
@@ -125,6 +128,7 @@ def walk(tasks: Sequence[Task]) -> Iterator[Task]:
 
 def stored_buffers(task: Task) -> list[Buffer]:
     """The memory that the task itself touches."""
-    skipped = task.in_registers if isinstance(task, Loop) else ()
+    loop = task.epilogue if isinstance(task, Product) else task
+    skipped = loop.in_registers if isinstance(loop, Loop) else ()
     buffers = dict.fromkeys([view.buffer for views in reads_and_writes(task) for view in views])
     return [buffer for buffer in buffers if buffer not in skipped]
