@@ -25,9 +25,10 @@ class Listing:
 
     title: str
     text: str | None
+    machine: str = "this processor"
 
     def __repr__(self) -> str:
-        return f"{self.title}, for this processor"
+        return f"{self.title}, for {self.machine}"
 
     def _repr_html_(self) -> str:
         text = self.text or "This needs llvmlite, which is not installed here."
@@ -36,6 +37,11 @@ class Listing:
             '<pre style="max-height: 320px; overflow: auto; white-space: pre; padding: 6px 14px; '
             f'border-left: 4px solid {palette.LINE}">{html.escape(text)}</pre>'
         )
+
+
+def without_helpers(cuda: str) -> str:
+    """From the first kernel on. What stands before it is the same in every program."""
+    return cuda[cuda.index('extern "C"') :]
 
 
 _PER_LINE = 9

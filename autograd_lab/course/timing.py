@@ -1,6 +1,6 @@
 """The measurements of notebook 16: work that waits for memory, and work that waits for arithmetic.
 
-`python -m autograd_lab.course.timing` prints a GPU's figures, as `recorded_gpu.json` holds them.
+`benchmarks/gpu.py --record` takes them on a GPU, and writes `recorded_gpu.json`.
 """
 
 from __future__ import annotations
@@ -80,12 +80,6 @@ def time_product(f: Function, device: str) -> Timings:
 
 
 def recorded(work: str) -> Timings:
-    """A large GPU's figures for "elementwise" or "product"."""
+    """A large GPU's figures for "elementwise", "product", or the benchmark's whole "steps"."""
     text = files(__package__).joinpath("recorded_gpu.json").read_text("utf-8")
     return Timings(**json.loads(text)[work])
-
-
-if __name__ == "__main__":
-    elementwise = time_elementwise(lambda a, b, c: a * b + c, "gpu")
-    product = time_product(lambda a, b: a @ b, "gpu")
-    print(json.dumps({"elementwise": elementwise._asdict(), "product": product._asdict()}))

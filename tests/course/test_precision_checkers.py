@@ -1,4 +1,4 @@
-"""The checkers of notebooks 08 to 14 name each mistake, and accept answers unlike our own."""
+"""The checkers of notebooks 08 to 14, and 16, name each mistake, and accept answers unlike our own."""
 
 import numpy as np
 import pytest
@@ -9,6 +9,7 @@ from autograd_lab.course import (
     master_weights,
     mixed_precision,
     replicas,
+    speed,
     underflow,
     vanishing_gradients,
 )
@@ -25,6 +26,7 @@ UNSCALE = "[g / scale for g in scaled_gradients]"
 CHANCE = "(x - below) / (above - below)"
 SHARED_TEST = "anp.isfinite(combined).all()"
 TOTAL = '    total = replica.all_reduce("sum", rows * gradient)\n'
+ROOFLINE_IN_TENSORS = "anp.array([chip[0], nbytes / chip[1], flops / chip[2]]).max()"
 
 MISTAKES = {
     vanishing_gradients.exercise: [
@@ -126,6 +128,20 @@ MISTAKES = {
         ("scaled_gradient / scale", "scaled_gradient", "should go down"),
         ("combined, scale", "combined", "Return the new weights"),
     ],
+    speed.exercise: [
+        ("2 * m * k * n", "m * k * n", "Half the arithmetic"),
+        ("2 * m * k * n", "2 * n**3", "arithmetic is the slow part"),
+        ("2 * m * k * n", "itemsize * m * k * n", "whatever the dtype"),
+        ("m * k + k * n + m * n", "m * k + k * n", "leave out the result"),
+        ("m * k + k * n + m * n", "k * n + m * n", "leave out the left"),
+        ("m * k + k * n + m * n", "m * k + m * n", "leave out the right"),
+        (" * itemsize", "", "Use `itemsize`"),
+        (" * itemsize", " * 4", "memory is the slow part"),
+        (" * itemsize", " * itemsize * 8", "memory is the slow part"),
+        ("max(chip.launch, ", "max(", "still takes `chip.launch`"),
+        ("max(", "min(", "arithmetic is the slow part"),
+        ("return max", "return ", "should return a time"),
+    ],
 }
 
 OTHER_ANSWERS = {
@@ -154,6 +170,11 @@ OTHER_ANSWERS = {
     master_weights.exercise: [(f"{CHANCE}", "1 - (above - x) / (above - below)")],
     replicas.exercise: [
         (SHARED_TEST, 'replica.all_reduce("min", anp.isfinite(gradient).all() * 1.0)'),
+    ],
+    speed.exercise: [
+        ("max(chip.launch, ", "chip.launch + max("),
+        ("2 * m * k * n", "m * n * (2 * k - 1)"),
+        ("max(chip.launch, nbytes / chip.bandwidth, flops / chip.rate)", ROOFLINE_IN_TENSORS),
     ],
 }
 
