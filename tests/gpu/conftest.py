@@ -45,6 +45,7 @@ def _allocate_each_buffer_exactly(monkeypatch):
         return blocks[key].address
 
     monkeypatch.setattr(memory, "size_class", lambda nbytes: max(nbytes, 1))
+    monkeypatch.setattr(memory, "_size_class_of", memory._size_class_of.__wrapped__)
     monkeypatch.setattr(executable._Call, "start_of", start_of)
 
 

@@ -141,3 +141,15 @@ def test_a_repeated_call_is_one_graph_and_does_not_wait(twins):
     result = compiled(*args)
     assert list([driver.launches, driver.replays, driver.waits] - before) == [0, 1, 0]
     assert_same(result, f(random(8, 8), random(8, 8)), 1e-5)
+
+
+def test_the_host_hears_of_the_labels_before_any_product_has_run(twins, monkeypatch):
+    driver, events = twins[0].driver, []
+    for name in "mark", "multiply":
+        real = getattr(driver, name)
+        spy = lambda *args, name=name, real=real: (events.append(name), real(*args))  # noqa: E731
+        monkeypatch.setattr(driver, name, spy)
+    x, labels = random(8, 8), np.arange(8)
+    picked = on_gpu(lambda x, labels: (x @ x)[labels])(x, labels)
+    assert events == ["mark", "multiply"]
+    assert_same(picked, x @ x, 1e-5)

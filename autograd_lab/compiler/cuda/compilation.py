@@ -3,7 +3,7 @@
 from autograd_lab.base.caching import cached_property
 from autograd_lab.compiler.cuda.fusing import fuse_for_gpu
 from autograd_lab.compiler.cuda.lower import CudaLowering
-from autograd_lab.compiler.cuda.schedule import Schedule, can_hope, source_of
+from autograd_lab.compiler.cuda.schedule import Schedule, can_hope, checks_first, source_of
 from autograd_lab.compiler.loops.lowered import Lowered
 from autograd_lab.program.record import Program
 
@@ -15,8 +15,10 @@ class Compilation(Lowered):
     def __init__(self, program: Program) -> None:
         super().__init__(program, CudaLowering(program))
         fuse_for_gpu(self.tasks)
+        if hopeful := can_hope(self.tasks):
+            checks_first(self.tasks)
         self.place(ALIGNMENT)
-        self.usual = Schedule(self.tasks, hopeful=can_hope(self.tasks))
+        self.usual = Schedule(self.tasks, hopeful=hopeful)
 
     @cached_property
     def careful(self) -> Schedule:

@@ -6,6 +6,7 @@ array of its size. It can be handed out at once: the GPU works through one queue
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -23,6 +24,11 @@ def size_class(nbytes: int) -> int:
     """Rounded up by at most an eighth, so that arrays of about one size can share blocks."""
     step = max(1 << max(nbytes.bit_length() - 4, 0), 512)
     return max(-(-nbytes // step), 1) * step
+
+
+@functools.lru_cache(4096)
+def _size_class_of(spec: Spec) -> int:
+    return size_class(spec.size * in_memory(spec.dtype).itemsize)
 
 
 class Block:
@@ -62,7 +68,9 @@ class Memory:
         self._workspaces: list[Block] = []
 
     def allocate(self, nbytes: int) -> Block:
-        size = size_class(nbytes)
+        return self._block(size_class(nbytes))
+
+    def _block(self, size: int) -> Block:
         free = self._free[size]
         try:
             return Block(free.pop(), size, free)
@@ -92,9 +100,7 @@ class Memory:
                 self._driver.free(free.pop())
 
     def empty(self, specs: Sequence[Spec]) -> list[DeviceArray]:
-        return [
-            DeviceArray(self, self.allocate(x.size * in_memory(x.dtype).itemsize), x) for x in specs
-        ]
+        return [DeviceArray(self, self._block(_size_class_of(x)), x) for x in specs]
 
     def holding(self, values: np.ndarray) -> Block:
         block = self.allocate(values.nbytes)

@@ -24,6 +24,7 @@ from autograd_lab.compiler.loops.tasks import (
     Statement,
     Task,
     blocks,
+    buffers_read_and_written,
     walk,
 )
 from autograd_lab.compiler.loops.views import Buffer, View, number
@@ -80,6 +81,21 @@ def can_hope(tasks: Sequence[Task], in_branch: bool = False) -> bool:
 
 def _pauses(tasks: Sequence[Task]) -> bool:
     return any(isinstance(task, Pause) for task in walk(tasks))
+
+
+def checks_first(tasks: list[Task]) -> None:
+    """Moves the checks to the front, if no product comes before them, so that the host hears early."""
+    read: set[Buffer] = set()
+    written: set[Buffer] = set()
+    early: set[Task] = set()
+    for task in reversed(tasks):
+        reads, writes = buffers_read_and_written(task)
+        if _pauses([task]) or writes & (read | written) or reads & written:
+            early.add(task)
+            read |= reads
+            written |= writes
+    if not any(isinstance(task, Product) for task in walk(list(early))):
+        tasks.sort(key=lambda task: task not in early)
 
 
 class Schedule:

@@ -15,6 +15,7 @@ from autograd_lab.compiler.loops.tasks import (
     Loop,
     Task,
     blocks,
+    buffers_read_and_written,
     reads_and_writes,
     stored_buffers,
     walk,
@@ -51,9 +52,7 @@ def join(tasks: list[Task], kind: type[Group]) -> None:
         task = tasks[position]
         for block in blocks(task):
             join(block, kind)
-        touched = [reads_and_writes(inner) for inner in walk([task])]
-        reads = {x.buffer for views, _ in touched for x in views}
-        writes = {x.buffer for _, views in touched for x in views}
+        reads, writes = buffers_read_and_written(task)
         place = position
         if isinstance(task, Loop) and not task.alone:
             limit = min(

@@ -126,6 +126,13 @@ def walk(tasks: Sequence[Task]) -> Iterator[Task]:
             yield from walk(block)
 
 
+def buffers_read_and_written(task: Task) -> tuple[set[Buffer], set[Buffer]]:
+    """By the task, or by any inside it."""
+    touched = [reads_and_writes(inner) for inner in walk([task])]
+    reads = {x.buffer for views, _ in touched for x in views}
+    return reads, {x.buffer for _, views in touched for x in views}
+
+
 def stored_buffers(task: Task) -> list[Buffer]:
     """The memory that the task itself touches."""
     loop = task.epilogue if isinstance(task, Product) else task
