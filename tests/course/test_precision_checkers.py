@@ -1,4 +1,4 @@
-"""The checkers of notebooks 08 to 14, and 16, name each mistake, and accept answers unlike our own."""
+"""The checkers of notebooks 08 to 14 and 16 name each mistake, and accept other right answers."""
 
 import numpy as np
 import pytest

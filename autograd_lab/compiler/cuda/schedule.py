@@ -84,7 +84,7 @@ def _pauses(tasks: Sequence[Task]) -> bool:
 
 
 def checks_first(tasks: list[Task]) -> None:
-    """Moves the checks to the front, if no product comes before them, so that the host hears early."""
+    """Moves the checks to the front, unless they need a product, so that the host waits less."""
     read: set[Buffer] = set()
     written: set[Buffer] = set()
     early: set[Task] = set()
