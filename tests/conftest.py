@@ -1,8 +1,20 @@
 """Tests marked `slow` run only with `--slow`, as in `make test-all`."""
 
+from autograd_lab.dtypes import packed
+
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+    parser.addoption(
+        "--pack-all",
+        action="store_true",
+        help="pack even small narrow values, to find code that takes them for NumPy arrays",
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("--pack-all"):
+        packed.LARGE = 1
 
 
 def pytest_collection_modifyitems(config, items):
