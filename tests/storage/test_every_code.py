@@ -101,3 +101,22 @@ def test_extremes_start_from_an_infinity_that_the_format_may_lack(dtype, run):
     wide = x.astype(np.float32)
     for y, wanted in zip(got, [wide.max(0), wide.min(0)], strict=True):
         np.testing.assert_array_equal(y.numpy().astype(np.float32), wanted)
+
+
+def test_a_nan_with_any_payload_stays_a_nan(dtype, run):
+    """Rounding by integer addition could carry it to a zero, or cut it down to an infinity."""
+    nans = np.array([0x7F80_0001, 0x7FFF_FFFF, 0xFFFF_8000, 0xFF80_7FFF], np.uint32)
+    nans, ones = nans.view(np.float32), al.constant(np.ones((SIZE, 4)), dtype)
+    large, small = al.constant(np.resize(nans, ones.shape)), al.constant(nans, dtype)
+
+    def f(large, small, ones):
+        moved = anp.where(ones > 0, small, ones)
+        return [large.astype(dtype), large.astype(dtype) * ones, ones * small + ones, moved]
+
+    for y in run(f)(large, small, ones):
+        assert np.isnan(y.numpy().astype(np.float32)).all()
+
+
+def test_a_nan_that_arithmetic_makes_stays_a_nan(dtype, run):
+    zeros = al.constant(np.zeros(SIZE), dtype)
+    assert np.isnan(run(lambda x: x / x * x + x)(zeros).numpy().astype(np.float32)).all()

@@ -55,7 +55,9 @@ def _operator(on_floats: str, on_signed: str, on_unsigned: str = "", swap: bool 
         kind = self.dtype.kind
         word = on_floats if kind == "f" else on_signed if kind == "i" else on_unsigned or on_signed
         dtype = BOOL if "cmp" in word else self.dtype
-        return self.code.value(f"{word} {x}, {y.name}", dtype, self.lanes)
+        result = self.code.value(f"{word} {x}, {y.name}", dtype, self.lanes)
+        result.plain_nans = dtype == FLOAT32 and x.plain_nans and y.plain_nans
+        return result
 
     return method
 
@@ -68,6 +70,7 @@ class Value:
     name: str
     dtype: np.dtype
     lanes: int
+    plain_nans: bool = False  # No NaN in it has a payload. Arithmetic on such values makes none.
 
     @property
     def type(self) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 
 from autograd_lab.compiler.cpu import elements
 from autograd_lab.compiler.cpu.assembly import FLOAT32, FLOAT64, INT32, INT64, Code, Launch, Value
+from autograd_lab.compiler.cpu.packing import prefetch
 from autograd_lab.compiler.cpu.processor import Processor
 from autograd_lab.compiler.loops.operations import neutral
 from autograd_lab.compiler.loops.tasks import Loop, Statement
@@ -174,6 +175,8 @@ class _Writer:
         return totals
 
     def load(self, address: str, view: View) -> Value:
+        if view.buffer.is_narrow and _stride(view) == 1:
+            prefetch(self.code, address)
         return self.code.load(address, view.buffer.stored, self.lanes, _stride(view))
 
     def row(self, table: View, statement: Statement, indices: Sequence[Value]) -> str:

@@ -44,4 +44,6 @@ def _by_carrying(x: Value, format: Format) -> Value:
     bits = x.view(UINT32)
     odd = (bits >> dropped) & 1  # An odd last bit tips a tie upward.
     rounded = (bits + odd + ((1 << (dropped - 1)) - 1)) & (0xFFFF_FFFF >> dropped << dropped)
-    return x.differs(x).choose(x, rounded.view(FLOAT32))  # A NaN's payload must not carry.
+    result = rounded.view(FLOAT32)
+    result.plain_nans = x.plain_nans
+    return result if x.plain_nans else x.differs(x).choose(x, result)  # A payload must not carry.
