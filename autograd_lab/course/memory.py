@@ -10,6 +10,7 @@ import autograd_lab as al
 from autograd_lab.base.functions import Function
 from autograd_lab.course.exercise import Exercise, Mistake, close, filled
 from autograd_lab.course.picture import Picture, new_plot
+from autograd_lab.dtypes.packed import host_memory
 from autograd_lab.transforms.op_callback import OpEvent
 from autograd_lab.views import palette
 from autograd_lab.views.charts import stills
@@ -64,7 +65,7 @@ def measure(network: Function, weights: Sequence[al.Tensor], x: al.Tensor) -> Us
 
 def _owner(tensor: Any) -> Any:
     """The array whose memory a tensor uses. A transpose or a slice has none of its own."""
-    array = tensor.array
+    array = host_memory(tensor.array)
     while isinstance(getattr(array, "base", None), np.ndarray):
         array = array.base
     return array

@@ -10,6 +10,7 @@ import numpy as np
 
 from autograd_lab.base.location import located
 from autograd_lab.dtypes.dtype import Array, Shape, Spec
+from autograd_lab.dtypes.packed import Packed
 
 if TYPE_CHECKING:
     from autograd_lab.engine import Tensor
@@ -31,7 +32,7 @@ class ArrayLike:
     """The side of Tensors and Variables that Python and NumPy see. No autodiff happens here."""
 
     __slots__ = ("__weakref__", "array", "spec")
-    array: Array  # In the compute dtype. Never written to, since a tape may hold it too.
+    array: Array  # In the compute dtype, or a StoredArray. Never written to: a tape may hold it.
     spec: Spec
 
     if TYPE_CHECKING:  # These are ops, so `ops` and `numpy` add them.
@@ -79,7 +80,7 @@ class ArrayLike:
 
     @property
     def nbytes(self) -> int:
-        """What the values would take on hardware that has this dtype."""
+        """The size times the dtype's bytes. A small narrow tensor really lies in float32."""
         return self.spec.nbytes
 
     @property
@@ -104,8 +105,8 @@ class ArrayLike:
         raise NotImplementedError
 
     def _stored(self, use: str) -> np.ndarray:
-        values = np.asarray(self._concrete(use))
-        dtype = self.spec.dtype.storage
+        array, dtype = self._concrete(use), self.spec.dtype.storage
+        values = array.bits.view(dtype) if type(array) is Packed else np.asarray(array)
         if values.dtype == dtype:
             values = values.view()
         else:

@@ -36,6 +36,10 @@ class Packed(StoredArray):
     def empty(cls, spec: Spec) -> Packed:
         return cls(np.empty(spec.shape, f"u{spec.dtype.itemsize}"), spec.dtype)
 
+    @property
+    def nbytes(self) -> int:
+        return self.bits.nbytes
+
     def fetch(self) -> np.ndarray:
         if not self.bits.flags.c_contiguous:
             return self._fetch({})

@@ -49,7 +49,7 @@ class StoredArray(np.lib.mixins.NDArrayOperatorsMixin):
 
     @property
     def nbytes(self) -> int:
-        """Of the fetched array. `spec.nbytes` is what is stored."""
+        """What it can take of this process's memory. A GPU's array keeps the copy that it fetched."""
         return self.size * self.dtype.itemsize
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
