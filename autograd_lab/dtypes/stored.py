@@ -49,7 +49,7 @@ class StoredArray(np.lib.mixins.NDArrayOperatorsMixin):
 
     @property
     def nbytes(self) -> int:
-        """What it can take of this process's memory. A GPU's array keeps the copy that it fetched."""
+        """In this process's memory. A GPU's array keeps the copy that it has fetched."""
         return self.size * self.dtype.itemsize
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
