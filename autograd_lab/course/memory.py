@@ -65,7 +65,7 @@ def measure(network: Function, weights: Sequence[al.Tensor], x: al.Tensor) -> Us
 
 def _owner(tensor: Any) -> Any:
     """The array whose memory a tensor uses. A transpose or a slice has none of its own."""
-    array = host_memory(tensor.array)
+    array: Any = host_memory(tensor.array)
     while isinstance(getattr(array, "base", None), np.ndarray):
         array = array.base
     return array
