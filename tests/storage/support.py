@@ -1,3 +1,4 @@
+import contextlib
 import math
 from unittest import mock
 
@@ -6,6 +7,7 @@ import numpy as np
 
 from autograd_lab.base.tree import flatten
 from autograd_lab.dtypes import packed
+from autograd_lab.engine import narrow
 
 FORMATS = {
     "float16": np.dtype(np.float16),
@@ -30,8 +32,12 @@ def assert_same_bits(got, wanted, any_nan=False):
         np.testing.assert_array_equal(bits(x)[compared], bits(y)[compared])
 
 
+@contextlib.contextmanager
 def packing_from(size):
-    return mock.patch.object(packed, "LARGE", size)
+    """Elementwise ops then go in pieces of that size too, as they do on large values."""
+    piece = min(size, narrow.PIECE)
+    with mock.patch.object(packed, "LARGE", size), mock.patch.object(narrow, "PIECE", piece):
+        yield
 
 
 def assert_packing_changes_nothing(compute, least=2):
