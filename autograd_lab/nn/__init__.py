@@ -17,6 +17,7 @@ from autograd_lab.nn.loading import load_model
 from autograd_lab.nn.model import Model
 from autograd_lab.nn.sequential import Sequential
 from autograd_lab.nn.training.batches import unpack_x_y_sample_weight
+from autograd_lab.numpy import erf, gammaln, rsqrt, top_k  # noqa: F401
 from autograd_lab.ops.activations import (
     log_sigmoid,
     log_softmax,

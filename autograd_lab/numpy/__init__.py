@@ -17,7 +17,7 @@ from autograd_lab.dtypes import as_dtype as _as_dtype
 from autograd_lab.engine import Tensor as ndarray
 from autograd_lab.numpy import _dispatch, _methods, _shared, linalg
 from autograd_lab.numpy import _creation, _elementwise, _joining, _logic, _ordering, _products
-from autograd_lab.numpy import _reducing, _reshaping, _selecting, _signals, _statistics
+from autograd_lab.numpy import _reducing, _reshaping, _selecting, _signals, _special, _statistics
 from autograd_lab.numpy._creation import *
 from autograd_lab.numpy._elementwise import *
 from autograd_lab.numpy._joining import *
@@ -28,11 +28,12 @@ from autograd_lab.numpy._reducing import *
 from autograd_lab.numpy._reshaping import *
 from autograd_lab.numpy._selecting import *
 from autograd_lab.numpy._signals import *
+from autograd_lab.numpy._special import *
 from autograd_lab.numpy._statistics import *
 
 _SECTIONS = (
     _creation, _elementwise, _logic, _reducing, _statistics, _reshaping, _joining, _selecting,
-    _ordering, _products, _signals,
+    _ordering, _products, _signals, _special,
 )  # fmt: skip
 _FUNCTIONS = {name: getattr(part, name) for part in _SECTIONS for name in part.__all__}
 

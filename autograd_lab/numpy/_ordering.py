@@ -1,21 +1,33 @@
 """Sorting and searching"""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from autograd_lab.base.arguments import one_of
+from autograd_lab.base.location import located
 from autograd_lab.dtypes import BOOL
 from autograd_lab.engine import Operand, Tensor, as_tensor, bind, filled, promote
 from autograd_lab.numpy._selecting import take, take_along_axis
 from autograd_lab.numpy._shared import flat, flat_or_along, known_now, with_axes
 from autograd_lab.ops.arithmetic import for_comparison
+from autograd_lab.ops.axes import as_axis
 from autograd_lab.ops.elementwise import elementwise_operands
 from autograd_lab.ops.gathering import check_bounds
 from autograd_lab.ops.sorting import ARGSORT, SEARCHSORTED
 
-__all__ = ["argpartition", "argsort", "isin", "partition", "searchsorted", "sort", "unique"]
+__all__ = [
+    "argpartition",
+    "argsort",
+    "isin",
+    "partition",
+    "searchsorted",
+    "sort",
+    "top_k",
+    "unique",
+]
 
 _KINDS = (None, "stable", "quicksort", "mergesort", "heapsort")
 
@@ -49,6 +61,23 @@ def partition(a: Operand, kth: int | Sequence[int], axis: int | None = -1) -> Te
     """Puts element `kth` in its sorted place, with the smaller ones before it. It sorts fully."""
     x, axis = flat_or_along(a, axis)
     return take_along_axis(x, argpartition(x, kth, axis), axis)
+
+
+def top_k(x: Operand, k: int, sorted: bool = True, *, axis: int = -1) -> tuple[Tensor, Tensor]:
+    """The `k` largest elements along `axis`, largest first, and their indices.
+
+    Of equal ones the earlier comes first, and NaN counts as the largest. It sorts fully, which
+    suits `sorted=False` too.
+    """
+    x, k = with_axes("top_k", x, 1), operator.index(k)
+    axis = as_axis(axis, x.ndim)
+    length, before = x.shape[axis], (slice(None),) * axis
+    if not 0 <= k <= length:
+        raise located(ValueError, f"top_k: k must be from 0 to the axis's {length}, not {k}.")
+    # Negating would overflow an integer. Reversing both before and after keeps ties in order.
+    backward = (*before, slice(None, None, -1))
+    indices = length - 1 - argsort(x[backward], axis)[backward][(*before, slice(k))]
+    return take_along_axis(x, indices, axis), indices
 
 
 def searchsorted(a: Operand, v: Operand, side: str = "left", sorter: Operand = None) -> Tensor:

@@ -14,6 +14,12 @@ from autograd_lab.ops.elementwise import Binary, Unary, binary, unary
 LN2, LN10 = math.log(2), math.log(10)
 
 sqrt = unary("sqrt", np.sqrt, lambda g, out, x: g / (2 * out))
+rsqrt = unary(
+    "rsqrt",
+    lambda x: 1 / np.sqrt(x),
+    lambda g, out, x: g * (-0.5 * widen(out) ** 3),  # In float16 the cube would overflow.
+    expand=lambda x: 1 / sqrt(x),
+)
 cbrt = unary("cbrt", np.cbrt, lambda g, out, x: g / (3 * out**2))
 exp = unary("exp", np.exp, lambda g, out, x: g * out)
 expm1 = unary("expm1", np.expm1, lambda g, out, x: g * exp(x))

@@ -1,7 +1,8 @@
-"""GELU and the error function beneath it. NumPy has no erfc, so a polynomial stands in."""
+"""GELU and the error function beneath it. NumPy has no erf, so polynomials stand in."""
 
 import functools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,6 +14,14 @@ from autograd_lab.ops.elementwise import unary
 
 _ROOT_PI = math.sqrt(math.pi)
 _ROOT_HALF = math.sqrt(0.5)
+
+
+def polynomial(coefficients: Sequence[float], x: Array) -> Array:
+    """By Horner's rule. The constant term comes first."""
+    total, *lower = reversed(coefficients)
+    for coefficient in lower:
+        total = total * x + coefficient
+    return total
 
 
 def _scaled_erfc(z: float) -> float:
@@ -38,12 +47,17 @@ def _tail_coefficients(degree: int) -> list[float]:
 def _erfc(x: Array) -> Array:
     """Its relative error is small however small the result is."""
     t = 3 / (3 + np.abs(x))
-    total, *coefficients = reversed(_tail_coefficients(23 if x.dtype.itemsize > 4 else 9))
-    point = 2 * t - 1
-    for coefficient in coefficients:  # Horner's rule.
-        total = total * point + coefficient
+    total = polynomial(_tail_coefficients(23 if x.dtype.itemsize > 4 else 9), 2 * t - 1)
     tail = np.exp(-x * x) * (t * total)
     return np.where(x < 0, 2 - tail, tail)
+
+
+def _erf(x: Array) -> Array:
+    """Near 0, `1 - erfc(x)` cancels, so Taylor's series takes over."""
+    powers = range(18 if x.dtype.itemsize > 4 else 10)
+    series = [2 / _ROOT_PI * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in powers]
+    far = np.sign(x) * (1 - _erfc(np.abs(x)))
+    return np.where(np.abs(x) < 1, x * polynomial(series, x * x), far)
 
 
 def _gelu(x: Array) -> Array:
@@ -63,6 +77,13 @@ def _gelu_rule(g: Tensor, out: Spec, x: Tensor) -> Tensor:
     return g * (0.5 * (erfc(-z) + z * _bell(z)))
 
 
+erf = unary(
+    "erf",
+    _erf,
+    lambda g, out, x: g * _bell(x),
+    formulas=["g * 2 / sqrt(π) * exp(-x**2)"],
+    expand=_erf,
+)
 erfc = unary("erfc", _erfc, _erfc_rule, formulas=["-g * 2 / sqrt(π) * exp(-x**2)"], expand=_erfc)
 _exact_gelu = unary("gelu", _gelu, _gelu_rule, formulas=["g * (cdf(x) + x * pdf(x))"], expand=_gelu)
 

@@ -23,6 +23,7 @@ _IN_FLOAT32 = {
     "cuda": frozenset([
         UNSTABLE, "exp", "expm1", "log", "log2", "log10", "log1p", "power", "square", "reciprocal",
         "softplus", "sinh", "cosh", "tan", "arcsin", "arccos", "sum", "prod", "cumsum", "cumprod",
+        "rsqrt",
     ]),
 }  # fmt: skip
 

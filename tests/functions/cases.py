@@ -56,6 +56,7 @@ real = _kind("real", lambda rng, shape: _spread(0.1, 2)(rng, shape) * _signs(rng
 positive = _kind("positive", _spread(0.3, 2.5))
 unit = _kind("unit", _spread(-0.9, 0.9))
 above_one = _kind("above_one", _spread(1.2, 3))
+between_poles = _kind("between_poles", _spread(-1.8, -1.2))
 probability = _kind("probability", _spread(0.05, 0.95))
 rising = _kind("rising", lambda rng, shape: np.sort(_spread(-1.5, 1.5)(rng, shape)))
 matrix = _kind("matrix", _matrix)

@@ -8,7 +8,8 @@ import numpy as np
 import autograd_lab as al
 import autograd_lab.numpy as anp
 from autograd_lab import nn
-from autograd_lab.ops import cross_entropy, elementary, gaussian, normalization
+from autograd_lab.ops import cross_entropy, elementary, gamma, normalization
+from tests.functions.vocabulary import polygamma
 
 
 def _erf(function):
@@ -74,6 +75,15 @@ def _stable_argsort(a, axis=-1, **options):
     return np.argsort(a, axis, stable=True)
 
 
+def _gammaln(x):
+    return math.inf if x <= 0 and x == np.rint(x) else math.lgamma(x)
+
+
+def _top_k(x, k, axis=-1):
+    indices = np.lexsort([-x.astype(float), ~np.isnan(x)], axis).take(np.arange(k), axis)
+    return np.take_along_axis(x, indices, axis), indices
+
+
 FUNCTIONS = {
     **{name: (getattr(anp, name), getattr(np, name, None)) for name in anp.__all__},
     **{
@@ -87,6 +97,12 @@ FUNCTIONS = {
     "argsort": (anp.argsort, _stable_argsort),
     "average": (anp.average, _average),
     "reciprocal": (anp.reciprocal, lambda x: 1 / x),
+    "rsqrt": (anp.rsqrt, lambda x: 1 / np.sqrt(x)),
+    "erf": (anp.erf, _erf(math.erf)),
+    "erfc": (anp.erfc, _erf(math.erfc)),
+    "gammaln": (anp.gammaln, _erf(_gammaln)),
+    "digamma": (anp.digamma, lambda x: polygamma(0, x)),
+    "top_k": (anp.top_k, _top_k),
     "linalg.lstsq": (anp.linalg.lstsq, _lstsq),
     "x[index]": (operator.getitem, operator.getitem),
     "x.at[index].get": (lambda x, index: x.at[index].get(), operator.getitem),
@@ -108,7 +124,7 @@ FUNCTIONS = {
     "nn.softmax": (nn.softmax, lambda x, axis=-1: np.exp(_log_softmax(x, axis))),
     "nn.softplus": (nn.softplus, lambda x: np.log1p(np.exp(x))),
     # Not public, but the layers and losses stand on them.
-    "ops.erfc": (gaussian.erfc, _erf(math.erfc)),
+    "ops.polygamma": (gamma.polygamma, polygamma),
     "ops.tanh_backward": (elementary._tanh_backward, lambda g, out: g * (1 - out**2)),
     "ops.normalize": (normalization.normalize, _normalize),
     "ops.softmax_cross_entropy": (cross_entropy.softmax_cross_entropy, _cross_entropy),

@@ -10,6 +10,7 @@ from tests.functions.cases import (
     Case,
     above_one,
     below_3,
+    between_poles,
     bools,
     gappy,
     index_3,
@@ -81,11 +82,13 @@ rows(
     exp2 expm1 fabs fix floor imag modf negative positive rad2deg radians real reciprocal rint round
     around sign sin sinc sinh square tanh trunc isfinite isinf isnan isneginf isposinf signbit
     logical_not copy array asarray al.constant al.identity al.stop_gradient nan_to_num nn.gelu
-    nn.log_sigmoid nn.relu nn.sigmoid nn.softplus ops.erfc""",
+    nn.log_sigmoid nn.relu nn.sigmoid nn.softplus erf erfc""",
     *each(),
 )
 rows("arccos acos arcsin asin arctanh atanh log1p tan", *each(unit))
-rows("log log2 log10 sqrt", *each(positive))
+rows("log log2 log10 sqrt rsqrt gammaln digamma", *each(positive))
+rows("gammaln digamma", Case(between_poles(4)))
+rows("ops.polygamma", Case(1, positive(3, 3)), Case(2, between_poles(3)), Case(3, positive()))
 rows("arccosh acosh", *each(above_one))
 rows("round around", Case(real(3), 1), Case(ints(4), -1), Case(real(3), decimals=-1))
 rows("nan_to_num", Case(gappy(3, 3)), Case(gappy(3), nan=2.0, posinf=5, neginf=-5))
@@ -398,6 +401,9 @@ rows(
     "apply_along_axis",
     Case(lambda line: line[:, None] * line[:2], 0, real(3, 3)),
     Case(lambda line, start: line[start:].sum(), -1, real(2, 3), 1),
+)
+rows(
+    "top_k", Case(real(3, 3), 2, axis=0), Case(real(2, 5), 5), Case(real(4), 0), Case(real(0, 3), 1)
 )
 rows("sort argsort", *along_axis(), Case(real(0)), Case(real(4), kind="stable"))
 rows("partition argpartition", *along_axis(real, 1))

@@ -48,7 +48,9 @@ def test_a_function_written_in_plain_numpy_is_differentiated():
 @pytest.mark.parametrize("name", [name for name in FUNCTIONS if name.split(".")[0] in anp.__all__])
 def test_no_argument_stands_where_numpy_has_another(name):
     """Otherwise `np.f(tensor, a, b)` would quietly give `b` a different meaning."""
-    numpys = operator.attrgetter(name)(np) if hasattr(np, name.split(".")[0]) else np.add
+    if not hasattr(np, name.split(".")[0]):
+        pytest.skip("This NumPy has no such function")
+    numpys = operator.attrgetter(name)(np)
     try:
         theirs = inspect.signature(numpys).parameters.values()
     except ValueError:

@@ -23,6 +23,7 @@ SHAPE_DEPENDS_ON_VALUES = {"nonzero", "flatnonzero", "argwhere", "unique"}
 NOT_TENSORS = {"shape", "ndim", "size", "result_type", "broadcast_shapes"}
 NOT_DISPATCHED = {"array", "asarray", "full"}  # NumPy converts their arguments without asking.
 LISTS_MEAN_SOMETHING_ELSE = ("x", "block", "ops.")
+NUMPYS_OWN = set(anp.__all__) - {"digamma", "erf", "erfc", "gammaln", "rsqrt", "top_k"}
 NAMES = sorted(TABLE)
 TENSOR_NAMES = sorted(TABLE.keys() - NOT_TENSORS)
 
@@ -120,7 +121,7 @@ def test_values_shapes_and_dtypes_are_numpys(name):
     for_each_case(name, check)
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name.split(".")[0] in anp.__all__])
+@pytest.mark.parametrize("name", [name for name in NAMES if name.split(".")[0] in NUMPYS_OWN])
 def test_numpys_own_function_gives_the_same_tensors(name):
     def check(f, inputs, case):
         module, _, short = name.rpartition(".")

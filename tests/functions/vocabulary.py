@@ -36,7 +36,25 @@ def tanh_cdf(x):
     return (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2
 
 
+@functools.partial(np.vectorize, otypes=[float])
+def polygamma(order, x):
+    """The defining sum, term by term, with an integral for all beyond its 20,000th."""
+    if x <= 0 and x == np.rint(x):
+        return (
+            math.nan
+            if x == -math.inf or (x < 0 and order % 2 == 0)
+            else -((-1) ** order) * math.inf
+        )
+    count = 20_000
+    head, edge = np.sum((x + np.arange(count, dtype=float)) ** -(order + 1.0)), x + count - 0.5
+    tail = edge ** -float(order) / order if order else -np.log(edge)
+    tail -= (order + 1) / 24 * edge ** -(order + 2.0)  # What the midpoint rule misses.
+    return -((-1) ** order) * math.factorial(order) * (head + tail)
+
+
 WORDS = vars(np) | {
+    "polygamma": polygamma,
+    "digamma": functools.partial(polygamma, 0),
     "π": np.pi,
     "ln": np.log,
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
