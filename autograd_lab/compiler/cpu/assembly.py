@@ -266,6 +266,11 @@ class Code:
         for lane in range(x.lanes):
             self.store(self.address(pointer, x.dtype, lane * stride), x.shuffle([lane]))
 
+    def prefetch(self, pointer: str) -> None:
+        """Asks for a cache line that will soon be read. Any address is harmless."""
+        self.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+        self.do(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 3, i32 1)")
+
     # Control flow.
 
     def label(self, block: str) -> None:

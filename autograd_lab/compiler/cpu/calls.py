@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from autograd_lab.compiler.cpu.assembly import INT64, UINT8, Code, Value
 from autograd_lab.compiler.cpu.kernels import Kernels
 from autograd_lab.compiler.cpu.parts import Parts
+from autograd_lab.compiler.cpu.processor import CACHE_LINE
 from autograd_lab.compiler.loops.tasks import Loop, Product, Repeat, Task
 from autograd_lab.compiler.loops.views import Buffer, View
 
 RESERVED = 64
 """Bytes of the workspace before the temporaries. They count the work left until the next poll."""
-
-CACHE_LINE = 64
 
 # `main` gets a Python tuple of NumPy arrays, and reads their addresses as C code would.
 _FIRST_ITEM, _DATA = tuple.__basicsize__, object.__basicsize__

@@ -10,11 +10,12 @@ import numpy as np
 
 from autograd_lab.base.caching import cached_property
 from autograd_lab.compiler.cpu import machine, processor, threads
-from autograd_lab.compiler.cpu.calls import CACHE_LINE, RESERVED
+from autograd_lab.compiler.cpu.calls import RESERVED
 from autograd_lab.compiler.cpu.driver import Driver
 from autograd_lab.compiler.cpu.epilogues import attach_epilogues
 from autograd_lab.compiler.cpu.fusing import VectorGroup
 from autograd_lab.compiler.cpu.lower import CpuLowering
+from autograd_lab.compiler.cpu.processor import CACHE_LINE
 from autograd_lab.compiler.loops.fuse import fuse
 from autograd_lab.compiler.loops.listing import Listing
 from autograd_lab.compiler.loops.lowered import Lowered

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from llvmlite import binding as llvm
 
+CACHE_LINE = 64  # Bytes.
+
 
 class Processor(NamedTuple):
     name: str

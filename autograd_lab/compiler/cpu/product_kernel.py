@@ -11,12 +11,15 @@ import operator
 import numpy as np
 
 from autograd_lab.compiler.cpu.assembly import Code, Launch, Value
-from autograd_lab.compiler.cpu.processor import Processor
+from autograd_lab.compiler.cpu.processor import CACHE_LINE, Processor
 from autograd_lab.compiler.loops.tasks import Product
 from autograd_lab.compiler.loops.views import View
 
 _BUSY = 8
 """A multiply-add takes several cycles, and so many independent ones keep the processor busy."""
+
+_AHEAD = 12
+"""Terms. Where each lies in a cache line of its own, the processor does not fetch them in time."""
 
 
 def _evenly(length: int, most: int) -> int:
@@ -52,6 +55,9 @@ def product_kernel(product: Product, processor: Processor) -> Launch:
 
         def add_terms(k: Value, sums: list[Value]) -> list[Value]:
             a, b = at("%left", left, [*stack, i, k]), at("%right", right, [*stack, k, j])
+            if abs(left.strides[-1]) * dtype.itemsize >= CACHE_LINE:  # A transposed operand.
+                ahead = _AHEAD * left.strides[-1] + (height - 1) * left.strides[-2]
+                code.prefetch(code.address(a, dtype, ahead))
             updated: list[Value] = []
             for way in range(ways):
                 first = way * right.strides[-2]
