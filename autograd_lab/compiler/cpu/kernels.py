@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from autograd_lab.compiler.cpu import effort
 from autograd_lab.compiler.cpu.assembly import Kernel, Launch
-from autograd_lab.compiler.cpu.loop_kernel import is_built_in, loop_kernel
+from autograd_lab.compiler.cpu.loop_kernel import is_built_in, is_streamed, loop_kernel
 from autograd_lab.compiler.cpu.processor import Processor
 from autograd_lab.compiler.cpu.product_kernel import product_kernel
 from autograd_lab.compiler.cpu.transpose_kernel import is_transpose, transpose_kernel
@@ -70,7 +70,12 @@ def _pattern(task: Loop | Product) -> tuple[Hashable, list[View]]:
         for view in (*statement.args, statement.target):
             buffer = view.buffer
             pattern += views.setdefault(view, len(views)), buffers.setdefault(buffer, len(buffers))
-            pattern += buffer.stored.num, view.strides, buffer in task.in_registers
+            pattern += (
+                buffer.stored.num,
+                view.strides,
+                buffer in task.in_registers,
+                is_streamed(view),
+            )
             if buffer.kind == "number":
                 pattern.append(is_built_in(view, statement) and buffer.value.tobytes())
     return tuple(pattern), list(views)

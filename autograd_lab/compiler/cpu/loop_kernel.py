@@ -9,12 +9,24 @@ from collections.abc import Sequence
 from typing import Any
 
 from autograd_lab.compiler.cpu import elements
-from autograd_lab.compiler.cpu.assembly import FLOAT32, FLOAT64, INT32, INT64, Code, Launch, Value
+from autograd_lab.compiler.cpu.assembly import (
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    UINT8,
+    Code,
+    Launch,
+    Value,
+)
 from autograd_lab.compiler.cpu.packing import prefetch
 from autograd_lab.compiler.cpu.processor import Processor
 from autograd_lab.compiler.loops.operations import neutral
 from autograd_lab.compiler.loops.tasks import Loop, Statement
 from autograd_lab.compiler.loops.views import View
+
+_BEYOND_THE_CACHE = 2**22  # Bytes.
+_AHEAD = 2048  # Bytes.
 
 
 def loop_kernel(loop: Loop, processor: Processor) -> Launch:
@@ -37,6 +49,13 @@ def is_built_in(number: View, statement: Statement) -> bool:
     if number.dtype.kind != "f" and statement.op in elements.FAST_WITH_A_CONSTANT:
         return True
     return number.buffer.value in (-1, 0, 0.5, 1, 2)
+
+
+def is_streamed(x: View) -> bool:
+    """Whether it is read in order from far memory. The processor's own prefetching is too timid."""
+    if x.buffer.nbytes < _BEYOND_THE_CACHE or _stride(x) != 1:
+        return False
+    return x.shape[-1] >= _AHEAD or x.reshaped((x.size,)) is not None
 
 
 def _lanes(loop: Loop, processor: Processor) -> int:
@@ -141,7 +160,10 @@ class _Writer:
 
         def read(view: View) -> Value:
             if view not in values:
-                values[view] = self.load(self.address(view, indices), view)
+                address = self.address(view, indices)
+                if is_streamed(view):
+                    code.prefetch(code.address(address, UINT8, _AHEAD))
+                values[view] = self.load(address, view)
             return values[view]
 
         for statement in self.loop.statements:
