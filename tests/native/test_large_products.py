@@ -23,7 +23,7 @@ def small_blocks(monkeypatch):
 
 
 SHAPES = [(1, 7, 200), (2, 2, 2), (13, 9, 3), (29, 33, 67), (64, 16, 128), (41, 1300, 70)]
-SHAPES += [(5, 1025, 9)]
+SHAPES += [(5, 1025, 9), (3, 77, 500), (4, 2100, 300)]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -50,7 +50,10 @@ def test_a_layer_of_real_size_and_its_gradients_are_right(dtype, cpu):
     assert_matches_eager(al.grad(loss, (0, 1, 2)), w, b, x, tolerance=1e-30)
 
 
-@pytest.mark.parametrize("rows, inner, columns", [(4, 300_000, 5), (130, 70_000, 130)])
+@pytest.mark.parametrize(
+    "rows, inner, columns",
+    [(4, 300_000, 5), (130, 70_000, 130), (1, 2048, 17_000), (1, 40_000, 1024)],
+)
 def test_a_long_sum_keeps_its_accuracy(rows, inner, columns):
     """Added one by one, these terms would be wrong by more than 1e-4."""
     a, b = np.full((rows, inner), 0.1, "f"), np.ones((inner, columns), "f")
@@ -87,6 +90,7 @@ FOLLOWERS = {
     "reshaped": (True, lambda x, w: (x @ w).reshape(-1) + 1),
     "stacked by a scan": (True, in_a_scan(lambda h, x, w: (h + 1, h @ w - x))),
     "transposed": (False, lambda x, w: (y := x @ w) + y.T),
+    "over many arrays": (False, lambda x, w: (y := x @ w + x, y * w, y - w)),
     "summed": (False, lambda x, w: anp.sum(x @ w * x, 0)),
     "with a later value": (False, lambda x, w: (y := x @ w) - anp.max(y)),
     "with a checked value": (False, lambda x, w: x @ w + x[w[0].astype("int64")]),

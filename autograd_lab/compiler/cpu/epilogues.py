@@ -1,4 +1,4 @@
-"""Joins an elementwise loop to the large product before it: a bias and a ReLU, say, or an update.
+"""Joins an elementwise loop to the large product before it: a bias and a ReLU, say.
 
 The loop then runs on each block of the product while that is in the cache. If nothing else needs
 the product, it is never stored whole.
@@ -18,6 +18,9 @@ from autograd_lab.compiler.loops.tasks import (
     walk,
 )
 from autograd_lab.compiler.loops.views import Buffer
+
+_MOST_ARRAYS = 4
+"""A loop over more, such as Adam's update, waits for memory, which is quickest read end to end."""
 
 
 def attach_epilogues(tasks: list[Task]) -> None:
@@ -67,6 +70,9 @@ def _as_epilogue(task: Task, product: Product) -> Loop | None:
         return None
     loop = reshaped_loop(task, target.shape)
     if loop is None or {x for x in loop.views if x.buffer is target.buffer} != {target}:
+        return None
+    arrays = [x for x in loop.views if x.buffer.size >= loop.size]
+    if len({x.buffer for x in arrays} - task.in_registers) > _MOST_ARRAYS:
         return None
     needed = {target.buffer, product.left.buffer, product.right.buffer}
     made: set[Buffer] = set()

@@ -30,11 +30,11 @@ def matmul(to: Lowering, node: Node, left: View, right: View) -> View:
     def stacked(x: View) -> View:
         return to.in_memory(x).broadcast((*stacks, *x.shape[-2:]))
 
-    ready = right.strides[-1] == 1
-    worth_copying = rows >= 4 or to.is_fixed(right)
+    ready, is_large = right.strides[-1] == 1, rows * inner * columns >= LARGE_FROM
+    worth_copying = rows >= (3 if is_large else 4) or to.is_fixed(right)
     if result.dtype.kind != "f" or inner == 1 or columns == 1 or not (ready or worth_copying):
         multiply_and_sum(to, target, stacked(left), stacked(right))
-    elif rows * inner * columns >= LARGE_FROM:
+    elif is_large:
         _in_short_sums(to, LargeProduct, target, stacked(left), stacked(right))
     elif not ready and not to.is_fixed(right) and 8 <= rows < min(inner, columns) / 4:
         # A few rows times transposed weights. The product's transpose needs less turning over.

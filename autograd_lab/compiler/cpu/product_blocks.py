@@ -21,6 +21,8 @@ _PACKED_BYTES = 2**19  # The most for each operand of a block, so that they stay
 _LONGEST_SIDE = 512
 _PACKING, _READING = 8, 2  # What one number of an operand costs, in multiply-adds.
 _PAGE = 4096  # Bytes. Numbers so far apart compete for the same few places in the cache.
+_FEW_ROWS = 4  # They fit one tile.
+_STREAMS = 8  # The rows of a matrix that the processor can fetch side by side.
 
 
 class LargeProduct(Product):
@@ -29,8 +31,7 @@ class LargeProduct(Product):
 
 def in_blocks(product: Product, processor: Processor) -> Parts:
     """A long sum goes in short pieces, which keeps it accurate, and its operands in the cache."""
-    target, inner = product.target, product.left.shape[-1]
-    depth = inner if inner <= LONG_PRODUCT else SHORT
+    target, inner, depth = product.target, product.left.shape[-1], _depth(product)
     block = _Block(product, depth, processor)
     epilogue, result = product.epilogue, block.of(target)
     is_stored = not epilogue or target.buffer not in epilogue.in_registers
@@ -56,6 +57,20 @@ def in_blocks(product: Product, processor: Processor) -> Parts:
     return Parts(block.axes, tasks, private=block.private)
 
 
+def _depth(product: Product) -> int:
+    """How many terms of each sum one piece takes."""
+    rows, inner = product.left.shape[-2:]
+    if rows <= _FEW_ROWS and _is_far_apart(product.right, -2) and inner <= _STREAMS * SHORT:
+        return min(inner, _STREAMS)  # The right operand is read once, so it should be in order.
+    if inner > LONG_PRODUCT or _is_far_apart(product.left, -1):  # Or few rows could be packed.
+        return min(inner, SHORT)
+    return inner
+
+
+def _is_far_apart(x: View, axis: int) -> bool:
+    return abs(x.strides[axis]) * x.dtype.itemsize >= _PAGE
+
+
 def _loop(op: str, target: View, *args: View) -> Loop:
     return Loop(target.shape, [Statement(op, target, args)])
 
@@ -69,7 +84,7 @@ class _Block:
         *stacks, rows, columns = target.shape
         self.height, self.width = tile_for(rows, columns, self.dtype, processor)
         # The tile kernel can read a wide operand where it lies, and some lie well enough.
-        is_scattered = abs(left.strides[-1]) * self.dtype.itemsize >= _PAGE and columns > self.width
+        is_scattered = _is_far_apart(left, -1) and columns > self.width
         packs_left = left.buffer.is_narrow or is_scattered
         is_scattered = rows > self.height and right.strides[-2] != self.width
         packs_right = right.buffer.is_narrow or right.strides[-1] != 1 or is_scattered
@@ -91,7 +106,8 @@ class _Block:
             operands = (_PACKING if packs_left else _READING) * down + _PACKING * across
             return max(parts + parts % 2, enough) * (tiles + operands)
 
-        most = min(_LONGEST_SIDE, _PACKED_BYTES // self.dtype.itemsize // self.depth)
+        longest = _LONGEST_SIDE * (_STREAMS if rows <= _FEW_ROWS else 1)
+        most = min(longest, _PACKED_BYTES // self.dtype.itemsize // self.depth)
         fewest = -(-rows // (most if packs_left else _LONGEST_SIDE))
         heights = [-(-rows // pieces) for pieces in range(fewest, fewest + enough)]
         widths = range(self.width, max(self.width, min(columns, most)) + 1, self.width)
