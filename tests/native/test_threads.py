@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from llvmlite import binding
 
 import autograd_lab as al
 import autograd_lab.numpy as anp
@@ -67,6 +68,12 @@ def test_any_number_of_threads_gives_the_same_bits_on_every_call(use_threads):
         jitted = native(step)
         for _ in range(30):
             assert_same(jitted(W, X), alone)
+
+
+def test_the_text_that_inspect_shows_is_a_whole_module():
+    module = binding.parse_assembly(native(step).inspect(W, X).llvm)
+    module.verify()
+    assert module.get_function("share").is_declaration
 
 
 def test_several_callers_can_want_the_team_at_once(use_threads):

@@ -128,7 +128,8 @@ class NativeExecutable:
     def llvm(self) -> str:
         """The LLVM IR: a function for each distinct loop, and `main`, which calls them."""
         driver = self._again.driver
-        return f"{machine.module_text(driver.kernels.names)}\n\n{driver.main}\n".lstrip()
+        shared = "\ndeclare void @share(ptr, ptr, ptr, i64)\n" if driver.part_functions else ""
+        return f"{machine.module_text(driver.kernels.names)}\n\n{driver.main}\n{shared}".lstrip()
 
 
 def _array_dtype(buffer: Buffer) -> np.dtype:
