@@ -18,7 +18,7 @@ from pathlib import Path
 
 FOLDER = Path(__file__).parent
 PAGE = FOLDER.parent / "docs" / "performance.md"
-IN_MARKDOWN = ["speed", "fit", "underflow", "growth", "diagnosis", "importing"]
+IN_MARKDOWN = ["speed", "steps", "fit", "underflow", "growth", "diagnosis", "importing"]
 IN_PLAIN_TEXT = ["monitor", "tracing", "replicas"]
 SETTINGS = ["OPENBLAS_CORETYPE", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "AUTOGRAD_LAB_CPU"]
 
@@ -26,13 +26,16 @@ SETTINGS = ["OPENBLAS_CORETYPE", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "AUT
 def hardware() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     text = cpuinfo.read_text() if cpuinfo.exists() else ""
-    model = re.search(r"model name\s*: (.*)", text)
+    facts = dict(re.findall(r"(?m)^(model name|cpu family|model)\s*: (.*)", text))
+    model = facts.get("model name", platform.machine())
+    if "cpu family" in facts:  # A virtual machine may give only the brand as its name.
+        model += f" (family {facts['cpu family']}, model {facts['model']})"
     vectors = next((f" with {n}" for n in ("AVX-512", "AVX2") if _flag(n) in text), "")
     installed = {d.name: d.version for d in importlib.metadata.distributions()}
     names = [n for n in ("numpy", "llvmlite", "torch", "jax", "autograd") if n in installed]
     settings = [f" `{name}={os.environ[name]}` was set." for name in SETTINGS if name in os.environ]
     return (
-        f"Measured on {os.cpu_count()} cores of {model[1] if model else platform.machine()}"
+        f"Measured on {os.cpu_count()} cores of {model}"
         f"{vectors}, under {platform.system()} and Python {platform.python_version()}, with "
         f"{', '.join(f'{name} {installed[name]}' for name in names)}.{''.join(settings)}"
     )
