@@ -40,9 +40,10 @@ test-gpu: $(INSTALLED)
 	$(BIN)/pip install -q -e '.[gpu]'
 	AUTOGRAD_LAB_TEST_GPU=1 $(PYTEST) --dist load --slow tests/gpu
 
-# Machine code for a processor without AVX2 or F16C.
+# Machine code for a processor without AVX2 or F16C, and then with every narrow array packed.
 test-settings: $(INSTALLED)
 	AUTOGRAD_LAB_CPU=baseline $(PYTEST) -m "not browser and not slow" tests
+	$(PYTEST) --pack-all -m "not browser and not slow" tests
 
 # The newest Python, and the oldest with the oldest NumPy and no llvmlite.
 test-versions:

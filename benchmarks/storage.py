@@ -1,6 +1,6 @@
 """What storing 16-bit values in 16 bits saves, in memory and in time.
 
-    python benchmarks/storage.py
+    python benchmarks/storage.py [memory] [time]
 
 Memory is what `tracemalloc` sees, which includes NumPy's arrays and the native workspace.
 """
@@ -8,6 +8,8 @@ Memory is what `tracemalloc` sees, which includes NumPy's arrays and the native 
 from __future__ import annotations
 
 import functools
+import os
+import sys
 import tracemalloc
 from collections.abc import Callable
 from typing import Any
@@ -20,7 +22,7 @@ import autograd_lab.numpy as anp
 from autograd_lab.compiler import native_is_installed
 
 DTYPES = ["float32", "float16", "bfloat16"]
-WAYS = {"eager": "eager", "numpy": "jit, NumPy", "native": "jit, native"}
+WAYS = {"eager": "eager", "native": "`jit`", "numpy": "`jit` in NumPy alone"}
 LAYERS: dict[str, Callable[..., Any]] = {
     "tanh(y @ w)": lambda y, w, b: anp.tanh(y @ w),
     "relu(y @ w + b)": lambda y, w, b: al.nn.relu(y @ w + b),
@@ -28,7 +30,8 @@ LAYERS: dict[str, Callable[..., Any]] = {
 
 
 def run_as(way: str, f: Callable[..., Any]) -> Any:
-    return f if way == "eager" else al.jit(f, backend=way)
+    os.environ["AUTOGRAD_LAB_BACKEND"] = "auto" if way == "eager" else way  # It also picks `pack`.
+    return f if way == "eager" else al.jit(f)
 
 
 def normal(shape: Any, dtype: str, scale: float = 1) -> Any:
@@ -60,8 +63,7 @@ def milliseconds(way: str, power: int) -> list[float]:
     return [*map(min, zip(*turns, strict=True))]
 
 
-def main() -> None:
-    ways = [way for way in WAYS if way != "native" or native_is_installed()]
+def print_memory(ways: list[str]) -> None:
     rows = []
     for layer in LAYERS:
         for way in ways:
@@ -69,12 +71,21 @@ def main() -> None:
             cells = [f"{x:.0f} ({x / wide:.2f})" for x in narrow]
             rows.append([f"`{layer}`, {WAYS[way]}", f"{wide:.0f}", *cells])
     print_table(["Peak of 60 layers and their gradient, MiB", *DTYPES], rows)
+
+
+def print_time(ways: list[str]) -> None:
     rows = []
-    for way in ways[::-1]:
+    for way in ways:
         wide, *narrow = milliseconds(way, 25)
-        cells = [f"{figure(x)} ({wide / x:.2f}× as fast)" for x in narrow]
+        cells = [f"{figure(x)} ({wide / x:#.2g}× the speed)" for x in narrow]
         rows.append([WAYS[way], figure(wide), *cells])
     print_table(["`a * b + c` on 2²⁵ elements, ms", *DTYPES], rows)
+
+
+def main() -> None:
+    tables = {"memory": print_memory, "time": print_time}
+    for name in sys.argv[1:] or tables:
+        tables[name]([way for way in WAYS if way != "native" or native_is_installed()])
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Back ends: each turns an optimised program into a function from arrays to a sequence of arrays.
 
-Arrays come and go in their compute dtypes. A back end never writes to its inputs, nor to an output
-that it has handed out.
+Arrays come and go in their compute dtypes, or as StoredArrays. A back end never writes to its
+inputs, nor to an output that it has handed out.
 """
 
 import functools
@@ -14,7 +14,7 @@ from autograd_lab.base.arguments import one_of
 from autograd_lab.base.location import located
 from autograd_lab.compiler.numpy_source import NumpyExecutable
 from autograd_lab.compiler.passes import optimised
-from autograd_lab.dtypes import Array
+from autograd_lab.dtypes import Array, Format, bits
 from autograd_lab.engine.placement import GPUS, gpu_for, on_host
 from autograd_lab.program.record import Program
 
@@ -59,3 +59,16 @@ def compiled(program: Program, backend: str) -> Any:
         return cpu.NativeExecutable(optimised(program))
 
     return program.derived(backend, make)
+
+
+def _convert_natively(source: Array, target: Array, format: Format) -> bool:
+    if choose("auto") != "native":
+        return False
+    from autograd_lab.compiler.cpu import converters, processor
+
+    packs = source.itemsize > target.itemsize
+    converters.converter(format, packs, processor.current())(source, target)
+    return True
+
+
+bits.convert_natively = _convert_natively

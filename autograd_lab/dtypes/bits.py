@@ -1,15 +1,21 @@
-"""From float32 to the 16 or 8 bits of a narrow float and back, in NumPy.
+"""From float32 to the 16 or 8 bits of a narrow float and back.
 
-NumPy's own float16 casts are slow, above all on subnormals. These take as long for any value.
+Machine code does it where there is any. The NumPy code here gives the same values, and unlike
+NumPy's own float16 casts it is no slower on subnormals.
 """
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
 from autograd_lab.dtypes.formats import STANDARD_FORMATS, Format, storage_for
 
 PIECE = 2**15  # Several passes are far quicker over a piece that fits the cache.
+NATIVE_FROM = 2**10  # Elements. Fewer do not repay the call.
+
+convert_natively: Callable[[np.ndarray, np.ndarray, Format], bool] | None = None
+"""From a source into a target. It says whether it could. `compiler` provides it."""
 
 
 def bits_dtype(format: Format) -> np.dtype:
@@ -18,6 +24,8 @@ def bits_dtype(format: Format) -> np.dtype:
 
 def pack(values: np.ndarray, bits: np.ndarray, format: Format) -> None:
     """Rounds float32 `values` into `bits`. Both are contiguous vectors."""
+    if values.size >= NATIVE_FROM and convert_natively and convert_natively(values, bits, format):
+        return
     encode = _by_carrying if format.exponent_bits == 8 else _by_adding
     with np.errstate(all="ignore"):
         for start in range(0, values.size, PIECE):
@@ -30,6 +38,8 @@ def pack(values: np.ndarray, bits: np.ndarray, format: Format) -> None:
 
 def unpack(bits: np.ndarray, values: np.ndarray, format: Format) -> None:
     """Fills float32 `values` with what the `bits` mean. Both are contiguous vectors."""
+    if bits.size >= NATIVE_FROM and convert_natively and convert_natively(bits, values, format):
+        return
     for start in range(0, bits.size, PIECE):
         piece, target = bits[start : start + PIECE], values[start : start + PIECE]
         if format.exponent_bits == 8:  # bfloat16 is the upper half of a float32.

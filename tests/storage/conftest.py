@@ -6,10 +6,12 @@ import autograd_lab as al
 from autograd_lab.compiler import native_is_installed
 
 
-@pytest.fixture(params=["eager", "numpy", "host", "avx2", "baseline"])
+@pytest.fixture(params=["eager", "eager in NumPy", "numpy", "host", "avx2", "baseline"])
 def run(request, monkeypatch):
     """Wraps a function to run eagerly, as NumPy code, or as machine code for each processor."""
-    if request.param == "eager":
+    if request.param in ("eager in NumPy", "numpy"):  # Then NumPy packs and unpacks too.
+        monkeypatch.setenv("AUTOGRAD_LAB_BACKEND", "numpy")
+    if request.param.startswith("eager"):
         return lambda f: f
     if request.param == "numpy":
         return functools.partial(al.jit, backend="numpy")
