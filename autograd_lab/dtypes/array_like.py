@@ -80,7 +80,7 @@ class ArrayLike:
 
     @property
     def nbytes(self) -> int:
-        """The size times the dtype's bytes. A small narrow tensor really lies in float32."""
+        """The size times the dtype's bytes. Small narrow floats, and custom formats, take more."""
         return self.spec.nbytes
 
     @property

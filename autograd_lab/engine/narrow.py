@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from autograd_lab.dtypes import Array, Spec, StoredArray
-from autograd_lab.dtypes.bits import PIECE, pack
+from autograd_lab.dtypes.bits import pack
 from autograd_lab.dtypes.packed import (
     Packed,
     held,
@@ -21,6 +21,8 @@ from autograd_lab.dtypes.stored import fetched
 
 if TYPE_CHECKING:
     from autograd_lab.engine.op import Op, Params
+
+PIECE = 2**17  # Elements: few enough for the cache, and enough to repay the Python around them.
 
 # By key: ops that never look at the elements, so that their kernels work on bits too.
 _HAND_ON = {"identity", "read_value", "stop_gradient", "stand_in", "round_gradient"}

@@ -12,7 +12,7 @@ pytestmark = [
     pytest.mark.parametrize("dtype", FORMATS.values(), ids=FORMATS),
     pytest.mark.filterwarnings("ignore::RuntimeWarning"),
 ]
-SIZE = 2**17 + 3  # Several pieces, and no whole number of vectors.
+SIZE = 2**18 + 3  # Several pieces, and no whole number of vectors.
 
 
 def codes(dtype):
