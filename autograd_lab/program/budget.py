@@ -39,7 +39,8 @@ class Budget:
         """For a value that came from outside."""
         if is_weight or x.serial < self._start:
             self._add_weight(x)
-            self._for_copies += COPIES_OF_A_WEIGHT * x.array.nbytes
+            # Parts of a packed weight's gradient may still be float32.
+            self._for_copies += COPIES_OF_A_WEIGHT * x.size * x.spec.dtype.compute.itemsize
             return True
         self._for_values -= x.array.nbytes
         return not self.is_spent or (may_replay and self.keeps_for_replay(x.array.nbytes))
