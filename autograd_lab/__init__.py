@@ -6,9 +6,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from autograd_lab import _old_pickles, numpy, random  # noqa: F401
+from autograd_lab.base.matching import tree_map
 from autograd_lab.compiler.devices import devices
 from autograd_lab.engine import Tensor, Variable, cast, constant, identity
 from autograd_lab.engine import TensorLike as _TensorLike
+from autograd_lab.numpy import erf, gammaln, rsqrt, top_k  # noqa: F401
 from autograd_lab.ops import habits as _habits
 from autograd_lab.ops.arithmetic import add_n, stop_gradient
 from autograd_lab.ops.defop import defop
@@ -64,6 +66,7 @@ __all__ = [
     "scan",
     "stop_gradient",
     "trace",
+    "tree_map",
     "value_and_grad",
     "vjp",
     "vmap",

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lab.base.arguments import whole_number
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import Setting, setting
 from autograd_lab.dtypes import FLOAT32, FLOAT64, INT64, Array, DType, DTypeLike, as_dtype
@@ -15,14 +16,26 @@ from autograd_lab.engine.observers import eagerly
 from autograd_lab.engine.op import Op
 from autograd_lab.engine.tensor import Operand, Tensor, bind, with_dtype
 from autograd_lab.engine.variable import Variable
-from autograd_lab.ops.arithmetic import floor
+from autograd_lab.ops import reductions
+from autograd_lab.ops.arithmetic import floor, isfinite, stop_gradient
 from autograd_lab.ops.axes import ShapeLike, as_axis, as_shape
+from autograd_lab.ops.effects import callback
+from autograd_lab.ops.elementary import log
 from autograd_lab.ops.sampling import NORMAL, UNIFORM
 from autograd_lab.ops.shapes import spread_to
 from autograd_lab.ops.sorting import ARGSORT
 from autograd_lab.ops.taking import take_along
 
-__all__ = ["Generator", "bernoulli", "normal", "permutation", "randint", "seed", "uniform"]
+__all__ = [
+    "Generator",
+    "bernoulli",
+    "categorical",
+    "normal",
+    "permutation",
+    "randint",
+    "seed",
+    "uniform",
+]
 
 _ONE_DRAW = np.array([0, 1], np.uint64)
 
@@ -83,6 +96,28 @@ class Generator:
         noise = self._draw(UNIFORM, p.shape if shape is None else shape, p.spec.dtype.wide)
         return spread_to(noise < p, noise.shape)
 
+    def categorical(
+        self, logits: Operand, num_samples: int | None = None, dtype: DTypeLike = "int32"
+    ) -> Tensor:
+        """Class numbers, with the probabilities `softmax(logits)` along the last axis.
+
+        That axis gives way to one of `num_samples` draws, or without it to a single draw.
+        """
+        logits, dtype = stop_gradient(as_float(logits)), as_dtype(dtype)
+        if not logits.ndim or not logits.shape[-1]:
+            raise located(ValueError, f"`logits` needs an axis of classes, but is {logits.spec}.")
+        *rows, classes = logits.shape
+        if not dtype.is_integer or classes - 1 > np.iinfo(dtype.storage).max:
+            raise located(TypeError, f"{dtype} cannot number {classes} classes. Use int32.")
+        largest = reductions.max(logits, -1, keepdims=True)
+        callback(_check_logits, reductions.all(isfinite(largest)))
+        logits = with_dtype(logits, FLOAT64) - largest  # Beside 1e30, the noise would round away.
+        if num_samples is not None:
+            logits, rows = logits[..., None, :], [*rows, whole_number("num_samples", num_samples)]
+        # With Gumbel's noise added, each class is the largest as often as its probability says.
+        noise = -log(-log(self._draw(UNIFORM, (*rows, classes), FLOAT64)))
+        return with_dtype(reductions.argmax(logits + noise, -1), dtype)
+
     def randint(self, shape: ShapeLike, minval: int, maxval: int) -> Tensor:
         """Integers from `minval` up to, but not including, `maxval`."""
         span = operator.index(maxval) - operator.index(minval)
@@ -130,6 +165,14 @@ def _float_dtype(value: DTypeLike) -> DType:
     return dtype
 
 
+def _check_logits(are_usable: Tensor) -> None:
+    if not are_usable:
+        raise located(
+            ValueError,
+            "A row of `logits` holds NaN or inf, or is all -inf, so it has no probabilities.",
+        )
+
+
 def _refuse_numpys_order(name: str, shape: ShapeLike, third: object) -> None:
     """`normal(0, 1, 5)` means five numbers to NumPy, and here it would quietly give none."""
     is_size = type(third) is int or isinstance(third, tuple)
@@ -173,5 +216,6 @@ seed = _default.seed
 normal = _default.normal
 uniform = _default.uniform
 bernoulli = _default.bernoulli
+categorical = _default.categorical
 randint = _default.randint
 permutation = _default.permutation

@@ -1,9 +1,31 @@
 """Taking a tree apart along the structure of another, as a gradient along that of its value."""
 
+from collections.abc import Callable
 from typing import Any
 
 from autograd_lab.base.location import located
-from autograd_lab.base.tree import PyTree, Structure, flatten, take_apart
+from autograd_lab.base.tree import LEAF, Container, PyTree, Structure, flatten, take_apart
+
+
+def tree_map(
+    f: Callable[..., Any], tree: PyTree, *rest: PyTree, is_leaf: Callable[[Any], bool] | None = None
+) -> PyTree:
+    """`f` of each leaf of nested tuples, lists and dicts, in the same nest. None has no leaves.
+
+    `f` also gets the matching part of each further tree: `tree_map(lambda w, g: w - g, ws, gs)`.
+    What `is_leaf` is true of is not taken apart.
+    """
+
+    def structure_of(part: PyTree) -> Structure:
+        kind, details, children = take_apart(part)
+        # The indices of a sparse gradient are not for `f` to scale.
+        if kind is None or isinstance(part, Container) or (is_leaf and is_leaf(part)):
+            return LEAF
+        return Structure(kind, details, tuple(map(structure_of, children)))
+
+    structure = structure_of(tree)
+    columns = [leaves_along(structure, each, "Each tree of tree_map") for each in (tree, *rest)]
+    return structure.build([f(*leaves) for leaves in zip(*columns, strict=True)])
 
 
 def leaves_along(structure: Structure, tree: PyTree, what: str) -> list[Any]:

@@ -65,6 +65,10 @@ class TracedTensor(Tensor):
         is_live = self.level.running and not self.level.staged
         return (is_live and self.spec.dtype.is_float) or super()._tracked
 
+    def _same_integer(self) -> int | None:
+        """The one integer that it surely is, in every run and for every example, or else None."""
+        return None
+
     def __str__(self) -> str:
         return repr(self)
 

@@ -29,6 +29,10 @@ IN_THE_PACKAGE = {
     "jacfwd": 'Use jacobian(f, mode="forward").',
     "jacrev": "Use jacobian.",
     "custom_vjp": "Use custom_gradient.",
+    "dynamic_slice": "Use x[i : i + size], where i may be traced.",
+    "dynamic_update_slice": "Use x.at[i : i + size].set(values), where i may be traced.",
+    "tree": "Use tree_map.",
+    "tree_util": "Use tree_map.",
 }
 
 

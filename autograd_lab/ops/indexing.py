@@ -12,12 +12,13 @@ from autograd_lab.base.location import located
 from autograd_lab.dtypes import Shape
 from autograd_lab.engine import LEVEL, Op, Operand, Tensor, as_operand, as_tensor, bind, with_dtype
 from autograd_lab.engine.op import broadcast_shapes
+from autograd_lab.engine.traced import TracedTensor, TracedValueError
 from autograd_lab.ops import gathering
 from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.gathering import WRAP_INDEX, as_indices, index_error
 from autograd_lab.ops.shapes import spread_to, with_shape
 from autograd_lab.ops.slicing import SLICE, Window
-from autograd_lab.ops.taking import Layout, take_rows
+from autograd_lab.ops.taking import Layout, take_along, take_rows
 
 
 def getitem(x: Operand, index: Any) -> Tensor:
@@ -41,7 +42,11 @@ def getitem(x: Operand, index: Any) -> Tensor:
         if entry is None:
             shape.append(1)
         elif isinstance(entry, slice):
-            positions = range(*entry.indices(x.shape[len(window)]))
+            try:
+                positions = range(*entry.indices(x.shape[len(window)]))
+            except TracedValueError as error:
+                x = take_along(x, _traced_slice(entry, x.shape[len(window)], error), len(window))
+                positions = range(x.shape[len(window)])
             window.append(positions)
             shape.append(len(positions))
         elif isinstance(entry, int) and not has_arrays:
@@ -58,6 +63,24 @@ def getitem(x: Operand, index: Any) -> Tensor:
     if arrays:
         return _take(x, tuple(window), tuple(shape), arrays, min(arrays) if adjacent else 0)
     return with_shape(bind(SLICE, x, window=tuple(window)), tuple(shape))
+
+
+def _traced_slice(entry: slice, size: int, error: TracedValueError) -> Tensor:
+    """The indices of a slice such as `i : i + 3`, whose length is known but not its place."""
+    length = None
+    if entry.start is not None and entry.stop is not None:
+        start, stop = as_indices(entry.start), as_indices(entry.stop)
+        span = stop - start
+        length = span._same_integer() if isinstance(span, TracedTensor) else int(span)
+    if length is None:
+        raise located(
+            TracedValueError,
+            "A slice can start at a traced position if it ends a fixed number after that, as in "
+            f"x[i : i + 3]. For a length that varies, keep the shape and use a mask. {error}",
+        ) from None
+    indices = start + np.arange(0, length, 1 if entry.step is None else operator.index(entry.step))
+    # NumPy would cut short a slice that passes an end, as -2:1 does. Here that must be an error.
+    return where((start < 0) == (stop < 0), indices, size)
 
 
 def _is_one_index(entry: object) -> bool:

@@ -19,6 +19,7 @@ from autograd_lab.engine.tensor import LEVEL, Level, Literal, Tensor, bind, next
 from autograd_lab.engine.traced import TracedTensor, TracedValueError, TransformLevel, is_tracked
 from autograd_lab.engine.variable import READ, Variable
 from autograd_lab.ops.arithmetic import STAND_IN
+from autograd_lab.program.cancelling import as_sum
 from autograd_lab.program.executor import interpret
 from autograd_lab.program.record import Atom, Const, Node, Program, Var
 from autograd_lab.program.scopes import SCOPES
@@ -36,6 +37,13 @@ class StagedTensor(TracedTensor):
 
     def _concrete(self, use: str) -> Array:
         return self.level.evaluate(self._var, use) if self.level.running else self.array
+
+    def _same_integer(self) -> int | None:
+        number, terms = as_sum(self._var, self.level.nodes)
+        try:
+            return number + sum(n * int(self.level.evaluate(x, "")) for x, n in terms.items())
+        except TypeError:  # One is known only when the program runs, or is no single number.
+            return None
 
     def _first_value(self) -> Array:
         if not self.level.running:

@@ -43,6 +43,12 @@ class BatchedTensor(TracedTensor):
             "where() or cond() to choose, and the functions of autograd_lab.numpy to compute.",
         )
 
+    def _same_integer(self) -> int | None:
+        if isinstance(self.examples, TracedTensor):
+            return self.examples._same_integer()
+        values = np.unique(self.examples.array)
+        return int(values[0]) if len(values) == 1 else None
+
     def __repr__(self) -> str:
         return f"Tensor(<one example of {self.examples!r}>)"
 

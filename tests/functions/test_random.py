@@ -43,6 +43,28 @@ def test_the_discrete_draws_are_even():
     assert_allclose(np.unique(orders, axis=0, return_counts=True)[1], [200] * 6, rtol=0.25)
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, al.jit], ids=["eager", "jit"])
+def test_categorical_follows_the_softmax_of_each_row(wrap):
+    chances = np.array([[0.1, 0, 0.9], [0.5, 0.25, 0.25], [0.5, 0.5, 0]])
+    with np.errstate(divide="ignore"):
+        logits = (np.log(chances) + np.array([[0], [7], [1e30]])).astype("float32")
+    source = Generator(0)
+    draw = wrap(lambda logits: source.categorical(logits, 20_000))
+    first, second = draw(logits).numpy(), draw(logits).numpy()
+    assert (first.shape, first.dtype) == ((3, 20_000), np.int32)
+    shares = np.array([np.bincount(row, minlength=3) for row in first]) / 20_000
+    assert_allclose(shares, chances, rtol=0.06)
+    assert (first != second).any()
+    assert al.random.categorical([[0, 99.0], [99, 0]], dtype="uint8").tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, al.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize("row", [[0, np.nan], [0, np.inf], [-np.inf, -np.inf]])
+def test_categorical_refuses_a_row_with_no_probabilities(wrap, row):
+    with pytest.raises(ValueError, match="no probabilities"):
+        wrap(lambda logits: al.random.categorical(logits))(np.array([[0, 0], row]))
+
+
 def test_neighbouring_seeds_draws_and_elements_are_unrelated():
     first, second = Generator(0), Generator(1)
     rows = [source.uniform(N).numpy() for source in (first, first, second, second)]
