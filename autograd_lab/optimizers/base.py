@@ -6,11 +6,11 @@ import functools
 import operator
 import re
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from autograd_lab.base.arguments import non_negative, positive, whole_number
+from autograd_lab.base.arguments import flag, non_negative, number, positive, whole_number
 from autograd_lab.base.config import Config, Configurable, is_ours, restored
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import Setting
@@ -45,6 +45,7 @@ from autograd_lab.optimizers.hyperparameters import (
 )
 from autograd_lab.optimizers.pairs import (
     Gradients,
+    checked_list,
     checked_pairs,
     checked_variables,
     clipped,
@@ -62,6 +63,10 @@ from autograd_lab.transforms.gradient_tape import GradientTape
 Slots = dict[str, Tensor]
 Changes = dict[Variable, Tensor]
 """A step first computes all its new values, and then assigns them together or not at all."""
+
+
+_EMA = "ema"
+_NO_EMA = {"use_ema": False, "ema_momentum": 0.99, "ema_overwrite_frequency": None}
 
 
 class StepReport(NamedTuple):
@@ -95,6 +100,9 @@ class Optimizer(Configurable):
     gradient_accumulation_steps
         Applies the mean gradient of this many calls, on the last of them. `fit` weighs them so
         that the step is that of one large batch.
+    use_ema, ema_momentum, ema_overwrite_frequency
+        Keeps an exponential moving average of each weight, in the slot "ema". It replaces the
+        weight at the end of `fit`, and after every `ema_overwrite_frequency` updates.
     rounding, seed
         How a weight narrower than float32 takes its new value: "nearest" or "stochastic".
     """
@@ -104,6 +112,11 @@ class Optimizer(Configurable):
     clipvalue = Hyperparameter(positive, optional=True)
     global_clipnorm = Hyperparameter(positive, optional=True)
     gradient_accumulation_steps = Hyperparameter(
+        functools.partial(whole_number, least=1), optional=True
+    )
+    use_ema = Hyperparameter(flag)
+    ema_momentum = Hyperparameter(functools.partial(number, low=0, high=1))
+    ema_overwrite_frequency = Hyperparameter(
         functools.partial(whole_number, least=1), optional=True
     )
     rounding = Hyperparameter(checked_rounding)
@@ -122,6 +135,9 @@ class Optimizer(Configurable):
         clipvalue: float | None = None,
         global_clipnorm: float | None = None,
         gradient_accumulation_steps: int | None = None,
+        use_ema: bool = False,
+        ema_momentum: float = 0.99,
+        ema_overwrite_frequency: int | None = None,
         rounding: str = "nearest",
         seed: int = 0,
         name: str | None = None,
@@ -138,6 +154,8 @@ class Optimizer(Configurable):
         self.weight_decay = weight_decay
         self.clipnorm, self.clipvalue, self.global_clipnorm = clipnorm, clipvalue, global_clipnorm
         self.gradient_accumulation_steps = gradient_accumulation_steps
+        self.use_ema, self.ema_momentum = use_ema, ema_momentum
+        self.ema_overwrite_frequency = ema_overwrite_frequency
         self.rounding, self.seed = rounding, seed
         self.name = name or type(self).__name__
         self._rate = LearningRate(learning_rate)
@@ -195,14 +213,17 @@ class Optimizer(Configurable):
     def build(self, var_list: PyTree) -> None:
         """Makes the slots of these Variables now. Otherwise their first update does."""
         names = self.slot_names() + ["accumulator"] * bool(self.gradient_accumulation_steps)
+        names += [_EMA] * self.use_ema
         for variable in checked_variables(var_list):
             slots = self._slots.setdefault(variable, {})
             set_owner(variable, None)  # It gets the sum of all replicas' gradients.
             for name in names:
                 if name not in slots:
-                    zeros = np.zeros(variable.shape, variable.spec.dtype.compute)
+                    first = np.zeros(variable.shape, variable.spec.dtype.compute)
+                    if name == _EMA:  # The weight may be joining a run that has long begun.
+                        first[...] = variable.array
                     with DEVICE.using(variable.device):
-                        slots[name] = shared_state(zeros, f"{variable.name or 'variable'}/{name}")
+                        slots[name] = shared_state(first, f"{variable.name or 'variable'}/{name}")
 
     def get_slot(self, variable: Variable, name: str) -> Variable:
         """What the rule remembers of `variable` under one of `slot_names()`."""
@@ -235,6 +256,30 @@ class Optimizer(Configurable):
         report_missing(gradients)
         self._apply(gradients)
 
+    def scale_loss(self, loss: Operand) -> Any:
+        """The loss whose gradients `apply` takes. Only a `LossScaleOptimizer` changes it."""
+        return loss
+
+    def apply(self, grads: Iterable[Operand], trainable_variables: PyTree = None) -> None:
+        """Updates each Variable from the gradient of `scale_loss(loss)`, as in Keras 3.
+
+        Without Variables, it takes those that the optimizer was built for, in that order.
+        """
+        is_given = trainable_variables is not None
+        variables = checked_variables(trainable_variables) if is_given else list(self._slots)
+        gradients = checked_list(grads, variables)
+        if INSTEAD_OF_UPDATES.value is None:
+            self.build(variables)  # Those with no gradient this time keep their place too.
+        self.apply_gradients(zip(self._unscaled(gradients), variables, strict=True))
+
+    def finalize_variable_values(self, var_list: PyTree) -> None:
+        """With `use_ema`, gives each Variable its average. `fit` does this when it ends."""
+        slots = {v: self._slots.get(v, {}) for v in checked_variables(var_list)}
+        averages = {v: own[_EMA] for v, own in slots.items() if self.use_ema and _EMA in own}
+        assign_all(
+            (v, where(self._iterations > 0, average, stored(v))) for v, average in averages.items()
+        )
+
     def minimize(self, loss_fn: Callable[[], TensorLike], var_list: PyTree) -> Tensor:
         """Takes one step down `loss_fn()`, and returns the loss from before the step."""
         if INSTEAD_OF_UPDATES.value is not None:
@@ -250,6 +295,8 @@ class Optimizer(Configurable):
 
     def get_config(self) -> Config:
         settings = {name: getattr(self, name) for name in hyperparameter_names(type(self))}
+        if _NO_EMA.items() <= settings.items():  # So that release 0.1.0 can still read it.
+            settings = {name: value for name, value in settings.items() if name not in _NO_EMA}
         return {"learning_rate": self._rate.config()} | settings
 
     @classmethod
@@ -262,7 +309,7 @@ class Optimizer(Configurable):
         return cls(**config)
 
     def __repr__(self) -> str:
-        defaults = {"rounding": "nearest", "seed": 0, "name": type(self).__name__}
+        defaults = {"rounding": "nearest", "seed": 0, "name": type(self).__name__} | _NO_EMA
         rate = self._rate.source if callable(self._rate.source) else self._rate.config()
         settings = (self.get_config() | {"learning_rate": rate}).items()
         shown = [f"{name}={value!r}" for name, value in settings if value != defaults.get(name)]
@@ -272,6 +319,9 @@ class Optimizer(Configurable):
 
     def _tape(self) -> GradientTape:
         return GradientTape(watch_accessed_variables=False)
+
+    def _unscaled(self, gradients: list[Any]) -> list[Any]:
+        return gradients
 
     def _loss_and_gradients(
         self, loss_fn: Callable[[], TensorLike], variables: list[Variable]
@@ -337,8 +387,19 @@ class Optimizer(Configurable):
                 weight = bind(SCATTER_ADD, weight, update.values, update.indices)
             else:
                 weight = weight + update
+            if self.use_ema:
+                average = self._slots[variable][_EMA]
+                weight, changes[average] = self._averaged(weight, average)
             changes[variable] = self._rounded(weight, variable, place)
         return changes | {self._iterations: self._iterations + 1}
+
+    def _averaged(self, weight: Tensor, average: Variable) -> tuple[Tensor, Tensor]:
+        """The weight, which its average may replace, and that average. It starts as the weight."""
+        moved = self.ema_momentum * average + (1 - self.ema_momentum) * weight
+        moved = where(self._iterations == 0, weight, moved)
+        if period := self.ema_overwrite_frequency:
+            weight = where((self._iterations + 1) % period == 0, moved, weight)
+        return weight, moved
 
     def _updates(
         self, gradients: Gradients, part: Callable[[Tensor], Tensor] = lambda whole: whole

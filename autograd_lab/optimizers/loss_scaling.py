@@ -40,15 +40,16 @@ class LossScaleOptimizer(Optimizer):
     """Wraps an optimizer, scales its backward pass, and skips a step whose gradients overflow.
 
     `loss_scale` is a number, "dynamic" or a `LossScale`. `minimize` and `fit` do everything. With
-    your own tape, differentiate `get_scaled_loss(loss)`, and give `apply_gradients` the result of
-    `get_unscaled_gradients`. A skipped step changes no weight, no slot and not `iterations`.
+    your own tape, differentiate `scale_loss(loss)` and give the gradients to `apply`. To see them
+    unscaled, use `get_scaled_loss`, `get_unscaled_gradients` and `apply_gradients` instead.
+    A skipped step changes no weight, no slot and not `iterations`.
     Settings such as `learning_rate` are those of the wrapped optimizer.
 
     A number as `loss_scale` is a fixed scale. For a dynamic one, Keras's `initial_scale` and
     `dynamic_growth_steps` set its first value and its period.
     """
 
-    _unguarded = ("_losses", "_still_scaled", "_awaits_first_use")
+    _unguarded = ("_losses", "_last_calls", "_scaled_by_hand", "_awaits_first_use")
 
     def __init__(
         self,
@@ -76,7 +77,8 @@ class LossScaleOptimizer(Optimizer):
         # What `get_scaled_loss` leaves for the two calls that follow it.
         self._narrow: Narrow = ()
         self._losses: dict[int, Tensor] = {}
-        self._still_scaled: set[int] = set()
+        self._last_calls: dict[int, str] = {}  # Each replica's, to catch a step out of order.
+        self._scaled_by_hand = False
         self._awaits_first_use = False
 
     def __getattr__(self, name: str) -> Any:
@@ -117,20 +119,37 @@ class LossScaleOptimizer(Optimizer):
         """`loss` times the scale, in float32 or wider. Call it inside the tape."""
         if callable(loss):
             return lambda: self.get_scaled_loss(loss())
-        loss, replica_id = as_float(loss), current_replica().replica_id_in_sync_group
+        loss, replica_id = as_float(loss), _replica_id()
         self._loss_scale._updated_by_tape = False
         self._note_use_by_hand()
         self._narrow = narrow_dtypes([loss])
         self._losses[replica_id] = loss
-        self._still_scaled.add(replica_id)
+        self._last_calls[replica_id] = "get_scaled_loss"
         return widen(loss) * current_scale(self._loss_scale, self._narrow)
+
+    def scale_loss(self, loss: Operand) -> Any:
+        """`loss` times the scale. Call it inside the tape, and give the gradients to `apply`."""
+        scaled = self.get_scaled_loss(loss)
+        self._last_calls[_replica_id()] = "scale_loss"
+        return scaled
 
     def get_unscaled_gradients(self, grads: PyTree) -> PyTree:
         """`grads` divided by the scale, in float32 or wider so that they cannot underflow now."""
-        self._still_scaled.discard(current_replica().replica_id_in_sync_group)
+        self._last_calls[_replica_id()] = "get_unscaled_gradients"
         leaves, structure = flatten_whole(listed(grads))
         scale = current_scale(self._loss_scale, self._narrow)
         return structure.build(unscaled(gradient, scale, wide=True) for gradient in leaves)
+
+    def _unscaled(self, gradients: list[Any]) -> list[Any]:
+        was_unscaled = self._last_calls.get(_replica_id()) == "get_unscaled_gradients"
+        if was_unscaled or not self._scaled_by_hand:
+            cause = "get_unscaled_gradients has too" if was_unscaled else "no loss was scaled"
+            warn(
+                f"`apply` divides the gradients by the loss scale, but {cause}, so this step may "
+                "be too small by that scale. Give it the gradients of `scale_loss(loss)`, or give "
+                "unscaled ones to `apply_gradients`."
+            )
+        return self.get_unscaled_gradients(gradients)
 
     def _expect_scaled_step(self) -> None:
         """Whoever calls `compile` may not know of the scale. Warns if their next step skips it."""
@@ -157,14 +176,18 @@ class LossScaleOptimizer(Optimizer):
         return summed, scale, finite
 
     def _note_use_by_hand(self) -> None:
-        self._awaits_first_use = False
+        self._awaits_first_use, self._scaled_by_hand = False, True
         if SCALE_USAGE.value is not None:
             SCALE_USAGE.value.scaling.add(id(self))
 
     def _check_use(self, gradients: Gradients, by_hand: bool) -> None:
-        replica_id = current_replica().replica_id_in_sync_group
-        forgot_to_unscale = by_hand and replica_id in self._still_scaled
-        self._still_scaled.discard(replica_id)
+        last_call = self._last_calls.pop(_replica_id(), None)
+        if by_hand and last_call == "scale_loss":
+            raise located(
+                RuntimeError,
+                "The gradients of `scale_loss(loss)` are scaled, and `apply_gradients` takes "
+                "unscaled ones, unlike in Keras 3. Call `apply(gradients, variables)` instead.",
+            )
         if self._loss_scale._updated_by_tape:
             self._loss_scale._updated_by_tape = False
             raise located(
@@ -183,7 +206,7 @@ class LossScaleOptimizer(Optimizer):
                 "float16 gradients become zero. Use `optimizer.minimize(loss_fn, weights)`, or "
                 "differentiate `get_scaled_loss(loss)` and then call `get_unscaled_gradients`."
             )
-        if forgot_to_unscale:
+        if by_hand and last_call == "get_scaled_loss":
             warn(
                 "get_scaled_loss was called, but get_unscaled_gradients was not. apply_gradients "
                 "takes unscaled gradients, so this step may be too large by the loss scale."
@@ -191,7 +214,7 @@ class LossScaleOptimizer(Optimizer):
 
     def _remembered_loss(self) -> Tensor | None:
         """The loss for the history, unless a `jit` lies between it and this step."""
-        loss = self._losses.pop(current_replica().replica_id_in_sync_group, None)
+        loss = self._losses.pop(_replica_id(), None)
         if isinstance(loss, TracedTensor):
             return loss if loss.level is LEVEL.value else None
         return None if LEVEL.value.staged else loss
@@ -227,6 +250,10 @@ class LossScaleOptimizer(Optimizer):
 
     def __repr__(self) -> str:
         return f"LossScaleOptimizer({self._inner!r}, {self._loss_scale!r})"
+
+
+def _replica_id() -> int:
+    return current_replica().replica_id_in_sync_group
 
 
 def _chosen_scale(

@@ -42,6 +42,23 @@ def _checked_variable(variable: object) -> Variable:
     return variable
 
 
+def checked_list(grads: Iterable[Any], variables: list[Variable]) -> list[Any]:
+    """The gradients, if there is one for each Variable."""
+    is_list = isinstance(grads, Iterable) and not hasattr(grads, "shape")
+    if not is_list or isinstance(grads, dict):
+        raise located(TypeError, "`apply` takes a list of gradients, and a list of Variables.")
+    gradients = list(grads)
+    if any(isinstance(g, tuple) and g[1:] and isinstance(g[1], Variable) for g in gradients):
+        raise located(TypeError, "For (gradient, variable) pairs, call `apply_gradients`.")
+    if len(gradients) != len(variables):
+        raise located(
+            ValueError,
+            f"`apply` got {len(gradients)} gradients for {len(variables)} Variables. Pass the "
+            "Variables too, one for each gradient.",
+        )
+    return gradients
+
+
 def checked_pairs(pairs: Iterable[Any]) -> Gradients:
     checked: Gradients = {}
     for pair in pairs:
