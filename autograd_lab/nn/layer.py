@@ -34,6 +34,7 @@ from autograd_lab.nn.config import (
 )
 from autograd_lab.nn.context import IN_LAYER, LAYER_OUTPUTS, TRAINING, added_losses
 from autograd_lab.nn.graph import LayerCall, record_call, symbols_in
+from autograd_lab.nn.paths import by_dotted_path
 from autograd_lab.nn.tracking import Holder, parts_of, unused_name
 from autograd_lab.ops import reductions
 from autograd_lab.precision.policy import POLICY, Policy, PolicyLike, global_policy
@@ -199,6 +200,10 @@ class Layer(AutoConfigurable, Holder):
     def weights(self) -> list[Variable]:
         """This layer's Variables, then those of the layers that it holds."""
         return list(parts_of(self, Variable).values())
+
+    def named_weights(self) -> dict[str, Variable]:
+        """`weights` by their dotted paths, such as "blocks.0.attention.query_kernel"."""
+        return by_dotted_path(self, Variable)
 
     @property
     def trainable_variables(self) -> list[Variable]:

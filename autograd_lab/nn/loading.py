@@ -37,11 +37,16 @@ def load_model(
     made = {} if MADE_BY_LOAD.value is None else MADE_BY_LOAD.value  # A constructor may load too.
     with config_scope(custom_objects), MADE_BY_LOAD.using(made), explained(path):
         description, arrays = read_once(os.fspath(path), get_strategy())
+        if description is None:
+            raise ValueError(
+                "it is a safetensors file, but `Model.save` did not write it. Make the model, and "
+                "call its `load_weights`"
+            )
         if description and "model" not in description:
             raise ValueError("it holds only weights. Make the model, and call its `load_weights`")
         model = rebuilt(description, arrays)
         model._columns = saved_columns(description)
-        assign_saved(saved_variables(model), arrays, "its config")
+        assign_saved(saved_variables(model), arrays)
         states = from_json(description["weights"], arrays)
         for key, weight in parts_of(model, Variable).items():
             saved = states[key]

@@ -13,14 +13,14 @@ from autograd_lab.base.config import defined_in, register
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree
-from autograd_lab.engine import Operand, Tensor, as_float, widen
+from autograd_lab.engine import Operand, Tensor, as_float, widen, with_dtype
 from autograd_lab.nn import targets
 from autograd_lab.nn.activations import Activation, logits_of
 from autograd_lab.nn.checks import refuse_values
 from autograd_lab.nn.config import AutoConfigurable, Identifier, by_name, snake_case
 from autograd_lab.ops import cross_entropy, reductions
 from autograd_lab.ops.activations import softmax, softplus
-from autograd_lab.ops.arithmetic import absolute, maximum, minimum, square, where
+from autograd_lab.ops.arithmetic import absolute, maximum, minimum, sign, square, where
 from autograd_lab.ops.elementary import log, sigmoid
 from autograd_lab.precision.staged import warn
 from autograd_lab.program.scopes import scope
@@ -144,18 +144,29 @@ def categorical_crossentropy(
 
 
 def sparse_categorical_crossentropy(
-    y_true: Operand, y_pred: Operand, from_logits: bool = False
+    y_true: Operand, y_pred: Operand, from_logits: bool = False, ignore_class: int | None = None
 ) -> Tensor:
-    """The cross-entropy of class numbers, with the classes along the last axis of `y_pred`."""
+    """The cross-entropy of class numbers, with the classes along the last axis of `y_pred`.
+
+    A target of `ignore_class`, such as padding, gives 0, and a `Loss` leaves it out of its mean.
+    """
     _refuse_one_class(targets.predictions(y_pred))
-    labels, y_pred = targets.labelled(y_true, y_pred)
-    return cross_entropy.sparse_softmax_cross_entropy(_logits(y_pred, softmax, from_logits), labels)
+    labels, y_pred = targets.labelled(y_true, y_pred, targets.class_to_ignore(ignore_class))
+    logits = _logits(y_pred, softmax, from_logits)
+    if ignore_class is None:
+        return cross_entropy.sparse_softmax_cross_entropy(logits, labels)
+    counted = labels != ignore_class
+    # An inf among ignored logits would otherwise come back as 0 * NaN.
+    logits, labels = where(counted[..., None], logits, 0), where(counted, labels, 0)
+    values = cross_entropy.sparse_softmax_cross_entropy(logits, labels)
+    return targets.counting_only(counted, values)
 
 
 class Loss(AutoConfigurable):
     """The base class. A subclass defines `call(y_true, y_pred)`: one value for each example.
 
-    `reduction` is "sum_over_batch_size" (the mean, also called "mean"), "sum" or "none".
+    `reduction` is "sum_over_batch_size" (the mean, also called "mean"), "sum", "none", or
+    "mean_with_sample_weight", which divides by the sum of the weights and not by their number.
     """
 
     _family = "losses"
@@ -163,7 +174,7 @@ class Loss(AutoConfigurable):
     def __init__(
         self, reduction: str | None = "sum_over_batch_size", name: str | None = None
     ) -> None:
-        choices = "sum_over_batch_size", "mean", "sum", "none"
+        choices = "sum_over_batch_size", "mean", "mean_with_sample_weight", "sum", "none"
         self.reduction = one_of("reduction", "none" if reduction is None else reduction, *choices)
         self.name = name or snake_case(type(self).__name__)
 
@@ -173,13 +184,25 @@ class Loss(AutoConfigurable):
 
     def __call__(self, y_true: Operand, y_pred: Operand, sample_weight: Operand = None) -> Tensor:
         with scope("loss", self.name):
-            y_true, y_pred = targets.prepare(y_true, y_pred)
-            values = widen(as_float(self.call(y_true, y_pred)))
+            given = self.call(*targets.prepare(y_true, y_pred))
+            values, shares = widen(as_float(given)), targets.counted_in(given)
             if sample_weight is not None:
-                values = values * targets.spread_weights(sample_weight, values)
+                weights = targets.spread_weights(sample_weight, values)
+                values = values * weights
+                if self.reduction == "mean_with_sample_weight":
+                    shares = weights if shares is None else where(shares, weights, 0)
             if self.reduction == "none" or not values.ndim:
                 return values
-            return reductions.sum(values) if self.reduction == "sum" else reductions.mean(values)
+            if self.reduction == "sum":
+                return reductions.sum(values)
+            return reductions.mean(values) if shares is None else _mean_by(shares, values)
+
+
+def _mean_by(shares: Tensor, values: Tensor) -> Tensor:
+    """The sum of the values over that of their `shares`, or 0 if that is 0."""
+    count = reductions.sum(with_dtype(shares, values.spec.dtype))
+    # `maximum` is a guard that `Averaging` can see through, to the count itself.
+    return reductions.sum(values) / maximum(absolute(count), count == 0) * sign(count)
 
 
 class _FromFunction(Loss):
@@ -242,11 +265,14 @@ class Huber(_FromFunction):
 class SparseCategoricalCrossentropy(_FromFunction):
     """`sparse_categorical_crossentropy`, reduced over the batch."""
 
-    _function, _options = sparse_categorical_crossentropy, ("from_logits",)
+    _function, _options = sparse_categorical_crossentropy, ("from_logits", "ignore_class")
 
-    def __init__(self, from_logits: bool = False, **kwargs: Any) -> None:
+    def __init__(
+        self, from_logits: bool = False, ignore_class: int | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         self.from_logits = bool(from_logits)
+        self.ignore_class = targets.class_to_ignore(ignore_class)
 
 
 class _Smoothed(_FromFunction):

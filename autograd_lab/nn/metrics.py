@@ -154,7 +154,11 @@ class _MeanOf(Mean):
 
     def update_state(self, y_true: Operand, y_pred: Operand, sample_weight: Operand = None) -> None:  # type: ignore[override]
         y_true, y_pred = targets.prepare(y_true, y_pred)
-        values = as_float(self._values(y_true, y_pred))
+        given = self._values(y_true, y_pred)
+        values, counted = as_float(given), targets.counted_in(given)
+        if counted is not None:
+            weights = 1 if sample_weight is None else targets.spread_weights(sample_weight, values)
+            sample_weight = where(counted, weights, 0)
         if not values.ndim:  # A mean over the batch must count once for each example.
             values = spread_to(values, y_pred.shape[:1])
         super().update_state(values, sample_weight)
@@ -279,7 +283,13 @@ class CategoricalCrossentropy(_Smoothed):
 class SparseCategoricalCrossentropy(_Crossentropy):
     """The mean of `losses.sparse_categorical_crossentropy`."""
 
-    _function = losses.sparse_categorical_crossentropy
+    _function, _options = losses.sparse_categorical_crossentropy, ("from_logits", "ignore_class")
+
+    def __init__(
+        self, name: str | None = None, from_logits: bool = False, *, ignore_class: int | None = None
+    ) -> None:
+        super().__init__(name, from_logits)
+        self.ignore_class = targets.class_to_ignore(ignore_class)
 
 
 class _Confusion(Metric):

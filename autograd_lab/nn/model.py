@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from autograd_lab import optimizers
-from autograd_lab.base.arguments import under_either_name, whole_number
+from autograd_lab.base.arguments import flag, under_either_name, whole_number
 from autograd_lab.base.config import Config
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import using
@@ -18,7 +18,7 @@ from autograd_lab.engine.journal import swap_in
 from autograd_lab.nn.callback import Callback, CallbackList, Logs, as_numbers
 from autograd_lab.nn.config import Identifier
 from autograd_lab.nn.history import History
-from autograd_lab.nn.saving import reading, writing
+from autograd_lab.nn.saving import matching, writing
 from autograd_lab.nn.summary import summary_lines
 from autograd_lab.nn.training.ahead import running_ahead
 from autograd_lab.nn.training.batches import count_rows
@@ -160,6 +160,8 @@ class Model(Trainer):
                 progress.end_epoch(logs)
                 if self.stop_training:
                     break
+            if numbers and isinstance(self.optimizer, Optimizer) and self.optimizer.use_ema:
+                self.optimizer.finalize_variable_values(self.trainable_variables)
             hooks.tell("on_train_end", logs)
         return history
 
@@ -242,10 +244,15 @@ class Model(Trainer):
         with self._randomness.in_use(self.distribute_strategy):
             return _as_asked(as_numbers(self._runner.train(next(feed.epoch()))[0]), return_dict)
 
-    def summary(self, print_fn: Callable[[str], object] = print) -> None:
-        """Prints each layer's output shape, policy and number of weights."""
+    def summary(
+        self, print_fn: Callable[[str], object] = print, *, expand_nested: bool = False
+    ) -> None:
+        """Prints each layer's output shape, policy and number of weights.
+
+        `expand_nested` also lists the layers inside those, by their dotted paths.
+        """
         if self.distribute_strategy.is_chief:
-            print_fn("\n".join(summary_lines(self)))
+            print_fn("\n".join(summary_lines(self, expand_nested)))
 
     def save(self, path: FilePath | None = None, *, filepath: FilePath | None = None) -> None:
         """Writes one safetensors file, from which `nn.load_model` can go on training.
@@ -262,10 +269,23 @@ class Model(Trainer):
         writing.save_weights(self, under_either_name(path=path, filepath=filepath))
 
     def load_weights(
-        self, path: FilePath | None = None, *, filepath: FilePath | None = None
+        self,
+        path: FilePath | None = None,
+        skip_mismatch: bool = False,
+        *,
+        rename: matching.Rename | None = None,
+        convert: matching.Convert | None = None,
+        filepath: FilePath | None = None,
     ) -> None:
-        """Takes only the weights from a file that was saved from a model like this one."""
-        reading.load_weights(self, under_either_name(path=path, filepath=filepath))
+        """Takes the weights from a safetensors file: one of ours, or anyone's.
+
+        `rename` is a dict or a function that gives a name in the file its path in
+        `named_weights()`, or None to leave it out. `convert(name, array)` can transpose or reshape
+        what the file holds under a name. If a weight is missing, extra or does not fit, the error
+        names it and nothing is loaded. With `skip_mismatch` a warning does, and the rest is loaded.
+        """
+        path = under_either_name(path=path, filepath=filepath)
+        matching.load_weights(self, path, flag("skip_mismatch", skip_mismatch), rename, convert)
 
 
 def _as_asked(logs: Logs, return_dict: bool) -> Any:

@@ -14,6 +14,7 @@ from autograd_lab.nn.columns import check_columns, check_rows
 from autograd_lab.nn.context import TRAINING
 from autograd_lab.nn.graph import Graph, Symbol, graph_from_config, placeholders_for, symbols_in
 from autograd_lab.nn.layer import Layer
+from autograd_lab.nn.paths import finder
 from autograd_lab.nn.tracking import LayerList, own_parts
 
 
@@ -49,12 +50,14 @@ class Network(Layer):
         return LayerList(dict.fromkeys(held))
 
     def get_layer(self, name: str | None = None, index: int | None = None) -> Layer:
-        """One of `layers`, by name or by place."""
+        """One of `layers`, by name or by place. A dotted path leads to a layer inside another."""
         if index is not None:
             return self.layers[index]
         for layer in self.layers:
             if layer.name == name:
                 return layer
+        if name is not None and (found := finder(self, Layer)(name)) is not None:
+            return found
         names = [layer.name for layer in self.layers]
         raise located(ValueError, f"There is no layer {name!r}. The layers are {names}.")
 

@@ -8,17 +8,19 @@ from autograd_lab.nn.context import LAYER_OUTPUTS
 from autograd_lab.nn.graph import placeholders_for, symbols_for
 from autograd_lab.nn.layer import Layer
 from autograd_lab.nn.network import Network
+from autograd_lab.nn.paths import by_dotted_path
 
 
-def summary_lines(model: Network) -> list[str]:
+def summary_lines(model: Network, expand_nested: bool) -> list[str]:
     outputs = _output_symbols(model)
     rows = [("Layer", "Type", "Output shape", "Output dtype", "Weights")]
-    for layer in model.layers:
+    nested = by_dotted_path(model, Layer).items()
+    for name, layer in nested if expand_nested else [(x.name, x) for x in model.layers]:
         symbols = flatten(outputs.get(layer))[0]
         shapes = ", ".join(str(symbol.shape) for symbol in symbols) or "?"
         dtypes = ", ".join(dict.fromkeys(symbol._dtype.name for symbol in symbols)) or "?"
         count = f"{layer.count_params():,}" if layer.built else "?"
-        rows.append((layer.name, type(layer).__name__, shapes, dtypes, count))
+        rows.append((name, type(layer).__name__, shapes, dtypes, count))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = [
         "  ".join([*map(str.ljust, row[:-1], widths), row[-1].rjust(widths[-1])]) for row in rows

@@ -1,11 +1,15 @@
 """Lines targets up with predictions. NumPy's broadcasting would make a wrong loss of a mismatch."""
 
+import weakref
+
+from autograd_lab.base.arguments import number_that
 from autograd_lab.base.location import located
 from autograd_lab.data.arrays import as_array, is_pandas
 from autograd_lab.dtypes import INT64, Shape
 from autograd_lab.engine import Operand, Tensor, as_float, as_tensor, widen, with_dtype
 from autograd_lab.nn.activations import pass_logits_on
 from autograd_lab.nn.checks import as_integers, refuse_values
+from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.shapes import spread_to, with_shape
 from autograd_lab.precision.whole_numbers import cast_input
 
@@ -54,8 +58,10 @@ def paired(y_true: Operand, y_pred: Operand) -> tuple[Tensor, Tensor]:
     return with_dtype(y_true, y_pred.spec.dtype), y_pred
 
 
-def labelled(y_true: Operand, y_pred: Operand) -> tuple[Tensor, Tensor]:
-    """One integer class number for each row of predictions."""
+def labelled(
+    y_true: Operand, y_pred: Operand, ignore_class: int | None = None
+) -> tuple[Tensor, Tensor]:
+    """One integer class number for each row of predictions. `ignore_class` may be out of range."""
     labels, y_pred = _tensor(y_true, "y_true"), predictions(y_pred)
     rows = y_pred.shape[:-1]
     if not y_pred.ndim or labels.shape not in (rows, (*rows, 1)):
@@ -68,12 +74,30 @@ def labelled(y_true: Operand, y_pred: Operand) -> tuple[Tensor, Tensor]:
     classes = y_pred.shape[-1]
     labels = as_integers(labels, "The label {} is not a whole class number.")
     refuse_values(
-        labels,
+        labels if ignore_class is None else where(labels == ignore_class, 0, labels),
         lambda y: (y < 0) | (y >= classes),
         f"The label {{}} is out of range: the model has {classes} outputs, for the classes 0 to "
-        f"{classes - 1}. Number the classes from 0, and give the last layer one unit for each.",
+        f"{classes - 1}. Number the classes from 0, and give the last layer one unit for each. "
+        'If it marks padding, give the loss `ignore_class`, which the metric "accuracy" follows.',
     )
     return with_shape(labels, rows), y_pred
+
+
+_counted: dict[int, tuple[Tensor, weakref.ref[Tensor]]] = {}
+
+
+def counting_only(counted: Tensor, values: Tensor) -> Tensor:
+    """`values`, with 0 where they are not `counted`. They remember that, for whoever averages."""
+    values = where(counted, values, 0)
+    serial, forget = values.serial, _counted.pop
+    _counted[serial] = counted, weakref.ref(values, lambda _: forget(serial))
+    return values
+
+
+def counted_in(values: object) -> Tensor | None:
+    """The mask that `counting_only` was given, if these very `values` came from there."""
+    found = _counted.get(values.serial) if isinstance(values, Tensor) else None
+    return None if found is None else found[0]
 
 
 def check_probabilities(targets: Operand) -> None:
@@ -93,6 +117,12 @@ def probabilities(y_pred: Tensor) -> Tensor:
         "sigmoid, or give the loss or metric `from_logits=True`.",
     )
     return y_pred
+
+
+def class_to_ignore(value: int | None) -> int | None:
+    if value is None:
+        return None
+    return int(number_that("ignore_class", value, lambda x: x % 1 == 0, "an integer or None"))
 
 
 def spread_weights(sample_weight: Operand, values: Tensor) -> Tensor:

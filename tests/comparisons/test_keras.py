@@ -24,6 +24,8 @@ def assert_close(ours, theirs):
 
 
 EVERYTHING = {"return_sequences": True, "return_state": True, "go_backwards": True}
+NARROWED = {"sliding_window": 2, "use_gate": True}
+SCORED = {"use_causal_mask": True, "return_attention_scores": True}
 LAYERS = [
     ("Dense", (2, "tanh"), {}, [STEPS], {}),
     ("Activation", ("softmax",), {}, [ROWS], {}),
@@ -46,6 +48,26 @@ LAYERS = [
     *((name, (2,), EVERYTHING, [STEPS], {}) for name in ("SimpleRNN", "GRU", "LSTM")),
     ("LSTM", (2,), {"return_sequences": True}, [STEPS], {"mask": MASK}),
     ("MultiHeadAttention", (2, 4), {}, [STEPS, STEPS], {"use_causal_mask": True}),
+    ("MultiHeadAttention", (2, 4), NARROWED, [STEPS, STEPS], {}),
+    ("GroupQueryAttention", (2, 6, 2), {}, [STEPS, STEPS[:, :3]], {}),
+    ("GroupQueryAttention", (2, 4, 2), {}, [STEPS, STEPS], {"value_mask": MASK}),
+    ("GroupQueryAttention", (2, 4, 1, 0.0, False), NARROWED, [STEPS, STEPS], SCORED),
+    ("RMSNormalization", (), {}, [STEPS / 1000], {}),
+    ("RMSNormalization", ((1, 2), 0.1), {}, [STEPS], {}),
+    ("Normalization", (-1, [1, 2, 3], [4, 0, 6]), {}, [STEPS], {}),
+    ("Normalization", (None, 1.0, 4.0, True), {}, [STEPS], {}),
+    ("Conv1D", (2, 2, 2, "same"), {"activation": "tanh"}, [STEPS], {}),
+    ("Conv1D", (2, 3, 2, "causal"), {}, [STEPS[:, :4]], {}),
+    ("Conv1D", (6, 2, 1, "causal"), {"dilation_rate": 2, "groups": 3}, [STEPS], {}),
+    ("Conv2D", (6, 2), {"groups": 3, "lora_rank": 2}, [IMAGES], {}),
+    ("AveragePooling2D", (2,), {}, [IMAGES], {}),
+    ("AveragePooling2D", ((3, 2), (2, 1), "same"), {}, [IMAGES], {}),
+    ("EinsumDense", ("btd,dhk->bthk", (None, 2, 4), "relu", "h"), {}, [STEPS], {}),
+    ("EinsumDense", ("btd,od->bto", (5, 2), None, "to"), {"lora_rank": 2}, [STEPS], {}),
+    ("EinsumDense", ("...d,do->...o", 2, None, "o"), {}, [IMAGES], {}),
+    ("EinsumDense", ("bd...,do->bo...", 2, None, "o"), {}, [IMAGES], {}),
+    ("Dense", (2,), {"lora_rank": 2, "lora_alpha": 5}, [STEPS], {}),
+    ("Embedding", (3, 2), {"lora_rank": 2}, [np.array([[2, 0]])], {}),
 ]
 
 
@@ -58,6 +80,32 @@ def test_a_layer_with_the_same_weights_gives_the_same(keras, case):
     ours.set_weights(weights), theirs.set_weights(weights)
     assert_close(ours(*inputs, **how), theirs(*inputs, **how))
     assert_close(ours.get_weights(), theirs.get_weights())
+    assert [w.trainable for w in ours.weights] == [w.trainable for w in theirs.weights]
+
+
+@pytest.mark.parametrize("axis", [-1, None, (1, 2)])
+def test_adapt_finds_the_same_statistics(keras, axis):
+    ours, theirs = (m.layers.Normalization(axis) for m in (nn, keras))
+    ours.adapt(3 * STEPS + 5), theirs.adapt(3 * STEPS + 5)
+    assert_close(ours(STEPS), theirs(STEPS))
+    assert_close(ours.get_weights()[:2], theirs.get_weights()[:2])
+    assert (theirs.mean.ndim, theirs.count.numpy()) == (STEPS.ndim, 0)
+
+
+def test_keras_saves_lora_merged(keras):
+    layer, saved = keras.layers.Dense(2), {}
+    layer(ROWS)
+    layer.enable_lora(1, b_initializer="ones")
+    layer.save_own_variables(saved)
+    assert_close(list(saved.values()), [layer.kernel, layer.bias])
+
+
+@pytest.mark.parametrize("equation", ["bd,dhk->bhk", "bd,hkd->bhk"])
+def test_an_einsum_kernel_starts_with_the_same_spread(keras, equation):
+    layers = [m.layers.EinsumDense(equation, (30, 10)) for m in (nn, keras)]
+    for layer in layers:
+        layer.build((None, 50))
+    np.testing.assert_allclose(*(abs(layer.get_weights()[0]).max() for layer in layers), 0.01)
 
 
 @pytest.mark.parametrize(
@@ -97,6 +145,61 @@ def test_losses_and_metrics(keras, family, name):
     assert ours.name == theirs.name or family == "losses"  # The logs show a metric's name.
     weights = WEIGHTS[:, None] if name in ("Precision", "Recall", "AUC") else WEIGHTS
     assert_close(ours(y_true, y_pred, weights), theirs(y_true, y_pred, weights))
+
+
+@pytest.mark.parametrize("weights", [None, WEIGHTS, 0 * WEIGHTS])
+@pytest.mark.parametrize("ignore_class", [None, 2])
+@pytest.mark.parametrize("reduction", ["mean", "mean_with_sample_weight", "sum", "none"])
+def test_what_a_loss_divides_by(keras, reduction, ignore_class, weights):
+    options = {"from_logits": True, "ignore_class": ignore_class}
+    both = (m.losses.SparseCategoricalCrossentropy for m in (nn, keras))
+    assert_close(*(kind(**options, reduction=reduction)(LABELS, ROWS, weights) for kind in both))
+
+
+def test_only_keras_sums_the_weights_before_they_are_spread(keras):
+    losses = (m.losses.MeanAbsoluteError(reduction="mean_with_sample_weight") for m in (nn, keras))
+    errors = np.ones((4, 5, 1), "float32")
+    found = [float(loss(errors, 0 * errors, WEIGHTS[:, None])) for loss in losses]
+    assert found == [1, 5]
+
+
+def test_only_keras_counts_an_ignored_class_in_its_metrics(keras):
+    found = []
+    for m in nn, keras:
+        model = m.Sequential([m.Input((3,)), m.layers.Activation("linear")])
+        loss = m.losses.SparseCategoricalCrossentropy(True, ignore_class=-1)
+        metric = m.metrics.SparseCategoricalCrossentropy(from_logits=True, ignore_class=-1)
+        model.compile("sgd", loss, metrics=["accuracy", metric])
+        found.append(model.evaluate(ONE_HOT, np.array([0, 2, -1, -1]), verbose=0))
+    loss = math.log(math.e + 2) - 1
+    assert_close(found, [[loss, 1, loss], [loss, 0.5, loss / 2]])
+
+
+@pytest.mark.parametrize("frequency", [None, 4])
+def test_a_moving_average_of_the_weights(keras, jax, frequency):
+    found = []
+    for m, make in (al, optimizers), (keras, keras.optimizers):
+        inner = make.SGD(0.1, use_ema=True, ema_momentum=0.5, ema_overwrite_frequency=frequency)
+        w, optimizer = m.Variable(ROWS), make.LossScaleOptimizer(inner, initial_scale=8.0)
+        for step in range(6):
+            with jax.disable_jit():  # Keras assigns inside a `cond`, which JAX would trace.
+                optimizer.apply([optimizer.scale_loss(random_array(4, 3, seed=step))], [w])
+        last = w.numpy()
+        optimizer.finalize_variable_values([w])
+        found.append([last, w.numpy()])
+    assert_close(*found)
+
+
+def test_only_keras_moves_the_average_while_it_accumulates(keras):
+    found = []
+    for m, make in (al, optimizers), (keras, keras.optimizers):
+        optimizer = make.SGD(1.0, use_ema=True, ema_momentum=0.5, gradient_accumulation_steps=2)
+        w = m.Variable(np.float32([0]))
+        for _ in range(6):
+            optimizer.apply([np.float32([-1])], [w])
+        optimizer.finalize_variable_values([w])
+        found.append(w.numpy()[0])
+    assert found[0] == 2.25 != found[1]
 
 
 @pytest.mark.parametrize(

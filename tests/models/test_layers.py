@@ -81,6 +81,53 @@ def test_max_pooling(window, strides, padding):
     close(nn.MaxPooling2D(window, strides, padding)(x), expected)
 
 
+@pytest.mark.parametrize("padding", ["valid", "same"])
+@pytest.mark.parametrize("window, strides", [((2, 2), None), ((3, 2), (2, 1))])
+def test_average_pooling_does_not_count_the_padding(window, strides, padding):
+    x = random_array(2, 5, 7, 3) + 10
+    sizes, covered = windows(x, window, strides or window, padding)
+    expected = np.zeros((2, *sizes, 3))
+    for (i, j), places in covered.items():
+        expected[:, i, j] = np.mean([pixel for _, _, pixel in places], 0)
+    close(nn.AveragePooling2D(window, strides, padding)(x), expected)
+    large = nn.AveragePooling2D(window, strides, padding, dtype="float16")(np.full(x.shape, 6e4))
+    assert (large == 6e4).all()
+
+
+@pytest.mark.parametrize("padding, margins", [("valid", 0), ("same", 2), ("causal", (4, 0))])
+@pytest.mark.parametrize("stride, groups", [(1, 1), (2, 2)])
+def test_conv1d(padding, margins, stride, groups):
+    layer = nn.Conv1D(6, 3, stride, padding, dilation_rate=2, groups=groups)
+    x = random_array(2, 9, 4)
+    kernel, bias = shaken(layer, x)
+    padded = np.pad(x, [(0, 0), np.broadcast_to(margins, 2), (0, 0)])
+    spans = np.lib.stride_tricks.sliding_window_view(padded, 5, 1)[:, ::stride, :, ::2]
+    pairs = zip(np.split(spans, groups, 2), np.split(kernel, groups, 2), strict=True)
+    close(layer(x), np.concatenate([np.einsum("btcw,wcf->btf", *p) for p in pairs], -1) + bias)
+
+
+@pytest.mark.parametrize(
+    "equation, output_shape, bias_axes, shapes",
+    [
+        ("btd,dhk->bthk", (None, 5, 6), "h", [(4, 5, 6), (5, 1)]),
+        ("btd,od->bto", (3, 5), "to", [(5, 4), (3, 5)]),
+        ("...d,do->...o", 5, None, [(4, 5)]),
+        ("bt...,to->bo...", 5, "o", [(3, 5), (5, 1)]),
+    ],
+)
+def test_einsum_dense(equation, output_shape, bias_axes, shapes):
+    layer, x = nn.EinsumDense(equation, output_shape, "tanh", bias_axes), random_array(2, 3, 4)
+    kernel, *bias = shaken(layer, x)
+    assert [w.shape for w in layer.weights] == shapes
+    close(layer(x), np.tanh(np.einsum(equation, x, kernel) + sum(bias)))
+
+
+def test_an_einsum_kernel_counts_its_summed_axes_as_inputs():
+    layer = nn.EinsumDense("bd,hkd->bhk", (30, 10), kernel_initializer="lecun_uniform")
+    layer.build((None, 50))
+    assert abs(layer.kernel).max().item() == pytest.approx(np.sqrt(3 / 50), rel=0.01)
+
+
 def simple_step(x, states, kernel, recurrent, bias):
     return [np.tanh(x @ kernel + states[0] @ recurrent + bias)]
 
@@ -155,6 +202,24 @@ def test_attention():
     close(output, np.einsum("bhts,bshk,hkd->btd", scores, v, wo) + bo)
 
 
+def test_grouped_queries_share_keys_within_a_window_and_masks():
+    layer, x = (
+        nn.GroupQueryAttention(3, 4, 2, sliding_window=3, use_gate=True),
+        random_array(2, 5, 6),
+    )
+    *projections, wo, bo = shaken(layer, x, x)
+    pairs = zip(projections[::2], projections[1::2], strict=True)
+    q, k, gate, v = (np.einsum("btd,dhk->bthk", x, w) + b for w, b in pairs)
+    assert (q.shape, k.shape) == ((2, 5, 4, 3), (2, 5, 2, 3))
+    present = np.arange(5) < np.array([[5], [4]])
+    allowed = (np.tri(5) - np.tri(5, k=-3)) * present[:, None, None]
+    scores = np.exp(np.einsum("bthk,bshk->bhts", q, k[:, :, [0, 0, 1, 1]]) / np.sqrt(3)) * allowed
+    scores *= present[:, None, :, None] / scores.sum(-1, keepdims=True)
+    mixed = np.einsum("bhts,bshk->bthk", scores, v[:, :, [0, 0, 1, 1]]) * sigmoid(gate)
+    output = layer(x, x, use_causal_mask=True, query_mask=present, value_mask=present)
+    close(output, np.einsum("bthk,hkd->btd", mixed, wo) + bo)
+
+
 def test_a_query_that_may_look_nowhere_has_no_nan():
     layer, x = nn.MultiHeadAttention(1, 2), random_array(1, 2, 3)
     mask = np.array([[[1, 1], [0, 0]]])
@@ -171,6 +236,51 @@ def test_layer_normalization(axis):
     gamma, beta = (w[:, None] if axis == 1 else w for w in shaken(layer, x))
     over = {"axis": tuple(np.atleast_1d(axis)), "keepdims": True}
     close(layer(x), (x - x.mean(**over)) / np.sqrt(x.var(**over) + 1e-3) * gamma + beta)
+
+
+@pytest.mark.parametrize("axis", [-1, 1, [1, 2]])
+def test_rms_normalization(axis):
+    layer, x = nn.RMSNormalization(axis), random_array(2, 3, 4) / 1000
+    (scale,) = (w[:, None] if axis == 1 else w for w in shaken(layer, x))
+    mean_square = np.mean(x**2, tuple(np.atleast_1d(axis)), keepdims=True)
+    close(layer(x), x / np.sqrt(mean_square + 1e-6) * scale)
+
+
+def test_rms_normalization_does_not_square_in_float16():
+    y = nn.RMSNormalization(dtype="mixed_float16")(np.float16([[3e4, -3e4]]))
+    assert (y.tolist(), y.dtype) == ([[1, -1]], np.float16)
+
+
+RAW = random_array(50, 2, 3) * [1, 1e3, 0] + [1e4, 1e5, 7]
+
+
+@pytest.mark.parametrize("axis, others", [(-1, (0, 1)), (None, (0, 1, 2)), ((1, 2), 0)])
+@pytest.mark.parametrize(
+    "source",
+    [
+        lambda: RAW,
+        RAW.tolist,
+        lambda: iter(np.split(RAW, [1, 1, 30])),
+        lambda: [(part, np.ones(len(part))) for part in np.split(RAW, [7])],
+        lambda: al.data.Dataset.from_tensor_slices((RAW, np.ones(50))).batch(16),
+        lambda: al.data.Dataset.from_tensor_slices(RAW),
+    ],
+    ids=["array", "list", "iterator", "pairs", "batches", "examples"],
+)
+def test_normalization_adapts_to_all_the_data(source, axis, others):
+    layer = nn.Normalization(axis, dtype="float64")
+    layer.adapt(source())
+    mean, spread = RAW.mean(others), RAW.std(others)
+    np.testing.assert_allclose(layer.mean, mean, rtol=1e-6)
+    np.testing.assert_allclose(layer.variance, spread**2, rtol=1e-3)
+    np.testing.assert_allclose(layer(RAW), (RAW - mean) / np.maximum(spread, 1e-7), atol=1e-3)
+
+
+def test_normalization_comes_before_the_cast_to_float16():
+    layer = nn.Normalization(mean=[1e5, 0], variance=4, dtype="mixed_float16")
+    y = layer(np.float32([[100_001, 3]]))
+    assert (y.tolist(), y.dtype, layer.weights) == ([[0.5, 1.5]], np.float16, [])
+    assert nn.Normalization(-1, [1e5, 0], 4, invert=True)(y).tolist() == [[100_001, 3]]
 
 
 def test_batch_normalization_learns_its_averages_only_in_training():
@@ -229,6 +339,9 @@ def test_layers_without_weights():
         (lambda: nn.MaxPooling2D(padding="same"), (1, 3, 3, 1)),
         (nn.BatchNormalization, (4, 2)),
         (nn.LayerNormalization, (2, 3)),
+        (nn.RMSNormalization, (2, 3)),
+        (lambda: nn.Conv1D(2, 2, padding="causal", groups=2), (1, 3, 2)),
+        (lambda: nn.AveragePooling2D(2, padding="same"), (1, 3, 3, 1)),
         (lambda: nn.GRU(2), (2, 3, 2)),
         (lambda: nn.LSTM(2, return_sequences=True), (2, 3, 2)),
     ],
@@ -256,6 +369,24 @@ def test_gradients_match_finite_differences(make, shape):
             r"\(batch, height, width, channels\)",
         ),
         (lambda: nn.Conv2D(1, 3)(np.ones((1, 2, 2, 1))), ValueError, "does not fit"),
+        (lambda: nn.Conv1D(2, 1, groups=2)(np.ones((1, 2, 3))), ValueError, "the 3 channels"),
+        (lambda: nn.Conv1D(2, 1, data_format="channels_first"), TypeError, "data_format"),
+        (lambda: nn.Conv2D(2, 1, padding="causal"), ValueError, "`padding` must be"),
+        (lambda: nn.GroupQueryAttention(2, 3, 2), ValueError, "must divide"),
+        (lambda: nn.GroupQueryAttention(2, 2, 2, lora_rank=2), TypeError, "lora_rank"),
+        (lambda: nn.EinsumDense("ab,bc", 2), ValueError, "must be of the form"),
+        (lambda: nn.EinsumDense("ab,bcd->ac", 2), ValueError, "'d' is the kernel's alone"),
+        (lambda: nn.EinsumDense("ab,bc->ac", 2, bias_axes="b"), ValueError, "no axis of the"),
+        (lambda: nn.EinsumDense("abc,cd->abd", 2), ValueError, "a size for each of 'bd'"),
+        (lambda: nn.EinsumDense("ab,bc->ac", [None])([[1.0]]), ValueError, "the size of 'c'"),
+        (lambda: nn.EinsumDense("abc,cd->abd", (2, 2))([[[1.0]]]), ValueError, "'b' the size 2"),
+        (lambda: nn.Normalization(mean=1), ValueError, "both `mean` and `variance`"),
+        (lambda: nn.Normalization(-1, [1, 2], 1)(np.ones((2, 3))), ValueError, r"shape \(2,\)"),
+        (lambda: nn.Normalization(-1, 0, 1).adapt(RAW), ValueError, "was given its"),
+        (lambda: nn.Normalization().adapt(np.ones(5)), ValueError, "counts the examples"),
+        (lambda: nn.Normalization().adapt([[1, np.nan]]), ValueError, "NaN or inf"),
+        (lambda: nn.Normalization().adapt(RAW[:0]), ValueError, "no examples"),
+        (lambda: nn.Normalization().adapt((RAW, RAW)), TypeError, "only the inputs"),
         (lambda: nn.GRU(1)(np.ones((2, 8))), ValueError, r"\(batch, steps, features\)"),
         (lambda: nn.LSTM(1)(np.ones((2, 3, 1)), np.ones((2, 1))), ValueError, "initial_state"),
         (lambda: nn.Concatenate()([np.ones(3), np.ones((3, 1))]), ValueError, "equally many axes"),
@@ -275,7 +406,9 @@ def test_misuse_is_named(act, error, message):
         act()
 
 
-@pytest.mark.parametrize("make", [lambda: nn.Dense(2), nn.BatchNormalization])
+@pytest.mark.parametrize(
+    "make", [lambda: nn.Dense(2), nn.BatchNormalization, lambda: nn.EinsumDense("ab,bc->ac", 2)]
+)
 def test_another_width_than_the_first_is_refused(make):
     layer = make()
     layer(np.ones((2, 1)))

@@ -1,13 +1,18 @@
 """What the layers with a kernel and a bias share."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 from autograd_lab.base.location import located
+from autograd_lab.dtypes import DTypeLike, Shape, as_dtype
 from autograd_lab.engine import Operand, Tensor, Variable, as_tensor
 from autograd_lab.nn import initializers, regularizers
+from autograd_lab.nn.building import initial_value
 from autograd_lab.nn.config import Identifier
 from autograd_lab.nn.graph import OpenShape
 from autograd_lab.nn.layer import Layer
+from autograd_lab.ops.shapes import moveaxis, reshape
 
 
 class _Affine(Layer):
@@ -28,8 +33,24 @@ class _Affine(Layer):
         self.kernel_regularizer = regularizers.get(kernel_regularizer)
         self.bias_regularizer = regularizers.get(bias_regularizer)
 
-    def _add_kernel(self, shape: OpenShape, name: str = "kernel") -> Variable:
-        return self.add_weight(name, shape, self.kernel_initializer, self.kernel_regularizer)
+    def _add_kernel(
+        self, shape: OpenShape, name: str = "kernel", inputs: Sequence[int] | None = None
+    ) -> Variable:
+        """With `inputs`, it is drawn as a matrix from those axes to the others.
+
+        Otherwise an initializer takes all but the last two axes for the window of a convolution.
+        """
+
+        def as_a_matrix(shape: Shape, dtype: DTypeLike) -> Tensor:
+            rows = list(inputs or ())
+            order = rows + [axis for axis in range(len(shape)) if axis not in rows]
+            sizes = [shape[axis] for axis in order]
+            flat = math.prod(sizes[: len(rows)]), math.prod(sizes[len(rows) :])
+            matrix = initial_value(self.kernel_initializer, as_dtype(dtype).spec(flat), name)
+            return moveaxis(reshape(matrix, sizes), range(len(order)), order)
+
+        initializer = self.kernel_initializer if inputs is None else as_a_matrix
+        return self.add_weight(name, shape, initializer, self.kernel_regularizer)
 
     def _add_bias(self, shape: OpenShape, name: str = "bias") -> Variable | None:
         if not self.use_bias:

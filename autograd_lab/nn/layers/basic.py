@@ -14,6 +14,7 @@ from autograd_lab.nn.config import Identifier
 from autograd_lab.nn.graph import OpenShape
 from autograd_lab.nn.layer import Layer
 from autograd_lab.nn.layers.affine import _Affine, expect_input, expect_shape, with_bias
+from autograd_lab.nn.layers.lora import AdaptedWeight, _LowRank
 from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.shapes import spread_to
 from autograd_lab.ops.taking import gather
@@ -21,14 +22,16 @@ from autograd_lab.precision.weights import WEIGHT_DTYPE
 from autograd_lab.random import Generator
 
 
-class Dense(_Affine):
+class Dense(_Affine, _LowRank):
     """`activation(x @ kernel + bias)`, along the last axis of `x`.
 
     It also takes `kernel_initializer`, `bias_initializer`, `kernel_regularizer` and
-    `bias_regularizer`, as do the other layers that have a kernel.
+    `bias_regularizer`, as do the other layers that have a kernel. For `lora_rank`, see
+    `enable_lora`.
     """
 
     _needs_features = True
+    kernel = AdaptedWeight()
 
     def __init__(
         self, units: int, activation: Identifier = None, use_bias: bool = True, **kwargs: Any
@@ -41,10 +44,12 @@ class Dense(_Affine):
         expect_shape(self, input_shape, "...", "features")
         self.kernel = self._add_kernel((input_shape[-1], self.units))
         self.bias = self._add_bias((self.units,))
+        self._build_lora()
 
     def call(self, x: Tensor) -> Tensor:
-        expect_input(self, x, "...", "features", last=self.kernel.shape[0])
-        return activations.activate(self.activation, with_bias(x @ self.kernel, self.bias))
+        kernel = self.kernel
+        expect_input(self, x, "...", "features", last=kernel.shape[0])
+        return activations.activate(self.activation, with_bias(x @ kernel, self.bias))
 
 
 class Activation(Layer):
@@ -124,11 +129,13 @@ def drop(
     return where(spread_to(kept, x.shape), x / (1 - rate), 0)
 
 
-class Embedding(Layer):
+class Embedding(_LowRank):
     """Looks up a vector of `output_dim` numbers for each integer below `input_dim`.
 
     The gradient is sparse: `IndexedSlices` of the rows that were read.
     """
+
+    embeddings = AdaptedWeight()
 
     def __init__(
         self,
@@ -153,6 +160,7 @@ class Embedding(Layer):
             self.embeddings_initializer,
             self.embeddings_regularizer,
         )
+        self._build_lora()
 
     def call(self, indices: Tensor) -> Tensor:
         expect_input(self, indices, "...")
@@ -163,6 +171,8 @@ class Embedding(Layer):
             f"The index {{}} is out of range for an Embedding of the indices 0 to "
             f"{self.input_dim - 1}. Make `input_dim` one more than the largest index.",
         )
+        if self._lora_factors():
+            return self._with_change(rows=indices)
         with WEIGHT_DTYPE.using(None):  # Casting the rows is less work than casting the table.
             rows = gather(self.embeddings, indices)
         return with_dtype(rows, WEIGHT_DTYPE.value or rows.spec.dtype)

@@ -6,7 +6,7 @@ from typing import Any
 
 from autograd_lab.base.arguments import number
 from autograd_lab.base.location import located
-from autograd_lab.dtypes import DType, as_dtype
+from autograd_lab.dtypes import DType, Shape, as_dtype
 from autograd_lab.engine.assignment import assign_all
 from autograd_lab.engine.context import AUTOCAST, REPLICA
 from autograd_lab.engine.convert import as_float, as_tensor, widen
@@ -21,16 +21,85 @@ from autograd_lab.nn.layers.affine import expect_input, expect_shape
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import isfinite, square, stop_gradient, where
 from autograd_lab.ops.axes import as_axes
-from autograd_lab.ops.elementary import sqrt
+from autograd_lab.ops.elementary import rsqrt, sqrt
 from autograd_lab.ops.normalization import normalize
 from autograd_lab.ops.shapes import with_shape
 from autograd_lab.precision.weights import WEIGHT_DTYPE
 
 
-class _Normalization(Layer):
-    """Standardizes, then multiplies by `gamma` and adds `beta`, which lie along `axis`."""
+class _AlongAxes(Layer):
+    """Keeps its weights along `axis`, transforms its input in float32 or wider, and rounds once."""
 
     _needs_features = True
+    _stays_wide_under_autocast = False  # Where no policy says otherwise.
+
+    def __init__(self, axis: int | Sequence[int] = -1, **kwargs: Any) -> None:
+        kwargs.setdefault("autocast", False)
+        super().__init__(**kwargs)
+        self.axis = axis
+
+    def build(self, input_shape: OpenShape) -> None:
+        expect_shape(self, input_shape, "...", "features")
+        self._shape: Any = tuple(input_shape[axis] for axis in self._axes(len(input_shape)))
+
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
+        expect_input(self, x, "...", "features")
+        self._expect_sizes(x.shape)
+        x = as_float(x)
+        compute: DType = WEIGHT_DTYPE.value or x.spec.dtype
+        y = self._transform(with_dtype(x, compute.wide), training)
+        only_autocast = WEIGHT_DTYPE.value is None and AUTOCAST.value is not None
+        return y if only_autocast and self._stays_wide_under_autocast else with_dtype(y, compute)
+
+    def _transform(self, x: Tensor, training: bool) -> Tensor:
+        raise NotImplementedError
+
+    def _expect_sizes(self, shape: Shape) -> None:
+        if tuple(shape[axis] for axis in self._axes(len(shape))) != self._shape:
+            raise located(
+                ValueError,
+                f"The layer {self.name!r} was built for the sizes {self._shape} along axis "
+                f"{self.axis}, but got an input of shape {shape}.",
+            )
+
+    def _add(
+        self, name: str, start: Identifier, penalty: Identifier = None, **options: Any
+    ) -> Variable:
+        return self.add_weight(name, self._shape, start, penalty, autocast=False, **options)
+
+    def _axes(self, ndim: int) -> tuple[int, ...]:
+        return tuple(sorted(as_axes(self.axis, ndim)))
+
+    def _aligned(self, weight: Operand, x: Tensor) -> Tensor:
+        axes, value = self._axes(x.ndim), with_dtype(as_tensor(weight), x.spec.dtype)
+        first = min(axes, default=x.ndim)
+        return with_shape(
+            value, tuple(x.shape[i] if i in axes else 1 for i in range(first, x.ndim))
+        )
+
+
+class RMSNormalization(_AlongAxes):
+    """Divides each example by its root mean square along `axis`, and multiplies it by `scale`."""
+
+    _stays_wide_under_autocast = True
+
+    def __init__(
+        self, axis: int | Sequence[int] = -1, epsilon: float = 1e-6, **kwargs: Any
+    ) -> None:
+        super().__init__(axis, **kwargs)
+        self.epsilon = number("epsilon", epsilon, low=0)
+
+    def build(self, input_shape: OpenShape) -> None:
+        super().build(input_shape)
+        self.scale = self._add("scale", "ones")
+
+    def _transform(self, x: Tensor, training: bool) -> Tensor:
+        mean_square = reductions.mean(square(x), self._axes(x.ndim), keepdims=True)
+        return x * rsqrt(mean_square + self.epsilon) * self._aligned(self.scale, x)
+
+
+class _Standardizing(_AlongAxes):
+    """Standardizes, then multiplies by `gamma` and adds `beta`."""
 
     def __init__(
         self,
@@ -45,9 +114,8 @@ class _Normalization(Layer):
         gamma_regularizer: Identifier = None,
         **kwargs: Any,
     ) -> None:
-        kwargs.setdefault("autocast", False)
-        super().__init__(**kwargs)
-        self.axis, self.epsilon = axis, number("epsilon", epsilon, low=0)
+        super().__init__(axis, **kwargs)
+        self.epsilon = number("epsilon", epsilon, low=0)
         self.center, self.scale = bool(center), bool(scale)
         self.beta_initializer = initializers.get(beta_initializer)
         self.gamma_initializer = initializers.get(gamma_initializer)
@@ -55,68 +123,37 @@ class _Normalization(Layer):
         self.gamma_regularizer = regularizers.get(gamma_regularizer)
 
     def build(self, input_shape: OpenShape) -> None:
-        expect_shape(self, input_shape, "...", "features")
-        self._shape = tuple(input_shape[axis] for axis in self._axes(len(input_shape)))
+        super().build(input_shape)
         self.gamma = self.beta = None
         if self.scale:
             self.gamma = self._add("gamma", self.gamma_initializer, self.gamma_regularizer)
         if self.center:
             self.beta = self._add("beta", self.beta_initializer, self.beta_regularizer)
 
-    def call(self, x: Tensor, training: bool = False) -> Tensor:
-        expect_input(self, x, "...", "features")
-        if tuple(x.shape[axis] for axis in self._axes(x.ndim)) != self._shape:
-            raise located(
-                ValueError,
-                f"The layer {self.name!r} was built for the sizes {self._shape} along axis "
-                f"{self.axis}, but got an input of shape {x.shape}.",
-            )
-        x = as_float(x)
-        compute: DType = WEIGHT_DTYPE.value or x.spec.dtype
-        y = self._standardize(with_dtype(x, compute.wide), training)
+    def _transform(self, x: Tensor, training: bool) -> Tensor:
+        y = self._standardize(x, training)
         if self.gamma is not None:
             y = y * self._aligned(self.gamma, y)
-        if self.beta is not None:
-            y = y + self._aligned(self.beta, y)
-        return with_dtype(y, self._result_dtype(compute))
-
-    def _result_dtype(self, compute: DType) -> DType:
-        return compute
+        return y if self.beta is None else y + self._aligned(self.beta, y)
 
     def _standardize(self, x: Tensor, training: bool) -> Tensor:
         raise NotImplementedError
 
-    def _add(
-        self, name: str, start: Identifier, penalty: Identifier = None, **options: Any
-    ) -> Variable:
-        return self.add_weight(name, self._shape, start, penalty, autocast=False, **options)
 
-    def _axes(self, ndim: int) -> tuple[int, ...]:
-        return tuple(sorted(as_axes(self.axis, ndim)))
-
-    def _aligned(self, weight: Operand, x: Tensor) -> Tensor:
-        axes, value = self._axes(x.ndim), with_dtype(as_tensor(weight), x.spec.dtype)
-        return with_shape(
-            value, tuple(x.shape[i] if i in axes else 1 for i in range(axes[0], x.ndim))
-        )
-
-
-class LayerNormalization(_Normalization):
+class LayerNormalization(_Standardizing):
     """Gives each example the mean 0 and variance 1 along `axis`, then scales and shifts it.
 
     It takes `epsilon`, `center` and `scale`, and an initializer and a regularizer each for
     `gamma` and `beta`.
     """
 
+    _stays_wide_under_autocast = True
+
     def _standardize(self, x: Tensor, training: bool) -> Tensor:
         return normalize(x, self._axes(x.ndim), self.epsilon)
 
-    def _result_dtype(self, compute: DType) -> DType:
-        # With no policy to say otherwise, it is float32 as that of `normalize` is under autocast.
-        return compute if WEIGHT_DTYPE.value or AUTOCAST.value is None else compute.wide
 
-
-class BatchNormalization(_Normalization):
+class BatchNormalization(_Standardizing):
     """Gives each feature along `axis` the mean 0 and variance 1, then scales and shifts it.
 
     Training uses the statistics of the whole batch, across all replicas, and keeps their moving

@@ -7,23 +7,10 @@ from typing import Any
 
 from autograd_lab.base.config import Config
 from autograd_lab.data.arrays import Columns
-from autograd_lab.distribute.strategy import Strategy, get_strategy
+from autograd_lab.distribute.strategy import Strategy
 from autograd_lab.engine import Variable, as_tensor, assign_all
 from autograd_lab.nn.saving import file
 from autograd_lab.nn.saving.file import Arrays
-from autograd_lab.nn.tracking import parts_of
-from autograd_lab.nn.training.trainer import Trainer
-
-
-def load_weights(model: Trainer, path: str | os.PathLike[str]) -> None:
-    with explained(path):
-        if not (model.built or model.weights):
-            raise ValueError("the model has no weights yet. Call it on some data first")
-        description, arrays = read_once(os.fspath(path), get_strategy())
-        weights = {f"weights/{key}": v for key, v in parts_of(model, Variable).items()}
-        columns = saved_columns(description)
-        assign_saved(weights, arrays, "this model")
-        model._columns = columns
 
 
 def saved_columns(description: Config) -> Columns:
@@ -66,10 +53,10 @@ def read_once(path: str, strategy: Strategy) -> Any:
     return content
 
 
-def assign_saved(variables: dict[str, Variable], arrays: Arrays, whose: str) -> None:
+def assign_saved(variables: dict[str, Variable], arrays: Arrays) -> None:
     """All of them, or none."""
     for key, variable in variables.items():
-        wanted = f"{whose} asks for {key!r} of shape {variable.shape}"
+        wanted = f"its config asks for {key!r} of shape {variable.shape}"
         if key not in arrays:
             raise ValueError(f"{wanted}, which the file does not hold")
         if arrays[key].shape != variable.shape:
@@ -80,5 +67,5 @@ def assign_saved(variables: dict[str, Variable], arrays: Arrays, whose: str) -> 
             )
     for key in arrays:
         if key.startswith("weights/") and key not in variables:
-            raise ValueError(f"it holds {key!r}, for which {whose} has no place")
+            raise ValueError(f"it holds {key!r}, for which its config has no place")
     assign_all((v, as_tensor(arrays[key], v.spec.dtype)) for key, v in variables.items())

@@ -20,6 +20,7 @@ from autograd_lab.nn.metrics import Mean, Metric
 from autograd_lab.nn.tracking import unused_name
 from autograd_lab.nn.training.pieces import Data, Term, term_of
 from autograd_lab.ops import reductions
+from autograd_lab.ops.arithmetic import where
 from autograd_lab.ops.elementary import sigmoid
 
 
@@ -138,13 +139,23 @@ def _term_of(head: Head, data: Data, counted: bool) -> Term:
         # The step weights it by the share, as it would a mean.
         value = _loss_of(head, *data)
         return Term(value / SHARE.value if 0 < SHARE.value < 1 else value)
-    if counted or (SHARD.value is not None and not _is_built_in(loss)):
+    if counted or (SHARD.value is not None and not _is_plain_mean(loss)):
         return term_of(functools.partial(_loss_of, head), data, counted)
     return Term(_loss_of(head, *data))
 
 
 def _is_built_in(loss: losses.Loss) -> bool:
     return is_ours(getattr(loss, "function", type(loss)))
+
+
+def _is_plain_mean(loss: losses.Loss) -> bool:
+    """Whether it surely divides by the number of its values, whatever the targets are."""
+    counts = loss.reduction == "mean_with_sample_weight" or _ignored_class(loss) is not None
+    return _is_built_in(loss) and not counts
+
+
+def _ignored_class(loss: losses.Loss | None) -> int | None:
+    return loss.ignore_class if isinstance(loss, losses.SparseCategoricalCrossentropy) else None
 
 
 def _loss_of(head: Head, target: PyTree, output: Tensor, weights: PyTree) -> Tensor:
@@ -232,10 +243,19 @@ def _as_loss(identifier: Identifier) -> losses.Loss | None:
 def _as_metric(identifier: Identifier, loss: losses.Loss | None) -> Metric:
     if not (isinstance(identifier, str) and identifier in ("accuracy", "acc")):
         return metrics.get(identifier)
+    if (ignored := _ignored_class(loss)) is not None:
+        return metrics.MeanMetricWrapper(functools.partial(_accuracy_without, ignored), identifier)
     function = getattr(loss, "function", None) or getattr(type(loss), "_function", None)
     is_signed = getattr(loss, "from_logits", False) or function is losses.hinge
     is_binary = function is losses.binary_crossentropy
     return metrics.MeanMetricWrapper(functools.partial(_accuracy, is_binary, is_signed), identifier)
+
+
+def _accuracy_without(ignore_class: int, y_true: Tensor, y_pred: Tensor) -> Tensor:
+    labels, y_pred = targets.labelled(y_true, y_pred, ignore_class)
+    counted = labels != ignore_class
+    hits = metrics.sparse_categorical_accuracy(where(counted, labels, 0), y_pred)
+    return targets.counting_only(counted, hits)
 
 
 def _accuracy(is_binary: bool, is_signed: bool, y_true: Tensor, y_pred: Tensor) -> Tensor:

@@ -1,0 +1,151 @@
+"""`load_weights`: which of a file's arrays goes into which weight, and what does not fit."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from autograd_lab.base.location import located
+from autograd_lab.distribute.strategy import get_strategy
+from autograd_lab.engine import Tensor, Variable, as_tensor, assign_all, filled
+from autograd_lab.nn.layers.lora import _LowRank
+from autograd_lab.nn.paths import finder
+from autograd_lab.nn.saving.file import Arrays
+from autograd_lab.nn.saving.reading import explained, read_once, saved_columns
+from autograd_lab.nn.tracking import parts_of
+from autograd_lab.nn.training.trainer import Trainer
+from autograd_lab.precision.staged import warn
+
+Rename = Mapping[str, str | None] | Callable[[str], str | None]
+Convert = Callable[[str, np.ndarray], Any]
+
+_MOST_NAMED = 20
+
+
+def load_weights(
+    model: Trainer,
+    path: str | os.PathLike[str],
+    skip_mismatch: bool,
+    rename: Rename | None,
+    convert: Convert | None,
+) -> None:
+    with explained(path):
+        if not (model.built or model.weights):
+            raise ValueError("the model has no weights yet. Call it on some data first")
+        description, arrays = read_once(os.fspath(path), get_strategy())
+        columns = {} if description is None else saved_columns(description)
+    if description is not None:  # The rest is the state of its training.
+        arrays = {name: array for name, array in arrays.items() if name.startswith("weights/")}
+    values, faults = _matched(model, arrays, _new_names(arrays, rename), convert)
+    if faults and not skip_mismatch:
+        raise located(
+            ValueError,
+            f"Cannot load {path}, so no weight was changed.\n{faults}\n`rename` gives the file's "
+            "names their paths in `named_weights()`, or None to leave one out. `convert` can "
+            "transpose or reshape an array. `skip_mismatch=True` loads what fits.",
+        )
+    if faults:
+        warn(f"Loaded {len(values)} of the {len(model.weights)} weights from {path}.\n{faults}")
+    assign_all(values.items())
+    model._columns = columns
+
+
+def _new_names(arrays: Arrays, rename: Rename | None) -> dict[str, str]:
+    if not (rename is None or isinstance(rename, Mapping) or callable(rename)):
+        raise located(TypeError, f"`rename` must be a dict or a function, not {rename!r:.200}.")
+    names = {x: rename(x) if callable(rename) else (rename or {}).get(x, x) for x in arrays}
+    for name, new in names.items():
+        if not isinstance(new, str | None):
+            raise located(
+                TypeError, f"`rename` must give a path or None, but {name!r} got {new!r}."
+            )
+    return {name: new for name, new in names.items() if new is not None}
+
+
+def _matched(
+    model: Trainer, arrays: Arrays, names: dict[str, str], convert: Convert | None
+) -> tuple[dict[Variable, Tensor], str]:
+    """The values that fit, and a text that lists all else."""
+    paths = {weight: path for path, weight in model.named_weights().items()}
+    as_saved = {f"weights/{key}": weight for key, weight in parts_of(model, Variable).items()}
+    find = finder(model, Variable)
+    values: dict[Variable, Tensor] = {}
+    sources: dict[Variable, str] = {}
+    extra, unfit = [], []
+    for name, new in names.items():
+        weight = as_saved[new] if new in as_saved else find(new)
+        if weight is None:
+            extra.append(repr(name) if new == name else f"{name!r}, renamed {new!r}")
+            continue
+        array = _widened(arrays.pop(name))  # One at a time, so no weight is in memory twice.
+        array = array if convert is None else _widened(np.asarray(convert(name, array)))
+        fault = _misfit(array, weight)
+        value = None if fault else as_tensor(array, weight.spec.dtype)
+        if value is not None and weight in values and not _are_equal(value, values[weight]):
+            fault = f"is also given other values by {sources[weight]!r}"
+        if value is None or fault:
+            there = "" if name == paths[weight] else f" (the file's {name!r})"
+            unfit.append(f"{paths[weight]!r}{there} {fault}")
+            values.pop(weight, None)
+        else:
+            values[weight] = value
+        sources[weight] = name
+    unchanged = _start_lora_afresh(model, values, sources)
+    missing = [
+        f"{path!r}, of shape {weight.shape}"
+        for weight, path in paths.items()
+        if weight not in sources and weight not in unchanged
+    ]
+    if extra and (unbuilt := [x.name for x in model._all_layers() if not x.built]):
+        extra.insert(0, f"(The layer {unbuilt[0]!r} is not built. Call the model on some data.)")
+    lists = {"Missing from the file": missing, "With no place in the model": extra}
+    lists["Not fitting"] = unfit
+    return values, "\n".join(_listed(title, items) for title, items in lists.items() if items)
+
+
+def _start_lora_afresh(
+    model: Trainer, values: dict[Variable, Tensor], sources: Mapping[Variable, str]
+) -> set[Variable]:
+    """A file from before LoRA has no factors. With `b` at 0, the layer is what the file says."""
+    found: set[Variable] = set()
+    for layer in model._all_layers():
+        factors = layer._lora_factors() if isinstance(layer, _LowRank) else ()
+        if isinstance(layer, _LowRank) and factors and sources.keys().isdisjoint(factors):
+            found.update(factors)
+            if vars(layer)[layer._adapted] in values:
+                values[factors[1]] = filled(factors[1].spec, 0)
+    return found
+
+
+def _widened(array: np.ndarray) -> np.ndarray:
+    """bfloat16 and float8 are ml_dtypes', which NumPy does not count as floats."""
+    is_narrow = array.dtype.name.startswith(("bfloat16", "float16", "float8"))
+    return array.astype(np.float32) if is_narrow else array
+
+
+def _misfit(array: np.ndarray, weight: Variable) -> str | None:
+    dtype = weight.spec.dtype
+    if array.shape != weight.shape:
+        turned = ", its transpose" if array.shape == weight.shape[::-1] else ""
+        return f"has shape {weight.shape}, but the file holds one of shape {array.shape}{turned}"
+    if array.dtype.kind not in ("f" if dtype.is_float else "biu"):
+        return f"is {dtype}, but the file holds {array.dtype}"
+    if array.dtype == dtype.storage or not array.size:
+        return None
+    finite = np.isfinite(array)
+    for end in array.min(initial=0, where=finite), array.max(initial=0, where=finite):
+        with np.errstate(all="ignore"):
+            stored = end.astype(dtype.storage)
+        if not (np.isfinite(stored) if dtype.is_float else stored == end):
+            return f"is {dtype}, which cannot hold the file's {end:.6g}"
+    return None
+
+
+def _are_equal(first: Tensor, second: Tensor) -> bool:
+    return np.array_equal(first.array, second.array, equal_nan=True)
+
+
+def _listed(title: str, items: list[str]) -> str:
+    more = [f"and {len(items) - _MOST_NAMED} more"] if items[_MOST_NAMED:] else []
+    return "\n    ".join([f"  {title}:", *items[:_MOST_NAMED], *more])
