@@ -1,7 +1,6 @@
 """Times whole training steps on a GPU, beside JAX and PyTorch, and checks that all agree.
 
     python benchmarks/gpu.py [--systems lab jax] [--models small] [--dtypes bfloat16]
-    python benchmarks/gpu.py --record    # Rewrites the figures that notebook 16 shows.
 
 A step is forward, backward and an Adam update of float32 weights, called from Python. A round is
 twenty of them and one wait. Each system runs in a process of its own, and none may use TF32.
@@ -13,11 +12,9 @@ import argparse
 import functools
 import importlib.util
 import itertools
-import json
 import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -115,29 +112,12 @@ def measure(system: str, name: str, dtype: str) -> dict[str, Any]:
     return {"first": first, "best": best, "losses": np.array(losses)}
 
 
-def record() -> None:
-    from autograd_lab.course import timing
-
-    elementwise = timing.time_elementwise(lambda a, b, c: a * b + c, "gpu")
-    product = timing.time_product(lambda a, b: a @ b, "gpu")
-    weights = [sum(w.size for w in model().weights) for model in MODELS.values()]
-    steps = {x: [measure("lab", name, x)["best"] for name in MODELS] for x in timing.DTYPES}
-    figures = {"elementwise": elementwise, "product": product}
-    figures["steps"] = timing.Timings(product.machine, weights, steps)
-    text = json.dumps({work: timings._asdict() for work, timings in figures.items()})
-    rounded = json.loads(text, parse_float=lambda number: float(f"{float(number):.4g}"))
-    Path(timing.__file__).with_name("recorded_gpu.json").write_text(json.dumps(rounded) + "\n")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--systems", nargs="+", choices=SYSTEMS, default=list(SYSTEMS))
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--dtypes", nargs="+", choices=TOLERANCES, default=list(TOLERANCES))
-    parser.add_argument("--record", action="store_true")
     options = parser.parse_args()
-    if options.record:
-        return record()
     systems = [name for name in options.systems if importlib.util.find_spec(SYSTEMS[name][0])]
     for name in sorted(set(options.systems) - set(systems)):
         print(f"{name} is not installed, and is left out.\n")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -10,86 +11,13 @@ import numpy as np
 from autograd_lab.base.functions import Function
 from autograd_lab.course.exercise import Exercise, Mistake, close, filled
 from autograd_lab.course.picture import Picture, new_plot
-from autograd_lab.course.timing import Timings, recorded, time_elementwise, time_product
+from autograd_lab.course.timing import Timings, time_elementwise, time_product
 from autograd_lab.views import palette
 from autograd_lab.views.charts import stills
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_COLOURS = {"float32": palette.BLUE, "float16": palette.ORANGE, "bfloat16": palette.GREEN}
-_LINES = {"float32": "-", "float16": "-", "bfloat16": "--"}  # The last two often coincide.
-_TIMES = {1e-6: "1 µs", 1e-5: "10 µs", 1e-4: "0.1 ms", 1e-3: "1 ms", 1e-2: "10 ms", 1e-1: "0.1 s"}
-_STEPS = ["a small network", "a network 4,096 wide", "a transformer"]
-
-
-def race_elementwise(f: Function, device: str) -> Picture:
-    """Times `f(a, b, c)` on `device`, and draws that beside the recorded GPU."""
-    return _race(time_elementwise(f, device), recorded("elementwise"), "elements in each vector")
-
-
-def race_product(f: Function, device: str) -> Picture:
-    """Times `f(a, b)` on `device`, and draws that beside the recorded GPU."""
-    return _race(time_product(f, device), recorded("product"), "rows and columns of each matrix")
-
-
-def _race(here: Timings, there: Timings, size_label: str) -> Picture:
-    figure = stills.new_figure(4.6)
-    panels = figure.subplots(2, 2, sharex="col", sharey="row", height_ratios=[3, 2])
-    titles = f"Measured just now: {here.machine}", f"Recorded: {there.machine}"
-    for timings, title, (above, below) in zip((here, there), titles, panels.T, strict=True):
-        for dtype, seconds in timings.seconds.items():
-            style = {"color": _COLOURS[dtype], "linestyle": _LINES[dtype], "marker": "."}
-            above.plot(timings.sizes, seconds, label=dtype, **style)
-            below.plot(timings.sizes, timings.speedups(dtype), **style)
-        _time_axis(stills.tidy(above, title))
-        _size_axis(stills.tidy(below), timings.sizes, size_label)
-        below.set_title(_at_the_largest(timings), loc="right", **stills.TEXT)
-    panels[0, 0].legend(frameon=False, fontsize=8.5, labelcolor=palette.INK)
-    panels[1, 0].set_ylabel("speed against float32", **stills.TEXT)
-    panels[1, 0].set_ylim(bottom=0)
-    panels[1, 0].yaxis.set_major_formatter("{x:g}×")
-    # Only the recorded figures are the same on every machine.
-    return Picture(figure, f"Your timings, beside an {there.machine}'s. {_at_the_largest(there)}")
-
-
-def _at_the_largest(timings: Timings) -> str:
-    gains = [f"{dtype} {timings.speedups(dtype)[-1]:.1f}×" for dtype in ("float16", "bfloat16")]
-    return f"At the largest size: {', '.join(gains)}"
-
-
-def _time_axis(axes: Axes) -> None:
-    axes.set_yscale("log")
-    axes.yaxis.set_major_formatter(lambda seconds, _: _TIMES.get(float(f"{seconds:.0e}"), ""))
-    axes.minorticks_off()
-    if axes.get_subplotspec().is_first_col():  # type: ignore[union-attr]
-        axes.set_ylabel("time of one call", **stills.TEXT)
-
-
-def _size_axis(axes: Axes, sizes: list[int], label: str) -> None:
-    axes.set_xscale("log")
-    ticks = sizes[:: -2 if len(sizes) > 6 else -1]
-    axes.set_xticks(ticks, [f"{n / 1e6:.0f} M" if n > 1e6 else f"{n:,}" for n in ticks])
-    axes.minorticks_off()
-    axes.set_xlabel(label, **stills.TEXT)
-
-
-def show_steps() -> Picture:
-    """The recorded steps of `benchmarks/gpu.py`, each as a share of its own time in float32."""
-    timings = recorded("steps")
-    figure, axes = new_plot(2.7, f"One training step on the {timings.machine}")
-    rows, wide = np.arange(len(_STEPS)), np.array(timings.seconds["float32"])
-    for dtype, shift in ("float32", -0.19), ("bfloat16", 0.19):
-        seconds = np.array(timings.seconds[dtype])
-        bars = axes.barh(rows + shift, seconds / wide, 0.36, color=_COLOURS[dtype])
-        axes.bar_label(
-            bars, [f"{dtype}: {1000 * s:.3g} ms" for s in seconds], padding=4, **stills.TEXT
-        )
-    gains = [f"{gain:.1f}× as fast" for gain in timings.speedups("bfloat16")]
-    axes.set_yticks(rows, list(map("{}\n{}".format, _STEPS, gains)), **stills.TEXT)
-    axes.set(xlim=(0, 1.3), ylim=(len(rows) - 0.5, -0.5), xticks=[])
-    axes.spines["bottom"].set_visible(False)
-    return Picture(figure, f"In bfloat16: {'; '.join(map('{} {}'.format, _STEPS, gains))}.")
+    from matplotlib.figure import Figure
 
 
 class Chip(NamedTuple):
@@ -106,30 +34,82 @@ class Chip(NamedTuple):
         )
 
 
-def recorded_chip(dtype: str) -> Chip:
-    """The recorded GPU's limits, from the ends of its curves."""
-    elementwise, product = recorded("elementwise"), recorded("product")
-    bandwidth = 4 * 4 * elementwise.sizes[-1] / elementwise.seconds["float32"][-1]
-    seconds = product.seconds[dtype]
-    return Chip(seconds[0], bandwidth, 2 * product.sizes[-1] ** 3 / seconds[-1])
+# Seconds on an NVIDIA H200. docs/gpu.md says how they were measured.
+_SIDE = 8192
+_PRODUCT = {"float32": 21.6e-3, "float16": 1.65e-3, "bfloat16": 1.56e-3}
+_STEPS = {
+    "a small network": {"float32": 0.116e-3, "bfloat16": 0.100e-3},
+    "a network 4,096 wide": {"float32": 44.3e-3, "bfloat16": 4.43e-3},
+    "a transformer": {"float32": 20.5e-3, "bfloat16": 5.72e-3},
+}
+H200 = {dtype: Chip(7e-6, 4.3e12, 2 * _SIDE**3 / seconds) for dtype, seconds in _PRODUCT.items()}
+
+_COLOURS = {"float32": palette.BLUE, "float16": palette.ORANGE, "bfloat16": palette.GREEN}
+_LINES = {"float32": "-", "float16": "-", "bfloat16": "--"}  # The last two often coincide.
+_TIMES = {1e-6: "1 µs", 1e-5: "10 µs", 1e-4: "0.1 ms", 1e-3: "1 ms", 1e-2: "10 ms", 1e-1: "0.1 s"}
 
 
-def show_prediction(product_seconds: Function) -> Picture:
-    """The recorded products as dots and, once the exercise is solved, its formula as lines."""
-    timings, is_solved = recorded("product"), bool(exercise.check(product_seconds))
-    figure, axes = new_plot(3.3, f"Square products on the {timings.machine}")
-    sides = np.geomspace(timings.sizes[0], timings.sizes[-1], 60).round().astype(int).tolist()
-    for dtype, itemsize in ("float32", 4), ("float16", 2):
-        colour, chip = _COLOURS[dtype], recorded_chip(dtype)
-        axes.plot(timings.sizes, timings.seconds[dtype], "o", color=colour, label=dtype)
-        if is_solved:
-            seconds = [float(product_seconds(n, n, n, itemsize, chip)) for n in sides]
-            axes.plot(sides, seconds, color=colour, label=f"your formula for {dtype}")
-    _time_axis(axes)
-    _size_axis(axes, timings.sizes, "rows and columns of each matrix")
-    axes.legend(frameon=False, fontsize=8.5, labelcolor=palette.INK)
-    ending = "with your formula through them" if is_solved else "waiting for your formula"
-    return Picture(figure, f"The recorded times, {ending}.")
+def race_elementwise(f: Function, device: str) -> Picture:
+    """Times `f(a, b, c)` on `device`."""
+    timings = time_elementwise(f, device)
+    figure, (_, gains) = _race(timings, timings.sizes, "elements in each vector")
+    gains.axhline(2, color=palette.MUTED, linestyle=":", linewidth=1)
+    gains.annotate("half the bytes", (timings.sizes[0], 2.04), **stills.FAINT)
+    gains.set_ylim(top=max(gains.get_ylim()[1], 2.4))
+    return Picture(figure, "Your machine's time in each dtype, against the length.")
+
+
+def race_product(f: Function, device: str) -> Picture:
+    """Times `f(a, b)` on `device`, and marks what the H200 took."""
+    timings = time_product(f, device)
+    sides = [2**i for i in range(5, _SIDE.bit_length())]
+    figure, (times, gains) = _race(timings, sides, "rows and columns of each matrix")
+    for dtype, seconds in _PRODUCT.items():
+        star = {"color": _COLOURS[dtype], "marker": "*", "markersize": 11}
+        times.plot(_SIDE, seconds, **star)
+        gains.plot(_SIDE, _PRODUCT["float32"] / seconds, **star)
+    gain = _PRODUCT["float32"] / _PRODUCT["float16"]
+    for axes, height in (times, _PRODUCT["float16"]), (gains, gain):
+        axes.annotate("an H200    ", (_SIDE, height), ha="right", va="center", **stills.TEXT)
+    gains.set_ylim(top=max(gains.get_ylim()[1], 1.15 * gain))
+    return Picture(figure, f"Your machine's times. On an H200, float16 is {gain:.0f}× as fast.")
+
+
+def _race(timings: Timings, sizes: list[int], label: str) -> tuple[Figure, Sequence[Axes]]:
+    figure = stills.new_figure(3.1)
+    times, gains = panels = figure.subplots(1, 2)
+    for dtype, seconds in timings.seconds.items():
+        style = {"color": _COLOURS[dtype], "linestyle": _LINES[dtype], "marker": "."}
+        times.plot(timings.sizes, seconds, label=dtype, **style)
+        gains.plot(timings.sizes, timings.speedups(dtype), **style)
+    stills.tidy(times, f"Time of one call on {timings.machine}").set_yscale("log")
+    times.yaxis.set_major_formatter(lambda seconds, _: _TIMES.get(float(f"{seconds:.0e}"), ""))
+    times.legend(frameon=False, fontsize=8.5, labelcolor=palette.INK, loc="upper left")
+    stills.tidy(gains, "Speed against float32").set_ylim(bottom=0)
+    gains.yaxis.set_major_formatter("{x:g}×")
+    ticks = sizes[::-2]
+    for axes in panels:
+        axes.set_xscale("log")
+        axes.set_xticks(ticks, [f"{n / 1e6:.0f} M" if n > 1e6 else f"{n:,}" for n in ticks])
+        axes.minorticks_off()
+        axes.set_xlabel(label, **stills.TEXT)
+    return figure, panels
+
+
+def show_steps() -> Picture:
+    """The recorded steps, each as a share of its own time in float32."""
+    figure, axes = new_plot(2.7, "Time of one training step on an H200")
+    rows, steps = np.arange(len(_STEPS)), _STEPS.values()
+    for dtype, shift in ("float32", -0.19), ("bfloat16", 0.19):
+        shares = [step[dtype] / step["float32"] for step in steps]
+        bars = axes.barh(rows + shift, shares, 0.36, color=_COLOURS[dtype])
+        labels = [f"{dtype}: {1000 * step[dtype]:#.3g} ms" for step in steps]
+        axes.bar_label(bars, labels, padding=4, **stills.TEXT)
+    gains = {name: f"{x['float32'] / x['bfloat16']:.1f}× as fast" for name, x in _STEPS.items()}
+    axes.set_yticks(rows, list(map("\n".join, gains.items())), **stills.TEXT)
+    axes.set(xlim=(0, 1.3), ylim=(len(rows) - 0.5, -0.5), xticks=[])
+    axes.spines["bottom"].set_visible(False)
+    return Picture(figure, f"In bfloat16: {'; '.join(map(' is '.join, gains.items()))}.")
 
 
 def _judge(product_seconds: Function) -> str:
@@ -178,7 +158,16 @@ def _judge(product_seconds: Function) -> str:
             )
     if not is_near([share(sides(), 2, "launch") for _ in range(3)], 1):
         raise Mistake("When the work takes next to no time, a call still takes `chip.launch`.")
-    return "That is the roofline model. Whichever limit is slowest decides what 16 bits can gain."
+
+    def gain(m: int, side: int) -> str:
+        wide = product_seconds(m, side, side, 4, H200["float32"])
+        return f"{float(wide / product_seconds(m, side, side, 2, H200['float16'])):.0f}×"
+
+    return (
+        f"That is the roofline model. On the H200 it says that float16 gains {gain(32, 64)} for a "
+        f"layer of this course, {gain(_SIDE, _SIDE)} for a large one on a large batch, and "
+        f"{gain(1, _SIDE)} for the same layer on a single row."
+    )
 
 
 exercise = Exercise(

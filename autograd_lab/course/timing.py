@@ -1,14 +1,9 @@
-"""The measurements of notebook 16: work that waits for memory, and work that waits for arithmetic.
-
-`benchmarks/gpu.py --record` takes them on a GPU, and writes `recorded_gpu.json`.
-"""
+"""The measurements of notebook 16: work that waits for memory, and work that waits for sums."""
 
 from __future__ import annotations
 
-import json
 import time
 from collections.abc import Callable, Sequence
-from importlib.resources import files
 from typing import NamedTuple
 
 import autograd_lab as al
@@ -31,7 +26,7 @@ class Timings(NamedTuple):
         return [a / b for a, b in zip(self.seconds["float32"], self.seconds[dtype], strict=True)]
 
 
-def best_seconds(f: Function, *args: al.Tensor, budget: float = 0.1) -> float:
+def best_seconds(f: Function, *args: al.Tensor, budget: float = 0.12) -> float:
     """The least time of one call of `f`, after it has been compiled."""
 
     def one_round(calls: int) -> float:
@@ -43,8 +38,8 @@ def best_seconds(f: Function, *args: al.Tensor, budget: float = 0.1) -> float:
         return (time.perf_counter() - start) / calls
 
     quickest = min(one_round(1) for _ in range(3))
-    calls = max(1, int(budget / 4 / quickest))
-    return min(one_round(calls) for _ in range(3))
+    calls = max(1, int(budget / 5 / quickest))
+    return min(one_round(calls) for _ in range(5))
 
 
 def _timings(
@@ -52,6 +47,7 @@ def _timings(
 ) -> Timings:
     compiled, seconds = al.jit(f), {dtype: list[float]() for dtype in DTYPES}
     with al.device(device):
+        best_seconds(compiled, *inputs(sizes[0], "float32"))  # An idle machine starts slowly.
         for size in sizes:
             for dtype in DTYPES:
                 seconds[dtype].append(best_seconds(compiled, *inputs(size, dtype)))
@@ -77,9 +73,3 @@ def time_product(f: Function, device: str) -> Timings:
     """`f(a, b)`, compiled, on square matrices of growing side."""
     sizes = [2**i for i in range(5, 11 if device == CPU else 14)]
     return _timings(f, lambda n, dtype: _numbers((n, n), dtype, 2), sizes, device)
-
-
-def recorded(work: str) -> Timings:
-    """A large GPU's figures for "elementwise", "product", or the benchmark's whole "steps"."""
-    text = files(__package__).joinpath("recorded_gpu.json").read_text("utf-8")
-    return Timings(**json.loads(text)[work])

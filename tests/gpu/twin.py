@@ -29,11 +29,14 @@ _libc.free.argtypes = (ctypes.c_void_p,)
 
 
 def _built(source):
+    """Another thread may build the same, so the file gets its name only when it is whole."""
     path = Path(_folder.name, hashlib.sha1(source.encode()).hexdigest() + ".so")
     if not path.exists():
-        command = ["g++", *_FLAGS, *_CHECKS * IS_SANITIZED, "-x", "c++", "-", "-o", path]
+        unfinished = path.with_suffix(f".{threading.get_ident()}")
+        command = ["g++", *_FLAGS, *_CHECKS * IS_SANITIZED, "-x", "c++", "-", "-o", unfinished]
         done = subprocess.run(command, input=source, text=True, capture_output=True, env=_plain())
         assert not done.returncode, done.stderr[:3000]
+        unfinished.replace(path)
     return str(path)
 
 
