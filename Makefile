@@ -8,7 +8,7 @@ PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 # The matrices are small, so more BLAS threads only get in the way of the test workers.
 test test-slow test-sanitized test-gpu test-settings test-versions: export OPENBLAS_NUM_THREADS = 1
 
-.PHONY: lab test lint test-all test-slow test-settings test-versions test-comparisons test-sanitized test-gpu bench
+.PHONY: lab test lint with-torch test-all test-slow test-settings test-versions test-comparisons test-sanitized test-gpu bench
 
 lab: $(INSTALLED)
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) notebooks
@@ -23,7 +23,10 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test-all: lint test test-slow test-sanitized test-settings test-versions test-comparisons
+with-torch: $(INSTALLED)
+	$(BIN)/pip install -q -e '.[test-torch]'
+
+test-all: lint with-torch test test-slow test-sanitized test-settings test-versions test-comparisons
 
 # The full tables, long trainings, the install, and every notebook in a browser.
 test-slow: $(INSTALLED)

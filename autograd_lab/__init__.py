@@ -29,6 +29,7 @@ from autograd_lab.transforms.vmap import vmap
 
 if TYPE_CHECKING:
     from autograd_lab.diagnosis import diagnose
+    from autograd_lab.importers.torch_function import from_torch
     from autograd_lab.tracing import Trace, trace
 
 __version__ = "0.1.0"
@@ -50,6 +51,7 @@ __all__ = [
     "device",
     "devices",
     "diagnose",
+    "from_torch",
     "gather",
     "grad",
     "hessian",
@@ -75,6 +77,7 @@ __all__ = [
 
 # These load on first use, so that importing the engine stays quick.
 _LATE_NAMES = {"Trace": "tracing", "trace": "tracing", "diagnose": "diagnosis"}
+_LATE_NAMES["from_torch"] = "importers.torch_function"
 _LATE_PACKAGES = ("data", "distribute", "nn", "optimizers", "precision", "testing", "widgets")
 
 

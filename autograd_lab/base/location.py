@@ -17,6 +17,7 @@ E = TypeVar("E", bound=BaseException)
 PACKAGE_DIR = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _NO_MODELS = PACKAGE_DIR, os.path.dirname(np.__file__) + os.sep
+_PYTORCH = f"-packages{os.sep}torch{os.sep}"
 _MOST_FUNCTIONS = 256
 
 
@@ -81,9 +82,10 @@ def is_user_file(filename: str) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def is_model_file(filename: str) -> bool:
-    """True for an installed package too, unless it is this one or NumPy: a model may live there."""
+    """True for an installed package too, where a model may live, but not for a framework."""
     is_installed = "site-packages" in filename or "dist-packages" in filename
-    return is_user_file(filename) or (is_installed and not filename.startswith(_NO_MODELS))
+    is_framework = filename.startswith(_NO_MODELS) or _PYTORCH in filename
+    return is_user_file(filename) or (is_installed and not is_framework)
 
 
 class _Locations(dict[int, Location]):

@@ -5,7 +5,7 @@ import pytest
 
 import autograd_lab as al
 
-HEAVY = {"IPython", "matplotlib", "llvmlite", "mpi4py", "tqdm", "ml_dtypes", "pandas"}
+HEAVY = {"IPython", "matplotlib", "llvmlite", "mpi4py", "tqdm", "ml_dtypes", "pandas", "torch"}
 
 
 @pytest.mark.parametrize(
