@@ -1,6 +1,7 @@
 """Which layer an op is charged to, and what a report or a picture calls that layer."""
 
 from autograd_lab.engine import CAST
+from autograd_lab.importers.torch_function import TorchFunction
 from autograd_lab.nn.network import Network
 from autograd_lab.program.recording import RecordedNode
 from autograd_lab.program.scopes import Scope
@@ -18,3 +19,9 @@ def layer_path(node: RecordedNode) -> str | None:
     layers = layer_scopes(node)
     is_in_a_model = len(layers) > 1 and layers[0].owner and isinstance(layers[0].owner(), Network)
     return ".".join(scope.name for scope in layers[bool(is_in_a_model) :]) or None
+
+
+def torch_function_of(node: RecordedNode) -> TorchFunction | None:
+    """The `from_torch` function whose op it is."""
+    owners = [x.owner() for x in node.owner.scopes if x.kind == "call" and x.owner]
+    return next((x for x in owners if isinstance(x, TorchFunction)), None)

@@ -70,7 +70,7 @@ def _prose(text: str, names: Sequence[str] = ()) -> str:
         pieces = re.split(f"({'|'.join(map(re.escape, risky))})", text)
         return "".join(_text(x) if i % 2 else _prose(x) for i, x in enumerate(pieces))
     text = re.sub(r"`([^`]+)`", rf'<code style="{_MONO};{_SHADE}">\1</code>', _text(text))
-    return re.sub(r"\b2\*\*(\d+)", r"2<sup>\1</sup>", text)
+    return re.sub(r"\b2\*\*(\d+)\b(?![^<]*</code>)", r"2<sup>\1</sup>", text)  # Code is copied.
 
 
 def _finding(finding: Finding, names: Sequence[str]) -> str:

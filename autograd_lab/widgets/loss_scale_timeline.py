@@ -11,6 +11,7 @@ from autograd_lab.analysis.training.runs import RunHistory
 from autograd_lab.analysis.training.saved_step import SavedStep, copied, variables_read
 from autograd_lab.base.location import located
 from autograd_lab.engine import AUTOCAST, Variable
+from autograd_lab.importers.torch_function import refuse_pytorch
 from autograd_lab.precision.history import Span
 from autograd_lab.precision.loss_scale import LossScale
 from autograd_lab.tracing import Trace
@@ -173,6 +174,7 @@ class LossScaleTimeline(LiveWidget):
 
 
 def _loss_scale_of(source: object) -> LossScale:
+    refuse_pytorch(source)
     owner = getattr(source, "optimizer", source) if hasattr(source, "fit") else source
     if owner is None and source is not None:
         raise located(

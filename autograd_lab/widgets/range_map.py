@@ -5,6 +5,7 @@ import traitlets
 from autograd_lab.analysis.training.fates import as_format
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import STANDARD_FORMATS, DTypeLike, Format
+from autograd_lab.importers.torch_function import refuse_pytorch
 from autograd_lab.views.charts.chart import Chart
 from autograd_lab.views.charts.folding import depth_shown
 from autograd_lab.views.charts.ranges import RangeScene
@@ -27,6 +28,7 @@ class RangeMap(LabWidget, FormatAndDepth):
     def __init__(
         self, report: Report, format: DTypeLike | None = None, depth: int | None = None
     ) -> None:
+        refuse_pytorch(report)
         if not isinstance(report, Report):
             raise located(
                 TypeError,

@@ -9,6 +9,7 @@ import traitlets
 
 from autograd_lab.base.arguments import one_of
 from autograd_lab.base.location import located
+from autograd_lab.importers.torch_function import refuse_pytorch
 from autograd_lab.views.tape import view
 from autograd_lab.views.tape.boxes import in_brief
 from autograd_lab.widgets.base import LabWidget
@@ -56,6 +57,7 @@ class TapeGraph(view.Pictures, LabWidget):
         unfold: int | None = None,
         direction: str = "auto",
     ) -> None:
+        refuse_pytorch(trace)
         if not isinstance(trace, view.Pictures) or isinstance(trace, TapeGraph):
             raise located(
                 TypeError,

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from autograd_lab.analysis.layers import layer_path
+from autograd_lab.analysis.diagnosis.pytorch_words import in_pytorchs_words
+from autograd_lab.analysis.layers import layer_path, torch_function_of
 from autograd_lab.analysis.wording import percent
 from autograd_lab.base.location import Location, is_user_file, shown_name
 from autograd_lab.program.recording import RecordedNode
@@ -105,6 +106,11 @@ def finding_at_line(
     """`node` is an op nearby, which gives the layer and the callers."""
     site = node and (node.site or node.owner.site)
     callers = site.outward() if site and at and not is_user_file(at.filename) else ()
+    if node and torch_function_of(node):
+        message, remedy = (
+            in_pytorchs_words(message),
+            remedy._replace(fix=in_pytorchs_words(remedy.fix)),
+        )
     return Finding(
         kind=kind,
         phase=phase,

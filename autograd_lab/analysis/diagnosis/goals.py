@@ -11,6 +11,7 @@ from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree, flatten
 from autograd_lab.engine import CAST, READ, Tensor, TensorLike, Variable, as_tensor
 from autograd_lab.engine.convert import widen
+from autograd_lab.importers.torch_function import hint_for_pytorch, refuse_pytorch
 from autograd_lab.ops import reductions
 from autograd_lab.optimizers import LossScaleOptimizer, Optimizer
 from autograd_lab.optimizers.base import INSTEAD_OF_UPDATES, Gradients
@@ -48,7 +49,7 @@ def goals_of(subject: Subject, witness: Witness) -> list[Goal]:
             optimizer = subject.optimizer
         goals.append(Goal([loss], True, list(gradients), scale, optimizer, is_update=True))
 
-    with INSTEAD_OF_UPDATES.using(note):
+    with INSTEAD_OF_UPDATES.using(note), hint_for_pytorch():
         returned = own_step() if own_step else subject.f(*subject.args, **subject.kwargs)
     trained = [x for x in witness.assignments if x.variable.trainable]
     if not goals and (own_step or not model):  # It may assign the weights by itself.
@@ -117,6 +118,8 @@ def _understood(returned: PyTree) -> tuple[list[Tensor], bool]:
         return [loss], True
     if outputs := [as_tensor(leaf) for leaf in flatten(returned)[0] if is_float_array(leaf)]:
         return outputs, False
+    for leaf in flatten(returned)[0]:
+        refuse_pytorch(leaf)
     found = (
         "None" if returned is None else getattr(returned, "spec", f"a {type(returned).__name__}")
     )

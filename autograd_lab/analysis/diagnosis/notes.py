@@ -1,14 +1,11 @@
 """Remarks for a report: things that are worth knowing, but are not faults."""
 
-import math
 from collections.abc import Iterator
 
 from autograd_lab.analysis.diagnosis.distance import relative_error
 from autograd_lab.analysis.diagnosis.findings import Finding
-from autograd_lab.analysis.diagnosis.twin import HARMFUL_ERROR, Twin
+from autograd_lab.analysis.diagnosis.twin import HARMFUL_ERROR, LOST_DIGITS, Twin
 from autograd_lab.analysis.wording import footnote, listed, number, percent, scale_text
-
-_LOST_DIGITS = 0.25  # Healthy bfloat16 and float8 steps stay well below this error.
 
 
 def notes(twin: Twin, findings: list[Finding]) -> Iterator[str]:
@@ -22,7 +19,7 @@ def notes(twin: Twin, findings: list[Finding]) -> Iterator[str]:
         )
     assigned = {x.variable for x in step.witness.assignments}  # Those updates were checked.
     narrow = [x.name for x in weights if x.tensor.spec.dtype.narrow and x.tensor not in assigned]
-    if step.optimizer is None and narrow:
+    if step.optimizer is None and narrow and not step.is_pytorch:
         yield f"Pass `optimizer=` to check that updates of {listed(narrow)} are not lost."
         yield from footnote(narrow)
     if kinds & {"underflow", "overflow", "nan"}:
@@ -39,7 +36,7 @@ def notes(twin: Twin, findings: list[Finding]) -> Iterator[str]:
         yield from finding._message_footnotes + finding._fix_footnotes
     if findings:
         return
-    if (error := _overall_error(twin)) > _LOST_DIGITS:
+    if (error := twin.overall(twin.errors)) > LOST_DIGITS:
         yield (
             f"No value leaves its dtype's range, and no op loses much by itself, but rounding puts "
             f"the results off by {percent(error)}. That is natural near a minimum or a tie."
@@ -53,10 +50,3 @@ def notes(twin: Twin, findings: list[Finding]) -> Iterator[str]:
             "minimum, look for dead ReLUs, a clip, or weights that all start at 0."
         )
         yield from footnote(idle)
-
-
-def _overall_error(twin: Twin) -> float:
-    """The loss's error, or that of all the gradients as one vector if that is larger."""
-    norms = [twin.references[gradient].norm for gradient in twin.gradients]
-    apart = math.hypot(*(twin.errors[1:] * norms))
-    return max(float(twin.errors[0]), apart / (math.hypot(*norms) or 1))

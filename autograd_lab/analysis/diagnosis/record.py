@@ -49,9 +49,14 @@ def record(subject: Subject) -> list[RecordedStep]:
     witness.release()
     witness.recording.timeline.clear()  # It holds every gradient a second time.
     _relocate(witness.recording.nodes, model_location())
-    for step in steps:
+    for place, step in enumerate(steps):
         forget_weight_gradients(step)
+        step.again = functools.partial(_again, subject, place)
     return steps
+
+
+def _again(subject: Subject, place: int) -> RecordedStep:
+    return record(subject)[place]
 
 
 def _with_backward_pass(

@@ -1,12 +1,10 @@
 """Runs the user's code so that it leaves no mark, in the present or as of an earlier step."""
 
 import contextlib
-import random
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
+from autograd_lab.base.draws import same_draws_again
 from autograd_lab.base.settings import Setting, using
 from autograd_lab.dtypes import Array
 from autograd_lab.engine.context import OBSERVERS, PHASE, REPLICA, STRATEGY, Assignments
@@ -28,14 +26,9 @@ def nothing_changed(past: Mapping[Variable, Array] | None = None) -> Iterator[No
         level = Past({variable.serial: buffer for variable, buffer in past.items()})
     else:
         level = Past(dict(level.buffers)) if isinstance(level, Past) else Level()
-    python_state, numpy_state = random.getstate(), np.random.get_state()
     alone: dict[Setting[Any], object] = {OBSERVERS: (), SCOPES: (), REPLICA: None, STRATEGY: None}
-    try:
-        with using({LEVEL: level, PHASE: "forward", **alone}), undoing():
-            yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
+    with same_draws_again(), using({LEVEL: level, PHASE: "forward", **alone}), undoing():
+        yield
 
 
 class Past(Level):

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from autograd_lab.analysis.diagnosis.witness import Witness
-from autograd_lab.analysis.layers import layer_path
+from autograd_lab.analysis.layers import layer_path, torch_function_of
 from autograd_lab.base.caching import cached_property
 from autograd_lab.base.location import Location
 from autograd_lab.dtypes import DType
@@ -49,6 +49,7 @@ class RecordedStep:
     asked_scale: float  # A narrow loss may not hold it.
     loss_scale: Any  # Where the scale came from: a number or a `LossScale`.
     optimizer: Optimizer | None
+    again: Callable[[], RecordedStep] = field(init=False)  # Runs the user's function once more.
 
     @property
     def loss(self) -> Value:
@@ -93,6 +94,10 @@ class RecordedStep:
     @property
     def layers(self) -> list[str]:
         return list(dict.fromkeys(filter(None, map(layer_path, self.forward))))
+
+    @property
+    def is_pytorch(self) -> bool:
+        return any(map(torch_function_of, self.forward))
 
     @cached_property
     def narrow_dtypes(self) -> set[DType]:

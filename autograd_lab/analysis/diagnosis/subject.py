@@ -18,6 +18,7 @@ from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree, flatten, map_leaves
 from autograd_lab.distribute.values import PerReplica
 from autograd_lab.engine import LEVEL, REPLICA, Tensor, TensorLike, Variable, eagerly
+from autograd_lab.importers.torch_function import refuse_pytorch
 from autograd_lab.nn.context import SHARE, separate_pass
 from autograd_lab.nn.training.batches import unpack_x_y_sample_weight, with_wide_targets
 from autograd_lab.nn.training.feeding import Feed
@@ -64,6 +65,7 @@ def subject_of(
     optimizer: Any = None,
     kwargs: Mapping[str, PyTree] | None = None,
 ) -> Subject:
+    refuse_pytorch(f)
     if not callable(f):
         raise located(
             TypeError,

@@ -23,6 +23,9 @@ SAFE_ERROR = 0.01
 HARMFUL_ERROR = 0.05
 """An error above this is worth a finding."""
 
+LOST_DIGITS = 0.25
+"""Healthy bfloat16 and float8 steps stay well below this error overall."""
+
 TWIN = Variation(Arithmetic.FLOAT64, scale=1.0, lifts_clamps=True)
 
 _ALL_NOISE = 0.4  # Such as a bias before a batch norm, whose true gradient is zero.
@@ -112,6 +115,23 @@ class Twin:
         with contextlib.suppress(_Decided):
             replay(self.step, variation, measure)
         return errors
+
+    def errors_of(self, again: RecordedStep) -> np.ndarray:
+        """Those of another run of the same step."""
+        pairs = zip(self.step.outputs, again.outputs, strict=True)
+        errors = [max(self.references[x].error(self._unmasked(x, y.array)) for x, y in pairs)]
+        found = {source.name: gradient for source, gradient in again.connected.items()}
+        for source, gradient in self.step.connected.items():
+            right, got = self.references[gradient], found.get(source.name)
+            errors.append(math.inf if got is None else right.error(got.array, again.scale))
+        return np.array(errors)
+
+    def overall(self, errors: np.ndarray) -> float:
+        """The loss's error, or that of all the gradients as one vector if that is larger."""
+        if not np.isfinite(errors).all():
+            return math.inf
+        norms = [self.references[gradient].norm for gradient in self.gradients]
+        return max(float(errors[0]), math.hypot(*(errors[1:] * norms)) / (math.hypot(*norms) or 1))
 
     def stays_within(self, limits: Array, variation: Variation) -> bool:
         return bool((self.errors_in(variation, limits) <= limits).all())

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 
+from autograd_lab.analysis.layers import torch_function_of
 from autograd_lab.analysis.trace.formulas import TAKE_A_LIST, forward_formula
 from autograd_lab.analysis.trace.nodes import OWNERS, BackwardPass, TraceGraph, TraceNode
 from autograd_lab.analysis.trace.syntax import SHORT, OperandText
@@ -95,6 +96,10 @@ def _name_result(nodes: Sequence[TraceNode], plain: _Plain) -> None:
         result.spelling = result.spelling or expression.short
     # `stack([a, b])` has two inputs and one operand, and `2 < x` runs as `x > 2`.
     is_in_order = len(result.inputs) <= len(expression.operands)
+    if torch_function_of(
+        result.applied
+    ):  # PyTorch runs `2 * x` as `x * 2`, and has `x.where(c, y)`.
+        is_in_order &= result.op != "where" and all(x.kind != "number" for x in result.inputs)
     if matches and is_in_order and result.applied.op.key not in TAKE_A_LIST:
         for node, operand in zip(result.inputs, expression.operands, strict=False):
             while node.is_cast and node.site is result.site:

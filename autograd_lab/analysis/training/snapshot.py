@@ -112,6 +112,8 @@ def _layers(step: RecordedStep) -> list["_Layer"]:
     uses = {source: list(_real_uses(source.value, users)) for source in weights}
     known = layer_names(s.tensor for s in weights if isinstance(s.tensor, Variable))
     named = {s: known[v] for s in weights if isinstance(v := s.tensor, Variable) and v in known}
+    if step.is_pytorch:  # "block.0.weight" is a weight of "block.0".
+        named = {s: s.name.rpartition(".")[0] or s.name for s in weights} | named
     layers: list[_Layer] = []
     by_mark: dict[object, _Layer] = {}
     for source in sorted(weights, key=lambda s: min([e.index for e in uses[s]], default=math.inf)):
@@ -126,7 +128,8 @@ def _layers(step: RecordedStep) -> list["_Layer"]:
         layer.arriving.update(arriving)
     for position, layer in enumerate(layers, start=1):
         layer.name = named.get(layer.sources[0]) or _name(layer.sources, position)
-    _name_by_path(step, layers)
+    if not step.is_pytorch:
+        _name_by_path(step, layers)
     return layers
 
 

@@ -56,7 +56,10 @@ class Editor:
 
     def astype(self, node: ast.expr, dtype: str) -> list[Change]:
         """`dtype` is code, with its quotes if it is a string."""
-        call, (line, column) = f".astype({dtype})", end_of(node)
+        return self.call(node, f"astype({dtype})")
+
+    def call(self, node: ast.expr, method: str) -> list[Change]:
+        call, (line, column) = f".{method}", end_of(node)
         if isinstance(node, _TAKES_A_METHOD):
             return self.around(node, "", call)
         before = self.file.lines[node.lineno - 1][: node.col_offset]

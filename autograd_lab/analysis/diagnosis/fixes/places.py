@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from autograd_lab.analysis.diagnosis.step import RecordedStep
+from autograd_lab.analysis.layers import torch_function_of
 from autograd_lab.analysis.source import operands_of
 from autograd_lab.base.config import is_ours
 from autograd_lab.base.location import Location
@@ -67,6 +68,8 @@ class Places:
 
     def _new_place(self, node: RecordedNode) -> Place:
         at = node.site.location if node.site else None
+        if torch_function_of(node):  # Our `.astype` means nothing there.
+            return Place(at, None, False)
         if node not in self.witness.inside_layers:
             return Place(at, None, at is not None and at != self.step.caller)
         layer = _outermost_of_ours(node.scopes)
@@ -121,7 +124,8 @@ _MAKES_A_CONTAINER = ast.ListComp | ast.GeneratorExp | ast.Starred | ast.DictCom
 
 
 def layer_of(scope: Scope) -> Layer | None:
-    return scope.owner() if scope.kind == "layer" and scope.owner else None
+    owner = scope.owner() if scope.owner else None
+    return owner if scope.kind == "layer" and isinstance(owner, Layer) else None
 
 
 def _outermost_of_ours(scopes: tuple[Scope, ...]) -> Layer | None:

@@ -18,6 +18,7 @@ from autograd_lab.analysis.diagnosis.fixes.patches import (
 )
 from autograd_lab.analysis.diagnosis.sandbox import nothing_changed
 from autograd_lab.analysis.diagnosis.step import RecordedStep, Source
+from autograd_lab.analysis.layers import torch_function_of
 from autograd_lab.engine import IDENTITY, READ, Tape, Tensor, as_tensor, backpropagate, bind, filled
 from autograd_lab.ops.arithmetic import STAND_IN, STOP_GRADIENT, stop_gradient
 from autograd_lab.program.executor import execute
@@ -44,7 +45,7 @@ def reconnected(
 
 
 def _edit(step: RecordedStep, cut: RecordedNode) -> tuple[str, list[Change], _Rule] | None:
-    if cut.site is None or cut in step.witness.inside_layers:
+    if cut.site is None or cut in step.witness.inside_layers or torch_function_of(cut):
         return None
     at = cut.site.location
     expression, editor = step.witness.sources.at(at), Editor(step.witness.sources, at.filename)

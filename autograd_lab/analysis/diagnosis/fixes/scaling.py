@@ -1,6 +1,7 @@
 """Another loss scale. That is a setting of the training, so it comes with no edit."""
 
 from autograd_lab.analysis.diagnosis.findings import Remedy, Trial
+from autograd_lab.analysis.diagnosis.fixes.pytorch.search import grad_scaler
 from autograd_lab.analysis.diagnosis.scales import ScaleSearch
 from autograd_lab.analysis.diagnosis.twin import Twin
 from autograd_lab.analysis.wording import footnote, listed, scale_text
@@ -13,7 +14,10 @@ def by_scale(scales: ScaleSearch) -> Remedy | None:
     if not scales.safe:
         return None
     twin, best = scales.twin, scale_text(2.0**scales.best)
-    fix = f"Use a loss scale of {best}. {_how(twin, best)}"
+    safe = " to ".join(scale_text(2.0**exponent) for exponent in (scales.safe[0], scales.safe[-1]))
+    is_theirs = twin.step.is_pytorch and twin.step.optimizer is None
+    how = grad_scaler(twin, best, safe) if is_theirs else _how(twin, best)
+    fix = f"Use a loss scale of {best}. {how}"
     if scales.best == 0:
         fix = "Do not scale this loss."
     if narrow := _too_narrow_for_their_gradients(twin):

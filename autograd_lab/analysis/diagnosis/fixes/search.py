@@ -9,10 +9,11 @@ import numpy as np
 from autograd_lab.analysis.diagnosis import progress
 from autograd_lab.analysis.diagnosis.findings import Remedy, Trial, line_name, location_of
 from autograd_lab.analysis.diagnosis.fixes.places import Place, Places
+from autograd_lab.analysis.diagnosis.fixes.pytorch.search import by_dtype_in_pytorch
 from autograd_lab.analysis.diagnosis.fixes.wide_edits import edited
 from autograd_lab.analysis.diagnosis.fixes.wide_region import Plan, without_edit, would_change
 from autograd_lab.analysis.diagnosis.twin import HARMFUL_ERROR, Twin
-from autograd_lab.analysis.layers import layer_path
+from autograd_lab.analysis.layers import layer_path, torch_function_of
 from autograd_lab.analysis.wording import footnote, listed
 from autograd_lab.base.location import Location, is_user_file
 from autograd_lab.dtypes import FLOAT32, FLOAT64, Array, DType
@@ -31,6 +32,8 @@ def by_dtype(
     worst: Callable[[Array], float] | None = None,
 ) -> Remedy | None:
     """An edit that meets the first `limits` that any can, or else what helped in a replay."""
+    if torch_function_of(culprit):
+        return by_dtype_in_pytorch(twin, culprit, [twin.allowed, *limits][-1], is_range=not limits)
     progress.now("trying edits")
     places, worst = Places(twin.step), worst or twin.worst
     ordered = _nearest_first(places, culprit.owner)
