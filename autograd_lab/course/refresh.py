@@ -29,6 +29,7 @@ METADATA = {
     "language_info": {"name": "python"},
 }
 
+_ERASED = re.compile(r"[^\n]*\r +\r")  # A line of progress, which ends by blanking itself.
 _LOCAL_PATH = re.compile(r"ipykernel_\d+|site-packages|(?<![\w/.])/(?:home|Users|tmp)/|\b[A-Z]:\\")
 
 
@@ -70,7 +71,8 @@ def _with_streams_joined(outputs: list[NotebookNode]) -> list[NotebookNode]:
             joined += list(group)
         else:
             text = "".join(piece.text for piece in group)
-            joined.append(nbformat.v4.new_output("stream", name=stream, text=text))
+            if not _ERASED.fullmatch(text):
+                joined.append(nbformat.v4.new_output("stream", name=stream, text=text))
     return joined
 
 

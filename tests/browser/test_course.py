@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.course.support import FOLDER, LESSONS, SPECS
+from tests.course.support import FOLDER, LESSONS, SPECS, needs_a_real_model
 
 pytestmark = pytest.mark.browser
 
@@ -43,6 +43,7 @@ def assert_everything_is_drawn(lab):
 )
 @pytest.mark.parametrize("path", LESSONS + SPECS, ids=lambda path: path.stem)
 def test_run_all_takes_one_core_one_gigabyte_and_one_minute(lab, path, record_property):
+    allowance = 3 if needs_a_real_model(path) else 1
     lab.open(path)
     assert assert_everything_is_drawn(lab) or path in SPECS  # The stored stills.
     lab.python(ON_ONE_CORE)
@@ -56,8 +57,8 @@ def test_run_all_takes_one_core_one_gigabyte_and_one_minute(lab, path, record_pr
     seconds, kernel_and_server = json.loads(lab.python(SPENT))
     record_property("seconds", round(seconds, 1))
     record_property("megabytes", round(kernel_and_server / 1e6))
-    assert seconds < 60
-    assert kernel_and_server < 1e9
+    assert seconds < 60 * allowance
+    assert kernel_and_server < 1e9 * allowance
 
 
 @pytest.mark.slow

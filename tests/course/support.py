@@ -9,8 +9,10 @@ import sys
 from pathlib import Path
 
 import nbformat
+import pytest
 
 from autograd_lab import course
+from autograd_lab.course import real_model
 from autograd_lab.course.exercise import Exercise
 
 FOLDER = Path(__file__).parents[2] / "notebooks"
@@ -50,6 +52,16 @@ def assert_names_the_mistake(exercise, old, new, words):
     verdict = attempt(exercise, exercise.solution.replace(old, new))
     assert verdict.outcome == "wrong", verdict
     assert words in verdict.message
+
+
+def needs_a_real_model(path):
+    """Skips the test if it does, and that is not to be had."""
+    if "real_model" in path.stem:
+        try:
+            real_model.require()
+        except real_model.Unavailable as reason:
+            pytest.skip(str(reason))
+    return "real_model" in path.stem
 
 
 def read(path):

@@ -1,4 +1,4 @@
-"""The checkers of notebooks 08 to 14 and 16 name each mistake, and accept other right answers."""
+"""The checkers of notebooks 08 to 14, 16 and 17 name each mistake, and accept other answers."""
 
 import numpy as np
 import pytest
@@ -8,6 +8,7 @@ from autograd_lab.course import (
     loss_scaler,
     master_weights,
     mixed_precision,
+    real_model,
     replicas,
     speed,
     underflow,
@@ -142,6 +143,17 @@ MISTAKES = {
         ("max(", "min(", "arithmetic is the slow part"),
         ("return max", "return ", "should return a time"),
     ],
+    real_model.exercise: [
+        ('"shared.weight", ', "", "starts as rows of `shared`"),
+        ('".o.weight", ', "", "SelfAttention.o` adds is as large"),
+        ('".o.weight"', '"SelfAttention.o.weight"', "EncDecAttention.o` adds is as large"),
+        ('".wo.weight"', '".wi_0.weight"', "not linear"),
+        ('".wo.weight"', '".wo.weight", ".wi_1.weight"', "one matrix"),
+        ('".wo.weight"', '".wo.weight", "lm_head.weight"', "logits have changed"),
+        ("if writes_to_the_stream", "if True", "leave the norms alone"),
+        ("/ 8", "/ 2", "8 times smaller"),
+        ("weight / 8", "1 / 8", "in the shape"),
+    ],
 }
 
 OTHER_ANSWERS = {
@@ -176,6 +188,7 @@ OTHER_ANSWERS = {
         ("2 * m * k * n", "m * n * (2 * k - 1)"),
         ("max(chip.launch, nbytes / chip.bandwidth, flops / chip.rate)", ROOFLINE_IN_TENSORS),
     ],
+    real_model.exercise: [(".o.", ".v."), (".wo.", ".wi_1."), ("/ 8", "* 0.0625")],
 }
 
 

@@ -7,7 +7,16 @@ import nbformat
 import pytest
 
 from autograd_lab.course import refresh
-from tests.course.support import FOLDER, LESSONS, SPECS, code_cells, nbval, plain_text, read
+from tests.course.support import (
+    FOLDER,
+    LESSONS,
+    SPECS,
+    code_cells,
+    nbval,
+    needs_a_real_model,
+    plain_text,
+    read,
+)
 
 
 def test_a_copied_notebook_passes_nbval_with_no_flags_and_any_kernel_name(tmp_path):
@@ -25,6 +34,13 @@ def test_changing_a_stored_number_fails_nbval(tmp_path):
     result = nbval(nbformat.reads(text, as_version=4), tmp_path)
     assert "2 failed" in result.stdout
     assert "846,977" in result.stdout and "(5 ops" in result.stdout
+
+
+def test_without_pytorch_the_lesson_on_a_real_model_is_skipped_with_a_reason(tmp_path, monkeypatch):
+    (tmp_path / "no_torch.py").write_text("import sys; sys.modules['torch'] = None")
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p no_torch -rs")
+    result = nbval(read(FOLDER / "17_real_model.ipynb"), tmp_path)
+    assert result.returncode == 0 and "This lesson needs torch" in result.stdout, result.stdout
 
 
 @pytest.mark.slow
@@ -46,6 +62,7 @@ def test_running_each_cell_twice_changes_no_output(path, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("path", LESSONS[1:], ids=lambda path: path.stem)
 def test_each_solution_works_when_pasted_into_its_notebook(path, tmp_path):
+    needs_a_real_model(path)
     notebook = read(path)
     cells, checks = [], []
     for cell in code_cells(notebook):

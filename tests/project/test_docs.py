@@ -1,3 +1,4 @@
+import importlib.util
 import re
 import subprocess
 import sys
@@ -22,6 +23,8 @@ def prose_of(page):
 
 @pytest.mark.parametrize("page", [*filter(python_in, PAGES)], ids=lambda page: page.name)
 def test_the_code_on_each_page_runs(page, tmp_path, monkeypatch):
+    if "import torch" in "".join(python_in(page)) and not importlib.util.find_spec("torch"):
+        pytest.skip("PyTorch is not installed")
     monkeypatch.setenv("MPLBACKEND", "agg")
     script = tmp_path / "page.py"
     script.write_text("\n".join(python_in(page)), "utf-8")
