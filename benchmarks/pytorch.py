@@ -10,7 +10,6 @@ from typing import Any
 
 from common import best_seconds, figure, in_own_process, print_table, seconds, serve
 
-TEXT = "The capital of France is Paris. " * 40
 LENGTHS = 7, 128
 RUNS = {  # The options of from_torch, and of diagnose.
     "float32": ({}, {}),
@@ -27,7 +26,8 @@ def measure(what: str, length: str) -> Any:
     transformers.logging.disable_progress_bar()
     model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
     tokenizer = transformers.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
-    ids = tokenizer(TEXT, return_tensors="pt").input_ids[:, : int(length)]
+    text = "The capital of France is Paris. " + str(transformers.GPT2Config.__doc__)
+    ids = tokenizer(text, return_tensors="pt").input_ids[:, : int(length)]
     precision, options = RUNS.get(what, ({}, {}))
     step = al.from_torch(lambda ids: model(ids, labels=ids).loss, **precision)
 

@@ -125,3 +125,10 @@ def test_the_highest_safe_scale_is_the_highest_at_which_pytorchs_gradients_are_f
 )
 def test_a_healthy_model_in_half_precision_gets_no_finding(name):
     assert not diagnosed(*language_model(name, torch.float16)).findings
+
+
+def test_pytorchs_own_rounding_is_no_reason_to_refuse():
+    model, loss_of, (tokens, _) = language_model(GPT2)
+    tokens = tokens.repeat(1, 18)
+    loss = al.from_torch(lambda x: loss_of(model, x, x))(tokens)
+    assert loss.item() == pytest.approx(loss_of(model, tokens, tokens).item(), 1e-3)

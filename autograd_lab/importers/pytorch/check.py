@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -17,7 +18,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from autograd_lab.base.draws import same_draws_again
 from autograd_lab.base.functions import Function
-from autograd_lab.base.location import located
 from autograd_lab.base.settings import using
 from autograd_lab.dtypes import CPU
 from autograd_lab.engine import (
@@ -34,7 +34,6 @@ from autograd_lab.engine import (
 from autograd_lab.engine.placement import DEVICE
 from autograd_lab.importers.options import Precision
 from autograd_lab.importers.pytorch.convert import (
-    is_narrow,
     leaves_of,
     map_nested,
     refusal,
@@ -53,12 +52,36 @@ TOLERANCE = 0.01
 _NOISE = 1e-3  # A gradient under this share of the largest may be nothing but rounding.
 
 
+class _Differs(Exception):
+    """Its argument says what differs, and by how much."""
+
+
 def check(f: Function, args: Any, kwargs: Any) -> Roots:
     """Raises if the two runs differ. It returns the outermost modules, which it saw on the way."""
-    given = map_nested(_sample, ARRAYS, (args, kwargs))
+    try:
+        return _check_in(torch.float32, f, (args, kwargs))
+    except _Differs as difference:
+        what = str(difference)
+    # PyTorch's own rounding can be that large, as it is in GPT-2 on a text that repeats itself.
+    default = torch.get_default_dtype()
+    try:
+        with contextlib.suppress(_Differs, RuntimeError):  # Not all code can run in float64.
+            torch.set_default_dtype(torch.float64)
+            return _check_in(torch.float64, f, (args, kwargs))
+    finally:
+        torch.set_default_dtype(default)
+    raise refusal(
+        f"this function: {what}",
+        "That happens if a hook changes gradients, if a tensor is written through NumPy or an "
+        "extension, or if each run does something else.",
+    )
+
+
+def _check_in(dtype: torch.dtype, f: Function, arguments: Any) -> Roots:
+    given = map_nested(functools.partial(_sample, dtype=dtype), ARRAYS, arguments)
     alone: Any = {SCOPES: (), STRATEGY: None, DEVICE: CPU, MUTED: True}
     with eagerly(), using(alone), fresh_settings():
-        widened, theirs = _Widened(), _PyTorchRun()
+        widened, theirs = _Widened(dtype), _PyTorchRun()
         with same_draws_again(), theirs.undone():
             their_results = theirs.forward(f, _with_own_objects(given), widened)
         roots = roots_of(f, given, theirs.modules.outermost)
@@ -90,7 +113,7 @@ def check(f: Function, args: Any, kwargs: Any) -> Roots:
     return roots
 
 
-def _sample(given: Any) -> torch.Tensor:
+def _sample(given: Any, dtype: torch.dtype) -> torch.Tensor:
     """A copy for PyTorch. Under jit or vmap there are no values, and made-up ones must do."""
     if isinstance(given, torch.Tensor):
         x, requires_grad = given.detach().cpu().clone(), given.requires_grad
@@ -101,9 +124,12 @@ def _sample(given: Any) -> torch.Tensor:
             given = spread.astype(given.dtype)
         with eagerly():
             x = to_torch(as_tensor(given), "")
-    return (x.float() if is_narrow(x) else x).requires_grad_(
-        requires_grad and x.is_floating_point()
-    )
+    x = x.to(dtype) if _is_narrower(x.dtype, dtype) else x
+    return x.requires_grad_(requires_grad and x.is_floating_point())
+
+
+def _is_narrower(dtype: torch.dtype, wide: torch.dtype) -> bool:
+    return dtype.is_floating_point and 1 < dtype.itemsize < wide.itemsize
 
 
 def _with_own_objects(arguments: Any) -> Any:
@@ -150,27 +176,24 @@ def _compare(rows: Sequence[tuple[str, Any, torch.Tensor | None]]) -> None:
         else:  # A near tie may fall either way.
             error = float((ours != right).float().mean().nan_to_num()) / 10
         if error > TOLERANCE:
-            raise located(
-                NotImplementedError,
-                f"from_torch cannot run this function: {name} differs from PyTorch's by "
-                f"{error:.0%}. That happens if a hook changes gradients, if a tensor is written "
-                "through NumPy or an extension, or if each run does something else.",
-            )
+            by = f" by {error:.0%}" if error < torch.inf else ", and is not finite"
+            raise _Differs(f"{name} differs from PyTorch's{by}")
 
 
 class _Widened(TorchFunctionMode):
-    """Gives each op float32 in place of 16 bits."""
+    """Gives each op `dtype` in place of any narrower float."""
 
-    def __init__(self) -> None:
+    def __init__(self, dtype: torch.dtype) -> None:
         super().__init__()
+        self._dtype = dtype
         self._copies: dict[int, torch.Tensor] = {}
         self.originals: dict[int, torch.Tensor] = {}
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if function in (torch.Tensor.half, torch.Tensor.bfloat16):
-            function = torch.Tensor.float
+        if function in (torch.Tensor.half, torch.Tensor.bfloat16, torch.Tensor.float):
+            function, args = torch.Tensor.to, (args[0], self._dtype)
         elif function == torch.Tensor.data.__set__:
             function = set_data
         elif function in (torch.Tensor.backward, torch.autograd.backward):
@@ -183,12 +206,14 @@ class _Widened(TorchFunctionMode):
 
     def _wide(self, x: Any) -> Any:
         if isinstance(x, torch.dtype):
-            return torch.float32 if x in (torch.float16, torch.bfloat16) else x
+            return self._dtype if _is_narrower(x, self._dtype) else x
         with plainly():
-            if not is_narrow(x) or x.grad_fn is not None:
+            if not _is_narrower(x.dtype, self._dtype) or x.grad_fn is not None:
                 return x
             if id(x) not in self._copies:
-                copy = self._copies[id(x)] = x.detach().float().requires_grad_(x.requires_grad)
+                copy = self._copies[id(x)] = (
+                    x.detach().to(self._dtype).requires_grad_(x.requires_grad)
+                )
                 self.originals[id(copy)] = x
         return self._copies[id(x)]
 
