@@ -13,6 +13,9 @@ from autograd_lab.engine import AUTOCAST, Op, Operand, Tensor, as_tensor, bind, 
 from autograd_lab.engine.op import Flags, broadcast_shapes
 from autograd_lab.ops.shapes import RESHAPE, align_examples, matrix_transpose, with_shape
 
+_WAITS_FOR_MEMORY = 48
+"""A product with a shorter side is no quicker for that: it must still move its largest matrix."""
+
 
 def _result(x: Spec, y: Spec) -> Spec:
     if not x.ndim or not y.ndim:
@@ -49,14 +52,26 @@ def _product(x: Array, y: Array) -> Array:
 
 def large_product(x: Array, y: Array) -> Array:
     """On as many threads as it is worth, and accurate however long its sums are."""
+    x, y = _aligned(x), _aligned(y)
     inner, columns = x.shape[-1], y.shape[-1] if y.ndim > 1 else 1
-    work = (x.size if y.ndim < 3 else math.prod(x.shape[-2:])) * columns  # Of one call of BLAS.
+    rows = math.prod(x.shape[:-1] if y.ndim < 3 else x.shape[-2:-1])  # Of one call of BLAS.
+    thinnest, *others = sorted([rows, inner, columns])
+    work = max(thinnest, _WAITS_FOR_MEMORY) * math.prod(others)
     if inner <= LONG_PRODUCT or x.dtype != np.float32:
         return with_blas_threads(work, _product, x, y)
     shape = _result(FLOAT32.spec(x.shape), FLOAT32.spec(y.shape)).shape
     x, y = _for_blas(np.atleast_2d(x)), _for_blas(y[:, None] if y.ndim == 1 else y)
     x = x.reshape(-1, inner) if y.ndim == 2 else x
     return with_blas_threads(work, product_in_pieces, x, y).reshape(shape)[()]
+
+
+def _aligned(x: Array) -> Array:
+    """Weights that are mapped from a file may start at an odd byte. NumPy's own copy is slow."""
+    if x.flags.aligned or not x.flags.forc:
+        return x
+    copy = np.empty_like(x)
+    copy.ravel("K").view(np.uint8)[:] = x.ravel("K").view(np.uint8)
+    return copy
 
 
 def _for_blas(x: Array) -> Array:
