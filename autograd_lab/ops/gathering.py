@@ -182,10 +182,10 @@ def _scatter_result(x: Spec, rows: Spec, indices: Spec) -> Spec:
 def _scatter_add_kernel(x: Array, rows: Array, indices: Array) -> Array:
     check_bounds(indices, len(x))
     if x.size > 2**20 and np.size(rows) < x.size / 100 and np.size(indices) <= SHORT:
-        np.add.at(out := x.copy("K"), indices, rows)  # Turning a transposed table costs more.
+        np.add.at(out := x.astype(rows.dtype), indices, rows)  # A transposed table stays so.
         return out
-    indices, out = np.ravel(indices), np.array(x, order="C")
-    if len(indices) > SHORT and x.dtype == np.float32:
+    indices, out = np.ravel(indices), np.array(x, rows.dtype, order="C")
+    if len(indices) > SHORT and out.dtype == np.float32:
         hit, places, counts = np.unique(indices % len(x), return_inverse=True, return_counts=True)
         if counts.max() > SHORT:  # A long sum, such as the gradient of a frequent word.
             out[hit] = _scatter_add_kernel(out[hit].astype(float), rows.astype(float), places)

@@ -11,6 +11,7 @@ from autograd_lab.dtypes.formats import in_pieces
 from autograd_lab.dtypes.packed import unpacked
 from autograd_lab.engine import CAST
 from autograd_lab.ops.arithmetic import STAND_IN
+from autograd_lab.ops.gathering import SCATTER_ADD
 from autograd_lab.program.recording import RecordedNode
 
 
@@ -33,7 +34,10 @@ def compute(node: RecordedNode, inputs: list[Array], how: Arithmetic) -> list[Ar
     inputs = unpacked(inputs)
     only_moves = op.exact and len({x.dtype for x in inputs if x.dtype.kind == "f"}) == 1
     if how in (Arithmetic.FLOAT64, Arithmetic.UNBOUNDED) and not only_moves:
-        inputs = [x.astype(np.float64, copy=False) if x.dtype.kind == "f" else x for x in inputs]
+        for i, x in enumerate(inputs):
+            is_copied_anyway = op is SCATTER_ADD and i == 0  # It may be a whole embedding.
+            if x.dtype.kind == "f" and not is_copied_anyway:
+                inputs[i] = x.astype(np.float64, copy=False)
     if op is CAST and dtypes[0].is_float and how is not Arithmetic.AS_WRITTEN:
         wide = dtypes[0].compute if how is Arithmetic.FLOAT32 else np.float64
         is_as_it_is = only_moves and how is not Arithmetic.FLOAT32
