@@ -127,13 +127,6 @@ def may_share_memory(x: Array, y: Array) -> bool:
     return x is y if one is None or other is None else np.may_share_memory(one, other)
 
 
-def is_same_value(x: Array, y: Array) -> bool:
-    """Whether they are one array, or one could be the other's copy on another device."""
-    if x is y or not any(isinstance(z, StoredArray) and type(z) is not Packed for z in (x, y)):
-        return x is y
-    return x.dtype == y.dtype and fetched(x).tobytes() == fetched(y).tobytes()
-
-
 def _is_dense(values: np.ndarray) -> bool:
     """Whether it is contiguous, with its axes in some order."""
     order = sorted(range(values.ndim), key=lambda axis: -values.strides[axis])

@@ -59,6 +59,13 @@ def device_of(array: Array) -> str:
     return array.device if isinstance(array, StoredArray) else CPU
 
 
+def is_same_value(x: Array, y: Array) -> bool:
+    """Whether they are one array, or one could be the other's copy on another device."""
+    if x is y or not any(type(z) is Returning or device_of(z) != CPU for z in (x, y)):
+        return x is y
+    return x.dtype == y.dtype and fetched(x).tobytes() == fetched(y).tobytes()
+
+
 def gpu_for(arrays: Sequence[Array]) -> Gpu | None:
     """Where an op or a program with these inputs runs. None is the processor."""
     if (name := DEVICE.value) is None:

@@ -94,8 +94,7 @@ class AutoConfigurable(Configurable):
     def _arguments(self) -> Config:
         ours = [cls for cls in type(self).__mro__ if is_ours(cls)]
         if self._given is None or type(self).get_config is not ours[0].get_config:  # type: ignore[attr-defined]
-            found = {name: _plain(getattr(self, name)) for name in _parameter_names(ours)}
-            return {name: x for name, x in found.items() if not _is_unset(name, x)}
+            return {name: _plain(getattr(self, name)) for name in _parameter_names(ours)}
         now, then = self._by_name(self._given), self._by_name(self._given_then)
         # The caller may have changed a dict since. That concerns us only if we still hold it.
         held = set(map(id, vars(self).values()))
@@ -113,15 +112,6 @@ class AutoConfigurable(Configurable):
                 )
             arguments |= value if kind is inspect.Parameter.VAR_KEYWORD else {name: value}
         return arguments
-
-
-_LEFT_OUT_AT: Config = dict.fromkeys(["ignore_class", "lora_alpha", "lora_rank", "sliding_window"])
-_LEFT_OUT_AT |= {"groups": 1, "use_gate": False}
-"""Release 0.1.0 lacks these arguments. A file that does not use them still opens there."""
-
-
-def _is_unset(name: str, value: object) -> bool:
-    return name in _LEFT_OUT_AT and isinstance(value, _SIMPLE) and value == _LEFT_OUT_AT[name]
 
 
 def _copied(value: Any, depth: int = 8) -> Any:

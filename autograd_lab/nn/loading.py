@@ -10,7 +10,7 @@ from autograd_lab.distribute.strategy import get_strategy
 from autograd_lab.engine import Variable
 from autograd_lab.nn.config import MADE_BY_LOAD, config_scope
 from autograd_lab.nn.model import Model
-from autograd_lab.nn.saving.file import Arrays
+from autograd_lab.nn.saving.file import Arrays, read
 from autograd_lab.nn.saving.plain import from_json
 from autograd_lab.nn.saving.reading import assign_saved, explained, read_once, saved_columns
 from autograd_lab.nn.saving.rebuilding import rebuilt, recompiled
@@ -36,7 +36,7 @@ def load_model(
     path = under_either_name(path=path, filepath=filepath)
     made = {} if MADE_BY_LOAD.value is None else MADE_BY_LOAD.value  # A constructor may load too.
     with config_scope(custom_objects), MADE_BY_LOAD.using(made), explained(path):
-        description, arrays = read_once(os.fspath(path), get_strategy())
+        description, arrays = read_once(os.fspath(path), get_strategy(), read)
         if description is None:
             raise ValueError(
                 "it is a safetensors file, but `Model.save` did not write it. Make the model, and "

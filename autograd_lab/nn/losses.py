@@ -148,7 +148,8 @@ def sparse_categorical_crossentropy(
 ) -> Tensor:
     """The cross-entropy of class numbers, with the classes along the last axis of `y_pred`.
 
-    A target of `ignore_class`, such as padding, gives 0, and a `Loss` leaves it out of its mean.
+    A target of `ignore_class`, such as padding, gives 0, and a mean of these values counts that 0.
+    The class `SparseCategoricalCrossentropy` divides by the other targets alone.
     """
     _refuse_one_class(targets.predictions(y_pred))
     labels, y_pred = targets.labelled(y_true, y_pred, targets.class_to_ignore(ignore_class))
@@ -159,7 +160,7 @@ def sparse_categorical_crossentropy(
     # An inf among ignored logits would otherwise come back as 0 * NaN.
     logits, labels = where(counted[..., None], logits, 0), where(counted, labels, 0)
     values = cross_entropy.sparse_softmax_cross_entropy(logits, labels)
-    return targets.counting_only(counted, values)
+    return where(counted, values, 0)
 
 
 class Loss(AutoConfigurable):
@@ -182,10 +183,15 @@ class Loss(AutoConfigurable):
         """One value for each example. The predictions arrive in float32 or wider."""
         raise NotImplementedError(f"{type(self).__name__} must define `call(y_true, y_pred)`.")
 
+    def _counted(self, y_true: Tensor) -> Tensor | None:
+        """Which targets the mean counts, or None for all."""
+        return None
+
     def __call__(self, y_true: Operand, y_pred: Operand, sample_weight: Operand = None) -> Tensor:
         with scope("loss", self.name):
-            given = self.call(*targets.prepare(y_true, y_pred))
-            values, shares = widen(as_float(given)), targets.counted_in(given)
+            y_true, y_pred = targets.prepare(y_true, y_pred)
+            values = widen(as_float(self.call(y_true, y_pred)))
+            shares = targets.mask_for(values, self._counted(y_true))
             if sample_weight is not None:
                 weights = targets.spread_weights(sample_weight, values)
                 values = values * weights
@@ -273,6 +279,9 @@ class SparseCategoricalCrossentropy(_FromFunction):
         super().__init__(**kwargs)
         self.from_logits = bool(from_logits)
         self.ignore_class = targets.class_to_ignore(ignore_class)
+
+    def _counted(self, y_true: Tensor) -> Tensor | None:
+        return targets.counted(y_true, self.ignore_class)
 
 
 class _Smoothed(_FromFunction):

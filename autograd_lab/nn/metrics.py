@@ -154,14 +154,18 @@ class _MeanOf(Mean):
 
     def update_state(self, y_true: Operand, y_pred: Operand, sample_weight: Operand = None) -> None:  # type: ignore[override]
         y_true, y_pred = targets.prepare(y_true, y_pred)
-        given = self._values(y_true, y_pred)
-        values, counted = as_float(given), targets.counted_in(given)
+        values = as_float(self._values(y_true, y_pred))
+        counted = targets.mask_for(values, self._counted(y_true))
         if counted is not None:
             weights = 1 if sample_weight is None else targets.spread_weights(sample_weight, values)
             sample_weight = where(counted, weights, 0)
         if not values.ndim:  # A mean over the batch must count once for each example.
             values = spread_to(values, y_pred.shape[:1])
         super().update_state(values, sample_weight)
+
+    def _counted(self, y_true: Tensor) -> Tensor | None:
+        """Which targets the mean counts, or None for all."""
+        return None
 
     def _values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         options = {name: getattr(self, name) for name in self._options}
@@ -290,6 +294,9 @@ class SparseCategoricalCrossentropy(_Crossentropy):
     ) -> None:
         super().__init__(name, from_logits)
         self.ignore_class = targets.class_to_ignore(ignore_class)
+
+    def _counted(self, y_true: Tensor) -> Tensor | None:
+        return targets.counted(y_true, self.ignore_class)
 
 
 class _Confusion(Metric):

@@ -160,8 +160,9 @@ class Model(Trainer):
                 progress.end_epoch(logs)
                 if self.stop_training:
                     break
-            if numbers and isinstance(self.optimizer, Optimizer) and self.optimizer.use_ema:
-                self.optimizer.finalize_variable_values(self.trainable_variables)
+            optimizer = self.optimizer
+            if numbers and isinstance(optimizer, Optimizer) and optimizer._ema_settings.use_ema:
+                optimizer.finalize_variable_values(self.trainable_variables)
             hooks.tell("on_train_end", logs)
         return history
 
@@ -270,7 +271,7 @@ class Model(Trainer):
 
     def load_weights(
         self,
-        path: FilePath | None = None,
+        path: FilePath | Sequence[FilePath] | None = None,
         skip_mismatch: bool = False,
         *,
         rename: matching.Rename | None = None,
@@ -279,6 +280,7 @@ class Model(Trainer):
     ) -> None:
         """Takes the weights from a safetensors file: one of ours, or anyone's.
 
+        For a sharded checkpoint, give its `*.safetensors.index.json` or a list of its files.
         `rename` is a dict or a function that gives a name in the file its path in
         `named_weights()`, or None to leave it out. `convert(name, array)` can transpose or reshape
         what the file holds under a name. If a weight is missing, extra or does not fit, the error

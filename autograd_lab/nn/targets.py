@@ -1,7 +1,5 @@
 """Lines targets up with predictions. NumPy's broadcasting would make a wrong loss of a mismatch."""
 
-import weakref
-
 from autograd_lab.base.arguments import number_that
 from autograd_lab.base.location import located
 from autograd_lab.data.arrays import as_array, is_pandas
@@ -83,21 +81,14 @@ def labelled(
     return with_shape(labels, rows), y_pred
 
 
-_counted: dict[int, tuple[Tensor, weakref.ref[Tensor]]] = {}
+def counted(y_true: Tensor, ignore_class: int | None) -> Tensor | None:
+    """Which labels count, or None if all do."""
+    return None if ignore_class is None else y_true != ignore_class
 
 
-def counting_only(counted: Tensor, values: Tensor) -> Tensor:
-    """`values`, with 0 where they are not `counted`. They remember that, for whoever averages."""
-    values = where(counted, values, 0)
-    serial, forget = values.serial, _counted.pop
-    _counted[serial] = counted, weakref.ref(values, lambda _: forget(serial))
-    return values
-
-
-def counted_in(values: object) -> Tensor | None:
-    """The mask that `counting_only` was given, if these very `values` came from there."""
-    found = _counted.get(values.serial) if isinstance(values, Tensor) else None
-    return None if found is None else found[0]
+def mask_for(values: Tensor, mask: Tensor | None) -> Tensor | None:
+    """The labels' mask in the shape of `values`. None if a subclass has reduced those already."""
+    return with_shape(mask, values.shape) if mask is not None and mask.size == values.size else None
 
 
 def check_probabilities(targets: Operand) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from autograd_lab.base.arguments import flag, non_negative, number, positive, whole_number
+from autograd_lab.base.arguments import non_negative, positive, whole_number
 from autograd_lab.base.config import Config, Configurable, is_ours, restored
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import Setting
@@ -38,6 +38,8 @@ from autograd_lab.ops.sampling import UNIFORM
 from autograd_lab.ops.shapes import concatenate, stack
 from autograd_lab.optimizers.accumulation import blend
 from autograd_lab.optimizers.hyperparameters import (
+    EmaSetting,
+    EmaSettings,
     Hyperparameter,
     LearningRate,
     LearningRateLike,
@@ -66,7 +68,6 @@ Changes = dict[Variable, Tensor]
 
 
 _EMA = "ema"
-_NO_EMA = {"use_ema": False, "ema_momentum": 0.99, "ema_overwrite_frequency": None}
 
 
 class StepReport(NamedTuple):
@@ -103,6 +104,7 @@ class Optimizer(Configurable):
     use_ema, ema_momentum, ema_overwrite_frequency
         Keeps an exponential moving average of each weight, in the slot "ema". It replaces the
         weight at the end of `fit`, and after every `ema_overwrite_frequency` updates.
+        Only the constructor sets these.
     rounding, seed
         How a weight narrower than float32 takes its new value: "nearest" or "stochastic".
     """
@@ -114,11 +116,7 @@ class Optimizer(Configurable):
     gradient_accumulation_steps = Hyperparameter(
         functools.partial(whole_number, least=1), optional=True
     )
-    use_ema = Hyperparameter(flag)
-    ema_momentum = Hyperparameter(functools.partial(number, low=0, high=1))
-    ema_overwrite_frequency = Hyperparameter(
-        functools.partial(whole_number, least=1), optional=True
-    )
+    use_ema, ema_momentum, ema_overwrite_frequency = EmaSetting(), EmaSetting(), EmaSetting()
     rounding = Hyperparameter(checked_rounding)
     seed = Hyperparameter(whole_number)
     name = Hyperparameter(lambda _, value: str(value))
@@ -144,18 +142,18 @@ class Optimizer(Configurable):
         **unknown: object,
     ) -> None:
         if unknown:
+            known = *hyperparameter_names(type(self)), *EmaSettings._fields
             raise located(
                 TypeError,
                 f"{type(self).__name__} has no argument `{next(iter(unknown))}`. It takes "
-                f"learning_rate, {', '.join(hyperparameter_names(type(self)))}.",
+                f"learning_rate, {', '.join(known)}.",
             )
         if sum(limit is not None for limit in (clipnorm, clipvalue, global_clipnorm)) > 1:
             raise located(ValueError, "Give only one of clipnorm, clipvalue and global_clipnorm.")
         self.weight_decay = weight_decay
         self.clipnorm, self.clipvalue, self.global_clipnorm = clipnorm, clipvalue, global_clipnorm
         self.gradient_accumulation_steps = gradient_accumulation_steps
-        self.use_ema, self.ema_momentum = use_ema, ema_momentum
-        self.ema_overwrite_frequency = ema_overwrite_frequency
+        self._ema_settings = EmaSettings.checked(use_ema, ema_momentum, ema_overwrite_frequency)
         self.rounding, self.seed = rounding, seed
         self.name = name or type(self).__name__
         self._rate = LearningRate(learning_rate)
@@ -169,6 +167,8 @@ class Optimizer(Configurable):
     def __setattr__(self, name: str, value: object) -> None:
         if name == "lr":
             raise located(AttributeError, "It is called `learning_rate`, not `lr`.")
+        if name in EmaSettings._fields and is_ours(type(self)):
+            raise located(AttributeError, f"`{name}` cannot be set. Give it to the constructor.")
         super().__setattr__(name, value)
 
     # What a rule defines.
@@ -213,7 +213,7 @@ class Optimizer(Configurable):
     def build(self, var_list: PyTree) -> None:
         """Makes the slots of these Variables now. Otherwise their first update does."""
         names = self.slot_names() + ["accumulator"] * bool(self.gradient_accumulation_steps)
-        names += [_EMA] * self.use_ema
+        names += [_EMA] * self._ema_settings.use_ema
         for variable in checked_variables(var_list):
             slots = self._slots.setdefault(variable, {})
             set_owner(variable, None)  # It gets the sum of all replicas' gradients.
@@ -275,7 +275,8 @@ class Optimizer(Configurable):
     def finalize_variable_values(self, var_list: PyTree) -> None:
         """With `use_ema`, gives each Variable its average. `fit` does this when it ends."""
         slots = {v: self._slots.get(v, {}) for v in checked_variables(var_list)}
-        averages = {v: own[_EMA] for v, own in slots.items() if self.use_ema and _EMA in own}
+        is_on = self._ema_settings.use_ema
+        averages = {v: own[_EMA] for v, own in slots.items() if is_on and _EMA in own}
         assign_all(
             (v, where(self._iterations > 0, average, stored(v))) for v, average in averages.items()
         )
@@ -295,8 +296,8 @@ class Optimizer(Configurable):
 
     def get_config(self) -> Config:
         settings = {name: getattr(self, name) for name in hyperparameter_names(type(self))}
-        if _NO_EMA.items() <= settings.items():  # So that release 0.1.0 can still read it.
-            settings = {name: value for name, value in settings.items() if name not in _NO_EMA}
+        if self._ema_settings.use_ema or is_ours(type(self)):  # A subclass may use these names.
+            settings |= self._ema_settings._asdict()
         return {"learning_rate": self._rate.config()} | settings
 
     @classmethod
@@ -309,7 +310,8 @@ class Optimizer(Configurable):
         return cls(**config)
 
     def __repr__(self) -> str:
-        defaults = {"rounding": "nearest", "seed": 0, "name": type(self).__name__} | _NO_EMA
+        defaults = {"rounding": "nearest", "seed": 0, "name": type(self).__name__}
+        defaults |= EmaSettings()._asdict()
         rate = self._rate.source if callable(self._rate.source) else self._rate.config()
         settings = (self.get_config() | {"learning_rate": rate}).items()
         shown = [f"{name}={value!r}" for name, value in settings if value != defaults.get(name)]
@@ -387,7 +389,7 @@ class Optimizer(Configurable):
                 weight = bind(SCATTER_ADD, weight, update.values, update.indices)
             else:
                 weight = weight + update
-            if self.use_ema:
+            if self._ema_settings.use_ema:
                 average = self._slots[variable][_EMA]
                 weight, changes[average] = self._averaged(weight, average)
             changes[variable] = self._rounded(weight, variable, place)
@@ -395,9 +397,10 @@ class Optimizer(Configurable):
 
     def _averaged(self, weight: Tensor, average: Variable) -> tuple[Tensor, Tensor]:
         """The weight, which its average may replace, and that average. It starts as the weight."""
-        moved = self.ema_momentum * average + (1 - self.ema_momentum) * weight
+        _, momentum, period = self._ema_settings
+        moved = momentum * average + (1 - momentum) * weight
         moved = where(self._iterations == 0, weight, moved)
-        if period := self.ema_overwrite_frequency:
+        if period:
             weight = where((self._iterations + 1) % period == 0, moved, weight)
         return weight, moved
 

@@ -1,12 +1,12 @@
-"""An optimizer's hyperparameters. Each can be changed between steps, compiled ones included."""
+"""An optimizer's hyperparameters. Most can be changed between steps, compiled ones included."""
 
 from collections.abc import Callable
 from inspect import signature
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from autograd_lab.base.arguments import non_negative
+from autograd_lab.base.arguments import flag, non_negative, number, whole_number
 from autograd_lab.base.config import serialize
 from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
@@ -40,6 +40,32 @@ class Hyperparameter:
 def hyperparameter_names(kind: type) -> list[str]:
     declared = [item for cls in kind.__mro__ for item in vars(cls).items()]
     return [name for name, value in declared if isinstance(value, Hyperparameter)]
+
+
+class EmaSettings(NamedTuple):
+    """What the constructor was told about the weights' moving average."""
+
+    use_ema: bool = False
+    ema_momentum: float = 0.99
+    ema_overwrite_frequency: int | None = None
+
+    @classmethod
+    def checked(cls, use_ema: bool, momentum: float, period: int | None) -> Self:
+        return cls(
+            flag("use_ema", use_ema),
+            number("ema_momentum", momentum, low=0, high=1),
+            None if period is None else whole_number("ema_overwrite_frequency", period, least=1),
+        )
+
+
+class EmaSetting:
+    """Shows one of them. With no `__set__`, it gives way to a subclass's own attribute."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, optimizer: Any, owner: type) -> Any:
+        return self if optimizer is None else getattr(optimizer._ema_settings, self.name)
 
 
 LearningRateLike = float | TensorLike | Function

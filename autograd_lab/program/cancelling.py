@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TypeGuard
 
+import numpy as np
+
 from autograd_lab.program.record import Atom, Const, Node, Var
 
 _FACTORS = {"add": (1, 1), "subtract": (1, -1), "negative": (-1,), "identity": (1,), "cast": (1,)}
@@ -46,6 +48,10 @@ def _parts(node: Node) -> list[tuple[Atom, int]] | None:
     if node.op.key == "multiply":
         pairs = inputs, inputs[::-1]
         return [(x, int(y.value)) for x, y in pairs if isinstance(y, Const)][:1] or None
+    if node.op.key == "cast" and not np.can_cast(
+        inputs[0].spec.dtype.storage, node.outputs[0].spec.dtype.storage
+    ):
+        return None  # A narrowing cast wraps round.
     factors = _FACTORS.get(node.op.key)
     is_linear = factors is not None and node.outputs[0].spec.dtype.is_integer
     return list(zip(inputs, factors or (), strict=True)) if is_linear else None

@@ -9,12 +9,12 @@ from typing import Any
 
 from autograd_lab.base.location import LOCATION, PACKAGE_DIR, is_user_file
 from autograd_lab.dtypes import Array, Way
-from autograd_lab.dtypes.packed import is_same_value
 from autograd_lab.engine.backward import Gradient
 from autograd_lab.engine.context import PHASE, REPLICA
 from autograd_lab.engine.convert import IDENTITY
 from autograd_lab.engine.observers import Observer
 from autograd_lab.engine.op import Op, Params
+from autograd_lab.engine.placement import is_same_value
 from autograd_lab.engine.tape import Tape
 from autograd_lab.engine.tensor import LEVEL, Listener, Literal, Tensor, TensorLike, next_serial
 from autograd_lab.engine.variable import READ, Variable

@@ -69,3 +69,10 @@ def test_a_length_that_varies_is_refused(index):
     for call in lambda: al.jit(f)(1), lambda: al.vmap(f)(np.array([1, 2])):
         with pytest.raises(TracedValueError, match="use a mask"):
             call()
+
+
+def test_only_a_widening_cast_keeps_the_length_known():
+    x = al.constant(np.arange(300))
+    assert al.jit(lambda i: x[i : i.astype("int64") + 2])(np.int16(257)).tolist() == [257, 258]
+    with pytest.raises(TracedValueError, match="use a mask"):  # In int8, 257 is 1.
+        al.jit(lambda i: x[i : i.astype("int8") + 3])(np.int16(257))

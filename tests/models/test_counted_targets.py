@@ -86,3 +86,18 @@ def test_pieces_of_a_batch_take_the_step_of_the_whole(name, dtype, replicas, per
         return model
 
     assert_same_weights(trained(1, None), trained(replicas, period), 1e-6)
+
+
+@pytest.mark.parametrize("finish", [lambda values: values, lambda values: 1.0 * values])
+def test_the_class_decides_what_counts_and_not_the_tensor_that_call_returns(finish):
+    class Plain(nn.losses.Loss):
+        def call(self, y_true, y_pred):
+            return finish(LOSSES["function"](y_true, y_pred))
+
+    class Ignoring(SparseCategoricalCrossentropy):
+        def call(self, y_true, y_pred):
+            return finish(super().call(y_true, y_pred))
+
+    assert Plain()(LABELS, LOGITS).item() == pytest.approx(ERRORS.sum() / 10)
+    for labels in LABELS, LABELS[..., None]:
+        assert Ignoring(True, -100)(labels, LOGITS).item() == pytest.approx(ERRORS.sum() / 6)

@@ -162,3 +162,39 @@ def test_a_damaged_file_is_refused(model, saved, tmp_path):
     with pytest.raises(ValueError, match="C64"):
         model.load_weights(by_hand(path, "C64", [1], bytes(8)))
     np.testing.assert_equal(model.get_weights(), before)
+
+
+def test_shards_load_as_one_file_or_not_at_all(model, tmp_path):
+    shard_of = {name: f"{place}.safetensors" for place, name in enumerate(ARRAYS)}
+    paths = [tmp_path / shard for shard in shard_of.values()]
+    for name, path in zip(ARRAYS, paths, strict=True):
+        save_file({name: ARRAYS[name]}, path)
+    index, before = tmp_path / "model.safetensors.index.json", model.get_weights()
+    for listed, message in [
+        (paths[:2], "Missing from the file:\n    'head.kernel'"),
+        (paths + paths[:1], "in an earlier shard too"),
+        ({"weight_map": shard_of | {"gone": "0.safetensors"}}, "lists 'gone', which 0.safe"),
+        ({"weight_map": {"x": "../0.safetensors"}}, "not the name of a file beside it"),
+        ({}, "must be JSON with a"),
+    ]:
+        index.write_text(json.dumps(listed, default=str))
+        with pytest.raises(ValueError, match=message):
+            model.load_weights(listed if isinstance(listed, list) else index)
+    np.testing.assert_equal(model.get_weights(), before)
+    index.write_text(json.dumps({"metadata": {}, "weight_map": shard_of}))
+    for checkpoint in index, paths:
+        model.set_weights(before)
+        model.load_weights(checkpoint)
+        assert_loaded(model)
+
+
+def test_the_columns_of_training_are_checked_until_all_its_weights_are_gone(model, saved):
+    table = pytest.importorskip("pandas").DataFrame(X, columns=list("abc"))
+    model.compile("sgd", "mse", run_eagerly=True)
+    model.fit(table, X[:, :2], verbose=0)
+    with pytest.warns(UserWarning, match="Loaded 1 of the 3"):
+        model.load_weights(saved({"head.kernel": ARRAYS["head.kernel"]}), skip_mismatch=True)
+    with pytest.raises(ValueError, match="columns"):
+        model(table[list("cba")])
+    model.load_weights(saved(ARRAYS))
+    np.testing.assert_array_equal(model(table[list("cba")]), model(X[:, ::-1]))

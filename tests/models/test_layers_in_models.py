@@ -76,7 +76,7 @@ def test_diagnose_names_the_layer_that_overflows():
     assert (report().findings[0].kind, report().findings[0].layer) == ("overflow", "heads")
 
 
-def test_a_config_has_newer_arguments_only_if_they_are_used():
-    assert "lora_rank" not in nn.Dense(1).get_config()
-    assert "use_ema" not in optimizers.SGD().get_config()
+def test_a_config_has_every_argument():
+    assert nn.Conv2D(1, 1).get_config()["groups"] == 1
+    assert optimizers.SGD().get_config()["use_ema"] is False
     assert nn.Dense.from_config(nn.Dense(1, lora_rank=2).get_config()).lora_alpha == 2

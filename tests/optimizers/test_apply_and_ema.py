@@ -70,8 +70,11 @@ def test_the_average_starts_at_the_first_update(wrap, frequency, weights, averag
 
 
 def test_a_weight_that_joins_later_is_not_averaged_with_zero():
-    early, late, optimizer = al.Variable(0.0), al.Variable(8.0), SGD(1, use_ema=True)
-    optimizer.ema_momentum = 0.75
+    early, late, optimizer = (
+        al.Variable(0.0),
+        al.Variable(8.0),
+        SGD(1, use_ema=True, ema_momentum=0.75),
+    )
     optimizer.apply([1.0], [early])
     optimizer.apply([1.0, 4.0], [early, late])
     assert optimizer.get_slot(late, "ema") == 7
@@ -82,3 +85,24 @@ def test_fit_ends_on_the_average():
     model.compile(SGD(1, use_ema=True, ema_momentum=0.5), lambda y, prediction: -prediction)
     model.fit(np.ones(3), np.ones(3), batch_size=1, verbose=0)
     assert model.weights[0].item() == 2.25
+
+
+def test_a_subclass_keeps_its_own_attributes_of_those_names():
+    class Mine(SGD):
+        def __init__(self):
+            self.ema_overwrite_frequency = "never"
+            super().__init__(1)
+            self.use_ema, self.ema_momentum = True, None
+
+    model = nn.Sequential([nn.Dense(1, use_bias=False, kernel_initializer="zeros")])
+    model.compile(mine := Mine(), lambda y, prediction: -prediction)
+    model.fit(np.ones(3), np.ones(3), batch_size=1, verbose=0)
+    assert model.weights[0].item() == 3
+    assert (mine.use_ema, mine.ema_momentum, mine.ema_overwrite_frequency) == (True, None, "never")
+    assert "use_ema" not in mine.get_config()
+
+
+def test_only_the_constructor_turns_the_average_on():
+    assert LossScaleOptimizer(SGD(use_ema=True)).use_ema
+    with pytest.raises(AttributeError, match="Give it to the constructor"):
+        SGD().use_ema = True

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Container, Iterable
 from typing import Any, ClassVar
 
 from autograd_lab.base.arguments import number, whole_number
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import using
-from autograd_lab.engine import AUTOCAST, Tensor, Variable, as_tensor, widen, with_dtype
+from autograd_lab.engine import AUTOCAST, Tensor, Variable, as_tensor, filled, widen, with_dtype
 from autograd_lab.nn.config import Identifier
 from autograd_lab.nn.layer import Layer
 from autograd_lab.ops.taking import gather
@@ -107,3 +108,21 @@ class _LowRank(Layer):
             frozen, left = (as_tensor(x) if rows is None else gather(x, rows) for x in (weight, a))
             value = widen(frozen) + (self.lora_alpha or 0) / len(b) * (left @ b)
         return with_dtype(value, WEIGHT_DTYPE.value or weight.spec.dtype)
+
+
+def start_lora_afresh(
+    layers: Iterable[Layer], values: dict[Variable, Tensor], in_file: Container[Variable]
+) -> set[Variable]:
+    """The factors that a file from before LoRA lacks, and need not have.
+
+    Where `values` loads the frozen weight it gets a `b` of 0, so the layer is what the file says.
+    """
+    found: set[Variable] = set()
+    for layer in layers:
+        if not isinstance(layer, _LowRank):
+            continue
+        if (factors := layer._lora_factors()) and not any(x in in_file for x in factors):
+            found.update(factors)
+            if vars(layer)[layer._adapted] in values:
+                values[factors[1]] = filled(factors[1].spec, 0)
+    return found

@@ -36,7 +36,7 @@ _OTHER_FORMATS = {
     b"\x89HDF": "it is an HDF5 file, such as older Keras writes",
     b"\x93NUMPY": "it is a NumPy array",
     b"GGUF": "it is a GGUF file, such as llama.cpp reads",
-    b"{": "it is JSON. If it lists shards, load each of them with skip_mismatch=True",
+    b"{": "it is JSON. If it lists shards, give `load_weights` a name that ends in .index.json",
     b"version https://git-lfs": "it is a Git LFS pointer. Run `git lfs pull`",
 }
 

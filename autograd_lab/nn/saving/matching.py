@@ -1,6 +1,5 @@
 """`load_weights`: which of a file's arrays goes into which weight, and what does not fit."""
 
-import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,9 +7,10 @@ import numpy as np
 
 from autograd_lab.base.location import located
 from autograd_lab.distribute.strategy import get_strategy
-from autograd_lab.engine import Tensor, Variable, as_tensor, assign_all, filled
-from autograd_lab.nn.layers.lora import _LowRank
+from autograd_lab.engine import Tensor, Variable, as_tensor, assign_all
+from autograd_lab.nn.layers.lora import start_lora_afresh
 from autograd_lab.nn.paths import finder
+from autograd_lab.nn.saving import shards
 from autograd_lab.nn.saving.file import Arrays
 from autograd_lab.nn.saving.reading import explained, read_once, saved_columns
 from autograd_lab.nn.tracking import parts_of
@@ -25,15 +25,17 @@ _MOST_NAMED = 20
 
 def load_weights(
     model: Trainer,
-    path: str | os.PathLike[str],
+    path: shards.Checkpoint,
     skip_mismatch: bool,
     rename: Rename | None,
     convert: Convert | None,
 ) -> None:
+    paths = shards.as_paths(path)
+    path = ", ".join(paths)
     with explained(path):
         if not (model.built or model.weights):
             raise ValueError("the model has no weights yet. Call it on some data first")
-        description, arrays = read_once(os.fspath(path), get_strategy())
+        description, arrays = read_once(paths, get_strategy(), shards.read)
         columns = {} if description is None else saved_columns(description)
     if description is not None:  # The rest is the state of its training.
         arrays = {name: array for name, array in arrays.items() if name.startswith("weights/")}
@@ -48,7 +50,8 @@ def load_weights(
     if faults:
         warn(f"Loaded {len(values)} of the {len(model.weights)} weights from {path}.\n{faults}")
     assign_all(values.items())
-    model._columns = columns
+    if columns or not faults:  # Weights that stay still expect the columns they were trained on.
+        model._columns = columns
 
 
 def _new_names(arrays: Arrays, rename: Rename | None) -> dict[str, str]:
@@ -91,7 +94,7 @@ def _matched(
         else:
             values[weight] = value
         sources[weight] = name
-    unchanged = _start_lora_afresh(model, values, sources)
+    unchanged = start_lora_afresh(model._all_layers(), values, sources)
     missing = [
         f"{path!r}, of shape {weight.shape}"
         for weight, path in paths.items()
@@ -102,20 +105,6 @@ def _matched(
     lists = {"Missing from the file": missing, "With no place in the model": extra}
     lists["Not fitting"] = unfit
     return values, "\n".join(_listed(title, items) for title, items in lists.items() if items)
-
-
-def _start_lora_afresh(
-    model: Trainer, values: dict[Variable, Tensor], sources: Mapping[Variable, str]
-) -> set[Variable]:
-    """A file from before LoRA has no factors. With `b` at 0, the layer is what the file says."""
-    found: set[Variable] = set()
-    for layer in model._all_layers():
-        factors = layer._lora_factors() if isinstance(layer, _LowRank) else ()
-        if isinstance(layer, _LowRank) and factors and sources.keys().isdisjoint(factors):
-            found.update(factors)
-            if vars(layer)[layer._adapted] in values:
-                values[factors[1]] = filled(factors[1].spec, 0)
-    return found
 
 
 def _widened(array: np.ndarray) -> np.ndarray:

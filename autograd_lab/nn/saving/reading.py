@@ -2,15 +2,16 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 from autograd_lab.base.config import Config
 from autograd_lab.data.arrays import Columns
 from autograd_lab.distribute.strategy import Strategy
 from autograd_lab.engine import Variable, as_tensor, assign_all
-from autograd_lab.nn.saving import file
 from autograd_lab.nn.saving.file import Arrays
+
+Where = TypeVar("Where")
 
 
 def saved_columns(description: Config) -> Columns:
@@ -40,11 +41,11 @@ def explained(path: str | os.PathLike[str]) -> Iterator[None]:
         ) from error
 
 
-def read_once(path: str, strategy: Strategy) -> Any:
+def read_once(path: Where, strategy: Strategy, read: Callable[[Where], Any]) -> Any:
     content: Any = None
     if strategy.is_chief:
         try:
-            content = file.read(path)
+            content = read(path)
         except (OSError, ValueError) as error:  # The other processes are waiting for an answer.
             content = error
     content = strategy.broadcast(content)

@@ -244,18 +244,24 @@ def _as_metric(identifier: Identifier, loss: losses.Loss | None) -> Metric:
     if not (isinstance(identifier, str) and identifier in ("accuracy", "acc")):
         return metrics.get(identifier)
     if (ignored := _ignored_class(loss)) is not None:
-        return metrics.MeanMetricWrapper(functools.partial(_accuracy_without, ignored), identifier)
+        return _AccuracyWithout(ignored, identifier)
     function = getattr(loss, "function", None) or getattr(type(loss), "_function", None)
     is_signed = getattr(loss, "from_logits", False) or function is losses.hinge
     is_binary = function is losses.binary_crossentropy
     return metrics.MeanMetricWrapper(functools.partial(_accuracy, is_binary, is_signed), identifier)
 
 
-def _accuracy_without(ignore_class: int, y_true: Tensor, y_pred: Tensor) -> Tensor:
-    labels, y_pred = targets.labelled(y_true, y_pred, ignore_class)
-    counted = labels != ignore_class
-    hits = metrics.sparse_categorical_accuracy(where(counted, labels, 0), y_pred)
-    return targets.counting_only(counted, hits)
+class _AccuracyWithout(metrics.SparseCategoricalAccuracy):
+    def __init__(self, ignore_class: int, name: str) -> None:
+        super().__init__(name)
+        self.ignore_class = ignore_class
+
+    def _counted(self, y_true: Tensor) -> Tensor | None:
+        return targets.counted(y_true, self.ignore_class)
+
+    def _values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        labels, y_pred = targets.labelled(y_true, y_pred, self.ignore_class)
+        return super()._values(where(labels == self.ignore_class, 0, labels), y_pred)
 
 
 def _accuracy(is_binary: bool, is_signed: bool, y_true: Tensor, y_pred: Tensor) -> Tensor:
