@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -65,7 +65,7 @@ def race_product(f: Function, device: str) -> Picture:
     sides = [2**i for i in range(5, _SIDE.bit_length())]
     figure, (times, gains) = _race(timings, sides, "rows and columns of each matrix")
     for dtype, seconds in _PRODUCT.items():
-        star = {"color": _COLOURS[dtype], "marker": "*", "markersize": 11}
+        star: dict[str, Any] = {"color": _COLOURS[dtype], "marker": "*", "markersize": 11}
         times.plot(_SIDE, seconds, **star)
         gains.plot(_SIDE, _PRODUCT["float32"] / seconds, **star)
     gain = _PRODUCT["float32"] / _PRODUCT["float16"]
