@@ -31,13 +31,16 @@ def hardware() -> str:
     if "cpu family" in facts:  # A virtual machine may give only the brand as its name.
         model += f" (family {facts['cpu family']}, model {facts['model']})"
     vectors = next((f" with {n}" for n in ("AVX-512", "AVX2") if _flag(n) in text), "")
+    settings = [f" `{name}={os.environ[name]}` was set." for name in SETTINGS if name in os.environ]
+    return f"On {os.cpu_count()} cores of {model}{vectors}.{''.join(settings)}"
+
+
+def software() -> str:
     installed = {d.name: d.version for d in importlib.metadata.distributions()}
     names = [n for n in ("numpy", "llvmlite", "torch", "jax", "autograd") if n in installed]
-    settings = [f" `{name}={os.environ[name]}` was set." for name in SETTINGS if name in os.environ]
     return (
-        f"Measured on {os.cpu_count()} cores of {model}"
-        f"{vectors}, under {platform.system()} and Python {platform.python_version()}, with "
-        f"{', '.join(f'{name} {installed[name]}' for name in names)}.{''.join(settings)}"
+        f"Measured under {platform.system()} and Python {platform.python_version()}, with "
+        f"{', '.join(f'{name} {installed[name]}' for name in names)}."
     )
 
 
@@ -60,7 +63,7 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.names) - set(every):
         parser.error(f"there is no benchmark {min(unknown)!r}; choose from {', '.join(every)}")
-    print(hardware(), flush=True)
+    print(software(), hardware(), flush=True)
     failed = []
     for name in options.names or every:
         print(f"\n## {name}\n", flush=True)
@@ -71,8 +74,9 @@ def main() -> None:
         if run.returncode:
             failed.append(name)
         elif options.write:
-            write("hardware", hardware())
-            write(name, figures if name in IN_MARKDOWN else f"```text\n{figures}\n```")
+            table = figures if name in IN_MARKDOWN else f"```text\n{figures}\n```"
+            write("software", software())
+            write(name, f"{table}\n\n{hardware()}")
     if failed:
         sys.exit(f"These failed, so their figures were not updated: {', '.join(failed)}")
 
