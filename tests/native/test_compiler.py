@@ -192,6 +192,17 @@ def test_a_function_that_is_not_vectorised_goes_to_numpy_on_large_arrays():
     assert_same(f(anp.ones(10_000)), np.full(10_000, np.arctan(2) + 1, "f"), 1e-6)
 
 
+@pytest.mark.parametrize("length", [1024, 1025, 1055, 40_001])
+def test_a_long_loop_of_several_vectors_at_a_time_ends_at_its_edge(length, cpu):
+    def f(x):
+        in_place = al.scan(lambda y, _: (anp.tanh(y) + 1, None), x, None, length=2)[0]
+        return in_place, anp.sin(x[:, ::-1] * 1e6), anp.exp(x[::-1, 1:])
+
+    x = np.random.default_rng(0).normal(size=(3, length)).astype("f")
+    expected = np.tanh(np.tanh(x) + 1) + 1, np.sin(x[:, ::-1] * 1e6), np.exp(x[::-1, 1:])
+    assert_same(native(f)(x), expected, 1e-6)
+
+
 def test_a_product_keeps_inf_and_nan(cpu):
     a, b = whole_numbers(9, 17), whole_numbers(17, 33)
     a[2, 3], b[16, 32] = np.inf, np.nan

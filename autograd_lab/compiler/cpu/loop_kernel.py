@@ -28,6 +28,9 @@ from autograd_lab.compiler.loops.views import View
 _BEYOND_THE_CACHE = 2**22  # Bytes.
 _AHEAD = 2048  # Bytes.
 
+_INTERLEAVED = 4
+"""Each step of a polynomial waits for the one before, so several vectors take turns."""
+
 
 def loop_kernel(loop: Loop, processor: Processor) -> Launch:
     """After its operands, the kernel takes where on the first axis to start and to stop."""
@@ -63,7 +66,17 @@ def _lanes(loop: Loop, processor: Processor) -> int:
         return 1
     floats = [s.target.dtype.itemsize for s in loop.statements if s.target.dtype.kind == "f"]
     widest = processor.vector_bytes // min(floats, default=4)
+    if _is_slow_and_simple(loop):
+        widest *= _INTERLEAVED
     return min(widest, 1 << (loop.shape[-1].bit_length() - 1))
+
+
+def _is_slow_and_simple(loop: Loop) -> bool:
+    """A long loop with a short body, where a function such as exp keeps the processor waiting."""
+    if loop.shape[-1] < 1024 or len(loop.statements) > 16:
+        return False
+    is_slow = any(elements.cost(s.op) > 1 for s in loop.statements)
+    return is_slow and all(s.mode == "set" for s in loop.statements)
 
 
 def _finished_at(reduction: Statement) -> int:
