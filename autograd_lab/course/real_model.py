@@ -134,6 +134,8 @@ def _judge(shrunk: Function) -> str:
     (right, was_added), (logits, added) = _tiny_t5(before), _tiny_t5(after)
     factor = np.linalg.norm(was_added["shared"]) / np.linalg.norm(added["shared"])
     if factor < 0.99 * _FACTOR:
+        if not close(factor, 1):
+            raise Mistake(f"`shared` is {1 / factor:.2g} of its old size. It must be 1/{_FACTOR}.")
         raise Mistake(
             f"Each stream starts as rows of `shared`, so that must get {_FACTOR} times smaller too."
         )

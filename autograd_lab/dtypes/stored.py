@@ -49,7 +49,7 @@ class StoredArray(np.lib.mixins.NDArrayOperatorsMixin):
 
     @property
     def nbytes(self) -> int:
-        """In this process's memory. A GPU's array keeps the copy that it has fetched."""
+        """In this process's memory, once it is fetched."""
         return self.size * self.dtype.itemsize
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:

@@ -22,14 +22,14 @@ WRAP_IT = (
 
 
 def from_torch(
-    f: Function, autocast: Any = None, keep_float32: str | Iterable[str] = ()
+    f: Function, autocast: Any = None, keep_float32: str | Iterable[str] = (), *, check: bool = True
 ) -> TorchFunction:
     """`f`, a PyTorch module or a function of PyTorch ops, as a function that runs on this engine.
 
     It takes torch tensors, arrays or Tensors, and returns Tensors. `autocast="float16"` or
     `"bfloat16"` applies CUDA's autocast rules, except inside the modules whose dotted names match
-    a glob in `keep_float32`. The first call checks itself against PyTorch, and fills `.variables`
-    with a Variable for each parameter. The module is never changed.
+    a glob in `keep_float32`. The first call fills `.variables` with a Variable for each parameter
+    and, unless `check=False`, compares itself with PyTorch. The module is never changed.
     """
     require_functions("from_torch", f=f)
     if importlib.util.find_spec("torch") is None:
@@ -44,25 +44,25 @@ def from_torch(
     globs = (keep_float32,) if isinstance(keep_float32, str) else tuple(keep_float32)
     if not all(isinstance(glob, str) for glob in globs):
         raise located(TypeError, '`keep_float32` takes the names of modules, such as ["*.norm"].')
-    return TorchFunction(f, Precision(autocast, globs))
+    return TorchFunction(f, Precision(autocast, globs), check)
 
 
 class TorchFunction:
     """What `from_torch` returns. `variables` maps each parameter's dotted name to its Variable."""
 
-    def __init__(self, f: Function, precision: Precision) -> None:
+    def __init__(self, f: Function, precision: Precision, check: bool) -> None:
         from autograd_lab.importers.pytorch.call import Bridge
 
         wrapper_for(getattr(f, "forward", f))(self)
         self.__name__ = function_name(f)
-        self._precision, self._bridge = precision, Bridge(f)
+        self.precision, self._bridge = precision, Bridge(f, check)
 
     @property
     def variables(self) -> dict[str, Variable]:
         return self._bridge.weights.variables
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._bridge.call(self, self._precision._replace(**TRIAL.value), args, kwargs)
+        return self._bridge.call(self, self.precision._replace(**TRIAL.value), args, kwargs)
 
     def __repr__(self) -> str:
         return f"from_torch({self.__name__})"

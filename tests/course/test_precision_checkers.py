@@ -151,7 +151,7 @@ MISTAKES = {
         ('".wo.weight"', '".wo.weight", ".wi_1.weight"', "one matrix"),
         ('".wo.weight"', '".wo.weight", "lm_head.weight"', "logits have changed"),
         ("if writes_to_the_stream", "if True", "leave the norms alone"),
-        ("/ 8", "/ 2", "8 times smaller"),
+        ("/ 8", "/ 2", "0.5 of its old size"),
         ("weight / 8", "1 / 8", "in the shape"),
     ],
 }

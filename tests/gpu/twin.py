@@ -147,10 +147,11 @@ class TwinDriver:
         return SimpleNamespace(address=ctypes.addressof(flag), flag=flag, at_mark=None)
 
     def mark(self, alarm):
-        alarm.at_mark = alarm.flag.value
+        alarm.at_mark, self.newest_alarm = alarm.flag.value, alarm
 
     def has_rung(self, alarm):
         assert alarm.at_mark is alarm.flag.value
+        self.waits += alarm is self.newest_alarm  # Behind an older one, more work is queued.
         return alarm.at_mark
 
 

@@ -123,3 +123,22 @@ def test_a_module_that_is_kept_in_float32_does_not_overflow(is_half):
 def test_a_product_of_two_dtypes_fails_as_in_pytorch():
     with pytest.raises(RuntimeError, match="one dtype"):
         al.from_torch(nn.Linear(2, 2).half())(randn(1, 2))
+
+
+@pytest.mark.filterwarnings("ignore:CUDA is not available")
+@pytest.mark.parametrize("cast_inputs", [torch.float32, None])
+def test_a_function_that_is_decorated_for_cuda_gets_what_it_asks_for(cast_inputs):
+    class Product(torch.autograd.Function):
+        @staticmethod
+        @torch.amp.custom_fwd(device_type="cuda", cast_inputs=cast_inputs)
+        def forward(ctx, x):
+            return x @ torch.full((1, 1), 300.0)
+
+        @staticmethod
+        @torch.amp.custom_bwd(device_type="cuda")
+        def backward(ctx, g):
+            return g @ torch.full((1, 1), 300.0)
+
+    f = al.from_torch(lambda x: Product.apply(x.half()).sum(), autocast="float16")
+    value, slope = al.value_and_grad(f)(np.float32([[300]]))
+    assert (value.item(), slope.item()) == (90_000 if cast_inputs else np.inf, 300)

@@ -134,7 +134,26 @@ def dirtied(m, x):
     return y
 
 
+def with_a_hook(m, x):
+    y = m.a(x)
+    y.register_hook(lambda g: -2 * g)
+    y.register_hook(lambda g: None)
+    y.register_hook(lambda g: 0 * g).remove()
+    return m.b(y) + y
+
+
+def own_draws(m, x):
+    return m.a(x) * torch.rand(4, generator=torch.Generator().manual_seed(0)) * m.b(x)
+
+
+def functional(m, x):
+    return torch.func.functional_call(m.a, {k: 2 * v for k, v in m.b.named_parameters()}, x)
+
+
 CASES = {
+    "a hook": with_a_hook,
+    "a generator": own_draws,
+    "functional_call": functional,
     "detach": lambda m, x: m.a(x) * m.a(x).detach() + m.b.weight.data.sum() * m.b(x),
     "no_grad": frozen_inside,
     "straight through": lambda m, x: StraightThrough.apply(m.a(x), 0.5),
@@ -218,16 +237,9 @@ def test_gradients_reach_our_tensors_on_both_sides():
 COUNT = itertools.count(1)
 
 
-def with_a_hook(m, x):
-    y = m.a(x)
-    y.register_hook(lambda g: 2 * g) if y.requires_grad else None
-    return m.b(y)
-
-
 @pytest.mark.parametrize(
     ("f", "words"),
     [
-        (with_a_hook, "the gradient of parts.a.* differs from PyTorch's by 50%.*hook"),
         (lambda m, x: m.a(x).erfinv(), "aten::erfinv: there is no rule for its gradient"),
         (lambda m, x: torch.fft.fft(m.a(x)).abs(), "fft"),
         (lambda m, x: m.a(x).sum().backward(), "calls `backward`"),
@@ -252,3 +264,59 @@ def test_a_tensor_with_a_past_is_refused(model):
 def test_an_op_with_no_rule_runs_where_no_gradient_flows(model):
     f = lambda m, x: m.a(x) * m.b(x).detach().median() + torch.fft.fft(x).abs()  # noqa: E731
     assert_matches(Calls(f, model), lambda m, x: m(x), randn(4, 4), tolerance=1e-5)
+
+
+def test_a_hook_on_a_parameter_fails_the_check_unless_that_is_off(model):
+    model.a.weight.register_hook(lambda g: 2 * g)
+    with pytest.raises(NotImplementedError, match="the gradient of weight differs .* by 50%"):
+        al.from_torch(model.a)(randn(4, 4))
+    assert al.from_torch(model.a, check=False)(randn(4, 4)).shape == (4, 4)
+
+
+def test_a_hook_that_keeps_a_gradient_gets_its_values():
+    seen = []
+
+    def f(x):
+        (y := x * 2).register_hook(seen.append)
+        return (y * y).sum()
+
+    al.grad(al.from_torch(f))(np.float32([1, 3]))
+    assert seen[-1].tolist() == [4, 12]
+
+
+def test_a_write_by_pytorch_between_the_two_passes_is_refused(model):
+    step = al.from_torch(model.a)
+    with al.GradientTape() as tape:
+        loss = step(randn(4, 4)).sum()
+    nn.init.zeros_(model.a.weight)
+    with pytest.raises(RuntimeError, match="changed a parameter"):
+        tape.gradient(loss, step.variables)
+
+
+def channels_last():
+    layers = nn.Conv2d(4, 4, 3), nn.GroupNorm(2, 4), nn.MaxPool2d(2), nn.Dropout(0.3)
+    return nn.Sequential(*layers).to(memory_format=torch.channels_last)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize(
+    "make",
+    [
+        channels_last,
+        lambda: nn.utils.spectral_norm(nn.Linear(8, 8)),
+        lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(8, 8)),
+        lambda: nn.Sequential(nn.Flatten(0, 1), nn.LSTM(8, 3, 2, dropout=0.3)),
+        lambda: nn.Sequential(nn.Flatten(0, 1), nn.GRU(8, 3, 2, dropout=0.3)),
+        lambda: torch.jit.script(nn.Sequential(nn.Linear(8, 8), nn.Tanh())),
+    ],
+)
+def test_layers_with_state_draws_or_layouts_of_their_own(make):
+    torch.manual_seed(0)
+    model = make()
+    before = {name: x.clone() for name, x in model.state_dict().items()}
+    step = al.from_torch(lambda x: model(x)[0].sin().sum())
+    torch.manual_seed(1)
+    loss = step(randn(2, 4, 8, 8)).item()
+    assert all(torch.equal(before[name], x) for name, x in model.state_dict().items())
+    torch.manual_seed(1)
+    assert loss == pytest.approx(model(randn(2, 4, 8, 8))[0].sin().sum().item(), abs=1e-4)

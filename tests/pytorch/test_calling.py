@@ -212,3 +212,39 @@ def test_a_lazy_module_is_refused_and_stays_lazy():
     with pytest.raises(NotImplementedError, match="lazy module"):
         al.from_torch(lambda x: lazy(x))(randn(5, 3))
     assert lazy.has_uninitialized_params()
+
+
+def test_hooks_that_a_model_gives_itself_do_not_pile_up():
+    import transformers as hf
+
+    model = hf.GPT2Model(hf.GPT2Config(vocab_size=50, n_embd=8, n_layer=2, n_head=2)).eval()
+    for f in al.from_torch(model), model:
+        counts = [len(f(ids(1, 3), output_hidden_states=True).hidden_states) for _ in range(2)]
+        assert counts == [3, 3]
+
+
+def test_weights_that_functional_call_swaps_in_are_swapped_out():
+    one, other = nn.Linear(2, 2), nn.Linear(2, 2)
+    weight, x = one.weight, randn(1, 2)
+    f = lambda x: torch.func.functional_call(one, dict(other.named_parameters()), x)  # noqa: E731
+    np.testing.assert_allclose(al.from_torch(f)(x), other(x).detach(), 1e-6)
+    assert one.weight is weight
+
+
+def test_a_buffer_that_grows_is_warned_of():
+    class Growing(nn.Module):
+        def forward(self, x):
+            self.seen = torch.cat([self.seen, x])
+            return self.seen.sum()
+
+    (model := Growing()).register_buffer("seen", torch.zeros(1))
+    with pytest.warns(UserWarning, match="'seen' a new shape"):
+        al.from_torch(model)(torch.ones(1))
+
+
+def test_jit_follows_a_parameter_that_gets_new_memory():
+    layer = nn.Linear(1, 1, bias=False)
+    compiled = al.jit(al.from_torch(layer))
+    for value in 2.0, 3.0, 4.0:
+        layer.weight.data = torch.tensor([[value]])
+        assert compiled(np.ones(1, "f4")).item() == value

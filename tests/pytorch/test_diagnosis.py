@@ -1,6 +1,7 @@
 """Findings in PyTorch code name its modules and lines, and their fixes work in PyTorch."""
 
 import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from torch import nn
 
 import autograd_lab as al
 from autograd_lab import widgets
+from autograd_lab.analysis.diagnosis import pytorch_words
 from tests.pytorch.fixing import keep_in_float32, modules_in, with_edits
 from tests.pytorch.support import ids, randn
 
@@ -137,3 +139,16 @@ def test_the_charts_go_by_module_paths(gpt):
         f"transformer.{x}" for x in ("wte", "wpe", "h.0.ln_1")
     ]
     assert "transformer.h.1.attn.c_proj" in {x.layer for x in al.diagnose(gpt, ids(1, 5)).ranges}
+
+
+def test_a_head_that_an_installed_model_computes_in_vain_is_no_finding():
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    model = hf.BertModel(hf.BertConfig(vocab_size=50, intermediate_size=8, **sizes)).eval()
+    step = al.from_torch(lambda ids: model(ids).last_hidden_state.sin().sum())
+    assert not al.diagnose(step, ids(1, 4)).findings
+
+
+def test_each_of_our_words_that_pytorch_spells_otherwise_is_in_some_advice():
+    folder = Path(pytorch_words.__file__).parent
+    advice = "".join(x.read_text("utf-8") for x in folder.rglob("*.py") if "pytorch" not in x.name)
+    assert not [word for word in pytorch_words._NAMES if word not in advice]

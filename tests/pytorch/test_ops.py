@@ -18,6 +18,13 @@ QUICK = [name for name, op in OPS.items() if op.name.rpartition(".")[2] in WITH_
 QUICK += [f"nn.functional.{x}" for x in "conv1d conv2d conv_transpose2d batch_norm".split()]  # noqa: SIM905
 # No values to compare; and a gradient that PyTorch sends to overwritten elements too.
 LEFT_OUT = "empty", "sparse", "jiterator", "max_unpool", "signal."
+# For some or all of their inputs, these have no gradient here.
+REFUSED = """_segment_reduce angle as_strided_scatter cholesky cummax cummin diagonal_scatter erfinv
+    fft. frexp grid_sampler_3d i0 index_reduce kthvalue linalg. logcumsumexp lu masked.median
+    matrix_exp median mode nanmedian nextafter nn.functional.fractional nn.functional.grid_sample
+    nn.functional.linear_cross_entropy.chunked nn.functional.rrelu ormqr pca_lowrank pinverse
+    polygamma put qr scatter_reduce.prod special. stft svd triangular_solve"""
+REFUSED = tuple(REFUSED.split())
 
 
 def is_plain(x):
@@ -86,4 +93,4 @@ def test_an_op_with_a_rule_gives_pytorchs_values_and_gradients(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [x for x in OPS if not any(part in x for part in LEFT_OUT)])
 def test_every_op_is_right_or_refused(name):
-    compare(name, most=25, may_refuse=True)
+    compare(name, most=25, may_refuse=name.startswith(REFUSED))

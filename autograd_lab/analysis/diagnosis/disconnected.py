@@ -6,8 +6,9 @@ from autograd_lab.analysis.diagnosis.findings import Finding, Remedy, finding_at
 from autograd_lab.analysis.diagnosis.fixes.reconnecting import reconnected
 from autograd_lab.analysis.diagnosis.step import RecordedStep, Source
 from autograd_lab.analysis.diagnosis.twin import Twin
+from autograd_lab.analysis.layers import torch_function_of
 from autograd_lab.analysis.wording import footnote, listed
-from autograd_lab.base.location import Location
+from autograd_lab.base.location import Location, is_user_file
 from autograd_lab.engine import Variable
 from autograd_lab.program.recording import RecordedNode
 from autograd_lab.transforms.cuts import Reason, find_cut
@@ -86,6 +87,9 @@ def _explained(step: RecordedStep, source: Source) -> tuple[_Cut, RecordedNode |
     node = step.witness.recording.values[entry.outputs[0]].maker if entry else None
     if node is None:
         return _Cut("unused", step.caller, "the function never reads it", _USE_IT), None
+    is_installed = node.location is not None and not is_user_file(node.location.filename)
+    if reason is Reason.UNUSED and is_installed and torch_function_of(node) and step.connected:
+        return None  # Such a model computes all its heads, whichever of them you use.
     dtype = node.outputs[0].spec.dtype
     if not isinstance(source.tensor, Variable) and step.connected and not dtype.is_float:
         return None  # Labels and masks are often given as floats.

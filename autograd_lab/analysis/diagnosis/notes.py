@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 from autograd_lab.analysis.diagnosis.distance import relative_error
 from autograd_lab.analysis.diagnosis.findings import Finding
-from autograd_lab.analysis.diagnosis.twin import HARMFUL_ERROR, LOST_DIGITS, Twin
+from autograd_lab.analysis.diagnosis.twin import HARMFUL_ERROR, Twin
 from autograd_lab.analysis.wording import footnote, listed, number, percent, scale_text
+
+_LOST_DIGITS = 0.25  # Healthy bfloat16 and float8 steps stay well below this error.
 
 
 def notes(twin: Twin, findings: list[Finding]) -> Iterator[str]:
@@ -36,7 +38,7 @@ def notes(twin: Twin, findings: list[Finding]) -> Iterator[str]:
         yield from finding._message_footnotes + finding._fix_footnotes
     if findings:
         return
-    if (error := twin.overall(twin.errors)) > LOST_DIGITS:
+    if (error := twin.overall(twin.errors)) > _LOST_DIGITS:
         yield (
             f"No value leaves its dtype's range, and no op loses much by itself, but rounding puts "
             f"the results off by {percent(error)}. That is natural near a minimum or a tie."

@@ -15,8 +15,9 @@ _NAMES = {
     "nn.sigmoid": "torch.sigmoid",
     "nn.logsumexp": "torch.logsumexp",
     "`linalg.norm`": "`torch.linalg.vector_norm`",
-    "maximum(x, ": "x.clamp(min=",
-    "clip(x, ": "x.clamp(",
+    "(maximum(x, ": "(x.clamp(min=",
+    "`clip(x, ": "`x.clamp(",
+    ", and use the functions of `autograd_lab.numpy` on it": "",
     "`testing.check_grads`": "`torch.autograd.gradcheck`",
 }
 _ANY_NAME = re.compile("|".join(map(re.escape, _NAMES)))

@@ -64,4 +64,4 @@ def _check(status: int) -> None:
     if status == _ALLOC_FAILED:
         raise MemoryError("The GPU has too little free memory for cuBLAS to start.")
     if status:
-        raise RuntimeError(f"cuBLAS failed with status {status}.")
+        raise RuntimeError(f"cuBLAS failed: its cublasStatus_t is {status}.")

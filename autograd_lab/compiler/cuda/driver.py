@@ -65,7 +65,7 @@ class Alarm(NamedTuple):
     event: Any
 
 
-class Recording:
+class CapturedGraph:
     def __init__(self, graph: Any) -> None:
         self.graph = graph
         weakref.finalize(self, cuda.cuGraphExecDestroy, graph).atexit = False
@@ -152,8 +152,12 @@ class Driver:
         _checked(cuda.cuLaunchKernel(function, *sizes, 0, self._stream, pointers, 0))
 
     @cached_property
+    def _blas_workspace(self) -> int:
+        return int(_checked(cuda.cuMemAlloc(Blas.WORKSPACE)))
+
+    @cached_property
     def _blas(self) -> Blas:
-        return Blas(int(self._stream), int(_checked(cuda.cuMemAlloc(Blas.WORKSPACE))))
+        return Blas(int(self._stream), self._blas_workspace)
 
     @_in_context
     def multiply(self, product: Product, target: int, left: int, right: int) -> None:
@@ -162,21 +166,22 @@ class Driver:
     # Graphs.
 
     @_in_context
-    def record(self, launch_all: Callable[[], None]) -> Recording:
+    def record(self, launch_all: Callable[[], None]) -> CapturedGraph:
         """Notes the launches down, and runs none of them."""
         relaxed = cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        _checked(cuda.cuStreamBeginCapture(self._stream, relaxed))
         try:
-            _checked(cuda.cuStreamBeginCapture(self._stream, relaxed))
-            launch_all()
+            try:
+                launch_all()
+            finally:
+                captured = cuda.cuStreamEndCapture(self._stream)
+            return CapturedGraph(_checked(cuda.cuGraphInstantiate(_checked(captured), 0)))
         finally:
-            captured = cuda.cuStreamEndCapture(self._stream)
-        try:
-            return Recording(_checked(cuda.cuGraphInstantiate(_checked(captured), 0)))
-        finally:
-            cuda.cuGraphDestroy(captured[1])
+            if not captured[0]:
+                cuda.cuGraphDestroy(captured[1])
 
     @_in_context
-    def replay(self, recording: Recording) -> None:
+    def replay(self, recording: CapturedGraph) -> None:
         _checked(cuda.cuGraphLaunch(recording.graph, self._stream))
 
     # Alarms.

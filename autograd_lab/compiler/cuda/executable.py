@@ -11,7 +11,7 @@ import numpy as np
 
 from autograd_lab.compiler.cuda.compilation import Compilation
 from autograd_lab.compiler.cuda.kernel import Kernel, is_brought
-from autograd_lab.compiler.cuda.memory import Block, DeviceArray
+from autograd_lab.compiler.cuda.memory import Allocation, DeviceArray
 from autograd_lab.compiler.cuda.schedule import Choice, Graph, Rounds, Schedule, Step
 from autograd_lab.compiler.loops.tasks import Pause, Product
 from autograd_lab.compiler.loops.views import Buffer, View
@@ -92,7 +92,7 @@ class _Prepared:
 
 class _Call:
     def __init__(
-        self, gpu: Gpu, prepared: _Prepared, workspace: Block, starts: list[int], alarm: Any
+        self, gpu: Gpu, prepared: _Prepared, workspace: Allocation, starts: list[int], alarm: Any
     ) -> None:
         self.gpu, self.driver, self.prepared = gpu, gpu.driver, prepared
         self.workspace, self.starts, self.alarm = workspace.address, starts, alarm

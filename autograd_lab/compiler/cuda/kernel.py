@@ -16,7 +16,7 @@ from autograd_lab.compiler.loops.operations import INT64, neutral
 from autograd_lab.compiler.loops.tasks import Loop
 from autograd_lab.compiler.loops.views import View, merge_axes
 
-Guard = tuple[View, bool]
+Condition = tuple[View, bool]
 """A kernel in a branch returns at once, unless the flag in the view has this value."""
 
 _ATOMICS = {"scatter_add": "atomicAdd", "scatter_maximum": "atomicMax"}
@@ -38,10 +38,10 @@ def is_brought(view: View) -> bool:
     return view.buffer.kind in ("input", "output")
 
 
-def write_kernel(loop: Loop, guards: Sequence[Guard] = ()) -> Kernel:
+def write_kernel(loop: Loop, conditions: Sequence[Condition] = ()) -> Kernel:
     merged = loop.with_fewest_axes()
     writer = _Writer(dataclasses.replace(loop, shape=merged.shape, statements=merged.statements))
-    return writer.kernel(guards)
+    return writer.kernel(conditions)
 
 
 class _Writer:
@@ -59,8 +59,8 @@ class _Writer:
         self.head: list[str] = []
         self.lines: list[str] = []
 
-    def kernel(self, guards: Sequence[Guard]) -> Kernel:
-        for flag, wanted in guards:
+    def kernel(self, conditions: Sequence[Condition]) -> Kernel:
+        for flag, wanted in conditions:
             self.head.append(f"if ({'!' * wanted}*{self.pointer(flag)}) return;")
         threads = self.threads
         largest = max([2 * self.loop.size, *[x.buffer.size for x in self.loop.views]])

@@ -7,6 +7,7 @@ array of its size. It can be handed out at once: the GPU works through one queue
 from __future__ import annotations
 
 import functools
+import weakref
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -31,7 +32,7 @@ def _size_class_of(spec: Spec) -> int:
     return size_class(spec.size * in_memory(spec.dtype).itemsize)
 
 
-class Block:
+class Allocation:
     """Memory that goes back to its list of free addresses when nothing refers to it any more."""
 
     __slots__ = ("address", "free", "size")
@@ -48,34 +49,35 @@ class DeviceArray(StoredArray):
 
     __slots__ = ("_fetched", "address", "block", "device", "memory")
 
-    def __init__(self, memory: Memory, block: Block, spec: Spec) -> None:
+    def __init__(self, memory: Memory, block: Allocation, spec: Spec) -> None:
         self.memory, self.device, self.spec = memory, memory.device, spec
         self.block, self.address = block, block.address
-        self._fetched: np.ndarray | None = None
+        self._fetched: weakref.ref[np.ndarray] | None = None
 
     def fetch(self) -> np.ndarray:
-        if self._fetched is None:  # Whoever looks once, such as `diagnose`, tends to look again.
+        values = self._fetched and self._fetched()  # It lasts as long as someone looks at it.
+        if values is None:
             dtype = self.spec.dtype
-            values = self.memory.read(self.address, self.size, in_memory(dtype), dtype.compute)
-            self._fetched = values.reshape(self.shape)
-        return self._fetched
+            flat = self.memory.read(self.address, self.size, in_memory(dtype), dtype.compute)
+            self._fetched = weakref.ref(values := flat.reshape(self.shape))
+        return values
 
 
 class Memory:
     def __init__(self, device: str, driver: Driver) -> None:
         self.device, self._driver = device, driver
         self._free: defaultdict[int, list[int]] = defaultdict(list)  # By size class.
-        self._workspaces: list[Block] = []
+        self._workspaces: list[Allocation] = []
 
-    def allocate(self, nbytes: int) -> Block:
+    def allocate(self, nbytes: int) -> Allocation:
         return self._block(size_class(nbytes))
 
-    def _block(self, size: int) -> Block:
+    def _block(self, size: int) -> Allocation:
         free = self._free[size]
         try:
-            return Block(free.pop(), size, free)
+            return Allocation(free.pop(), size, free)
         except IndexError:
-            return Block(self._from_driver(size), size, free)
+            return Allocation(self._from_driver(size), size, free)
 
     def _from_driver(self, size: int) -> int:
         address = self._driver.allocate(size)
@@ -102,12 +104,12 @@ class Memory:
     def empty(self, specs: Sequence[Spec]) -> list[DeviceArray]:
         return [DeviceArray(self, self._block(_size_class_of(x)), x) for x in specs]
 
-    def holding(self, values: np.ndarray) -> Block:
+    def holding(self, values: np.ndarray) -> Allocation:
         block = self.allocate(values.nbytes)
         self.write(block.address, values, values.dtype)
         return block
 
-    def borrow_workspace(self, nbytes: int) -> Block:
+    def borrow_workspace(self, nbytes: int) -> Allocation:
         """Memory for one call's temporaries. Nearly always the same, so that graphs stay valid."""
         try:
             block = self._workspaces.pop()
@@ -118,7 +120,7 @@ class Memory:
         del block  # So that it can be released, if memory is short.
         return self.allocate(nbytes)
 
-    def give_back_workspace(self, block: Block) -> None:
+    def give_back_workspace(self, block: Allocation) -> None:
         self._workspaces.append(block)
 
     def write(self, address: int, values: np.ndarray, stored: np.dtype) -> None:

@@ -13,7 +13,7 @@ from importlib.resources import files
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from autograd_lab.compiler.cuda.kernel import Guard, Kernel, is_brought, write_kernel
+from autograd_lab.compiler.cuda.kernel import Condition, Kernel, is_brought, write_kernel
 from autograd_lab.compiler.loops.operations import BOOL, INT64
 from autograd_lab.compiler.loops.tasks import (
     Branch,
@@ -117,15 +117,15 @@ class Schedule:
             steps += [Graph(run)] if is_graph else run
         return steps
 
-    def steps_of(self, tasks: Sequence[Task], guards: Sequence[Guard]) -> Iterator[Step]:
+    def steps_of(self, tasks: Sequence[Task], conditions: Sequence[Condition]) -> Iterator[Step]:
         for task in tasks:
             if isinstance(task, Loop):
-                yield self.kernel(task, guards)
+                yield self.kernel(task, conditions)
             elif isinstance(task, Pause) and self.hopeful:
-                yield self.kernel(_once("copy", ALARM, number(True, BOOL)), guards)
+                yield self.kernel(_once("copy", ALARM, number(True, BOOL)), conditions)
             elif isinstance(task, Branch) and self.is_all_kernels(task):
-                yield from self.steps_of(task.if_true, [*guards, (task.flag, True)])
-                yield from self.steps_of(task.if_false, [*guards, (task.flag, False)])
+                yield from self.steps_of(task.if_true, [*conditions, (task.flag, True)])
+                yield from self.steps_of(task.if_false, [*conditions, (task.flag, False)])
             elif isinstance(task, Branch):
                 yield Choice(task.flag, self.block(task.if_true), self.block(task.if_false))
             elif not isinstance(task, Repeat):
@@ -134,7 +134,7 @@ class Schedule:
                 yield Rounds(task.control, None, self.block(task.body))
             else:
                 counter = task.control
-                yield self.kernel(_once("copy", counter, number(0, INT64)), guards)
+                yield self.kernel(_once("copy", counter, number(0, INT64)), conditions)
                 count = _once("add", counter, counter, number(1, INT64))
                 yield Rounds(counter, task.length, self.block([*task.body, count]))
 
@@ -142,8 +142,8 @@ class Schedule:
         kinds = (Loop, Branch, Pause) if self.hopeful else (Loop, Branch)
         return all(isinstance(task, kinds) for task in walk([branch]))
 
-    def kernel(self, loop: Loop, guards: Sequence[Guard]) -> Kernel:
-        kernel = write_kernel(loop, guards)
+    def kernel(self, loop: Loop, conditions: Sequence[Condition]) -> Kernel:
+        kernel = write_kernel(loop, conditions)
         self.kernels.setdefault(kernel.text, kernel)
         for view in filter(is_brought, kernel.arguments):
             self.slots.setdefault(view, len(self.slots))

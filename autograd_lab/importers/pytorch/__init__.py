@@ -10,8 +10,9 @@ written. Its real value is a Tensor of ours. So PyTorch says which ops run, and 
     rules/      ATen's ops in ours
     memory      which Tensor each torch tensor stands for, through views and writes
     autocast    CUDA's rules for mixed precision
-    functions   `torch.autograd.Function`, and checkpoints
-    modules     their names and scopes, and leaving them as they were
+    functions   `torch.autograd.Function`, checkpoints and hooks on gradients
+    modules     their names and scopes
+    snapshot    leaving them as they were
     weights     Variables that share the parameters' memory
     check       the first call, against PyTorch itself
     hooks       where PyTorch lets us listen in

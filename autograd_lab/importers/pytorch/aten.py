@@ -16,6 +16,7 @@ Args = Sequence[Any]
 Kwargs = dict[str, Any]
 
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_KEEP_CHANNELS_LAST = "convolution", "group_norm", "adaptive_avg_pool2d", "avg_pool2d", "max_pool2d"
 _DRAWS = (
     "rand",
     "bernoulli",
@@ -103,5 +104,14 @@ def hollow_results(op: Any, args: Args, kwargs: Kwargs) -> Any:
 @functools.lru_cache(4096, typed=True)
 def _results_of(op: Any, default_dtype: torch.dtype, /, *args: Any, **kwargs: Any) -> Any:
     """On the "meta" device an op finds shapes, dtypes and strides, and computes nothing."""
-    args, kwargs = map_nested(lambda x: x.empty("meta"), _Shaped, (args, kwargs))
-    return _described(op(*args, **kwargs))
+    on_meta, options = map_nested(lambda x: x.empty("meta"), _Shaped, (args, kwargs))
+    results = _described(op(*on_meta, **options))
+    if op._opname in _KEEP_CHANNELS_LAST and any(map(_has_channels_last, args)):
+        # Only the processor's own kernel knows how it lays its result out.
+        zeros = map_nested(lambda x: x._replace(dtype=torch.float32).empty().zero_(), _Shaped, args)
+        return results._replace(strides=op(*zeros, **kwargs).stride())
+    return results
+
+
+def _has_channels_last(x: object) -> bool:
+    return isinstance(x, _Shaped) and len(x.shape) > 3 and x.strides[1] == 1

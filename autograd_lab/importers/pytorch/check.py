@@ -42,7 +42,13 @@ from autograd_lab.importers.pytorch.convert import (
 )
 from autograd_lab.importers.pytorch.hooks import Listeners, listening, plainly
 from autograd_lab.importers.pytorch.modules import Modules, Roots, roots_of
-from autograd_lab.importers.pytorch.run import ARRAYS, Run, fresh_settings, set_data
+from autograd_lab.importers.pytorch.run import (
+    ARRAYS,
+    Run,
+    fresh_settings,
+    refuse_if_it_takes_gradients,
+    set_data,
+)
 from autograd_lab.importers.pytorch.weights import Weights
 from autograd_lab.program.scopes import SCOPES
 
@@ -56,10 +62,10 @@ class _Differs(Exception):
     """Its argument says what differs, and by how much."""
 
 
-def check(f: Function, args: Any, kwargs: Any) -> Roots:
+def check(f: Function, args: Any, kwargs: Any, compares: bool = True) -> Roots:
     """Raises if the two runs differ. It returns the outermost modules, which it saw on the way."""
     try:
-        return _check_in(torch.float32, f, (args, kwargs))
+        return _check_in(torch.float32, f, (args, kwargs), compares)
     except _Differs as difference:
         what = str(difference)
     # PyTorch's own rounding can be that large, as it is in GPT-2 on a text that repeats itself.
@@ -72,12 +78,13 @@ def check(f: Function, args: Any, kwargs: Any) -> Roots:
         torch.set_default_dtype(default)
     raise refusal(
         f"this function: {what}",
-        "That happens if a hook changes gradients, if a tensor is written through NumPy or an "
-        "extension, or if each run does something else.",
+        "That happens if each run does something else, if a parameter has a hook that changes its "
+        "gradient, or if a tensor is written through NumPy or an extension. If you know that the "
+        "difference does no harm, pass `check=False`.",
     )
 
 
-def _check_in(dtype: torch.dtype, f: Function, arguments: Any) -> Roots:
+def _check_in(dtype: torch.dtype, f: Function, arguments: Any, compares: bool = True) -> Roots:
     given = map_nested(functools.partial(_sample, dtype=dtype), ARRAYS, arguments)
     alone: Any = {SCOPES: (), STRATEGY: None, DEVICE: CPU, MUTED: True}
     with eagerly(), using(alone), fresh_settings():
@@ -85,6 +92,8 @@ def _check_in(dtype: torch.dtype, f: Function, arguments: Any) -> Roots:
         with same_draws_again(), theirs.undone():
             their_results = theirs.forward(f, _with_own_objects(given), widened)
         roots = roots_of(f, given, theirs.modules.outermost)
+        if not compares:
+            return roots
 
         ours, weights = map_nested(shared, torch.Tensor, given), Weights()
         inputs = [x for x in leaves_of(Tensor, ours) if x.spec.dtype.is_float]
@@ -94,6 +103,8 @@ def _check_in(dtype: torch.dtype, f: Function, arguments: Any) -> Roots:
         with same_draws_again(), Tape([x for _, x, _ in sources], watch_variables=True) as tape:
             run = Run(weights, roots, Precision())
             results = leaves_of(Tensor, run.of(f, _with_own_objects(ours), widened))
+        if len(results) != len(their_results):
+            raise _Differs("the number of results differs from PyTorch's")
         for i, (x, right) in enumerate(zip(results, their_results, strict=True), 1):
             _compare([(f"result {i}" if len(results) > 1 else "the result", x, right)])
 
@@ -186,6 +197,7 @@ class _Widened(TorchFunctionMode):
     def __init__(self, dtype: torch.dtype) -> None:
         super().__init__()
         self._dtype = dtype
+        self._generators: dict[torch.Generator, torch.Tensor] = {}
         self._copies: dict[int, torch.Tensor] = {}
         self.originals: dict[int, torch.Tensor] = {}
 
@@ -196,13 +208,17 @@ class _Widened(TorchFunctionMode):
             function, args = torch.Tensor.to, (args[0], self._dtype)
         elif function == torch.Tensor.data.__set__:
             function = set_data
-        elif function in (torch.Tensor.backward, torch.autograd.backward):
-            raise refusal(
-                "code that calls `backward`",
-                "Return the loss, and take its gradient with a tape or `grad`.",
-            )
+        refuse_if_it_takes_gradients(function)
+        if (generator := (kwargs or {}).get("generator")) is not None:
+            self._generators.setdefault(generator, generator.get_state())
         args, kwargs = map_nested(self._wide, (torch.Tensor, torch.dtype), (args, kwargs or {}))
         return function(*args, **kwargs)
+
+    def __exit__(self, *exception: object) -> None:
+        super().__exit__(*exception)
+        with plainly():
+            for generator, state in self._generators.items():  # The user's own.
+                generator.set_state(state)
 
     def _wide(self, x: Any) -> Any:
         if isinstance(x, torch.dtype):
@@ -215,6 +231,8 @@ class _Widened(TorchFunctionMode):
                     x.detach().to(self._dtype).requires_grad_(x.requires_grad)
                 )
                 self.originals[id(copy)] = x
+                for hook in (x._backward_hooks or {}).values():
+                    copy.register_hook(hook)
         return self._copies[id(x)]
 
 
@@ -240,14 +258,15 @@ class _PyTorchRun(TorchDispatchMode):
             with self:
                 yield
         finally:
-            self.modules.put_back()
+            self.modules.snapshot.put_back()
             while self._saved:
                 x, before = self._saved.pop()
                 x.data.copy_(before)
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         is_batch_norm = "batch_norm" in op.name()  # It does not declare what it writes.
-        for argument, given in zip(op._schema.arguments, args, strict=False):
+        for place, argument in enumerate(op._schema.arguments):
+            given = args[place] if place < len(args) else (kwargs or {}).get(argument.name)
             is_written = argument.alias_info and argument.alias_info.is_write
             if is_written or (is_batch_norm and argument.name.startswith("running")):
                 old = [x for x in leaves_of(torch.Tensor, given) if _memory(x) not in self._is_new]

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+import inspect
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.autograd.function import FunctionCtx
 from torch.utils.checkpoint import CheckpointFunction
+from torch.utils.hooks import RemovableHandle
 
 from autograd_lab.engine import Tensor, is_tracked
-from autograd_lab.importers.pytorch.convert import torch_dtype
+from autograd_lab.importers.pytorch.autocast import is_eligible
+from autograd_lab.importers.pytorch.convert import map_nested, torch_dtype
 from autograd_lab.importers.pytorch.hooks import plainly
 from autograd_lab.importers.pytorch.memory import Memory
 from autograd_lab.transforms.custom import custom_gradient
 
-Block = Callable[[], contextlib.AbstractContextManager[object]]
+GoingBack = Callable[[bool], contextlib.AbstractContextManager[object]]
 
 
 class _Context(FunctionCtx):
@@ -32,9 +36,11 @@ class _Context(FunctionCtx):
         return tuple(self.to_save)
 
 
-def apply_function(function: Any, args: Sequence[Any], memory: Memory, going_back: Block) -> Any:
+def apply_function(
+    function: Any, args: Sequence[Any], memory: Memory, going_back: GoingBack
+) -> Any:
     """The block `going_back` hands PyTorch's ops to us again, long after the call has ended."""
-    is_recorded = torch.is_grad_enabled()
+    is_recorded, args = torch.is_grad_enabled(), _as_custom_fwd_would_cast(function, args)
     with plainly():
         needs = [is_recorded and torch.is_tensor(x) and memory.base(x).requires_grad for x in args]
         inputs = [memory.read(x) for x, is_needed in zip(args, needs, strict=True) if is_needed]
@@ -61,8 +67,11 @@ def apply_function(function: Any, args: Sequence[Any], memory: Memory, going_bac
             for place, g in zip(places, gradients, strict=True):
                 given[place] = torch.empty(g.shape, dtype=torch_dtype(g.spec.dtype))
                 memory.add(given[place], g, is_tracked(g))
-        with going_back():
-            found = _backward_of(function)(context, *given)
+        rule = _backward_of(function)
+        # With no GPU, `custom_bwd` could not turn CUDA's autocast on again.
+        under_autocast = getattr(context, "_fwd_used_autocast", False) and _is_for_cuda(rule)
+        with going_back(under_autocast):
+            found = (rule.__wrapped__ if under_autocast else rule)(context, *given)
         found = found if isinstance(found, tuple) else (found,)
         with plainly():
             sent = zip(found[: len(args)], needs, strict=True)
@@ -88,5 +97,44 @@ def _is_float(x: object) -> bool:
     return isinstance(x, torch.Tensor) and x.is_floating_point()
 
 
-def _backward_of(function: Any) -> Callable[..., Any]:
+def _backward_of(function: Any) -> Any:
     return function.backward if function.vjp is torch.autograd.Function.vjp else function.vjp
+
+
+def _options_of(decorated: Any) -> Mapping[str, Any]:
+    return inspect.getclosurevars(decorated).nonlocals if hasattr(decorated, "__wrapped__") else {}
+
+
+def _is_for_cuda(decorated: Any) -> bool:
+    return _options_of(decorated).get("device_type") == "cuda"
+
+
+def _as_custom_fwd_would_cast(function: Any, args: Sequence[Any]) -> Sequence[Any]:
+    """`torch.amp.custom_fwd(cast_inputs=…)` casts only tensors that are on its own device."""
+    dtype = _options_of(function.forward).get("cast_inputs")
+    if dtype is None or not _is_for_cuda(function.forward) or not torch.is_autocast_enabled("cuda"):
+        return args
+    return map_nested(lambda x: x.to(dtype) if is_eligible(x) else x, torch.Tensor, args)
+
+
+class Hook(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: torch.Tensor, hooks: dict[int, Any]) -> torch.Tensor:
+        context.hooks = hooks
+        return x
+
+    @staticmethod
+    def backward(context: Any, g: torch.Tensor) -> tuple[torch.Tensor, None]:
+        for hook in context.hooks.values():
+            g = g if (changed := hook(g)) is None else changed
+        return g, None
+
+
+def add_hook(memory: Memory, x: torch.Tensor, hook: Callable[..., Any]) -> RemovableHandle:
+    """`x.register_hook(hook)`. It sees the gradient from all the uses of `x` that are to come."""
+    handle = RemovableHandle(hooks := OrderedDict[int, Any]())
+    hooks[handle.id] = hook
+    hooked = Hook.apply(x, hooks)
+    with plainly():
+        memory.add_view(x, memory.base(x), memory.read(hooked), detached=False)
+    return handle

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from autograd_lab.dtypes import Shape
+from autograd_lab.dtypes import Shape, Way
 from autograd_lab.engine import Tensor, TracedTensor, assign_all, is_tracked, with_dtype
 from autograd_lab.importers.pytorch.convert import copied, our_dtype, refusal, shared, to_torch
 from autograd_lab.importers.pytorch.weights import Weights
@@ -46,6 +46,7 @@ class Storage:
     value: Tensor | None  # None while PyTorch's own memory is right.
     owner: torch.Tensor | None = None  # If it is the user's, and so must not be written.
     version: int = 0
+    filled: int = -1  # The version that PyTorch's memory has been given.
 
     def places(self, view: Layout) -> np.ndarray:
         """Where each element of a view is, in the flattened `value`."""
@@ -169,7 +170,11 @@ class Memory:
 
     def real(self, x: torch.Tensor, use: str) -> torch.Tensor:
         """A tensor whose memory holds the values."""
-        return x if self.base(x).storage.value is None else to_torch(self.read(x), use)
+        if self.base(x).storage.value is None:
+            return x
+        value = self.read(x)
+        value._note_exit(Way.NUMPY if x.numel() > 1 else Way.ITEM)
+        return to_torch(value, use)
 
     def show_sizes(self, x: torch.Tensor) -> None:
         """Some ops, such as `tensor_split`, read a vector of integers straight from memory."""
@@ -187,7 +192,8 @@ class Memory:
     def fill_what_is_left(self) -> None:
         """A hollow tensor that the user's code has kept, as a hook may, becomes an ordinary one."""
         for memory, storage in list(self._made.items()):
-            if (value := storage.value) is not None:
+            if (value := storage.value) is not None and storage.filled != storage.version:
+                storage.filled = storage.version
                 is_known = not isinstance(value, TracedTensor)
                 values = to_torch(value, "") if is_known else torch.tensor(torch.nan)
                 shape, strides, offset = storage.layout

@@ -1,4 +1,4 @@
-"""The modules that a call runs: their names, their scopes, and leaving them as they were."""
+"""The modules that a call runs: their names, their scopes, and those kept in float32."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.importers.options import Precision
 from autograd_lab.importers.pytorch.convert import is_narrow, leaves_of, map_nested, refusal
+from autograd_lab.importers.pytorch.snapshot import Snapshot
 from autograd_lab.program.scopes import SCOPES, Scope
 
 Roots = dict[Module, str]
@@ -71,7 +72,7 @@ class Modules:
         self.roots, self.outermost = roots, list[Module]()
         self._outside = SCOPES.value
         self._running: list[_Running] = []
-        self._before: dict[Module, list[dict[str, Any]]] = {}
+        self.snapshot = Snapshot()
         self._paths_in = functools.cache(lambda x: {m: path for path, m in x.named_modules()})
         self.paths: dict[Module, str] = {}
         self._names: dict[int, str] = {}
@@ -81,7 +82,7 @@ class Modules:
     def _meet(self, root: Module, prefix: str) -> None:
         for module, path in self._paths_in(root).items():
             self.paths.setdefault(module, _joined(prefix, path))
-            self._before.setdefault(module, [x.copy() for x in _state_of(module)])
+        self.snapshot.take(self._paths_in(root))
         for name, tensor in *root.named_parameters(prefix), *root.named_buffers(prefix):
             if torch.nn.parameter.is_lazy(tensor):
                 raise refusal(f"a lazy module, whose {name} is not made yet", "Call it once first.")
@@ -97,6 +98,7 @@ class Modules:
             self._meet(module, f"{name}_{count + 1}" if count else name)
         if not self._running:
             self.outermost.append(module)
+            self.snapshot.take(() if self.roots else self._paths_in(module))
         # A module that is shared is named after the one that calls it.
         holders = (x for x in reversed(self._running) if module in self._paths_in(x.module))
         holder = next(holders, None)
@@ -109,32 +111,18 @@ class Modules:
     def leave(self) -> None:
         if self._running:
             self._running.pop()
+        if not self._running and not self.roots:
+            self.snapshot.forget_the_unchanged()
         SCOPES.value = self._running[-1].scopes if self._running else self._outside
 
-    def rebound_buffers(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
-        """Each buffer that the code replaced, as in `self.total = self.total + x`, and by what."""
-        found = []
-        for module, (_, _, buffers, _) in self._before.items():
-            for name, old in buffers.items():
-                new = module._buffers.get(name)
-                if old is not None and new is not None and new is not old:
-                    found += [(old, new)] * ((old.shape, old.dtype) == (new.shape, new.dtype))
-        return found
-
-    def put_back(self) -> None:
-        for module, before in self._before.items():
-            vars(module).clear()
-            vars(module).update(before[0])
-            for now, then in zip(_state_of(module)[1:], before[1:], strict=True):
-                now.clear()
-                now.update(then)
-
     def set_precision(self, precision: Precision) -> None:
-        """Until `put_back`. Each step is what a user of PyTorch would write."""
+        """Until the snapshot is put back. Each step is what a user of PyTorch would write."""
         kept = self._matching(precision.keep_float32)
         inside = {x for module in kept for x in module.modules()}
         for module in self.paths if kept or precision.weights else ():
             name = "float32" if module in inside else precision.weights
+            if name and isinstance(module, torch.jit.ScriptModule):
+                raise refusal("a TorchScript module in another dtype", "Use its Python original.")
             for tensors in (module._parameters, module._buffers) if name else ():
                 tensors.update(_narrow_ones_as(getattr(torch, str(name)), dict(tensors)))
         for module in kept:
@@ -157,10 +145,6 @@ class Modules:
 
 def _every_name(root: Module, prefix: str) -> Iterable[tuple[str, Module]]:
     return root.named_modules(prefix=prefix, remove_duplicate=False)
-
-
-def _state_of(module: Module) -> list[dict[str, Any]]:
-    return [vars(module), module._parameters, module._buffers, module._modules]
 
 
 def _narrow_ones_as(dtype: torch.dtype, tree: Any) -> Any:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import warnings
-from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,7 +12,6 @@ import numpy as np
 import torch
 from torch._C import DispatchKey, DispatchKeySet, _ExcludeDispatchKeyGuard
 from torch.overrides import TorchFunctionMode
-from torch.utils.hooks import RemovableHandle
 
 from autograd_lab.base.functions import Function
 from autograd_lab.base.settings import setting, using
@@ -27,7 +25,7 @@ from autograd_lab.importers.pytorch.convert import (
     torch_dtype,
 )
 from autograd_lab.importers.pytorch.dispatch import Dispatcher
-from autograd_lab.importers.pytorch.functions import apply_function
+from autograd_lab.importers.pytorch.functions import add_hook, apply_function
 from autograd_lab.importers.pytorch.hooks import Listeners, listening, plainly
 from autograd_lab.importers.pytorch.memory import Memory
 from autograd_lab.importers.pytorch.modules import Modules, Roots
@@ -88,14 +86,14 @@ class Run(TorchFunctionMode):
                 self.modules.set_precision(self.precision)
                 returned = self._refusing_cuda(f, args, kwargs)
                 with torch.no_grad():
-                    for old, new in self.modules.rebound_buffers():
+                    for old, new in self.modules.snapshot.rebound_buffers():
                         old.copy_(new)
             returned = map_nested(self.memory.read, torch.Tensor, returned)
             self.memory.assign_what_was_written()
             return returned
         finally:
             args = kwargs = None  # Or they would be filled for nothing.
-            self.modules.put_back()
+            self.modules.snapshot.put_back()
             self.memory.fill_what_is_left()
 
     def _argument(self, given: Any) -> torch.Tensor:
@@ -112,8 +110,7 @@ class Run(TorchFunctionMode):
 
     @contextlib.contextmanager
     def _running(self, autocast: torch.dtype | None, modules: Modules | None) -> Iterator[None]:
-        going_back = functools.partial(self._running, None, None)
-        apply = functools.partial(apply_function, memory=self.memory, going_back=going_back)
+        apply = functools.partial(apply_function, memory=self.memory, going_back=self._going_back)
         with (
             using({AUTOCAST: None, SCOPES: SCOPES.value, _HAS_AUTOCAST: autocast is not None}),
             fresh_settings(autocast),
@@ -123,6 +120,13 @@ class Run(TorchFunctionMode):
             self,
         ):
             yield
+
+    @contextlib.contextmanager
+    def _going_back(self, under_autocast: bool) -> Iterator[None]:
+        with self._running(self._autocast if under_autocast else None, None):
+            yield
+        with plainly():
+            self.memory.fill_what_is_left()
 
     def _refusing_cuda(self, f: Function, args: Any, kwargs: Any) -> Any:
         """With no GPU, PyTorch turns `autocast("cuda")` off. The run would then look healthy."""
@@ -156,16 +160,13 @@ class Run(TorchFunctionMode):
 
     def _special(self, function: Any, args: Sequence[Any], kwargs: Any) -> Any:
         """These reach a tensor's memory or its gradient without being ops."""
-        if function in _TAKES_GRADIENTS:
-            raise refusal(
-                f"code that calls `{function.__name__}`",
-                "Return the loss, and take its gradient with a tape or `grad`.",
-            )
+        refuse_if_it_takes_gradients(function)
         x = args[0]
         if function == _T.data.__set__:
             return set_data(*args)
-        if function in _WATCHES_GRADIENTS:  # If a hook changes one, the check finds out.
-            return RemovableHandle(OrderedDict())
+        if function in _WATCHES_GRADIENTS:
+            with self:  # It was taken off the stack for this call.
+                return add_hook(self.memory, *args) if function is _T.register_hook else None
         with plainly():
             base = self.memory.base(x)
             if function in _SHOWS_VALUES:
@@ -175,6 +176,14 @@ class Run(TorchFunctionMode):
             return base.requires_grad
         base.requires_grad = [*args, *kwargs.values(), True][1]
         return x if function is _T.requires_grad_ else None
+
+
+def refuse_if_it_takes_gradients(function: Any) -> None:
+    if function in _TAKES_GRADIENTS:
+        raise refusal(
+            f"code that calls `{function.__name__}`",
+            "Return the loss, and take its gradient with a tape or `grad`.",
+        )
 
 
 def set_data(x: torch.Tensor, new: torch.Tensor) -> None:

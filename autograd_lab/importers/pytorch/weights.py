@@ -26,7 +26,7 @@ class Weights:
 
     def variable(self, x: torch.Tensor, name: str | None) -> Variable:
         link = self.links.get(id(x))
-        memory = x.dtype, x.shape, x.stride(), x.data_ptr(), x.is_inference() or x._version
+        memory = _memory_of(x)
         if link is None or link.memory[:2] != memory[:2]:
             name = link.variable.name if link else name or f"parameter {len(self.variables) + 1}"
             with eagerly():  # Or else jit would take it for one that each call makes anew.
@@ -42,6 +42,18 @@ class Weights:
         self.links[id(x)] = _Link(x, variable, memory, x.requires_grad)
         return variable
 
+    @property
+    def memories(self) -> str:
+        """It changes when PyTorch writes to a parameter, or gives it other memory."""
+        parameters = [
+            x.tensor for x in self.links.values() if isinstance(x.tensor, torch.nn.Parameter)
+        ]
+        return str([_memory_of(x)[3:] for x in parameters])
+
     def has_variable(self, x: torch.Tensor) -> bool:
         """A buffer gets one only once it is written, as a batch norm's running mean is."""
         return x.requires_grad or isinstance(x, torch.nn.Parameter) or id(x) in self.links
+
+
+def _memory_of(x: torch.Tensor) -> tuple[object, ...]:
+    return x.dtype, x.shape, x.stride(), x.data_ptr(), x.is_inference() or x._version

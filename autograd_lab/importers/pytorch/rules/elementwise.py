@@ -8,6 +8,7 @@ import torch
 
 from autograd_lab import numpy as anp
 from autograd_lab.base.functions import Function
+from autograd_lab.base.location import located
 from autograd_lab.dtypes import Spec
 from autograd_lab.engine import Operand, Tensor, as_tensor, with_dtype
 from autograd_lab.importers.pytorch.rules.table import RULES, fused, rewrite, rule
@@ -122,9 +123,10 @@ def _where(out: Spec, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
 def _masked_fill(out: Spec, x: Tensor, mask: Tensor, value: Operand) -> Tensor:
     format = out.dtype.format
     if not isinstance(value, Tensor) and format and format.max < abs(value) < math.inf:
-        raise RuntimeError(
+        raise located(
+            RuntimeError,
             f"PyTorch refuses to fill a {out.dtype} tensor with {value:g}, which overflows it. "
-            "Use `torch.finfo(x.dtype).min`."
+            f"Use `torch.finfo(torch.{out.dtype}).min`, or fill a float32 copy.",
         )
     return where(mask, as_tensor(value, out.dtype), x)
 

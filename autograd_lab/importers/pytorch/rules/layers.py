@@ -92,13 +92,16 @@ def _attention(
 
 
 def _recurrent(op: Any) -> None:
-    """PyTorch's definition in Python. It must not choose oneDNN, which would be one opaque op."""
+    """In steps. oneDNN must be off, or else the whole layer would be one opaque op."""
+    names = [argument.name for argument in op._schema.arguments]
 
     def in_steps(*args: Any) -> Any:
         before = torch._C._get_mkldnn_enabled()
         torch._C._set_mkldnn_enabled(False)
         try:
-            return op.decompose(*args)
+            if args[names.index("dropout")] and args[names.index("train")]:
+                return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args)
+            return op.decompose(*args)  # This definition has fewer ops, but forgets dropout.
         finally:
             torch._C._set_mkldnn_enabled(before)
 
@@ -185,6 +188,15 @@ def _binary_cross_entropy(out: Spec, p: Tensor, y: Tensor, weight: Any, reductio
 
     losses = _scaled_and_shifted(-(y * log(p) + (1 - y) * log(1 - p)), weight, None)
     return anp.mean(losses) if reduction == 1 else anp.sum(losses) if reduction else losses
+
+
+@rule("linalg_solve_triangular")
+def _solve_triangular(
+    out: Spec, a: Tensor, b: Tensor, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Tensor:
+    a = anp.triu(a, int(unitriangular)) if upper else anp.tril(a, -int(unitriangular))
+    a = a + anp.eye(a.shape[-1], dtype=a.dtype) if unitriangular else a
+    return anp.linalg.solve(a, b) if left else anp.linalg.solve(a.mT, b.mT).mT
 
 
 rule("linalg_inv")(lambda out, x: anp.linalg.inv(x))

@@ -73,11 +73,11 @@ def _endings(editor: Editor, expression: ast.expr, narrow: DType) -> list[list[C
     later = [x for x in later if (x.end_lineno or 0) >= expression.lineno]
     later.sort(key=lambda x: (not isinstance(x, ast.Return), x.lineno))
     values = [x.value for x in later if x.value and not isinstance(x.value, ast.Tuple)]
-    cast = "half()" if narrow.name == "float16" else f"{narrow.name}()"
+    fixed = "half()" if narrow.name == "float16" else f"{narrow.name}()"
     # Named after the function's input, it stays right when the model runs in another dtype.
-    casts = [f"to({name}.dtype)" for name in _unchanged_inputs(function)[:1]] + [cast]
-    endings = [editor.call(value, cast) for value in values for cast in casts]
-    return [*endings[: len(casts)], [], *endings[len(casts) :]]
+    named = [f"to({name}.dtype)" for name in _unchanged_inputs(function)[:1]]
+    endings = [editor.call(value, cast) for value in values for cast in [*named, fixed]]
+    return [*endings[: len(named)], [], *endings[len(named) :]]
 
 
 def _unchanged_inputs(function: ast.FunctionDef | None) -> list[str]:

@@ -34,7 +34,7 @@ class Trials:
         try:
             with TRIAL.using(precision):
                 again = self.twin.step.again()
-        except Exception:  # Such as a product of two dtypes, which PyTorch would refuse too.
+        except (RuntimeError, TypeError, AttributeError):  # Such as a product of two dtypes.
             return Outcome(math.nan)
         try:
             errors = self.twin.errors_of(again)
