@@ -268,7 +268,7 @@ def test_an_op_with_no_rule_runs_where_no_gradient_flows(model):
 
 def test_a_hook_on_a_parameter_fails_the_check_unless_that_is_off(model):
     model.a.weight.register_hook(lambda g: 2 * g)
-    with pytest.raises(NotImplementedError, match="the gradient of weight differs .* by 50%"):
+    with pytest.raises(NotImplementedError, match=r"the gradient of weight differs .* by 50%"):
         al.from_torch(model.a)(randn(4, 4))
     assert al.from_torch(model.a, check=False)(randn(4, 4)).shape == (4, 4)
 

@@ -55,7 +55,7 @@ class DeviceArray(StoredArray):
         self._fetched: weakref.ref[np.ndarray] | None = None
 
     def fetch(self) -> np.ndarray:
-        values = self._fetched and self._fetched()  # It lasts as long as someone looks at it.
+        values = self._fetched() if self._fetched else None  # It lasts while someone holds it.
         if values is None:
             dtype = self.spec.dtype
             flat = self.memory.read(self.address, self.size, in_memory(dtype), dtype.compute)

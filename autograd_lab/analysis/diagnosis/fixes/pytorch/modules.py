@@ -61,4 +61,5 @@ def _advice(
         result = "and cast its result back with `.to(x.dtype)`" if casts_back else result
         how = f"convert {it} with `module.float()`, give it `x.float()`, {result}"
     here = "" if casts_back else f" Here, give from_torch `keep_float32={json.dumps(kept)}`."
-    return f"Keep the module{'s' * (len(chosen) > 1)} {listed(chosen)} in float32. In PyTorch, {how}.{here}"
+    modules = f"module{'s' * (len(chosen) > 1)} {listed(chosen)}"
+    return f"Keep the {modules} in float32. In PyTorch, {how}.{here}"
