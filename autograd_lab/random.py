@@ -2,6 +2,7 @@
 
 import operator
 import os
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from autograd_lab.base.arguments import whole_number
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import Setting, setting
-from autograd_lab.dtypes import FLOAT32, FLOAT64, INT64, Array, DType, DTypeLike, as_dtype
+from autograd_lab.dtypes import FLOAT32, FLOAT64, INT64, Array, DType, DTypeLike, Shape, as_dtype
 from autograd_lab.engine.context import REPLICA
 from autograd_lab.engine.convert import as_float, as_tensor
 from autograd_lab.engine.observers import eagerly
@@ -142,11 +143,15 @@ class Generator:
         shape = as_shape(shape)
         if min(shape, default=0) < 0:
             raise located(ValueError, f"The shape comes first, and cannot be negative: {shape}.")
+        return self._reserve(op, dtype)(shape)
+
+    def _reserve(self, op: Op = UNIFORM, dtype: DType = FLOAT32) -> Callable[[Shape], Tensor]:
+        """Moves on by one draw, whose numbers are only worked out when a shape is given."""
         # Replicas share the state and all move it on alike. Their number sets their draws apart.
         replica = REPLICA.value.replica_id_in_sync_group if REPLICA.value is not None else 0
         current = self._state.read_value()
         self._state.assign(current + _ONE_DRAW)
-        return bind(op, current, shape=shape, dtype=dtype, replica=replica)
+        return lambda shape: bind(op, current, shape=shape, dtype=dtype, replica=replica)
 
 
 def _first_state(seed: int | None) -> np.ndarray:

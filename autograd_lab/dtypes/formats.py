@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from autograd_lab.base.caching import cached_property
+from autograd_lab.base.location import located
 
 Array: TypeAlias = Any
 """A NumPy array or scalar. NumPy's own types for the two share too little to be of use."""
@@ -26,14 +27,18 @@ class Format:
     """A float format with a sign bit, `exponent_bits` and `mantissa_bits`, laid out as in IEEE 754.
 
     With `finite=True` there is no infinity, as in float8_e4m3fn: the top exponent holds ordinary
-    numbers, one bit pattern is NaN, and overflow gives NaN.
+    numbers, one bit pattern is NaN, and overflow gives NaN. With `nan=False` as well, every
+    pattern is a number, as in float4_e2m1fn, and overflow gives the largest.
     """
 
     exponent_bits: int
     mantissa_bits: int
     finite: bool = field(default=False, kw_only=True)
+    nan: bool = field(default=True, kw_only=True)
 
     def __post_init__(self) -> None:
+        if not (self.nan or self.finite):
+            raise located(ValueError, "A format with no NaN has no inf either: add `finite=True`.")
         most_exponent_bits = 10 if self.finite else 11
         for name, low, high in ("exponent_bits", 2, most_exponent_bits), ("mantissa_bits", 1, 52):
             bits = getattr(self, name)
@@ -47,8 +52,14 @@ class Format:
     @property
     def name(self) -> str:
         """`float16` for a standard format, otherwise a name such as `e3m4`."""
-        spelled = f"e{self.exponent_bits}m{self.mantissa_bits}{'fn' if self.finite else ''}"
-        return next((name for name, known in STANDARD_FORMATS.items() if known == self), spelled)
+        ending = "_no_nan" if not self.nan else "fn" if self.finite else ""
+        spelled = f"e{self.exponent_bits}m{self.mantissa_bits}{ending}"
+        named = STANDARD_FORMATS if self.nan else FORMATS_WITHOUT_NAN
+        return next((name for name, known in named.items() if known == self), spelled)
+
+    def __repr__(self) -> str:
+        fields = f"exponent_bits={self.exponent_bits}, mantissa_bits={self.mantissa_bits}"
+        return f"Format({fields}, finite={self.finite}{'' if self.nan else ', nan=False'})"
 
     @property
     def bits(self) -> int:
@@ -73,7 +84,13 @@ class Format:
 
     @property
     def max(self) -> float:
-        return math.ldexp(2 - self.eps * (1 + self.finite), self.max_exponent)
+        last_is_nan = self.finite and self.nan
+        return math.ldexp(2 - self.eps * (1 + last_is_nan), self.max_exponent)
+
+    @property
+    def _overflow(self) -> float:
+        """What a positive number becomes if it is too large."""
+        return self.max if not self.nan else math.nan if self.finite else math.inf
 
     @property
     def smallest_normal(self) -> float:
@@ -101,7 +118,7 @@ class Format:
     def _round_by_definition(self, values: Array) -> Array:
         gap = self.spacing(values)
         rounded = np.rint(values / gap) * gap
-        beyond = np.copysign(np.nan if self.finite else np.inf, values)
+        beyond = np.copysign(self._overflow, values)
         return np.where(np.abs(rounded) > self.max, beyond, rounded)
 
     def _round_by_adding(self, values: Array) -> Array:
@@ -115,7 +132,7 @@ class Format:
         rounded = values + large
         rounded -= large
         if self.finite:
-            rounded[np.abs(rounded) > self.max] = np.nan
+            rounded[np.abs(rounded) > self.max] = self._overflow
         else:  # Line our largest exponent up with float32's, so that overflow gives inf.
             rounded *= stretch
             rounded *= shrink
@@ -168,6 +185,11 @@ STANDARD_FORMATS = {
     "bfloat16": Format(8, 7),
     "float8_e4m3fn": Format(4, 3, finite=True),
     "float8_e5m2": Format(5, 2),
+}
+FORMATS_WITHOUT_NAN = {
+    "float6_e3m2fn": Format(3, 2, finite=True, nan=False),
+    "float6_e2m3fn": Format(2, 3, finite=True, nan=False),
+    "float4_e2m1fn": Format(2, 1, finite=True, nan=False),
 }
 
 

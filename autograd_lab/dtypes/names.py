@@ -9,7 +9,7 @@ import numpy.typing as npt
 
 from autograd_lab.base.location import located
 from autograd_lab.dtypes.dtype import DTYPES, DType, Shape, Spec
-from autograd_lab.dtypes.formats import STANDARD_FORMATS, Format
+from autograd_lab.dtypes.formats import FORMATS_WITHOUT_NAN, STANDARD_FORMATS, Format
 
 DTypeLike: TypeAlias = DType | Format | npt.DTypeLike
 
@@ -29,6 +29,7 @@ INT64, UINT64, BOOL = DTYPES["int64"], DTYPES["uint64"], DTYPES["bool"]
 PYTHON_FLOAT = DType("float32", np.float64, FLOAT32.format, strong=FLOAT32)
 """A Python float keeps all its digits until it meets a tensor, and is float32 by itself."""
 
+_OTHER_FORMATS = FORMATS_WITHOUT_NAN | {"tf32": Format(8, 10)}
 _BY_NUMPY: dict[np.dtype, DType] = {}
 
 
@@ -39,8 +40,11 @@ def as_dtype(value: DTypeLike) -> DType:
     if isinstance(value, str):
         if value in DTYPES:
             return DTYPES[value]
-        if spelled := re.fullmatch(r"e(\d+)m(\d+)(fn)?", value):
-            value = Format(int(spelled[1]), int(spelled[2]), finite=bool(spelled[3]))
+        if spelled := re.fullmatch(r"e(\d+)m(\d+)(fn|_no_nan)?", value):
+            bits, ending = (int(spelled[1]), int(spelled[2])), spelled[3]
+            value = Format(*bits, finite=bool(ending), nan=ending != "_no_nan")
+        elif value in _OTHER_FORMATS:
+            value = _OTHER_FORMATS[value]
     if isinstance(value, Format):
         return _float_dtype(value)
     try:
@@ -50,17 +54,18 @@ def as_dtype(value: DTypeLike) -> DType:
     if dtype.metadata and "format" in dtype.metadata:
         return as_dtype(dtype.metadata["format"])
     if dtype not in _BY_NUMPY:
-        if dtype.name not in DTYPES:
+        if dtype.name not in DTYPES and dtype.name not in _OTHER_FORMATS:
             raise _unsupported(dtype.name)
-        _BY_NUMPY[dtype] = DTYPES[dtype.name]
+        _BY_NUMPY[dtype] = as_dtype(dtype.name)
     return _BY_NUMPY[dtype]
 
 
 def _unsupported(name: str) -> TypeError:
     return located(
         TypeError,
-        f"{name} is not a dtype that tensors can have. Use one of {', '.join(STANDARD_FORMATS)}, "
-        "an integer type or bool.",
+        f"{name} is not a dtype that tensors can have. Use one of "
+        f"{', '.join(STANDARD_FORMATS | _OTHER_FORMATS)}, an integer type or bool. Block formats, "
+        "such as nvfp4, are for `precision.quantize`.",
     )
 
 

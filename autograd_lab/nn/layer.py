@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 from weakref import WeakKeyDictionary
@@ -38,12 +39,14 @@ from autograd_lab.nn.paths import by_dotted_path
 from autograd_lab.nn.tracking import Holder, parts_of, unused_name
 from autograd_lab.ops import reductions
 from autograd_lab.precision.policy import POLICY, Policy, PolicyLike, global_policy
+from autograd_lab.precision.recipes import LayerState
 from autograd_lab.precision.weights import WEIGHT_DTYPE, AutoCastVariable
 from autograd_lab.precision.whole_numbers import following
 from autograd_lab.program.scopes import scope
 
 _SELDOM_GIVEN = "activity_regularizer", "input_shape", "autocast"
 """Left out of a subclass's config unless it was given them: its `__init__` may not take them."""
+_ONE_REPLICA_AT_A_TIME = threading.Lock()
 
 
 class Layer(AutoConfigurable, Holder):
@@ -110,7 +113,8 @@ class Layer(AutoConfigurable, Holder):
 
         training = self._pass_training(args, kwargs)
         with scope("layer", self.name, self), using({IN_LAYER: True, TRAINING: training}):
-            inputs, under_policy = self.dtype_policy._enter(args[:1], cast=self.autocast)
+            state = LayerState(training, self._recipe_weight)
+            inputs, under_policy = self.dtype_policy._enter(args[:1], self.autocast, state)
             # Here the weights read in the compute dtype.
             with under_policy, following(inputs, self.dtype_policy._compute):
                 outputs = self.call(*inputs, *args[1:], **kwargs)
@@ -195,6 +199,13 @@ class Layer(AutoConfigurable, Holder):
             self._regularized.append((penalty, weight))
         self._weights[key] = weight
         return weight
+
+    def _recipe_weight(self, name: str, length: int) -> Variable:
+        """State that the policy keeps for a product. Only `call` shows which products there are."""
+        with _ONE_REPLICA_AT_A_TIME:
+            if name not in self._weights:
+                self.add_weight(name, length, "zeros", None, "float32", False, autocast=False)
+        return self._weights[name]
 
     @property
     def weights(self) -> list[Variable]:

@@ -1,13 +1,15 @@
 """Training in narrow floats: loss scales, policies, autocast and emulated formats."""
 
 from autograd_lab.dtypes import Format
+from autograd_lab.precision.blocks import BlockFormat
 from autograd_lab.precision.loss_scale import DynamicLossScale, FixedLossScale, LossScale
 from autograd_lab.precision.policy import Policy, global_policy, policy_scope, set_global_policy
 from autograd_lab.precision.products import autocast
-from autograd_lab.precision.rounding import quantize
+from autograd_lab.precision.quantizing import quantize
 from autograd_lab.precision.tape import LossScaleGradientTape
 
 __all__ = [
+    "BlockFormat",
     "DynamicLossScale",
     "FixedLossScale",
     "Format",

@@ -16,7 +16,8 @@ from autograd_lab.dtypes import FLOAT32, STANDARD_FORMATS, DType, DTypeLike, For
 from autograd_lab.engine import AUTOCAST, TensorLike, as_tensor
 from autograd_lab.precision.loss_scale import LossScale, LossScaleLike, as_loss_scale
 from autograd_lab.precision.products import FLOAT8_PRODUCTS, POLICY_PRODUCTS, CastProducts
-from autograd_lab.precision.weights import WEIGHT_DTYPE
+from autograd_lab.precision.recipes import RECIPES, LayerState, RecipeProducts
+from autograd_lab.precision.weights import READ_WEIGHTS, WEIGHT_DTYPE
 from autograd_lab.precision.whole_numbers import cast_input
 
 POLICY: Setting[Policy | None] = setting(None, changes_ops=True)
@@ -32,6 +33,8 @@ class Policy:
     | "mixed_float16", "mixed_bfloat16" | float16, bfloat16 | float32 |
     | a `Format` | that format | float32 |
     | "mixed_float8" | bfloat16, with matmul operands in float8 | float32 |
+    | "mixed_float8_delayed", "mixed_float8_blockwise", "mixed_mxfp8" | likewise | float32 |
+    | "mixed_nvfp4" | bfloat16, with matmul operands in 4 bits | float32 |
     | "infer_float32_vars" | the first float input's dtype | float32 |
 
     `loss_scale` is a number, "dynamic", a `LossScale` or None. "auto" means a dynamic scale under
@@ -75,7 +78,7 @@ class Policy:
         scale = config.get("loss_scale", "auto")
         return cls(config["name"], restored(scale, LossScale, custom_objects))
 
-    def _enter(self, inputs: PyTree, cast: bool = True) -> tuple[Any, using]:
+    def _enter(self, inputs: PyTree, cast: bool, state: LayerState) -> tuple[Any, using]:
         """A layer's first argument, cast, and the state in which its `call` must run."""
         leaves, structure = flatten(inputs)
         dtype = self._compute
@@ -89,6 +92,9 @@ class Policy:
             inputs = structure.build(
                 [cast_input(as_tensor(x), dtype) if _is_float(x) else x for x in leaves]
             )
+        if self._name in RECIPES:
+            recipe = RecipeProducts(RECIPES[self._name], state)
+            return inputs, using({WEIGHT_DTYPE: dtype, AUTOCAST: recipe, READ_WEIGHTS: {}})
         own = POLICY_PRODUCTS if dtype is not None and dtype.narrow else None
         rules = FLOAT8_PRODUCTS if self._name == "mixed_float8" else products or own
         return inputs, using({WEIGHT_DTYPE: dtype, AUTOCAST: rules})
@@ -115,7 +121,7 @@ def _parse(name: DTypeLike) -> tuple[str, DType | None, DType]:
     text = name if isinstance(name, str) else ""
     if text == "infer_float32_vars":
         return text, None, FLOAT32
-    if text == "mixed_float8":
+    if text == "mixed_float8" or text in RECIPES:
         return text, as_dtype("bfloat16"), FLOAT32
     mixed = text.startswith("mixed_")
     with contextlib.suppress(TypeError):
@@ -124,10 +130,11 @@ def _parse(name: DTypeLike) -> tuple[str, DType | None, DType]:
             return f"mixed_{dtype.name}", dtype, dtype.wide
         if not mixed and dtype.is_float:
             return dtype.name, dtype, dtype
+    recipes = ", ".join(f'"{recipe}"' for recipe in RECIPES)
     raise located(
         ValueError,
         f'There is no policy {name!r}. Use a float dtype such as "float32", "mixed_float16", '
-        '"mixed_bfloat16", "mixed_float8", "infer_float32_vars" or a Format.',
+        f'"mixed_bfloat16", "mixed_float8", {recipes}, "infer_float32_vars" or a Format.',
     )
 
 

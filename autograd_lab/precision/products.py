@@ -52,7 +52,7 @@ class CastProducts:
         return _IN_FLOAT32[self.rules]
 
     def operands(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        if _left_alone(x, y):
+        if left_alone(x, y):
             return x, y
         # Each use casts again. A cached cast would go stale when its weight is assigned.
         return with_dtype(x, self.dtype), with_dtype(y, self.dtype)
@@ -88,7 +88,7 @@ class Float8Products(PolicyProducts):
     """
 
     def matmul(self, x: Tensor, y: Tensor) -> Tensor:
-        if _left_alone(x, y):
+        if left_alone(x, y):
             return product(x, y)
         x, y = promote(x, y)
         result = product(*[round_scaled(with_dtype(z, FLOAT32), E4M3) for z in (x, y)])
@@ -110,6 +110,6 @@ ROUND_GRADIENT = Op(
 )
 
 
-def _left_alone(x: Tensor, y: Tensor) -> bool:
+def left_alone(x: Tensor, y: Tensor) -> bool:
     dtypes = x.spec.dtype, y.spec.dtype
     return FLOAT64 in dtypes or not any(dtype.is_float for dtype in dtypes)

@@ -1,30 +1,88 @@
-"""Rounding to a format on purpose: to nearest, at random, or after scaling to fit."""
+"""Rounding each element on purpose: in any direction, at random, or after scaling to fit."""
+
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from autograd_lab import random
 from autograd_lab.base.arguments import one_of
 from autograd_lab.base.location import located
-from autograd_lab.dtypes import FLOAT32, FLOAT64, DType, DTypeLike, Format, as_dtype
-from autograd_lab.engine import Operand, Tensor, as_float, bind, widen, with_dtype
+from autograd_lab.dtypes import FLOAT32, FLOAT64, Array, DType, DTypeLike, Format, Shape, as_dtype
+from autograd_lab.engine import Tensor, bind, with_dtype
+from autograd_lab.numpy import ceil, clip, floor, isinf, rint, trunc
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import STAND_IN, maximum, sign, stop_gradient, where
+from autograd_lab.ops.elementwise import unary
+
+INT8 = as_dtype("int8")
+
+Noise = Callable[[Shape], Tensor]
+"""Gives numbers that are uniform on [0, 1), for stochastic rounding."""
 
 
-def quantize(x: Operand, format: DTypeLike, rounding: str = "nearest") -> Tensor:
-    """`x` with only the values that `format` has. The gradient passes straight through.
+def _exponent_only(x: Array) -> Array:
+    bits = f"u{x.dtype.itemsize}"
+    return (x.view(bits) & x.dtype.type(np.inf).view(bits)).view(x.dtype)
 
-    `format` is a `Format` or a float dtype. The result is float32, or float64 if `x` is.
-    With `rounding="stochastic"` a value goes to one of its two neighbours at random, the nearer
-    one more often, so that on average it is unchanged.
-    """
-    x, dtype = widen(as_float(x)), float_dtype(format, "format")
-    plain = stop_gradient(x)
-    if checked_rounding("rounding", rounding) == "nearest":
-        rounded = with_dtype(plain, dtype)
-    else:
-        rounded = round_stochastically(plain, dtype, random.uniform(x.shape))
-    return bind(STAND_IN, with_dtype(rounded, x.spec.dtype), x)
+
+power_below = unary("power_below", _exponent_only)
+"""2 ** floor(log2(abs(x))), with no rounding error. 0 for a subnormal, and inf for inf and NaN."""
+
+
+def _nearest_away(x: Tensor) -> Tensor:
+    whole = trunc(x)  # Adding a half first would itself round.
+    return where(abs(x - whole) >= 0.5, whole + sign(x), whole)
+
+
+_TO_WHOLE: dict[str, Callable[[Tensor], Tensor]] = {
+    "nearest": rint,
+    "nearest_away": _nearest_away,
+    "toward_zero": trunc,
+    "up": ceil,
+    "down": floor,
+}
+ROUNDINGS = (*_TO_WHOLE, "stochastic")
+
+
+def straight_through(rounder: Callable[..., Tensor], x: Tensor, *args: Any, **kw: Any) -> Tensor:
+    """The value of `rounder(x, ...)`, with the gradient of `x` itself."""
+    return bind(STAND_IN, rounder(stop_gradient(x), *args, **kw), x)
+
+
+def round_elements(
+    x: Tensor, dtype: DType, rounding: str, noise: Noise | None = None, *, saturate: bool = False
+) -> Tensor:
+    """`x`, still in its own dtype, with only the values of `dtype`: a float, or int8."""
+    if dtype is INT8:
+        x = clip(x, -128, 127)
+        if rounding != "stochastic":
+            return _TO_WHOLE[rounding](x) + 0.0  # Which turns -0 into 0.
+        assert noise is not None
+        return floor(x) + (noise(x.shape) < x - floor(x))
+    own = x.spec.dtype
+    x = with_dtype(x, FLOAT64) if dtype.wide is FLOAT64 else x
+    if saturate:
+        x = clip(x, -largest(dtype), largest(dtype))
+    if rounding == "stochastic":
+        assert noise is not None
+        x = round_stochastically(x, dtype, noise(x.shape))
+    elif rounding != "nearest":
+        x = _round_directed(x, format_of(dtype), rounding)
+    return with_dtype(with_dtype(x, dtype), own)
+
+
+def _round_directed(x: Tensor, format: Format, rounding: str) -> Tensor:
+    """To a whole number of gaps. What ends up beyond the format is left for the cast."""
+    gap = clip(power_below(x), format.smallest_normal, 2.0**format.max_exponent) * format.eps
+    rounded = _TO_WHOLE[rounding](x / gap) * gap
+    # As in IEEE 754, a finite number never overflows against the direction of its rounding.
+    lowest = -format.max if rounding in ("toward_zero", "up") else -np.inf
+    highest = format.max if rounding in ("toward_zero", "down") else np.inf
+    return where(isinf(x), x, clip(rounded, lowest, highest))
+
+
+def largest(dtype: DType) -> float:
+    return 127.0 if dtype is INT8 else format_of(dtype).max
 
 
 def round_stochastically(x: Tensor, dtype: DType, noise: Tensor) -> Tensor:
@@ -46,11 +104,11 @@ def round_scaled(x: Tensor, dtype: DType) -> Tensor:
     if not x.size:
         return x
     plain = stop_gradient(x)
-    scale = maximum(reductions.max(abs(plain)) / format_of(dtype).max, _TINIEST_SCALE)
+    scale = maximum(reductions.max(abs(plain)) / format_of(dtype).max, TINIEST_SCALE)
     return bind(STAND_IN, with_dtype(with_dtype(plain / scale, dtype), FLOAT32) * scale, x)
 
 
-_TINIEST_SCALE = float(np.finfo(np.float32).smallest_normal)
+TINIEST_SCALE = float(np.finfo(np.float32).smallest_normal)
 
 
 def format_of(dtype: DType) -> Format:
@@ -62,6 +120,15 @@ def float_dtype(value: DTypeLike, argument: str) -> DType:
     dtype = as_dtype(value)
     if not dtype.is_float:
         raise located(TypeError, f"`{argument}` must be a float dtype or a Format, not {dtype}.")
+    return dtype
+
+
+def element_dtype(value: DTypeLike, argument: str) -> DType:
+    dtype = as_dtype(value).strong
+    if not (dtype.is_float or dtype is INT8):
+        raise located(
+            TypeError, f"`{argument}` must be a float dtype, a Format or int8, not {dtype}."
+        )
     return dtype
 
 

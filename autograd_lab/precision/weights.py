@@ -9,6 +9,9 @@ from autograd_lab.engine import Tensor, Variable, with_dtype
 WEIGHT_DTYPE: Setting[DType | None] = setting(None, changes_ops=True)
 """What self-casting weights read as."""
 
+READ_WEIGHTS: Setting[dict[int, Variable] | None] = setting(None)
+"""If not None, the kernels that this layer has read so far, by the serial numbers of the reads."""
+
 
 class AutoCastVariable(Variable):
     """A weight that reads in the layer's compute dtype inside `call`, and in its own elsewhere.
@@ -18,7 +21,10 @@ class AutoCastVariable(Variable):
     """
 
     def read_value(self) -> Tensor:
-        return with_dtype(super().read_value(), self._read_dtype())
+        value = with_dtype(super().read_value(), self._read_dtype())
+        if READ_WEIGHTS.value is not None and self.ndim > 1:
+            READ_WEIGHTS.value[value.serial] = self
+        return value
 
     @property
     def dtype(self) -> np.dtype:

@@ -98,4 +98,10 @@ class FloatExplorer(LabWidget):
 
 
 def layout_of(format: Format) -> list[int]:
+    if not format.nan:
+        raise located(
+            ValueError,
+            f"FloatExplorer cannot show {format.name}, which has no NaN. To see what it does to a "
+            "number, use `precision.quantize`.",
+        )
     return [format.exponent_bits, format.mantissa_bits, format.finite]

@@ -93,6 +93,6 @@ def test_bad_arguments_are_named():
     with pytest.raises(ValueError, match="`rounding`"):
         quantize(1.0, "float16", "random")
     with pytest.raises(TypeError, match="`format`"):
-        quantize(1.0, "int8")
+        quantize(1.0, "int32")
     with pytest.raises(ValueError, match="`exponent_bits`"):
         Format(0, 3)

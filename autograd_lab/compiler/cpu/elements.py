@@ -10,7 +10,7 @@ import numpy as np
 from autograd_lab.compiler.cpu import functions
 from autograd_lab.compiler.cpu.assembly import BOOL, FLOAT32, FLOAT64, UINT64, Value
 from autograd_lab.compiler.cpu.processor import has_c_function
-from autograd_lab.compiler.cpu.rounding import round_to
+from autograd_lab.compiler.cpu.rounding import power_below, round_to
 from autograd_lab.compiler.loops.operations import DIVISIONS, IN_C
 from autograd_lab.compiler.loops.tasks import Statement
 from autograd_lab.dtypes.truncation import passes_through
@@ -158,6 +158,7 @@ OPS: dict[str, Callable[..., Value]] = {
     "left_shift": lambda x, n: _shift_fits(n).choose(x << n, 0),
     "right_shift": lambda x, n: _shift_fits(n).choose(x >> n, (x < 0).choose(-1, x.like(0))),
     **{name: _to_whole(name) for name in ("floor", "ceil", "trunc", "rint")},
+    "power_below": power_below,
     **{op: _function(op) for op in IN_C},
 }
 """By the key of the program's op."""

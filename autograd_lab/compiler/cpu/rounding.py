@@ -1,7 +1,5 @@
 """Rounding to a narrow float without leaving the registers: `Format.round` as instructions."""
 
-import math
-
 from autograd_lab.compiler.cpu.assembly import FLOAT16, FLOAT32, FLOAT64, UINT32, UINT64, Value
 from autograd_lab.dtypes import STANDARD_FORMATS, Format
 
@@ -20,20 +18,24 @@ def round_to(x: Value, format: Format) -> Value:
 
 
 def _finished(size: Value, x: Value, format: Format) -> Value:
-    beyond = math.nan if format.finite else math.inf
-    return (size > format.max).choose(beyond, size).intrinsic("copysign", x)
+    return (size > format.max).choose(format._overflow, size).intrinsic("copysign", x)
+
+
+def power_below(x: Value) -> Value:
+    """`x` without its sign and mantissa."""
+    if x.dtype == FLOAT64:
+        return (x.view(UINT64) & 0x7FF << 52).view(FLOAT64)
+    return (x.view(UINT32) & 0xFF << 23).view(FLOAT32)
 
 
 def _by_definition(x: Value, format: Format) -> Value:
-    power = (x.view(UINT64) & 0x7FF << 52).view(FLOAT64)
-    gap = power.within(format.smallest_normal, 2.0**1023) * format.eps
+    gap = power_below(x).within(format.smallest_normal, 2.0**1023) * format.eps
     return _finished((x.intrinsic("fabs") / gap).intrinsic("rint") * gap, x, format)
 
 
 def _by_adding(x: Value, format: Format) -> Value:
     """Adds and subtracts a number so large that float32 itself drops the unwanted bits."""
-    power = (x.view(UINT32) & 0xFF << 23).view(FLOAT32)
-    power = power.within(format.smallest_normal, 2.0 ** (format.max_exponent + 1))
+    power = power_below(x).within(format.smallest_normal, 2.0 ** (format.max_exponent + 1))
     large = power * 2.0 ** (23 - format.mantissa_bits)
     return _finished(x.intrinsic("fabs") + large - large, x, format)
 

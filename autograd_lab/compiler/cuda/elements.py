@@ -32,6 +32,7 @@ _FLOATS = _ANY | {
     "remainder": "float_remainder({all})",
     "negative": "-{0}",
     "absolute": "fabs({0})",
+    "power_below": "power_below({0})",
     "square": "{0} * {0}",
     "sigmoid": "1 / (1 + exp(-{0}))",
 }
@@ -96,6 +97,5 @@ def _converted(x: str, source: np.dtype, target: np.dtype) -> str:
 def _rounded(x: str, dtype: np.dtype, format: Format) -> str:
     if dtype == FLOAT32 and format.name in ("float16", "bfloat16"):
         return f"round_to_{format.name}({x})"
-    beyond = math.nan if format.finite else math.inf
-    facts = format.eps, format.smallest_normal, format.max, beyond
+    facts = format.eps, format.smallest_normal, format.max, format._overflow
     return f"round_to({', '.join([x, *[literal(fact, dtype) for fact in facts]])})"

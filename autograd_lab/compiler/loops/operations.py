@@ -19,7 +19,7 @@ DIVISIONS = {"floor_divide", "remainder", "fmod"}
 _TESTS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
 _TESTS |= {"isnan", "isinf", "isfinite", "signbit"}
 _ARITHMETIC = "add subtract multiply divide negative absolute square sqrt sigmoid fixed_power sign"
-_CHOICES = "maximum minimum where floor ceil trunc rint"
+_CHOICES = "maximum minimum where floor ceil trunc rint power_below"
 _ON_BITS = "invert bitwise_and bitwise_or bitwise_xor left_shift right_shift"
 ELEMENTWISE = {*IN_C, *DIVISIONS, *_TESTS, *f"{_ARITHMETIC} {_CHOICES} {_ON_BITS}".split()}
 """By the key of the program's op. The compiler adds "copy", "convert" and "round", and for an

@@ -1,0 +1,37 @@
+"""Delayed scaling: a tensor's scale comes from the largest magnitudes that it had before.
+
+Hardware can then scale and round a tensor in one pass. The price is that a sudden rise is clipped.
+"""
+
+from autograd_lab.distribute.replica import current_replica
+from autograd_lab.dtypes import DType
+from autograd_lab.engine import Op, Tensor, Variable, bind
+from autograd_lab.numpy import concatenate, isfinite, isinf, maximum, where
+from autograd_lab.ops import reductions
+from autograd_lab.precision.rounding import TINIEST_SCALE, largest, round_elements
+
+HISTORY_LENGTH = 1024
+
+
+def round_delayed(x: Tensor, dtype: DType, history: Variable, record: bool) -> Tensor:
+    """`x` rounded so that the largest magnitude in `history` would fill the range of `dtype`."""
+    past, amax = history.read_value(), reductions.max(abs(x))
+    expected = reductions.max(past)
+    expected = where(expected > 0, expected, amax)  # Before the first step there is no history.
+    scale = maximum(expected / largest(dtype), TINIEST_SCALE)
+    if record:
+        latest = current_replica().all_reduce("max", bind(LARGEST_OF_EXAMPLES, amax))
+        # One overflow must not spoil the scales of the next thousand steps.
+        history.assign(where(isfinite(latest), concatenate([past[1:], latest[None]]), past))
+    rounded = round_elements(x / scale, dtype, "nearest", saturate=True) * scale
+    return where(isinf(x), x, rounded)  # Clipping an inf would hide it from a loss scale.
+
+
+LARGEST_OF_EXAMPLES = Op(
+    "largest_of_examples",
+    lambda x: x,
+    lambda x: x,
+    batch=lambda op, inputs, mapped: bind(op, reductions.max(inputs[0], 0)),
+    expand=lambda x: x,
+)
+"""One number for all the examples of every enclosing `vmap`, since they share one history."""
