@@ -59,7 +59,7 @@ class BlockFormat:
         if self.tensor_scale and (not scale or format_of(scale).exponent_bits >= 8):
             raise located(
                 ValueError,
-                f"A scale in {scale or E8M0} already has float32's range. Leave out `tensor_scale`.",
+                f"A scale in {scale or E8M0} already has float32's range. Drop `tensor_scale`.",
             )
         # Kept by name, so that two spellings of one format are equal.
         object.__setattr__(self, "element", element.name)
