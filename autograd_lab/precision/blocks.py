@@ -100,7 +100,7 @@ def round_blocks(
             split.append(length)
     blocks = with_shape(whole, tuple(split))
     amax = reductions.max(abs(blocks), tuple(inside), keepdims=True)
-    scaled, scale = _scaled(blocks, amax, format)
+    scaled, scale = scaled_blocks(blocks, amax, format)
     elements = round_elements(scaled, as_dtype(format.element), rounding, noise, saturate=True)
     rounded = with_shape(elements * scale, whole.shape)
     for axis in axes:
@@ -117,7 +117,7 @@ def padded(x: Tensor, axis: int, multiple: int) -> Tensor:
     return concatenate([x, filled(x.spec.dtype.spec(shape), 0)], axis)
 
 
-def _scaled(blocks: Tensor, amax: Tensor, format: BlockFormat) -> tuple[Tensor, Tensor]:
+def scaled_blocks(blocks: Tensor, amax: Tensor, format: BlockFormat) -> tuple[Tensor, Tensor]:
     """The blocks over their scales, and the scales. `amax` is each block's largest magnitude."""
     top = largest(as_dtype(format.element))
     if format.scale == E8M0:

@@ -10,13 +10,16 @@ from autograd_lab.numpy import concatenate, isfinite, isinf, maximum, where
 from autograd_lab.ops import reductions
 from autograd_lab.precision.rounding import TINIEST_SCALE, largest, round_elements
 
-HISTORY_LENGTH = 1024
+WINDOW = 1024
+"""A scale comes from the largest magnitudes of so many steps."""
+HISTORY_LENGTH = 2 * WINDOW  # So that the timeline can work out the scales of a whole window.
+SUFFIX = "_amax_history"  # Of the weights that hold the histories.
 
 
 def round_delayed(x: Tensor, dtype: DType, history: Variable, record: bool) -> Tensor:
-    """`x` rounded so that the largest magnitude in `history` would fill the range of `dtype`."""
+    """`x` rounded so that the recent maximum of `history` would fill the range of `dtype`."""
     past, amax = history.read_value(), reductions.max(abs(x))
-    expected = reductions.max(past)
+    expected = reductions.max(past[-WINDOW:])
     expected = where(expected > 0, expected, amax)  # Before the first step there is no history.
     scale = maximum(expected / largest(dtype), TINIEST_SCALE)
     if record:

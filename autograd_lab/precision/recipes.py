@@ -19,7 +19,7 @@ from autograd_lab.engine import Tensor, Variable, promote, with_dtype
 from autograd_lab.ops.matmul import product
 from autograd_lab.ops.shapes import with_shape
 from autograd_lab.precision.blocks import BLOCK_FORMATS, E8M0, BlockFormat, padded, round_blocks
-from autograd_lab.precision.delayed import HISTORY_LENGTH, round_delayed
+from autograd_lab.precision.delayed import HISTORY_LENGTH, SUFFIX, round_delayed
 from autograd_lab.precision.products import E4M3, E5M2, PolicyProducts, left_alone
 from autograd_lab.precision.rounding import Noise, straight_through
 from autograd_lab.precision.weights import READ_WEIGHTS
@@ -41,8 +41,7 @@ Recipe = Callable[[Tensor, Tensor, LayerState, str], tuple[Tensor, Backward]]
 def delayed_scaling(x: Tensor, w: Tensor, layer: LayerState, name: str) -> tuple[Tensor, Backward]:
     """One scale for a whole tensor suits every axis, so each tensor is rounded only once."""
     of_x, of_w, of_g = (
-        layer.weight(f"{name}_{part}amax_history", HISTORY_LENGTH)
-        for part in ("input_", "", "gradient_")
+        layer.weight(name + part + SUFFIX, HISTORY_LENGTH) for part in ("_input", "", "_gradient")
     )
     x = straight_through(round_delayed, x, E4M3, of_x, layer.training)
     w = straight_through(round_delayed, w, E4M3, of_w, layer.training)

@@ -1,6 +1,7 @@
 """`FloatExplorer`: one number in one float format, bit by bit."""
 
 import numbers
+from typing import Any
 
 import numpy as np
 import traitlets
@@ -8,11 +9,16 @@ import traitlets
 from autograd_lab.analysis.training.fates import as_format
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import STANDARD_FORMATS, DTypeLike, Format
+from autograd_lab.dtypes.formats import FORMATS_WITHOUT_NAN
 from autograd_lab.engine import TensorLike
+from autograd_lab.precision.blocks import BLOCK_FORMATS, BlockFormat
 from autograd_lab.views import export
 from autograd_lab.views.charts.chart import Chart
 from autograd_lab.views.charts.floats import Rounding
 from autograd_lab.widgets.base import LabWidget
+from autograd_lab.widgets.scales import BlockExplorer
+
+_LISTED = STANDARD_FORMATS | FORMATS_WITHOUT_NAN
 
 
 class FloatExplorer(LabWidget):
@@ -20,6 +26,9 @@ class FloatExplorer(LabWidget):
 
     `format` is a float dtype, its name or a `precision.Format`. Click a bit to flip it. `value`
     and `format` can be set, and follow what is done in the browser.
+
+    With a block format, such as "mxfp4_e2m1", `value` is the vector of one block. The picture then
+    has the shared scale and its grid, and a slider that turns the largest value into an outlier.
     """
 
     _script = "float_explorer.js"
@@ -29,10 +38,16 @@ class FloatExplorer(LabWidget):
     _nan_bits = traitlets.Unicode("").tag(sync=True)  # Which NaN, if flipping bits made one.
     _layout = traitlets.List([5, 10, False]).tag(sync=True)
 
+    def __new__(cls, value: Any = 0.1, format: DTypeLike | BlockFormat = "float16") -> Any:
+        known = BLOCK_FORMATS.get(format) if isinstance(format, str) else format
+        return (
+            BlockExplorer(value, known) if isinstance(known, BlockFormat) else super().__new__(cls)
+        )
+
     def __init__(self, value: object = 0.1, format: DTypeLike = "float16") -> None:
         super().__init__()
         self.value, self.format = value, format
-        self._show({name: layout_of(known) for name, known in STANDARD_FORMATS.items()})
+        self._show({name: layout_of(known) for name, known in _LISTED.items()})
 
     @property
     def value(self) -> float:
@@ -58,8 +73,8 @@ class FloatExplorer(LabWidget):
 
     @property
     def format(self) -> Format:
-        exponent_bits, mantissa_bits, finite = self._layout
-        return Format(exponent_bits, mantissa_bits, finite=bool(finite))
+        exponent_bits, mantissa_bits, finite, *no_nan = self._layout
+        return Format(exponent_bits, mantissa_bits, finite=bool(finite), nan=not no_nan)
 
     @format.setter
     def format(self, format: DTypeLike) -> None:
@@ -98,10 +113,5 @@ class FloatExplorer(LabWidget):
 
 
 def layout_of(format: Format) -> list[int]:
-    if not format.nan:
-        raise located(
-            ValueError,
-            f"FloatExplorer cannot show {format.name}, which has no NaN. To see what it does to a "
-            "number, use `precision.quantize`.",
-        )
-    return [format.exponent_bits, format.mantissa_bits, format.finite]
+    """A fourth entry marks a format with no NaN."""
+    return [format.exponent_bits, format.mantissa_bits, format.finite, *[True] * (not format.nan)]

@@ -12,6 +12,8 @@ from autograd_lab.analysis.training.saved_step import SavedStep, copied, variabl
 from autograd_lab.base.location import located
 from autograd_lab.engine import AUTOCAST, Variable
 from autograd_lab.importers.torch_function import refuse_pytorch
+from autograd_lab.nn import Layer
+from autograd_lab.precision.delayed import SUFFIX
 from autograd_lab.precision.history import Span
 from autograd_lab.precision.loss_scale import LossScale
 from autograd_lab.tracing import Trace
@@ -21,6 +23,7 @@ from autograd_lab.views.charts.chart import Chart
 from autograd_lab.views.tape import view
 from autograd_lab.widgets.live import LiveWidget, after_this_cell, explaining_uncompiled
 from autograd_lab.widgets.overflows import RecentOverflows
+from autograd_lab.widgets.scales import DelayedScaleTimeline
 
 _SAVED_TAPES = 3
 
@@ -31,6 +34,9 @@ class LossScaleTimeline(LiveWidget):
     `source` is a `LossScale`, a `LossScaleOptimizer` or a compiled model. Its history is read, so
     the timeline can be made before or after training. With replicas, each has a lane that shows
     when it overflowed. `window` is "all", "first" or "last": the latter two show 60 steps.
+
+    For a model under "mixed_float8_delayed" with no loss scale, it shows how each tensor's delayed
+    scale has trailed its largest magnitude so far, and where that was clipped.
     """
 
     _script = "loss_scale_timeline.js"
@@ -41,6 +47,14 @@ class LossScaleTimeline(LiveWidget):
     _tapes = traitlets.Unicode("{}").tag(sync=True)
 
     _total_shown = 0
+
+    def __new__(cls, source: object, window: str = "all") -> Any:
+        is_scaled = hasattr(getattr(source, "optimizer", None), "loss_scale")
+        weights = source.named_weights() if isinstance(source, Layer) and not is_scaled else {}
+        histories = {
+            name.removesuffix(SUFFIX): x for name, x in weights.items() if name.endswith(SUFFIX)
+        }
+        return DelayedScaleTimeline(histories) if histories else super().__new__(cls)
 
     def __init__(self, source: object, window: str = "all") -> None:
         super().__init__(window=window)

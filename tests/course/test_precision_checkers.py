@@ -1,10 +1,11 @@
-"""The checkers of notebooks 08 to 14, 16 and 17 name each mistake, and accept other answers."""
+"""The checkers of notebooks 08 to 14, and 16 to 18 name each mistake, and accept other answers."""
 
 import numpy as np
 import pytest
 
 from autograd_lab.course import (
     float_formats,
+    four_bits,
     loss_scaler,
     master_weights,
     mixed_precision,
@@ -143,6 +144,19 @@ MISTAKES = {
         ("max(", "min(", "arithmetic is the slow part"),
         ("return max", "return ", "should return a time"),
     ],
+    four_bits.exercise: [
+        ("lesson.fp4(blocks / scale)", "(blocks / scale)", "Nothing was rounded"),
+        ("(blocks / scale) * scale", "(blocks)", "plain FP4"),
+        (") * scale", ")", "Multiply them"),
+        ("axis=1, keepdims=True", "", "share one scale"),
+        (", keepdims=True", "", "keepdims"),
+        ("axis=1", "axis=0", "not a column"),
+        ("amax / 6", "amax", "wastes"),
+        ("np.abs(blocks)", "blocks", "negative value"),
+        ("amax / 6", "amax / 4", "should become"),
+        ("np.where(amax > 0, amax / 6, 1)", "amax / 6", "block of zeros"),
+        ("* scale", "[0] * scale[0]", "shape"),
+    ],
     real_model.exercise: [
         ('"shared.weight", ', "", "starts as rows of `shared`"),
         ('".o.weight", ', "", "SelfAttention.o` adds is as large"),
@@ -187,6 +201,12 @@ OTHER_ANSWERS = {
         ("max(chip.launch, ", "chip.launch + max("),
         ("2 * m * k * n", "m * n * (2 * k - 1)"),
         ("max(chip.launch, nbytes / chip.bandwidth, flops / chip.rate)", ROOFLINE_IN_TENSORS),
+    ],
+    four_bits.exercise: [
+        ("np.where(amax > 0, amax / 6, 1)", "amax / 6 + 1e-12"),
+        ("np.where(amax > 0, amax / 6, 1)", "np.maximum(amax, 1e-8) / 6"),
+        ("np.where(amax > 0, amax / 6, 1)", "amax / 6 + 1e-8"),
+        ("lesson.fp4(blocks / scale)", "precision.quantize(blocks / scale, 'float4_e2m1fn')"),
     ],
     real_model.exercise: [(".o.", ".v."), (".wo.", ".wi_1."), ("/ 8", "* 0.0625")],
 }

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from autograd_lab.analysis.diagnosis.distance import relative_error
-from autograd_lab.analysis.diagnosis.findings import Finding
-from autograd_lab.analysis.diagnosis.twin import HARMFUL_ERROR, Twin
+from autograd_lab.analysis.diagnosis.findings import Finding, line_name, location_of
+from autograd_lab.analysis.diagnosis.quantizers import Quantizer, quantizers
+from autograd_lab.analysis.diagnosis.twin import HARMFUL_ERROR, LOST_DIGITS, Twin
+from autograd_lab.analysis.layers import layer_path
 from autograd_lab.analysis.wording import footnote, listed, number, percent, scale_text
-
-_LOST_DIGITS = 0.25  # Healthy bfloat16 and float8 steps stay well below this error.
 
 
 def notes(twin: Twin, findings: list[Finding]) -> Iterator[str]:
@@ -36,9 +36,14 @@ def notes(twin: Twin, findings: list[Finding]) -> Iterator[str]:
             yield from footnote(names)
     for finding in findings:
         yield from finding._message_footnotes + finding._fix_footnotes
+    rounders = list(quantizers(step))
+    yield from _about_shared_scales(rounders)
     if findings:
         return
-    if (error := twin.overall(twin.errors)) > _LOST_DIGITS:
+    error = twin.overall(twin.errors)
+    if error > LOST_DIGITS and any(x.flushed or x.clip for x in rounders):
+        yield f"Quantizing and rounding put the results off by {percent(error)}."
+    elif error > LOST_DIGITS:
         yield (
             f"No value leaves its dtype's range, and no op loses much by itself, but rounding puts "
             f"the results off by {percent(error)}. That is natural near a minimum or a tie."
@@ -52,3 +57,15 @@ def notes(twin: Twin, findings: list[Finding]) -> Iterator[str]:
             "minimum, look for dead ReLUs, a clip, or weights that all start at 0."
         )
         yield from footnote(idle)
+
+
+def _about_shared_scales(rounders: list[Quantizer]) -> Iterator[str]:
+    """The worst underflow under a shared scale, even where it does little harm."""
+    if flushing := [x for x in rounders if x.is_scaled and x.flushed > 0.5]:
+        worst = max(flushing, key=lambda x: x.flushed)
+        node = worst.result
+        where = layer_path(node) or line_name(location_of(node)) or "the loss"
+        yield (
+            f"Quantizing in the {node.phase} pass of {where} turns {percent(worst.flushed)} of the "
+            "nonzero values into 0, since far larger ones set the scale that they share."
+        )

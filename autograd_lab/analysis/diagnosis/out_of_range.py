@@ -12,6 +12,7 @@ from autograd_lab.analysis.diagnosis.findings import (
     Fault,
     Finding,
     Remedy,
+    Trial,
     actor,
     finding_at_op,
     named,
@@ -19,9 +20,11 @@ from autograd_lab.analysis.diagnosis.findings import (
 from autograd_lab.analysis.diagnosis.fixes.scaling import by_scale
 from autograd_lab.analysis.diagnosis.fixes.search import by_dtype
 from autograd_lab.analysis.diagnosis.fixes.stable_forms import stable_form
+from autograd_lab.analysis.diagnosis.quantizers import excess, quantizers
+from autograd_lab.analysis.diagnosis.replay import Variation, lifted
 from autograd_lab.analysis.diagnosis.scales import ScaleSearch
 from autograd_lab.analysis.diagnosis.step import RecordedStep
-from autograd_lab.analysis.diagnosis.twin import point_of_no_return
+from autograd_lab.analysis.diagnosis.twin import LOST_DIGITS, Twin, point_of_no_return
 from autograd_lab.analysis.wording import number, percent, scale_text
 from autograd_lab.program.recording import RecordedNode
 
@@ -34,7 +37,7 @@ def out_of_range(scales: ScaleSearch) -> Finding:
     twin = scales.twin
     is_saved = functools.partial(twin.stays_within, twin.allowed)
     node = point_of_no_return(twin.step.nodes, Arithmetic.UNBOUNDED, is_saved)
-    if all(np.isfinite(value.array).all() for value in node.outputs):
+    if all(np.isfinite(value.array).all() for value in node.outputs) and not _saturated(node).any():
         return underflow(scales, node)
     return overflow(scales, node)
 
@@ -47,11 +50,22 @@ def exact_result(node: RecordedNode) -> tuple[np.ndarray, np.ndarray]:
     return np.asarray(node.outputs[0].array), np.asarray(exact)
 
 
+def _saturated(node: RecordedNode) -> np.ndarray:
+    """Where a format with neither inf nor NaN gave its largest number for a larger one."""
+    format = node.outputs[0].spec.dtype.format
+    if format is None or format.nan:
+        return np.zeros((), bool)
+    return np.abs(exact_result(node)[1]) >= format.max + format.spacing(format.max) / 2
+
+
 def overflow(scales: ScaleSearch, node: RecordedNode, hint: str = "") -> Finding:
     step, dtype = scales.twin.step, node.outputs[0].spec.dtype
     assert dtype.format is not None
     got, exact = exact_result(node)
-    lost = ~np.isfinite(got)
+    lost = ~np.isfinite(got) | _saturated(node)
+    beyond = "NaN" if dtype.format.finite else "inf"
+    if not dtype.format.nan:
+        beyond = f"±{number(dtype.format.max, 5)}: the format saturates"
     largest = np.fmax.reduce(np.abs(exact[lost]), initial=0)
     size = f"reaches {number(largest)}" if 0 < largest < math.inf else "grows too large"
     if node.phase == "backward" and step.scale != 1:
@@ -59,7 +73,7 @@ def overflow(scales: ScaleSearch, node: RecordedNode, hint: str = "") -> Finding
     link = ", but" if 0 < largest < math.inf else ":"
     message = (
         f"{actor(node)} {size}{link} {dtype} ends at {number(dtype.format.max, 5)}, so "
-        f"{_share(lost)} {'NaN' if dtype.format.finite else 'inf'}."
+        f"{_share(lost)} {beyond}."
     )
     if 0 < largest < dtype.format.max:
         message = (
@@ -88,7 +102,36 @@ def underflow(scales: ScaleSearch, node: RecordedNode) -> Finding:
     else:
         left = f"{max(bits, 1)} of {dtype.format.mantissa_bits + 1} bits"
         message += f". So near to that, a number keeps only about {left}."
+    if any(x.is_scaled and node in x.inside for x in quantizers(scales.twin.step)):
+        message += " That is after dividing by a shared scale, which a far larger value has set."
     return _finding("underflow", scales, node, message)
+
+
+def saturation(twin: Twin) -> Finding | None:
+    """A quantizer that clips so much that it spoils the results, though it makes no inf."""
+    before = twin.overall(twin.errors)
+    clipping = {x.clip: x for x in quantizers(twin.step) if x.clip} if before > LOST_DIGITS else {}
+    if not clipping:
+        return None
+    inside = {node for quantizer in clipping.values() for node in quantizer.inside}
+    bounds = lifted((clip.owner, bound) for clip in clipping for bound in clip.inputs[1:])
+    unclipped = Variation(Arithmetic.UNBOUNDED, inside.__contains__, swapped=bounds)
+    after = twin.overall(twin.errors_in(unclipped))
+    if after > before / 2:
+        return None
+    worst = max(clipping, key=excess)
+    message = (
+        f"Quantizing saturates: it clips a value that is {number(excess(worst), 2)} times the "
+        "largest that it can hold."
+    )
+    fix = "Scale the values down first, or use a block format, which does that for you."
+    if clipping[worst].is_scaled:
+        fix = (
+            "The scale does not fit these values. A delayed scale follows them after one training "
+            'step, and that of "mixed_float8" at once. A block\'s scale may need a wider format.'
+        )
+    remedy = Remedy(fix, Trial("unlimited range there", before, after, "the overall error"))
+    return finding_at_op("overflow", worst, message, remedy)
 
 
 def _finding(

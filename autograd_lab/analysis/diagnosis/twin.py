@@ -23,6 +23,9 @@ SAFE_ERROR = 0.01
 HARMFUL_ERROR = 0.05
 """An error above this is worth a finding."""
 
+LOST_DIGITS = 0.25
+"""Healthy bfloat16 and float8 steps stay well below this error overall."""
+
 TWIN = Variation(Arithmetic.FLOAT64, scale=1.0, lifts_clamps=True)
 
 _ALL_NOISE = 0.4  # Such as a bias before a batch norm, whose true gradient is zero.

@@ -113,6 +113,10 @@ def step_axis(low: float, high: float) -> Axis:
     return _axis(low, max(high, low + 1), _round_stride(max((high - low) / 9, 1)), label)
 
 
+def linear_axis(low: float, high: float) -> Axis:
+    return _axis(low, high, _round_stride((high - low) / 9), number)
+
+
 def twos_axis(low: float, high: float, most: int = 14) -> Axis:
     return _axis(low, high, 2 ** max(math.ceil(math.log2((high - low) / most)), 0), power_of_two)
 

@@ -29,6 +29,8 @@ class Rounding(NamedTuple):
     @property
     def bits(self) -> str:
         format, size = self.format, abs(self.stored)
+        if math.isnan(size) and not format.nan:
+            return " ".join("?" * n for n in (1, format.exponent_bits, format.mantissa_bits))
         if bits := self.nan_bits:
             return f"{bits[0]} {bits[1 : -format.mantissa_bits]} {bits[-format.mantissa_bits :]}"
         top, width = 2**format.exponent_bits - 1, format.mantissa_bits
@@ -90,9 +92,9 @@ class Rounding(NamedTuple):
     def _number_line(self) -> Panel:
         stored, gap = self.stored, float(self.format.spacing(self.stored))
         digits = min(17, math.ceil(self.format.mantissa_bits * 0.302) + 3)
-        points = [x for x in (*self.neighbours, stored) if math.isfinite(x)]
+        points = [x for x in dict.fromkeys((*self.neighbours, stored)) if math.isfinite(x)]
         ticks = [((x - stored) / gap, number(x, digits)) for x in points]
-        asked, error = (self.value - stored) / gap, stored - self.value
+        asked, error = min(max((self.value - stored) / gap, -1.3), 1.3), stored - self.value
         text = f"Rounding error {number(error)}" if error else "Stored exactly"
         marks = [
             mark("points", ("muted", 1), shape="dot", x=[x for x, _ in ticks], y=[0] * len(ticks)),

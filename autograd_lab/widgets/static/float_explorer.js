@@ -85,7 +85,7 @@ export function render({ model, el }) {
   function draw() {
     const layout = model.get("_layout");
     const known = Object.keys(standard).find((name) => String(standard[name]) === String(layout));
-    const name = known ?? `e${layout[0]}m${layout[1]}${layout[2] ? "fn" : ""}`;
+    const name = known ?? `e${layout[0]}m${layout[1]}${layout[3] ? "_no_nan" : layout[2] ? "fn" : ""}`;
     const value = Number(model.get("_number"));
     format = new FloatFormat(layout);
     pattern = model.get("_nan_bits") ? BigInt(`0b${model.get("_nan_bits")}`) : format.encode(value);
@@ -101,10 +101,11 @@ export function render({ model, el }) {
     replace(fields, bitFields(format, pattern, (bit) => setPattern(pattern ^ (1n << BigInt(bit)))));
     fields.querySelectorAll("button")[focused]?.focus();
     replace(formula, spelledOut(format, pattern));
+    fields.style.visibility = formula.style.visibility = format.noNan && Number.isNaN(value) ? "hidden" : "";
     verdict.show(...judge(format, name, value, pattern));
     if (!width) return;
     replace(neighbours, !Number.isNaN(value) && numberLine(format, value, pattern, width));
-    const shown = Object.entries({ ...standard, [name]: layout }).filter(([other]) => other !== "float64" || other === name);
+    const shown = Object.entries({ ...standard, [name]: layout }).filter(([other, [, , , noNan]]) => (other !== "float64" && !noNan) || other === name);
     replace(ranges, rangeChart(shown, name, value, width));
   }
 
@@ -143,6 +144,8 @@ function spelledOut(format, pattern) {
 function judge(format, name, value, pattern) {
   const stored = format.decode(pattern);
   const { exponent, mantissa } = format.fields(pattern);
+  if (Number.isNaN(value) && format.noNan) return ["purple", `No pattern of ${name} stands for NaN.`];
+  if (format.noNan && Math.abs(value) > format.max) return ["overflow", `Saturation: ${name} has no inf or NaN, so ${spelled(value)} becomes ${spelled(stored)}.`];
   if (Number.isNaN(value)) return ["purple", "NaN is not a number, and has no place on the number line."];
   if (!Number.isFinite(value)) return ["purple", `The largest finite ${name} is ${spelled(format.max)}.${format.finite ? " It has no inf." : ""}`];
   if (!Number.isFinite(stored)) return ["overflow", `Overflow: ${name} ends at ${spelled(format.max)}, so ${spelled(value)} becomes ${spelled(stored)}.`];

@@ -1,15 +1,15 @@
 // A float format, emulated in JavaScript's doubles. Bit patterns are BigInts.
 
 export class FloatFormat {
-  constructor([exponentBits, mantissaBits, finite]) {
-    Object.assign(this, { exponentBits, mantissaBits, finite });
+  constructor([exponentBits, mantissaBits, finite, noNan]) {
+    Object.assign(this, { exponentBits, mantissaBits, finite, noNan });
     this.bits = 1 + exponentBits + mantissaBits;
     this.bias = 2 ** (exponentBits - 1) - 1;
     this.minExponent = 1 - this.bias;
     this.maxExponent = this.bias + (finite ? 1 : 0);
     this.signBit = 1n << BigInt(this.bits - 1);
     // Without their sign, patterns count up through the numbers, and this one is past the largest.
-    this.beyond = this.signBit - (finite ? 1n : 1n << BigInt(mantissaBits));
+    this.beyond = this.signBit - (noNan ? 0n : finite ? 1n : 1n << BigInt(mantissaBits));
     this.max = this.decode(this.beyond - 1n);
     this.smallest = this.decode(1n);
   }
@@ -36,6 +36,7 @@ export class FloatFormat {
   encode(value) {
     const sign = value < 0 || Object.is(value, -0) ? this.signBit : 0n;
     const size = Math.abs(value);
+    if (this.noNan && !(size < this.max)) return Number.isNaN(size) ? 0n : sign | (this.beyond - 1n);
     if (Number.isNaN(size)) return this.finite ? this.beyond : this.beyond | (1n << BigInt(this.mantissaBits - 1));
     if (size === Infinity) return sign | this.beyond;
     let power = Math.min(Math.floor(Math.log2(size)), 1023);
@@ -52,7 +53,8 @@ export class FloatFormat {
   step(pattern, count) {
     const { negative, size } = this.fields(pattern);
     const place = (negative ? -size : size) + BigInt(count);
-    if (place > this.beyond || -place > this.beyond) return null;
+    const last = this.noNan ? this.beyond - 1n : this.beyond;
+    if (place > last || -place > last) return null;
     return place < 0n ? this.signBit | -place : place;
   }
 }

@@ -1,0 +1,52 @@
+"""Rounding on purpose, by `quantize` or a recipe: where it is in a step, and what it loses."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from autograd_lab.analysis.diagnosis.step import RecordedStep
+from autograd_lab.engine import CAST
+from autograd_lab.ops.arithmetic import CLIP, STAND_IN, STOP_GRADIENT
+from autograd_lab.program.recording import RecordedNode
+
+_BY_DESIGN = 4 / 3
+"""An MX scale lets a block's largest value reach 8 where E2M1 ends at 6."""
+
+
+class Quantizer(NamedTuple):
+    result: RecordedNode  # It stands the rounded values in for the others.
+    inside: Sequence[RecordedNode]
+
+    @property
+    def is_scaled(self) -> bool:
+        return any(node.op.key == "max" for node in self.inside)
+
+    @property
+    def flushed(self) -> float:
+        """The share of the values other than 0 that become 0."""
+        rounded, given = (np.asarray(x.array) for x in self.result.inputs)
+        return float(np.sum(rounded[given != 0] == 0) / max(np.count_nonzero(given), 1))
+
+    @property
+    def clip(self) -> RecordedNode | None:
+        """The op that saturates, if it cut off more than a format does by design."""
+        return next((x for x in self.inside if x.op is CLIP and excess(x) > _BY_DESIGN), None)
+
+
+def excess(clip: RecordedNode) -> float:
+    """How many times too large the largest value was. 0 for the clip of a scale."""
+    x, low, high = (np.asarray(value.array) for value in clip.inputs)
+    return float(np.abs(x[np.isfinite(x)]).max(initial=0) / high) if low == -high else 0.0
+
+
+def quantizers(step: RecordedStep) -> Iterator[Quantizer]:
+    """Each is the ops from a `stop_gradient` to the `stand_in` for the same value."""
+    stopped = {}
+    for place, node in enumerate(step.nodes):
+        if node.op is STOP_GRADIENT:
+            stopped[node.inputs[0]] = place
+        elif node.op is STAND_IN and node.inputs[1] in stopped:
+            inside = step.nodes[stopped[node.inputs[1]] : place]
+            if any(x.op is CAST and x.outputs[0].spec.dtype.narrow for x in inside):
+                yield Quantizer(node, inside)

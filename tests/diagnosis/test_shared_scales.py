@@ -1,0 +1,92 @@
+"""What `diagnose` and the widgets say of saturation, blocks and delayed scales."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import autograd_lab as al
+from autograd_lab import data, nn, precision, widgets
+from autograd_lab.precision import quantize
+from autograd_lab.precision.delayed import HISTORY_LENGTH, WINDOW
+from autograd_lab.views.charts.delayed import maxima_and_limits
+
+
+def test_a_format_without_nan_overflows_by_saturating():
+    def loss(x):
+        return (x.astype("float4_e2m1fn") * 4).astype("float32").sum()
+
+    (finding,) = al.diagnose(loss, al.constant([3.0, 4])).findings
+    assert (finding.kind, finding.op) == ("overflow", "multiply")
+    assert "reaches 16" in finding.message and "saturates" in finding.message
+
+
+def test_saturating_on_purpose_is_a_finding_only_if_it_does_harm():
+    def loss(x):
+        return (quantize(x, "float8_e4m3fn", saturate=True) ** 2).sum()
+
+    (finding,) = al.diagnose(loss, al.constant([4480.0, 1])).findings
+    assert finding.kind == "overflow" and "10 times" in finding.message
+    assert finding.trial.after < 0.1 < 0.9 < finding.trial.before
+    assert not al.diagnose(loss, al.constant([460.0, 1])).findings
+
+
+def test_an_outlier_that_flushes_its_block_is_named():
+    x = al.constant([256.0, 4, 1, 2])
+    (finding,) = al.diagnose(lambda x: (quantize(x, "mxfp4_e2m1")[1:] ** 2).sum(), x).findings
+    assert finding.kind == "underflow" and "shared scale" in finding.message
+    harmless = al.diagnose(lambda x: (quantize(x, "mxfp4_e2m1") ** 2).sum(), x)
+    assert not harmless.findings and "75% of the nonzero values" in " ".join(harmless.notes)
+    assert harmless.ranges[0].flushed == 0.75
+
+
+@pytest.mark.parametrize("policy", ["mixed_float8_delayed", "mixed_mxfp8", "mixed_nvfp4"])
+def test_a_recipe_is_healthy_until_its_delayed_scale_is_surprised(policy):
+    x, y = (part[:32] for part in data.load_digits()[0])
+    al.random.seed(0)
+    with precision.policy_scope(policy):
+        model = nn.Sequential([nn.Dense(16, "relu"), nn.Dense(10, "softmax")])
+    model.compile("adam", "sparse_categorical_crossentropy")
+    model(x, training=True)
+    assert not al.diagnose(model, x, y).findings
+    messages = [finding.message for finding in al.diagnose(model, 5 * x, y).findings]
+    assert any("saturates" in text for text in messages) == policy.endswith("delayed")
+
+
+def test_the_explorer_shows_a_block_and_the_cost_of_an_outlier():
+    explorer = widgets.FloatExplorer([12, 1.1, -3, 0], "mxfp4_e2m1")
+    assert (explorer.scale, explorer.stored.tolist()) == (2, [12, 1, -3, 0])
+    grid = explorer._charts()[0]["panels"][0]["marks"][0]["x"]
+    assert grid == [-12, -8, -6, -4, -3, -2, -1, 0, 1, 2, 3, 4, 6, 8, 12]
+    explorer._chosen = 2
+    assert "scale to 8" in repr(explorer) and "1 of them becomes 0" in repr(explorer)
+    assert "<svg" in explorer.to_svg()
+    with pytest.raises(ValueError, match="2 to 16 values"):
+        widgets.FloatExplorer(np.ones(17), "nvfp4")
+
+
+def test_the_explorer_has_every_pattern_of_fp4():
+    numbers = np.arange(16, dtype=np.uint8).view(ml_dtypes.float4_e2m1fn).astype(float)
+    for pattern, value in [*enumerate(numbers), (7, 100), (15, -np.inf)]:
+        explorer = widgets.FloatExplorer(value, "float4_e2m1fn")
+        assert int(explorer.bits.replace(" ", ""), 2) == pattern
+    assert "<svg" in explorer.to_svg()
+
+
+def test_the_timeline_counts_the_steps_that_a_delayed_scale_clipped():
+    layer = nn.Dense(1, dtype="mixed_float8_delayed")
+    for size in 1, 3, 2, 4:
+        layer(np.float32([[size]]), training=True)
+    timeline = widgets.LossScaleTimeline(layer)
+    assert "2 of the last 4 steps. The worst was 3.00 times" in repr(timeline)
+    assert "<svg" in timeline.to_svg()
+    timeline._chosen = 2
+    assert "No training step" in repr(timeline) and "<svg" in timeline.to_svg()
+
+
+def test_a_spike_is_forgotten_after_one_window_in_the_layer_as_in_the_timeline():
+    layer = nn.Dense(1, kernel_initializer="ones", dtype="mixed_float8_delayed")
+    layer(np.float32([[1]]))
+    history = layer.named_weights()["kernel_input_amax_history"]
+    history.assign(np.where(np.arange(HISTORY_LENGTH) == WINDOW, 4, 1))
+    assert [layer(np.float32([[x]]), training=True).item() for x in (2, 8)] == [2, 2]
+    assert maxima_and_limits(history.numpy())[1][-2:].tolist() == [4, 2]
