@@ -11,7 +11,7 @@ from autograd_lab.engine import Operand, Variable, as_tensor
 from autograd_lab.precision import BlockFormat
 from autograd_lab.views.charts.blocks import Block
 from autograd_lab.views.charts.chart import Chart
-from autograd_lab.views.charts.delayed import delayed_chart
+from autograd_lab.views.charts.delayed import delayed_chart, maxima_and_limits
 from autograd_lab.widgets.base import LabWidget
 
 
@@ -72,3 +72,6 @@ class DelayedScaleTimeline(ChartPicker):
     def __init__(self, histories: dict[str, Variable]) -> None:
         charts = {name: delayed_chart(history.numpy()) for name, history in histories.items()}
         super().__init__("Delayed scaling", "Tensor", charts, slides=False)
+        runs = [maxima_and_limits(history.numpy()) for history in histories.values()]
+        worst_clips = [(maxima / limits).max(initial=0) for maxima, limits in runs]
+        self._chosen = int(np.argmax(worst_clips))

@@ -54,7 +54,9 @@ def test_every_control(lab):
 
 
 @pytest.mark.parametrize(
-    "format", ["float16", "bfloat16", "float8_e4m3fn", "float64", precision.Format(2, 1)], ids=str
+    "format",
+    ["float16", "bfloat16", "float8_e4m3fn", "float64", precision.Format(2, 1), "float4_e2m1fn"],
+    ids=str,
 )
 def test_the_browser_rounds_as_python_does(offline, format):
     explorer = widgets.FloatExplorer(format=format)
@@ -89,3 +91,11 @@ def test_typed_arithmetic_has_pythons_value_or_a_reason(offline):
         number.fill(text)
         shows(page.get_by_role("status"), reason)
         shows(page.get_by_role("status"), "Still shown: 5e-324")
+
+
+def test_the_slider_of_a_block_makes_an_outlier(offline):
+    page = offline(widgets.FloatExplorer([12, 1.1, -3, 0], "mxfp4_e2m1"))
+    shows(page.get_by_role("status"), "scale to 2.")
+    page.get_by_role("slider").fill("4")
+    shows(page.get_by_role("status"), "scale to 32.")
+    shows(page.get_by_role("status"), "2 of them become 0")

@@ -79,7 +79,7 @@ def test_the_timeline_counts_the_steps_that_a_delayed_scale_clipped():
     timeline = widgets.LossScaleTimeline(layer)
     assert "2 of the last 4 steps. The worst was 3.00 times" in repr(timeline)
     assert "<svg" in timeline.to_svg()
-    timeline._chosen = 2
+    timeline._chosen = 2  # The gradient's.
     assert "No training step" in repr(timeline) and "<svg" in timeline.to_svg()
 
 

@@ -10,6 +10,7 @@ from tests.native.support import assert_same
 
 X = np.random.default_rng(0).standard_normal((64, 6)).astype(np.float32)
 Y = (X[:, 0] > 0).astype(int) + (X[:, 1] > 0)
+from tests.precision.test_recipes import classifier as classifier_under
 
 
 def model_on(device, policy="float32", optimizer=lambda: "adam"):
@@ -124,3 +125,15 @@ def test_the_monitor_sees_the_same_gradients(gpu):
         return monitor
 
     assert str(run("gpu")) == str(run("cpu"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("policy", ["mixed_float8_delayed", "mixed_mxfp8", "mixed_nvfp4"])
+def test_a_recipe_trains_as_on_the_processor(gpu, policy):
+    def losses(device):
+        with al.device(device):
+            model = classifier_under(policy)
+            return model.fit(x[:96], y[:96], epochs=3, verbose=0).history["loss"]
+
+    x, y = al.data.load_digits()[0]
+    assert losses("gpu:0") == pytest.approx(losses("cpu"), rel=0.01)

@@ -110,11 +110,12 @@ def underflow(scales: ScaleSearch, node: RecordedNode) -> Finding:
 def saturation(twin: Twin) -> Finding | None:
     """A quantizer that clips so much that it spoils the results, though it makes no inf."""
     before = twin.overall(twin.errors)
-    clipping = {x.clip: x for x in quantizers(twin.step) if x.clip} if before > LOST_DIGITS else {}
-    if not clipping:
+    every = list(quantizers(twin.step)) if before > LOST_DIGITS else []
+    if not (clipping := {x.clip: x for x in every if x.clip}):
         return None
-    inside = {node for quantizer in clipping.values() for node in quantizer.inside}
-    bounds = lifted((clip.owner, bound) for clip in clipping for bound in clip.inputs[1:])
+    # All are lifted, or the next one would clip what this one lets through.
+    inside = {node for x in every for node in x.inside}
+    bounds = lifted((clip.owner, end) for x in every for clip in x.clips for end in clip.inputs[1:])
     unclipped = Variation(Arithmetic.UNBOUNDED, inside.__contains__, swapped=bounds)
     after = twin.overall(twin.errors_in(unclipped))
     if after > before / 2:
@@ -130,7 +131,9 @@ def saturation(twin: Twin) -> Finding | None:
             "The scale does not fit these values. A delayed scale follows them after one training "
             'step, and that of "mixed_float8" at once. A block\'s scale may need a wider format.'
         )
-    remedy = Remedy(fix, Trial("unlimited range there", before, after, "the overall error"))
+    remedy = Remedy(
+        fix, Trial("unlimited range in every quantizer", before, after, "the overall error")
+    )
     return finding_at_op("overflow", worst, message, remedy)
 
 

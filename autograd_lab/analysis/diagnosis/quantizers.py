@@ -29,15 +29,21 @@ class Quantizer(NamedTuple):
         return float(np.sum(rounded[given != 0] == 0) / max(np.count_nonzero(given), 1))
 
     @property
+    def clips(self) -> list[RecordedNode]:
+        """The ops that saturate. Unlike a scale's clip, they have equal bounds on both sides."""
+        clips = [node for node in self.inside if node.op is CLIP]
+        return [node for node in clips if node.inputs[1].array == -node.inputs[2].array]
+
+    @property
     def clip(self) -> RecordedNode | None:
-        """The op that saturates, if it cut off more than a format does by design."""
-        return next((x for x in self.inside if x.op is CLIP and excess(x) > _BY_DESIGN), None)
+        """The one that cut off more than a format does by design, if any did."""
+        return next((x for x in self.clips if excess(x) > _BY_DESIGN), None)
 
 
 def excess(clip: RecordedNode) -> float:
-    """How many times too large the largest value was. 0 for the clip of a scale."""
-    x, low, high = (np.asarray(value.array) for value in clip.inputs)
-    return float(np.abs(x[np.isfinite(x)]).max(initial=0) / high) if low == -high else 0.0
+    """How many times too large the largest value was."""
+    x, _, high = (np.asarray(value.array) for value in clip.inputs)
+    return float(np.abs(x[np.isfinite(x)]).max(initial=0) / high)
 
 
 def quantizers(step: RecordedStep) -> Iterator[Quantizer]:

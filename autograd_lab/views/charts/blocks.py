@@ -53,7 +53,7 @@ class Block(NamedTuple):
         lost = int(np.sum((given != 0) & (stored == 0)))
         return (
             f"The largest value sets the scale to {number(self.scale)}. The other {len(given)} are "
-            f"off by {percent(error)} in all, and {lost} of them become{'s' * (lost == 1)} 0."
+            f"off by {percent(error)} in all, and {lost or 'none'} of them become{'s' * (lost < 2)} 0."
         )
 
     def chart(self) -> Chart:
@@ -63,7 +63,7 @@ class Block(NamedTuple):
             self._panel("Close up, without the largest value", self.others, is_lost),
         ]
         keys = [
-            Key("a value that can be stored", ("muted", 0.5)),
+            Key("a value that can be stored", ("muted", 0.5), "tick"),
             Key("given", ("ink", 1), "retried"),
             Key("stored", ("blue", 1), "tick"),
             Key("becomes 0", ("underflow", 1), "skipped"),
