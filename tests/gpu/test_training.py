@@ -7,10 +7,10 @@ import autograd_lab as al
 import autograd_lab.numpy as anp
 from autograd_lab import distribute, nn, optimizers
 from tests.native.support import assert_same
+from tests.precision.test_recipes import classifier as classifier_under
 
 X = np.random.default_rng(0).standard_normal((64, 6)).astype(np.float32)
 Y = (X[:, 0] > 0).astype(int) + (X[:, 1] > 0)
-from tests.precision.test_recipes import classifier as classifier_under
 
 
 def model_on(device, policy="float32", optimizer=lambda: "adam"):

@@ -132,7 +132,7 @@ def saturation(twin: Twin) -> Finding | None:
             'step, and that of "mixed_float8" at once. A block\'s scale may need a wider format.'
         )
     remedy = Remedy(
-        fix, Trial("unlimited range in every quantizer", before, after, "the overall error")
+        fix, Trial("quantizing with unlimited range", before, after, "the overall error")
     )
     return finding_at_op("overflow", worst, message, remedy)
 

@@ -51,9 +51,10 @@ class Block(NamedTuple):
         given, stored = self.values[self.others].astype(float), self.stored[self.others]
         error = math.hypot(*(stored - given)) / (math.hypot(*given) or 1)
         lost = int(np.sum((given != 0) & (stored == 0)))
+        zeros = f"{lost or 'none'} of them become{'s' * (lost < 2)}"
         return (
             f"The largest value sets the scale to {number(self.scale)}. The other {len(given)} are "
-            f"off by {percent(error)} in all, and {lost or 'none'} of them become{'s' * (lost < 2)} 0."
+            f"off by {percent(error)} in all, and {zeros} 0."
         )
 
     def chart(self) -> Chart:
