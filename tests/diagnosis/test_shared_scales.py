@@ -24,7 +24,9 @@ def test_saturating_on_purpose_is_a_finding_only_if_it_does_harm():
     def loss(x):
         return (quantize(x, "float8_e4m3fn", saturate=True) ** 2).sum()
 
-    (finding,) = al.diagnose(loss, al.constant([4480.0, 1])).findings
+    report = al.diagnose(loss, al.constant([4480.0, 1]))
+    (finding,) = report.findings
+    assert (report.ranges[0].largest, report.ranges[0].headroom) == (4480, 0.1)
     assert finding.kind == "overflow" and "10 times" in finding.message
     assert finding.trial.after < 0.1 < 0.9 < finding.trial.before
     assert not al.diagnose(loss, al.constant([460.0, 1])).findings

@@ -8,7 +8,7 @@ import numpy as np
 from autograd_lab.analysis.diagnosis.step import RecordedStep
 from autograd_lab.engine import CAST
 from autograd_lab.ops.arithmetic import CLIP, STAND_IN, STOP_GRADIENT
-from autograd_lab.program.recording import RecordedNode
+from autograd_lab.program.recording import RecordedNode, Value
 
 _BY_DESIGN = 4 / 3
 """An MX scale lets a block's largest value reach 8 where E2M1 ends at 6."""
@@ -17,6 +17,11 @@ _BY_DESIGN = 4 / 3
 class Quantizer(NamedTuple):
     result: RecordedNode  # It stands the rounded values in for the others.
     inside: Sequence[RecordedNode]
+
+    @property
+    def elements(self) -> Value:
+        """The rounded values, before any scale is put back."""
+        return [y for node in self.inside for y in node.outputs if y.spec.dtype.narrow][-1]
 
     @property
     def is_scaled(self) -> bool:

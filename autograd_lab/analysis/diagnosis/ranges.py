@@ -8,6 +8,7 @@ import numpy as np
 
 from autograd_lab.analysis.diagnosis.distance import pieces
 from autograd_lab.analysis.diagnosis.findings import line_name, location_of
+from autograd_lab.analysis.diagnosis.quantizers import quantizers
 from autograd_lab.analysis.diagnosis.step import RecordedStep
 from autograd_lab.analysis.layers import layer_path
 from autograd_lab.analysis.trace.trouble import EXPONENTIALS
@@ -52,6 +53,9 @@ class RangeMeter:
         self._tallies: dict[tuple[str, str, Format], _Tally] = {}
         self._row_of: dict[Value, tuple[str, str]] = {}
         self._formats: dict[tuple[str, str], Format] = {}
+        # What saturates never reaches its narrow dtype, so it is counted before the clip.
+        clipped = [(x.clip.inputs[0], x.elements) for x in quantizers(step) if x.clip]
+        self._counts_as = dict(clipped) | {elements: None for _, elements in clipped}
         gradients = {step.seed}
         for node in step.nodes:
             if node.index >= len(step.forward):
@@ -69,8 +73,10 @@ class RangeMeter:
     def _is_argument(self, node: RecordedNode) -> bool:
         return node.owner.location == self._step.caller and not node.owner.scopes
 
-    def see(self, value: Value, array: Array) -> None:
+    def see(self, seen: Value, array: Array) -> None:
         """Takes in one value of the twin."""
+        if (value := self._counts_as.get(seen, seen)) is None:
+            return
         node, format = value.maker, value.spec.dtype.format
         row = self._row_of.get(value)
         if node is None or row is None or format != self._formats[row] or format is None:
