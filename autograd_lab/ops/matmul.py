@@ -2,19 +2,32 @@
 
 import math
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 
 from autograd_lab.base.cores import BLAS_SHARES_FROM, with_blas_threads
 from autograd_lab.base.location import located
-from autograd_lab.dtypes import FLOAT32, Array, Spec
+from autograd_lab.base.settings import Setting, setting
+from autograd_lab.dtypes import FLOAT32, Array, DType, Spec
 from autograd_lab.dtypes.summation import LONG_PRODUCT, product_in_pieces
-from autograd_lab.engine import AUTOCAST, Op, Operand, Tensor, as_tensor, bind, promote
+from autograd_lab.engine import AUTOCAST, Op, Operand, Tensor, as_tensor, bind, promote, widen
 from autograd_lab.engine.op import Flags, broadcast_shapes
+from autograd_lab.engine.tensor import as_operand
 from autograd_lab.ops.shapes import RESHAPE, align_examples, matrix_transpose, with_shape
 
 _WAITS_FOR_MEMORY = 48
 """A product with a shorter side is no quicker for that: it must still move its largest matrix."""
+
+
+class TensorCores(Protocol):
+    """`precision.tensor_cores` provides them."""
+
+    def product(self, x: Tensor, y: Tensor, wide: bool = False) -> Tensor: ...
+    def scaled_product(self, x: Tensor, y: Tensor, dtype: DType) -> Tensor: ...
+
+
+TENSOR_CORES: Setting[TensorCores | None] = setting(None, changes_ops=True)
 
 
 def _result(x: Spec, y: Spec) -> Spec:
@@ -101,7 +114,7 @@ OUTER = Op(
     "outer",
     lambda x, y: _kernel(x[:, None], y[None]),  # BLAS is twice as fast as broadcasting.
     lambda x, y: x.dtype.spec(x.shape + y.shape),
-    rules=[lambda g, out, x, y: product(g, y), lambda g, out, x, y: product(x, g)],
+    rules=[lambda g, out, x, y: _ordinary(g, y), lambda g, out, x, y: _ordinary(x, g)],
     batch=lambda op, inputs, mapped: _outer_by_ops(*inputs),
     family="bilinear",
     expand=_outer_by_ops,
@@ -118,8 +131,8 @@ def _left_rule(g: Tensor, out: Spec, x: Spec, y: Tensor) -> Tensor:
     if x.ndim == 2 and ndim > 2:  # Shared weights: sum over the stack inside one product.
         g, y = (matrix_transpose(_rows(matrix_transpose(z))) for z in (g, y))
     if x.ndim > 1:
-        return product(g, matrix_transpose(y))
-    return product(y, g) if ndim == 2 else product(y, _column(g))[..., 0]
+        return _ordinary(g, matrix_transpose(y))
+    return _ordinary(y, g) if ndim == 2 else _ordinary(y, _column(g))[..., 0]
 
 
 def _right_rule(g: Tensor, out: Spec, x: Tensor, y: Spec) -> Tensor:
@@ -128,22 +141,22 @@ def _right_rule(g: Tensor, out: Spec, x: Tensor, y: Spec) -> Tensor:
             return bind(OUTER, x, g)
         return g * x if y.ndim == 1 else _column(x) * _row(g)
     if y.ndim == 1:
-        return product(g, x) if x.ndim == 2 else product(with_shape(g, (g.size,)), _rows(x))
+        return _ordinary(g, x) if x.ndim == 2 else _ordinary(with_shape(g, (g.size,)), _rows(x))
     if y.ndim == 2 and x.ndim > 2:  # Shared weights again.
         x, g = _rows(x), _rows(g)
-    return product(matrix_transpose(x), g)
+    return _ordinary(matrix_transpose(x), g)
 
 
 def _batch(op: Op, inputs: Sequence[Tensor], mapped: Flags) -> Tensor:
     x, y = inputs
     if not mapped[1] and y.ndim <= 2:  # The examples are just more rows.
-        return product(x, y)
+        return _ordinary(x, y)
     x_is_vector, y_is_vector = x.ndim - mapped[0] == 1, y.ndim - mapped[1] == 1
     if y_is_vector and not mapped[0] and x.ndim <= 2:
-        return product(y, x if x_is_vector else matrix_transpose(x))
+        return _ordinary(y, x if x_is_vector else matrix_transpose(x))
     if x_is_vector:
         x = with_shape(x, (*x.shape[:-1], 1, x.shape[-1]))
-    out = product(*align_examples([x, _column(y) if y_is_vector else y], mapped))
+    out = _ordinary(*align_examples([x, _column(y) if y_is_vector else y], mapped))
     *stacks, rows, columns = out.shape
     return with_shape(out, (*stacks, *[rows][x_is_vector:], *[columns][y_is_vector:]))
 
@@ -155,9 +168,22 @@ MATMUL = Op(
 
 def product(x: Operand, y: Operand) -> Tensor:
     """`matmul` in the operands' own precision, whatever autocast says."""
+    if (cores := TENSOR_CORES.value) is not None:
+        return cores.product(as_operand(x), as_operand(y))
+    return _ordinary(x, y)
+
+
+def _ordinary(x: Operand, y: Operand) -> Tensor:
+    """Never on emulated tensor cores: a product's gradients are computed as it was."""
     if type(x) is Tensor and type(y) is Tensor and x.spec.dtype is y.spec.dtype:
         return bind(MATMUL, x, y)
     return bind(MATMUL, *promote(x, y))
+
+
+def wide_product(x: Tensor, y: Tensor) -> Tensor:
+    """`product` before its float32 total is rounded to a narrow dtype."""
+    cores = TENSOR_CORES.value
+    return product(widen(x), widen(y)) if cores is None else cores.product(x, y, wide=True)
 
 
 def matmul(x: Operand, y: Operand) -> Tensor:

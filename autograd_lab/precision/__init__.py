@@ -1,6 +1,7 @@
 """Training in narrow floats: loss scales, policies, autocast and emulated formats."""
 
 from autograd_lab.dtypes import Format
+from autograd_lab.precision.cores import tensor_core_matmul, tensor_cores
 from autograd_lab.precision.loss_scale import DynamicLossScale, FixedLossScale, LossScale
 from autograd_lab.precision.policy import Policy, global_policy, policy_scope, set_global_policy
 from autograd_lab.precision.products import autocast
@@ -19,4 +20,6 @@ __all__ = [
     "policy_scope",
     "quantize",
     "set_global_policy",
+    "tensor_core_matmul",
+    "tensor_cores",
 ]

@@ -9,7 +9,7 @@ from autograd_lab.dtypes import FLOAT32, FLOAT64, DType, DTypeLike, as_dtype
 from autograd_lab.engine import AUTOCAST, Op, Tensor, bind, promote, with_dtype
 from autograd_lab.ops.autocasting import UNSTABLE
 from autograd_lab.ops.elementwise import batch_elementwise
-from autograd_lab.ops.matmul import product
+from autograd_lab.ops.matmul import TENSOR_CORES, product
 from autograd_lab.precision.rounding import float_dtype, round_scaled
 from autograd_lab.precision.staged import warn
 from autograd_lab.precision.weights import WEIGHT_DTYPE
@@ -91,6 +91,8 @@ class Float8Products(PolicyProducts):
         if _left_alone(x, y):
             return product(x, y)
         x, y = promote(x, y)
+        if (cores := TENSOR_CORES.value) is not None:
+            return with_dtype(cores.scaled_product(x, y, E4M3), x.spec.dtype)
         result = product(*[round_scaled(with_dtype(z, FLOAT32), E4M3) for z in (x, y)])
         return with_dtype(bind(ROUND_GRADIENT, result), x.spec.dtype)
 

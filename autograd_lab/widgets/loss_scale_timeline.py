@@ -8,9 +8,14 @@ import traitlets
 
 from autograd_lab.analysis.diagnosis.subject import ModelLoss, subject_of
 from autograd_lab.analysis.training.runs import RunHistory
-from autograd_lab.analysis.training.saved_step import SavedStep, copied, variables_read
+from autograd_lab.analysis.training.saved_step import (
+    SavedStep,
+    copied,
+    product_settings,
+    variables_read,
+)
 from autograd_lab.base.location import located
-from autograd_lab.engine import AUTOCAST, Variable
+from autograd_lab.engine import Variable
 from autograd_lab.importers.torch_function import refuse_pytorch
 from autograd_lab.precision.history import Span
 from autograd_lab.precision.loss_scale import LossScale
@@ -74,7 +79,7 @@ class LossScaleTimeline(LiveWidget):
             with explaining_uncompiled(f):
                 self._variables = kind, variables_read(f, given)
         saved = SavedStep(
-            f, copied(given), {v: v.array for v in self._variables[1]}, AUTOCAST.value
+            f, copied(given), {v: v.array for v in self._variables[1]}, product_settings()
         )
         self._running = saved, self._history.total
         self._changed()

@@ -12,10 +12,10 @@ from IPython.core.getipython import get_ipython
 
 from autograd_lab.analysis.diagnosis.subject import OWN_SCALE, ModelLoss, subject_of
 from autograd_lab.analysis.training import runs
-from autograd_lab.analysis.training.saved_step import MOST_BYTES, SavedStep
+from autograd_lab.analysis.training.saved_step import MOST_BYTES, SavedStep, product_settings
 from autograd_lab.analysis.training.snapshot import snapshot
 from autograd_lab.analysis.wording import number
-from autograd_lab.engine import AUTOCAST, Tensor, Variable
+from autograd_lab.engine import Tensor, Variable
 from autograd_lab.nn.callbacks import Callback
 from autograd_lab.precision.loss_scale import LossScale
 from autograd_lab.views.charts.chart import Chart
@@ -156,7 +156,7 @@ class TrainingMonitor(LiveWidget, Callback):
 
     def _saved(self, step: Step) -> SavedStep:
         loss = ModelLoss(self._model, step.data, self._weights)
-        return SavedStep(loss, (), step.buffers(), AUTOCAST.value)
+        return SavedStep(loss, (), step.buffers(), product_settings())
 
     def _snapshot_of(self, step: Step) -> Callable[[], runs.Snapshot]:
         """A snapshot costs as much as many compiled steps, so it waits until somebody looks."""

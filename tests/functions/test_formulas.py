@@ -7,13 +7,15 @@ import pytest
 
 import autograd_lab as al
 import autograd_lab.numpy as anp
-from autograd_lab.dtypes import FLOAT64
+from autograd_lab.dtypes import FLOAT32, FLOAT64
 from autograd_lab.engine import bind
 from autograd_lab.engine.backward import match_spec, total
 from autograd_lab.engine.op import REGISTRY
 from autograd_lab.ops.formulas import argument_names, formula
 from autograd_lab.ops.shapes import BROADCAST_TO
 from autograd_lab.ops.taking import Layout
+from autograd_lab.precision.cores import Cores
+from autograd_lab.precision.products import E4M3
 from tests.functions.test_registry import OPS
 from tests.functions.test_table import is_float
 from tests.functions.vocabulary import OUTPUTS, WORDS, evaluate
@@ -26,6 +28,8 @@ TEXTBOOK_AT_ZERO = {"power", "hypot", "arctan2"}
 """At 0 the textbook's formula is 0 / 0 or 0 * inf, and the rule gives a number."""
 
 _draw = np.random.default_rng(0).standard_normal
+CORES = Cores("hopper", tf32=True, fast_accumulation=False)
+FACTORS = [np.float32([[1, -2, 0], [4, 1, 2]]), np.float32([[2, 1], [-1, 0], [1, 4]])]
 MORE_CALLS = {
     "read_value": [([_draw(3)], {})],
     "take_laid_out": [
@@ -33,6 +37,10 @@ MORE_CALLS = {
     ],
     "stand_in": [([_draw(3), _draw(3)], {})],
     "round_gradient": [([np.float32(_draw((4, 5)))], {})],
+    "tensor_core_matmul": [(FACTORS, {"setup": CORES.setup(FLOAT32, FLOAT32)})],
+    "scaled_tensor_core_matmul": [
+        ([*FACTORS, np.float32(1), np.float32(1)], {"setup": CORES.setup(E4M3, E4M3)})
+    ],
     "spare_vectors": [([_draw((4, 2))], {"of": "qr"})],
     "no_derivative": [([np.array([True, False]), _draw(2)], {})],
     "maximum": [([np.array([1.0, 2, 3]), np.array(2.0)], {})],

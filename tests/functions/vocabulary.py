@@ -293,3 +293,14 @@ def _(c, name):
     dtype = getattr(ml_dtypes, name)
     scale = abs(c.g).max() / float(ml_dtypes.finfo(dtype).max)
     return (c.g / scale).astype(dtype).astype(float) * scale
+
+
+@phrase(r"(.*), on (float8 )?tensor cores")
+def _(c, text, is_float8):
+    """The calls have float32 operands with few digits, so only `g` is rounded."""
+    if is_float8:
+        scale = abs(c.g).max() / 57344
+        c.g = (c.g / scale).astype(ml_dtypes.float8_e5m2).astype(float) * scale
+    else:  # For numbers of this size, TF32 is float16.
+        c.g = c.g.astype(np.float16).astype(float)
+    return _expression(text, c)

@@ -12,6 +12,7 @@ from autograd_lab.dtypes.packed import unpacked
 from autograd_lab.engine import CAST
 from autograd_lab.ops.arithmetic import STAND_IN
 from autograd_lab.ops.gathering import SCATTER_ADD
+from autograd_lab.precision.core_ops import CORE_MATMUL, SCALED_CORE_MATMUL, replayed
 from autograd_lab.program.recording import RecordedNode
 
 
@@ -44,6 +45,8 @@ def compute(node: RecordedNode, inputs: list[Array], how: Arithmetic) -> list[Ar
         results = [inputs[0] if is_as_it_is else inputs[0].astype(wide, copy=False)]
     elif op is STAND_IN and how in (Arithmetic.FLOAT32, Arithmetic.FLOAT64):
         results = [inputs[1]]  # `quantize` stands a rounded value in for this one.
+    elif op in (CORE_MATMUL, SCALED_CORE_MATMUL) and how is not Arithmetic.AS_WRITTEN:
+        results = [replayed(op, inputs, node.params["setup"], how is Arithmetic.UNBOUNDED)]
     else:
         try:
             if how is Arithmetic.AS_WRITTEN:
@@ -55,7 +58,7 @@ def compute(node: RecordedNode, inputs: list[Array], how: Arithmetic) -> list[Ar
         results = list(result) if op.multiple else [result]
     if how is not Arithmetic.UNBOUNDED or (op.exact and op is not CAST):
         return results
-    if not op.multiple and (op.expand or not (op.family or op.exact)):
+    if not op.multiple and (op.expand or not (op.family or op.exact or op is SCALED_CORE_MATMUL)):
         results = [_with_inner_rounding(node, inputs, results[0])]
     if op is CAST and _bits(node.inputs[0].spec.dtype) <= _bits(dtypes[0]):
         return results

@@ -86,7 +86,7 @@ class Witness(Recorder):
         if isinstance(AUTOCAST.value, CastProducts):
             self.under_autocast.add(node)
             is_its_cast = op is CAST and _is_running(CastProducts.operands, stack.frame)
-            if is_its_cast or op.key in ("matmul", "correlate"):
+            if is_its_cast or op.name in ("matmul", "correlate"):
                 self.cast_products.add(node)
         if node.scopes and _is_running(Layer.__call__, stack.frame):
             self.inside_layers.add(node)

@@ -11,12 +11,14 @@ import numpy as np
 from autograd_lab.analysis.diagnosis.sandbox import Past, nothing_changed
 from autograd_lab.analysis.diagnosis.subject import ModelLoss
 from autograd_lab.base.functions import Function
+from autograd_lab.base.settings import Setting, using
 from autograd_lab.base.tree import PyTree, flatten, map_leaves
 from autograd_lab.distribute import MirroredStrategy
 from autograd_lab.distribute.values import PerReplica, select
 from autograd_lab.dtypes import Array
 from autograd_lab.engine import LEVEL, READ, Observer, Op, Params, Variable, observing
-from autograd_lab.engine.context import AUTOCAST, OBSERVERS, Autocast
+from autograd_lab.engine.context import AUTOCAST, OBSERVERS
+from autograd_lab.ops.matmul import TENSOR_CORES
 
 T = TypeVar("T")
 
@@ -25,12 +27,12 @@ MOST_BYTES = 2**27
 
 
 class SavedStep(NamedTuple):
-    """`f(*args)`, with the Variables' `buffers` and the `autocast` of that moment."""
+    """`f(*args)`, with the Variables' `buffers` and the `settings` of that moment."""
 
     f: Function
     args: Sequence[PyTree]
     buffers: Mapping[Variable, Array]
-    autocast: Autocast | None = None
+    settings: Mapping[Setting[Any], object]
 
     @property
     def nbytes(self) -> int:
@@ -40,8 +42,13 @@ class SavedStep(NamedTuple):
 
     def revisit(self, work: Callable[[], T]) -> T:
         """Calls `work` with the Variables reading as they were, on this thread only."""
-        with nothing_changed(self.buffers), AUTOCAST.using(self.autocast):
+        with nothing_changed(self.buffers), using(self.settings):
             return work()
+
+
+def product_settings() -> dict[Setting[Any], object]:
+    """How products are computed now."""
+    return {AUTOCAST: AUTOCAST.value, TENSOR_CORES: TENSOR_CORES.value}
 
 
 def on_each_replica(fn: Callable[..., T], args: Sequence[PyTree]) -> list[T]:

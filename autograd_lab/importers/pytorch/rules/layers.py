@@ -11,7 +11,7 @@ from autograd_lab.dtypes import Spec
 from autograd_lab.engine import Tensor
 from autograd_lab.importers.pytorch.rules.table import REWRITES, fused, rewrite, rule
 from autograd_lab.ops.arithmetic import where
-from autograd_lab.ops.matmul import product
+from autograd_lab.ops.matmul import product, wide_product
 from autograd_lab.ops.normalization import normalize
 from autograd_lab.ops.shapes import with_shape
 
@@ -44,7 +44,7 @@ def _linear(out: Spec, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor
 def _addmm(out: Spec, z: Tensor, x: Tensor, y: Tensor, beta: Any = 1, alpha: Any = 1) -> Tensor:
     same_dtype(z, x, y)
     # cuBLAS scales before it rounds, and attention counts on that to stay in range.
-    total = product(x, y) if alpha == 1 else fused(product)(x, y) * alpha
+    total = product(x, y) if alpha == 1 else wide_product(x, y) * alpha
     return total if beta == 0 else total + (z if beta == 1 else z * beta)
 
 
