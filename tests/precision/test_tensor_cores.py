@@ -280,9 +280,9 @@ def test_a_float8_tangent_gets_a_scale_of_its_own():
 def test_fit_and_predict_follow_the_block(replicas):
     a, b, g = telling("float16")
     with distribute.MirroredStrategy(replicas).scope():
-        model = nn.Sequential([nn.Dense(20, use_bias=False, dtype="float16")])
+        model = nn.Sequential([nn.Dense(20, use_bias=False, dtype="mixed_float16")])
         model(a), model.set_weights([b])
-        model.compile(optimizers.SGD(0), lambda y, out: abs(out - y) * 2**20)
+        model.compile(optimizers.SGD(0), "mae")
     on_cores = three_products(a, b, g)[0].numpy()
     assert model.fit(a.numpy(), on_cores, verbose=0).history["loss"][0] > 0
     with tensor_cores():
