@@ -19,6 +19,7 @@ from pathlib import Path
 FOLDER = Path(__file__).parent
 PAGE = FOLDER.parent / "docs" / "performance.md"
 IN_MARKDOWN = ["speed", "steps", "fit", "underflow", "growth", "diagnosis", "pytorch", "importing"]
+IN_MARKDOWN += ["tensor_cores"]
 IN_PLAIN_TEXT = ["monitor", "tracing", "replicas"]
 SETTINGS = ["OPENBLAS_CORETYPE", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "AUTOGRAD_LAB_CPU"]
 

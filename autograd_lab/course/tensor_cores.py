@@ -59,7 +59,7 @@ def show_block(a: Sequence[float], b: Sequence[float]) -> Picture:
     total = _cut(terms, last_bit).sum()
     sum_last_bit = max(int(exponent(total)) - _FLOAT16.sum_bits, last_bit)
     rows = [(f"{p:.5g} × {q:.5g}", p * q, last_bit) for p, q in zip(x, y, strict=True)]
-    rows.append(("their sum", total, sum_last_bit))
+    rows.append(("sum of the kept bits", total, sum_last_bit))
 
     figure, axes = new_plot(
         1.3 + 0.27 * len(rows), "One block, with a column for each power of two"

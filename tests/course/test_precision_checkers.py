@@ -11,6 +11,7 @@ from autograd_lab.course import (
     real_model,
     replicas,
     speed,
+    tensor_cores,
     underflow,
     vanishing_gradients,
 )
@@ -143,6 +144,19 @@ MISTAKES = {
         ("max(", "min(", "arithmetic is the slow part"),
         ("return max", "return ", "should return a time"),
     ],
+    tensor_cores.exercise: [
+        ("np.trunc", "np.floor", "cut downward"),
+        ("np.trunc", "np.round", "round to nearest"),
+        ("exponent(a) + exponent(b)", "exponent(a * b)", "finished product"),
+        (", exponent(total))", ", -99)", "Let it take part"),
+        ("cut(a * b, largest - 13)", "(a * b)", "Cut each product before"),
+        ("cut(total, largest - 13)", "total", "cut like any product"),
+        ("cut(total, exponent(total) - 13)", "total", "The sum is cut too"),
+        ("exponent(total) - 13", "largest - 13", "The sum is cut too"),
+        ("largest - 13", "largest - 14", "the three steps again"),
+        ("exponent(total) - 13", "exponent(total) - 23", "The sum is cut too"),
+        (".sum()", "", "one number"),
+    ],
     real_model.exercise: [
         ('"shared.weight", ', "", "starts as rows of `shared`"),
         ('".o.weight", ', "", "SelfAttention.o` adds is as large"),
@@ -187,6 +201,11 @@ OTHER_ANSWERS = {
         ("max(chip.launch, ", "chip.launch + max("),
         ("2 * m * k * n", "m * n * (2 * k - 1)"),
         ("max(chip.launch, nbytes / chip.bandwidth, flops / chip.rate)", ROOFLINE_IN_TENSORS),
+    ],
+    tensor_cores.exercise: [
+        ("np.trunc(x / 2.0**last_bit) * 2.0**last_bit", "x - np.fmod(x, 2**last_bit)"),
+        ("np.trunc(x / 2.0**last_bit)", "np.sign(x) * (abs(x) // 2**last_bit)"),
+        ("cut(a * b, largest - 13).sum()", "sum(cut(x, int(largest) - 13) for x in a * b)"),
     ],
     real_model.exercise: [(".o.", ".v."), (".wo.", ".wi_1."), ("/ 8", "* 0.0625")],
 }

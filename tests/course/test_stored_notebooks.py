@@ -30,7 +30,7 @@ def title(path):
 def test_the_course_is_complete():
     assert [path.name[:2] for path in LESSONS] == [f"{number:02}" for number in range(18)]
     subjects = {"tapes", "transforms", "loss_scaling", "policies_and_models", "replicas"}
-    assert {path.stem for path in SPECS} == subjects
+    assert {path.stem for path in SPECS} == subjects | {"hardware"}
 
 
 @every_notebook

@@ -124,3 +124,9 @@ def test_the_monitor_sees_the_same_gradients(gpu):
         return monitor
 
     assert str(run("gpu")) == str(run("cpu"))
+
+
+def test_emulated_tensor_cores_give_the_same_bits_for_tensors_on_a_gpu(gpu):
+    x = al.constant(X, "float16")
+    f = al.jit(lambda x: al.precision.tensor_core_matmul(x.T, x) * 2)
+    np.testing.assert_array_equal(f(x.to("gpu")), f(x))

@@ -53,6 +53,8 @@ def transforms():
     check(al.vmap(al.grad(al.grad(anp.sin)))(x), -np.sin(POINTS))
     check(al.jvp(f, (x,), (anp.ones_like(x),))[1], slope.sum())
     check(al.jacobian(anp.exp)(x), np.diag(np.exp(POINTS)))
+    terms = al.constant([2.0**13, 2.0**-13, -(2.0**13), 2.0**-12], "float16")
+    assert precision.tensor_core_matmul(terms, anp.ones_like(terms)) == 2.0**-12
 
 
 def jit():
