@@ -74,8 +74,8 @@ def show_block(a: Sequence[float], b: Sequence[float]) -> Picture:
     axes.axhline(len(rows) - 1.5, color=palette.MUTED, linewidth=0.8)
     axes.axvline(last_bit - 0.5, color=palette.INK, linewidth=1.2)
     kept = f"kept: down to {_FLOAT16.aligned_bits} places below the largest exponent"
-    axes.text(last_bit, -1, kept, ha="right", va="center", **stills.TEXT | {"color": palette.BLUE})
-    axes.text(last_bit - 1, -1, "cut off", va="center", **stills.TEXT | {"color": palette.RED})
+    axes.text(last_bit, -1, kept, ha="right", va="center", **stills.TEXT).set_color(palette.BLUE)
+    axes.text(last_bit - 1, -1, "cut off", va="center", **stills.TEXT).set_color(palette.RED)
     losing = np.count_nonzero(_cut(terms, last_bit) != terms)
     return Picture(
         figure,
@@ -140,7 +140,7 @@ def show_drift() -> Picture:
 
 def _add_block(total: float, a: np.ndarray, b: np.ndarray, slip: str = "") -> float:
     """The right answer, or what a student gets who makes that `slip`."""
-    to_whole = {"floor": np.floor, "round": np.round}.get(slip, np.trunc)
+    to_whole: Function = getattr(np, slip) if slip in ("floor", "round") else np.trunc
     exponents = exponent(a * b) if slip == "product" else exponent(a) + exponent(b)
     largest = exponents.max() if slip == "largest" else max(exponents.max(), exponent(total))
     last_bit = largest - _FLOAT8.aligned_bits
