@@ -23,6 +23,7 @@ IN_MARKDOWN = [
     "steps",
     "fit",
     "recipes",
+    "tensor_cores",
     "underflow",
     "growth",
     "diagnosis",

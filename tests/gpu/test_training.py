@@ -137,3 +137,9 @@ def test_a_recipe_trains_as_on_the_processor(gpu, policy):
 
     x, y = al.data.load_digits()[0]
     assert losses("gpu:0") == pytest.approx(losses("cpu"), rel=0.01)
+
+
+def test_emulated_tensor_cores_give_the_same_bits_for_tensors_on_a_gpu(gpu):
+    x = al.constant(X, "float16")
+    f = al.jit(lambda x: al.precision.tensor_core_matmul(x.T, x) * 2)
+    np.testing.assert_array_equal(f(x.to("gpu")), f(x))
