@@ -114,7 +114,10 @@ OUTER = Op(
     "outer",
     lambda x, y: _kernel(x[:, None], y[None]),  # BLAS is twice as fast as broadcasting.
     lambda x, y: x.dtype.spec(x.shape + y.shape),
-    rules=[lambda g, out, x, y: _ordinary(g, y), lambda g, out, x, y: _ordinary(x, g)],
+    rules=[
+        lambda g, out, x, y: ordinary_product(g, y),
+        lambda g, out, x, y: ordinary_product(x, g),
+    ],
     batch=lambda op, inputs, mapped: _outer_by_ops(*inputs),
     family="bilinear",
     expand=_outer_by_ops,
@@ -131,8 +134,8 @@ def _left_rule(g: Tensor, out: Spec, x: Spec, y: Tensor) -> Tensor:
     if x.ndim == 2 and ndim > 2:  # Shared weights: sum over the stack inside one product.
         g, y = (matrix_transpose(_rows(matrix_transpose(z))) for z in (g, y))
     if x.ndim > 1:
-        return _ordinary(g, matrix_transpose(y))
-    return _ordinary(y, g) if ndim == 2 else _ordinary(y, _column(g))[..., 0]
+        return ordinary_product(g, matrix_transpose(y))
+    return ordinary_product(y, g) if ndim == 2 else ordinary_product(y, _column(g))[..., 0]
 
 
 def _right_rule(g: Tensor, out: Spec, x: Tensor, y: Spec) -> Tensor:
@@ -141,22 +144,26 @@ def _right_rule(g: Tensor, out: Spec, x: Tensor, y: Spec) -> Tensor:
             return bind(OUTER, x, g)
         return g * x if y.ndim == 1 else _column(x) * _row(g)
     if y.ndim == 1:
-        return _ordinary(g, x) if x.ndim == 2 else _ordinary(with_shape(g, (g.size,)), _rows(x))
+        return (
+            ordinary_product(g, x)
+            if x.ndim == 2
+            else ordinary_product(with_shape(g, (g.size,)), _rows(x))
+        )
     if y.ndim == 2 and x.ndim > 2:  # Shared weights again.
         x, g = _rows(x), _rows(g)
-    return _ordinary(matrix_transpose(x), g)
+    return ordinary_product(matrix_transpose(x), g)
 
 
 def _batch(op: Op, inputs: Sequence[Tensor], mapped: Flags) -> Tensor:
     x, y = inputs
     if not mapped[1] and y.ndim <= 2:  # The examples are just more rows.
-        return _ordinary(x, y)
+        return ordinary_product(x, y)
     x_is_vector, y_is_vector = x.ndim - mapped[0] == 1, y.ndim - mapped[1] == 1
     if y_is_vector and not mapped[0] and x.ndim <= 2:
-        return _ordinary(y, x if x_is_vector else matrix_transpose(x))
+        return ordinary_product(y, x if x_is_vector else matrix_transpose(x))
     if x_is_vector:
         x = with_shape(x, (*x.shape[:-1], 1, x.shape[-1]))
-    out = _ordinary(*align_examples([x, _column(y) if y_is_vector else y], mapped))
+    out = ordinary_product(*align_examples([x, _column(y) if y_is_vector else y], mapped))
     *stacks, rows, columns = out.shape
     return with_shape(out, (*stacks, *[rows][x_is_vector:], *[columns][y_is_vector:]))
 
@@ -170,10 +177,10 @@ def product(x: Operand, y: Operand) -> Tensor:
     """`matmul` in the operands' own precision, whatever autocast says."""
     if (cores := TENSOR_CORES.value) is not None:
         return cores.product(as_operand(x), as_operand(y))
-    return _ordinary(x, y)
+    return ordinary_product(x, y)
 
 
-def _ordinary(x: Operand, y: Operand) -> Tensor:
+def ordinary_product(x: Operand, y: Operand) -> Tensor:
     """Never on emulated tensor cores: a product's gradients are computed as it was."""
     if type(x) is Tensor and type(y) is Tensor and x.spec.dtype is y.spec.dtype:
         return bind(MATMUL, x, y)

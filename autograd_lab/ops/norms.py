@@ -5,7 +5,7 @@ import numpy as np
 from autograd_lab.dtypes import Array
 from autograd_lab.dtypes.summation import add_up
 from autograd_lab.engine import Tensor
-from autograd_lab.ops.arithmetic import sign
+from autograd_lab.ops.arithmetic import sign, where
 from autograd_lab.ops.elementary import direction
 from autograd_lab.ops.reductions import Axes, reduction_op, restore_axes
 
@@ -18,7 +18,10 @@ def _kernel(x: Array, axes: Axes, keepdims: bool, order: float) -> Array:
 
 def _rule(g: Tensor, out: Tensor, x: Tensor, axes: Axes, keepdims: bool, order: float) -> Tensor:
     unit = direction(x, restore_axes(out, x.shape, axes))
-    slope = unit if order == 2 else sign(unit) * abs(unit) ** (order - 1)
+    if order < 1:  # The slope at 0 would be 0 * inf. As in PyTorch, it is taken to be 0.
+        slope = sign(unit) * where(unit == 0, 1, abs(unit)) ** (order - 1)
+    else:
+        slope = unit if order == 2 else sign(unit) * abs(unit) ** (order - 1)
     return restore_axes(g, x.shape, axes) * slope
 
 

@@ -14,9 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from autograd_lab import random
+from autograd_lab.base.location import located
 from autograd_lab.dtypes import FLOAT32
 from autograd_lab.engine import Tensor, Variable, promote, with_dtype
-from autograd_lab.ops.matmul import product
+from autograd_lab.ops.matmul import TENSOR_CORES, ordinary_product
 from autograd_lab.ops.shapes import with_shape
 from autograd_lab.precision.blocks import BLOCK_FORMATS, E8M0, BlockFormat, padded, round_blocks
 from autograd_lab.precision.delayed import HISTORY_LENGTH, SUFFIX, round_delayed
@@ -48,9 +49,9 @@ def delayed_scaling(x: Tensor, w: Tensor, layer: LayerState, name: str) -> tuple
 
     def backward(g: Tensor) -> tuple[Tensor, Tensor]:
         g = straight_through(round_delayed, g, E5M2, of_g, layer.training)
-        return product(g, w.T), product(x.T, g)
+        return ordinary_product(g, w.T), ordinary_product(x.T, g)
 
-    return product(x, w), backward
+    return ordinary_product(x, w), backward
 
 
 ALONG_ROWS, ALONG_COLUMNS, IN_TILES = (1,), (0,), (0, 1)
@@ -73,12 +74,12 @@ class BlockScaling:
         def backward(g: Tensor) -> tuple[Tensor, Tensor]:
             for_x, for_w = reserved or self._noises()
             backward_w = forward_w if self.weight_tiles else self._rounded(w, ALONG_ROWS)
-            dx = product(self._rounded(g, ALONG_ROWS, for_x), backward_w.T)
+            dx = ordinary_product(self._rounded(g, ALONG_ROWS, for_x), backward_w.T)
             inputs, g = (rotated(x), rotated(g)) if self.hadamard else (x, g)
             inputs = self._rounded(inputs, ALONG_COLUMNS)
-            return dx, product(inputs.T, self._rounded(g, ALONG_COLUMNS, for_w))
+            return dx, ordinary_product(inputs.T, self._rounded(g, ALONG_COLUMNS, for_w))
 
-        return product(self._rounded(x, ALONG_ROWS), forward_w), backward
+        return ordinary_product(self._rounded(x, ALONG_ROWS), forward_w), backward
 
     def _noises(self) -> list[Noise | None]:
         return [random._default._reserve() if self.stochastic_gradients else None for _ in "xw"]
@@ -99,7 +100,7 @@ def rotated(x: Tensor) -> Tensor:
     The matrix is orthogonal, so `rotated(x).T @ rotated(g)` is still `x.T @ g`.
     """
     x = padded(x, 0, len(HADAMARD))
-    return with_shape(product(HADAMARD, x.reshape(-1, len(HADAMARD), x.shape[1])), x.shape)
+    return with_shape(ordinary_product(HADAMARD, x.reshape(-1, len(HADAMARD), x.shape[1])), x.shape)
 
 
 RECIPES: dict[str, Recipe] = {
@@ -125,6 +126,12 @@ class RecipeProducts(PolicyProducts):
         fits = y.ndim == 2 and x.shape[-1:] == y.shape[:1]
         if not (fits and x.size and y.size) or left_alone(x, y):
             return super().matmul(x, y)
+        if TENSOR_CORES.value is not None:
+            raise located(
+                NotImplementedError,
+                "`tensor_cores` does not emulate the products of this recipe. Run the layer "
+                'outside the block, or give it the policy "mixed_float8".',
+            )
         name = _kernel_name(y)
 
         @custom_gradient

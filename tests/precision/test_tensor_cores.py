@@ -336,6 +336,23 @@ def test_what_no_core_takes_is_refused(left, right, options, message):
         tensor_core_matmul(draw(2, 2, dtype=left), draw(2, 2, dtype=right), **options)
 
 
+def test_a_recipe_is_refused_and_its_backward_pass_stays_off_the_cores():
+    with precision.policy_scope("mixed_nvfp4"):
+        layer = nn.Dense(16)
+    x = np.random.default_rng(0).normal(size=(16, 16)).astype("f")
+    with tensor_cores(), pytest.raises(NotImplementedError, match="mixed_float8"):
+        layer(x)
+
+    def gradient(block):
+        al.random.seed(0)
+        with al.GradientTape() as tape:
+            y = layer(x, training=True)
+        with block:
+            return tape.gradient(y, layer.kernel)
+
+    assert_same_bits(gradient(tensor_cores(tf32=True)), gradient(tensor_cores(None)))
+
+
 def test_shapes_are_checked_as_the_user_wrote_them():
     with pytest.raises(ValueError, match=r"shapes \(2, 2, 3\) and \(4,\) do not fit"):
         tensor_core_matmul(draw(2, 2, 3), draw(4))

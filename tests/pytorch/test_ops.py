@@ -16,8 +16,9 @@ OPS = {op.full_name: op for op in op_db if torch.float32 in op.supported_dtypes(
 WITH_RULES = {key.partition(".")[0].lstrip("_") for key in [*RULES, *REWRITES]}
 QUICK = [name for name, op in OPS.items() if op.name.rpartition(".")[2] in WITH_RULES]
 QUICK += [f"nn.functional.{x}" for x in "conv1d conv2d conv_transpose2d batch_norm".split()]  # noqa: SIM905
-# No values to compare; and a gradient that PyTorch sends to overwritten elements too.
-LEFT_OUT = "empty", "sparse", "jiterator", "max_unpool", "signal."
+# No values to compare; a gradient that PyTorch sends to overwritten elements too; and samples
+# that reach outside their tensor, so that PyTorch itself refuses a copy of them.
+LEFT_OUT = "empty", "sparse", "jiterator", "signal.", "max_unpool", "partial_views"
 # For some or all of their inputs, these have no gradient here.
 REFUSED = """_segment_reduce angle as_strided_scatter cholesky cummax cummin diagonal_scatter erfinv
     fft. frexp grid_sampler_3d i0 index_reduce kthvalue linalg. logcumsumexp lu masked.median
@@ -32,7 +33,10 @@ def is_plain(x):
 
 
 def assert_close(ours, theirs):
-    right = theirs.detach().to_dense().numpy()
+    if theirs.dtype == torch.bfloat16:  # NumPy has none.
+        assert ours.dtype == "bfloat16"
+        ours, theirs = ours.astype("float32"), theirs.float()
+    right = theirs.to_dense().numpy(force=True)
     assert (ours.shape, ours.dtype) == (right.shape, right.dtype)
     largest = np.abs(right[np.isfinite(right)].astype(float)).max(initial=1)
     np.testing.assert_allclose(np.asarray(ours), right, 2e-3, 2e-4 * largest)
