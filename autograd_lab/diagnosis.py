@@ -14,7 +14,7 @@ from autograd_lab.analysis.diagnosis.findings import Finding, Trial
 from autograd_lab.analysis.diagnosis.lost_precision import lost_precision
 from autograd_lab.analysis.diagnosis.not_finite import not_finite
 from autograd_lab.analysis.diagnosis.notes import notes
-from autograd_lab.analysis.diagnosis.out_of_range import out_of_range, saturation
+from autograd_lab.analysis.diagnosis.out_of_range import int8_underflow, out_of_range, saturation
 from autograd_lab.analysis.diagnosis.record import record
 from autograd_lab.analysis.diagnosis.replay import Variation
 from autograd_lab.analysis.diagnosis.scales import ScaleSearch
@@ -83,7 +83,7 @@ def _examine(step: RecordedStep) -> Report:
     elif twin.harmed(twin.errors):
         first = out_of_range(scales)
     else:
-        first = saturation(twin) or lost_precision(twin)
+        first = saturation(twin) or int8_underflow(twin) or lost_precision(twin)
     findings = [first, *disconnected(twin)]
     if is_finite:
         findings += [lost_update(twin, lost), lost_assignments(step)]

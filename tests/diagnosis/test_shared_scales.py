@@ -41,6 +41,43 @@ def test_an_outlier_that_flushes_its_block_is_named():
     assert harmless.ranges[0].flushed == 0.75
 
 
+@pytest.mark.parametrize("rounding", ["nearest", "stochastic"])
+@pytest.mark.parametrize(("sign", "times"), [(1, "71 times"), (-1, "70 times")])
+def test_int8_saturates_at_either_end(sign, times, rounding):
+    def loss(x):
+        return (quantize(x, "int8", rounding) ** 2).sum()
+
+    x = sign * al.constant([5000.0, 3000, 9000, 700])
+    report = al.diagnose(loss, x)
+    (finding,) = report.findings
+    assert finding.kind == "overflow" and times in finding.message
+    assert finding.trial.after < 0.01 and "No value leaves" not in str(report)
+    assert not al.diagnose(loss, x / 100).findings
+
+
+@pytest.mark.parametrize("scale", ["e8m0", "float16"])
+def test_an_outlier_that_flushes_its_int8_block_is_named(scale):
+    format, x = precision.BlockFormat("int8", 8, scale), al.constant([4096.0, 4, 1, 2])
+    (finding,) = al.diagnose(lambda x: (quantize(x, format)[1:] ** 2).sum(), x).findings
+    assert (finding.kind, finding.op) == ("underflow", "rint")
+    assert "75%" in finding.message and "shared scale" in finding.message
+    harmless = al.diagnose(lambda x: (quantize(x, format) ** 2).sum(), x)
+    assert not harmless.findings and "75% of the nonzero values" in " ".join(harmless.notes)
+
+
+def test_int8_without_a_scale_flushes_small_values():
+    x = al.constant([0.1, -0.3])
+    (finding,) = al.diagnose(lambda x: (quantize(x, "int8") ** 2).sum(), x).findings
+    assert finding.kind == "underflow" and "Scale the values up" in finding.fix
+
+
+def test_saturated_int8_elements_are_not_counted_in_the_range_of_their_scale():
+    format, x = precision.BlockFormat("int8", 8, "float16"), al.constant([1e8, 1e7])
+    report = al.diagnose(lambda x: (quantize(x, format) ** 2).sum(), x)
+    assert "saturates" in report.findings[0].message
+    assert all(row.smallest >= 65504 for row in report.ranges if row.dtype == "float16")
+
+
 @pytest.mark.parametrize("policy", ["mixed_float8_delayed", "mixed_mxfp8", "mixed_nvfp4"])
 def test_a_recipe_is_healthy_until_its_delayed_scale_is_surprised(policy):
     x, y = (part[:32] for part in data.load_digits()[0])

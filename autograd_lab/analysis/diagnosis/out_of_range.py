@@ -137,6 +137,30 @@ def saturation(twin: Twin) -> Finding | None:
     return finding_at_op("overflow", worst, message, remedy)
 
 
+def int8_underflow(twin: Twin) -> Finding | None:
+    """Zeros that spoil the results. int8 has no exponent to widen, so the values are put back."""
+    before = twin.overall(twin.errors)
+    for each in quantizers(twin.step) if before > LOST_DIGITS else ():
+        if not (each.int8_rounding and each.flushed):
+            continue
+        rounded, given = each.result.inputs
+        kept = np.where(rounded.array == 0, given.array, rounded.array)
+        unflushed = Variation(swapped={(each.result.owner, rounded): kept})
+        after = twin.overall(twin.errors_in(unflushed))
+        if after > before / 2:
+            continue
+        message = f"Quantizing to int8 turns {percent(each.flushed)} of the nonzero values into 0."
+        fix = "Scale the values up first, or use a block format, which does that for you."
+        if each.is_scaled:
+            message += (
+                " That is after dividing by a shared scale, which a far larger value has set."
+            )
+            fix = "Use smaller blocks, or quantize the outliers apart from the other values."
+        trial = Trial("keeping the values that became 0", before, after, "the overall error")
+        return finding_at_op("underflow", each.int8_rounding, message, Remedy(fix, trial))
+    return None
+
+
 def _finding(
     kind: Fault, scales: ScaleSearch, node: RecordedNode, message: str, hint: str = ""
 ) -> Finding:

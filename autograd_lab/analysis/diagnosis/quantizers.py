@@ -19,9 +19,16 @@ class Quantizer(NamedTuple):
     inside: Sequence[RecordedNode]
 
     @property
-    def elements(self) -> Value:
-        """The rounded values, before any scale is put back."""
-        return [y for node in self.inside for y in node.outputs if y.spec.dtype.narrow][-1]
+    def int8_rounding(self) -> RecordedNode | None:
+        """The op that rounds to int8. Its values stay floats, so only the clip gives it away."""
+        clips = [x for x in self.clips if _bounds(x) == (-128, 127)]
+        return clips[0].outputs[0].first_user if clips else None
+
+    @property
+    def elements(self) -> Value | None:
+        """The values in their narrow float dtype, before any scale is put back. int8 has none."""
+        narrow = [y for node in self.inside for y in node.outputs if y.spec.dtype.narrow]
+        return narrow[-1] if narrow and not self.int8_rounding else None  # A scale comes earlier.
 
     @property
     def is_scaled(self) -> bool:
@@ -35,9 +42,8 @@ class Quantizer(NamedTuple):
 
     @property
     def clips(self) -> list[RecordedNode]:
-        """The ops that saturate. Unlike a scale's clip, they have equal bounds on both sides."""
-        clips = [node for node in self.inside if node.op is CLIP]
-        return [node for node in clips if node.inputs[1].array == -node.inputs[2].array]
+        """The ops that saturate. Unlike a scale's clip, they let negative numbers through."""
+        return [node for node in self.inside if node.op is CLIP and _bounds(node)[0] < 0]
 
     @property
     def clip(self) -> RecordedNode | None:
@@ -45,10 +51,15 @@ class Quantizer(NamedTuple):
         return next((x for x in self.clips if excess(x) > _BY_DESIGN), None)
 
 
+def _bounds(clip: RecordedNode) -> tuple[float, float]:
+    return float(np.min(clip.inputs[1].array)), float(np.max(clip.inputs[2].array))
+
+
 def excess(clip: RecordedNode) -> float:
     """How many times too large the largest value was."""
-    x, _, high = (np.asarray(value.array) for value in clip.inputs)
-    return float(np.abs(x[np.isfinite(x)]).max(initial=0) / high)
+    x, (low, high) = np.asarray(clip.inputs[0].array), _bounds(clip)
+    finite = x[np.isfinite(x)]
+    return max(float(finite.min(initial=0)) / low, float(finite.max(initial=0)) / high)
 
 
 def quantizers(step: RecordedStep) -> Iterator[Quantizer]:
@@ -58,6 +69,7 @@ def quantizers(step: RecordedStep) -> Iterator[Quantizer]:
         if node.op is STOP_GRADIENT:
             stopped[node.inputs[0]] = place
         elif node.op is STAND_IN and node.inputs[1] in stopped:
-            inside = step.nodes[stopped[node.inputs[1]] : place]
-            if any(x.op is CAST and x.outputs[0].spec.dtype.narrow for x in inside):
-                yield Quantizer(node, inside)
+            found = Quantizer(node, step.nodes[stopped[node.inputs[1]] : place])
+            casts = [x.outputs[0].spec.dtype for x in found.inside if x.op is CAST]
+            if any(dtype.narrow for dtype in casts) or found.int8_rounding:
+                yield found

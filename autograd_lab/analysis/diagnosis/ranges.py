@@ -54,7 +54,9 @@ class RangeMeter:
         self._row_of: dict[Value, tuple[str, str]] = {}
         self._formats: dict[tuple[str, str], Format] = {}
         # What saturates never reaches its narrow dtype, so it is counted before the clip.
-        clipped = [(x.clip.inputs[0], x.elements) for x in quantizers(step) if x.clip]
+        clipped = [
+            (x.clip.inputs[0], x.elements) for x in quantizers(step) if x.clip and x.elements
+        ]
         self._counts_as = dict(clipped) | {elements: None for _, elements in clipped}
         gradients = {step.seed}
         for node in step.nodes:
