@@ -29,6 +29,7 @@ class FloatExplorer(LabWidget):
 
     With a block format, such as "mxfp4_e2m1", `value` is the vector of one block. The picture then
     has the shared scale and its grid, and a slider that turns the largest value into an outlier.
+    That is a `BlockExplorer`, whose `value`, `format`, `scale` and `stored` can only be read.
     """
 
     _script = "float_explorer.js"

@@ -18,7 +18,6 @@ from autograd_lab.base.location import located
 from autograd_lab.engine import Variable
 from autograd_lab.importers.torch_function import refuse_pytorch
 from autograd_lab.nn import Layer
-from autograd_lab.precision.delayed import SUFFIX
 from autograd_lab.precision.history import Span
 from autograd_lab.precision.loss_scale import LossScale
 from autograd_lab.tracing import Trace
@@ -41,7 +40,9 @@ class LossScaleTimeline(LiveWidget):
     when it overflowed. `window` is "all", "first" or "last": the latter two show 60 steps.
 
     For a model under "mixed_float8_delayed" with no loss scale, it shows how each tensor's delayed
-    scale has trailed its largest magnitude so far, and where that was clipped.
+    scale has trailed its largest magnitude so far, and where that was clipped. That is a
+    `DelayedScaleTimeline`, which must be made after training and does not follow later steps. It
+    shows the last 1,024, takes no `window`, and has none of the attributes of this class.
     """
 
     _script = "loss_scale_timeline.js"
@@ -55,11 +56,13 @@ class LossScaleTimeline(LiveWidget):
 
     def __new__(cls, source: object, window: str = "all") -> Any:
         is_scaled = hasattr(getattr(source, "optimizer", None), "loss_scale")
-        weights = source.named_weights() if isinstance(source, Layer) and not is_scaled else {}
-        histories = {
-            name.removesuffix(SUFFIX): x for name, x in weights.items() if name.endswith(SUFFIX)
-        }
-        return DelayedScaleTimeline(histories) if histories else super().__new__(cls)
+        if is_scaled or not (isinstance(source, Layer) and _has_delayed_scales(source)):
+            return super().__new__(cls)
+        if window != "all":
+            raise located(
+                ValueError, f"Delayed scales are always shown whole. Leave out window={window!r}."
+            )
+        return DelayedScaleTimeline(source)
 
     def __init__(self, source: object, window: str = "all") -> None:
         super().__init__(window=window)
@@ -190,6 +193,10 @@ class LossScaleTimeline(LiveWidget):
 
     def _charts(self) -> list[Chart]:
         return [timeline.timeline(self._history, self.spans, self._name)]
+
+
+def _has_delayed_scales(model: Layer) -> bool:
+    return any(x.dtype_policy.name == "mixed_float8_delayed" for x in model._all_layers())
 
 
 def _loss_scale_of(source: object) -> LossScale:

@@ -7,8 +7,10 @@ import traitlets
 
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import as_dtype
-from autograd_lab.engine import Operand, Variable, as_tensor
+from autograd_lab.engine import Operand, as_tensor
+from autograd_lab.nn import Layer
 from autograd_lab.precision import BlockFormat
+from autograd_lab.precision.delayed import SUFFIX
 from autograd_lab.views.charts.blocks import Block
 from autograd_lab.views.charts.chart import Chart
 from autograd_lab.views.charts.delayed import delayed_chart, maxima_and_limits
@@ -37,6 +39,8 @@ class ChartPicker(LabWidget):
 
 
 class BlockExplorer(ChartPicker):
+    """What `FloatExplorer` gives for a block format. It is read-only: make one for each block."""
+
     def __init__(self, values: Operand, format: BlockFormat) -> None:
         given = np.asarray(as_tensor(values, "float32"))
         if given.ndim != 1 or not 2 <= len(given) <= format.block_size:
@@ -58,6 +62,15 @@ class BlockExplorer(ChartPicker):
         super().__init__(f"A block of {format.element}", "Largest value", charts, slides=True)
 
     @property
+    def value(self) -> np.ndarray:
+        """The values that were given, in float32."""
+        return self._block.values.copy()
+
+    @property
+    def format(self) -> BlockFormat:
+        return self._block.format
+
+    @property
     def stored(self) -> np.ndarray:
         """The values as they were given, rounded to the format."""
         return self._block.stored
@@ -69,7 +82,19 @@ class BlockExplorer(ChartPicker):
 
 
 class DelayedScaleTimeline(ChartPicker):
-    def __init__(self, histories: dict[str, Variable]) -> None:
+    """What `LossScaleTimeline` gives for delayed scales: their histories as they are now."""
+
+    def __init__(self, model: Layer) -> None:
+        weights = model.named_weights()
+        histories = {
+            name.removesuffix(SUFFIX): x for name, x in weights.items() if name.endswith(SUFFIX)
+        }
+        if not histories:
+            raise located(
+                ValueError,
+                f"{model!r} has no delayed scales yet: they start with its first matrix product. "
+                "Train it first, and then make the timeline.",
+            )
         charts = {name: delayed_chart(history.numpy()) for name, history in histories.items()}
         super().__init__("Delayed scaling", "Tensor", charts, slides=False)
         runs = [maxima_and_limits(history.numpy()) for history in histories.values()]

@@ -103,6 +103,14 @@ def test_the_explorer_shows_a_block_and_the_cost_of_an_outlier():
         widgets.FloatExplorer(np.ones(17), "nvfp4")
 
 
+def test_a_block_explorer_is_read_only():
+    explorer = widgets.FloatExplorer([1, 2.0], "nvfp4")
+    assert (explorer.value.tolist(), explorer.format.block_size) == ([1, 2], 16)
+    for name, new in ("value", [3, 4]), ("format", "mxfp4_e2m1"):
+        with pytest.raises(AttributeError, match=name):
+            setattr(explorer, name, new)
+
+
 def test_the_explorer_has_every_pattern_of_fp4():
     numbers = np.arange(16, dtype=np.uint8).view(ml_dtypes.float4_e2m1fn).astype(float)
     for pattern, value in [*enumerate(numbers), (7, 100), (15, -np.inf)]:
@@ -120,6 +128,17 @@ def test_the_timeline_counts_the_steps_that_a_delayed_scale_clipped():
     assert "<svg" in timeline.to_svg()
     timeline._chosen = 2  # The gradient's.
     assert "No training step" in repr(timeline) and "<svg" in timeline.to_svg()
+
+
+def test_the_timeline_of_delayed_scales_needs_training_and_takes_no_window():
+    model = nn.Sequential([nn.Dense(1, dtype="mixed_float8_delayed")])
+    model.compile("sgd", "mse")
+    with pytest.raises(ValueError, match="Train it first"):
+        widgets.LossScaleTimeline(model)
+    model(np.float32([[1]]), training=True)
+    assert "Nothing was clipped" in repr(widgets.LossScaleTimeline(model))
+    with pytest.raises(ValueError, match="Leave out window='last'"):
+        widgets.LossScaleTimeline(model, "last")
 
 
 def test_a_spike_is_forgotten_after_one_window_in_the_layer_as_in_the_timeline():
