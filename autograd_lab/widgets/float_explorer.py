@@ -37,7 +37,7 @@ class FloatExplorer(LabWidget):
 
     _number = traitlets.Unicode("0").tag(sync=True)  # As text, since JSON has no inf or NaN.
     _nan_bits = traitlets.Unicode("").tag(sync=True)  # Which NaN, if flipping bits made one.
-    _layout = traitlets.List([5, 10, False]).tag(sync=True)
+    _layout = traitlets.List([5, 10, False, False]).tag(sync=True)
 
     def __new__(cls, value: Any = 0.1, format: DTypeLike | BlockFormat = "float16") -> Any:
         known = BLOCK_FORMATS.get(format) if isinstance(format, str) else format
@@ -74,7 +74,7 @@ class FloatExplorer(LabWidget):
 
     @property
     def format(self) -> Format:
-        exponent_bits, mantissa_bits, finite, *no_nan = self._layout
+        exponent_bits, mantissa_bits, finite, no_nan = self._layout
         return Format(exponent_bits, mantissa_bits, finite=bool(finite), nan=not no_nan)
 
     @format.setter
@@ -114,5 +114,5 @@ class FloatExplorer(LabWidget):
 
 
 def layout_of(format: Format) -> list[int]:
-    """A fourth entry marks a format with no NaN."""
-    return [format.exponent_bits, format.mantissa_bits, format.finite, *[True] * (not format.nan)]
+    """What the browser's `FloatFormat` is made from."""
+    return [format.exponent_bits, format.mantissa_bits, format.finite, not format.nan]

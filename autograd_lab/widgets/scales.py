@@ -11,7 +11,7 @@ from autograd_lab.engine import Operand, as_tensor
 from autograd_lab.nn import Layer
 from autograd_lab.precision import BlockFormat
 from autograd_lab.precision.delayed import SUFFIX
-from autograd_lab.views.charts.blocks import Block
+from autograd_lab.views.charts.blocks import ScaledBlock
 from autograd_lab.views.charts.chart import Chart
 from autograd_lab.views.charts.delayed import delayed_chart, maxima_and_limits
 from autograd_lab.widgets.base import LabWidget
@@ -53,7 +53,7 @@ class BlockExplorer(ChartPicker):
             raise located(
                 ValueError, "A block is drawn for finite values, and elements of 8 bits or fewer."
             )
-        self._block = Block(given, format)
+        self._block = ScaledBlock(given, format)
         # Far enough to leave the other values nothing, and short of float32's end.
         sizes = self._block.elements[self._block.elements > 0]
         most = min(math.log2(sizes[-1] / sizes[0]) + 2, 126 - math.log2(abs(given).max() or 1))

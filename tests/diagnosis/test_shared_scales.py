@@ -111,6 +111,14 @@ def test_a_block_explorer_is_read_only():
             setattr(explorer, name, new)
 
 
+@pytest.mark.parametrize(
+    ("format", "layout"),
+    [("float16", [5, 10, False, False]), ("float4_e2m1fn", [2, 1, True, True])],
+)
+def test_the_explorer_sends_four_entries_for_every_format(format, layout):
+    assert widgets.FloatExplorer(1, format)._layout == layout
+
+
 def test_the_explorer_has_every_pattern_of_fp4():
     numbers = np.arange(16, dtype=np.uint8).view(ml_dtypes.float4_e2m1fn).astype(float)
     for pattern, value in [*enumerate(numbers), (7, 100), (15, -np.inf)]:

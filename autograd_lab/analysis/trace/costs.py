@@ -45,9 +45,9 @@ def arithmetic(node: TraceNode) -> int | None:
 def _arithmetic(op: Op, out: Spec, *inputs: Spec) -> int | None:
     if op.key in _FOR_EACH_INPUT_ELEMENT:
         return _FOR_EACH_INPUT_ELEMENT[op.key] * inputs[0].size
+    if op.name == "matmul":  # A product and a sum for each term.
+        return 2 * out.size * inputs[0].shape[-1]
     match op.key:
-        case _ if op.name == "matmul":  # A product and a sum for each term.
-            return 2 * out.size * inputs[0].shape[-1]
         case "correlate":
             return 2 * out.size * inputs[1].shape[-1]
         case "outer":

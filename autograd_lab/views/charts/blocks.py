@@ -14,7 +14,7 @@ from autograd_lab.precision.rounding import INT8, largest
 from autograd_lab.views.charts.chart import Axis, Chart, Key, Mark, Panel, linear_axis, mark
 
 
-class Block(NamedTuple):
+class ScaledBlock(NamedTuple):
     values: np.ndarray
     format: BlockFormat
 
@@ -43,7 +43,7 @@ class Block(NamedTuple):
         """Which values are not the largest one."""
         return np.arange(len(self.values)) != np.abs(self.values).argmax()
 
-    def with_outlier(self, factor: float) -> "Block":
+    def with_outlier(self, factor: float) -> "ScaledBlock":
         return self._replace(values=np.where(self.others, self.values, self.values * factor))
 
     @property

@@ -45,7 +45,7 @@ export function render({ model, el }) {
   const chooser = h("select", { "aria-label": "Format", onchange: () => setLayout(standard[chooser.value]) }, names);
   const sizes = [["Exponent bits", 2, 11], ["Mantissa bits", 1, 52]].map(([name, min, max]) =>
     h("input", { type: "number", min, max, "aria-label": name, required: true, onblur: showSizes, oninput() {
-      if (sizes.every((input) => input.validity.valid)) setLayout([...sizes.map((input) => input.valueAsNumber), false]);
+      if (sizes.every((input) => input.validity.valid)) setLayout([...sizes.map((input) => input.valueAsNumber), false, false]);
     } }));
   const entry = h("input", { type: "text", "aria-label": "Number", title: "Such as 0.1, 1e-8, 1/3 or 1 + 2**-10", spellcheck: "false", oninput() {
     const { value, problem } = parse(entry.value);
