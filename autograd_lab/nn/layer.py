@@ -113,7 +113,7 @@ class Layer(AutoConfigurable, Holder):
 
         training = self._pass_training(args, kwargs)
         with scope("layer", self.name, self), using({IN_LAYER: True, TRAINING: training}):
-            state = LayerState(training, self._recipe_weight)
+            state = LayerState(training, self._recipe_weight, self._name_of)
             inputs, under_policy = self.dtype_policy._enter(args[:1], self.autocast, state)
             # Here the weights read in the compute dtype.
             with under_policy, following(inputs, self.dtype_policy._compute):
@@ -206,6 +206,13 @@ class Layer(AutoConfigurable, Holder):
             if name not in self._weights:
                 self.add_weight(name, length, "zeros", None, "float32", False, autocast=False)
         return self._weights[name]
+
+    def _name_of(self, weight: Variable) -> str:
+        """As one word, which is the same in a loaded copy of this layer."""
+        with _ONE_REPLICA_AT_A_TIME:
+            own = [name for name, each in self._weights.items() if each is weight]
+            paths = own or [path for path, each in self.named_weights().items() if each is weight]
+        return paths[0].replace(".", "_") if paths else (weight.name or "kernel").split("/")[-1]
 
     @property
     def weights(self) -> list[Variable]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Self, TypeAlias
 
 from autograd_lab.base.blocks import block
@@ -14,10 +15,11 @@ from autograd_lab.base.settings import Setting, setting, using
 from autograd_lab.base.tree import PyTree, flatten
 from autograd_lab.dtypes import FLOAT32, STANDARD_FORMATS, DType, DTypeLike, Format, as_dtype
 from autograd_lab.engine import AUTOCAST, TensorLike, as_tensor
+from autograd_lab.precision.kernel_names import KERNEL_NAMES, KernelNames
 from autograd_lab.precision.loss_scale import LossScale, LossScaleLike, as_loss_scale
 from autograd_lab.precision.products import FLOAT8_PRODUCTS, POLICY_PRODUCTS, CastProducts
-from autograd_lab.precision.recipes import RECIPES, LayerState, RecipeProducts
-from autograd_lab.precision.weights import READ_WEIGHTS, WEIGHT_DTYPE
+from autograd_lab.precision.recipes import RECIPES, LayerState, Recipe, RecipeProducts
+from autograd_lab.precision.weights import WEIGHT_DTYPE
 from autograd_lab.precision.whole_numbers import cast_input
 
 POLICY: Setting[Policy | None] = setting(None, changes_ops=True)
@@ -78,7 +80,9 @@ class Policy:
         scale = config.get("loss_scale", "auto")
         return cls(config["name"], restored(scale, LossScale, custom_objects))
 
-    def _enter(self, inputs: PyTree, cast: bool, state: LayerState) -> tuple[Any, using]:
+    def _enter(
+        self, inputs: PyTree, cast: bool, state: LayerState
+    ) -> tuple[Any, AbstractContextManager[Any]]:
         """A layer's first argument, cast, and the state in which its `call` must run."""
         leaves, structure = flatten(inputs)
         dtype = self._compute
@@ -93,8 +97,7 @@ class Policy:
                 [cast_input(as_tensor(x), dtype) if _is_float(x) else x for x in leaves]
             )
         if self._name in RECIPES:
-            recipe = RecipeProducts(RECIPES[self._name], state)
-            return inputs, using({WEIGHT_DTYPE: dtype, AUTOCAST: recipe, READ_WEIGHTS: {}})
+            return inputs, _under_recipe(RECIPES[self._name], dtype, state)
         own = POLICY_PRODUCTS if dtype is not None and dtype.narrow else None
         rules = FLOAT8_PRODUCTS if self._name == "mixed_float8" else products or own
         return inputs, using({WEIGHT_DTYPE: dtype, AUTOCAST: rules})
@@ -140,6 +143,14 @@ def _parse(name: DTypeLike) -> tuple[str, DType | None, DType]:
 
 def _as_shown(dtype: DType) -> Any:
     return dtype.storage if dtype.name in STANDARD_FORMATS else dtype.format
+
+
+@contextmanager
+def _under_recipe(recipe: Recipe, dtype: DType | None, state: LayerState) -> Iterator[None]:
+    with KernelNames(state.name_of) as kernels:
+        products = RecipeProducts(recipe, state, kernels)
+        with using({WEIGHT_DTYPE: dtype, AUTOCAST: products, KERNEL_NAMES: kernels}):
+            yield
 
 
 def _is_float(value: object) -> bool:

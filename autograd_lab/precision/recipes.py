@@ -21,9 +21,9 @@ from autograd_lab.ops.matmul import TENSOR_CORES, ordinary_product
 from autograd_lab.ops.shapes import with_shape
 from autograd_lab.precision.blocks import BLOCK_FORMATS, E8M0, BlockFormat, padded, round_blocks
 from autograd_lab.precision.delayed import HISTORY_LENGTH, SUFFIX, round_delayed
+from autograd_lab.precision.kernel_names import KernelNames
 from autograd_lab.precision.products import E4M3, E5M2, PolicyProducts, left_alone
 from autograd_lab.precision.rounding import Noise, straight_through
-from autograd_lab.precision.weights import READ_WEIGHTS
 from autograd_lab.transforms.custom import custom_gradient
 
 
@@ -32,6 +32,7 @@ class LayerState(NamedTuple):
 
     training: bool
     weight: Callable[[str, int], Variable]  # A vector by name and length. It starts as zeros.
+    name_of: Callable[[Variable], str]
 
 
 Backward = Callable[[Tensor], tuple[Tensor, Tensor]]
@@ -121,6 +122,7 @@ class RecipeProducts(PolicyProducts):
 
     recipe: Recipe
     layer: LayerState
+    kernels: KernelNames
 
     def matmul(self, x: Tensor, y: Tensor) -> Tensor:
         fits = y.ndim == 2 and x.shape[-1:] == y.shape[:1]
@@ -132,7 +134,7 @@ class RecipeProducts(PolicyProducts):
                 "`tensor_cores` does not emulate the products of this recipe. Run the layer "
                 'outside the block, or give it the policy "mixed_float8".',
             )
-        name = _kernel_name(y)
+        name = self.kernels.name(y)
 
         @custom_gradient
         def quantized_matmul(x: Tensor, w: Tensor) -> tuple[Tensor, Backward]:
@@ -142,10 +144,3 @@ class RecipeProducts(PolicyProducts):
         rows = with_shape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
         result = quantized_matmul(with_dtype(rows, FLOAT32), with_dtype(y, FLOAT32))
         return with_shape(with_dtype(result, x.spec.dtype), (*x.shape[:-1], y.shape[1]))
-
-
-def _kernel_name(w: Tensor) -> str:
-    """Of the weight that `w` is. One that was reshaped is taken for the last to be read."""
-    read = READ_WEIGHTS.value
-    name = read.get(w.serial, next(reversed(read.values()))).name if read else None
-    return (name or "kernel").rpartition("/")[2]

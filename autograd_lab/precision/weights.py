@@ -5,12 +5,10 @@ import numpy as np
 from autograd_lab.base.settings import Setting, setting
 from autograd_lab.dtypes import DType
 from autograd_lab.engine import Tensor, Variable, with_dtype
+from autograd_lab.precision.kernel_names import KERNEL_NAMES
 
 WEIGHT_DTYPE: Setting[DType | None] = setting(None, changes_ops=True)
 """What self-casting weights read as."""
-
-READ_WEIGHTS: Setting[dict[int, Variable] | None] = setting(None)
-"""If not None, the kernels that this layer has read so far, by the serial numbers of the reads."""
 
 
 class AutoCastVariable(Variable):
@@ -21,10 +19,9 @@ class AutoCastVariable(Variable):
     """
 
     def read_value(self) -> Tensor:
-        value = with_dtype(super().read_value(), self._read_dtype())
-        if READ_WEIGHTS.value is not None and self.ndim > 1:
-            READ_WEIGHTS.value[value.serial] = self
-        return value
+        if KERNEL_NAMES.value is not None:
+            KERNEL_NAMES.value.listen_here()
+        return with_dtype(super().read_value(), self._read_dtype())
 
     @property
     def dtype(self) -> np.dtype:

@@ -181,6 +181,52 @@ def test_each_kernel_has_its_own_histories(wrap):
             assert weights[f"{name}_gradient_amax_history"].numpy().max() > 0
 
 
+class TwoKernels(nn.Layer):
+    def __init__(self, compute):
+        super().__init__(dtype=DELAYED)
+        self.compute = compute
+        self.a = self.add_weight("a", (2, 2), "ones")
+        self.b = self.add_weight("b", (2, 2), nn.initializers.Constant(1000))
+
+    def call(self, x):
+        return self.compute(self, x)
+
+
+def by_each(x, *matrices):
+    return [x @ w for w in matrices]
+
+
+def in_a_loop(s, x):
+    return al.scan(lambda h, _: (h, by_each(h, s.a.T, s.b.T)), x, np.zeros(3))[1]
+
+
+WAYS = {
+    "transposed": (lambda s, x: by_each(x, s.a.T, s.b.T), ["a", "b"]),
+    "scaled": (lambda s, x: by_each(x, s.a * 1, s.a * 1000, s.a * 1)[:2], ["a", "a_use_2"]),
+    "sliced": (lambda s, x: by_each(x, *al.numpy.stack([s.a, s.b])), ["a", "a_use_2"]),
+    "no weights": (lambda s, x: by_each(x, x, 1000 * x), ["product", "product_use_2"]),
+    "in a loop": (in_a_loop, ["a", "b"]),
+    "recomputed": (lambda s, x: al.remat(lambda x: by_each(x, s.a.T, s.b.T))(x), ["a", "b"]),
+}
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, al.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize("way", WAYS)
+def test_products_by_different_matrices_share_no_history(way, wrap):
+    compute, names = WAYS[way]
+    layer, x = TwoKernels(compute), np.ones((2, 2), "f")
+    wrap(al.grad(lambda x: sum(y.sum() for y in layer(x, training=True))))(x)
+    small, large = wrap(layer)(x)
+    assert np.all(small.numpy() == 2) and np.all(large.numpy() == 2000)
+    assert list(layer.named_weights())[3::3] == [f"{name}_amax_history" for name in names]
+
+
+def test_a_kernel_keeps_its_history_whichever_a_call_chooses():
+    layer, x = TwoKernels(lambda s, x: x @ [s.a.T, s.b.T][choice]), np.ones((1, 2), "f")
+    for choice in 0, 1, 0:
+        assert layer(x, training=True).numpy()[0, 0] == [2, 2000][choice]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("policy", RECIPES)
 def test_replicas_train_together(policy):
