@@ -186,6 +186,7 @@ STANDARD_FORMATS = {
     "float8_e4m3fn": Format(4, 3, finite=True),
     "float8_e5m2": Format(5, 2),
 }
+TF32 = Format(8, 10)
 FORMATS_WITHOUT_NAN = {
     "float6_e3m2fn": Format(3, 2, finite=True, nan=False),
     "float6_e2m3fn": Format(2, 3, finite=True, nan=False),

@@ -9,7 +9,7 @@ import numpy.typing as npt
 
 from autograd_lab.base.location import located
 from autograd_lab.dtypes.dtype import DTYPES, DType, Shape, Spec
-from autograd_lab.dtypes.formats import FORMATS_WITHOUT_NAN, STANDARD_FORMATS, Format
+from autograd_lab.dtypes.formats import FORMATS_WITHOUT_NAN, STANDARD_FORMATS, TF32, Format
 
 DTypeLike: TypeAlias = DType | Format | npt.DTypeLike
 
@@ -29,7 +29,7 @@ INT64, UINT64, BOOL = DTYPES["int64"], DTYPES["uint64"], DTYPES["bool"]
 PYTHON_FLOAT = DType("float32", np.float64, FLOAT32.format, strong=FLOAT32)
 """A Python float keeps all its digits until it meets a tensor, and is float32 by itself."""
 
-_OTHER_FORMATS = FORMATS_WITHOUT_NAN | {"tf32": Format(8, 10)}
+_OTHER_FORMATS = FORMATS_WITHOUT_NAN | {"tf32": TF32}
 _BY_NUMPY: dict[np.dtype, DType] = {}
 
 

@@ -13,7 +13,6 @@ from autograd_lab.ops import reductions
 from autograd_lab.ops.shapes import with_shape
 from autograd_lab.ops.slicing import along
 from autograd_lab.precision.rounding import (
-    TINIEST_SCALE,
     Noise,
     element_dtype,
     float_dtype,
@@ -21,6 +20,7 @@ from autograd_lab.precision.rounding import (
     largest,
     power_below,
     round_elements,
+    scale_for,
 )
 
 E8M0 = "e8m0"
@@ -127,7 +127,7 @@ def scaled_blocks(blocks: Tensor, amax: Tensor, format: BlockFormat) -> tuple[Te
     if not format.tensor_scale:
         scale = _stored(amax / top, dtype, format.round_scale_up)
         return blocks / scale, scale
-    outer = maximum(reductions.max(amax) / (top * largest(dtype)), TINIEST_SCALE)
+    outer = scale_for(reductions.max(amax), top * largest(dtype))
     inner = _stored(amax / top / outer, dtype, format.round_scale_up)
     # The order of these steps decides near ties, and is torchao's. `lift` changes no digit: it
     # keeps the reciprocal finite for a tiny tensor.

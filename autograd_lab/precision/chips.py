@@ -2,10 +2,9 @@
 
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import Format
-from autograd_lab.dtypes.formats import STANDARD_FORMATS
+from autograd_lab.dtypes.formats import STANDARD_FORMATS, TF32
 from autograd_lab.dtypes.tensor_core import Adder
 
-TF32 = Format(8, 10)
 _KINDS = {STANDARD_FORMATS[name]: name for name in ("float16", "bfloat16")} | {TF32: "tf32"}
 _KINDS |= {STANDARD_FORMATS[name]: "float8" for name in ("float8_e4m3fn", "float8_e5m2")}
 

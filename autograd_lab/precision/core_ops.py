@@ -1,25 +1,21 @@
-"""The two ops that run on an emulated tensor core: a product, and a scaled float8 product.
+"""The op that runs a product on an emulated tensor core, and the scaled float8 product around it.
 
-Each carries its `Setup`, so its backward products run on the same cores, wherever they are taken.
+It carries its `Setup`, so its backward products run on the same cores, wherever they are taken.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from autograd_lab import compiler
-from autograd_lab.dtypes import FLOAT32, Array, DType, Format, Spec, tensor_core
-from autograd_lab.dtypes.formats import STANDARD_FORMATS
+from autograd_lab.dtypes import FLOAT32, Array, DType, Format, Spec, as_dtype, tensor_core
 from autograd_lab.engine import Op, Tensor, bind
-from autograd_lab.engine.op import Flags
-from autograd_lab.ops import reductions
-from autograd_lab.ops.arithmetic import maximum, stop_gradient
+from autograd_lab.engine.op import Flags, broadcast_shapes
+from autograd_lab.numpy import broadcast_to
 from autograd_lab.ops.matmul import MATMUL
 from autograd_lab.ops.shapes import align_examples, matrix_transpose, with_shape
-
-_E5M2 = STANDARD_FORMATS["float8_e5m2"]
+from autograd_lab.precision.rounding import E5M2, format_of, round_scaled, tensor_scale
+from autograd_lab.transforms.custom import custom_gradient
 
 
 class Setup(NamedTuple):
@@ -43,10 +39,36 @@ def core_product(x: Tensor, y: Tensor, setup: Setup, scaled: bool = False) -> Te
     if y.ndim <= 2:  # A stack is just more rows, and then the gradient of `y` is one product too.
         x = with_shape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
         y = with_shape(y, (len(y), math.prod(y.shape[1:])))
-    if not scaled:
+    if not (scaled and x.size and y.size):
         return with_shape(bind(CORE_MATMUL, x, y, setup=setup), shape)
-    scales = map(_scale, (x, y), setup.formats)
-    return with_shape(bind(SCALED_CORE_MATMUL, x, y, *scales, setup=setup), shape)
+    stacks = broadcast_shapes("matmul", x.shape[:-2], y.shape[:-2])
+    x, y = (z if z.shape[:-2] == stacks else broadcast_to(z, stacks + z.shape[-2:]) for z in (x, y))
+    return with_shape(scaled_matmul(x, y, setup=setup), shape)
+
+
+@custom_gradient
+def scaled_matmul(
+    x: Tensor, y: Tensor, *, setup: Setup
+) -> tuple[Tensor, Callable[[Tensor], tuple[Tensor, Tensor]]]:
+    """The core sees only float8 numbers, and its total is multiplied by both scales afterwards."""
+    left, right = setup.formats
+
+    def backward(g: Tensor) -> tuple[Tensor, Tensor]:
+        for_x = setup._replace(formats=(format_of(E5M2), right))
+        for_y = setup._replace(formats=(left, format_of(E5M2)))
+        return (
+            scaled_matmul(g, matrix_transpose(y), setup=for_x),
+            scaled_matmul(matrix_transpose(x), g, setup=for_y),
+        )
+
+    (a, x_scale), (b, y_scale) = _split(x, as_dtype(left)), _split(y, as_dtype(right))
+    return bind(CORE_MATMUL, a, b, setup=setup) * (x_scale * y_scale), backward
+
+
+def _split(x: Tensor, dtype: DType) -> tuple[Tensor, Tensor]:
+    """Into elements and a scale. The core would round too, but where `diagnose` cannot see it."""
+    scale = tensor_scale(x, dtype)
+    return round_scaled(x, dtype) / scale, scale
 
 
 def _kernel(x: Array, y: Array, setup: Setup) -> Array:
@@ -56,7 +78,7 @@ def _kernel(x: Array, y: Array, setup: Setup) -> Array:
     return tensor_core.product(x, y, setup.formats, setup.adder, add)
 
 
-def _result(x: Spec, y: Spec, *scales: Spec, setup: Setup) -> Spec:
+def _result(x: Spec, y: Spec, setup: Setup) -> Spec:
     return setup.dtype.spec(MATMUL.spec_for(x, y).shape)
 
 
@@ -85,50 +107,3 @@ CORE_MATMUL: Op = Op(
     batch=_batch,
     family="bilinear",
 )
-
-
-def _scale(x: Tensor, format: Format) -> Tensor:
-    largest = reductions.max(abs(stop_gradient(x))) if x.size else reductions.sum(x)
-    return maximum(largest / format.max, tensor_core.LOWEST_POWER)
-
-
-def _scaled_kernel(x: Array, y: Array, x_scale: Array, y_scale: Array, setup: Setup) -> Array:
-    return _kernel(x / x_scale, y / y_scale, setup) * (x_scale * y_scale)
-
-
-def _scaled_left_rule(
-    g: Tensor, out: Spec, x: Spec, y: Tensor, x_scale: Spec, y_scale: Tensor, setup: Setup
-) -> Tensor:
-    setup = setup._replace(formats=(_E5M2, setup.formats[1]))
-    return bind(SCALED_CORE_MATMUL, g, matrix_transpose(y), _scale(g, _E5M2), y_scale, setup=setup)
-
-
-def _scaled_right_rule(
-    g: Tensor, out: Spec, x: Tensor, y: Spec, x_scale: Tensor, y_scale: Spec, setup: Setup
-) -> Tensor:
-    setup = setup._replace(formats=(setup.formats[0], _E5M2))
-    return bind(SCALED_CORE_MATMUL, matrix_transpose(x), g, x_scale, _scale(g, _E5M2), setup=setup)
-
-
-SCALED_CORE_MATMUL: Op = Op(
-    "matmul",
-    _scaled_kernel,
-    _result,
-    rules=[_scaled_left_rule, _scaled_right_rule],
-    key="scaled_tensor_core_matmul",
-    formulas=["g @ y.mT, on float8 tensor cores", "x.mT @ g, on float8 tensor cores"],
-    batch=lambda op, inputs, mapped, setup: bind(op, *align_examples(inputs, mapped), setup=setup),
-)
-"""The core sees only float8 numbers, and its total is multiplied by both scales afterwards."""
-
-
-def replayed(op: Op, inputs: Sequence[Array], setup: Setup, keeps_digits: bool) -> Array:
-    """For `diagnose`: an ordinary wide product, or with the core's digits but not its range."""
-    ordinary = MATMUL.kernel(*inputs[:2])
-    if not keeps_digits:
-        return ordinary
-    left, right = (Format(8, format.mantissa_bits) for format in setup.formats)
-    in_float32 = [x.astype(np.float32) for x in inputs]
-    result = op.kernel(*in_float32, setup=setup._replace(formats=(left, right)))
-    in_range = np.isfinite(result) & (np.abs(ordinary) >= tensor_core.LOWEST_POWER)
-    return np.where(in_range, result, ordinary)

@@ -7,10 +7,11 @@ from autograd_lab.base.arguments import flag, one_of
 from autograd_lab.base.blocks import block
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import FLOAT32, DType, Format
+from autograd_lab.dtypes.formats import TF32
 from autograd_lab.dtypes.promotion import common_dtype
 from autograd_lab.engine import Operand, Tensor, as_tensor, bind, promote, widen
 from autograd_lab.ops.matmul import MATMUL, TENSOR_CORES
-from autograd_lab.precision.chips import CHIPS, TF32, adder_for, are_float8
+from autograd_lab.precision.chips import CHIPS, adder_for, are_float8
 from autograd_lab.precision.core_ops import Setup, core_product
 
 

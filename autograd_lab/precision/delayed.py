@@ -6,9 +6,9 @@ Hardware can then scale and round a tensor in one pass. The price is that a sudd
 from autograd_lab.distribute.replica import current_replica
 from autograd_lab.dtypes import DType
 from autograd_lab.engine import Op, Tensor, Variable, bind
-from autograd_lab.numpy import concatenate, isfinite, isinf, maximum, where
+from autograd_lab.numpy import concatenate, isfinite, isinf, where
 from autograd_lab.ops import reductions
-from autograd_lab.precision.rounding import TINIEST_SCALE, largest, round_elements
+from autograd_lab.precision.rounding import largest, round_elements, scale_for
 
 WINDOW = 1024
 """A scale comes from the largest magnitudes of so many steps."""
@@ -21,7 +21,7 @@ def round_delayed(x: Tensor, dtype: DType, history: Variable, record: bool) -> T
     past, amax = history.read_value(), reductions.max(abs(x))
     expected = reductions.max(past[-WINDOW:])
     expected = where(expected > 0, expected, amax)  # Before the first step there is no history.
-    scale = maximum(expected / largest(dtype), TINIEST_SCALE)
+    scale = scale_for(expected, largest(dtype))
     if record:
         latest = current_replica().all_reduce("max", bind(LARGEST_OF_EXAMPLES, amax))
         # One overflow must not spoil the scales of the next thousand steps.

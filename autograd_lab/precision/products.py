@@ -5,17 +5,14 @@ from dataclasses import dataclass
 
 from autograd_lab.base.arguments import one_of
 from autograd_lab.base.blocks import block
-from autograd_lab.dtypes import FLOAT32, FLOAT64, DType, DTypeLike, as_dtype
+from autograd_lab.dtypes import FLOAT32, FLOAT64, DType, DTypeLike
 from autograd_lab.engine import AUTOCAST, Op, Tensor, bind, promote, with_dtype
 from autograd_lab.ops.autocasting import UNSTABLE
 from autograd_lab.ops.elementwise import batch_elementwise
 from autograd_lab.ops.matmul import TENSOR_CORES, product
-from autograd_lab.precision.rounding import float_dtype, round_scaled
+from autograd_lab.precision.rounding import E4M3, E5M2, float_dtype, round_scaled
 from autograd_lab.precision.staged import warn
 from autograd_lab.precision.weights import WEIGHT_DTYPE
-
-E4M3, E5M2 = as_dtype("float8_e4m3fn"), as_dtype("float8_e5m2")
-
 
 _IN_FLOAT32 = {
     "default": frozenset([UNSTABLE]),

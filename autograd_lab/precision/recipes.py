@@ -22,8 +22,8 @@ from autograd_lab.ops.shapes import with_shape
 from autograd_lab.precision.blocks import BLOCK_FORMATS, E8M0, BlockFormat, padded, round_blocks
 from autograd_lab.precision.delayed import HISTORY_LENGTH, SUFFIX, round_delayed
 from autograd_lab.precision.kernel_names import KernelNames
-from autograd_lab.precision.products import E4M3, E5M2, PolicyProducts, left_alone
-from autograd_lab.precision.rounding import Noise, straight_through
+from autograd_lab.precision.products import PolicyProducts, left_alone
+from autograd_lab.precision.rounding import E4M3, E5M2, Noise, straight_through
 from autograd_lab.transforms.custom import custom_gradient
 
 

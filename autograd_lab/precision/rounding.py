@@ -8,13 +8,14 @@ import numpy as np
 from autograd_lab.base.arguments import one_of
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import FLOAT32, FLOAT64, Array, DType, DTypeLike, Format, Shape, as_dtype
+from autograd_lab.dtypes.tensor_core import LOWEST_POWER
 from autograd_lab.engine import Tensor, bind, with_dtype
 from autograd_lab.numpy import ceil, clip, floor, isinf, rint, trunc
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import STAND_IN, maximum, sign, stop_gradient, where
 from autograd_lab.ops.elementwise import unary
 
-INT8 = as_dtype("int8")
+INT8, E4M3, E5M2 = map(as_dtype, ("int8", "float8_e4m3fn", "float8_e5m2"))
 
 Noise = Callable[[Shape], Tensor]
 """Gives numbers that are uniform on [0, 1), for stochastic rounding."""
@@ -101,14 +102,22 @@ def round_stochastically(x: Tensor, dtype: DType, noise: Tensor) -> Tensor:
 
 def round_scaled(x: Tensor, dtype: DType) -> Tensor:
     """`x` rounded to `dtype` as float8 hardware does it: its largest magnitude fills the range."""
-    if not x.size:
-        return x
-    plain = stop_gradient(x)
-    scale = maximum(reductions.max(abs(plain)) / format_of(dtype).max, TINIEST_SCALE)
-    return bind(STAND_IN, with_dtype(with_dtype(plain / scale, dtype), FLOAT32) * scale, x)
+
+    def rounded(x: Tensor) -> Tensor:
+        scale = tensor_scale(x, dtype)
+        return with_dtype(with_dtype(x / scale, dtype), FLOAT32) * scale
+
+    return straight_through(rounded, x) if x.size else x
 
 
-TINIEST_SCALE = float(np.finfo(np.float32).smallest_normal)
+def tensor_scale(x: Tensor, dtype: DType) -> Tensor:
+    """One scale for all of `x`."""
+    return scale_for(reductions.max(abs(x)), largest(dtype))
+
+
+def scale_for(amax: Tensor, top: float) -> Tensor:
+    """Dividing by it takes `amax` to `top`. It is never so small that it loses digits, or is 0."""
+    return maximum(amax / top, LOWEST_POWER)
 
 
 def format_of(dtype: DType) -> Format:

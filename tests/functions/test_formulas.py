@@ -15,7 +15,6 @@ from autograd_lab.ops.formulas import argument_names, formula
 from autograd_lab.ops.shapes import BROADCAST_TO
 from autograd_lab.ops.taking import Layout
 from autograd_lab.precision.cores import Cores
-from autograd_lab.precision.products import E4M3
 from tests.functions.test_registry import OPS
 from tests.functions.test_table import is_float
 from tests.functions.vocabulary import OUTPUTS, WORDS, evaluate
@@ -38,9 +37,6 @@ MORE_CALLS = {
     "stand_in": [([_draw(3), _draw(3)], {})],
     "round_gradient": [([np.float32(_draw((4, 5)))], {})],
     "tensor_core_matmul": [(FACTORS, {"setup": CORES.setup(FLOAT32, FLOAT32)})],
-    "scaled_tensor_core_matmul": [
-        ([*FACTORS, np.float32(1), np.float32(1)], {"setup": CORES.setup(E4M3, E4M3)})
-    ],
     "spare_vectors": [([_draw((4, 2))], {"of": "qr"})],
     "no_derivative": [([np.array([True, False]), _draw(2)], {})],
     "maximum": [([np.array([1.0, 2, 3]), np.array(2.0)], {})],

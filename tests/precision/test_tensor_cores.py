@@ -268,6 +268,30 @@ def test_mixed_float8_gives_the_cores_float8_numbers_and_scales_their_total(way)
     assert_same_bits(found[2], scaled_in_numpy(a.T, E4M3, g, E5M2))
 
 
+def test_mixed_float8_sums_the_gradient_of_a_matrix_that_a_stack_shares():
+    layer = Float8Product(dtype="mixed_float8")
+    a, b, g = (draw(*shape, dtype="bfloat16") for shape in [(1, 4, 8), (3, 8, 5), (3, 4, 5)])
+    with tensor_cores():
+        found = pulled_back(a, b, g, layer)
+    for ours, plain in zip(found, pulled_back(a, b, g, layer), strict=True):
+        assert ours.shape == plain.shape
+        assert np.linalg.norm(wide(ours) - wide(plain)) < 0.01 * np.linalg.norm(wide(plain))
+
+
+def test_diagnose_blames_a_shared_float8_scale_as_it_does_without_the_cores():
+    layer = nn.Dense(1, kernel_initializer="ones", dtype="mixed_float8")
+    x = np.float32([[1e7, 1e7], [1, 2], [3, 1], [2, 2]])
+    layer(x)
+
+    def findings():
+        report = al.diagnose(lambda: layer(x)[1:].astype("float32").sum())
+        return [(each.kind, each.message, each.fix) for each in report.findings]
+
+    with tensor_cores():
+        found = findings()
+    assert found == findings() and "e4m3" in found[0][1]
+
+
 def test_a_float8_tangent_gets_a_scale_of_its_own():
     layer, a, b = Float8Product(dtype="mixed_float8"), draw(4, 40), draw(40, 3)
     with tensor_cores():

@@ -6,13 +6,15 @@ import numpy as np
 
 from autograd_lab.analysis.diagnosis.distance import LARGE
 from autograd_lab.compiler.numpy_source import array_function
-from autograd_lab.dtypes import Array, DType
+from autograd_lab.dtypes import Array, DType, Format
 from autograd_lab.dtypes.formats import in_pieces
 from autograd_lab.dtypes.packed import unpacked
+from autograd_lab.dtypes.tensor_core import LOWEST_POWER
 from autograd_lab.engine import CAST
 from autograd_lab.ops.arithmetic import STAND_IN
 from autograd_lab.ops.gathering import SCATTER_ADD
-from autograd_lab.precision.core_ops import CORE_MATMUL, SCALED_CORE_MATMUL, replayed
+from autograd_lab.ops.matmul import MATMUL
+from autograd_lab.precision.core_ops import CORE_MATMUL, Setup
 from autograd_lab.program.recording import RecordedNode
 
 
@@ -45,8 +47,8 @@ def compute(node: RecordedNode, inputs: list[Array], how: Arithmetic) -> list[Ar
         results = [inputs[0] if is_as_it_is else inputs[0].astype(wide, copy=False)]
     elif op is STAND_IN and how in (Arithmetic.FLOAT32, Arithmetic.FLOAT64):
         results = [inputs[1]]  # `quantize` stands a rounded value in for this one.
-    elif op in (CORE_MATMUL, SCALED_CORE_MATMUL) and how is not Arithmetic.AS_WRITTEN:
-        results = [replayed(op, inputs, node.params["setup"], how is Arithmetic.UNBOUNDED)]
+    elif op is CORE_MATMUL and how is not Arithmetic.AS_WRITTEN:
+        results = [_core_product(inputs, node.params["setup"], how is Arithmetic.UNBOUNDED)]
     else:
         try:
             if how is Arithmetic.AS_WRITTEN:
@@ -58,12 +60,23 @@ def compute(node: RecordedNode, inputs: list[Array], how: Arithmetic) -> list[Ar
         results = list(result) if op.multiple else [result]
     if how is not Arithmetic.UNBOUNDED or (op.exact and op is not CAST):
         return results
-    if not op.multiple and (op.expand or not (op.family or op.exact or op is SCALED_CORE_MATMUL)):
+    if not op.multiple and (op.expand or not (op.family or op.exact)):
         results = [_with_inner_rounding(node, inputs, results[0])]
     if op is CAST and _bits(node.inputs[0].spec.dtype) <= _bits(dtypes[0]):
         return results
     pairs = zip(results, map(_bits, dtypes), strict=True)
     return [_round_mantissa(y, bits, is_spare=_is_spare(y, inputs)) for y, bits in pairs]
+
+
+def _core_product(inputs: list[Array], setup: Setup, keeps_digits: bool) -> Array:
+    """An ordinary wide product, or one with the tensor core's digits but not its range."""
+    ordinary = MATMUL.kernel(*inputs)
+    if not keeps_digits:
+        return ordinary
+    left, right = (Format(8, format.mantissa_bits) for format in setup.formats)
+    in_float32 = [x.astype(np.float32) for x in inputs]
+    result = CORE_MATMUL.kernel(*in_float32, setup=setup._replace(formats=(left, right)))
+    return np.where(np.isfinite(result) & (np.abs(ordinary) >= LOWEST_POWER), result, ordinary)
 
 
 def _bits(dtype: DType) -> int:
