@@ -14,7 +14,7 @@ from autograd_lab.engine.op import REGISTRY
 from autograd_lab.ops.formulas import argument_names, formula
 from autograd_lab.ops.shapes import BROADCAST_TO
 from autograd_lab.ops.taking import Layout
-from autograd_lab.precision.cores import Cores
+from autograd_lab.precision.tensor_core_products import Cores
 from tests.functions.test_registry import OPS
 from tests.functions.test_table import is_float
 from tests.functions.vocabulary import OUTPUTS, WORDS, evaluate
