@@ -21,6 +21,7 @@ from autograd_lab.data.arrays import as_inputs
 from autograd_lab.dtypes import DTypeLike, as_dtype
 from autograd_lab.engine import Operand, Tensor, Variable, as_float, as_tensor, assign_all, widen
 from autograd_lab.nn import initializers, regularizers
+from autograd_lab.nn.amax_histories import in_order, without_histories
 from autograd_lab.nn.building import initial_value, making_weights, shapes_for_build
 from autograd_lab.nn.config import (
     AutoConfigurable,
@@ -205,6 +206,7 @@ class Layer(AutoConfigurable, Holder):
         with _ONE_REPLICA_AT_A_TIME:
             if name not in self._weights:
                 self.add_weight(name, length, "zeros", None, "float32", False, autocast=False)
+                self._weights = in_order(self._weights)
         return self._weights[name]
 
     def _name_of(self, weight: Variable) -> str:
@@ -256,12 +258,15 @@ class Layer(AutoConfigurable, Holder):
     def set_weights(self, weights: Sequence[Operand]) -> None:
         """Assigns arrays in the order of `weights`: all of them, or if one does not fit, none."""
         own = self.weights
-        if len(weights) != len(own):
+        if len(weights) == len(own):
+            assign_all(zip(own, weights, strict=True))
+        elif values := without_histories(self, weights):
+            assign_all(values.items())
+        else:
             hint = "" if self.built else " It is not built yet: call it on some data first."
             raise located(
                 ValueError, f"{self.name!r} has {len(own)} weights, but got {len(weights)}.{hint}"
             )
-        assign_all(zip(own, weights, strict=True))
 
     def count_params(self) -> int:
         """The number of elements in all the weights."""

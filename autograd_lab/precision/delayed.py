@@ -14,6 +14,7 @@ WINDOW = 1024
 """A scale comes from the largest magnitudes of so many steps."""
 HISTORY_LENGTH = 2 * WINDOW  # So that the timeline can work out the scales of a whole window.
 SUFFIX = "_amax_history"  # Of the weights that hold the histories.
+PARTS = "_input", "", "_gradient"  # Between a kernel's name and the suffix.
 
 
 def round_delayed(x: Tensor, dtype: DType, history: Variable, record: bool) -> Tensor:

@@ -20,7 +20,7 @@ from autograd_lab.engine import Tensor, Variable, promote, with_dtype
 from autograd_lab.ops.matmul import TENSOR_CORES, ordinary_product
 from autograd_lab.ops.shapes import with_shape
 from autograd_lab.precision.blocks import BLOCK_FORMATS, E8M0, BlockFormat, padded, round_blocks
-from autograd_lab.precision.delayed import HISTORY_LENGTH, SUFFIX, round_delayed
+from autograd_lab.precision.delayed import HISTORY_LENGTH, PARTS, SUFFIX, round_delayed
 from autograd_lab.precision.kernel_names import KernelNames
 from autograd_lab.precision.products import PolicyProducts, left_alone
 from autograd_lab.precision.rounding import E4M3, E5M2, Noise, straight_through
@@ -42,9 +42,7 @@ Recipe = Callable[[Tensor, Tensor, LayerState, str], tuple[Tensor, Backward]]
 
 def delayed_scaling(x: Tensor, w: Tensor, layer: LayerState, name: str) -> tuple[Tensor, Backward]:
     """One scale for a whole tensor suits every axis, so each tensor is rounded only once."""
-    of_x, of_w, of_g = (
-        layer.weight(name + part + SUFFIX, HISTORY_LENGTH) for part in ("_input", "", "_gradient")
-    )
+    of_x, of_w, of_g = (layer.weight(name + part + SUFFIX, HISTORY_LENGTH) for part in PARTS)
     x = straight_through(round_delayed, x, E4M3, of_x, layer.training)
     w = straight_through(round_delayed, w, E4M3, of_w, layer.training)
 

@@ -153,6 +153,45 @@ def test_a_saved_run_resumes_exactly(policy, tmp_path):
         assert_array_equal(ours, theirs)
 
 
+def test_weights_load_across_policies(tmp_path):
+    x, path = data.load_digits()[0][0][:8], tmp_path / "weights.safetensors"
+    plain, delayed, fresh = classifier("float32"), classifier(DELAYED, 1), classifier(DELAYED, 2)
+    plain(x), delayed(x / 100, training=True)
+    plain.save_weights(path)
+    delayed.load_weights(path)  # Its old histories would clip this input.
+    assert abs(delayed(x, training=True) - plain(x)).max() < 0.2 * abs(plain(x)).max()
+    delayed.layers[0].kernel.assign_add(np.ones((64, 32), "f"))
+    delayed.save_weights(path)
+    plain.load_weights(path)
+    assert_array_equal(plain.layers[0].kernel, delayed.layers[0].kernel)
+    for layer, width in zip(fresh.layers, [64, 32, 32], strict=True):
+        layer.build((None, width))
+    fresh.load_weights(path)
+    for ours, theirs in zip(fresh.get_weights(), delayed.get_weights(), strict=True):
+        assert_array_equal(ours, theirs)
+
+
+def test_weights_are_set_across_policies():
+    called, uncalled, plain = dense(DELAYED), dense(DELAYED, 0 * W), dense("float32", 0 * W)
+    called(X, training=True)
+    with pytest.warns(UserWarning, match="left out the amax histories"):
+        uncalled.set_weights(called.get_weights())
+    plain.set_weights(called.get_weights())
+    assert_array_equal(uncalled.kernel, W), assert_array_equal(plain.kernel, W)
+    called.set_weights([2 * W])
+    assert_array_equal(called.kernel, 2 * W)
+    assert not np.any(called.get_weights()[1:])
+
+
+def test_set_weights_does_not_take_a_history_for_a_vector_of_its_length():
+    def model(policy):
+        with precision.policy_scope(policy):
+            return nn.Sequential([nn.Input((1,)), nn.Dense(2048), nn.LayerNormalization()])
+
+    with pytest.raises(ValueError, match="has 4 weights, but got 7"):
+        model("float32").set_weights(model(DELAYED).get_weights())
+
+
 def test_replicas_record_the_largest_magnitude_of_any(mode):
     layer = dense(DELAYED, np.eye(2, dtype="f"))
 

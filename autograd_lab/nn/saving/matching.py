@@ -8,6 +8,7 @@ import numpy as np
 from autograd_lab.base.location import located
 from autograd_lab.distribute.strategy import get_strategy
 from autograd_lab.engine import Tensor, Variable, as_tensor, assign_all
+from autograd_lab.nn.amax_histories import emptied, is_history, make_room
 from autograd_lab.nn.layers.lora import start_lora_afresh
 from autograd_lab.nn.paths import finder
 from autograd_lab.nn.saving import shards
@@ -15,6 +16,7 @@ from autograd_lab.nn.saving.file import Arrays
 from autograd_lab.nn.saving.reading import explained, read_once, saved_columns
 from autograd_lab.nn.tracking import parts_of
 from autograd_lab.nn.training.trainer import Trainer
+from autograd_lab.precision.delayed import SUFFIX
 from autograd_lab.precision.staged import warn
 
 Rename = Mapping[str, str | None] | Callable[[str], str | None]
@@ -49,7 +51,7 @@ def load_weights(
         )
     if faults:
         warn(f"Loaded {len(values)} of the {len(model.weights)} weights from {path}.\n{faults}")
-    assign_all(values.items())
+    assign_all((emptied(model.weights if values else ()) | values).items())
     if columns or not faults:  # Weights that stay still expect the columns they were trained on.
         model._columns = columns
 
@@ -70,6 +72,7 @@ def _matched(
     model: Trainer, arrays: Arrays, names: dict[str, str], convert: Convert | None
 ) -> tuple[dict[Variable, Tensor], str]:
     """The values that fit, and a text that lists all else."""
+    make_room(model, names.values())
     paths = {weight: path for path, weight in model.named_weights().items()}
     as_saved = {f"weights/{key}": weight for key, weight in parts_of(model, Variable).items()}
     find = finder(model, Variable)
@@ -79,7 +82,8 @@ def _matched(
     for name, new in names.items():
         weight = as_saved[new] if new in as_saved else find(new)
         if weight is None:
-            extra.append(repr(name) if new == name else f"{name!r}, renamed {new!r}")
+            if not new.endswith(SUFFIX):
+                extra.append(repr(name) if new == name else f"{name!r}, renamed {new!r}")
             continue
         array = _widened(arrays.pop(name))  # One at a time, so no weight is in memory twice.
         array = array if convert is None else _widened(np.asarray(convert(name, array)))
@@ -98,7 +102,7 @@ def _matched(
     missing = [
         f"{path!r}, of shape {weight.shape}"
         for weight, path in paths.items()
-        if weight not in sources and weight not in unchanged
+        if weight not in sources and weight not in unchanged and not is_history(weight)
     ]
     if extra and (unbuilt := [x.name for x in model._all_layers() if not x.built]):
         extra.insert(0, f"(The layer {unbuilt[0]!r} is not built. Call the model on some data.)")
