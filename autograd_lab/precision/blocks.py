@@ -6,7 +6,8 @@ from dataclasses import KW_ONLY, dataclass
 
 from autograd_lab.base.arguments import whole_number
 from autograd_lab.base.location import located
-from autograd_lab.dtypes import DType, DTypeLike, as_dtype
+from autograd_lab.dtypes import DTypeLike, as_dtype
+from autograd_lab.dtypes.tensor_core import LOWEST_POWER
 from autograd_lab.engine import Tensor, filled
 from autograd_lab.numpy import clip, concatenate, isnan, maximum, where
 from autograd_lab.ops import reductions
@@ -47,7 +48,8 @@ class BlockFormat:
     def __post_init__(self) -> None:
         element = element_dtype(self.element, "element")
         spelled = getattr(self.scale, "__name__", str(self.scale))
-        scale = None if spelled in (E8M0, "float8_e8m0fnu") else float_dtype(self.scale, "scale")
+        is_power = spelled.lower() in (E8M0, "float8_e8m0fnu")
+        scale = None if is_power else float_dtype(self.scale, "scale")
         if element.is_float and format_of(element).exponent_bits >= 8:
             raise located(
                 ValueError,
@@ -125,10 +127,10 @@ def scaled_blocks(blocks: Tensor, amax: Tensor, format: BlockFormat) -> tuple[Te
         return blocks * (1 / scale), scale  # As exact as dividing, and quicker.
     dtype = as_dtype(format.scale)
     if not format.tensor_scale:
-        scale = _stored(amax / top, dtype, format.round_scale_up)
+        scale = _stored(amax / top, format)
         return blocks / scale, scale
     outer = scale_for(reductions.max(amax), top * largest(dtype))
-    inner = _stored(amax / top / outer, dtype, format.round_scale_up)
+    inner = _stored(amax / top / outer, format)
     # The order of these steps decides near ties, and is torchao's. `lift` changes no digit: it
     # keeps the reciprocal finite for a tiny tensor.
     lift = where(outer < 2.0**-60, 2.0**64, 1.0)
@@ -144,6 +146,10 @@ def _power_of_two(amax: Tensor, top: float, round_up: bool) -> Tensor:
     return where(isnan(amax), amax, clip(scale, 2.0**-127, 2.0**127))
 
 
-def _stored(scale: Tensor, dtype: DType, round_up: bool) -> Tensor:
-    scale = clip(scale, format_of(dtype).smallest_normal, largest(dtype))
-    return round_elements(scale, dtype, "up" if round_up else "nearest")
+def _stored(scale: Tensor, format: BlockFormat) -> Tensor:
+    dtype = as_dtype(format.scale)
+    of_scale = format_of(dtype)
+    # NVFP4 keeps its scales normal. With no scale for the tensor, small blocks need the rest.
+    lowest = of_scale.smallest_normal if format.tensor_scale else of_scale.smallest_subnormal
+    scale = clip(scale, max(lowest, LOWEST_POWER), largest(dtype))
+    return round_elements(scale, dtype, "up" if format.round_scale_up else "nearest")

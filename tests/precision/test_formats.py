@@ -171,3 +171,9 @@ def test_stochastic_rounding_is_right_on_average(format):
 def test_bad_arguments_name_their_fix(make, words):
     with pytest.raises((TypeError, ValueError), match=words):
         make()
+
+
+def test_a_small_block_gets_a_subnormal_scale():
+    x = np.float32([1e-3, 5e-4, -2e-4, 2e-5])
+    scale = np.float32(np.float16(x[0] / 127))
+    assert_array_equal(quantize(x, BlockFormat("int8", 32, "float16")), np.rint(x / scale) * scale)

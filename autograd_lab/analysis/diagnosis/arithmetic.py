@@ -9,6 +9,7 @@ from autograd_lab.compiler.numpy_source import array_function
 from autograd_lab.dtypes import Array, DType, Format
 from autograd_lab.dtypes.formats import in_pieces
 from autograd_lab.dtypes.packed import unpacked
+from autograd_lab.dtypes.stored import fetched
 from autograd_lab.dtypes.tensor_core import LOWEST_POWER
 from autograd_lab.engine import CAST
 from autograd_lab.ops.arithmetic import STAND_IN
@@ -27,6 +28,7 @@ class Arithmetic(enum.Enum):
     # Each dtype keeps its mantissa but gets float64's exponents. The error that is left is
     # rounding noise, so whatever the real step adds to it is overflow or underflow.
     UNBOUNDED = "unbounded"
+    RANGE_ONLY = "range only"  # The reverse: float64's mantissa, and each dtype's own exponents.
 
 
 def compute(node: RecordedNode, inputs: list[Array], how: Arithmetic) -> list[Array]:
@@ -34,6 +36,9 @@ def compute(node: RecordedNode, inputs: list[Array], how: Arithmetic) -> list[Ar
     op, dtypes = node.op, [y.spec.dtype for y in node.outputs]
     if op.effect or op.kernel is None:
         return [y.array for y in node.outputs]
+    if how is Arithmetic.RANGE_ONLY:
+        results = compute(node, inputs, Arithmetic.FLOAT64)
+        return results if op.exact and op is not CAST else list(map(_in_range, results, dtypes))
     inputs = unpacked(inputs)
     only_moves = op.exact and len({x.dtype for x in inputs if x.dtype.kind == "f"}) == 1
     if how in (Arithmetic.FLOAT64, Arithmetic.UNBOUNDED) and not only_moves:
@@ -77,6 +82,17 @@ def _core_product(inputs: list[Array], setup: Setup, keeps_digits: bool) -> Arra
     in_float32 = [x.astype(np.float32) for x in inputs]
     result = CORE_MATMUL.kernel(*in_float32, setup=setup._replace(formats=(left, right)))
     return np.where(np.isfinite(result) & (np.abs(ordinary) >= LOWEST_POWER), result, ordinary)
+
+
+def _in_range(values: Array, dtype: DType) -> Array:
+    """Rounded only where they lie outside the normal numbers of `dtype`."""
+
+    def held(piece: Array) -> Array:
+        is_normal = (np.abs(piece) >= format.smallest_normal) & (np.abs(piece) <= format.max)
+        return np.where(is_normal, piece, fetched(dtype.convert(piece)))
+
+    format = dtype.format
+    return values if format is None else in_pieces(held, values, False)
 
 
 def _bits(dtype: DType) -> int:

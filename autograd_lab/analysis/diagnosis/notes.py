@@ -67,5 +67,5 @@ def _about_shared_scales(rounders: list[Quantizer]) -> Iterator[str]:
         where = layer_path(node) or line_name(location_of(node)) or "the loss"
         yield (
             f"Quantizing in the {node.phase} pass of {where} turns {percent(worst.flushed)} of the "
-            "nonzero values into 0, since far larger ones set the scale that they share."
+            "nonzero values into 0, since the scale that they share is far too large for them."
         )

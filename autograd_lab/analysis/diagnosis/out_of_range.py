@@ -29,6 +29,10 @@ from autograd_lab.analysis.wording import number, percent, scale_text
 from autograd_lab.program.recording import RecordedNode
 
 _NO_CURE = "Wider dtypes were tried, and did not cure it. Rescale, or work with logarithms."
+_UNDER_A_SHARED_SCALE = (
+    " That is after dividing by a shared scale, which a far larger value has set, unless the"
+    " scale's own format goes no lower."
+)
 
 
 def out_of_range(scales: ScaleSearch) -> Finding:
@@ -103,7 +107,7 @@ def underflow(scales: ScaleSearch, node: RecordedNode) -> Finding:
         left = f"{max(bits, 1)} of {dtype.format.mantissa_bits + 1} bits"
         message += f". So near to that, a number keeps only about {left}."
     if any(x.is_scaled and node in x.inside for x in quantizers(scales.twin.step)):
-        message += " That is after dividing by a shared scale, which a far larger value has set."
+        message += _UNDER_A_SHARED_SCALE
     return _finding("underflow", scales, node, message)
 
 
@@ -152,9 +156,7 @@ def int8_underflow(twin: Twin) -> Finding | None:
         message = f"Quantizing to int8 turns {percent(each.flushed)} of the nonzero values into 0."
         fix = "Scale the values up first, or use a block format, which does that for you."
         if each.is_scaled:
-            message += (
-                " That is after dividing by a shared scale, which a far larger value has set."
-            )
+            message += _UNDER_A_SHARED_SCALE
             fix = "Use smaller blocks, or quantize the outliers apart from the other values."
         trial = Trial("keeping the values that became 0", before, after, "the overall error")
         return finding_at_op("underflow", each.int8_rounding, message, Remedy(fix, trial))

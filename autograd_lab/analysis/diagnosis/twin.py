@@ -21,7 +21,7 @@ SAFE_ERROR = 0.01
 """A scale is safe if it keeps every gradient this close to the twin's."""
 
 HARMFUL_ERROR = 0.05
-"""An error above this is worth a finding."""
+"""An error above this is worth a finding. If the step as a whole is safe, it takes twice this."""
 
 LOST_DIGITS = 0.25
 """Healthy bfloat16 and float8 steps stay well below this error overall."""
@@ -146,7 +146,14 @@ class Twin:
     @cached_property
     def noise(self) -> np.ndarray:
         """The errors that rounding alone would leave, if no exponent ever ran out."""
-        return self.errors_in(from_op(0, Arithmetic.UNBOUNDED))
+        noise = self.errors_in(from_op(0, Arithmetic.UNBOUNDED))
+        doubtful = (self.errors > allowance(noise, HARMFUL_ERROR)) & (self.errors < LOST_DIGITS)
+        if doubtful.any() and self.errors[~self.is_zero].max() < LOST_DIGITS:
+            # That was one draw of the noise. In the real run, rounding may have tipped a near tie
+            # the other way, as at a ReLU. Then the range alone does far less harm.
+            by_chance = doubtful & (self.errors_in(Variation(Arithmetic.RANGE_ONLY)) < SAFE_ERROR)
+            noise = np.where(by_chance, self.errors, noise)
+        return noise
 
     @property
     def allowed(self) -> np.ndarray:
@@ -172,7 +179,8 @@ class Twin:
     def harmed(self, errors: np.ndarray) -> bool:
         """Whether overflow or underflow has done real harm to a result."""
         counted = errors[~self.is_zero | np.isinf(errors)]  # Often this spares finding the noise.
-        return bool(counted.max() > HARMFUL_ERROR and (errors > self.allowed).any())
+        harmful = HARMFUL_ERROR * (2 if self.overall(errors) < SAFE_ERROR else 1)
+        return bool(counted.max() > harmful and (errors > self.allowed).any())
 
     def is_sound(self, gradient: Value) -> bool:
         """Whether a gradient is more than rounding noise, and unharmed by its dtype's range."""
