@@ -9,7 +9,7 @@ import operator
 import numpy as np
 
 from autograd_lab.base.location import located
-from autograd_lab.engine.convert import as_float, as_tensor, cast, identity, promote
+from autograd_lab.engine.convert import as_float, as_tensor, cast, identity, placed, promote
 from autograd_lab.engine.tensor import Operand, Tensor, as_operand, bind, filled
 from autograd_lab.numpy._shared import rounded_once
 from autograd_lab.ops.arithmetic import *
@@ -70,7 +70,7 @@ def conjugate(x: Operand) -> Tensor:
 
 def imag(val: Operand) -> Tensor:
     """Zeros, as tensors are never complex."""
-    return filled(as_tensor(val).spec, 0)
+    return placed(filled(as_tensor(val).spec, 0), like=val)
 
 
 def fabs(x: Operand) -> Tensor:

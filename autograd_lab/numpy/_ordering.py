@@ -10,6 +10,7 @@ from autograd_lab.base.arguments import one_of
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import BOOL
 from autograd_lab.engine import Operand, Tensor, as_tensor, bind, filled, promote
+from autograd_lab.engine.convert import placed
 from autograd_lab.numpy._selecting import take, take_along_axis
 from autograd_lab.numpy._shared import flat, flat_or_along, known_now, with_axes
 from autograd_lab.ops.arithmetic import for_comparison
@@ -92,7 +93,7 @@ def isin(element: Operand, test_elements: Operand, *, invert: bool = False) -> T
     """Whether each element is among `test_elements`."""
     x, candidates = promote(*for_comparison(element, test_elements))
     if not candidates.size:
-        return filled(BOOL.spec(x.shape), invert)
+        return placed(filled(BOOL.spec(x.shape), invert), like=x)
     table = sort(flat(candidates))
     nearest = take(table, searchsorted(table, x), mode="clip")
     return nearest != x if invert else nearest == x

@@ -12,6 +12,7 @@ from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import INT64, DTypeLike, as_dtype
 from autograd_lab.engine import Operand, Tensor, as_float, as_tensor, bind, filled, with_dtype
+from autograd_lab.engine.convert import placed
 from autograd_lab.numpy._ordering import sort
 from autograd_lab.numpy._reducing import masked
 from autograd_lab.numpy._reshaping import atleast_2d, squeeze
@@ -182,7 +183,7 @@ def quantile(
         axes = as_axes(axis, x.ndim)
         n, rest = count(x.shape, axes), reduced_shape(x.shape, axes, keepdims)
         if not n:
-            return filled(x.spec.dtype.spec(fractions.shape + rest), math.nan)
+            return placed(filled(x.spec.dtype.spec(fractions.shape + rest), math.nan), like=x)
         ranked = sort(with_shape(moveaxis(x, axes, list(range(len(axes)))), (n, *rest)), 0)
         place = np.asarray(_POSITIONS[method](fractions * (n - 1)))
         low, high = ranked[np.floor(place).astype(int)], ranked[np.ceil(place).astype(int)]

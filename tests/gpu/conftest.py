@@ -33,15 +33,14 @@ def use_twins(monkeypatch, *names):
 
 def _allocate_each_buffer_exactly(monkeypatch):
     """Inside the workspace, or in a block's spare bytes, the sanitizer would see no stray write."""
-    blocks = {}
 
     def start_of(call, buffer):
         if buffer.kind != "temporary":
             return call.starts[buffer.place]
-        key = call.workspace, buffer
+        # They last as long as the program's recorded graphs do, which may be beyond this test.
+        blocks, key = vars(call.prepared).setdefault("blocks", {}), (call.workspace, buffer)
         if key not in blocks:
             blocks[key] = call.gpu.memory.allocate(buffer.nbytes)
-        call.prepared.kept = blocks
         return blocks[key].address
 
     monkeypatch.setattr(memory, "size_class", lambda nbytes: max(nbytes, 1))

@@ -64,6 +64,6 @@ def test_eager(gpu, name):
         with al.device("gpu:0"):
             actual = f(*tensors(inputs, "float32"))
         assert_close(actual, desired)
-        assert {x.device for x in actual} == {"gpu:0"}
+        assert all(x.device == "gpu:0" for x in actual)
 
     for_each_case(name, check)
