@@ -41,28 +41,25 @@ def _two_arrays(rule: Function, *arguments: np.ndarray) -> list[np.ndarray]:
     return [np.asarray(gradient) for gradient in found]
 
 
-# Each case lists the axes along which y is copied. In the square one, a wrong axis still fits.
-_BROADCASTS = [
-    ((4, 3), (4, 3), ()),
-    ((3, 3), (3,), (0,)),
-    ((4, 3), (3,), (0,)),
-    ((4, 3), (4, 1), (1,)),
-    ((4, 3), (), (0, 1)),
-    ((2, 4, 3), (4, 1), (0, 2)),
+# In the second a wrong axis still fits. From the seventh on, both inputs are copied.
+_BROADCASTS: list[tuple[Shape, Shape]] = [
+    *[((4, 3), (4, 3)), ((3, 3), (3,)), ((4, 3), (3,)), ((4, 3), (4, 1)), ((4, 3), ())],
+    *[((2, 4, 3), (4, 1)), ((4, 1), (1, 3)), ((2, 1, 3), (4, 1)), ((3, 1), (3,)), ((), ())],
+    *[((2, 5, 4, 3), (3,)), ((2, 4, 3), (1, 4, 1)), ((1, 3), (3,)), ((4, 3), (1,))],
 ]
 
 
 def _judge_add(add_backward: Function) -> str:
     rng = np.random.default_rng(0)
-    for is_first in False, True:
-        for large, small, axes in _BROADCASTS:
-            g, inputs = rng.normal(size=large), [rng.normal(size=large), rng.normal(size=small)]
-            order = slice(None, None, -1 if is_first else 1)
-            x, y = inputs[order]
-            other, found = _two_arrays(add_backward, g, x, y)[order]
-            case, names = f"For shapes {x.shape} + {y.shape},", "xy"[order]
-            _judge_unbroadcast(f"{case} the gradient of `{names[1]}`", found, g, small, axes)
-            _judge_unbroadcast(f"{case} the gradient of `{names[0]}`", other, g, large, ())
+    for shapes in _BROADCASTS + [pair[::-1] for pair in _BROADCASTS]:
+        g, x, y = (rng.normal(size=shape) for shape in (np.broadcast_shapes(*shapes), *shapes))
+        for name, shape, found in zip(
+            "xy", shapes, _two_arrays(add_backward, g, x, y), strict=True
+        ):
+            padded = (0,) * (g.ndim - len(shape)) + shape
+            axes = tuple([axis for axis, size in enumerate(g.shape) if size != padded[axis]])
+            subject = f"For shapes {x.shape} + {y.shape}, the gradient of `{name}`"
+            _judge_unbroadcast(subject, found, g, shape, axes)
     return "Whatever was copied on the way forward is summed on the way back."
 
 
@@ -116,14 +113,14 @@ add_exercise = Exercise(
 def _judge_matmul(matmul_backward: Function) -> str:
     rng = np.random.default_rng(0)
     # Square matrices come first, since any product of them runs and so can be recognised.
-    for n, k, m in (3, 3, 3), (2, 3, 4):
+    for n, k, m in (3, 3, 3), (2, 3, 4), (5, 2, 3), (1, 4, 2), (3, 1, 2), (2, 3, 1):
         g, x, w = (rng.normal(size=shape) for shape in [(n, m), (n, k), (k, m)])
         found, wanted = _two_arrays(matmul_backward, g, x, w), [g @ w.T, x.T @ g]
         if close(found[0], wanted[1]) and close(found[1], wanted[0]):
             raise Mistake("The two gradients are swapped: return that of `x` first.")
         for name, got, right in zip("xw", found, wanted, strict=True):
             if not close(got, right):
-                fault = _matmul_fault(name, got, g, x, w) if n == m else None
+                fault = _matmul_fault(name, got, g, x, w) if n == k == m else None
                 fault = fault or f"is wrong for shapes {x.shape} @ {w.shape}"
                 raise Mistake(f"The gradient of `{name}` {fault}.")
     return "One product forward costs two products backward: a training step costs about three."

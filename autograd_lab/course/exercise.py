@@ -12,9 +12,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from autograd_lab.base.functions import positional_names
+from autograd_lab.base.functions import Function, positional_names
 from autograd_lab.base.location import is_user_file
 from autograd_lab.engine import Operand
+from autograd_lab.transforms.op_callback import OpEvent, op_callback
 from autograd_lab.views import palette
 
 Judge = Callable[..., str]
@@ -25,7 +26,7 @@ class Mistake(Exception):
 
 
 class Unanswered(Exception):
-    """A judge raises this on finding a blank, or the code that the notebook started with."""
+    """A judge raises this on a blank, or on an answer that behaves just as the notebook's own."""
 
 
 def filled(value: Any) -> Any:
@@ -51,6 +52,14 @@ def close(got: object, wanted: Operand, rtol: float = 1e-4, atol: float = 1e-6) 
         return False
     wanted = np.asarray(wanted, dtype=np.float64)
     return got.shape == wanted.shape and bool(np.allclose(got, wanted, rtol, atol))
+
+
+def ops_of(f: Function, *args: object) -> list[tuple[object, ...]]:
+    """What `f` runs. It tells the code that a notebook starts with from a try that fails alike."""
+    events: list[OpEvent] = []
+    with op_callback(events.append):
+        f(*args)
+    return [(event.op, *[(x.dtype, x.shape) for x in event.outputs]) for event in events]
 
 
 class Exercise:

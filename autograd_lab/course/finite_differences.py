@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from autograd_lab.base.functions import Function
-from autograd_lab.course.exercise import Exercise, Mistake, filled
+from autograd_lab.course.exercise import Exercise, Mistake, close, filled
 from autograd_lab.course.picture import Picture, new_plot
 from autograd_lab.views import palette
 from autograd_lab.views.charts import stills
@@ -59,7 +59,8 @@ def _is_step(h: Any) -> bool:
 
 
 def _judge(best_step: Callable[[float], Any]) -> str:
-    epsilons = [float(np.finfo(dtype).eps) for dtype in ("float32", "float64")]
+    epsilons = [float(np.finfo(dtype).eps) for dtype in ("float32", "float64", "float16")]
+    epsilons += (10 ** np.random.default_rng(0).uniform(-15, -4, 8)).tolist()
     steps = [filled(best_step(eps)) for eps in epsilons]
     if not all(map(_is_step, steps)):
         raise Mistake(f"`best_step` should return one positive number, but gave `{steps[0]!r}`.")
@@ -71,7 +72,9 @@ def _judge(best_step: Callable[[float], Any]) -> str:
             "`eps ** (1 / 2)` is the best step for the one-sided difference. Here the curvature "
             "error is h², not h, so you can afford a larger step."
         )
-    for eps, step in zip(epsilons[::-1], steps[::-1], strict=True):
+    if close(steps, np.divide(epsilons, 3), atol=0):
+        raise Mistake("`eps ** 1 / 3` is `(eps ** 1) / 3`. Put the exponent in brackets.")
+    for eps, step in sorted(zip(epsilons, map(float, steps), strict=True)):
         if step < eps ** (1 / 3) / _TOLERANCE:
             raise Mistake(
                 f"For eps = {eps:.0e} you chose {step:.0e}, which is too small: the rounding error "

@@ -7,7 +7,7 @@ import numpy as np
 
 import autograd_lab as al
 from autograd_lab.base.functions import Function
-from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, filled
+from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, filled, ops_of
 from autograd_lab.course.picture import Picture, new_plot
 from autograd_lab.precision import Format
 from autograd_lab.transforms.op_callback import OpEvent
@@ -68,11 +68,21 @@ def show_rounding_errors(formats: Mapping[str, Format]) -> Picture:
 _WIDE_ACCUMULATORS = {"sum", "mean", "cumsum", "matmul", "add_n", "einsum", "dot", "scatter_add"}
 
 
+def _one_by_one(values: al.Tensor) -> al.Tensor:
+    total = values[0]
+    for value in values[1:]:
+        total = total + value
+    return total
+
+
 def _judge(add_up: Function) -> str:
     total = _total(add_up, np.ones(10_000))
-    if total == 2048:
+    values = np.random.default_rng(0).uniform(0, 1, 3001).astype(np.float16)
+    few_values = al.constant(values[:99])
+    is_alike = add_up(few_values) == _one_by_one(few_values)
+    if total == 2048 and is_alike and ops_of(add_up, few_values) == ops_of(_one_by_one, few_values):
         raise Unanswered("It still stops at 2048. Change `add_up`, then run this cell again.")
-    for count in 1, 7, 12:
+    for count in 1, 7, 12, *range(2, 40):
         if (few := _total(add_up, np.arange(1, count + 1))) != (right := sum(range(count + 1))):
             fault = "left out: what happens to an odd one?" if few < right else "counted twice."
             raise Mistake(
@@ -84,7 +94,8 @@ def _judge(add_up: Function) -> str:
             f"Ten thousand ones give {total:g}. Somewhere a small number still meets a much larger "
             "total, where float16's gap is 4 or 8. Add only numbers of about the same size."
         )
-    values = np.random.default_rng(0).uniform(0, 1, 3001).astype(np.float16)
+    if (signed := _total(add_up, np.array([5, -3, 0, -8, 2]))) != -4:
+        raise Mistake(f"5, -3, 0, -8 and 2 add up to -4, but you get {signed:g}.")
     total, exact = _total(add_up, values), math.fsum(values)
     if not abs(total - exact) <= 3:  # Three of float16's gaps at this size.
         raise Mistake(

@@ -54,15 +54,15 @@ _SIZE = 200
 def _judge(hvp: Function) -> str:
     rng = np.random.default_rng(0)
     x, v = rng.uniform(1, 2, _SIZE), rng.normal(size=_SIZE)
-    gradient, wanted = 3 * x**2 + x.sum(), 6 * x * v + v.sum()
     sizes: list[int] = []
-    calls = 0
 
-    def f(x: al.Tensor) -> al.Tensor:
-        nonlocal calls
-        calls += 1
-        return (x**3).sum() + x.sum() ** 2 / 2
+    def f(x: al.Tensor) -> al.Tensor:  # No polynomial, for which a difference could be exact.
+        return al.numpy.exp(x).sum() + x.sum() ** 2 / 2
 
+    def hessian_times(x: np.ndarray, v: np.ndarray) -> np.ndarray:
+        return np.exp(x) * v + v.sum()
+
+    gradient, wanted = np.exp(x) + x.sum(), hessian_times(x, v)
     with al.op_callback(lambda event: sizes.extend(output.size for output in event.outputs)):
         found = filled(hvp(f, al.constant(x), al.constant(v)))
     if isinstance(found, tuple):
@@ -71,21 +71,21 @@ def _judge(hvp: Function) -> str:
         raise Mistake("That is the gradient itself. You want how it changes along `v`.")
     if close(found, gradient @ v):
         raise Mistake("That is the slope of `f` along `v`. Take the slope of `al.grad(f)` instead.")
-    if close(found, 6 * v * x + x.sum()):
+    if close(found, hessian_times(v, x)):
         raise Mistake("`x` and `v` are swapped: `x` is the point, and `v` the direction.")
-    if close(found, 6 * x + _SIZE):
+    if close(found, hessian_times(x, np.ones(_SIZE))):
         raise Mistake("You never use `v`: that is the Hessian times a vector of ones.")
     if not close(found, wanted, rtol=1e-2, atol=1e-2):
-        raise Mistake(f"For a cubic in {_SIZE} variables, that is not the Hessian times `v`.")
+        raise Mistake(f"For a function of {_SIZE} variables, that is not the Hessian times `v`.")
     if max(sizes) >= _SIZE**2 or len(sizes) > 2 * _SIZE:
         raise Mistake(
             f"The numbers are right, but you built the whole Hessian: {_SIZE**2:,} entries, to get "
             f"{_SIZE}. One forward pass along `v` gives the product directly."
         )
-    if calls > 1 or not close(found, wanted, rtol=1e-10, atol=1e-10):
+    if not close(found, wanted, rtol=1e-12, atol=1e-12):
         raise Mistake(
-            "That is near, but looks like a finite difference of gradients. `al.jvp` gives the "
-            "exact answer from one call of `f`."
+            "That is near, but not exact in float64. Is it a finite difference of gradients, or "
+            "computed in float32? `al.jvp` has no such error."
         )
     return "You measured curvature at the price of a few gradients, and never built the Hessian."
 

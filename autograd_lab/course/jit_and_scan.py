@@ -10,7 +10,7 @@ import numpy as np
 
 import autograd_lab as al
 from autograd_lab.base.functions import Function
-from autograd_lab.course.exercise import Exercise, Mistake, close, filled
+from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, close, filled
 from autograd_lab.course.grids import blank_page, write
 from autograd_lab.course.picture import Picture
 from autograd_lab.engine import LEVEL
@@ -95,28 +95,38 @@ def _running_jit() -> Jitted | None:
 
 
 def _descend(w: np.ndarray, rates: list[float]) -> np.ndarray:
-    return w * np.prod([1 - rate * 0.5 for rate in rates])
+    for rate in rates:
+        w = w - rate * w**3
+    return w
 
 
 def _judge(train: Function) -> str:
-    start = np.array([1.0, -2.0, 3.0], np.float32)
-    rates = [1 / (1 + i) for i in range(_STEPS)]
-    traces: list[Jitted | None] = []
+    start = np.array([1.0, -1.2, 0.7], np.float32)
+    rates = np.random.default_rng(0).uniform(0.05, 0.6, _STEPS).tolist()
+    traces: dict[object, Jitted | None] = {}  # By the level on which each ran.
 
     def loss(w: al.Tensor) -> al.Tensor:
-        traces.append(_running_jit() if LEVEL.value.staged else None)
-        return (w * w).sum() / 4
+        staging = [level for level in LEVEL.value.chain() if level.staged]
+        traces[staging[-1] if staging else None] = _running_jit()
+        return (w * w * w * w).sum() / 4
 
     found = filled(train(loss, al.constant(start), list(rates)))
     if any(close(found, _descend(start, [rate] * _STEPS)) for rate in rates):
         raise Mistake("Every step used the same rate. Each must use its own, from `rates`.")
     if not close(found, _descend(start, rates)):
         raise Mistake(
-            "The weights come out wrong. Take one step of gradient descent for each rate."
+            "The weights come out wrong. Take one step of gradient descent for each rate, in order."
         )
-    if None in traces:
+    if None in traces or not traces:
         raise Mistake("The weights are right, but the steps ran outside `jit`. Keep them compiled.")
-    if len(set(traces)) > 1:
+    functions = set(traces.values())
+    if len(functions) == _STEPS and all(
+        x and len(inspect.signature(x).parameters) == 1 for x in functions
+    ):
+        raise Unanswered(
+            f"{_STEPS} steps still take {_STEPS} traces. Edit `train`, and run this again."
+        )
+    if len(functions) > 1:
         raise Mistake(
             f"{_STEPS} steps took {len(traces)} traces. Each call of `al.jit` makes a new "
             "function, which remembers no trace."

@@ -1,5 +1,6 @@
 """Notebook 12: the rule of a dynamic loss scale, and the order of one scaled step."""
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -52,7 +53,15 @@ def _judge_scaler(adjust: Function) -> str:
             raise Mistake(f"Return `scale, good_steps`. After {outcome} you return {result!r}.")
         return result[0], result[1]
 
-    if after(8.0, 0, True) == (8, 0) and after(8.0, 1, False) == (8, 1):
+    states = [
+        (2.0**k, count, period)
+        for k in (0, 1, 15, 30)
+        for period in (1, 2, 2000)
+        for count in {0, period // 2, period - 1}
+    ]
+    if all(
+        after(s, n, finite, period) == (s, n) for s, n, period in states for finite in (True, False)
+    ):
         raise Unanswered("The scale never moves yet. Write the rule, then run this cell again.")
     scale, count = after(8.0, 1, False)
     if scale != 4:
@@ -74,6 +83,12 @@ def _judge_scaler(adjust: Function) -> str:
         raise Mistake("A finite step must add 1 to `good_steps`, or the scale can never grow.")
     for period in 3, 5:
         _judge_growth(after, period)
+    for scale, count, period in states:
+        grown = (2 * scale, 0) if count + 1 == period else (scale, count + 1)
+        for finite, right in (True, grown), (False, (max(scale / 2, 1), 0)):
+            if (found := after(scale, count, finite, period)) != right:
+                call = f"adjust({scale:g}, {count}, {finite}, {period})"
+                raise Mistake(f"`{call}` should give {right}, but gives {found}.")
     return (
         "That is the whole rule of `DynamicLossScale`. PyTorch's `GradScaler` has the same one, "
         "without the floor of 1. Run the next cell to watch it work."
@@ -123,15 +138,15 @@ scaler = Exercise(
 def _judge_clipping(prepare: Function) -> str:
     def prepared(values: list[float], scale: float, max_norm: float) -> Any:
         """The answer for these true gradients, which are spread over two arrays."""
-        scaled = [np.array([scale * value], np.float32) for value in values]
-        result = prepare(scaled, scale, max_norm)
+        result = prepare([np.float32([scale * value]) for value in values], scale, max_norm)
         return None if result is None else np.concatenate([np.ravel(g) for g in filled(result)])
 
     result = prepared([3, 4], 1024.0, 1.0)
     if result is None:
         raise Mistake("These gradients are finite, but you return `None`, which skips the step.")
     if close(result, [0.6 / 1024, 0.8 / 1024]):
-        raise Unanswered(
+        skips = any(prepared([bad, 1], 1024.0, 1.0) is None for bad in (math.inf, math.nan))
+        raise (Mistake if skips else Unanswered)(
             "The true gradients [3, 4], clipped to length 1, should be [0.6, 0.8]. They come out "
             "1,024 times shorter: the clip sees them while they are still scaled."
         )
@@ -155,10 +170,33 @@ def _judge_clipping(prepare: Function) -> str:
                 f"The gradients {values} get through, and would ruin the weights. Return `None` "
                 "unless every element of every array is finite: neither inf nor NaN."
             )
+    _judge_whole_arrays(prepare)
     return (
         "Unscale, check, clip. Now the update does not depend on the loss scale, which is the test "
         "for any code that touches gradients: clipping, weight decay or logging."
     )
+
+
+def _judge_whole_arrays(prepare: Function) -> None:
+    rng, shapes = np.random.default_rng(0), [(3, 4), (4,), (2, 2, 3)]
+    for scale, share in (1.0, 0.3), (8.0, 0.9), (2.0**16, 1.1), (2.0**16, 0.01):
+        true = [rng.normal(size=shape).astype(np.float32) for shape in shapes]
+        max_norm = share * math.hypot(*map(np.linalg.norm, true))
+        found = prepare([g * scale for g in true], scale, max_norm)
+        if found is None or [np.shape(g) for g in found] != shapes:
+            raise Mistake(
+                f"For finite arrays of shapes {shapes}, return a list of the same shapes."
+            )
+        if not all(close(g, x * min(share, 1)) for g, x in zip(found, true, strict=True)):
+            raise Mistake(
+                f"Arrays of many elements come out wrong, at a scale of {scale:g}. The norm is the "
+                "root of the sum of the squares of every element of every array."
+            )
+    for place, bad in itertools.product(range(len(shapes)), (math.inf, -math.inf, math.nan)):
+        gradients = [np.ones(shape, np.float32) for shape in shapes]
+        gradients[place].flat[-2] = bad
+        if prepare(gradients, 1024.0, 1.0) is not None:
+            raise Mistake(f"One {bad} among finite elements gets through. Look at every element.")
 
 
 clipping = Exercise(

@@ -66,7 +66,8 @@ def _judge(round_stochastically: Function) -> str:
             )
         return rounded == above
 
-    if not any(went_up(1, 0.25).any() for _ in range(20)) and went_up(1, 0.75).all():
+    unused = rng.bit_generator.state
+    if not went_up(1, 0.45).any() and went_up(1, 0.55).all() and rng.bit_generator.state == unused:
         raise Unanswered("That always picks the nearer neighbour. Bring in `rng`.")
     _judge_a_quarter(went_up(1, 0.25), went_up(1, 0.25), went_up(1, 0.75))
     for start, part in (100, 0.1), (-3, 0.25), (0.001, 0.9):
@@ -77,6 +78,14 @@ def _judge(round_stochastically: Function) -> str:
             )
     if went_up(1, 0).any():
         raise Mistake("A number that bfloat16 holds exactly must never move.")
+    x = np.array([-700.3, -0.0123, 1e-9, 0.999, 1.001, 31.7])
+    (below, above), many = neighbours(x), np.tile(x, (_COPIES, 1))
+    rounded = np.asarray(round_stochastically(many.copy(), rng), np.float64)
+    if rounded.shape != many.shape or (abs(rounded.mean(0) - x) > 0.02 * (above - below)).any():
+        raise Mistake(
+            "In a matrix of different numbers, the averages are off. Each element needs its own "
+            "chance, and its own random number."
+        )
     return (
         "Each result is wrong by up to a whole gap, but their average is exact. Run the next cell "
         "to see the weights move."

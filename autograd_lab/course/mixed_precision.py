@@ -7,7 +7,7 @@ import numpy as np
 
 import autograd_lab as al
 from autograd_lab.base.functions import Function
-from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, close, filled
+from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, close, filled, ops_of
 from autograd_lab.course.picture import Picture, new_plot
 from autograd_lab.course.scores import show_accuracies
 from autograd_lab.transforms.op_callback import OpEvent
@@ -41,11 +41,16 @@ def _reference(x: Any) -> np.ndarray:
     return x / np.sqrt(np.mean(x * x, axis=-1, keepdims=True) + 1e-6)
 
 
+def _as_given(x: al.Tensor) -> al.Tensor:
+    return x / al.numpy.sqrt(al.numpy.mean(x * x, axis=-1, keepdims=True) + 1e-6)
+
+
 def _judge(rms_norm: Function) -> str:
     _judge_ordinary_rows(rms_norm)
     _judge_large_rows(rms_norm)
     if not close(rms_norm(al.constant([[0.0, 0.0]], "float16")), [[0, 0]]):
         raise Mistake("A row of zeros gives 0 / 0, which is NaN. Keep the `+ 1e-6`.")
+    _judge_rows_of_every_size(rms_norm)
     x = al.constant([[300.0, 400.0]], "float16")
     with al.GradientTape() as tape:
         tape.watch(x)
@@ -79,6 +84,21 @@ def _judge_ordinary_rows(rms_norm: Function) -> None:
         )
 
 
+def _judge_rows_of_every_size(rms_norm: Function) -> None:
+    """In one batch, so that no factor for the whole of it will do."""
+    sizes = np.reshape([65504, 3000, 20, 1, 0.02, 0.002], (2, 3, 1))
+    x = al.constant(sizes * np.random.default_rng(0).uniform(-1, 1, (2, 3, 512)), "float16")
+    y, right = rms_norm(x), _reference(x)
+    if np.shape(y) != x.shape:
+        raise Mistake(f"An input of shape {x.shape} gives {np.shape(y)}. Work along `axis=-1`.")
+    for place in np.ndindex(2, 3):
+        if not close(y[place], right[place], rtol=5e-3, atol=1e-3):
+            raise Mistake(
+                f"In a batch of shape {x.shape}, the row with values up to {sizes[place][0]:g} is "
+                "wrong. Each row along `axis=-1` counts by itself, with the `1e-6` as it was."
+            )
+
+
 def _judge_large_rows(rms_norm: Function) -> None:
     for row in [300.0, 1.0], [60_000.0, -50_000.0]:
         x = al.constant([row], "float16")
@@ -95,7 +115,7 @@ def _judge_large_rows(rms_norm: Function) -> None:
                 f"You cast back too soon. For {row} the squares and their mean are beyond 65504. "
                 "Only after the root do they fit in float16 again."
             )
-        if row[0] == 300 and all(e.outputs[0].dtype == np.float16 for e in events):
+        if ops_of(rms_norm, x) == ops_of(_as_given, x) and close(y, _as_given(x)):
             raise Unanswered("[300, 1] still overflows. Change `rms_norm`, and run this again.")
         raise Mistake(
             f"For {row}, `{culprit.op}` still runs in float16 and gives inf. A later cast cannot "

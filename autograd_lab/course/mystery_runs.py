@@ -10,11 +10,11 @@ import numpy as np
 import autograd_lab as al
 import autograd_lab.numpy as anp
 from autograd_lab import data, nn, optimizers, precision
-from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, close, filled
+from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, close, filled, ops_of
 from autograd_lab.course.picture import Picture
 from autograd_lab.course.printing import show_warnings
-from autograd_lab.dtypes import Shape
-from autograd_lab.transforms.op_callback import OpEvent
+from autograd_lab.dtypes import Shape, as_dtype
+from autograd_lab.precision.rounding import format_of
 from autograd_lab.views import palette
 from autograd_lab.views.charts import stills
 from autograd_lab.views.report import Report
@@ -95,20 +95,34 @@ class Folded:
 class _Case(Exercise):
     """A repair must cure the fault of this `kind`, and otherwise match the solution's model."""
 
-    def __init__(self, name: str, kind: str, praise: str, hints: list[str], solution: str) -> None:
+    def __init__(
+        self,
+        name: str,
+        kind: str,
+        bug: tuple[str, str],
+        praise: str,
+        hints: list[str],
+        solution: str,
+    ) -> None:
+        """Replacing `bug[0]` by `bug[1]` turns the solution into the notebook's broken run."""
         super().__init__(self._judge_repair, answers=[name], hints=hints, solution=solution)
-        self._kind, self._praise = kind, praise
+        self._kind, self._praise, self._broken = kind, praise, self.solution.replace(*bug)
 
     def _judge_repair(self, run: Callable[[], Any]) -> str:
-        model, ours = filled(run()), self._solved_model()
+        model, ours = filled(run()), self._model_from(self.solution)
         if not isinstance(model, nn.Model) or model.optimizer is None:
             raise Mistake("Return the compiled model that `lesson.classifier` gives.")
+        if _behaviour(model) == _behaviour(self._model_from(self._broken)):
+            raise Unanswered("`diagnose` still finds the fault. Edit the run, and try again.")
         _judge_what_was_kept(model, ours)
         report = al.diagnose(model, *first_batch())
         our_report = al.diagnose(ours, *first_batch())
         if report.findings and not _scaler_will_cope(model, report):
             self._explain(report, our_report)
-        if not close(_log_chances(model), _log_chances(ours), rtol=0.01, atol=0.05):
+        _judge_storage(model)
+        right = _log_chances(ours).numpy()
+        rounding = 3 * _coarsest_gap(model) * abs(right).max()
+        if not close(_log_chances(model), right, rtol=0.01, atol=0.05 + rounding):
             raise Mistake(
                 "The fault is gone, but the untrained model now gives other scores, so this is a "
                 "different computation. Change how it is computed, not what."
@@ -118,10 +132,15 @@ class _Case(Exercise):
                 f"The first loss is {report.loss:.3g}, where it should be {wanted:.3g}, so this is "
                 "a different loss. Its weight has to stay."
             )
-        if (accuracy := _fit(model)[1]) <= _GOOD:
+        history, accuracy = _fit(model)
+        is_finite = np.isfinite(history["loss"]).all()
+        if accuracy <= _GOOD or not is_finite:
+            later = (
+                f"test accuracy ends at {accuracy:.0%}" if is_finite else "loss turns inf or NaN"
+            )
             raise Mistake(
-                f"The first step is healthy, but the test accuracy ends at {accuracy:.0%}. Train a "
-                "model and then diagnose it, to see what goes wrong later."
+                f"The first step is healthy, but the {later}. Train a model and then diagnose it, "
+                "to see what goes wrong later."
             )
         return f"It reaches {accuracy:.0%}. {self._praise}"
 
@@ -130,7 +149,7 @@ class _Case(Exercise):
         if finding.kind != self._kind:
             raise Mistake(f"Now there is another fault. {finding}")
         if report.loss_scale in (1, our_report.loss_scale):
-            raise Unanswered("`diagnose` still finds the fault. Edit the run, and try again.")
+            raise Mistake(f"The fault is still there. {finding.title}. {finding.message}")
         if finding.kind == "underflow":
             raise Mistake(
                 f"A loss scale is the right idea, but {report.loss_scale:g} is too small."
@@ -140,10 +159,10 @@ class _Case(Exercise):
             "gradients within the float's range, and that is not the trouble here."
         )
 
-    def _solved_model(self) -> nn.Model:
+    def _model_from(self, source: str) -> nn.Model:
         names: dict[str, Any] = {"al": al, "anp": anp, "nn": nn, "lesson": sys.modules[__name__]}
         names |= {"optimizers": optimizers, "precision": precision}
-        exec(self.solution, names)
+        exec(source, names)
         return names[self.answers[0]]()
 
 
@@ -156,11 +175,38 @@ def _judge_what_was_kept(model: nn.Model, ours: nn.Model) -> None:
         raise Mistake("That gives up on 16 bits. Keep every matrix product narrow.")
 
 
+def _judge_storage(model: nn.Model) -> None:
+    narrow = [w.dtype for w in model.trainable_weights if w.dtype.itemsize < 4]
+    if narrow and model.optimizer.rounding != "stochastic":
+        raise Mistake(
+            f"The first update survives, but weights are still stored in {narrow[0]}. Later "
+            "updates are smaller, and will be lost. Keep the weights in float32."
+        )
+
+
+def _products(model: nn.Model) -> list[Any]:
+    return [output[0] for op, output, *_ in _forward_ops(model) if op == "matmul"]
+
+
+def _forward_ops(model: nn.Model) -> list[Any]:
+    return ops_of(model, first_batch()[0])
+
+
 def _has_wide_products(model: nn.Model) -> bool:
-    events: list[OpEvent] = []
-    with al.op_callback(events.append):
-        model(first_batch()[0])
-    return any(event.op == "matmul" and event.outputs[0].dtype.itemsize > 2 for event in events)
+    return any(dtype.itemsize > 2 for dtype in _products(model))
+
+
+def _coarsest_gap(model: nn.Model) -> float:
+    """Between 1 and the next number, in the dtypes of its products."""
+    return max([format_of(as_dtype(dtype)).eps for dtype in _products(model)], default=0)
+
+
+def _behaviour(model: nn.Model) -> list[object]:
+    """All that tells an edited run from the one that the notebook starts with."""
+    scores = np.asarray(model(first_batch()[0])).tobytes()
+    loss = repr(model.evaluate(*first_batch(), verbose=0))
+    flags = [w.trainable for w in model.weights]
+    return [_forward_ops(model), scores, loss, flags, model.optimizer.get_config()]
 
 
 def _log_chances(model: nn.Model) -> al.Tensor:
@@ -178,6 +224,7 @@ def _scaler_will_cope(model: nn.Model, report: Report) -> bool:
 case_1 = _Case(
     "run_1",
     kind="overflow",
+    bug=("scores - scores.max(axis=-1, keepdims=True)", "scores"),
     praise="No loss scale can help an overflow in the forward pass: the formula has to change.",
     hints=[
         "`exp` overflows float16 from 11.1 upward. The scores are larger than that, because the "
@@ -206,6 +253,7 @@ case_1 = _Case(
 case_2 = _Case(
     "run_2",
     kind="disconnected",
+    bug=("code + al.stop_gradient(rounded - code)", "rounded"),
     praise="This is the straight-through estimator, with which quantised networks are trained.",
     hints=[
         "Sketch `round`. What is its slope? So what does the encoder learn?",
@@ -231,6 +279,7 @@ case_2 = _Case(
 case_3 = _Case(
     "run_3",
     kind="underflow",
+    bug=("optimizers.LossScaleOptimizer", ""),
     praise="A policy brings its loss scale with it. With casts of your own, you bring it.",
     hints=[
         "Adam does not mind how small the gradients are, but float16 does. With no policy, nothing "
@@ -255,6 +304,7 @@ case_3 = _Case(
 case_4 = _Case(
     "run_4",
     kind="nan",
+    bug=(" + 1e-8", ""),
     praise="The value was fine and only the slope was infinite, so no dtype could have helped.",
     hints=[
         "Each template starts as a copy of a training image. What is the distance between the two, "
@@ -279,6 +329,7 @@ case_4 = _Case(
 case_5 = _Case(
     "run_5",
     kind="lost_update",
+    bug=('"he_normal"', '"he_normal", dtype=self.compute_dtype'),
     praise="Under a mixed policy a weight is stored wide, and reads narrow inside `call`.",
     hints=[
         "The policy is a mixed one. But print `run_5().weights[0].dtype`.",

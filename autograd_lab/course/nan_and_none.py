@@ -36,25 +36,26 @@ def show_value_and_gradient(f: Function, low: int, high: int) -> Picture:
     return Picture(figure, ". ".join(findings) + ".")
 
 
-_POINTS = np.array([-2, 0.5, 3, 0, 100, 1000, -100, -1000], np.float32)
+# Round numbers first, for the messages. Then all that lie between, where a formula may switch.
+_POINTS = np.float32([-2, 0.5, 3, 0, 100, 1000, -100, -1000])
+_POINTS = np.concatenate(
+    [_POINTS, np.arange(-120, 120, 0.25), np.arange(-990, 999, 30)], dtype="f4"
+)
 
 
 def _judge(softplus: Function) -> str:
     x, wide = al.constant(_POINTS), _POINTS.astype(np.float64)
     values = np.logaddexp(0, wide)
     slopes = np.exp(wide - values)
-    ops: list[str] = []
-    with al.op_callback(lambda event: ops.append(event.op)):
-        found = filled(softplus(x))
-    if isinstance(found, tuple) or "custom_gradient" not in ops:
-        raise Mistake("Keep `@al.custom_gradient` on it: the rule is yours to write.")
+    if isinstance(found := filled(softplus(x)), tuple):
+        raise Mistake("Keep `@al.custom_gradient` on a function that returns a rule too.")
     _compare("value", found, values, "Rewrite it so that `exp` only ever sees `-abs(x)`.")
     if not close(softplus(al.constant(-20.0)), np.logaddexp(0, -20), atol=0):
         raise Mistake(
             "At x = -20 the value should be 2.1e-09, but `1 + 2.1e-09` rounds to 1 in float32. "
             "`anp.log1p(y)` computes log(1 + y) without forming that sum."
         )
-    upstream = np.linspace(2, 3, len(_POINTS), dtype=np.float32)
+    upstream = np.resize(np.float32([2, -3, 0.5]), len(_POINTS))
     (gradient,) = al.vjp(softplus, x)[1](upstream)
     if close(gradient, slopes):
         raise Mistake(

@@ -1,6 +1,8 @@
 """Notebook 14: replicas that must all take the same step, or all skip it."""
 
+import itertools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -16,11 +18,13 @@ __all__ = ["exercise", "show_error"]
 _SCALE = 8.0
 
 
-def _run(step: Function, gradients: list[list[float]], rows: list[int]) -> tuple[Array, Array]:
+def _run(
+    step: Function, gradients: Any, rows: list[int], scale: float = _SCALE
+) -> tuple[Array, Array]:
     """Every replica's weights and scale after one step from weights of [1, 1]."""
     strategy = distribute.MirroredStrategy(len(rows))
-    scaled = distribute.PerReplica([al.constant(g, "float32") * _SCALE for g in gradients])
-    arguments = al.constant([1.0, 1.0]), _SCALE, scaled, distribute.PerReplica(rows)
+    scaled = distribute.PerReplica([al.constant(g, "float32") * scale for g in gradients])
+    arguments = al.constant([1.0, 1.0]), scale, scaled, distribute.PerReplica(rows)
     results: dict[int, object] = {}
 
     def keep(replica_id: int, *given: object) -> None:
@@ -39,6 +43,12 @@ def _run(step: Function, gradients: list[list[float]], rows: list[int]) -> tuple
     return np.array([np.asarray(w) for w, _ in pairs]), np.array([float(s) for _, s in pairs])
 
 
+def _as_given(w: al.Tensor, scale: float, scaled_gradient: al.Tensor, rows: int) -> Any:
+    gradient = scaled_gradient / scale
+    combined = distribute.get_replica_context().all_reduce("mean", gradient)
+    return (w - 0.1 * combined, scale) if al.numpy.isfinite(gradient).all() else (w, scale / 2)
+
+
 def _judge(step: Function) -> str:
     weights, scales = _run(step, [[1, 2], [3, 6]], [4, 4])
     if not (weights == weights[0]).all():
@@ -49,10 +59,16 @@ def _judge(step: Function) -> str:
             f"by 0.1 × their mean, to [0.8, 0.6], at the same scale. You get "
             f"{weights[0].round(3)}, and the scale goes from {_SCALE:g} to {scales[0]:g}."
         )
-    weights, _ = _run(step, [[1, 0], [1, 0], [9, 0]], [3, 4, 1])
+    trials = [([[1, 0], [1, 0], [9, 0]], [3, 4, 1])]
+    trials += [([[1, 2], [1, 2], [1, bad]], [4, 4, 4]) for bad in (math.inf, math.nan)]
+    trials += [([[-math.inf, 2], [1, 2]], [1, 5]), ([[1, math.inf], [1, -math.inf]], [2, 2])]
+    (weights, _), *overflows = results = [_run(step, *trial) for trial in trials]
+    given = [_run(_as_given, *trial) for trial in trials]
+    pairs = zip(itertools.chain(*results), itertools.chain(*given), strict=True)
+    is_untouched = all(np.array_equal(x, y, equal_nan=True) for x, y in pairs)
     counts_rows = close(weights, [[0.8, 1]] * 3)
-    for bad in math.inf, math.nan:
-        _judge_overflow(*_run(step, [[1, 2], [1, 2], [1, bad]], [4, 4, 4]), counts_rows)
+    for overflow in overflows:
+        _judge_overflow(*overflow, is_untouched)
     if close(weights[0], [1 - 1.1 / 3, 1]):
         raise Mistake(
             "Overflow is handled. But with shards of 3, 4 and 1 rows, the lone row counts as much "
@@ -63,22 +79,31 @@ def _judge(step: Function) -> str:
             "With gradients 1, 1 and 9 from shards of 3, 4 and 1 rows, the batch's gradient is "
             f"(3 + 4 + 9) / 8 = 2, but yours is {(1 - weights[0, 0]) / 0.1:.3g}."
         )
+    gradients, rows = np.random.default_rng(0).normal(size=(4, 2)), [7, 2, 5, 1]
+    weights, scales = _run(step, gradients.tolist(), rows, scale=1024.0)
+    right = 1 - 0.1 * np.average(gradients, 0, rows)
+    if not close(weights, [right] * 4) or (scales != 1024).any():
+        raise Mistake(
+            f"With four shards of {rows} rows, at a scale of 1024, the weights should become "
+            f"{right.round(3)} and the scale stay. You get {weights[0].round(3)} and {scales[0]:g}."
+        )
     return (
         "Every decision now rests on values that came out of an `all_reduce`, so the replicas "
         "cannot disagree, and they take the step that one machine would."
     )
 
 
-def _judge_overflow(weights: np.ndarray, scales: np.ndarray, counts_rows: bool) -> None:
+def _judge_overflow(weights: np.ndarray, scales: np.ndarray, is_untouched: bool) -> None:
     if not np.isfinite(weights).all():
         message = (
-            "When replica 2 overflows, its inf or NaN travels through `all_reduce` into the "
+            "When one replica overflows, its inf or NaN travels through `all_reduce` into the "
             "others' weights. Their own gradients were finite, so they saw no reason to skip."
         )
-        is_untouched = not counts_rows and np.isinf(weights[0]).any() and scales[2] < scales[0]
         raise Unanswered(message) if is_untouched else Mistake(message)
     if not (weights == weights[0]).all():
-        raise Mistake("Only replica 2 skips the step, so its weights now differ from the others'.")
+        raise Mistake(
+            "Only one replica skips the step, so its weights now differ from the others'."
+        )
     if not (scales == scales[0]).all():
         raise Mistake(
             f"The weights agree, but the scales are {scales.tolist()}. There is one scale for all, "

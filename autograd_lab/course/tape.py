@@ -3,8 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from autograd_lab.base.functions import Function
 from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, close, filled
+
+_MOST_CALLS = 100_000
 
 
 class _Number:
@@ -33,6 +37,12 @@ class _Tape:
 
         def rule(g: float) -> tuple[float, ...]:
             self.calls.append((position, g))
+            if len(self.calls) > _MOST_CALLS:
+                raise Mistake(
+                    "You follow each path on its own, and a tape of n ops can have 2ⁿ of them: "
+                    "this one would take years. Visit each entry once, when the gradient of its "
+                    "output is complete."
+                )
             return tuple(g * slope for slope in slopes)
 
         self.entries.append((output, inputs, rule))
@@ -48,10 +58,14 @@ class _Tape:
 def _try_a_chain(backward: Function) -> None:
     tape, (x, y, z) = _Tape(), map(_Number, (2.0, 3.0, 5.0))
     gradients = tape.walk(backward, tape.multiply(tape.multiply(x, y), z))
+    if close([gradients.get(n) for n in (x, y, z)], [15, 10, 6]):
+        return
     if not tape.calls:
         if not any(gradients.values()):
             raise Mistake("Nothing flowed. Start from the gradient of the loss for itself: 1.0.")
-        raise Unanswered("No rule has been called yet. Write the loop over the tape.")
+        if list(gradients.values()) == [1]:
+            raise Unanswered("No rule has been called yet. Write the loop over the tape.")
+        raise Mistake("You never call an entry's `rule`, and only that knows the op's slopes.")
     (first, seed), *later = tape.calls
     if first == 0 or (not later and close(gradients.get(z), 6)):
         raise Mistake(
@@ -77,11 +91,6 @@ def _try_a_diamond(backward: Function) -> None:
             f"A value with two uses was sent 15 and 9, and you kept only {gradients[h]:g}. That is "
             "`=` where `+=` is needed: a gradient is the sum over all of a value's uses."
         )
-    if len(tape.calls) > len(tape.entries):
-        raise Mistake(
-            "A rule ran twice: you follow each path on its own, and there can be 2ⁿ of them. Visit "
-            "each entry once, when the gradient of its output is complete."
-        )
     _expect("(3 * x * 3) * (3 * x + 2)` at x = 1", [gradients.get(x)], [72])
 
 
@@ -103,6 +112,33 @@ def _try_a_square_with_a_dead_end(backward: Function) -> None:
         )
 
 
+def _try_a_tangle(backward: Function) -> None:
+    """Each op uses the one before it, and one of the few before that."""
+    rng, tape = np.random.default_rng(0), _Tape()
+    numbers = [_Number(value) for value in (0.5, -0.5, 0.0)]
+    for turn in range(80):
+        op = tape.add if abs(numbers[-1].value) < 0.5 or not turn % 3 else tape.multiply
+        other = numbers[-rng.integers(1, 4)]
+        numbers.append(op(numbers[-1], other))
+        if abs(numbers[-1].value) > 1:
+            numbers.append(tape.multiply(numbers[-1], _Number(-0.9 / numbers[-1].value)))
+    # Forward, one value at a time: slow, and nothing like the answer.
+    wanted = []
+    for start in numbers:
+        slopes = {start: 1.0}
+        for output, inputs, rule in tape.entries:
+            pairs = zip(inputs, rule(1.0), strict=True)
+            slopes.setdefault(output, sum(slopes.get(x, 0) * slope for x, slope in pairs))
+        wanted.append(slopes[numbers[-1]])
+    tape.calls.clear()
+    gradients = tape.walk(backward, numbers[-1])
+    if not close([gradients.get(x, 0) for x in numbers], wanted, atol=1e-12):
+        raise Mistake(
+            "Short tapes are right, but not a long one on which values are used many times. Every "
+            "`Number` needs its gradient, those in the middle too, whatever its sign."
+        )
+
+
 def _expect(case: str, got: list[Any], wanted: list[float]) -> None:
     if not close(got, wanted):
         raise Mistake(f"For `{case} your gradients are {got}, but should be {wanted}.")
@@ -112,6 +148,7 @@ def _judge(backward: Function) -> str:
     _try_a_chain(backward)
     _try_a_diamond(backward)
     _try_a_square_with_a_dead_end(backward)
+    _try_a_tangle(backward)
     return "That loop is reverse-mode differentiation. Every framework has it at its heart."
 
 

@@ -45,13 +45,15 @@ def show_error_by_scale(errors: Mapping[float, float], predicted: list[float]) -
 def _judge(is_safe: Function) -> str:
     def accepted(small: float, large: float) -> list[int]:
         answers = [filled(is_safe(2.0**k, small, large)) for k in _EXPONENTS]
-        if not all(np.asarray(answer).dtype == bool for answer in answers):
+        if not all(np.ndim(answer) == 0 and answer in (0, 1) for answer in answers):
             raise Mistake("Return `True` or `False`.")
         return [k for k in _EXPONENTS if answers[k]]
 
     found = accepted(small := 2.0**-30, large := 2.0**-6)
-    if len(found) == len(_EXPONENTS):
+    if found == accepted(1e-30, 1e30) == list(_EXPONENTS):
         raise Unanswered("Every scale still counts as safe. Write the two conditions.")
+    if found == list(_EXPONENTS):
+        raise Mistake("You accept a scale that meets only one condition. It must meet both.")
     if not found:
         raise Mistake(
             "For gradients from 2**-30 to 2**-6 you accept no scale, but there are several. In the "
@@ -60,13 +62,16 @@ def _judge(is_safe: Function) -> str:
         )
     _judge_lowest(found[0], small)
     _judge_highest(found[-1], large)
-    for small, large in (3e-10, 0.05), (1e-3, 20.0), (1e-12, 1.0):
+    # Just inside and just outside each limit.
+    near = [(_FLOOR * factor / 2**9, 1e-3) for factor in (0.97, 1.03)]
+    near += [(1e-3, _CEILING * factor / 2**9) for factor in (0.999, 1.001)]
+    for small, large in (3e-10, 0.05), (1e-3, 20.0), (1e-12, 1.0), (0.1, 1e5), *near:
         right = [k for k in _EXPONENTS if _FLOOR / small <= 2**k <= _CEILING / large]
         if accepted(small, large) != right:
             span = f"2**{right[0]} to 2**{right[-1]}" if right else "none at all"
             raise Mistake(
-                f"For gradients from {small:g} to {large:g} the safe scales are {span}, and you "
-                "say otherwise. Use the arguments `small` and `large`, and require both conditions."
+                f"For gradients from {small:.4g} to {large:.4g} the safe scales are {span}, and "
+                "you say otherwise. Use the arguments, and the limits as the exercise gives them."
             )
     return (
         "A scale slides all the gradients together, so they must span less than float16 does: "

@@ -30,8 +30,8 @@ def show_sizes(sizes: Mapping[str, Sequence[float]]) -> Picture:
     return Picture(figure, "; ".join(said))
 
 
-# Large, so that a sample's spread is close to the true one. The last tells fan-in from size.
-_SHAPES = (400, 400), (100, 100), (1600, 100)
+# Large, so that a sample's spread is close to the true one. The last two tell fan-in from size.
+_SHAPES = (400, 400), (100, 100), (1600, 100), (100, 1600)
 _STARTER_SPREAD = 0.05
 
 
@@ -46,12 +46,12 @@ def _judge(initializer: Function) -> str:
             "100. A wider layer adds up more terms, so `sigma` must depend on `shape`."
         )
     _judge_square_layers(spreads[0], spreads[1])
-    fan_in, fan_out = _SHAPES[2]
+    fan_in, fan_out = np.transpose(_SHAPES[2:])
     widths = fan_in, fan_out, (fan_in + fan_out) / 2  # Each has its advocates.
-    if not any(close(spreads[2], math.sqrt(2 / n), rtol=0.1) for n in widths):
+    if not any(close(spreads[2:], np.sqrt(2 / n), rtol=0.1) for n in widths):
         raise Mistake(
-            f"Square layers are right, but not one of shape {_SHAPES[2]}. Take the width from "
-            "`shape[0]`, the number of inputs that each unit adds up."
+            f"Square layers are right, but not both {_SHAPES[2]} and {_SHAPES[3]}. Take the "
+            "width from `shape[0]`, the number of inputs that each unit adds up."
         )
     return (
         "Each layer now hands the gradient on at the size that it came in. You have derived He "

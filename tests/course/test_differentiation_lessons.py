@@ -67,12 +67,12 @@ def backward(tape, loss):
     send(loss, 1.0)
     return gradients
 """
-    assert "A rule ran twice" in attempt(tape.exercise, source).message
+    assert "each path on its own" in attempt(tape.exercise, source).message
 
 
 @mistakes(
     ("unbroadcast(g, x.shape), unbroadcast(g, y.shape)", "g, g", "unbroadcast is missing"),
-    ("unbroadcast(g, x.shape),", "g,", "`x` has shape (3, 3), not (3,)"),
+    ("unbroadcast(g, x.shape),", "g,", "gradient of `x` has shape"),
     ("g.sum(axis=stretched, keepdims=True)", "g", "not (4, 1): an unbroadcast is missing"),
     ("keepdims=True", "keepdims=False", "right numbers in shape (4,)"),
     (".sum(", ".mean(", "mean over the copies"),
