@@ -138,7 +138,7 @@ scaler = Exercise(
 def _judge_clipping(prepare: Function) -> str:
     def prepared(values: list[float], scale: float, max_norm: float) -> Any:
         """The answer for these true gradients, which are spread over two arrays."""
-        result = prepare([np.float32([scale * value]) for value in values], scale, max_norm)
+        result = prepare([np.array([scale * value], "f4") for value in values], scale, max_norm)
         return None if result is None else np.concatenate([np.ravel(g) for g in filled(result)])
 
     result = prepared([3, 4], 1024.0, 1.0)

@@ -37,10 +37,8 @@ def show_value_and_gradient(f: Function, low: int, high: int) -> Picture:
 
 
 # Round numbers first, for the messages. Then all that lie between, where a formula may switch.
-_POINTS = np.float32([-2, 0.5, 3, 0, 100, 1000, -100, -1000])
-_POINTS = np.concatenate(
-    [_POINTS, np.arange(-120, 120, 0.25), np.arange(-990, 999, 30)], dtype="f4"
-)
+_ROUND = [-2, 0.5, 3, 0, 100, 1000, -100, -1000]
+_POINTS = np.concatenate([_ROUND, np.arange(-120, 120, 0.25), np.arange(-990, 999, 30)], dtype="f4")
 
 
 def _judge(softplus: Function) -> str:
@@ -55,7 +53,7 @@ def _judge(softplus: Function) -> str:
             "At x = -20 the value should be 2.1e-09, but `1 + 2.1e-09` rounds to 1 in float32. "
             "`anp.log1p(y)` computes log(1 + y) without forming that sum."
         )
-    upstream = np.resize(np.float32([2, -3, 0.5]), len(_POINTS))
+    upstream = np.resize(np.array([2, -3, 0.5], "f4"), len(_POINTS))
     (gradient,) = al.vjp(softplus, x)[1](upstream)
     if close(gradient, slopes):
         raise Mistake(

@@ -44,8 +44,9 @@ def _run(
 
 
 def _as_given(w: al.Tensor, scale: float, scaled_gradient: al.Tensor, rows: int) -> Any:
-    gradient = scaled_gradient / scale
-    combined = distribute.get_replica_context().all_reduce("mean", gradient)
+    replica, gradient = distribute.get_replica_context(), scaled_gradient / scale
+    assert replica is not None
+    combined = replica.all_reduce("mean", gradient)
     return (w - 0.1 * combined, scale) if al.numpy.isfinite(gradient).all() else (w, scale / 2)
 
 
@@ -59,7 +60,7 @@ def _judge(step: Function) -> str:
             f"by 0.1 × their mean, to [0.8, 0.6], at the same scale. You get "
             f"{weights[0].round(3)}, and the scale goes from {_SCALE:g} to {scales[0]:g}."
         )
-    trials = [([[1, 0], [1, 0], [9, 0]], [3, 4, 1])]
+    trials: list[tuple[list[list[float]], list[int]]] = [([[1, 0], [1, 0], [9, 0]], [3, 4, 1])]
     trials += [([[1, 2], [1, 2], [1, bad]], [4, 4, 4]) for bad in (math.inf, math.nan)]
     trials += [([[-math.inf, 2], [1, 2]], [1, 5]), ([[1, math.inf], [1, -math.inf]], [2, 2])]
     (weights, _), *overflows = results = [_run(step, *trial) for trial in trials]

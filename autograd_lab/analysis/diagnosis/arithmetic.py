@@ -86,13 +86,15 @@ def _core_product(inputs: list[Array], setup: Setup, keeps_digits: bool) -> Arra
 
 def _in_range(values: Array, dtype: DType) -> Array:
     """Rounded only where they lie outside the normal numbers of `dtype`."""
+    if dtype.format is None:
+        return values
+    low, high = dtype.format.smallest_normal, dtype.format.max
 
     def held(piece: Array) -> Array:
-        is_normal = (np.abs(piece) >= format.smallest_normal) & (np.abs(piece) <= format.max)
+        is_normal = (np.abs(piece) >= low) & (np.abs(piece) <= high)
         return np.where(is_normal, piece, fetched(dtype.convert(piece)))
 
-    format = dtype.format
-    return values if format is None else in_pieces(held, values, False)
+    return in_pieces(held, values)
 
 
 def _bits(dtype: DType) -> int:
