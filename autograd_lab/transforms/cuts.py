@@ -42,7 +42,7 @@ def find_cut(tape: Tape, target: int, source: int) -> Cut:
     if not is_made_here and not tape.opened_at < target < tape.closed_at:
         return Cut(Reason.OUTSIDE)
     latest = _latest_plain_value(tape, target) if is_made_here else len(tape.entries)
-    for exit in tape.exits:
+    for exit in reversed(tape.exits):  # An earlier one was more likely only looked at.
         could_lead_there = exit.position <= latest and exit.after < target
         if exit.variable is None and exit.serial in cuts and could_lead_there:
             return Cut(Reason.LEFT_THE_TAPE, exit=exit)

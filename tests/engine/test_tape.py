@@ -358,3 +358,11 @@ def test_explain_sees_that_a_new_variable_has_no_history():
     with al.GradientTape() as tape:
         loss = al.Variable(w * 2) + 1
     assert "a Variable takes the value, but not its history" in tape.explain(loss, w)
+
+
+def test_the_latest_way_off_the_tape_is_blamed():
+    w = al.Variable(3.0)
+    with al.GradientTape(persistent=True) as tape:
+        print((w + 1).numpy())
+        target = 2 * al.constant((w * w).item())
+    assert ".item()" in tape.explain(target, w)
