@@ -19,13 +19,13 @@ def test_an_underflow_that_only_tips_a_near_tie_is_no_fault():
 
 
 @pytest.mark.parametrize(
-    ("gradient", "other", "kinds"),
-    [(7.5, 0.0, ["underflow"]), (7.5, 1.0, []), (2.5, 1.0, ["underflow"])],
+    ("gradient", "others", "kinds"),
+    [(7.5, 3, ["underflow"]), (7.5, 120, []), (2.5, 120, ["underflow"])],
 )
-def test_a_step_that_is_right_as_a_whole_may_have_a_gradient_off_by_a_tenth(gradient, other, kinds):
-    def loss(w, v):  # In float16 the gradient of `w` rounds to a multiple of 2**-24.
-        return (w.astype("float32") * (gradient * 2**-24) + other * v).sum()
+def test_one_gradient_among_many_may_be_off_by_a_tenth(gradient, others, kinds):
+    def loss(w, rest):  # In float16 the gradient of `w` rounds to a multiple of 2**-24.
+        return (w.astype("float32") * (gradient * 2**-24) + sum(rest)).sum()
 
-    report = al.diagnose(loss, np.ones(16, "float16"), np.ones(16, "f"))
+    report = al.diagnose(loss, np.ones(16, "float16"), list(np.ones((others, 16), "f")))
     assert report.errors["w"] == pytest.approx(0.5 / gradient)
     assert [finding.kind for finding in report.findings] == kinds

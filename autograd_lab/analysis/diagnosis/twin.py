@@ -21,7 +21,7 @@ SAFE_ERROR = 0.01
 """A scale is safe if it keeps every gradient this close to the twin's."""
 
 HARMFUL_ERROR = 0.05
-"""An error above this is worth a finding. If the step as a whole is safe, it takes twice this."""
+"""An error above this is worth a finding."""
 
 LOST_DIGITS = 0.25
 """Healthy bfloat16 and float8 steps stay well below this error overall."""
@@ -179,7 +179,9 @@ class Twin:
     def harmed(self, errors: np.ndarray) -> bool:
         """Whether overflow or underflow has done real harm to a result."""
         counted = errors[~self.is_zero | np.isinf(errors)]  # Often this spares finding the noise.
-        harmful = HARMFUL_ERROR * (2 if self.overall(errors) < SAFE_ERROR else 1)
+        # Among a large model's hundreds of gradients, one that is a little off does no harm.
+        is_rare = np.mean(counted > HARMFUL_ERROR) < 0.01 and self.overall(errors) < SAFE_ERROR
+        harmful = HARMFUL_ERROR * (2 if is_rare else 1)
         return bool(counted.max() > harmful and (errors > self.allowed).any())
 
     def is_sound(self, gradient: Value) -> bool:
