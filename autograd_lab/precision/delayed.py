@@ -5,9 +5,10 @@ Hardware can then scale and round a tensor in one pass. The price is that a sudd
 
 from autograd_lab.distribute.replica import current_replica
 from autograd_lab.dtypes import DType
-from autograd_lab.engine import Op, Tensor, Variable, bind
+from autograd_lab.engine import Tensor, Variable, bind
 from autograd_lab.numpy import concatenate, isfinite, isinf, where
 from autograd_lab.ops import reductions
+from autograd_lab.precision.examples import over_examples
 from autograd_lab.precision.rounding import largest, round_elements, scale_for
 
 WINDOW = 1024
@@ -31,11 +32,5 @@ def round_delayed(x: Tensor, dtype: DType, history: Variable, record: bool) -> T
     return where(isinf(x), x, rounded)  # Clipping an inf would hide it from a loss scale.
 
 
-LARGEST_OF_EXAMPLES = Op(
-    "largest_of_examples",
-    lambda x: x,
-    lambda x: x,
-    batch=lambda op, inputs, mapped: bind(op, reductions.max(inputs[0], 0)),
-    expand=lambda x: x,
-)
+LARGEST_OF_EXAMPLES = over_examples("largest_of_examples", reductions.max)
 """One number for all the examples of every enclosing `vmap`, since they share one history."""

@@ -12,10 +12,11 @@ from autograd_lab.base.tree import PyTree
 from autograd_lab.distribute.replica import current_replica
 from autograd_lab.distribute.values import shared_state
 from autograd_lab.dtypes import FLOAT32
-from autograd_lab.engine import LEVEL, Op, Tensor, TensorLike, Variable, as_tensor, assign_all, bind
+from autograd_lab.engine import LEVEL, Tensor, TensorLike, Variable, as_tensor, assign_all, bind
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import isfinite, maximum, minimum, stop_gradient, where
 from autograd_lab.ops.shapes import with_shape
+from autograd_lab.precision.examples import over_examples
 from autograd_lab.precision.gradients import Narrow, all_finite, ceiling, listed, scale_in_use
 from autograd_lab.precision.history import History
 from autograd_lab.precision.staged import bookkeeping, call_if, precompiled, warn
@@ -220,13 +221,7 @@ def _judged(
     return lowered & retries, dead_ends, hopeless
 
 
-_MEAN_OF_EXAMPLES = Op(
-    "mean_of_examples",
-    lambda x: x,
-    lambda x: x,
-    batch=lambda op, inputs, mapped: bind(op, reductions.mean(inputs[0], 0)),
-    expand=lambda x: x,
-)
+_MEAN_OF_EXAMPLES = over_examples("mean_of_examples", reductions.mean)
 """One number for all the examples of every enclosing `vmap`: the history has room for one loss."""
 
 
