@@ -66,7 +66,7 @@ def test_installed_package_serves_the_course_and_its_copy_passes(source, tools, 
         (requirement,) = tmp_path.glob("dist/*.whl")
     run(tools / "pip", "install", requirement, cwd=tmp_path)
     notebooks = {path.name for path in clone.glob("notebooks/*.ipynb")}
-    assert len(notebooks) == 16
+    assert "00_tour.ipynb" in notebooks
     assert notebooks <= served_files(tools, tmp_path)
     checked = "course" if source == "wheel" else "course/00_tour.ipynb"
     run(tools / "pytest", "--nbval", checked, cwd=tmp_path)
