@@ -9,7 +9,7 @@ from autograd_lab.engine.placement import DEVICE, GPUS
 
 
 @functools.cache
-def _count_gpus() -> tuple[int, str]:
+def count_gpus() -> tuple[int, str]:
     """How many there are, and if none, why."""
     try:
         from autograd_lab.compiler.cuda import driver
@@ -23,7 +23,7 @@ def _count_gpus() -> tuple[int, str]:
 
 def devices() -> list[str]:
     """The devices that can be used, as `tensor.device` names them: "cpu", "gpu:0", …"""
-    return [CPU, *dict.fromkeys([*[f"gpu:{i}" for i in range(_count_gpus()[0])], *GPUS])]
+    return [CPU, *dict.fromkeys([*[f"gpu:{i}" for i in range(count_gpus()[0])], *GPUS])]
 
 
 def opened(name: object) -> str:
@@ -35,7 +35,7 @@ def opened(name: object) -> str:
     own = f"gpu:{number}" if kind in ("gpu", "cuda") else ""
     if own not in GPUS:
         if own not in (known := devices()):
-            listed, reason = ", ".join(map(repr, known)), _count_gpus()[1] if own else ""
+            listed, reason = ", ".join(map(repr, known)), count_gpus()[1] if own else ""
             message = f"There is no device {name!r}. Available devices: {listed}. {reason}"
             raise located(RuntimeError, message.rstrip())
         from autograd_lab.compiler.cuda.driver import Driver

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import html
 import re
+import sys
 import textwrap
 import traceback
 from collections.abc import Callable, Sequence
@@ -27,6 +29,14 @@ class Mistake(Exception):
 
 class Unanswered(Exception):
     """A judge raises this on a blank, or on an answer that behaves just as the notebook's own."""
+
+
+class NoPoints(AssertionError):
+    """A marked answer is not right yet."""
+
+    def _render_traceback_(self) -> list[str]:
+        """What a notebook shows. A traceback would lead into the checker."""
+        return [str(self)]
 
 
 def filled(value: Any) -> Any:
@@ -93,6 +103,15 @@ class Exercise:
             if "ellipsis" in str(error).lower() and not isinstance(error, IndexError):
                 return Verdict(self, "unanswered", _FILL_IN)
             return Verdict(self, "wrong", _crash(error), error)
+
+    def grade(self, *answers: object) -> None:
+        """`check` for marked work: it raises unless right, and shows no hint or solution."""
+        # nbgrader gives no points to a cell that writes to stderr, as a harmless warning does.
+        with contextlib.redirect_stderr(sys.stdout):
+            verdict = self.check(*answers)
+        if not verdict:
+            raise NoPoints(repr(verdict))
+        print(verdict)
 
     def __repr__(self) -> str:
         return f"Exercise: call check({', '.join(self.answers)}), or see .hints and .solution"

@@ -94,9 +94,9 @@ class LabWidget(anywidget.AnyWidget):
 
     def _display_as(self, text: str) -> None:
         """`text` is what a terminal shows in the widget's place, and what nbval checks."""
-        view = {"version_major": 2, "version_minor": 1, "model_id": self.model_id}
-        bundle = {"text/plain": text, "application/vnd.jupyter.widget-view+json": view}
-        display(bundle | self._in_place_of_text, raw=True)
+        # Colab shows a widget only with this metadata.
+        bundle, metadata = super()._repr_mimebundle_() or ({}, {})
+        display(bundle | {"text/plain": text} | self._in_place_of_text, raw=True, metadata=metadata)
 
     def _display_still(self) -> DisplayHandle | None:
         """A second output for when the notebook is reopened. CSS hides it under a live widget."""

@@ -23,7 +23,7 @@ def twin(name):
 def use_twins(monkeypatch, *names):
     if not shutil.which("g++"):
         pytest.skip("g++ is not installed")
-    monkeypatch.setattr(devices, "_count_gpus", lambda: (0, ""))
+    monkeypatch.setattr(devices, "count_gpus", lambda: (0, ""))
     for name in names:
         monkeypatch.setitem(GPUS, name, twin(name))
     if IS_SANITIZED:

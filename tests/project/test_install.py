@@ -18,7 +18,8 @@ pytestmark = pytest.mark.slow
 
 
 def run(*command, cwd):
-    done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
+    away = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    done = subprocess.run([*map(str, command)], cwd=cwd, env=away, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     return done.stdout + done.stderr
 
@@ -40,7 +41,7 @@ def served_files(tools, home):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    flags = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port", str(port)]
+    flags = ["--no-browser", "--ip=127.0.0.1", "--port", str(port)]
     flags += ["--ServerApp.port_retries=0"]
     environment = os.environ | {"HOME": str(home), "JUPYTER_TOKEN": os.urandom(8).hex()}
     url = f"http://127.0.0.1:{port}/api/contents?token={environment['JUPYTER_TOKEN']}"
@@ -68,8 +69,26 @@ def test_installed_package_serves_the_course_and_its_copy_passes(source, tools, 
     notebooks = {path.name for path in clone.glob("notebooks/*.ipynb")}
     assert "00_tour.ipynb" in notebooks
     assert notebooks <= served_files(tools, tmp_path)
+    assert "The course can run here." in run(tools / "autograd-lab", "--check", cwd=tmp_path)
     checked = "course" if source == "wheel" else "course/00_tour.ipynb"
     run(tools / "pytest", "--nbval", checked, cwd=tmp_path)
+
+
+# From Colab's published list of packages. Its Jupyter is years older than JupyterLab's.
+COLAB = "ipython==7.34.0 ipykernel==6.17.1 ipywidgets==7.7.1 jupyter_client==7.4.9 traitlets==5.7.1"
+COLAB += " anywidget==0.9.21 numpy==2.1.3 matplotlib==3.10.0 llvmlite==0.44.0 nbclient==0.10.4"
+
+
+def test_colabs_copies_install_a_wheel_and_run_among_colabs_packages(tools, clone, tmp_path):
+    run(tools / "pip", "install", *COLAB.split(), cwd=tmp_path)
+    run(tools / "pip", "wheel", "--no-deps", "-w", "dist", clone, cwd=tmp_path)
+    (wheel,) = tmp_path.glob("dist/*.whl")
+    run(sys.executable, "-m", "autograd_lab._cli", "copies", "--colab", wheel, cwd=tmp_path)
+    copies = sorted(path for path in tmp_path.glob("copies/*") if "real_model" not in path.name)
+    run(tools / "jupyter-execute", "--inplace", *copies, cwd=tmp_path)
+    assert all("autograd_lab is installed.\\n" in path.read_text("utf-8") for path in copies)
+    installed = run(tools / "pip", "freeze", cwd=tmp_path).split()
+    assert {"ipywidgets==7.7.1", "ipykernel==6.17.1", "numpy==2.1.3"} <= set(installed)
 
 
 def test_binder_folder_is_accepted_and_is_enough_for_the_tour(tools, clone, tmp_path):

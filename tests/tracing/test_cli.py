@@ -121,12 +121,25 @@ def test_a_file_in_place_of_the_folder_is_a_clear_error(launched, tmp_path, caps
     assert (tmp_path / "train.py").read_text() == "mine"
 
 
+@pytest.mark.parametrize(
+    ("user", "given", "added"),
+    [(0, [], True), (1000, [], False), (0, ["--ServerApp.allow_root=False"], False)],
+)
+def test_root_may_start_jupyterlab(user, given, added, tmp_path, monkeypatch):
+    starts = []
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(os, "geteuid", lambda: user, raising=False)
+    monkeypatch.setattr("jupyterlab.labapp.LabApp.launch_instance", starts.append)
+    assert status_of("course", *given) == 0
+    assert ("--allow-root" in starts[0]) == added
+
+
 @pytest.mark.slow
 def test_jupyterlab_serves_the_copy(tmp_path):
     names = "JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR"
     environment = os.environ | {name: str(tmp_path / name) for name in names}
     command = [sys.executable, "-m", "autograd_lab._cli", tmp_path / "course", "--no-browser"]
-    command += ["--allow-root", "--ip", "127.0.0.1", "--port=0", "--IdentityProvider.token=word"]
+    command += ["--ip", "127.0.0.1", "--port=0", "--IdentityProvider.token=word"]
     log = tmp_path / "log"
     with log.open("w") as output:
         server = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
