@@ -120,9 +120,11 @@ class _Case(Exercise):
         if report.findings and not _scaler_will_cope(model, report):
             self._explain(report, our_report)
         _judge_storage(model)
-        right = _log_chances(ours).numpy()
+        right = _scores(ours)
         rounding = 3 * _coarsest_gap(model) * abs(right).max()
-        if not close(_log_chances(model), right, rtol=0.01, atol=0.05 + rounding):
+        # 0.001 under a square root is a fair repair, and moves a score by 0.13.
+        slack = 0.15 if self._kind == "nan" else 0.05
+        if not close(_scores(model), right, rtol=0.01, atol=slack + rounding):
             raise Mistake(
                 "The fault is gone, but the untrained model now gives other scores, so this is a "
                 "different computation. Change how it is computed, not what."
@@ -209,9 +211,8 @@ def _behaviour(model: nn.Model) -> list[object]:
     return [_forward_ops(model), scores, loss, flags, model.optimizer.get_config()]
 
 
-def _log_chances(model: nn.Model) -> al.Tensor:
-    """The scores of the first batch, without the constant that the loss ignores."""
-    return nn.log_softmax(model(first_batch()[0]).astype("float32"))
+def _scores(model: nn.Model) -> np.ndarray:
+    return model(first_batch()[0]).astype("float32").numpy()
 
 
 def _scaler_will_cope(model: nn.Model, report: Report) -> bool:

@@ -13,6 +13,9 @@ PARTS = "for x, part in zip(inputs, rule(gradients[output])):"
 STABLE = "scores - scores.max(axis=-1, keepdims=True)"
 DRAW = "rng.random(x.shape) < chance"
 SIGMA = "sigma * al.random.normal(shape)"
+STRAIGHT_THROUGH = "code + al.stop_gradient(rounded - code)"
+DISTANCE = "anp.sqrt(anp.sum(differences**2, axis=-1) + 1e-8)"
+HE = '"he_normal"'
 
 # Each answer is the solution with some texts replaced: old, new, old, new.
 RIGHT = {
@@ -66,7 +69,32 @@ RIGHT = {
         ('"sum"', '"mean"'),
         ("anp.isfinite(combined).all()", "anp.isfinite(total).all()"),
     ],
-    "mystery_runs.case_1": [(STABLE, "scores", "mixed_float16", "mixed_bfloat16")],
+    "mystery_runs.case_1": [
+        (STABLE, "scores", "mixed_float16", "mixed_bfloat16"),
+        (STABLE, "scores", 'name="log_softmax"', 'dtype="float32"'),
+        ("Lambda(log_softmax", "Lambda(nn.log_softmax", "1024", '"dynamic"'),
+    ],
+    "mystery_runs.case_2": [
+        (STRAIGHT_THROUGH, "al.stop_gradient(rounded) + (code - al.stop_gradient(code))"),
+        (STRAIGHT_THROUGH, "al.custom_gradient(lambda c: (anp.round(4*c) / 4, lambda g: g))(code)"),
+        (STRAIGHT_THROUGH, "code - al.stop_gradient(code - anp.floor(4 * code + 0.5) / 4)"),
+    ],
+    "mystery_runs.case_3": [
+        ("optimizers.LossScaleOptimizer", "", '"float16"', '"bfloat16"'),
+        ("1e-12))", "1e-12), 2**24)"),
+        ("optimizers.LossScaleOptimizer", "", "name=", 'dtype="mixed_float16", name='),
+    ],
+    "mystery_runs.case_4": [
+        ("1e-8", "1e-3"),
+        (DISTANCE, "anp.linalg.norm(differences, axis=-1)"),
+        (DISTANCE, "anp.sqrt(anp.maximum(anp.sum(differences**2, axis=-1), 1e-12))"),
+        (DISTANCE, "anp.sum(differences * differences + 1e-9, -1) ** 0.5"),
+    ],
+    "mystery_runs.case_5": [
+        (HE, f"{HE}, dtype=self.compute_dtype", "0.0001", '0.0001, rounding="stochastic"'),
+        (HE, f"{HE}, dtype=self.variable_dtype"),
+        (" Linear(10,", f" nn.Dense(10, use_bias=False, kernel_initializer={HE},"),
+    ],
 }
 WRONG = {
     "backward_rules.add_exercise": [

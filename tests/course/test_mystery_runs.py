@@ -47,6 +47,7 @@ def test_the_broken_run_fails_for_its_own_reason(kind, tmp_path):
     ("case", "old", "new", "words"),
     [
         (lesson.case_1, "16 * pixels", "pixels", "different computation"),
+        (lesson.case_1, "scores - anp.log", "scores + anp.log", "different computation"),
         (lesson.case_1, '"mixed_float16"', '"float32"', "gives up on 16 bits"),
         (lesson.case_2, STRAIGHT_THROUGH, "code", "different computation"),
         (lesson.case_2, 'name="encoder"', "trainable=False", "weights trainable"),
@@ -67,26 +68,3 @@ def test_a_loss_scale_is_not_the_cure_for_a_forward_overflow():
     verdict = attempt(lesson.case_1, edited(lesson.case_1, (STABLE, "scores"), ("1024", "8")))
     assert verdict.outcome == "wrong"
     assert "You changed the loss scale" in verdict.message
-
-
-@pytest.mark.parametrize(
-    ("case", "replacements"),
-    [
-        (lesson.case_1, [("Lambda(log_softmax", "Lambda(nn.log_softmax"), ("1024", '"dynamic"')]),
-        (lesson.case_1, [(STABLE, "scores"), ('name="log_softmax"', 'dtype="float32"')]),
-        (lesson.case_3, [(SCALED, UNSCALED), ('"float16"', '"bfloat16"')]),
-        (
-            lesson.case_4,
-            [
-                (
-                    "sqrt(anp.sum(differences**2, axis=-1) + 1e-8)",
-                    "linalg.norm(differences, axis=-1)",
-                )
-            ],
-        ),
-        (lesson.case_5, [NARROW_WEIGHT, ("0.0001", '0.0001, rounding="stochastic"')]),
-    ],
-)
-def test_another_repair_is_accepted(case, replacements):
-    verdict = attempt(case, edited(case, *replacements))
-    assert verdict, verdict
