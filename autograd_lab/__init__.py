@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from autograd_lab.importers.torch_function import from_torch
     from autograd_lab.tracing import Trace, trace
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 __all__ = [
     "GradientTape",

@@ -33,7 +33,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if set(ours[1:]) - {"--copy-only"}:
             return assignments.main(arguments[1:])
         # With no FOLDER after it, the word is itself a folder, as it was in 0.1.
-        print("For an nbgrader course, name a folder too: autograd-lab assignments FOLDER")
+        print("These are the ordinary lessons, with solutions. For marks, name a folder too:")
+        print("    autograd-lab assignments FOLDER")
     return _course_command(ours, theirs)
 
 

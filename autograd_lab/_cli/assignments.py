@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 import importlib
 import re
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -29,6 +30,11 @@ c.CourseDirectory.course_id = "autograd_lab"
 # Students start from the code above each solution, so nothing should raise in its place.
 c.ClearSolutions.code_stub = {"python": "# Your answer goes in this cell: edit the code above."}
 
+# A test that a student has deleted is put back. Text on stderr, such as a log, costs no points.
+c.OverwriteCells.add_missing_cells = True
+c.IgnorePattern.enabled = True
+c.IgnorePattern.pattern = "."
+
 # Seconds for a cell. Some train a network, which a slow machine cannot do in nbgrader's 30.
 c.ExecutePreprocessor.timeout = 300
 """
@@ -48,7 +54,7 @@ In that folder, with nbgrader installed (pip install nbgrader):
     nbgrader autograde 02_tape             # Marks submitted/STUDENT/02_tape/02_tape.ipynb.
     nbgrader export                        # Writes grades.csv.
 
-The released copies hold no solution or hint, and offer none. But students install this
+The released copies hold no solution, and offer none. But students install this
 package, whose source has all the solutions, as its ordinary lessons do. So set these
 for low stakes, or under supervision."""
 
@@ -83,7 +89,7 @@ def _make_assignment(notebook: NotebookNode) -> bool:
     """Rewrites the lesson in place. Returns whether it has any exercise."""
     import nbformat
 
-    notebook.cells = [x for x in notebook.cells if "solution" not in x.metadata.get("tags", ())]
+    notebook.cells = list(_without_spoilers(notebook.cells))
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     (import_line,) = _IMPORT.finditer("\n".join(cell.source for cell in code))
     lesson = importlib.import_module(".".join(import_line.groups()))
@@ -103,6 +109,16 @@ def _make_assignment(notebook: NotebookNode) -> bool:
         code[i].metadata.nbgrader = _role(f"{name}-test", grade=True, locked=True, points=1)
     notebook.cells.insert(1, nbformat.v4.new_markdown_cell(_FOR_STUDENTS, id="for-students"))
     return bool(checks)
+
+
+def _without_spoilers(cells: list[NotebookNode]) -> Iterator[NotebookNode]:
+    """Drops cells that are tagged "solution", and the closing summary, which states answers."""
+    for cell in cells:
+        cell.source, summary, _ = cell.source.partition("## What to remember")
+        if cell.source.strip() and "solution" not in cell.metadata.get("tags", ()):
+            yield cell
+        if summary:
+            return
 
 
 def _role(name: str, **role: object) -> dict[str, object]:

@@ -65,6 +65,8 @@ def _judge(hvp: Function) -> str:
     gradient, wanted = np.exp(x) + x.sum(), hessian_times(x, v)
     with al.op_callback(lambda event: sizes.extend(output.size for output in event.outputs)):
         found = filled(hvp(f, al.constant(x), al.constant(v)))
+    if isinstance(found, tuple | list) and len(found) == 1:
+        raise Mistake("That is a tuple, with a gradient for each argument. Take `[0]` of it.")
     if isinstance(found, tuple):
         raise Mistake("`al.jvp` returns a pair: the value, then its tangent. Return the tangent.")
     if close(found, gradient):

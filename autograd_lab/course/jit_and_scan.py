@@ -124,7 +124,7 @@ def _judge(train: Function) -> str:
         x and len(inspect.signature(x).parameters) == 1 for x in functions
     ):
         raise Unanswered(
-            f"{_STEPS} steps still take {_STEPS} traces. Edit `train`, and run this again."
+            f"{_STEPS} steps still take {_STEPS} traces, since each jits a new function of `w`."
         )
     if len(functions) > 1:
         raise Mistake(

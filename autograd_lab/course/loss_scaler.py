@@ -151,7 +151,9 @@ def _judge_clipping(prepare: Function) -> str:
             "1,024 times shorter: the clip sees them while they are still scaled."
         )
     if close(result, [1, 1]):
-        raise Mistake("You clip each array alone, which turns the gradient. Use their joint norm.")
+        raise Mistake(
+            "You clip each array or element alone, which turns the gradient. Use their joint norm."
+        )
     if not close(result, [0.6, 0.8]):
         raise Mistake(f"[3, 4], clipped to length 1, should be [0.6, 0.8], but you give {result}.")
     result = prepared([3, 4], 1024.0, 10.0)

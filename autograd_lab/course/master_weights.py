@@ -74,13 +74,17 @@ def _judge(round_stochastically: Function) -> str:
         if abs((share := went_up(start, part).mean()) - part) > 0.02:
             raise Mistake(
                 f"Near {start:g}, a number {part:.0%} of the way to `above` goes up {share:.0%} of "
-                "the time. The gap is not the same everywhere: divide by `above - below`."
+                "the time. The chance is where `x` lies in its own gap, `above - below`, whose "
+                "size is not the same everywhere."
             )
     if went_up(1, 0).any():
         raise Mistake("A number that bfloat16 holds exactly must never move.")
     x = np.array([-700.3, -0.0123, 1e-9, 0.999, 1.001, 31.7])
     (below, above), many = neighbours(x), np.tile(x, (_COPIES, 1))
-    rounded = np.asarray(round_stochastically(many.copy(), rng), np.float64)
+    try:
+        rounded = np.asarray(round_stochastically(many.copy(), rng), np.float64)
+    except (TypeError, ValueError) as error:
+        raise Mistake(f"It works on a vector, but `x` may be a matrix too: {error}") from None
     if rounded.shape != many.shape or (abs(rounded.mean(0) - x) > 0.02 * (above - below)).any():
         raise Mistake(
             "In a matrix of different numbers, the averages are off. Each element needs its own "
@@ -114,7 +118,8 @@ def _judge_a_quarter(up: np.ndarray, again: np.ndarray, at_three_quarters: np.nd
     if abs(share - 0.25) > 0.02:
         raise Mistake(
             f"A number a quarter of the way up its gap goes up {share:.1%} of the time, so the "
-            "average is off. The chance is a fraction of the gap: divide by `above - below`."
+            "average is off. The chance must be that fraction of `above - below`, and the random "
+            "number that you compare it with must be uniform from 0 to 1."
         )
 
 

@@ -73,9 +73,14 @@ def _judge_ordinary_rows(rms_norm: Function) -> None:
     if not isinstance(y, al.Tensor):
         raise Mistake(f"Return a Tensor, so that gradients can flow. This is a {type(y).__name__}.")
     if not close(y, _reference(x), rtol=3e-3):
+        if close(y, _reference(x), rtol=0.05):
+            raise Mistake(
+                "Ordinary rows are now a little off. Does something round them, as bfloat16 does, "
+                "or shrink them until the `1e-6` counts?"
+            )
         raise Mistake(
             "Ordinary rows come out wrong now. Each must be divided by the root of the mean of its "
-            "own squares: keep `axis=-1, keepdims=True`."
+            "own squares, with `axis=-1, keepdims=True` and the `1e-6` as they were."
         )
     if y.dtype != x.dtype:
         raise Mistake(

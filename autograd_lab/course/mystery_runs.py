@@ -119,6 +119,7 @@ class _Case(Exercise):
         our_report = al.diagnose(ours, *first_batch())
         if report.findings and not _scaler_will_cope(model, report):
             self._explain(report, our_report)
+        _judge_gradients(model)
         _judge_storage(model)
         right = _scores(ours)
         rounding = 3 * _coarsest_gap(model) * abs(right).max()
@@ -177,6 +178,14 @@ def _judge_what_was_kept(model: nn.Model, ours: nn.Model) -> None:
         raise Mistake("That gives up on 16 bits. Keep every matrix product narrow.")
 
 
+def _judge_gradients(model: nn.Model) -> None:
+    """Paths that cancel are no fault to `diagnose`, since the weights are connected."""
+    with al.GradientTape() as tape:
+        score = model(first_batch()[0])[:, 0].sum()
+    if not np.any(tape.gradient(score, model.trainable_weights[0])):
+        raise Mistake("The first layer's gradient is still exactly 0. Do two paths to it cancel?")
+
+
 def _judge_storage(model: nn.Model) -> None:
     narrow = [w.dtype for w in model.trainable_weights if w.dtype.itemsize < 4]
     if narrow and model.optimizer.rounding != "stochastic":
@@ -226,7 +235,7 @@ case_1 = _Case(
     "run_1",
     kind="overflow",
     bug=("scores - scores.max(axis=-1, keepdims=True)", "scores"),
-    praise="No loss scale can help an overflow in the forward pass: the formula has to change.",
+    praise="No loss scale can help an overflow in the forward pass: only a formula or a dtype can.",
     hints=[
         "`exp` overflows float16 from 11.1 upward. The scores are larger than that, because the "
         "pixels go up to 16.",

@@ -130,12 +130,14 @@ def _judge(shrunk: Function) -> str:
     if any(x.shape != before[name].shape or x.dtype.kind != "f" for name, x in after.items()):
         raise Mistake("`shrunk` should return the new weight, in the shape of the old one.")
     if all(close(x, before[name]) for name, x in after.items()):
-        raise Unanswered("Nothing is changed yet. Divide some of the weights, and run both cells.")
+        raise Unanswered(
+            "No weight is changed yet. The names end in `.weight`, as in `shared.weight`."
+        )
     (right, was_added), (logits, added) = _tiny_t5(before), _tiny_t5(after)
     factor = np.linalg.norm(was_added["shared"]) / np.linalg.norm(added["shared"])
     if factor < 0.99 * _FACTOR:
         if not close(factor, 1):
-            raise Mistake(f"`shared` is {1 / factor:.2g} of its old size. It must be 1/{_FACTOR}.")
+            raise Mistake(f"`shared` is {1 / factor:.2g} of its old size, over 1/{_FACTOR}.")
         raise Mistake(
             f"Each stream starts as rows of `shared`, so that must get {_FACTOR} times smaller too."
         )

@@ -68,6 +68,10 @@ def _judge(step: Function) -> str:
     pairs = zip(itertools.chain(*results), itertools.chain(*given), strict=True)
     is_untouched = all(np.array_equal(x, y, equal_nan=True) for x, y in pairs)
     counts_rows = close(weights, [[0.8, 1]] * 3)
+    if all(not np.isfinite(weights).all(axis=1).any() for weights, _ in overflows[:2]):
+        raise Mistake("No replica skips a step in which one element of one gradient is inf or NaN.")
+    if np.isfinite(overflows[0][0]).all() and not np.isfinite(overflows[1][0]).all():
+        raise Mistake("A step with an inf is skipped, but a NaN gets into the weights.")
     for overflow in overflows:
         _judge_overflow(*overflow, is_untouched)
     if close(weights[0], [1 - 1.1 / 3, 1]):

@@ -115,12 +115,12 @@ def show_steps() -> Picture:
 def _judge(product_seconds: Function) -> str:
     rng = np.random.default_rng(0)
 
-    def share(shape: list[int], itemsize: int, limit: str) -> float:
-        """The answer over the right one, on a chip where only `limit` matters."""
+    def share(shape: list[int], itemsize: int, limit: str, others: float = 0.001) -> float:
+        """The answer over the right one, where the other two times are a share of `limit`'s."""
         m, k, n = shape
         needs = {"bandwidth": (m * k + k * n + m * n) * itemsize, "rate": 2 * m * k * n}
         wanted = 10 ** rng.uniform(-5, -2)
-        times = dict.fromkeys(Chip._fields, wanted / 1000) | {limit: wanted}
+        times = dict.fromkeys(Chip._fields, wanted * others) | {limit: wanted}
         chip = Chip(times["launch"], *[needs[name] / times[name] for name in needs])
         found = filled(product_seconds(m, k, n, itemsize, chip))
         if np.ndim(found) or not close(found, found) or not 0 <= float(found) < math.inf:
@@ -134,6 +134,8 @@ def _judge(product_seconds: Function) -> str:
         return close(shares, [wanted] * len(shares), rtol=0.02)
 
     arithmetic = [share(sides(), itemsize, "rate") for itemsize in (1, 2, 4, 2, 4)]
+    if is_near(arithmetic, 0.001):
+        raise Mistake("That is the time of a quick part, but a job waits for its slowest part.")
     if is_near(arithmetic, 0.5):
         raise Mistake("Half the arithmetic is missing: each term is multiplied, and then added.")
     if not is_near(arithmetic, 1):
@@ -158,6 +160,11 @@ def _judge(product_seconds: Function) -> str:
             )
     if not is_near([share(sides(), 2, "launch") for _ in range(3)], 1):
         raise Mistake("When the work takes next to no time, a call still takes `chip.launch`.")
+    if not is_near([share(sides(), 2, limit, others=0.6) for limit in Chip._fields], 1):
+        raise Mistake(
+            "When the three parts take about as long as each other, the time is wrong. They "
+            "overlap, so do not add them up: only the slowest counts."
+        )
 
     def gain(m: int, side: int) -> str:
         wide = product_seconds(m, side, side, 4, H200["float32"])

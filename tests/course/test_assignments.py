@@ -4,6 +4,7 @@ import csv
 import importlib.util
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -17,6 +18,11 @@ from autograd_lab.course.exercise import Exercise
 from tests.course.support import LESSONS, all_exercises, code_cells, read
 
 NAMES = [path.stem for path in LESSONS[1:]]
+NOISY = """
+import logging
+logging.basicConfig()
+get_ipython().events.register("pre_run_cell", lambda _: logging.warning("two\\nlines"))
+"""
 
 
 @pytest.fixture
@@ -36,7 +42,8 @@ def test_every_exercise_has_its_solution_and_a_test_with_a_point(course):
         notebook = read(course / "source" / name / f"{name}.ipynb")
         nbformat.validate(notebook)
         assert not any(cell.outputs for cell in code_cells(notebook))
-        assert not any(".ipynb)" in x.source or ".check(" in x.source for x in notebook.cells)
+        text = "\n".join(cell.source for cell in notebook.cells)
+        assert not re.search(r"\.ipynb\)|\.check\(|What to remember|Next:", text)
         cells = roles(notebook)
         for (answer, source), (test, _) in zip(cells[::2], cells[1::2], strict=True):
             assert answer.solution and test.grade and test.locked and test.points == 1
@@ -101,6 +108,10 @@ def test_the_solutions_get_full_marks_and_a_blank_copy_none(course, name):
             starter, cell.source = whole.source.split("### BEGIN SOLUTION\n")
             assert cell.source.split("\n### END")[0] not in released
             assert starter in released
+    # Neither of these may cost a point: a line on stderr, and deleting the last test.
+    *_, last_test = (x for x in solved.cells if x.metadata.get("nbgrader", {}).get("grade"))
+    solved.cells.remove(last_test)
+    solved.cells.insert(0, nbformat.v4.new_code_cell(NOISY))
 
     for student in "blank", "solved":
         shutil.copytree(course / "release" / name, course / "submitted" / student / name)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.course.support import all_exercises, attempt
+from tests.course.support import all_exercises, assert_names_the_mistake, attempt
 
 EXERCISES = all_exercises()
 SOFTPLUS = "anp.maximum(x, 0) + anp.log1p(anp.exp(-anp.abs(x)))"
@@ -116,6 +116,19 @@ WRONG = {
         ('"he_normal"', '"he_normal", dtype="float32" if self.units == 10 else "bfloat16"'),
     ],
 }
+NAMED = [
+    ("mixed_precision.exercise", '"float32"', '"bfloat16"', "a little off"),
+    ("replicas.exercise", "not anp.isfinite(combined).all", "anp.isinf(combined).any", "a NaN"),
+    ("replicas.exercise", ".all()", ".any()", "No replica skips"),
+    ("master_weights.exercise", "x.shape", "len(x)", "may be a matrix"),
+    ("master_weights.exercise", "rng.random(", "rng.normal(size=", "uniform"),
+    ("forward_or_reverse.exercise", "n product", "n al.vjp(al.grad(f), x)[1](v)", "Take `[0]`"),
+]
+
+
+@pytest.mark.parametrize(("name", "old", "new", "words"), NAMED)
+def test_the_message_names_the_true_cause(name, old, new, words):
+    assert_names_the_mistake(EXERCISES[name], old, new, words)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -50,6 +50,7 @@ def test_the_broken_run_fails_for_its_own_reason(kind, tmp_path):
         (lesson.case_1, "scores - anp.log", "scores + anp.log", "different computation"),
         (lesson.case_1, '"mixed_float16"', '"float32"', "gives up on 16 bits"),
         (lesson.case_2, STRAIGHT_THROUGH, "code", "different computation"),
+        (lesson.case_2, "al.stop_gradient", "", "paths to it cancel"),
         (lesson.case_2, 'name="encoder"', "trainable=False", "weights trainable"),
         (lesson.case_3, "5e-7", "1.0", "different loss"),
         (lesson.case_3, SCALED, f"{SCALED[:-1]}, 2**60)", "another fault"),

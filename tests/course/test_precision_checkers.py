@@ -43,7 +43,7 @@ MISTAKES = {
         (DRAW, "np.ones(shape)", "same weights"),
         (DRAW, "al.random.uniform(shape)", "not centred"),
         (DRAW, "al.random.normal(shape[::-1])", "must give that shape"),
-        (SIGMA, "np.nan", "inf or NaN"),
+        (SIGMA, "np.nan", "a NaN gets into"),
     ],
     float_formats.exercise: [
         (HALVES, "values.sum()", "behind the scenes"),
@@ -100,7 +100,7 @@ MISTAKES = {
     loss_scaler.clipping: [
         (UNSCALE, "scaled_gradients", "never unscaled"),
         ("norm > max_norm", "norm > 0", "stretches"),
-        ("g * (max_norm / norm)", "np.clip(g, -max_norm, max_norm)", "each array alone"),
+        ("g * (max_norm / norm)", "np.clip(g, -max_norm, max_norm)", "or element alone"),
         ("np.sqrt(sum(np.sum(g * g) for g in gradients))", "sum(g * g for g in gradients)", "0.6"),
         ("np.isfinite(g).all()", "not np.isinf(g).any()", "neither inf nor NaN"),
         ("if not all(", "if not any(", "get through"),
@@ -110,7 +110,7 @@ MISTAKES = {
     master_weights.exercise: [
         (CHANCE, "0.5", "fair coin"),
         ("above, below)", "below, above)", "wrong way round"),
-        (CHANCE, "10 * (x - below)", "fraction of the gap"),
+        (CHANCE, "10 * (x - below)", "that fraction of"),
         (CHANCE, "(x - below) * 128", "not the same everywhere"),
         ("rng.random(x.shape)", "rng.random()", "a random number of its own"),
         ("rng.random", "np.random.default_rng(0).random", "very same choices"),
@@ -121,7 +121,7 @@ MISTAKES = {
     replicas.exercise: [
         (TOTAL, f"    if not anp.isfinite(gradient).all():\n        return w, 1\n{TOTAL}", "hang"),
         (SHARED_TEST, "anp.isfinite(gradient).all()", "travels through"),
-        (f"not {SHARED_TEST}", "anp.isinf(combined).any()", "inf or NaN"),
+        (f"not {SHARED_TEST}", "anp.isinf(combined).any()", "a NaN gets into"),
         ("rows * gradient)", "rows * anp.nan_to_num(gradient, posinf=0))", "Skip the whole step"),
         ("scale / 2", "scale if anp.isfinite(gradient).all() else scale / 2", "one scale for all"),
         ("scale / 2", "scale", "Halve it"),
@@ -142,7 +142,9 @@ MISTAKES = {
         (" * itemsize", " * 4", "memory is the slow part"),
         (" * itemsize", " * itemsize * 8", "memory is the slow part"),
         ("max(chip.launch, ", "max(", "still takes `chip.launch`"),
-        ("max(", "min(", "arithmetic is the slow part"),
+        ("max(", "min(", "waits for its slowest"),
+        ("max(chip.launch, ", "chip.launch + max(", "do not add them up"),
+        ("max(", "(lambda *times: sum(times))(", "do not add them up"),
         ("return max", "return ", "should return a time"),
     ],
     four_bits.exercise: [
@@ -212,7 +214,7 @@ OTHER_ANSWERS = {
         (SHARED_TEST, 'replica.all_reduce("min", anp.isfinite(gradient).all() * 1.0)'),
     ],
     speed.exercise: [
-        ("max(chip.launch, ", "chip.launch + max("),
+        ("return max(", "return (lambda *times: sorted(times)[-1])("),
         ("2 * m * k * n", "m * n * (2 * k - 1)"),
         ("max(chip.launch, nbytes / chip.bandwidth, flops / chip.rate)", ROOFLINE_IN_TENSORS),
     ],
