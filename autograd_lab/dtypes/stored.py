@@ -23,7 +23,7 @@ class StoredArray(np.lib.mixins.NDArrayOperatorsMixin):
     To code that only wants to look, it is the array in the compute dtype, fetched on demand.
     """
 
-    __slots__ = ("spec",)
+    __slots__ = ("__weakref__", "spec")
     spec: Spec
     device = CPU
 

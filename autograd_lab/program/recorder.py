@@ -205,10 +205,10 @@ class Recorder(Observer):
         """Whole if its array is kept anyway. That of a sparse one is its `values`."""
         dense_part = gradient if isinstance(gradient, Tensor) else gradient.values
         known = self.recording.values.get(dense_part.serial)
-        if isinstance(known.kept, Tensor) if known else not self.budget.is_spent:
-            return gradient
         if known and gradient is dense_part:
             return known.kept
+        if isinstance(known.kept, Tensor) if known else not self.budget.is_spent:
+            return gradient
         tensor: Any = made_dense(gradient)
         if tensor.size <= SPELLED_OUT:
             return tensor

@@ -73,6 +73,26 @@ def compute(node: RecordedNode, inputs: list[Array], how: Arithmetic) -> list[Ar
     return [_round_mantissa(y, bits, is_spare=_is_spare(y, inputs)) for y, bits in pairs]
 
 
+def added_in_place(node: RecordedNode, inputs: list[Array], how: Arithmetic) -> list[Array] | None:
+    """What `compute` gives, in the first input's memory, if it adds rows to a large float64 table.
+
+    The gradient of a tied embedding is such a table, and the largest array of a replay by far.
+    """
+    if node.op is not SCATTER_ADD or how not in (Arithmetic.FLOAT64, Arithmetic.UNBOUNDED):
+        return None
+    table, rows, indices = unpacked(inputs)
+    is_in_bounds = (
+        -len(table) <= np.min(indices, initial=0) <= np.max(indices, initial=0) < len(table)
+    )
+    if not (
+        table.dtype == np.float64 and table.size >= LARGE and table.flags.writeable and is_in_bounds
+    ):
+        return None
+    np.add.at(table, indices, rows)
+    bits = _bits(node.outputs[0].spec.dtype) if how is Arithmetic.UNBOUNDED else 52
+    return [_round_mantissa(table, bits, is_spare=True)]
+
+
 def _core_product(inputs: list[Array], setup: Setup, keeps_digits: bool) -> Array:
     """An ordinary wide product, or one with the tensor core's digits but not its range."""
     ordinary = MATMUL.kernel(*inputs)

@@ -63,7 +63,12 @@ def _saturated(node: RecordedNode) -> np.ndarray:
 
 
 def overflow(scales: ScaleSearch, node: RecordedNode, hint: str = "") -> Finding:
-    step, dtype = scales.twin.step, node.outputs[0].spec.dtype
+    return _finding("overflow", scales, node, _about_overflow(scales.twin.step, node), hint)
+
+
+def _about_overflow(step: RecordedStep, node: RecordedNode) -> str:
+    """A function of its own, so that its arrays are freed before the search for a fix."""
+    dtype = node.outputs[0].spec.dtype
     assert dtype.format is not None
     got, exact = exact_result(node)
     lost = ~np.isfinite(got) | _saturated(node)
@@ -86,10 +91,14 @@ def overflow(scales: ScaleSearch, node: RecordedNode, hint: str = "") -> Finding
         )
     if node.phase == "forward" and (sink := _where_it_vanishes(step, node)):
         message += f" The inf then vanishes in {named(sink, node)}, which gives a finite value."
-    return _finding("overflow", scales, node, message, hint)
+    return message
 
 
 def underflow(scales: ScaleSearch, node: RecordedNode) -> Finding:
+    return _finding("underflow", scales, node, _about_underflow(scales.twin.step, node))
+
+
+def _about_underflow(step: RecordedStep, node: RecordedNode) -> str:
     dtype = node.outputs[0].spec.dtype
     assert dtype.format is not None
     got, exact = exact_result(node)
@@ -106,9 +115,9 @@ def underflow(scales: ScaleSearch, node: RecordedNode) -> Finding:
     else:
         left = f"{max(bits, 1)} of {dtype.format.mantissa_bits + 1} bits"
         message += f". So near to that, a number keeps only about {left}."
-    if any(x.is_scaled and node in x.inside for x in quantizers(scales.twin.step)):
+    if any(x.is_scaled and node in x.inside for x in quantizers(step)):
         message += _UNDER_A_SHARED_SCALE
-    return _finding("underflow", scales, node, message)
+    return message
 
 
 def saturation(twin: Twin) -> Finding | None:

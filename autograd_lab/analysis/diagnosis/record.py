@@ -11,8 +11,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from autograd_lab.analysis.diagnosis.forgetting import forget_weight_gradients
 from autograd_lab.analysis.diagnosis.goals import Goal, goals_of, is_float_array
-from autograd_lab.analysis.diagnosis.replay import forget_weight_gradients
 from autograd_lab.analysis.diagnosis.sandbox import nothing_changed
 from autograd_lab.analysis.diagnosis.step import RecordedStep, Source, largest_scale
 from autograd_lab.analysis.diagnosis.subject import ModelLoss, Subject, scale_value
@@ -50,7 +50,7 @@ def record(subject: Subject) -> list[RecordedStep]:
     witness.recording.timeline.clear()  # It holds every gradient a second time.
     _relocate(witness.recording.nodes, model_location())
     for place, step in enumerate(steps):
-        forget_weight_gradients(step)
+        forget_weight_gradients([x.gradient for x in step.weights if x.gradient])
         step.again = functools.partial(_again, subject, place)
     return steps
 

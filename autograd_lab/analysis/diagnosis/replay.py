@@ -5,6 +5,7 @@ Each value is shown to a visitor and freed after its last use, so a replay holds
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,14 +13,11 @@ from typing import Any
 import numpy as np
 
 from autograd_lab.analysis.diagnosis import progress
-from autograd_lab.analysis.diagnosis.arithmetic import Arithmetic, compute
-from autograd_lab.analysis.diagnosis.distance import LARGE
+from autograd_lab.analysis.diagnosis.arithmetic import Arithmetic, added_in_place, compute
 from autograd_lab.analysis.diagnosis.step import RecordedStep
 from autograd_lab.dtypes import Array
 from autograd_lab.dtypes.stored import fetched
-from autograd_lab.engine import Tensor
-from autograd_lab.engine.backward import ADD_N
-from autograd_lab.ops.gathering import SCATTER_ADD
+from autograd_lab.ops.matmul import MATMUL
 from autograd_lab.program.executor import execute
 from autograd_lab.program.record import Program
 from autograd_lab.program.recording import RecordedNode, Value
@@ -52,7 +50,13 @@ def replay(
     visit: Callable[[Value, Array], None],
     program: Program | None = None,
 ) -> None:
-    """Shows `visit` every value of the step, or of a part of it. Only what differs is computed."""
+    """Shows `visit` every value of the step, or of a part of it. Only what differs is computed.
+
+    The rest comes as it is stored, so a visitor fetches only what it looks at.
+    """
+    program = step.program if program is None else program
+    uses = program.derived("uses", lambda: Counter(x for n in program.nodes for x in n.inputs))
+    spare: set[Value] = set()  # Gradients that this replay made, and that only one op needs.
     widened: set[Value] = set()
     swapped = dict(variation.swapped)
     if variation.lifts_clamps:
@@ -68,38 +72,42 @@ def replay(
                 inputs[place] = value.spec.dtype.convert(fetched(inputs[place]))
             if swapped:
                 inputs[place] = swapped.get((node.owner, value), inputs[place])
-        outputs = list(map(_held, node.outputs))
-        is_same = all(x is _held(value) for x, value in zip(inputs, node.inputs, strict=True))
-        if not (is_plain and is_same) or any(y is None for y in outputs):
-            outputs = compute(node, inputs, how)
+        is_same = all(x is value.stored for x, value in zip(inputs, node.inputs, strict=True))
+        outputs = [y.stored for y in node.outputs]
+        if not (is_plain and is_same):
+            is_spare = bool(node.inputs) and node.inputs[0] in spare
+            outputs = (is_spare and added_in_place(node, inputs, how)) or compute(node, inputs, how)
+            is_view = node.op.exact and len(inputs) == len(outputs) == 1
+            is_own = node.op is MATMUL or (is_spare and is_view)
+            if is_own and node.index >= len(step.forward) and uses[node.outputs[0]] == 1:
+                spare.update(node.outputs)
         for place, value in enumerate(node.outputs):
             if value in variation.pinned:
                 outputs[place] = value.stored
             elif not is_plain:
                 widened.add(value)
-            y = fetched(outputs[place])
-            visit(value, value.spec.dtype.convert(y) if value in variation.rounded else y)
+            y = outputs[place]
+            visit(value, value.spec.dtype.convert(fetched(y)) if value in variation.rounded else y)
         return outputs
 
     progress.count_replay()
-    program = step.program if program is None else program
     values: list[Any] = list(program.inputs)
     arrays = [x.stored for x in values]
     if step.seed and step.seed in values and variation.scale not in (None, step.scale):
         arrays[values.index(step.seed)] = np.full_like(step.seed.array, variation.scale)
     with np.errstate(all="ignore"):
         for value, array in zip(values, arrays, strict=True):
-            visit(value, fetched(array))
+            visit(value, array)
         execute(program, arrays, evaluate)
 
 
 def values_in(step: RecordedStep, variation: Variation, wanted: Iterable[Value]) -> dict:
-    """The `wanted` values of a replay, which goes no further than they need."""
+    """The `wanted` forward values of a replay, which goes no further than they need."""
     found = dict.fromkeys(wanted)
 
     def keep(value: Value, array: Array) -> None:
         if value in found:
-            found[value] = array
+            found[value] = fetched(array)
 
     replay(step, variation, keep, step.program_for(found))
     return found
@@ -108,37 +116,3 @@ def values_in(step: RecordedStep, variation: Variation, wanted: Iterable[Value])
 def lifted(clamps: Iterable[tuple[RecordedNode, Value]]) -> Swaps:
     """Bounds that no finite value reaches. A clamp hides an overflow, and the twin must see it."""
     return {(node, x): np.copysign(np.finfo(np.float32).max, x.array) for node, x in clamps}
-
-
-class _Forgotten(Tensor):
-    """Stands for a large value that is quick to compute again."""
-
-    __slots__ = ("_value",)
-
-    def __init__(self, value: Value) -> None:
-        self.spec, self.serial, self._value = value.spec, value.serial, value
-
-    @property
-    def array(self) -> Array:
-        node = self._value.maker
-        assert node is not None
-        with np.errstate(all="ignore"):
-            return compute(node, [x.stored for x in node.inputs], Arithmetic.AS_WRITTEN)[0]
-
-
-def _held(value: Value) -> Array:
-    """Its array as it is stored, or None if that was forgotten."""
-    return None if type(value.kept) is _Forgotten else value.stored
-
-
-def forget_weight_gradients(step: RecordedStep) -> None:
-    """They take as much memory as the model does, and nearly every replay computes its own."""
-    values = [source.gradient for source in step.weights if source.gradient]
-    # Back through casts and sums to the products, but not far: each op may have to run again.
-    for _ in range(6):
-        makers = [x.maker for x in values if x.maker and x.spec.size >= LARGE]
-        makers = [x for x in makers if x.rule_of and not (x.op.multiple or x.op.run or x.op.effect)]
-        for node in makers:
-            node.outputs[0].kept = _Forgotten(node.outputs[0])
-        makers = [x for x in makers if x.op.exact or x.op in (ADD_N, SCATTER_ADD)]
-        values = [x for node in makers for x in node.inputs]

@@ -15,6 +15,7 @@ from autograd_lab.analysis.diagnosis.replay import Swaps, Variation, from_op, re
 from autograd_lab.analysis.diagnosis.step import RecordedStep
 from autograd_lab.base.caching import cached_property
 from autograd_lab.dtypes import Array
+from autograd_lab.dtypes.stored import fetched
 from autograd_lab.program.recording import RecordedNode, Value
 
 SAFE_ERROR = 0.01
@@ -60,7 +61,8 @@ class Twin:
         replay(step, dataclasses.replace(TWIN, swapped=swapped or {}), self._see)
         self.errors = self.errors_in(Variation(swapped=swapped or {}))
 
-    def _see(self, value: Value, right: Array) -> None:
+    def _see(self, value: Value, stored: Array) -> None:
+        right = fetched(stored)
         if value in self._places:
             if self.step.seed is None:  # Such as the logits of tokens that are ruled out.
                 self._masks[value] = np.isneginf(right)
@@ -104,6 +106,7 @@ class Twin:
                 errors[0] = math.inf  # An edit that casts back too early has only moved the fault.
                 raise _Decided
             for place in self._places.get(value, ()):
+                array = fetched(array)
                 right, scale = self.references[value], variation.scale or self.step.scale
                 error = right.error(self._unmasked(value, array), scale if place else 1.0)
                 if not place and max(np.abs(array).max(), right.largest) < self._negligible:

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autograd_lab.analysis.diagnosis.forgetting import Forgotten, forget_if_quick
 from autograd_lab.analysis.source import Sources, operands_of
 from autograd_lab.base.location import is_model_file, location_of
-from autograd_lab.dtypes import DType, Way, as_dtype
+from autograd_lab.dtypes import Array, DType, Way, as_dtype
 from autograd_lab.engine import AUTOCAST, CAST, READ, Op, Params, Tensor, TensorLike, Variable
 from autograd_lab.nn.graph import Symbol
 from autograd_lab.nn.layer import Layer
@@ -77,7 +78,10 @@ class Witness(Recorder):
         nodes, count = self.recording.nodes, len(self.recording.nodes)
         super().record(op, inputs, params, outputs)
         stack = self._thread().stack
-        if len(nodes) == count or (node := nodes[-1]).site is None or stack.frame is None:
+        if len(nodes) == count:
+            return
+        forget_if_quick(node := nodes[-1])
+        if node.site is None or stack.frame is None:
             return
         if op is READ:
             self.reads[node] = inputs[0]
@@ -93,6 +97,12 @@ class Witness(Recorder):
         if node.site not in self.evaluations and location_of(stack.frame) == node.site.location:
             self.evaluations[node.site] = self._evaluation(node.site, stack.frame)
             self.checked_calls.update(call for at, call in stack.calls.items() if _is_checked(at))
+
+    def _holding(self, array: Array) -> Value | None:
+        value = self._by_array.get(id(array))
+        if value and type(value.stored) is Forgotten and value.stored.original() is array:
+            return value
+        return super()._holding(array)
 
     def _evaluation(self, site: Site, frame: FrameType) -> Evaluation:
         self.namespaces[site.location.filename] = frame.f_globals

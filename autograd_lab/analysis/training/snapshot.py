@@ -18,7 +18,8 @@ from autograd_lab.analysis.diagnosis.subject import Subject
 from autograd_lab.analysis.diagnosis.updates import intended_updates
 from autograd_lab.analysis.layers import layer_path
 from autograd_lab.base.location import located
-from autograd_lab.dtypes import STANDARD_FORMATS, Format
+from autograd_lab.dtypes import STANDARD_FORMATS, Array, Format
+from autograd_lab.dtypes.stored import fetched
 from autograd_lab.engine import Variable
 from autograd_lab.ops.arithmetic import STAND_IN, STOP_GRADIENT
 from autograd_lab.program.recording import RecordedNode, Value
@@ -54,9 +55,9 @@ def _measured(step: RecordedStep) -> dict:
         for gradient in layer.arriving:
             tallies[gradient].append(layer.outputs)
 
-    def visit(value: Value, right: np.ndarray) -> None:
+    def visit(value: Value, right: Array) -> None:
         for tally in tallies.get(value, ()):
-            tally.add(value.array, right)
+            tally.add(value.array, fetched(right))
 
     how = Arithmetic.FLOAT32 if step.narrow_dtypes else Arithmetic.AS_WRITTEN
     replay(step, Variation(how), visit, step.program_for(x for x in tallies if x is not None))

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -174,7 +175,7 @@ def _backward(ends: Sequence[Any], seeds: Sequence[Any], leaves: Sequence[Any]) 
 
 def _compare(rows: Sequence[tuple[str, Any, torch.Tensor | None]]) -> None:
     def norm(x: torch.Tensor) -> float:
-        return float(torch.linalg.vector_norm(x.nan_to_num(0, 0, 0)))
+        return math.hypot(*[float(y.nan_to_num(0, 0, 0).norm()) for y in _pieces(x)])
 
     rights = [torch.zeros(()) if x is None else x.detach().to_dense() for *_, x in rows]
     floats = [x for x in rights if x.is_floating_point()]
@@ -182,13 +183,20 @@ def _compare(rows: Sequence[tuple[str, Any, torch.Tensor | None]]) -> None:
     for (name, found, _), right in zip(rows, rights, strict=True):
         ours = torch.zeros(()) if found is None else to_torch(widen(as_tensor(found)), "")
         if right.is_floating_point():
-            apart = torch.linalg.vector_norm(torch.where(right.isfinite(), ours - right, 0))
-            error = float(apart.nan_to_num(torch.inf, torch.inf)) / max(norm(right), floor, 1e-30)
+            pairs = zip(*map(_pieces, torch.broadcast_tensors(ours, right)), strict=True)
+            apart = [torch.where(y.isfinite(), x - y, 0).norm() for x, y in pairs]
+            distance = math.hypot(*[float(x.nan_to_num(math.inf, math.inf)) for x in apart])
+            error = distance / max(norm(right), floor, 1e-30)
         else:  # A near tie may fall either way.
             error = float((ours != right).float().mean().nan_to_num()) / 10
         if error > TOLERANCE:
             by = f" by {error:.0%}" if error < torch.inf else ", and is not finite"
             raise _Differs(f"{name} differs from PyTorch's{by}")
+
+
+def _pieces(x: torch.Tensor) -> Sequence[torch.Tensor]:
+    """Each op on a whole embedding would take that much memory again."""
+    return x.chunk(16) if x.numel() > 2**20 else [x]
 
 
 class _Widened(TorchFunctionMode):

@@ -82,6 +82,10 @@ class Dispatcher(TorchDispatchMode):
 
         return map_nested(cast, torch.Tensor, (args, kwargs))
 
+    def forget_weight_casts(self) -> None:
+        """Or they would count as tensors that the user's code has kept, and be filled."""
+        self._weight_casts.clear()
+
     def _run(self, op: Any, facts: Facts, args: Args, kwargs: Kwargs) -> Any:
         if facts.rewrite and not facts.written:
             with self:

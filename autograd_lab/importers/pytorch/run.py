@@ -93,6 +93,7 @@ class Run(TorchFunctionMode):
             return returned
         finally:
             args = kwargs = None  # Or they would be filled for nothing.
+            self.dispatcher.forget_weight_casts()
             self.modules.snapshot.put_back()
             self.memory.fill_what_is_left()
 
@@ -125,6 +126,7 @@ class Run(TorchFunctionMode):
     def _going_back(self, under_autocast: bool) -> Iterator[None]:
         with self._running(self._autocast if under_autocast else None, None):
             yield
+        self.dispatcher.forget_weight_casts()
         with plainly():
             self.memory.fill_what_is_left()
 
