@@ -1,5 +1,6 @@
 """Numbers and lists as they stand in a sentence."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -40,3 +41,14 @@ def footnote(names: Sequence[str], most: int = 3) -> tuple[str, ...]:
     rest = names[most:]
     text = f"The {len(rest)} more in “{listed(names, most)}” are {', '.join(rest)}."
     return (text,) if len(rest) > 1 else ()
+
+
+def told_apart(names: Sequence[str]) -> list[str]:
+    """A name that comes again gets the first number that is free: "dense", "dense (2)"."""
+    taken, found = set(names), dict[str, None]()
+    for name in names:
+        numbered = (f"{name} ({count})" for count in itertools.count(2))
+        own = next(x for x in numbered if x not in taken) if name in found else name
+        taken.add(own)
+        found[own] = None
+    return list(found)

@@ -14,7 +14,7 @@ from autograd_lab.engine.op import Flags, broadcast_shapes
 from autograd_lab.numpy import broadcast_to
 from autograd_lab.ops.matmul import MATMUL
 from autograd_lab.ops.shapes import align_examples, matrix_transpose, with_shape
-from autograd_lab.precision.rounding import E5M2, format_of, round_scaled, tensor_scale
+from autograd_lab.precision.rounding import E5M2, format_of, rounded_and_scale
 from autograd_lab.transforms.custom import custom_gradient
 
 
@@ -67,8 +67,8 @@ def scaled_matmul(
 
 def _split(x: Tensor, dtype: DType) -> tuple[Tensor, Tensor]:
     """Into elements and a scale. The core would round too, but where `diagnose` cannot see it."""
-    scale = tensor_scale(x, dtype)
-    return round_scaled(x, dtype) / scale, scale
+    rounded, scale = rounded_and_scale(x, dtype)
+    return rounded / scale, scale
 
 
 def _kernel(x: Array, y: Array, setup: Setup) -> Array:

@@ -1,7 +1,7 @@
 """Which kernel a product is by, so that it finds its own histories again in the next call."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from autograd_lab.base.settings import Setting, setting
 from autograd_lab.engine import Tensor, Variable
@@ -23,17 +23,19 @@ class KernelNames(Listener):
         self._names: dict[int, str] = {}  # By steps.
         self._levels: list[Level] = []
 
+    def __enter__(self) -> Self:
+        self._levels.append(LEVEL.value)
+        return super().__enter__()
+
     def listen_here(self) -> None:
         """The body of a staged loop or branch runs on a level of its own."""
-        if self.level is not None and self not in LEVEL.value.listeners:
-            LEVEL.value.listeners += (self,)
-            self._levels.append(LEVEL.value)
+        if self._levels and self not in LEVEL.value.listeners:
+            self.__enter__()
 
     def __exit__(self, *exception: object) -> None:
-        super().__exit__()
-        for level in self._levels:
-            level.listeners = tuple(x for x in level.listeners if x is not self)
-        self.level = None
+        while self._levels:
+            self.level = self._levels.pop()
+            super().__exit__()
 
     def record(
         self, op: Op, inputs: Sequence[Any], params: Params, outputs: Sequence[Tensor]

@@ -102,17 +102,15 @@ def round_stochastically(x: Tensor, dtype: DType, noise: Tensor) -> Tensor:
 
 def round_scaled(x: Tensor, dtype: DType) -> Tensor:
     """`x` rounded to `dtype` as float8 hardware does it: its largest magnitude fills the range."""
-
-    def rounded(x: Tensor) -> Tensor:
-        scale = tensor_scale(x, dtype)
-        return with_dtype(with_dtype(x / scale, dtype), FLOAT32) * scale
-
-    return straight_through(rounded, x) if x.size else x
+    return rounded_and_scale(x, dtype)[0] if x.size else x
 
 
-def tensor_scale(x: Tensor, dtype: DType) -> Tensor:
-    """One scale for all of `x`."""
-    return scale_for(reductions.max(abs(x)), largest(dtype))
+def rounded_and_scale(x: Tensor, dtype: DType) -> tuple[Tensor, Tensor]:
+    """What `round_scaled` gives, and the one scale that all of it shares."""
+    values = stop_gradient(x)
+    scale = scale_for(reductions.max(abs(values)), largest(dtype))
+    rounded = with_dtype(with_dtype(values / scale, dtype), FLOAT32) * scale
+    return bind(STAND_IN, rounded, x), scale
 
 
 def scale_for(amax: Tensor, top: float) -> Tensor:

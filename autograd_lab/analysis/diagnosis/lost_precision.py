@@ -16,7 +16,6 @@ from autograd_lab.analysis.diagnosis.findings import Finding, Remedy, actor, fin
 from autograd_lab.analysis.diagnosis.fixes.search import by_dtype
 from autograd_lab.analysis.diagnosis.fixes.stable_forms import is_square, stable_form
 from autograd_lab.analysis.diagnosis.out_of_range import exact_result
-from autograd_lab.analysis.diagnosis.quantizers import quantizers
 from autograd_lab.analysis.diagnosis.replay import Variation, values_in
 from autograd_lab.analysis.diagnosis.scales import first_true
 from autograd_lab.analysis.diagnosis.step import RecordedStep
@@ -94,7 +93,7 @@ def _inaccurate_values(twin: Twin) -> list[Value]:
     expected: set[Value] = set()  # Their error is no fault.
     from_rounded_integers: set[Value] = set()
     inaccurate, residuals = [], _residuals(step)
-    on_purpose = {y for each in quantizers(step) for node in each.inside for y in node.outputs}
+    on_purpose = {y for each in step.quantizers for node in each.inside for y in node.outputs}
     for node in step.nodes:
         for y in node.outputs if node.index < len(step.forward) else ():
             if not errors[y] or y in on_purpose:

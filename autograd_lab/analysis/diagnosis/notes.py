@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from autograd_lab.analysis.diagnosis.distance import relative_error
 from autograd_lab.analysis.diagnosis.findings import Finding, line_name, location_of
-from autograd_lab.analysis.diagnosis.quantizers import Quantizer, quantizers
+from autograd_lab.analysis.diagnosis.quantizers import Quantizer
 from autograd_lab.analysis.diagnosis.twin import HARMFUL_ERROR, LOST_DIGITS, Twin
 from autograd_lab.analysis.layers import layer_path
 from autograd_lab.analysis.wording import footnote, listed, number, percent, scale_text
@@ -36,12 +36,11 @@ def notes(twin: Twin, findings: list[Finding]) -> Iterator[str]:
             yield from footnote(names)
     for finding in findings:
         yield from finding._message_footnotes + finding._fix_footnotes
-    rounders = list(quantizers(step))
-    yield from _about_shared_scales(rounders)
+    yield from _about_shared_scales(step.quantizers)
     if findings:
         return
     error = twin.overall(twin.errors)
-    if error > LOST_DIGITS and any(x.flushed or x.clip for x in rounders):
+    if error > LOST_DIGITS and any(x.flushed or x.clip for x in step.quantizers):
         yield f"Quantizing and rounding put the results off by {percent(error)}."
     elif error > LOST_DIGITS:
         yield (

@@ -20,7 +20,7 @@ from autograd_lab.analysis.diagnosis.findings import (
 from autograd_lab.analysis.diagnosis.fixes.scaling import by_scale
 from autograd_lab.analysis.diagnosis.fixes.search import by_dtype
 from autograd_lab.analysis.diagnosis.fixes.stable_forms import stable_form
-from autograd_lab.analysis.diagnosis.quantizers import excess, quantizers
+from autograd_lab.analysis.diagnosis.quantizers import excess
 from autograd_lab.analysis.diagnosis.replay import Variation, lifted
 from autograd_lab.analysis.diagnosis.scales import ScaleSearch
 from autograd_lab.analysis.diagnosis.step import RecordedStep
@@ -115,7 +115,7 @@ def _about_underflow(step: RecordedStep, node: RecordedNode) -> str:
     else:
         left = f"{max(bits, 1)} of {dtype.format.mantissa_bits + 1} bits"
         message += f". So near to that, a number keeps only about {left}."
-    if any(x.is_scaled and node in x.inside for x in quantizers(step)):
+    if any(x.is_scaled and node in x.inside for x in step.quantizers):
         message += _UNDER_A_SHARED_SCALE
     return message
 
@@ -123,7 +123,7 @@ def _about_underflow(step: RecordedStep, node: RecordedNode) -> str:
 def saturation(twin: Twin) -> Finding | None:
     """A quantizer that clips so much that it spoils the results, though it makes no inf."""
     before = twin.overall(twin.errors)
-    every = list(quantizers(twin.step)) if before > LOST_DIGITS else []
+    every = twin.step.quantizers if before > LOST_DIGITS else []
     if not (clipping := {x.clip: x for x in every if x.clip}):
         return None
     # All are lifted, or the next one would clip what this one lets through.
@@ -153,7 +153,7 @@ def saturation(twin: Twin) -> Finding | None:
 def int8_underflow(twin: Twin) -> Finding | None:
     """Zeros that spoil the results. int8 has no exponent to widen, so the values are put back."""
     before = twin.overall(twin.errors)
-    for each in quantizers(twin.step) if before > LOST_DIGITS else ():
+    for each in twin.step.quantizers if before > LOST_DIGITS else ():
         if not (each.int8_rounding and each.flushed):
             continue
         rounded, given = each.result.inputs

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis.step import RecordedStep
 from autograd_lab.engine import CAST
 from autograd_lab.ops.arithmetic import CLIP, STAND_IN, STOP_GRADIENT
 from autograd_lab.program.recording import RecordedNode, Value
@@ -62,14 +61,14 @@ def excess(clip: RecordedNode) -> float:
     return max(float(finite.min(initial=0)) / low, float(finite.max(initial=0)) / high)
 
 
-def quantizers(step: RecordedStep) -> Iterator[Quantizer]:
+def quantizers_among(nodes: Sequence[RecordedNode]) -> Iterator[Quantizer]:
     """Each is the ops from a `stop_gradient` to the `stand_in` for the same value."""
     stopped = {}
-    for place, node in enumerate(step.nodes):
+    for place, node in enumerate(nodes):
         if node.op is STOP_GRADIENT:
             stopped[node.inputs[0]] = place
         elif node.op is STAND_IN and node.inputs[1] in stopped:
-            found = Quantizer(node, step.nodes[stopped[node.inputs[1]] : place])
+            found = Quantizer(node, nodes[stopped[node.inputs[1]] : place])
             casts = [x.outputs[0].spec.dtype for x in found.inside if x.op is CAST]
             if any(dtype.narrow for dtype in casts) or found.int8_rounding:
                 yield found

@@ -8,7 +8,6 @@ import numpy as np
 
 from autograd_lab.analysis.diagnosis.distance import pieces
 from autograd_lab.analysis.diagnosis.findings import line_name, location_of
-from autograd_lab.analysis.diagnosis.quantizers import quantizers
 from autograd_lab.analysis.diagnosis.step import RecordedStep
 from autograd_lab.analysis.layers import layer_path
 from autograd_lab.analysis.trace.trouble import EXPONENTIALS
@@ -54,9 +53,7 @@ class RangeMeter:
         self._row_of: dict[Value, tuple[str, str]] = {}
         self._formats: dict[tuple[str, str], Format] = {}
         # What saturates never reaches its narrow dtype, so it is counted before the clip.
-        clipped = [
-            (x.clip.inputs[0], x.elements) for x in quantizers(step) if x.clip and x.elements
-        ]
+        clipped = [(x.clip.inputs[0], x.elements) for x in step.quantizers if x.clip and x.elements]
         self._counts_as = dict(clipped) | {elements: None for _, elements in clipped}
         gradients = {step.seed}
         for node in step.nodes:

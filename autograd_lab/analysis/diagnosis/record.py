@@ -4,7 +4,6 @@ The user's function is called exactly once. Its casts, random draws and custom g
 up as ordinary nodes of one flat program, and whatever it assigned is put back.
 """
 
-import collections
 import functools
 import inspect
 from collections.abc import Iterable
@@ -18,6 +17,7 @@ from autograd_lab.analysis.diagnosis.step import RecordedStep, Source, largest_s
 from autograd_lab.analysis.diagnosis.subject import ModelLoss, Subject, scale_value
 from autograd_lab.analysis.diagnosis.witness import Witness
 from autograd_lab.analysis.layers import layer_scopes
+from autograd_lab.analysis.wording import told_apart
 from autograd_lab.base.location import Location, model_location
 from autograd_lab.base.matching import leaf_names
 from autograd_lab.base.tree import PyTree, flatten
@@ -72,7 +72,8 @@ def _with_backward_pass(
     arguments = {} if goal.is_update else arguments
     weights = [v for v in list(goal.weights) or read if v not in arguments]
     names = arguments | {v: v.name or f"Variable {i + 1}" for i, v in enumerate(weights)}
-    sources = [Source(name, x, witness.first_value_of(x)) for x, name in names.items()]
+    named = zip(told_apart([*names.values()]), names, strict=True)
+    sources = [Source(name, x, witness.first_value_of(x)) for name, x in named]
     loss, asked = goal.outputs[0], scale_value(goal.loss_scale)
     seed, scale, gradient_of = None, 1.0, {}
     if goal.is_loss:
@@ -86,7 +87,6 @@ def _with_backward_pass(
                     source.gradient = witness.value_of(as_tensor(gradient))
                 witness.give_sums_an_owner(source.tensor.serial)
         gradient_of = _dense_gradients(witness)
-    _number_namesakes(sources)
     return RecordedStep(
         witness=witness,
         tape=tape,
@@ -145,11 +145,3 @@ def _differentiable(subject: Subject) -> tuple[list[PyTree], dict[str, PyTree], 
         for place, arg in enumerate(subject.args)
     ]
     return args, {name: prepared(x, name, False) for name, x in subject.kwargs.items()}, sources
-
-
-def _number_namesakes(sources: list[Source]) -> None:
-    counts: collections.Counter[str] = collections.Counter()
-    for source in sources:
-        counts[source.name] += 1
-        if counts[source.name] > 1:
-            source.name = f"{source.name} ({counts[source.name]})"

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lab.analysis.diagnosis.quantizers import Quantizer, quantizers_among
 from autograd_lab.analysis.diagnosis.witness import Witness
 from autograd_lab.analysis.layers import layer_path, torch_function_of
 from autograd_lab.base.caching import cached_property
@@ -103,6 +104,10 @@ class RecordedStep:
     def narrow_dtypes(self) -> set[DType]:
         values = (x for node in self.nodes for x in node.inputs + node.outputs)
         return {x.spec.dtype for x in (*values, *self.outputs) if x.spec.dtype.narrow}
+
+    @cached_property
+    def quantizers(self) -> list[Quantizer]:
+        return list(quantizers_among(self.nodes))
 
     @cached_property
     def is_large(self) -> bool:

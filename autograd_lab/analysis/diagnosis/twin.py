@@ -149,19 +149,34 @@ class Twin:
     @cached_property
     def noise(self) -> np.ndarray:
         """The errors that rounding alone would leave, if no exponent ever ran out."""
-        noise = self.errors_in(from_op(0, Arithmetic.UNBOUNDED))
-        doubtful = (self.errors > allowance(noise, HARMFUL_ERROR)) & (self.errors < LOST_DIGITS)
-        if doubtful.any() and self.errors[~self.is_zero].max() < LOST_DIGITS:
-            # That was one draw of the noise. In the real run, rounding may have tipped a near tie
-            # the other way, as at a ReLU. Then the range alone does far less harm.
-            by_chance = doubtful & (self.errors_in(Variation(Arithmetic.RANGE_ONLY)) < SAFE_ERROR)
-            noise = np.where(by_chance, self.errors, noise)
-        return noise
+        return self.errors_in(from_op(0, Arithmetic.UNBOUNDED))
 
-    @property
+    @cached_property
+    def _harm_of_range(self) -> np.ndarray:
+        """The errors that the dtypes' exponents alone would leave, if nothing else were rounded."""
+        return self.errors_in(Variation(Arithmetic.RANGE_ONLY))
+
+    @cached_property
     def allowed(self) -> np.ndarray:
         """The most error that each result may have before it is worth a finding."""
-        return allowance(self.noise, HARMFUL_ERROR)
+        return self._allowed_among(self.errors)
+
+    def _allowed_among(self, errors: np.ndarray) -> np.ndarray:
+        """HARMFUL_ERROR or what the noise explains, with the two exceptions to that rule."""
+        allowed, counted = allowance(self.noise, HARMFUL_ERROR), errors[self._counts(errors)]
+        # Among a large model's hundreds of gradients, one that is a little off does no harm.
+        if np.mean(counted > HARMFUL_ERROR) < 0.01 and self.overall(errors) < SAFE_ERROR:
+            allowed[(allowed < errors) & (errors <= 2 * HARMFUL_ERROR)] = 2 * HARMFUL_ERROR
+        # The noise is one draw. In the real run, rounding may have tipped a near tie the other
+        # way, as at a ReLU. Then the range alone does far less harm.
+        doubtful = (allowed < errors) & (errors < LOST_DIGITS)
+        if doubtful.any() and counted.max() < LOST_DIGITS:
+            by_chance = doubtful & (self._harm_of_range < SAFE_ERROR)
+            allowed[by_chance] = 2 * errors[by_chance]
+        return allowed
+
+    def _counts(self, errors: np.ndarray) -> np.ndarray:
+        return ~self.is_zero | np.isinf(errors)
 
     @cached_property
     def is_zero(self) -> np.ndarray:
@@ -181,18 +196,15 @@ class Twin:
 
     def harmed(self, errors: np.ndarray) -> bool:
         """Whether overflow or underflow has done real harm to a result."""
-        counted = errors[~self.is_zero | np.isinf(errors)]  # Often this spares finding the noise.
-        # Among a large model's hundreds of gradients, one that is a little off does no harm.
-        is_rare = np.mean(counted > HARMFUL_ERROR) < 0.01 and self.overall(errors) < SAFE_ERROR
-        harmful = HARMFUL_ERROR * (2 if is_rare else 1)
-        return bool(counted.max() > harmful and (errors > self.allowed).any())
+        suspects = self._counts(errors) & (errors > HARMFUL_ERROR)  # If none, no replay is needed.
+        return bool(suspects.any() and (errors > self._allowed_among(errors))[suspects].any())
 
     def is_sound(self, gradient: Value) -> bool:
         """Whether a gradient is more than rounding noise, and unharmed by its dtype's range."""
         place = self._places[gradient][-1]
         if self.errors[place] <= HARMFUL_ERROR or self.is_zero[place]:
             return bool(self.errors[place] <= HARMFUL_ERROR)
-        return bool(self.errors[place] <= 2 * self.noise[place] < 2 * _ALL_NOISE)
+        return bool(self.errors[place] <= self.allowed[place] and self.noise[place] < _ALL_NOISE)
 
     def worst(self, errors: np.ndarray) -> float:
         """The largest error, leaving out results that are nothing but rounding noise."""

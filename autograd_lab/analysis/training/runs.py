@@ -8,7 +8,8 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from autograd_lab.analysis.training.snapshot import layer_names, told_apart
+from autograd_lab.analysis.training.snapshot import layer_names
+from autograd_lab.analysis.wording import told_apart
 from autograd_lab.dtypes import FLOAT64
 from autograd_lab.engine import Tensor, Variable, as_tensor, with_dtype
 from autograd_lab.ops import reductions

@@ -1,7 +1,6 @@
 """The numbers behind `GradientFlow`: one step's gradients by layer, beside a float32 twin."""
 
 import collections
-import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,6 +16,7 @@ from autograd_lab.analysis.diagnosis.step import RecordedStep, Source
 from autograd_lab.analysis.diagnosis.subject import Subject
 from autograd_lab.analysis.diagnosis.updates import intended_updates
 from autograd_lab.analysis.layers import layer_path
+from autograd_lab.analysis.wording import told_apart
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import STANDARD_FORMATS, Array, Format
 from autograd_lab.dtypes.stored import fetched
@@ -86,17 +86,6 @@ def layer_names(weights: Iterable[Variable]) -> dict[Variable, str]:
             copies[layer] = seen[weight.name]
             names[weight] = layer if copies[layer] == 1 else f"{layer} ({copies[layer]})"
     return names
-
-
-def told_apart(names: Sequence[str]) -> list[str]:
-    """A name that comes again gets the first number that is free: "dense", "dense (2)"."""
-    taken, found = set(names), dict[str, None]()
-    for name in names:
-        numbered = (f"{name} ({count})" for count in itertools.count(2))
-        own = next(x for x in numbered if x not in taken) if name in found else name
-        taken.add(own)
-        found[own] = None
-    return list(found)
 
 
 def _layers(step: RecordedStep) -> list["_Layer"]:
