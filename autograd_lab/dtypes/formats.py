@@ -54,8 +54,7 @@ class Format:
         """`float16` for a standard format, otherwise a name such as `e3m4`."""
         ending = "_no_nan" if not self.nan else "fn" if self.finite else ""
         spelled = f"e{self.exponent_bits}m{self.mantissa_bits}{ending}"
-        named = STANDARD_FORMATS if self.nan else FORMATS_WITHOUT_NAN
-        return next((name for name, known in named.items() if known == self), spelled)
+        return next((name for name, known in NAMED_FORMATS.items() if known == self), spelled)
 
     def __repr__(self) -> str:
         fields = f"exponent_bits={self.exponent_bits}, mantissa_bits={self.mantissa_bits}"
@@ -187,7 +186,8 @@ STANDARD_FORMATS = {
     "float8_e5m2": Format(5, 2),
 }
 TF32 = Format(8, 10)
-FORMATS_WITHOUT_NAN = {
+NAMED_FORMATS = STANDARD_FORMATS | {
+    "tf32": TF32,
     "float6_e3m2fn": Format(3, 2, finite=True, nan=False),
     "float6_e2m3fn": Format(2, 3, finite=True, nan=False),
     "float4_e2m1fn": Format(2, 1, finite=True, nan=False),

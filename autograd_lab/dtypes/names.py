@@ -9,7 +9,7 @@ import numpy.typing as npt
 
 from autograd_lab.base.location import located
 from autograd_lab.dtypes.dtype import DTYPES, DType, Shape, Spec
-from autograd_lab.dtypes.formats import FORMATS_WITHOUT_NAN, STANDARD_FORMATS, TF32, Format
+from autograd_lab.dtypes.formats import NAMED_FORMATS, STANDARD_FORMATS, Format
 
 DTypeLike: TypeAlias = DType | Format | npt.DTypeLike
 
@@ -29,7 +29,6 @@ INT64, UINT64, BOOL = DTYPES["int64"], DTYPES["uint64"], DTYPES["bool"]
 PYTHON_FLOAT = DType("float32", np.float64, FLOAT32.format, strong=FLOAT32)
 """A Python float keeps all its digits until it meets a tensor, and is float32 by itself."""
 
-_OTHER_FORMATS = FORMATS_WITHOUT_NAN | {"tf32": TF32}
 _BY_NUMPY: dict[np.dtype, DType] = {}
 
 
@@ -43,8 +42,8 @@ def as_dtype(value: DTypeLike) -> DType:
         if spelled := re.fullmatch(r"e(\d+)m(\d+)(fn|_no_nan)?", value):
             bits, ending = (int(spelled[1]), int(spelled[2])), spelled[3]
             value = Format(*bits, finite=bool(ending), nan=ending != "_no_nan")
-        elif value in _OTHER_FORMATS:
-            value = _OTHER_FORMATS[value]
+        elif value in NAMED_FORMATS:
+            value = NAMED_FORMATS[value]
     if isinstance(value, Format):
         return _float_dtype(value)
     try:
@@ -54,7 +53,7 @@ def as_dtype(value: DTypeLike) -> DType:
     if dtype.metadata and "format" in dtype.metadata:
         return as_dtype(dtype.metadata["format"])
     if dtype not in _BY_NUMPY:
-        if dtype.name not in DTYPES and dtype.name not in _OTHER_FORMATS:
+        if dtype.name not in DTYPES and dtype.name not in NAMED_FORMATS:
             raise _unsupported(dtype.name)
         _BY_NUMPY[dtype] = as_dtype(dtype.name)
     return _BY_NUMPY[dtype]
@@ -64,7 +63,7 @@ def _unsupported(name: str) -> TypeError:
     return located(
         TypeError,
         f"{name} is not a dtype that tensors can have. Use one of "
-        f"{', '.join(STANDARD_FORMATS | _OTHER_FORMATS)}, an integer type or bool. Block formats, "
+        f"{', '.join(NAMED_FORMATS)}, an integer type or bool. Block formats, "
         "such as nvfp4, are for `precision.quantize`.",
     )
 

@@ -79,6 +79,21 @@ BLOCK_FORMATS = {
 }
 
 
+def format_named(format: DTypeLike | BlockFormat, others: str = "") -> DTypeLike | BlockFormat:
+    """The block format or the dtype of this name. An error offers these `others` too."""
+    if not isinstance(format, str):
+        return format
+    try:
+        return BLOCK_FORMATS.get(format) or as_dtype(format)
+    except TypeError:
+        raise located(
+            TypeError,
+            f'There is no format {format!r}. Use a float dtype such as "float8_e4m3fn", '
+            f'"float6_e3m2fn", "float6_e2m3fn", "float4_e2m1fn" or "tf32", {others}a Format, a '
+            f"BlockFormat, or one of {', '.join(BLOCK_FORMATS)}.",
+        ) from None
+
+
 def round_blocks(
     x: Tensor,
     format: BlockFormat,

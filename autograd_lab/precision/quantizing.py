@@ -2,11 +2,10 @@
 
 from autograd_lab import random
 from autograd_lab.base.arguments import one_of
-from autograd_lab.base.location import located
-from autograd_lab.dtypes import DTypeLike, as_dtype
+from autograd_lab.dtypes import DTypeLike
 from autograd_lab.engine import Operand, Tensor, as_float, widen
 from autograd_lab.ops.axes import as_axes
-from autograd_lab.precision.blocks import BLOCK_FORMATS, BlockFormat, round_blocks
+from autograd_lab.precision.blocks import BlockFormat, format_named, round_blocks
 from autograd_lab.precision.rounding import (
     ROUNDINGS,
     element_dtype,
@@ -33,24 +32,10 @@ def quantize(
     "stochastic", which picks a neighbour at random, so that on average a value is unchanged.
     With `saturate`, what is too large becomes the largest number. In a block it always does.
     """
-    x, format = widen(as_float(x)), _looked_up(format)
+    x, format = widen(as_float(x)), format_named(format, '"int8", ')
     one_of("rounding", rounding, *ROUNDINGS)
     if isinstance(format, BlockFormat):
         axes = as_axes(axis, x.ndim) if x.ndim else ()
         return straight_through(round_blocks, x, format, axes, rounding, random.uniform)
     dtype = element_dtype(format, "format")
     return straight_through(round_elements, x, dtype, rounding, random.uniform, saturate=saturate)
-
-
-def _looked_up(format: DTypeLike | BlockFormat) -> DTypeLike | BlockFormat:
-    if not isinstance(format, str):
-        return format
-    try:
-        return BLOCK_FORMATS.get(format) or as_dtype(format)
-    except TypeError:
-        raise located(
-            TypeError,
-            f'There is no format {format!r}. Use a float dtype such as "float8_e4m3fn", '
-            '"float6_e3m2fn", "float6_e2m3fn", "float4_e2m1fn" or "tf32", "int8", a Format, a '
-            f"BlockFormat, or one of {', '.join(BLOCK_FORMATS)}.",
-        ) from None

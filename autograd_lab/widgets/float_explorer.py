@@ -8,17 +8,15 @@ import traitlets
 
 from autograd_lab.analysis.training.fates import as_format
 from autograd_lab.base.location import located
-from autograd_lab.dtypes import STANDARD_FORMATS, DTypeLike, Format
-from autograd_lab.dtypes.formats import FORMATS_WITHOUT_NAN
+from autograd_lab.dtypes import DTypeLike, Format
+from autograd_lab.dtypes.formats import NAMED_FORMATS
 from autograd_lab.engine import TensorLike
-from autograd_lab.precision.blocks import BLOCK_FORMATS, BlockFormat
+from autograd_lab.precision.blocks import BlockFormat, format_named
 from autograd_lab.views import export
 from autograd_lab.views.charts.chart import Chart
 from autograd_lab.views.charts.floats import Rounding
 from autograd_lab.widgets.base import LabWidget
 from autograd_lab.widgets.scales import BlockExplorer
-
-_LISTED = STANDARD_FORMATS | FORMATS_WITHOUT_NAN
 
 
 class FloatExplorer(LabWidget):
@@ -40,7 +38,7 @@ class FloatExplorer(LabWidget):
     _layout = traitlets.List([5, 10, False, False]).tag(sync=True)
 
     def __new__(cls, value: Any = 0.1, format: DTypeLike | BlockFormat = "float16") -> Any:
-        known = BLOCK_FORMATS.get(format) if isinstance(format, str) else format
+        known = format_named(format)
         return (
             BlockExplorer(value, known) if isinstance(known, BlockFormat) else super().__new__(cls)
         )
@@ -48,7 +46,7 @@ class FloatExplorer(LabWidget):
     def __init__(self, value: object = 0.1, format: DTypeLike = "float16") -> None:
         super().__init__()
         self.value, self.format = value, format
-        self._show({name: layout_of(known) for name, known in _LISTED.items()})
+        self._show({name: layout_of(known) for name, known in NAMED_FORMATS.items()})
 
     @property
     def value(self) -> float:
@@ -60,7 +58,11 @@ class FloatExplorer(LabWidget):
         if isinstance(value, TensorLike | np.ndarray | np.generic) and value.size == 1:
             value = value.item()
         if not isinstance(value, numbers.Real):
-            raise located(TypeError, f"FloatExplorer shows one real number, but got: {value!r}")
+            raise located(
+                TypeError,
+                f"FloatExplorer shows one real number, but got: {value!r}. For a vector, make one "
+                'with a block format, such as "mxfp4_e2m1".',
+            )
         try:
             number = float(value)
         except OverflowError:
@@ -79,6 +81,12 @@ class FloatExplorer(LabWidget):
 
     @format.setter
     def format(self, format: DTypeLike) -> None:
+        if isinstance(format_named(format), BlockFormat):
+            raise located(
+                TypeError,
+                "This explorer shows one number, and a block format needs a vector. Make another: "
+                f"FloatExplorer(values, {format!r}).",
+            )
         with self.hold_sync():
             self._layout, self._nan_bits = layout_of(as_format(format)), ""
 

@@ -103,6 +103,39 @@ def test_the_explorer_shows_a_block_and_the_cost_of_an_outlier():
         widgets.FloatExplorer(np.ones(17), "nvfp4")
 
 
+@pytest.mark.parametrize(
+    ("values", "format", "headline"),
+    [
+        (
+            [7, 1],
+            "mxfp4_e2m1",
+            "1, and is clipped from 7 to 6. The other value is off by under 1%.",
+        ),
+        ([-15, 13, 1], "mxfp4_e2m1", "2, and is clipped from -15 to -12. 1 more is clipped too. "),
+        ([6.001, 1], "mxfp4_e2m1", "1, and is clipped from 6.001 to 6. "),
+        ([5.5, 0.1], "mxfp4_e2m1", "1. The other value becomes 0."),
+        ([0.7, 0.35, 0], "nvfp4", "0.117. The other 2 are off by under 1% in all, and none of"),
+    ],
+)
+def test_the_explorer_says_what_becomes_of_a_block(values, format, headline):
+    assert f"sets the scale to {headline}" in repr(widgets.FloatExplorer(values, format))
+
+
+def test_the_explorer_names_a_format_that_it_cannot_take():
+    for value in 1.0, [1.0, 2.0]:
+        with pytest.raises(TypeError, match=r"no format 'mxfp4'.*mxfp4_e2m1"):
+            widgets.FloatExplorer(value, "mxfp4")
+    with pytest.raises(TypeError, match=r"FloatExplorer\(values, 'nvfp4'\)"):
+        widgets.FloatExplorer().format = "nvfp4"
+
+
+def test_tf32_goes_by_that_name_under_any_spelling():
+    for format in "tf32", "e8m10", precision.Format(8, 10):
+        assert repr(al.constant(1.0, format)) == "Tensor(1., dtype=tf32)"
+        assert "tf32" in repr(widgets.FloatExplorer(0.1, format))
+    assert precision.Policy("mixed_e8m10") == precision.Policy("mixed_tf32")
+
+
 def test_a_block_explorer_is_read_only():
     explorer = widgets.FloatExplorer([1, 2.0], "nvfp4")
     assert (explorer.value.tolist(), explorer.format.block_size) == ([1, 2], 16)

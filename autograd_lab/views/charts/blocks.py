@@ -47,15 +47,35 @@ class ScaledBlock(NamedTuple):
         return self._replace(values=np.where(self.others, self.values, self.values * factor))
 
     @property
+    def is_clipped(self) -> np.ndarray:
+        """Which values lie beyond the grid, by more than the rounding of a float32 scale."""
+        low, high = self.elements[[0, -1]] * self.scale * (1 + 1e-6)
+        return (self.values < low) | (self.values > high)
+
+    @property
     def headline(self) -> str:
+        scale = f"The largest value sets the scale to {number(self.scale)}"
+        return f"{scale}{self._about_clipping}. {self._about_others}"
+
+    @property
+    def _about_clipping(self) -> str:
+        clipped, (place,) = self.is_clipped, np.flatnonzero(~self.others)
+        if not clipped[place]:
+            return ""
+        given, stored, more = self.values[place], self.stored[place], int(clipped.sum()) - 1
+        digits = next((n for n in range(3, 9) if number(given, n) != number(stored, n)), 9)
+        too = f". {more} more {'is' if more == 1 else 'are'} clipped too" if more else ""
+        return f", and is clipped from {number(given, digits)} to {number(stored, digits)}{too}"
+
+    @property
+    def _about_others(self) -> str:
         given, stored = self.values[self.others].astype(float), self.stored[self.others]
-        error = math.hypot(*(stored - given)) / (math.hypot(*given) or 1)
+        error = percent(math.hypot(*(stored - given)) / (math.hypot(*given) or 1))
         lost = int(np.sum((given != 0) & (stored == 0)))
-        zeros = f"{lost or 'none'} of them become{'s' * (lost < 2)}"
-        return (
-            f"The largest value sets the scale to {number(self.scale)}. The other {len(given)} are "
-            f"off by {percent(error)} in all, and {zeros} 0."
-        )
+        if len(given) == 1:
+            return f"The other value {'becomes 0' if lost else f'is off by {error}'}."
+        zeros = f"{lost or 'none'} of them become{'s' * (lost < 2)} 0"
+        return f"The other {len(given)} are off by {error} in all, and {zeros}."
 
     def chart(self) -> Chart:
         is_lost = (self.stored == 0) & (self.values != 0)
@@ -69,7 +89,8 @@ class ScaledBlock(NamedTuple):
             Key("stored", ("blue", 1), "tick"),
             Key("becomes 0", ("underflow", 1), "skipped"),
         ]
-        verdict = "underflow" if is_lost.any() else "green", self.headline
+        hue = "underflow" if is_lost.any() else "overflow" if self.is_clipped.any() else "green"
+        verdict = hue, self.headline
         caption = (
             "Each row is one value. The lines are the element format's numbers, times the scale."
         )
