@@ -36,6 +36,7 @@ def test_an_outlier_that_flushes_its_block_is_named():
     x = al.constant([256.0, 4, 1, 2])
     (finding,) = al.diagnose(lambda x: (quantize(x, "mxfp4_e2m1")[1:] ** 2).sum(), x).findings
     assert finding.kind == "underflow" and "shared scale" in finding.message
+    assert "block format" not in finding.fix
     harmless = al.diagnose(lambda x: (quantize(x, "mxfp4_e2m1") ** 2).sum(), x)
     assert not harmless.findings and "75% of the nonzero values" in " ".join(harmless.notes)
     assert harmless.ranges[0].flushed == 0.75
@@ -63,6 +64,20 @@ def test_an_outlier_that_flushes_its_int8_block_is_named(scale):
     assert "75%" in finding.message and "shared scale" in finding.message
     harmless = al.diagnose(lambda x: (quantize(x, format) ** 2).sum(), x)
     assert not harmless.findings and "75% of the nonzero values" in " ".join(harmless.notes)
+
+
+@pytest.mark.parametrize("size", [0.01, 100])
+@pytest.mark.parametrize("format", ["float4_e2m1fn", "float6_e2m3fn", "float6_e3m2fn"])
+def test_plain_fp4_and_fp6_are_pointed_to_a_block_format_that_cures_them(format, size):
+    def loss(x, format):
+        return (quantize(x, format) ** 2).sum()
+
+    x = size * al.constant([1.0, -2, 0.5, 1.5])
+    (finding,) = al.diagnose(loss, x, format).findings
+    assert finding.fix.endswith("That was not tried.")
+    block_format = finding.fix.split('"')[1]
+    assert precision.blocks.BLOCK_FORMATS[block_format].element == format
+    assert not al.diagnose(loss, x, block_format).findings
 
 
 def test_int8_without_a_scale_flushes_small_values():

@@ -25,7 +25,9 @@ from autograd_lab.analysis.diagnosis.replay import Variation, lifted
 from autograd_lab.analysis.diagnosis.scales import ScaleSearch
 from autograd_lab.analysis.diagnosis.step import RecordedStep
 from autograd_lab.analysis.diagnosis.twin import LOST_DIGITS, Twin, point_of_no_return
+from autograd_lab.analysis.layers import layer_path
 from autograd_lab.analysis.wording import number, percent, scale_text
+from autograd_lab.precision.blocks import BLOCK_FORMATS
 from autograd_lab.program.recording import RecordedNode
 
 _NO_CURE = "Wider dtypes were tried, and did not cure it. Rescale, or work with logarithms."
@@ -115,7 +117,7 @@ def _about_underflow(step: RecordedStep, node: RecordedNode) -> str:
     else:
         left = f"{max(bits, 1)} of {dtype.format.mantissa_bits + 1} bits"
         message += f". So near to that, a number keeps only about {left}."
-    if any(x.is_scaled and node in x.inside for x in step.quantizers):
+    if _has_shared_scale(step, node):
         message += _UNDER_A_SHARED_SCALE
     return message
 
@@ -178,10 +180,29 @@ def _finding(
     twin, is_backward = scales.twin, node.phase == "backward"
     remedy = by_scale(scales) if is_backward else None
     words = [hint, "No loss scale is safe for all the gradients." * (is_backward and not remedy)]
-    form = "" if remedy else stable_form(twin.step, node)
+    forms = [] if remedy else [stable_form(twin.step, node), _block_format(twin.step, node)]
     remedy = remedy or by_dtype(twin, node) or Remedy(_NO_CURE)
-    remedy = remedy._replace(fix=" ".join(filter(None, [*words, remedy.fix, form])))
+    remedy = remedy._replace(fix=" ".join(filter(None, [*words, remedy.fix, *forms])))
     return with_consequences(finding_at_op(kind, node, message, remedy), twin)
+
+
+def _has_shared_scale(step: RecordedStep, node: RecordedNode) -> bool:
+    return any(x.is_scaled and node in x.inside for x in step.quantizers)
+
+
+def _block_format(step: RecordedStep, node: RecordedNode) -> str:
+    """FP4 and FP6 have so little range that they are not meant to be used without a scale."""
+    dtype = node.outputs[0].spec.dtype
+    names = [name for name, known in BLOCK_FORMATS.items() if known.element == dtype.name]
+    if not (names and dtype.format and dtype.format.bits < 8) or _has_shared_scale(step, node):
+        return ""
+    how = f'`precision.quantize(x, "{names[0]}")`'
+    if "nvfp4" in names and layer_path(node):
+        how += ', or for a layer the policy "mixed_nvfp4"'
+    return (
+        f"To stay at {dtype.format.bits} bits, use a block format, which scales the values into "
+        f"range: {how}. That was not tried."
+    )
 
 
 def _share(mask: np.ndarray) -> str:
