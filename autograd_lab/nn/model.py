@@ -285,6 +285,7 @@ class Model(Trainer):
         `named_weights()`, or None to leave it out. `convert(name, array)` can transpose or reshape
         what the file holds under a name. If a weight is missing, extra or does not fit, the error
         names it and nothing is loaded. With `skip_mismatch` a warning does, and the rest is loaded.
+        A warning also names a weight that holds NaN or inf, or whose dtype flushes values to 0.
         """
         path = under_either_name(path=path, filepath=filepath)
         matching.load_weights(self, path, flag("skip_mismatch", skip_mismatch), rename, convert)

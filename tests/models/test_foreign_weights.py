@@ -198,3 +198,20 @@ def test_the_columns_of_training_are_checked_until_all_its_weights_are_gone(mode
         model(table[list("cba")])
     model.load_weights(saved(ARRAYS))
     np.testing.assert_array_equal(model(table[list("cba")]), model(X[:, ::-1]))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "given", "stored", "words"),
+    [
+        ("float32", [np.nan, -np.inf, 1], [np.nan, -np.inf, 1], "2 NaN or inf in the file"),
+        ("float32", [1e-60, 0, 1], [0, 0, 1], "1 flushed to 0, too small for float32"),
+        ("float16", [1e-9, -2e-8, 2**-24], [0, 0, 2**-24], "2 flushed to 0"),
+        ("float4_e2m1fn", [100, 6.5, 0.1], [6, 6, 0], "1 flushed to 0.* and 1 too large"),
+    ],
+)
+def test_values_outside_a_weights_range_are_loaded_and_named(saved, dtype, given, stored, words):
+    model = nn.Sequential([nn.Dense(3, use_bias=False, dtype=dtype, name="head")])
+    model(np.ones((1, 1), "f"))
+    with pytest.warns(UserWarning, match=f"'head.kernel', of 3 values: {words}"):
+        model.load_weights(saved({"head.kernel": np.float64([given])}))
+    np.testing.assert_array_equal(model.weights[0].numpy(), [stored])

@@ -1,6 +1,6 @@
 """`load_weights`: which of a file's arrays goes into which weight, and what does not fit."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,7 @@ def load_weights(
         columns = {} if description is None else saved_columns(description)
     if description is not None:  # The rest is the state of its training.
         arrays = {name: array for name, array in arrays.items() if name.startswith("weights/")}
-    values, faults = _matched(model, arrays, _new_names(arrays, rename), convert)
+    values, faults, doubts = _matched(model, arrays, _new_names(arrays, rename), convert)
     if faults and not skip_mismatch:
         raise located(
             ValueError,
@@ -54,6 +54,8 @@ def load_weights(
     assign_all((emptied(model.weights if values else ()) | values).items())
     if columns or not faults:  # Weights that stay still expect the columns they were trained on.
         model._columns = columns
+    if doubts:
+        warn(f"Loaded {path}.\n{_listed('But check these weights', doubts)}")
 
 
 def _new_names(arrays: Arrays, rename: Rename | None) -> dict[str, str]:
@@ -70,14 +72,15 @@ def _new_names(arrays: Arrays, rename: Rename | None) -> dict[str, str]:
 
 def _matched(
     model: Trainer, arrays: Arrays, names: dict[str, str], convert: Convert | None
-) -> tuple[dict[Variable, Tensor], str]:
-    """The values that fit, and a text that lists all else."""
+) -> tuple[dict[Variable, Tensor], str, list[str]]:
+    """The values that fit, a text that lists all else, and what is amiss in those that fit."""
     make_room(model, names.values())
     paths = {weight: path for path, weight in model.named_weights().items()}
     as_saved = {f"weights/{key}": weight for key, weight in parts_of(model, Variable).items()}
     find = finder(model, Variable)
     values: dict[Variable, Tensor] = {}
     sources: dict[Variable, str] = {}
+    doubts: dict[Variable, str] = {}
     extra, unfit = [], []
     for name, new in names.items():
         weight = as_saved[new] if new in as_saved else find(new)
@@ -91,12 +94,14 @@ def _matched(
         value = None if fault else as_tensor(array, weight.spec.dtype)
         if value is not None and weight in values and not _are_equal(value, values[weight]):
             fault = f"is also given other values by {sources[weight]!r}"
+        there = "" if name == paths[weight] else f" (the file's {name!r})"
         if value is None or fault:
-            there = "" if name == paths[weight] else f" (the file's {name!r})"
             unfit.append(f"{paths[weight]!r}{there} {fault}")
             values.pop(weight, None)
         else:
             values[weight] = value
+            if amiss := " and ".join(_amiss(array, value)):
+                doubts[weight] = f"{paths[weight]!r}{there}, of {array.size:,} values: {amiss}"
         sources[weight] = name
     unchanged = start_lora_afresh(model._all_layers(), values, sources)
     missing = [
@@ -108,7 +113,8 @@ def _matched(
         extra.insert(0, f"(The layer {unbuilt[0]!r} is not built. Call the model on some data.)")
     lists = {"Missing from the file": missing, "With no place in the model": extra}
     lists["Not fitting"] = unfit
-    return values, "\n".join(_listed(title, items) for title, items in lists.items() if items)
+    faults = "\n".join(_listed(title, items) for title, items in lists.items() if items)
+    return values, faults, [text for weight, text in doubts.items() if weight in values]
 
 
 def _widened(array: np.ndarray) -> np.ndarray:
@@ -133,6 +139,22 @@ def _misfit(array: np.ndarray, weight: Variable) -> str | None:
         if not (np.isfinite(stored) if dtype.is_float else stored == end):
             return f"is {dtype}, which cannot hold the file's {end:.6g}"
     return None
+
+
+def _amiss(array: np.ndarray, value: Tensor) -> Iterator[str]:
+    """Values that are not finite in the file, or lie outside the range of the weight's dtype."""
+    dtype = value.spec.dtype
+    if dtype.format is None:
+        return
+    finite = np.isfinite(array)
+    if not finite.all():
+        yield f"{array.size - np.count_nonzero(finite):,} NaN or inf in the file"
+    if flushed := np.count_nonzero((np.asarray(value.array) == 0) & (array != 0)):
+        yield f"{flushed:,} flushed to 0, too small for {dtype}"
+    # NumPy's own dtypes have refused these. A Format has none, and may saturate.
+    end = dtype.format.max + dtype.format.spacing(dtype.format.max) / 2
+    if dtype.narrow and (beyond := np.count_nonzero(finite & (np.abs(array) > np.float64(end)))):
+        yield f"{beyond:,} too large for {dtype}"
 
 
 def _are_equal(first: Tensor, second: Tensor) -> bool:
