@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -138,15 +139,18 @@ def show_drift() -> Picture:
     return Picture(figure, f"The errors at {lengths[-1]:,} terms. {listed}.")
 
 
-def _add_block(total: float, a: np.ndarray, b: np.ndarray, slip: str = "") -> float:
-    """The right answer, or what a student gets who makes that `slip`."""
-    to_whole: Function = getattr(np, slip) if slip in ("floor", "round") else np.trunc
-    exponents = exponent(a * b) if slip == "product" else exponent(a) + exponent(b)
-    largest = exponents.max() if slip == "largest" else max(exponents.max(), exponent(total))
+def _add_block(total: float, a: np.ndarray, b: np.ndarray, *slips: str) -> float:
+    """The right answer, or what a student gets who makes those `slips`."""
+    to_whole: Function = (
+        np.floor if "floor" in slips else np.round if "round" in slips else np.trunc
+    )
+    exponents = exponent(a * b) if "product" in slips else exponent(a) + exponent(b)
+    largest = exponent(a).max() + exponent(b).max() if "apart" in slips else exponents.max()
+    largest = largest if "largest" in slips else max(largest, exponent(total))
     last_bit = largest - _FLOAT8.aligned_bits
-    terms = a * b if slip in ("terms", "both") else _cut(a * b, last_bit, to_whole)
-    total = terms.sum() + (total if slip in ("total", "both") else _cut(total, last_bit, to_whole))
-    return total if slip == "sum" else _cut(total, exponent(total) - _FLOAT8.sum_bits, to_whole)
+    terms = a * b if "terms" in slips else _cut(a * b, last_bit, to_whole)
+    total = terms.sum() + (total if "total" in slips else _cut(total, last_bit, to_whole))
+    return total if "sum" in slips else _cut(total, exponent(total) - _FLOAT8.sum_bits, to_whole)
 
 
 _SLIPS = {
@@ -154,9 +158,10 @@ _SLIPS = {
     "round": "You round to nearest. The core only drops bits: cut toward zero.",
     "product": "You take the exponent of each finished product. The core adds the exponents of its "
     "two factors: for 1.5 × 1.5 that gives 0, not 1.",
+    "apart": "You add the largest exponent of `a` to the largest of `b`, but those may belong to "
+    "different products. Add the exponents of each pair first, and then take the largest.",
     "largest": "The running total may have the largest exponent. Let it take part.",
     "terms": "Cut each product before you add them.",
-    "both": "Cut each product, and the running total, before you add them.",
     "total": "The running total is lined up and cut like any product.",
     "sum": "The sum is cut too, to 13 places below its own exponent.",
 }
@@ -177,16 +182,16 @@ def _judge(add_block: Function) -> str:
         cases.append((float(_cut(total, exponent(total) - _FLOAT8.sum_bits)), a, b))
     found, wanted = [answer(*case) for case in cases], [_add_block(*case) for case in cases]
     if found != wanted:
-        for slip, message in _SLIPS.items():
-            if found == [_add_block(*case, slip) for case in cases]:
-                raise Mistake(message)
+        for slips in [*itertools.combinations(_SLIPS, 1), *itertools.combinations(_SLIPS, 2)]:
+            if all(x == _add_block(*case, *slips) for x, case in zip(found, cases, strict=True)):
+                raise Mistake(" ".join(_SLIPS[slip] for slip in slips))
         total, ours, yours = next(
             (case[0], x, y) for case, x, y in zip(cases, wanted, found, strict=True) if x != y
         )
         raise Mistake(
             f"For one block with a running total of {total!r}, the core gives {float(ours)!r} and "
-            f"you give {yours!r}. Go through the three steps again: each keeps 13 places below an "
-            "exponent, so its last bit is worth `2.0 ** (exponent - 13)`."
+            f"you give {yours!r}. Go through the three steps again. Check which exponent each "
+            "starts from, and that its last bit is worth `2.0 ** (exponent - 13)`."
         )
 
     a, b, on_h200 = (z.astype(np.float64) for z in recorded(f"{_E4M3}_fast.positive"))

@@ -29,3 +29,19 @@ def test_the_block_that_is_drawn_ends_on_the_cores_total(a, b):
 def test_a_block_that_cannot_be_drawn_is_refused(a, b):
     with pytest.raises(ValueError, match="Give "):
         lesson.show_block(a, b)
+
+
+@pytest.mark.parametrize("with_total", [False, True])
+def test_adding_the_two_largest_exponents_gets_a_hint_of_its_own(with_total):
+    def cut(x, last_bit):
+        return np.trunc(x / 2.0**last_bit) * 2.0**last_bit
+
+    def add_block(total, a, b):
+        largest = lesson.exponent(a).max() + lesson.exponent(b).max()
+        largest = max(largest, lesson.exponent(total)) if with_total else largest
+        total = cut(a * b, largest - 13).sum() + cut(total, largest - 13)
+        return cut(total, lesson.exponent(total) - 13)
+
+    verdict = repr(lesson.exercise.check(add_block))
+    assert "may belong to different products" in verdict
+    assert ("Let it take part" in verdict) != with_total
