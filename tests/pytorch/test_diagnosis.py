@@ -152,3 +152,21 @@ def test_each_of_our_words_that_pytorch_spells_otherwise_is_in_some_advice():
     folder = Path(pytorch_words.__file__).parent
     advice = "".join(x.read_text("utf-8") for x in folder.rglob("*.py") if "pytorch" not in x.name)
     assert not [word for word in pytorch_words._NAMES if word not in advice]
+
+
+def test_a_new_patchtst_loses_in_bfloat16_the_gradient_that_pytorch_loses():
+    """Its attention is still uniform, and averages values whose mean a batch norm has made 0."""
+    torch.manual_seed(0)
+    x, sizes = torch.randn(2, 32, 1), {"d_model": 16, "ffn_dim": 16, "num_hidden_layers": 1}
+    model = hf.PatchTSTForPrediction(hf.PatchTSTConfig(**sizes, prediction_length=4, loss="nll"))
+    name = "model.encoder.layers.0.self_attn.out_proj.weight"
+
+    def loss(x):
+        return model(x, future_values=x[:, :4]).loss
+
+    (finding,) = al.diagnose(al.from_torch(loss, autocast="bfloat16"), x).findings
+    assert finding.kind == "lost_precision" and name in finding.message
+    with torch.autocast("cpu", torch.bfloat16):
+        narrow = loss(x)
+    got, right = (torch.autograd.grad(y, model.get_parameter(name))[0] for y in (narrow, loss(x)))
+    assert (got - right).norm() > 5 * right.norm()

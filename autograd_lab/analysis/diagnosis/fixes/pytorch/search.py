@@ -13,8 +13,8 @@ from autograd_lab.program.recording import RecordedNode
 
 _BFLOAT16_ERROR = 0.1  # With more, it is no cure worth naming.
 _NO_CURE = Remedy(
-    "Neither `.float()` at this line nor any module in float32 cured it when tried. Keep more of "
-    "the lines before it in float32, or rescale the values."
+    "Neither `.float()` at this line nor float32 for the modules around it cured it when tried. "
+    "Not tried: keeping more of the model in float32, or rescaling the values."
 )
 
 
