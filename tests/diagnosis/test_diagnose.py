@@ -307,6 +307,32 @@ def test_large_arrays_get_the_errors_of_numpy_and_few_copies():
     assert report.errors["w0"] == pytest.approx(expected, rel=1e-3)
 
 
+def test_a_large_tied_embedding_gets_the_error_of_numpy():
+    rng, ids = np.random.default_rng(0), np.array([3, 7, 3])
+    table = al.Variable(rng.normal(size=(4096, 32)), "float32", "table")
+
+    def f():
+        logits = table[ids].astype("bfloat16") @ table.astype("bfloat16").T
+        return (logits.astype("float32") ** 2).sum() / 2
+
+    w = table.numpy().astype(float)
+    logits = w[ids] @ w.T
+    right = logits.T @ w[ids]
+    np.add.at(right, ids, logits @ w)
+    expected = np.linalg.norm(al.implicit_grad(f)()[0][0].numpy() - right) / np.linalg.norm(right)
+    assert al.diagnose(f).errors["table"] == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_large_cast_weight_that_a_branch_hands_on_is_still_exact_in_the_twin():
+    w = al.Variable(np.full(2**17, 1 + 2**-9), "float32", "w")
+
+    def f():
+        narrow = al.cond(w[0] > 0, lambda x: x, lambda x: -x, w.astype("bfloat16"))
+        return (narrow.astype("float32") ** 2).sum()
+
+    assert al.diagnose(f).errors["w"] == pytest.approx(2**-9 / (1 + 2**-9), rel=1e-3)
+
+
 @pytest.mark.parametrize(
     "capped",
     [

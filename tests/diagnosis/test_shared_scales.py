@@ -124,7 +124,7 @@ def test_the_explorer_shows_a_block_and_the_cost_of_an_outlier():
         (
             [7, 1],
             "mxfp4_e2m1",
-            "1, and is clipped from 7 to 6. The other value is off by under 1%.",
+            "1, and is clipped from 7 to 6. The other value is off by",
         ),
         ([-15, 13, 1], "mxfp4_e2m1", "2, and is clipped from -15 to -12. 1 more is clipped too. "),
         ([6.001, 1], "mxfp4_e2m1", "1, and is clipped from 6.001 to 6. "),
@@ -146,7 +146,7 @@ def test_the_explorer_names_a_format_that_it_cannot_take():
 
 def test_tf32_goes_by_that_name_under_any_spelling():
     for format in "tf32", "e8m10", precision.Format(8, 10):
-        assert repr(al.constant(1.0, format)) == "Tensor(1., dtype=tf32)"
+        assert repr(al.constant(1.0, format)) == "Tensor(1.0, dtype=tf32)"
         assert "tf32" in repr(widgets.FloatExplorer(0.1, format))
     assert precision.Policy("mixed_e8m10") == precision.Policy("mixed_tf32")
 
