@@ -126,7 +126,12 @@ def test_the_explorer_shows_a_block_and_the_cost_of_an_outlier():
             "mxfp4_e2m1",
             "1, and is clipped from 7 to 6. The other value is off by",
         ),
-        ([-15, 13, 1], "mxfp4_e2m1", "2, and is clipped from -15 to -12. 1 more is clipped too. "),
+        (
+            [-15, 13, 1],
+            "mxfp4_e2m1",
+            "2, and is clipped from -15 to -12. The other 2 are off by 8% in all, 1 of them is "
+            "clipped too, and none of them becomes 0.",
+        ),
         ([6.001, 1], "mxfp4_e2m1", "1, and is clipped from 6.001 to 6. "),
         ([5.5, 0.1], "mxfp4_e2m1", "1. The other value becomes 0."),
         ([0.7, 0.35, 0], "nvfp4", "0.117. The other 2 are off by under 1% in all, and none of"),

@@ -59,23 +59,24 @@ class ScaledBlock(NamedTuple):
 
     @property
     def _about_clipping(self) -> str:
-        clipped, (place,) = self.is_clipped, np.flatnonzero(~self.others)
-        if not clipped[place]:
+        (place,) = np.flatnonzero(~self.others)
+        if not self.is_clipped[place]:
             return ""
-        given, stored, more = self.values[place], self.stored[place], int(clipped.sum()) - 1
+        given, stored = self.values[place], self.stored[place]
         digits = next((n for n in range(3, 9) if number(given, n) != number(stored, n)), 9)
-        too = f". {more} more {'is' if more == 1 else 'are'} clipped too" if more else ""
-        return f", and is clipped from {number(given, digits)} to {number(stored, digits)}{too}"
+        return f", and is clipped from {number(given, digits)} to {number(stored, digits)}"
 
     @property
     def _about_others(self) -> str:
         given, stored = self.values[self.others].astype(float), self.stored[self.others]
         error = percent(math.hypot(*(stored - given)) / (math.hypot(*given) or 1))
-        lost = int(np.sum((given != 0) & (stored == 0)))
+        lost, clipped = np.sum((given != 0) & (stored == 0)), self.is_clipped[self.others].sum()
         if len(given) == 1:
-            return f"The other value {'becomes 0' if lost else f'is off by {error}'}."
-        zeros = f"{lost or 'none'} of them become{'s' * (lost < 2)} 0"
-        return f"The other {len(given)} are off by {error} in all, and {zeros}."
+            fate = "becomes 0" if lost else f"is {'clipped too, and ' * int(clipped)}off by {error}"
+            return f"The other value {fate}."
+        too = f" {clipped} of them {'are' if clipped > 1 else 'is'} clipped too," if clipped else ""
+        zeros = f"{lost or 'none'} of them become{'s' * int(lost < 2)} 0"
+        return f"The other {len(given)} are off by {error} in all,{too} and {zeros}."
 
     def chart(self) -> Chart:
         is_lost = (self.stored == 0) & (self.values != 0)
