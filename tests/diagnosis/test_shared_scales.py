@@ -36,6 +36,7 @@ def test_an_outlier_that_flushes_its_block_is_named():
     x = al.constant([256.0, 4, 1, 2])
     (finding,) = al.diagnose(lambda x: (quantize(x, "mxfp4_e2m1")[1:] ** 2).sum(), x).findings
     assert finding.kind == "underflow" and "shared scale" in finding.message
+    assert "block format" not in finding.fix
     harmless = al.diagnose(lambda x: (quantize(x, "mxfp4_e2m1") ** 2).sum(), x)
     assert not harmless.findings and "75% of the nonzero values" in " ".join(harmless.notes)
     assert harmless.ranges[0].flushed == 0.75
@@ -63,6 +64,20 @@ def test_an_outlier_that_flushes_its_int8_block_is_named(scale):
     assert "75%" in finding.message and "shared scale" in finding.message
     harmless = al.diagnose(lambda x: (quantize(x, format) ** 2).sum(), x)
     assert not harmless.findings and "75% of the nonzero values" in " ".join(harmless.notes)
+
+
+@pytest.mark.parametrize("size", [0.01, 100])
+@pytest.mark.parametrize("format", ["float4_e2m1fn", "float6_e2m3fn", "float6_e3m2fn"])
+def test_plain_fp4_and_fp6_are_pointed_to_a_block_format_that_cures_them(format, size):
+    def loss(x, format):
+        return (quantize(x, format) ** 2).sum()
+
+    x = size * al.constant([1.0, -2, 0.5, 1.5])
+    (finding,) = al.diagnose(loss, x, format).findings
+    assert finding.fix.endswith("That was not tried.")
+    block_format = finding.fix.split('"')[1]
+    assert precision.blocks.BLOCK_FORMATS[block_format].element == format
+    assert not al.diagnose(loss, x, block_format).findings
 
 
 def test_int8_without_a_scale_flushes_small_values():
@@ -101,6 +116,44 @@ def test_the_explorer_shows_a_block_and_the_cost_of_an_outlier():
     assert "<svg" in explorer.to_svg()
     with pytest.raises(ValueError, match="2 to 16 values"):
         widgets.FloatExplorer(np.ones(17), "nvfp4")
+
+
+@pytest.mark.parametrize(
+    ("values", "format", "headline"),
+    [
+        (
+            [7, 1],
+            "mxfp4_e2m1",
+            "1, and is clipped from 7 to 6. The other value is off by",
+        ),
+        (
+            [-15, 13, 1],
+            "mxfp4_e2m1",
+            "2, and is clipped from -15 to -12. The other 2 are off by 8% in all, 1 of them is "
+            "clipped too, and none of them becomes 0.",
+        ),
+        ([6.001, 1], "mxfp4_e2m1", "1, and is clipped from 6.001 to 6. "),
+        ([5.5, 0.1], "mxfp4_e2m1", "1. The other value becomes 0."),
+        ([0.7, 0.35, 0], "nvfp4", "0.117. The other 2 are off by under 1% in all, and none of"),
+    ],
+)
+def test_the_explorer_says_what_becomes_of_a_block(values, format, headline):
+    assert f"sets the scale to {headline}" in repr(widgets.FloatExplorer(values, format))
+
+
+def test_the_explorer_names_a_format_that_it_cannot_take():
+    for value in 1.0, [1.0, 2.0]:
+        with pytest.raises(TypeError, match=r"no format 'mxfp4'.*mxfp4_e2m1"):
+            widgets.FloatExplorer(value, "mxfp4")
+    with pytest.raises(TypeError, match=r"FloatExplorer\(values, 'nvfp4'\)"):
+        widgets.FloatExplorer().format = "nvfp4"
+
+
+def test_tf32_goes_by_that_name_under_any_spelling():
+    for format in "tf32", "e8m10", precision.Format(8, 10):
+        assert repr(al.constant(1.0, format)) == "Tensor(1.0, dtype=tf32)"
+        assert "tf32" in repr(widgets.FloatExplorer(0.1, format))
+    assert precision.Policy("mixed_e8m10") == precision.Policy("mixed_tf32")
 
 
 def test_a_block_explorer_is_read_only():

@@ -20,12 +20,14 @@ from autograd_lab.analysis.diagnosis.findings import (
 from autograd_lab.analysis.diagnosis.fixes.scaling import by_scale
 from autograd_lab.analysis.diagnosis.fixes.search import by_dtype
 from autograd_lab.analysis.diagnosis.fixes.stable_forms import stable_form
-from autograd_lab.analysis.diagnosis.quantizers import excess, quantizers
+from autograd_lab.analysis.diagnosis.quantizers import excess
 from autograd_lab.analysis.diagnosis.replay import Variation, lifted
 from autograd_lab.analysis.diagnosis.scales import ScaleSearch
 from autograd_lab.analysis.diagnosis.step import RecordedStep
 from autograd_lab.analysis.diagnosis.twin import LOST_DIGITS, Twin, point_of_no_return
+from autograd_lab.analysis.layers import layer_path
 from autograd_lab.analysis.wording import number, percent, scale_text
+from autograd_lab.precision.blocks import BLOCK_FORMATS
 from autograd_lab.program.recording import RecordedNode
 
 _NO_CURE = "Wider dtypes were tried, and did not cure it. Rescale, or work with logarithms."
@@ -63,7 +65,12 @@ def _saturated(node: RecordedNode) -> np.ndarray:
 
 
 def overflow(scales: ScaleSearch, node: RecordedNode, hint: str = "") -> Finding:
-    step, dtype = scales.twin.step, node.outputs[0].spec.dtype
+    return _finding("overflow", scales, node, _about_overflow(scales.twin.step, node), hint)
+
+
+def _about_overflow(step: RecordedStep, node: RecordedNode) -> str:
+    """A function of its own, so that its arrays are freed before the search for a fix."""
+    dtype = node.outputs[0].spec.dtype
     assert dtype.format is not None
     got, exact = exact_result(node)
     lost = ~np.isfinite(got) | _saturated(node)
@@ -86,10 +93,14 @@ def overflow(scales: ScaleSearch, node: RecordedNode, hint: str = "") -> Finding
         )
     if node.phase == "forward" and (sink := _where_it_vanishes(step, node)):
         message += f" The inf then vanishes in {named(sink, node)}, which gives a finite value."
-    return _finding("overflow", scales, node, message, hint)
+    return message
 
 
 def underflow(scales: ScaleSearch, node: RecordedNode) -> Finding:
+    return _finding("underflow", scales, node, _about_underflow(scales.twin.step, node))
+
+
+def _about_underflow(step: RecordedStep, node: RecordedNode) -> str:
     dtype = node.outputs[0].spec.dtype
     assert dtype.format is not None
     got, exact = exact_result(node)
@@ -106,15 +117,15 @@ def underflow(scales: ScaleSearch, node: RecordedNode) -> Finding:
     else:
         left = f"{max(bits, 1)} of {dtype.format.mantissa_bits + 1} bits"
         message += f". So near to that, a number keeps only about {left}."
-    if any(x.is_scaled and node in x.inside for x in quantizers(scales.twin.step)):
+    if _has_shared_scale(step, node):
         message += _UNDER_A_SHARED_SCALE
-    return _finding("underflow", scales, node, message)
+    return message
 
 
 def saturation(twin: Twin) -> Finding | None:
     """A quantizer that clips so much that it spoils the results, though it makes no inf."""
     before = twin.overall(twin.errors)
-    every = list(quantizers(twin.step)) if before > LOST_DIGITS else []
+    every = twin.step.quantizers if before > LOST_DIGITS else []
     if not (clipping := {x.clip: x for x in every if x.clip}):
         return None
     # All are lifted, or the next one would clip what this one lets through.
@@ -144,7 +155,7 @@ def saturation(twin: Twin) -> Finding | None:
 def int8_underflow(twin: Twin) -> Finding | None:
     """Zeros that spoil the results. int8 has no exponent to widen, so the values are put back."""
     before = twin.overall(twin.errors)
-    for each in quantizers(twin.step) if before > LOST_DIGITS else ():
+    for each in twin.step.quantizers if before > LOST_DIGITS else ():
         if not (each.int8_rounding and each.flushed):
             continue
         rounded, given = each.result.inputs
@@ -169,10 +180,29 @@ def _finding(
     twin, is_backward = scales.twin, node.phase == "backward"
     remedy = by_scale(scales) if is_backward else None
     words = [hint, "No loss scale is safe for all the gradients." * (is_backward and not remedy)]
-    form = "" if remedy else stable_form(twin.step, node)
+    forms = [] if remedy else [stable_form(twin.step, node), _block_format(twin.step, node)]
     remedy = remedy or by_dtype(twin, node) or Remedy(_NO_CURE)
-    remedy = remedy._replace(fix=" ".join(filter(None, [*words, remedy.fix, form])))
+    remedy = remedy._replace(fix=" ".join(filter(None, [*words, remedy.fix, *forms])))
     return with_consequences(finding_at_op(kind, node, message, remedy), twin)
+
+
+def _has_shared_scale(step: RecordedStep, node: RecordedNode) -> bool:
+    return any(x.is_scaled and node in x.inside for x in step.quantizers)
+
+
+def _block_format(step: RecordedStep, node: RecordedNode) -> str:
+    """FP4 and FP6 have so little range that they are not meant to be used without a scale."""
+    dtype = node.outputs[0].spec.dtype
+    names = [name for name, known in BLOCK_FORMATS.items() if known.element == dtype.name]
+    if not (names and dtype.format and dtype.format.bits < 8) or _has_shared_scale(step, node):
+        return ""
+    how = f'`precision.quantize(x, "{names[0]}")`'
+    if "nvfp4" in names and layer_path(node):
+        how += ', or for a layer the policy "mixed_nvfp4"'
+    return (
+        f"To stay at {dtype.format.bits} bits, use a block format, which scales the values into "
+        f"range: {how}. That was not tried."
+    )
 
 
 def _share(mask: np.ndarray) -> str:

@@ -1,7 +1,6 @@
 """The numbers behind `GradientFlow`: one step's gradients by layer, beside a float32 twin."""
 
 import collections
-import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,8 +16,10 @@ from autograd_lab.analysis.diagnosis.step import RecordedStep, Source
 from autograd_lab.analysis.diagnosis.subject import Subject
 from autograd_lab.analysis.diagnosis.updates import intended_updates
 from autograd_lab.analysis.layers import layer_path
+from autograd_lab.analysis.wording import told_apart
 from autograd_lab.base.location import located
-from autograd_lab.dtypes import STANDARD_FORMATS, Format
+from autograd_lab.dtypes import STANDARD_FORMATS, Array, Format
+from autograd_lab.dtypes.stored import fetched
 from autograd_lab.engine import Variable
 from autograd_lab.ops.arithmetic import STAND_IN, STOP_GRADIENT
 from autograd_lab.program.recording import RecordedNode, Value
@@ -54,9 +55,9 @@ def _measured(step: RecordedStep) -> dict:
         for gradient in layer.arriving:
             tallies[gradient].append(layer.outputs)
 
-    def visit(value: Value, right: np.ndarray) -> None:
+    def visit(value: Value, right: Array) -> None:
         for tally in tallies.get(value, ()):
-            tally.add(value.array, right)
+            tally.add(value.array, fetched(right))
 
     how = Arithmetic.FLOAT32 if step.narrow_dtypes else Arithmetic.AS_WRITTEN
     replay(step, Variation(how), visit, step.program_for(x for x in tallies if x is not None))
@@ -85,17 +86,6 @@ def layer_names(weights: Iterable[Variable]) -> dict[Variable, str]:
             copies[layer] = seen[weight.name]
             names[weight] = layer if copies[layer] == 1 else f"{layer} ({copies[layer]})"
     return names
-
-
-def told_apart(names: Sequence[str]) -> list[str]:
-    """A name that comes again gets the first number that is free: "dense", "dense (2)"."""
-    taken, found = set(names), dict[str, None]()
-    for name in names:
-        numbered = (f"{name} ({count})" for count in itertools.count(2))
-        own = next(x for x in numbered if x not in taken) if name in found else name
-        taken.add(own)
-        found[own] = None
-    return list(found)
 
 
 def _layers(step: RecordedStep) -> list["_Layer"]:
