@@ -1,8 +1,10 @@
 """Answers exercises and runs notebooks, as a student would."""
 
+import ast
 import importlib
 import linecache
 import pkgutil
+import re
 import shutil
 import subprocess
 import sys
@@ -14,6 +16,8 @@ import pytest
 from autograd_lab import course
 from autograd_lab.course import real_model
 from autograd_lab.course.exercise import Exercise
+from autograd_lab.course.own import parts
+from autograd_lab.course.own.step import Step
 
 FOLDER = Path(__file__).parents[2] / "notebooks"
 LESSONS = sorted(FOLDER.glob("[0-9][0-9]_*.ipynb"))
@@ -30,8 +34,8 @@ from autograd_lab import data, distribute, nn, optimizers, precision, testing
 def all_exercises():
     """Every exercise in the package, by "module.name"."""
     found = {}
-    for _, name, _ in pkgutil.iter_modules(course.__path__):
-        module = importlib.import_module(f"{course.__name__}.{name}")
+    for _, path, _ in pkgutil.walk_packages(course.__path__, f"{course.__name__}."):
+        module, name = importlib.import_module(path), path.removeprefix(f"{course.__name__}.")
         found |= {f"{name}.{k}": v for k, v in vars(module).items() if isinstance(v, Exercise)}
     return found
 
@@ -42,6 +46,9 @@ def attempt(exercise, source):
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
     names = {"__name__": "__main__", "lesson": sys.modules[exercise._judge.__module__]}
     exec(IMPORTS, names)
+    if isinstance(exercise, Step):  # It also sees the rest of the framework.
+        for name in "header", *[part.name for part in parts.up_to(exercise.part.notebook)]:
+            exec(parts.reference_code(name), names)
     exec(compile(source, filename, "exec"), names)
     return exercise.check(*(names[name] for name in exercise.answers))
 
@@ -84,3 +91,16 @@ def nbval(notebook, folder):
     shutil.copy(FOLDER / "conftest.py", folder)
     command = [sys.executable, "-m", "pytest", "--nbval", "--color=no", "-q", str(folder)]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=900)
+
+
+def starter(part):
+    """A part of the reference framework with `...` for each body, as its notebook begins."""
+    lines = part.source.splitlines()
+    members = [y for x in ast.parse(part.source).body for y in (x, *x.body) if x is y or isinstance(x, ast.ClassDef)]
+    for function in reversed([x for x in members if isinstance(x, ast.FunctionDef)]):
+        first = function.body[0]
+        start = first.end_lineno if ast.get_docstring(function) else first.lineno - 1
+        while lines[start - 1].lstrip().startswith("#"):
+            start -= 1
+        lines[start : function.end_lineno] = [" " * first.col_offset + "..."]
+    return re.sub(r":\n +\.\.\.$", ": ...", "\n".join(lines), flags=re.M)

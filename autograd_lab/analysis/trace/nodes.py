@@ -147,6 +147,7 @@ class RuleStep:
     outputs: list[TraceNode]
     sent: dict[int, KeptGradient]
     ops: Sequence[RecordedNode]
+    upstream: KeptGradient | None = None  # What it was called with, if a student's engine ran it.
 
 
 @dataclass(eq=False)
@@ -157,6 +158,7 @@ class SumStep:
     parts: list[tuple[TraceNode | None, KeptGradient]]
     total: KeptGradient
     has_unseen_parts: bool  # From ops past the limit.
+    is_sum: bool = True  # A student's engine may keep another total.
 
 
 @dataclass(eq=False)

@@ -18,7 +18,7 @@ from autograd_lab.analysis.diagnosis.subject import Subject
 from autograd_lab.analysis.diagnosis.updates import intended_updates
 from autograd_lab.analysis.layers import layer_path
 from autograd_lab.base.location import located
-from autograd_lab.dtypes import STANDARD_FORMATS, Format
+from autograd_lab.dtypes import STANDARD_FORMATS, DType, Format
 from autograd_lab.engine import Variable
 from autograd_lab.ops.arithmetic import STAND_IN, STOP_GRADIENT
 from autograd_lab.program.recording import RecordedNode, Value
@@ -63,7 +63,7 @@ def _measured(step: RecordedStep) -> dict:
     optimizer = step.optimizer if not any(x.weights.overflowed for x in layers) else None
     layer_of = {source: layer for layer in layers for source in layer.sources}
     for source, update in intended_updates(step, optimizer) if optimizer else ():
-        layer_of[source].add_update(source, update)
+        layer_of[source].add_update(source.tensor.spec.dtype, source.value.array, update)
     return {
         "loss": float(np.ravel(step.loss.array)[0]),
         "scale": step.scale,
@@ -98,7 +98,7 @@ def told_apart(names: Sequence[str]) -> list[str]:
     return list(found)
 
 
-def _layers(step: RecordedStep) -> list["_Layer"]:
+def _layers(step: RecordedStep) -> list["LayerTally"]:
     """Each layer's weights, and the gradients that arrive at the ops which use them.
 
     Weights belong together if their names say so, or if one gradient serves both: in `x @ w + b`
@@ -114,15 +114,15 @@ def _layers(step: RecordedStep) -> list["_Layer"]:
     named = {s: known[v] for s in weights if isinstance(v := s.tensor, Variable) and v in known}
     if step.is_pytorch:  # "block.0.weight" is a weight of "block.0".
         named = {s: s.name.rpartition(".")[0] or s.name for s in weights} | named
-    layers: list[_Layer] = []
-    by_mark: dict[object, _Layer] = {}
+    layers: list[LayerTally] = []
+    by_mark: dict[object, LayerTally] = {}
     for source in sorted(weights, key=lambda s: min([e.index for e in uses[s]], default=math.inf)):
         outputs = [value for node in uses[source] for value in node.outputs]
         arriving = {step.gradient_of[s] for s in outputs if s in step.gradient_of}
         marks = [named[source]] if source in named else sorted(arriving, key=_serial)
         layer = next((by_mark[mark] for mark in marks if mark in by_mark), None)
         if layer is None:
-            layers.append(layer := _Layer())
+            layers.append(layer := LayerTally())
         by_mark.update(dict.fromkeys(marks, layer))
         layer.sources.append(source)
         layer.arriving.update(arriving)
@@ -133,7 +133,7 @@ def _layers(step: RecordedStep) -> list["_Layer"]:
     return layers
 
 
-def _name_by_path(step: RecordedStep, layers: Sequence["_Layer"]) -> None:
+def _name_by_path(step: RecordedStep, layers: Sequence["LayerTally"]) -> None:
     """A nested layer goes by its dotted path, as in a finding: by where a weight of it is read."""
     readers = collections.defaultdict(list)
     for node in step.forward:
@@ -218,9 +218,9 @@ class _Comparison:
         return counts | {"actual": _in_order(self.actual), "twin": _in_order(self.twin)}
 
 
-class _Layer:
-    def __init__(self) -> None:
-        self.name = ""
+class LayerTally:
+    def __init__(self, name: str = "") -> None:
+        self.name = name
         self.sources: list[Source] = []
         self.arriving: set[Value] = set()
         self.weights, self.outputs = _Comparison(), _Comparison()
@@ -228,12 +228,11 @@ class _Layer:
         self.lost = 0
         self.against_last_bit: collections.Counter[int] = collections.Counter()
 
-    def add_update(self, source: Source, update: np.ndarray) -> None:
-        dtype = source.tensor.spec.dtype
+    def add_update(self, dtype: DType, weight: np.ndarray, update: np.ndarray) -> None:
         assert dtype.format is not None
         self.updated_dtype = dtype.name
         with np.errstate(all="ignore"):
-            for old, change in pieces(source.value.array, update):
+            for old, change in pieces(weight, update):
                 self.against_last_bit.update(histogram(change / dtype.format.spacing(old)))
                 self.lost += int(np.sum((dtype.convert(old + change) == old) & (change != 0)))
 

@@ -9,7 +9,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from autograd_lab.analysis.trace.costs import used_by_rule
-from autograd_lab.analysis.trace.formulas import forward_formula, rule_formula, sum_formula
+from autograd_lab.analysis.trace.formulas import (
+    Blank,
+    Formula,
+    forward_formula,
+    rule_formula,
+    sum_formula,
+)
 from autograd_lab.analysis.trace.naming import derivative, mention, target_name
 from autograd_lab.analysis.trace.nodes import (
     BackwardPass,
@@ -216,6 +222,8 @@ class Story:
 
     def _rule(self, rule: RuleStep, told: Pass) -> None:
         gradients = told.original.gradients
+        if rule.upstream is not None:
+            gradients = {rule.outputs[0]: rule.upstream}
         arrived = [x for x in rule.outputs if x in gradients]
         if not arrived:
             return
@@ -243,6 +251,8 @@ class Story:
             if len(rows) > MOST_ROWS:
                 continue
             formula, note = rule_formula(node, position), ""
+            if rule.upstream is not None:  # All that is known of it is what it returned.
+                formula = Formula(f"rule({{}})[{position}]", (Blank(0, is_bare=True),))
             if formula.summed_from:
                 shape = format_shape(sent.shape) if sent.shape else "a scalar"
                 note = f"The sum undoes broadcasting from {shape} to {format_shape(node.shape)}."
@@ -274,6 +284,9 @@ class Story:
         rows += [*_more(count), _equation("sum", "", self._derivative(told, node), numbers, total)]
         why = f" was used {count:,} times, so its gradients add"
         why = " also has gradients from ops past the limit" if fan_out.has_unseen_parts else why
+        if not fan_out.is_sum:
+            rows[-1] = Row("kept", result=total.full, is_answer=True)
+            why = " ends with a gradient that is not the sum of what it was sent"
         step = StoryStep("sum", ("", item.name, why), told.name, rows=rows, flows=flows)
         parts = [(f"part {place}", x) for place, x in enumerate(terms[:4], 1)]
         step.arrays = _arrays(parts, [("sum", total)])

@@ -1,0 +1,128 @@
+"""What a student's function or class tells of itself: whose it is, and its source."""
+
+import ast
+import dis
+import inspect
+import linecache
+import textwrap
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from types import CodeType, FunctionType, ModuleType
+
+from autograd_lab.course.own.parts import REFERENCE_FILE, Namespace
+
+_NO_WORK = {"NOP", "LOAD_CONST", "RETURN_CONST", "RETURN_VALUE"}
+
+
+class NoSource(Exception):
+    """The name in it stands for something that cannot be written to a file."""
+
+
+def functions_of(definition: object) -> list[FunctionType]:
+    """The function itself, or the methods that were written in a class."""
+    members = vars(definition).values() if isinstance(definition, type) else [definition]
+    found = [inspect.unwrap(x) for x in members if callable(x)]
+    # A NamedTuple or a dataclass also has methods that Python made.
+    return [
+        x
+        for x in found
+        if isinstance(x, FunctionType)
+        and (x is definition or x.__module__ == definition.__module__)
+        and (x is definition or x.__code__.co_filename != "<string>")
+    ]
+
+
+def is_empty(function: FunctionType) -> bool:
+    """Its body is `...`, as in the notebook, or does no more than that."""
+    steps = [x for x in dis.get_instructions(function) if x.opname != "RESUME"]
+    return all(x.opname in _NO_WORK and x.argval in (None, ...) for x in steps)
+
+
+def is_blank(definition: object) -> bool:
+    functions = functions_of(definition)
+    return bool(functions) and all(map(is_empty, functions))
+
+
+def is_reference(definition: object) -> bool:
+    files = [x.__code__.co_filename for x in functions_of(definition)]
+    return bool(files) and files[0].startswith(REFERENCE_FILE)
+
+
+def source_of(definition: object) -> str:
+    """The whole statement that made it. `inspect` cannot find a class of a notebook."""
+    for function in functions_of(definition)[:1]:
+        code = function.__code__
+        lines = linecache.getlines(code.co_filename)
+        for statement in ast.parse("".join(lines)).body:
+            if code.co_firstlineno <= (statement.end_lineno or 0):
+                return text_of(statement, lines)
+    raise NoSource(getattr(definition, "__name__", repr(definition)))
+
+
+def with_helpers(
+    names: Iterable[str], namespace: Namespace, known: Collection[str], cells: Sequence[str]
+) -> str:
+    """Source for `names`, after the imports, constants and helpers that it uses beyond `known`."""
+    seen, pieces = set[str](), dict[str, None]()
+
+    def add(name: str) -> None:
+        seen.add(name)
+        source = _binding(name, namespace, cells)
+        for used in _globals_in(compile(source, "<source>", "exec")):
+            is_own = used in namespace and used[:2] != "__"
+            if is_own and used not in seen and used not in known:
+                add(used)
+        pieces[source] = None
+
+    for name in names:
+        add(name)
+    return "\n\n\n".join(pieces)
+
+
+def _binding(name: str, namespace: Namespace, cells: Sequence[str]) -> str:
+    """The statement that gave `name` its value. `cells` are all the code that has run."""
+    value = namespace[name]
+    if isinstance(value, ModuleType):
+        return f"import {value.__name__}" + f" as {name}" * (name != value.__name__)
+    own_name = getattr(value, "__qualname__", "")
+    functions = functions_of(value)
+    if own_name == name and functions and functions[0].__globals__ is namespace:
+        return source_of(value)
+    # A constant, or what a function made, has no code that leads to its statement.
+    for cell in reversed(cells):
+        if source := _last_binding(name, cell):
+            return source
+    raise NoSource(name)
+
+
+def _last_binding(name: str, cell: str) -> str | None:
+    try:
+        statements = ast.parse(cell).body
+    except SyntaxError:
+        return None
+    found = [x for x in statements if name in names_bound_by(x)]
+    return text_of(found[-1], cell.splitlines(keepends=True)) if found else None
+
+
+def names_bound_by(statement: ast.stmt) -> list[str]:
+    match statement:
+        case ast.FunctionDef(name) | ast.ClassDef(name):
+            return [name]
+        case ast.Import(aliases) | ast.ImportFrom(_, aliases):
+            return [x.asname or x.name for x in aliases]
+        case ast.Assign() | ast.AnnAssign():
+            names = [x for x in ast.walk(statement) if isinstance(x, ast.Name)]
+            return [x.id for x in names if isinstance(x.ctx, ast.Store)]
+    return []
+
+
+def text_of(statement: ast.stmt, lines: Sequence[str]) -> str:
+    first = min(x.lineno for x in (statement, *getattr(statement, "decorator_list", ())))
+    return textwrap.dedent("".join(lines[first - 1 : statement.end_lineno])).strip()
+
+
+def _globals_in(code: CodeType) -> Iterator[str]:
+    loads = ("LOAD_GLOBAL", "LOAD_NAME")
+    yield from (x.argval for x in dis.get_instructions(code) if x.opname in loads)
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _globals_in(inner)
