@@ -4,7 +4,6 @@ import ast
 import importlib
 import linecache
 import pkgutil
-import re
 import shutil
 import subprocess
 import sys
@@ -94,13 +93,16 @@ def nbval(notebook, folder):
 
 
 def starter(part):
-    """A part of the reference framework with `...` for each body, as its notebook begins."""
-    lines = part.source.splitlines()
-    members = [y for x in ast.parse(part.source).body for y in (x, *x.body) if x is y or isinstance(x, ast.ClassDef)]
+    """A part of the reference framework with `...` after each docstring, as its notebook begins."""
+    lines, members = part.source.splitlines(), ast.parse(part.source).body
+    members += [y for x in members if isinstance(x, ast.ClassDef) for y in x.body]
     for function in reversed([x for x in members if isinstance(x, ast.FunctionDef)]):
-        first = function.body[0]
-        start = first.end_lineno if ast.get_docstring(function) else first.lineno - 1
-        while lines[start - 1].lstrip().startswith("#"):
-            start -= 1
-        lines[start : function.end_lineno] = [" " * first.col_offset + "..."]
-    return re.sub(r":\n +\.\.\.$", ": ...", "\n".join(lines), flags=re.M)
+        docstring = function.body[0]
+        lines[docstring.end_lineno : function.end_lineno] = [" " * docstring.col_offset + "..."]
+    return "\n".join(lines)
+
+
+def run_cell(source, names):
+    """As IPython does: with its lines kept, and listed in `In`."""
+    names.setdefault("In", []).append(source)
+    exec(parts.compiled(source, f"cell-{abs(hash(source))}"), names)

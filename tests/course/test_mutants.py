@@ -5,6 +5,7 @@ import copy
 
 import pytest
 
+from autograd_lab.course.own.step import Step
 from tests.course.support import all_exercises, attempt
 
 SWAPS = {
@@ -16,6 +17,7 @@ NAMES = {"all": "any", "max": "min", "maximum": "minimum", "sum": "mean", "rever
 NAMES |= {"jvp": "vjp", "grad": "jit"}
 
 STILL_RIGHT = {
+    "own.scalars.backward": ["for x, part in zip(entry.inputs, parts, strict=(False)):"],
     "four_bits.exercise": ["scale = np.where(amax > 0, amax / 6, (4))"],  # Any scale suits zeros.
     "vanishing_gradients.exercise": ["n = shape[(1)]"],  # Fan-out keeps the gradient's size.
 }
@@ -44,11 +46,38 @@ def changed(node):
     return node
 
 
-def mutants(source):
+def rearranged(node):
+    """More faults, for the parts of a framework: these are mostly calls, with little arithmetic."""
+    match node:
+        case ast.Call(func=ast.Attribute(attr="astype", value=value)):
+            return value
+        case ast.Call(func=ast.Name(id="cast"), args=[value, *_]):
+            return value
+        case ast.Tuple(elts=[first, second], ctx=ast.Load()):
+            return ast.Tuple([second, first], ast.Load())
+        case ast.Call(func=ast.Attribute(attr="step" | "append")):
+            return ast.Constant(None)
+        case ast.Compare(ops=[ast.IsNot()], left=left, comparators=others):
+            return ast.Compare(left, [ast.Is()], others)
+        case ast.Name(id="g", ctx=ast.Load()):
+            return ast.parse("np.ones_like(g)", mode="eval").body
+    return changed(node)
+
+
+def mutants(source, change=changed):
     """Each as its changed line and its whole source."""
     lines = source.splitlines()
-    for node in ast.walk(ast.parse(source)):
-        if (new := changed(node)) is not None and node.lineno == node.end_lineno:
+    nodes = list(ast.walk(ast.parse(source)))
+    # The pair in `dict[Tensor, Array]` or `x[:, None]` is no value.
+    indices = [
+        x.slice for x in nodes if isinstance(x, ast.Subscript) and isinstance(x.slice, ast.Tuple)
+    ]
+    for node in nodes:
+        if (
+            node not in indices
+            and (new := change(node)) is not None
+            and node.lineno == node.end_lineno
+        ):
             old = lines[node.lineno - 1].encode()  # Columns count bytes.
             parts = old[: node.col_offset].decode(), old[node.end_col_offset :].decode()
             line = f"({ast.unparse(new)})".join(parts)
@@ -64,7 +93,8 @@ EXERCISES = {k: v for k, v in all_exercises().items() if not k.startswith(("myst
 @pytest.mark.parametrize("name", EXERCISES)
 def test_every_mutant_of_the_solution_is_wrong(name):
     exercise = EXERCISES[name]
-    outcomes = {line: attempt(exercise, code).outcome for line, code in mutants(exercise.solution)}
+    found = mutants(exercise.solution, rearranged if isinstance(exercise, Step) else changed)
+    outcomes = {line: attempt(exercise, code).outcome for line, code in found}
     assert outcomes
     not_wrong = {line: outcome for line, outcome in outcomes.items() if outcome != "wrong"}
     assert not_wrong == dict.fromkeys(STILL_RIGHT.get(name, []), "right")

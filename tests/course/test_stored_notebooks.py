@@ -28,7 +28,7 @@ def title(path):
 
 
 def test_the_course_is_complete():
-    assert [path.name[:2] for path in LESSONS] == [f"{number:02}" for number in range(20)]
+    assert [path.name[:2] for path in LESSONS] == [f"{number:02}" for number in range(25)]
     subjects = {"tapes", "transforms", "loss_scaling", "policies_and_models", "replicas"}
     assert {path.stem for path in SPECS} == subjects | {"hardware"}
 
@@ -71,7 +71,7 @@ def test_links_stay_inside_the_course(path):
         if not target.startswith(("https://", "#")):
             linked = (path.parent / target.partition("#")[0]).resolve()
             assert linked.exists() and linked.is_relative_to(FOLDER.resolve()), target
-            if linked.suffix == ".ipynb" and (number := re.search(r"\b[01]\d\b", text)):
+            if linked.suffix == ".ipynb" and (number := re.search(r"\b[0-2]\d\b", text)):
                 assert linked.name.startswith(number[0]), (text, target)
 
 

@@ -32,7 +32,7 @@ def _sums() -> list[Case]:
     # On a square, a gradient that is copied along the wrong axis still has the right shape.
     for shape in (2, 2), (2, 3), (5,), (3, 3, 3), (4, 1, 2):
         axes = range(-len(shape), len(shape))
-        cases += [case(anp.sum, [_random(shape)], axis, advice=square) for axis in axes]
+        cases += [case(anp.sum, [_random(shape)], axis, rule_advice=square) for axis in axes]
     for dtype in FLOATS[1:]:
         cases += [case(anp.sum, [abs(_random((3, 4), dtype))], axis) for axis in (None, 1)]
     return cases
@@ -61,7 +61,9 @@ def _broadcasts() -> list[Case]:
     shapes += [((1, 3), (2, 3)), ((3,), (3, 3)), ((3, 1), (3, 3)), ((2, 3), (2, 3)), ((), ())]
     shapes += [((3,), (1, 3)), ((1,), (4, 5)), ((4, 1), (2, 4, 4)), ((1, 3, 1), (2, 2, 3, 3, 4))]
     advice = "Each element gets the sum of the gradients of all its copies."
-    cases = [case(anp.broadcast_to, [_random(own)], shape, advice=advice) for own, shape in shapes]
+    cases = [
+        case(anp.broadcast_to, [_random(own)], shape, rule_advice=advice) for own, shape in shapes
+    ]
     for dtype in FLOATS[1:]:
         cases.append(case(anp.broadcast_to, [_random((3, 1), dtype)], (2, 3, 2)))
     return cases

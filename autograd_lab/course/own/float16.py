@@ -22,6 +22,10 @@ __all__ = ["record_gradients", "show_accuracies", "show_losses", "tape_graph"]
 start = functools.partial(Workbench, 23)
 
 
+def lab_cast(x: al.Tensor, dtype: type) -> al.Tensor:
+    return x.astype(dtype)
+
+
 @functools.cache
 def _casts() -> list[Case]:
     ordinary = np.random.default_rng(0).normal(size=(3, 4))
@@ -29,9 +33,9 @@ def _casts() -> list[Case]:
     advice = "Let what is out of range become inf or 0: a loss scale will need to see that."
     cases = []
     with np.errstate(all="ignore"):
-        for own, dtype in itertools.product(np.roll(FLOATS, 2), FLOATS[::-1]):
-            cases.append(case(al.Tensor.astype, [ordinary.astype(own)], dtype))
-            cases.append(case(al.Tensor.astype, [edges.astype(own)], dtype, g=edges, advice=advice))
+        for own, dtype in itertools.product(FLOATS, FLOATS[::-1]):
+            cases.append(case(lab_cast, [ordinary.astype(own)], dtype))
+            cases.append(case(lab_cast, [edges.astype(own)], dtype, g=edges, advice=advice))
     return cases
 
 
@@ -65,9 +69,13 @@ def _mixed_cases() -> list[Case]:
     ]
     # float16 rounds 1.0004 to 1, and a cancellation brings to light whether that was done.
     advice = "Cast first, and compute afterwards: this is what float32 gives, rounded at the end."
-    for x, w, b in ([1.0004, -1], [9, 9], 0), ([9, 9], [1.0004, -1], 0), ([1, 0], [-1, 1], 1.0004):
-        arrays = [[x], np.transpose([w] * 3), [b] * 3]
-        cases.append(case(layer, list(map(np.float32, arrays)), advice=advice))
+    for row, column, bias in (
+        ([1.0004, -1], [9, 9], 0),
+        ([9, 9], [1.0004, -1], 0),
+        ([1, 0], [-1, 1], 1.0004),
+    ):
+        arrays = [[row], np.transpose([column] * 3), [bias] * 3]
+        cases.append(case(layer, [np.array(x, np.float32) for x in arrays], advice=advice))
     return cases
 
 
@@ -104,7 +112,7 @@ def _mixed_losses() -> list[Case]:
 
     rng = np.random.default_rng(0)
     advice = "Widen the logits before the loss is computed. Afterwards the digits are gone."
-    extreme = np.float16([[-60000, 60000], [0, 1]])
+    extreme = np.array([[-60000, 60000], [0, 1]], np.float16)
     cases = [case(loss, [extreme], np.array([0, 1]), advice=advice)]
     for rows in 3, 50:
         logits = np.float16(rng.normal(0, 3, (rows, 10)))
@@ -131,7 +139,7 @@ mixed_cross_entropy = Step(
 @functools.cache
 def _updates() -> list[tuple[Array, Array, float]]:
     """Each update is some part of its weight's gap, and none is near the half that decides."""
-    rng, found = np.random.default_rng(0), []
+    rng, found = np.random.default_rng(0), list[tuple[Array, Array, float]]()
     for dtype, bits in (np.float16, (5, 10)), (np.float32, (8, 23)):
         for shape in (40,), (12, 30):
             signs = rng.choice([-1, 1], (2, *shape))
@@ -144,6 +152,10 @@ def _updates() -> list[tuple[Array, Array, float]]:
             )
             moved = (al.constant(weight, "float64") + update).astype(dtype).numpy() != weight
             found.append((weight, update, 1 - moved.sum() / np.count_nonzero(update)))
+    # Just under a power of two the gaps are half as wide, so there the update's sign tells.
+    found.append(
+        (np.ones(4, np.float16), np.array([-0.4, -0.4, -0.4, 0.4], np.float32) / 1024, 0.25)
+    )
     return found
 
 
@@ -163,7 +175,9 @@ def _test_lost_share(framework: Framework) -> str:
                 f"For {weight.size} {weight.dtype} weights you find {shown(found)}, where the lab "
                 f"loses {shown(wanted)}. {advice}"
             )
-    if not close(framework.lost_share(np.float16([1, 2]), np.float32([0, 0])), 0):
+    if not close(
+        framework.lost_share(np.array([1, 2], np.float16), np.array([0, 0], np.float32)), 0
+    ):
         raise Mistake("If every update is 0, none is lost. Return 0.")
     return "Now you can measure what the master weights are for."
 

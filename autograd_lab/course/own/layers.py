@@ -93,10 +93,13 @@ def _test_dense(framework: Framework) -> str:
         expect(f"{layer} the bias", bias, np.zeros(outputs))
         for what, value in ("matrix", matrix), ("bias", bias):
             expect_dtype(f"{layer} the {what}", value, np.float32, "NumPy's default is float64.")
+        lacks_root = bool(abs(matrix.std() * inputs / 2 - 1) < 0.1)
         if abs(matrix.var() * inputs / 2 - 1) > 0.1 or abs(matrix.mean()) > 0.1 * matrix.std():
             raise Mistake(
                 f"{layer} the matrix has mean {matrix.mean():.2g} and variance {matrix.var():.2g}, "
-                f"not 0 and {2 / inputs:.2g}. The standard deviation is the variance's square root."
+                f"not 0 and {2 / inputs:.2g}."
+                + " The standard deviation is the variance's square root."
+                * lacks_root
             )
         again, following = (
             start_of(inputs, outputs, x)[0] for x in (np.random.default_rng(0), rng)
@@ -127,7 +130,7 @@ def lab_cross_entropy(logits: al.Tensor, labels: Array) -> al.Tensor:
 @functools.cache
 def _cross_entropies() -> list[Case]:
     rng = np.random.default_rng(0)
-    mean = "The loss is the mean over the rows, so the gradient is divided by their number."
+    mean = "Go by the formulas, and take the mean over the rows: both are divided by their number."
     cases = [
         case(
             lab_cross_entropy,
@@ -145,7 +148,9 @@ def _cross_entropies() -> list[Case]:
         "logit, less the log of the sum.": [[-1000, 1000], [1, 2]],
     }
     for advice, logits in extreme.items():
-        cases.append(case(lab_cross_entropy, [np.float32(logits)], np.array([0, 1]), advice=advice))
+        cases.append(
+            case(lab_cross_entropy, [np.array(logits, np.float32)], np.array([0, 1]), advice=advice)
+        )
     return cases
 
 
@@ -174,7 +179,11 @@ def _adam_run() -> tuple[list[Array], list[tuple[list[Array], list[Array]]]]:
     """The first weights, and for each step its gradients and the lab's weights after it."""
     rng = np.random.default_rng(0)
     first = [rng.normal(size=shape) for shape in ((2, 3), (2, 3), (4,))]
-    sizes = [1.0, 30.0, np.array([1e-8, 1e-7, 0, 1])]  # Epsilon tells only beside tiny gradients.
+    sizes: list[Array] = [
+        1.0,
+        30.0,
+        np.array([1e-8, 1e-7, 0, 1]),
+    ]  # Epsilon tells only beside tiny gradients.
     weights, optimizer, steps = list(map(al.Variable, first)), optimizers.Adam(_RATE), []
     for step in range(1, 13):
         gradients = [rng.normal(size=w.shape) * size for w, size in zip(first, sizes, strict=True)]

@@ -9,6 +9,7 @@ import autograd_lab as al
 import autograd_lab.numpy as anp
 from autograd_lab import precision
 from autograd_lab.course.exercise import Mistake, close
+from autograd_lab.course.own.float16 import lab_cast
 from autograd_lab.course.own.layers import Listener
 from autograd_lab.course.own.op_checks import agree, expect, expect_dtype, shown
 from autograd_lab.course.own.scalars import as_number, loss_and_gradients
@@ -23,8 +24,8 @@ __all__ = ["ScaleLog", "record_gradients", "show_accuracies", "side_by_side"]
 
 start = functools.partial(Workbench, 24)
 
-_LAB = Framework(Tensor=al.constant, cast=al.Tensor.astype, reduce_sum=anp.sum)
-_WEIGHT = np.float32([0.5, -1.25, 2.0])
+_LAB = Framework(cast=lab_cast, reduce_sum=anp.sum)
+_WEIGHT = np.array([0.5, -1.25, 2.0], np.float32)
 
 
 def _narrow_loss(ops: Framework, w: Any, x: float, factor: float) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 import autograd_lab as al
 from autograd_lab.base.functions import Function
@@ -24,11 +25,17 @@ class Case(NamedTuple):
     value: Array
     g: Array
     gradients: Sequence[Array]
-    advice: str
+    advice: str  # For any wrong number.
+    rule_advice: str  # For a wrong gradient.
 
 
 def case(
-    lab_op: Function, arrays: Sequence[Array], *options: Any, g: Array = None, advice: str = ""
+    lab_op: Function,
+    arrays: Sequence[Array],
+    *options: Any,
+    g: Array = None,
+    advice: str = "",
+    rule_advice: str = "",
 ) -> Case:
     arrays = list(map(np.asarray, arrays))
     value, rule = al.vjp(lambda *inputs: lab_op(*inputs, *options), *map(al.constant, arrays))
@@ -37,7 +44,9 @@ def case(
         g = rng.uniform(1.5, 3, value.shape) * rng.choice([-1, 1], value.shape)
     with np.errstate(all="ignore"):
         g = np.asarray(g).astype(value.dtype)
-    return Case(arrays, options, value.numpy(), g, [x.numpy() for x in rule(g)], advice)
+    return Case(
+        arrays, options, value.numpy(), g, [x.numpy() for x in rule(g)], advice, rule_advice
+    )
 
 
 def agree(got: object, wanted: Array, tolerance: float | None = None) -> bool:
@@ -68,6 +77,8 @@ def shown(value: object) -> str:
 def difference(got: object, wanted: Array) -> str:
     """Completes "... is", with the element that is furthest off if there are many."""
     got, wanted = np.asarray(got), np.asarray(wanted)
+    if got.dtype == object and any(x is ... for x in got.flat):
+        return "still `...`"
     if got.dtype.kind not in "fiub":
         return "not made of numbers. Compute with each Tensor's `.value`"
     if got.shape != wanted.shape:
@@ -85,7 +96,7 @@ def expect(what: str, got: object, wanted: Array, advice: str = "", **how: Any) 
         raise Mistake(f"{what} is {difference(got, wanted)}. {advice}".strip())
 
 
-def expect_dtype(what: str, got: object, dtype: object, advice: str = "") -> None:
+def expect_dtype(what: str, got: object, dtype: DTypeLike, advice: str = "") -> None:
     if (own := np.asarray(got).dtype) != dtype:
         advice = advice or (
             "NumPy widens an array that meets a wider one, such as one from `np.ones(shape)`, or "
@@ -134,7 +145,7 @@ def sent_back(tape: Any, output: Any, g: Array) -> dict[Any, Array]:
     return gradients
 
 
-def _misfit(part: object, value: Array) -> str:
+def _misfit(part: Array, value: Array) -> str:
     if np.asarray(part).dtype.kind in "iub" and np.shape(part) == value.shape:
         return "not of a float dtype"
     return difference(part, value)
@@ -144,7 +155,7 @@ def check_op(
     framework: Framework, name: str, cases: Sequence[Case], dtype_advice: str = "", **how: Any
 ) -> None:
     """The op may be one entry on the tape, or be made of other ops."""
-    for arrays, options, value, g, wanted, advice in cases:
+    for arrays, options, value, g, wanted, advice, rule_advice in cases:
         inputs = [framework.Tensor(x.copy()) for x in arrays]
         with framework.Tape() as tape:
             output = getattr(framework, name)(*inputs, *options)
@@ -157,7 +168,8 @@ def check_op(
         expect_dtype(
             f"For {arrays[0].dtype}, the value of {call}", output.value, value.dtype, dtype_advice
         )
-        if len(tape.entries) == 1 and str(label := tape.entries[0].op) not in name:
+        is_one_op = [list(entry.inputs) for entry in tape.entries] == [inputs]
+        if is_one_op and str(label := tape.entries[0].op) not in name:
             raise Mistake(f"`{name}` goes on the tape as `{label}`, and would be drawn as that.")
         gradients = sent_back(tape, output, g)
         for x, array, right, which in zip(inputs, arrays, wanted, _places(inputs), strict=True):
@@ -169,7 +181,7 @@ def check_op(
                     "and give it that Tensor among its `inputs`."
                 )
             what = f"what {call} sends to its {which}"
-            reason = _likely_cause(gradients[x], right, g, wanted) or advice
+            reason = _likely_cause(gradients[x], right, g, wanted) or rule_advice or advice
             expect(f"With `g` = {shown(g)}, {what}", gradients[x], right, reason, **how)
             expect_dtype(f"For {array.dtype}, {what}", gradients[x], right.dtype, dtype_advice)
 

@@ -51,7 +51,8 @@ def split(text: str) -> tuple[str, dict[str, Part]]:
     return header.strip(), {part.name: part for part in parts}
 
 
-HEADER, REFERENCE = split(Path(__file__).with_name("reference.py").read_text("utf-8"))
+REFERENCE_PATH = Path(__file__).with_name("reference.py")
+HEADER, REFERENCE = split(REFERENCE_PATH.read_text("utf-8"))
 
 
 def up_to(notebook: int) -> list[Part]:

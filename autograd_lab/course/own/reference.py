@@ -16,6 +16,9 @@ class Tensor:
     def __init__(self, value: Any, name: str = "") -> None:
         self.value, self.name = np.asarray(value), name
 
+    def __repr__(self) -> str:
+        return f"Tensor({self.value})"
+
     def __add__(self, other: "Tensor | float") -> "Tensor":
         return add(*paired(self, other))
 
@@ -32,12 +35,13 @@ class Tensor:
         return matmul(self, other)
 
     __radd__, __rmul__ = __add__, __mul__  # For `2 + x` and `2 * x`.
+    __array_ufunc__ = None  # NumPy must not compute with a Tensor: no tape would hear of it.
 
 
 def paired(x: Tensor, y: Tensor | float) -> list[Tensor]:
     """Two tensors of one shape, so that an op such as `add` never has to think about shapes."""
-    if not isinstance(y, Tensor):
-        y = Tensor(np.asarray(y, x.value.dtype))
+    if not isinstance(y, Tensor):  # A plain number takes the dtype of `x`, if that is a float.
+        y = Tensor(np.asarray(y, np.result_type(x.value, 1.0)))
     shape = np.broadcast_shapes(x.value.shape, y.value.shape)
     return [z if z.value.shape == shape else broadcast_to(z, shape) for z in (x, y)]
 
@@ -88,27 +92,32 @@ def subtract(x: Tensor, y: Tensor) -> Tensor:
 
 # %% Notebook 20, exercise: multiply
 def multiply(x: Tensor, y: Tensor) -> Tensor:
+    """The op behind `x * y`."""
     a, b = x.value, y.value
     return record("multiply", a * b, (x, y), lambda g: (g * b, g * a))
 
 
 def divide(x: Tensor, y: Tensor) -> Tensor:
+    """The op behind `x / y`."""
     b, quotient = y.value, x.value / y.value
     return record("divide", quotient, (x, y), lambda g: (g / b, -g * quotient / b))
 
 
 # %% Notebook 20, exercise: exp
 def exp(x: Tensor) -> Tensor:
+    """The exponential function."""
     value = np.exp(x.value)
     return record("exp", value, (x,), lambda g: (g * value,))
 
 
 def log(x: Tensor) -> Tensor:
+    """The natural logarithm."""
     a = x.value
     return record("log", np.log(a), (x,), lambda g: (g / a,))
 
 
 def tanh(x: Tensor) -> Tensor:
+    """The hyperbolic tangent."""
     value = np.tanh(x.value)
     return record("tanh", value, (x,), lambda g: (g * (1 - value * value),))
 
@@ -197,6 +206,7 @@ class Dense:
     """A layer with a matrix and a bias. `self.weights` is the list of those two Tensors."""
 
     def __init__(self, inputs: int, outputs: int, rng: np.random.Generator) -> None:
+        """Makes the weights."""
         # This variance keeps a signal's size from layer to layer, when a relu drops half of it.
         matrix = rng.normal(scale=np.sqrt(2 / inputs), size=(inputs, outputs))
         self.weights = [
@@ -205,6 +215,7 @@ class Dense:
         ]
 
     def __call__(self, x: Tensor) -> Tensor:
+        """From shape (examples, inputs) to (examples, outputs)."""
         w, b = self.weights
         return x @ w + b
 
@@ -254,11 +265,13 @@ class Adam:
     """Used like `SGD`, and it too keeps its weights as `self.weights`."""
 
     def __init__(self, weights: Sequence[Tensor], rate: float) -> None:
+        """Sets up what it remembers from step to step."""
         self.weights, self.rate, self.steps = weights, rate, 0
         self.means = [np.zeros_like(w.value) for w in weights]
         self.squares = [np.zeros_like(w.value) for w in weights]
 
     def step(self, gradients: Sequence[Array]) -> None:
+        """Updates the averages, and then the weights."""
         self.steps += 1
         for i, g in enumerate(gradients):
             self.means[i] = 0.9 * self.means[i] + 0.1 * g
@@ -303,9 +316,11 @@ class MixedDense:
     """Does the work of a `Dense` in float16. Its `weights` are that layer's own: the masters."""
 
     def __init__(self, dense: Dense) -> None:
+        """Takes over the layer's Tensors, and copies nothing."""
         self.weights = dense.weights
 
     def __call__(self, x: Tensor) -> Tensor:
+        """What the `Dense` would return, in float16."""
         # Cast on every call: the masters keep changing, and their gradients come through the casts.
         w, b = (cast(master, np.float16) for master in self.weights)
         if x.value.dtype != np.float16:
@@ -341,6 +356,7 @@ class LossScale:
     """A loss scale that adjusts itself. `self.scale` is the one for the next step."""
 
     def __init__(self, scale: float, period: int) -> None:
+        """Starts from this scale."""
         self.scale, self.period, self.good_steps = scale, period, 0
 
     def update(self, gradients: Sequence[Array]) -> bool:

@@ -182,7 +182,7 @@ class _Program:
 
 def _try_a_chain(framework: Framework) -> None:
     program = _Program(framework)
-    x, y, z = program.leaves(*np.float32([2, 3, 5]))
+    x, y, z = program.leaves(*np.array([2, 3, 5], np.float32))
     loss = program.multiply(product := program.multiply(x, y), z)
     seed, *found = program.gradients(loss, loss, x, y, z, product)
     if not agree(seed, np.float32(1)):
@@ -192,10 +192,12 @@ def _try_a_chain(framework: Framework) -> None:
         advice = "You never call an entry's `rule`, and only that knows the op's slopes."
     elif program.calls[0] == 0 or 0 not in program.calls:
         advice = "An op needs what the later ones send it, so walk the whole tape, newest first."
-    elif agree(found[:2], np.float32([3, 2])):
+    elif agree(found[:2], np.array([3, 2], np.float32)):
         advice = "Call each rule with the gradient of that entry's output."
     what = "For `(x * y) * z` at 2, 3, 5, the list of gradients for x, y, z and `x * y`"
-    expect(what, found, np.float32([15, 10, 6, 5]), advice)
+    if np.isnan(found).any():
+        raise Mistake(f"For `(x * y) * z`, your dict lacks a gradient for some tensors. {advice}")
+    expect(what, found, np.array([15, 10, 6, 5], np.float32), advice)
     advice = "Start from a 1 of the loss's own dtype: `np.ones_like` makes one."
     expect_dtype("For a float32 loss, its own gradient", seed, np.float32, advice)
 

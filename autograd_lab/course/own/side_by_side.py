@@ -19,7 +19,7 @@ from autograd_lab.course.own.parts import Namespace, standing_in
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Comparison:
-    """Two panes, each a heading and its source."""
+    """Two panes, each a heading and its source. In a narrow window one lies above the other."""
 
     panes: tuple[tuple[str, str], ...]
 
@@ -27,11 +27,12 @@ class Comparison:
         return " | ".join(heading for heading, _ in self.panes)
 
     def _repr_html_(self) -> str:
-        from pygments import formatters, highlight, lexers  # It comes with IPython.
+        # It comes with IPython.
+        from pygments import formatters, highlight, lexers  # type: ignore[import-untyped]
 
         colours = formatters.HtmlFormatter(nowrap=True)
         panes = [
-            '<div style="flex: 1 1 420px; min-width: 0; border-top: 2px solid #8888">'
+            '<div style="flex: 1 1 670px; min-width: 0; border-top: 2px solid #8888">'
             f'<p style="margin: 4px 0"><b>{html.escape(heading)}</b></p><div class="highlight">'
             '<pre style="font-size: 11px; line-height: 1.4; margin: 0; padding: 4px; '
             'white-space: pre; overflow-x: auto">'

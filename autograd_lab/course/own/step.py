@@ -50,7 +50,8 @@ class Step(Exercise):
 
         if praise := praise_among([]):
             return praise
-        others = [x for x in parts.up_to(self.part.notebook) if x is not self.part]
+        # With 21 at least, since an op that is made of others may need `broadcast_to`.
+        others = [x for x in parts.up_to(max(self.part.notebook, 21)) if x is not self.part]
         names = {name for part in others for name in part.defines}
         try:
             praise = among_the_reference(names)

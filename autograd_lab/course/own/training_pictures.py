@@ -1,6 +1,7 @@
 """Pictures of a student's training. The lab counts and draws, and their code makes each number."""
 
 import contextlib
+import copy
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -29,7 +30,7 @@ def show_losses(losses: Mapping[str, Sequence[float]], every: int = 1) -> Pictur
         axes.plot(steps, values, style, color=colour, linewidth=width, label=name)
     axes.set_xlabel("step", **stills.TEXT)
     axes.legend(frameon=False, labelcolor=palette.INK)
-    said = [f"{name} from {x[0]:.1f} to {x[-1]:.1f}" for name, x in losses.items()]
+    said = [f"{name} from {x[0]:.2f} to {x[-1]:.2f}" for name, x in losses.items()]
     return Picture(figure, f"Loss: {'; '.join(said)}.")
 
 
@@ -50,26 +51,26 @@ def record_gradients(
     flow: GradientFlow,
     model: Any,
     loss_of: Callable[..., Any],
+    optimizer: Any,
     *batch: Any,
     run: str = "run",
-    rate: float | None = None,
 ) -> None:
     """As `GradientFlow.record`, for the student's `Sequential`. It changes nothing.
 
-    The float32 twin is their own code too, run again with every `cast` giving float32. With a
-    `rate`, the updates are those that their `SGD` would like to make.
+    The float32 twin is their own code too, run again with every `cast` giving float32. The updates
+    are those that a copy of their optimizer makes to float64 copies of the weights.
     """
     steps = flow._runs.setdefault(run, Run())
     if steps.is_due():
         steps.keep(
-            steps.count, _snapshot(loss_of.__globals__, model, lambda: loss_of(*batch), rate)
+            steps.count, _snapshot(loss_of.__globals__, model, lambda: loss_of(*batch), optimizer)
         )
         flow._changed()
     steps.count += 1
 
 
 def _snapshot(
-    namespace: Namespace, model: Any, loss_of: Callable[[], Any], rate: float | None
+    namespace: Namespace, model: Any, loss_of: Callable[[], Any], optimizer: Any
 ) -> dict[str, Any]:
     layers = [layer for layer in model.layers if getattr(layer, "weights", None)]
     loss, dtype, found = _gradients(namespace, layers, loss_of)
@@ -79,18 +80,31 @@ def _snapshot(
             _, twin_dtype, twins = _gradients(namespace, layers, loss_of)
         if twin_dtype == np.float16:
             raise RuntimeError("To draw the float32 twin, all float16 must come from `cast`.")
-    rows = []
+    gradients = {
+        w: g
+        for layer, own in zip(layers, found, strict=True)
+        for w, g in zip(layer.weights, own, strict=False)
+    }
+    updates, rows = _updates(optimizer, gradients), []
     for number, (layer, own, twin) in enumerate(zip(layers, found, twins, strict=True), 1):
         tally = LayerTally(f"layer {number}")
         tally.outputs.add(own[-1], twin[-1])
         for w, gradient, right in zip(layer.weights, own, twin, strict=False):
             tally.weights.add(gradient, right)
-            if rate is not None and np.isfinite(gradient).all():
-                update = namespace["Tensor"](np.zeros_like(gradient))
-                namespace["SGD"]([update], rate).step([gradient])
-                tally.add_update(as_dtype(w.value.dtype), np.float64(w.value), update.value)
+            if w in updates:
+                tally.add_update(as_dtype(w.value.dtype), w.value.astype(np.float64), updates[w])
         rows.append(tally.as_data(1.0))
     return {"loss": loss, "scale": 1.0, "format": dtype.name, "stochastic": False, "layers": rows}
+
+
+def _updates(optimizer: Any, gradients: Mapping[Any, Array]) -> dict[Any, Array]:
+    if not all(np.isfinite(g).all() for g in gradients.values()):
+        return {}
+    trial = copy.deepcopy(optimizer)
+    for w in trial.weights:
+        w.value = w.value.astype(np.float64)
+    trial.step([gradients[w].copy() for w in optimizer.weights])
+    return {w: new.value - w.value for w, new in zip(optimizer.weights, trial.weights, strict=True)}
 
 
 def _gradients(
@@ -131,6 +145,12 @@ class OwnTimeline(LossScaleTimeline):
     def _payload(self, hurried: bool) -> object:
         shown: Any = super()._payload(hurried)
         return shown | {"hint": ""}  # It tells how to open the tape of a step of the lab's.
+
+    def _summary(self) -> str:
+        """A bound, since which steps overflow depends on the processor's last bits."""
+        skipped, steps = self.counts["skipped"], self._history.steps
+        share = "none" if not skipped else "under 10%" if skipped < steps / 10 else "10% or more"
+        return f"{steps} steps, {share} skipped"
 
 
 class ScaleLog:

@@ -124,7 +124,9 @@ class Workbench:
             if part.kind == "exercise" or source != part.source:
                 saved[part.name] = part._replace(source=source)
         in_order = [saved.pop(name) for name in REFERENCE if name in saved]
-        new = "\n\n\n".join(map(str, [header or parts.HEADER, *in_order, *saved.values()])) + "\n"
+        if "import numpy as np" not in header:  # The file is new, or the student began it.
+            header = f"{parts.HEADER}\n\n{header}".strip()
+        new = "\n\n\n".join(map(str, [header, *in_order, *saved.values()])) + "\n"
         if not _keeps_every_line(new, old):
             print(f"The version before is kept as {self._back_up(old)}.")
         with replacing(self.path) as unfinished:

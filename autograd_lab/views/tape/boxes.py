@@ -76,7 +76,7 @@ def in_brief(scene: Scene, step: StoryStep) -> str:
     elif step.kind == "seed":
         lines = [f"The backward pass starts at {item.name} with {first.result}."]
     elif step.kind == "sum":
-        lines = [f"Sum at {item.name}: {_worked(step.rows[-1])}"]
+        lines = [f"{step.rows[-1].label.capitalize()} at {item.name}: {_worked(step.rows[-1])}"]
     else:
         lines = [f"Back through {item.title}, with {first.formula}{first.result}"]
         lines += [

@@ -1,0 +1,134 @@
+"""Carrying a student's framework from notebook to notebook, in one file."""
+
+import runpy
+
+import pytest
+
+from autograd_lab.course.own import parts, workbench
+from autograd_lab.course.own.step import STEPS
+from tests.course.support import run_cell, starter
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "my_framework.py"
+
+
+def opened(number, path, cells=(), fresh=False):
+    """A notebook after Run All, in which these cells were run last."""
+    names = {"__name__": "__main__"}
+    mine = workbench.Workbench(number, names, path, fresh)
+    for part in parts.REFERENCE.values():
+        if part.notebook == number:
+            run_cell(part.source if part.kind == "given" else starter(part), names)
+    for cell in cells:
+        run_cell(cell, names)
+    return mine, names
+
+
+def solutions(number):
+    return [step.solution for step in STEPS.values() if step.part.notebook == number]
+
+
+def label(mine, monkeypatch):
+    shown = []
+    monkeypatch.setattr(workbench, "display", lambda bundle, raw: shown.append(bundle))
+    with mine.running():
+        return shown[0]["text/plain"]
+
+
+@pytest.mark.parametrize("number", range(20, 25))
+def test_with_nothing_answered_nothing_is_written(number, path):
+    opened(number, path)[0].save()
+    assert not list(path.parent.iterdir())
+
+
+def test_five_solved_notebooks_leave_the_reference_and_no_other_file(path, monkeypatch):
+    for number in range(20, 25):
+        mine, _ = opened(number, path, solutions(number))
+        mine.save()
+        mine.save()
+    assert list(path.parent.iterdir()) == [path]
+    assert path.read_text("utf-8") == parts.REFERENCE_PATH.read_text("utf-8")
+    assert label(mine, monkeypatch) == "This is your own code at work."
+
+
+def test_the_next_notebook_runs_the_saved_code_even_if_it_is_wrong(path, monkeypatch, capsys):
+    opened(20, path, [STEPS["multiply"].solution.replace("a * b", "a + b")])[0].save()
+    assert "def backward" not in path.read_text()  # It would give the solution away.
+    assert "still lacks record, exp, log, tanh, backward and" in capsys.readouterr().out
+    mine, names = opened(21, path)
+    assert (names["Tensor"](2.0) * 5).value == 7
+    said = label(mine, monkeypatch)
+    assert "standing in for `record`, `exp`" in said and "`value_and_grad` and notebook 21." in said
+    assert said.endswith("the check fails for your `multiply`/`divide`.")
+    mine, names = opened(21, path, fresh=True)
+    assert (names["Tensor"](2.0) * 5).value == 10
+    assert label(mine, monkeypatch).startswith("This is the reference")
+
+
+def test_the_reference_stands_in_only_inside_the_block(path):
+    mine, names = opened(20, path)
+    with pytest.raises(ZeroDivisionError), mine.running():
+        assert (names["Tensor"](2.0) * 5).value == 10
+        raise ZeroDivisionError
+    assert names["Tensor"](2.0) * 5 is None
+
+
+def test_helpers_from_other_cells_are_saved_and_experiments_are_not(path):
+    cells = [
+        "import math\nfrom functools import partial\nONE = np.float16(1)\nunused = 7",
+        "def unary(f, slope, x):\n"
+        "    return record(f.__name__, f(x.value), [x], lambda g: [g * slope(x.value)])",
+        "exp = partial(unary, np.exp, np.exp)\n"
+        "log = lambda x: unary(np.log, lambda a: ONE / a * math.cos(0), x)\nprint('trying')",
+        *[STEPS[name].solution for name in ("record", "backward", "value_and_grad")],
+    ]
+    opened(20, path, cells)[0].save()
+    assert "unused =" not in path.read_text() and "trying" not in path.read_text()
+    saved = runpy.run_path(str(path))
+    x = saved["Tensor"](2.0)
+    loss, gradients = saved["value_and_grad"](lambda: saved["log"](saved["exp"](x)), [x])
+    assert [loss, *gradients] == pytest.approx([2, 1])
+
+
+def test_an_answer_that_cannot_be_written_says_so_and_the_others_are_saved(path, capsys):
+    cells = ["for SHIFT in [0]: pass", "def exp(x): return x + SHIFT", STEPS["record"].solution]
+    opened(20, path, cells)[0].save()
+    assert "NOT saved: exp, which needs `SHIFT`" in capsys.readouterr().out
+    assert "def record" in path.read_text()
+
+
+def test_a_fresh_copy_of_a_notebook_keeps_earlier_answers_and_edits(path):
+    opened(20, path, solutions(20))[0].save()
+    edited = path.read_text().replace("def add(", "# Mine.\ndef add(") + "\nLUCKY = 7\n"
+    path.write_text(edited)
+    opened(20, path, [STEPS["record"].solution])[0].save()
+    assert path.read_text() == edited and list(path.parent.iterdir()) == [path]
+    assert opened(21, path)[1]["LUCKY"] == 7
+
+
+def test_each_version_that_would_be_lost_is_copied_first(path):
+    versions = []
+    for number in range(3):
+        opened(21, path, [f"def relu(x): return x * {number}"])[0].save()
+        versions.append(path.read_text())
+    copies = sorted(path.parent.glob("my_framework_earlier/*"))
+    assert [copy.read_text() for copy in copies] == versions[:2]
+
+
+def test_a_part_that_does_not_run_is_named_and_kept(path, capsys):
+    opened(20, path, solutions(20))[0].save()
+    path.write_text(path.read_text().replace("def backward(", "def backward(("))
+    mine, _ = opened(21, path, solutions(21))
+    said = capsys.readouterr().out
+    assert "the part backward does not run" in said and "but for backward from the ref" in said
+    mine.save()
+    assert "def backward((" in path.read_text()
+
+
+def test_a_file_of_another_form_is_added_to(path):
+    path.write_text("# My notes.\nLUCKY = 7\n")
+    opened(20, path, solutions(20))[0].save()
+    saved = runpy.run_path(str(path))
+    assert saved["LUCKY"] == 7 and (saved["Tensor"](2.0) * 5).value == 10
