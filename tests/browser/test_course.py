@@ -3,9 +3,11 @@
 import json
 import sys
 
+import nbformat
 import pytest
 
-from tests.course.support import FOLDER, LESSONS, SPECS, needs_a_real_model
+from autograd_lab.course.own import scalars
+from tests.course.support import FOLDER, LESSONS, SPECS, code_cells, needs_a_real_model, read
 
 pytestmark = pytest.mark.browser
 
@@ -68,3 +70,19 @@ def test_the_solution_stays_folded_until_it_is_asked_for(lab):
     assert solution.count() == 1 and not solution.is_visible()
     lab.page.locator("summary", has_text="Solution").click()
     assert solution.is_visible()
+
+
+@pytest.mark.slow
+def test_the_live_graph_shows_what_a_wrong_backward_did(lab, tmp_path):
+    notebook = read(FOLDER / "20_own_tape.ipynb")
+    cells = code_cells(notebook)
+    (answer,) = [cell for cell in cells if cell.source.startswith("def backward")]
+    answer.source = scalars.backward.solution.replace("gradients[x] + part", "part")
+    notebook.cells = cells[: cells.index(answer) + 3]  # Up to its check and its picture.
+    nbformat.write(notebook, tmp_path / "wrong.ipynb")
+    lab.run(tmp_path / "wrong.ipynb")
+    assert (
+        "Beware: the check fails for your backward"
+        in lab.cell(len(notebook.cells) - 1).inner_text()
+    )
+    assert "∂L/∂x = 45" in " ".join(lab.widget(1).inner_text().split())

@@ -185,7 +185,7 @@ def train_step(f, optimizer, *batch):
         ("x.value.dtype != np.float16", "True"),
         ("dense.weights", "list(dense.weights)", "x @ w + b", "b + x @ w"),
         """
-class MixedDense(Dense):
+class MixedDense:
     def __init__(self, dense):
         self.weights = tuple(dense.weights)
     def __call__(self, x):

@@ -334,7 +334,7 @@ def _test_value_and_grad(framework: Framework) -> str:
     if framework.Tape.current is not None:
         framework.Tape.current = None
         raise Mistake("Your tape is still open afterwards. Use it in a `with` statement.")
-    return "That is your framework's front door. From here on, nothing else opens a tape."
+    return "That is your framework's front door. Its users need never see a tape."
 
 
 value_and_grad = Step(

@@ -76,5 +76,5 @@ def _blame(at_fault: Sequence[parts.Part], namespace: parts.Namespace) -> str:
     places = [f"`{'`/`'.join(part.defines)}` (notebook {part.notebook})" for part in written]
     return (
         f"\nBut it works only with the reference in place of your {listed(places)}. "
-        "The mistake is there: go back and mend it."
+        "Mend that. If it is in an earlier notebook, save there, and run `start` again here."
     )

@@ -6,7 +6,7 @@ that their `backward` made, and each total is from the dict that it returned.
 
 import functools
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
@@ -18,7 +18,6 @@ from autograd_lab.analysis.trace.formulas import enclosed
 from autograd_lab.analysis.trace.naming import mention
 from autograd_lab.analysis.trace.nodes import BackwardPass, RuleStep, SumStep, TraceGraph, TraceNode
 from autograd_lab.analysis.trace.syntax import SHORT, Reader
-from autograd_lab.analysis.training.snapshot import told_apart
 from autograd_lab.analysis.wording import listed
 from autograd_lab.course.own.op_checks import agree
 from autograd_lab.course.own.parts import Namespace, replaced
@@ -98,7 +97,9 @@ def _op(name: str) -> Op:
 def _nodes(entries: Sequence[Any], local_names: Mapping[int, str]) -> dict[Any, TraceNode]:
     tensors = list(dict.fromkeys(x for entry in entries for x in (*entry.inputs, entry.output)))
     names = {x: name for x in tensors if (name := local_names.get(id(x)) or x.name)}
-    names = dict(zip(names, told_apart([*names.values()]), strict=True))
+    for name, count in Counter(names.values()).items():  # Two layers' `w` are `w1` and `w2`.
+        alike = [x for x in names if names[x] == name] if count > 1 else []
+        names.update({x: f"{name}{number}" for number, x in enumerate(alike, 1)})
     nodes = {}
     for x in tensors:
         kind: Any = "variable" if x in names else "constant" if np.ndim(x.value) else "number"

@@ -36,7 +36,7 @@ def show_losses(losses: Mapping[str, Sequence[float]], every: int = 1) -> Pictur
 
 def show_templates(matrix: Array) -> Picture:
     """Each column of a 64 × 10 matrix, as the 8 × 8 image that it responds to."""
-    figure, size = stills.new_figure(1.4), float(np.abs(matrix).max())
+    figure, size = stills.new_figure(1.2), float(np.abs(matrix).max())
     for digit, axes in enumerate(figure.subplots(1, 10)):
         axes.imshow(matrix[:, digit].reshape(8, 8), cmap="RdBu", vmin=-size, vmax=size)
         axes.set_title(str(digit), **stills.TEXT)
