@@ -6,8 +6,7 @@ import pytest
 pytestmark = pytest.mark.slow
 
 
-def test_pytorch(library):
-    torch = library("torch")
+def test_pytorch(torch):
     bias, unused = torch.zeros(3, requires_grad=True), torch.ones(1, requires_grad=True)
     total = torch.zeros(2, 3) + bias
     assert total.grad_fn.next_functions[1][0].variable is bias  # No node broadcasts it.
@@ -23,14 +22,12 @@ def test_pytorch(library):
     assert (logits.dtype, loss.dtype) == (torch.float16, torch.float32)
 
 
-def test_jax(library):
-    jax = library("jax")
+def test_jax(jax):
     assert jax.grad(lambda x, unused: jax.nn.relu(x), (0, 1))(0.0, 1.0) == (0, 0)
     assert "broadcast_in_dim" in str(jax.make_jaxpr(jax.numpy.add)(np.ones((2, 3)), np.ones(3)))
 
 
-def test_keras(library):
-    keras = library("keras")
+def test_keras(keras):
     assert keras.optimizers.Adam().epsilon == 1e-7
     layer = keras.layers.Dense(3, dtype="mixed_float16")
     logits = layer(np.ones((2, 4), np.float32))

@@ -198,11 +198,11 @@ class MixedDense:
         ("np.float32", "np.single"),
         """
 def mixed_cross_entropy(logits, labels):
-    z = logits.value.astype(np.float32)
+    z, dtype = logits.value.astype(np.float32), logits.value.dtype.type
     z -= np.logaddexp.reduce(z - z.max(1)[:, None], 1)[:, None] + z.max(1)[:, None]
     slope = (np.exp(z) - np.eye(z.shape[1])[labels]) / len(z)
     loss = -z[np.arange(len(z)), labels].mean()
-    return record("cross_entropy", loss, [logits], lambda g: [np.float16(g * slope)])""",
+    return record("cross_entropy", loss, [logits], lambda g: [dtype(g * slope)])""",
     ],
     "lost_share": [
         ("(weight + update).astype(weight.dtype)", "weight + update.astype(weight.dtype)"),
@@ -378,6 +378,12 @@ WRONG = [
         "before the loss",
         "cross_entropy(cast(logits, np.float32), labels)",
         "cast(cross_entropy(logits, labels), np.float32)",
+    ),
+    (
+        "mixed_cross_entropy",
+        "where the lab has",
+        "cast(logits, np.float32)",
+        "cast(cast(logits, np.float16), np.float32)",
     ),
     ("lost_share", "Round the sum", ".astype(weight.dtype)", ""),
     ("lost_share", "update of 0", "/ is_wanted.sum()", "/ update.size"),

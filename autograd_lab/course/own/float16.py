@@ -114,14 +114,14 @@ def _mixed_losses() -> list[Case]:
     advice = "Widen the logits before the loss is computed. Afterwards the digits are gone."
     extreme = np.array([[-60000, 60000], [0, 1]], np.float16)
     cases = [case(loss, [extreme], np.array([0, 1]), advice=advice)]
-    for rows in 3, 50:
-        logits = np.float16(rng.normal(0, 3, (rows, 10)))
+    for rows, dtype in (3, np.float16), (50, np.float16), (3, np.float32):
+        logits = rng.normal(0, 3, (rows, 10)).astype(dtype)
         cases.append(case(loss, [logits], rng.integers(10, size=rows), advice=advice))
     return cases
 
 
 def _test_mixed_cross_entropy(framework: Framework) -> str:
-    advice = "The loss is float32, and the gradient of the logits is float16, like them."
+    advice = "The loss is float32, and the gradient of the logits has their own dtype."
     check_op(framework, "mixed_cross_entropy", _mixed_losses(), advice)
     return "The products are in float16, and the exponentials and the mean are in float32."
 

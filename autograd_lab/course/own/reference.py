@@ -330,7 +330,7 @@ class MixedDense:
 
 # %% Notebook 23, exercise: mixed_cross_entropy
 def mixed_cross_entropy(logits: Tensor, labels: Array) -> Tensor:
-    """The cross-entropy of float16 logits, worked out and returned in float32."""
+    """The cross-entropy of float16 or float32 logits, worked out and returned in float32."""
     return cross_entropy(cast(logits, np.float32), labels)
 
 
