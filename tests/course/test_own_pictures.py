@@ -9,7 +9,7 @@ from autograd_lab.course.own.step import STEPS
 from autograd_lab.course.own.tape_picture import tape_graph
 from autograd_lab.course.own.training_pictures import ScaleLog, record_gradients
 from tests.course.support import run_cell
-from tests.course.test_own_checkers import SUM, notebook_with
+from tests.course.test_own_checkers import RIGHT, SUM, notebook_with
 
 PROGRAMS = """
 def diamond():
@@ -46,8 +46,9 @@ def story(program="diamond", **changes):
     return graph, lines
 
 
-def test_a_right_tape_has_the_numbers_of_the_closed_form():
-    graph, lines = story()
+@pytest.mark.parametrize("backward", [(), *RIGHT["backward"]], ids=range(4))
+def test_a_right_tape_has_the_numbers_of_the_closed_form(backward):
+    graph, lines = story(backward=backward)
     assert repr(graph) == "TapeGraph(4 ops, L = 45, grad x = 117)"
     assert "sum: ∂L/∂h = 9 + 15 + 15 = 39" in lines
 

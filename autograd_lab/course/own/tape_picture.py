@@ -5,6 +5,7 @@ that their `backward` made, and each total is from the dict that it returned.
 """
 
 import functools
+import itertools
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -19,7 +20,6 @@ from autograd_lab.analysis.trace.naming import mention
 from autograd_lab.analysis.trace.nodes import BackwardPass, RuleStep, SumStep, TraceGraph, TraceNode
 from autograd_lab.analysis.trace.syntax import SHORT, Reader
 from autograd_lab.analysis.wording import listed
-from autograd_lab.course.own.op_checks import agree
 from autograd_lab.course.own.parts import Namespace, replaced
 from autograd_lab.engine import Op, Tensor
 from autograd_lab.engine.op import JointRule
@@ -60,7 +60,12 @@ def tape_graph(program: Callable[..., Any], *args: Any, **looks: Any) -> TapeGra
         notes.append("The result is not the output of any entry on the tape.")
     elif "backward" in namespace:
         calls, gradients = _watch_backward(namespace["backward"], tape, loss)
-        timeline.append(_backward_pass(nodes, loss, calls, gradients, notes))
+        # `rule(g)[i]` for each input calls a rule again and again, yet sends each part only once.
+        repeats = itertools.groupby(calls, lambda x: (x.output, x.g.numpy().tobytes()))
+        readings = calls, [next(group) for _, group in repeats]
+        backward = min((_backward_pass(nodes, loss, x, gradients) for x in readings), key=_faults)
+        timeline.append(backward)
+        notes += _not_kept(backward)
     graph = TraceGraph(timeline, Reader(), Recording(np.inf, np.inf), notes)
     return TapeGraph(_Drawn(graph), **looks)  # type: ignore[arg-type]
 
@@ -151,7 +156,6 @@ def _backward_pass(
     loss: Any,
     calls: Sequence[_RuleCall],
     gradients: Mapping[Any, Any],
-    notes: list[str],
 ) -> BackwardPass:
     totals = {nodes[x]: _copied(g) for x, g in gradients.items() if x in nodes and g is not None}
     seed = next((x.g for x in calls if x.output is loss), totals.get(nodes[loss]))
@@ -172,17 +176,27 @@ def _backward_pass(
                 is_sum = _is_sum(totals[x], [part for _, part in received[x]])
                 if len(received[x]) > 1 or not is_sum:
                     whole.steps.append(SumStep(x, received[x], totals[x], False, is_sum))
-    if dropped := [mention(x) for x in received if x not in totals and x.kind != "number"]:
-        notes.append(f"A gradient was sent to {listed(dropped)}, but `backward` did not keep it.")
     return whole
+
+
+def _faults(backward: BackwardPass) -> int:
+    return sum(isinstance(step, SumStep) and not step.is_sum for step in backward.steps)
+
+
+def _not_kept(backward: BackwardPass) -> list[str]:
+    rules = [step for step in backward.steps if isinstance(step, RuleStep)]
+    reached = dict.fromkeys(step.outputs[0].inputs[i] for step in rules for i in step.sent)
+    lost = [mention(x) for x in reached if x not in backward.gradients and x.kind != "number"]
+    return [f"A gradient was sent to {listed(lost)}, but `backward` did not keep it."] * bool(lost)
 
 
 def _is_sum(total: Tensor, parts: Sequence[Tensor]) -> bool:
     """Up to rounding, since the student may add in any order, and in a wider dtype."""
-    arrays = [part.numpy() for part in parts]
-    if len({x.shape for x in arrays}) > 1:
+    kept, arrays = total.numpy(), [part.numpy() for part in parts]
+    if {x.shape for x in arrays} != {kept.shape}:
         return False
+    eps = float(np.finfo(np.result_type(np.float16, kept.dtype)).eps)
     with np.errstate(all="ignore"):
-        sums = [np.sum(arrays, axis=0, dtype=dtype) for dtype in (None, np.float64)]
-        tolerance = 2 * float(np.finfo(np.result_type(np.float16, total.dtype)).eps)
-        return any(agree(total.numpy(), x.astype(np.float64), tolerance) for x in sums)
+        slack = np.nan_to_num(eps * len(arrays) * np.abs(arrays).sum(0, np.float64), posinf=0)
+        sums = functools.reduce(np.add, arrays), np.sum(arrays, 0, np.float64)
+        return any(np.allclose(kept, x, 0, slack, equal_nan=True) for x in sums)
