@@ -4,6 +4,7 @@ Every printed line and every widget's one-line summary is compared with the stor
 not, because their bytes change with fonts and library versions.
 """
 
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -21,15 +22,22 @@ def pytest_collectstart(collector: Any) -> None:
 
 
 def pytest_collection_modifyitems(items: list[Any]) -> None:
-    """The lesson on a real model needs PyTorch and a download. Without them it is skipped."""
-    from autograd_lab.course import real_model
-
     cells = [item for item in items if hasattr(item, "cell")]
-    notebooks = {x.parent for x in cells if "import real_model" in x.cell.source}
-    try:
-        if notebooks:
+    reasons = {x.parent: reason for x in cells if (reason := _why_not_here(x.cell.source, x.path))}
+    for item in cells:
+        if item.parent in reasons:
+            item.add_marker(pytest.mark.skip(reason=reasons[item.parent]))
+
+
+def _why_not_here(source: str, notebook: Path) -> str:
+    """Why a notebook with this cell cannot print what it has stored, if it cannot."""
+    if "lesson.start(" in source and notebook.with_name("my_framework.py").exists():
+        return "This lesson would run your my_framework.py, and so print your results."
+    if "import real_model" in source:  # It needs PyTorch and a download.
+        from autograd_lab.course import real_model
+
+        try:
             real_model.require()
-    except real_model.Unavailable as reason:
-        for item in cells:
-            if item.parent in notebooks:
-                item.add_marker(pytest.mark.skip(reason=str(reason)))
+        except real_model.Unavailable as reason:
+            return str(reason)
+    return ""

@@ -14,7 +14,8 @@ from autograd_lab._cli import assignments, check, colab, trace
 from autograd_lab._cli.handouts import course_source, write_missing
 
 DEFAULT_FOLDER = "autograd-lab-course"
-_LEFT_BEHIND = ("__pycache__", ".ipynb_checkpoints", ".pytest_cache", ".ruff_cache")
+_LEFT_BEHIND = {"__pycache__", ".ipynb_checkpoints", ".pytest_cache", ".ruff_cache"}
+_LEFT_BEHIND |= {"my_framework.py", "my_framework_earlier"}  # Someone's answers, in a checkout.
 _USAGE = """%(prog)s [FOLDER] [--copy-only] [JupyterLab's flags]
        %(prog)s [FOLDER] --colab ADDRESS
        %(prog)s --check
@@ -119,5 +120,5 @@ def copy_course(folder: Path) -> tuple[int, int]:
     """Copies the files that `folder` lacks. Returns how many were copied, and how many it had."""
     source = course_source()
     names = [path.relative_to(source) for path in sorted(source.rglob("*")) if path.is_file()]
-    names = [name for name in names if set(name.parts).isdisjoint(_LEFT_BEHIND)]
+    names = [name for name in names if _LEFT_BEHIND.isdisjoint(name.parts)]
     return write_missing(folder, {name: partial(shutil.copyfile, source / name) for name in names})

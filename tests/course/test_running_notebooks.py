@@ -43,6 +43,12 @@ def test_without_pytorch_the_lesson_on_a_real_model_is_skipped_with_a_reason(tmp
     assert result.returncode == 0 and "This lesson needs torch" in result.stdout, result.stdout
 
 
+def test_beside_a_students_framework_the_lessons_that_would_run_it_are_skipped(tmp_path):
+    (tmp_path / "my_framework.py").touch()
+    result = nbval(read(FOLDER / "21_own_arrays.ipynb"), tmp_path)
+    assert result.returncode == 0 and re.search(r"^\d+ skipped", result.stdout, re.M), result.stdout
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("path", LESSONS + SPECS, ids=lambda path: path.stem)
 def test_running_each_cell_twice_changes_no_output(path, tmp_path):
