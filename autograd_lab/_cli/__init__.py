@@ -112,8 +112,7 @@ def _without_jupyter_flags(arguments: list[str]) -> tuple[list[str], list[str]]:
 
 def _default_folder() -> str:
     """A student who has changed into their copy wants that one, and not a second inside it."""
-    notebooks = sorted(course_source().glob("*.ipynb"))
-    return "." if notebooks and Path(notebooks[0].name).exists() else DEFAULT_FOLDER
+    return "." if Path("00_tour.ipynb").exists() else DEFAULT_FOLDER
 
 
 def copy_course(folder: Path) -> tuple[int, int]:

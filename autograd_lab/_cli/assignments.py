@@ -100,13 +100,15 @@ def _make_assignment(notebook: NotebookNode) -> bool:
         name, answers = check.groups()
         exercise = getattr(lesson, name)
         defines_it = re.compile(rf"^(def|class) {exercise.answers[0]}\b", re.MULTILINE)
-        answer = next((x for x in reversed(code[:i]) if defines_it.search(x.source)), code[i - 1])
+        *_, answer = (cell for cell in code[:i] if defines_it.search(cell.source))
         # The solution comes last, so it replaces the starting code when the source is run.
         answer.source += f"\n\n\n### BEGIN SOLUTION\n{exercise.solution}\n### END SOLUTION"
         answer.metadata.nbgrader = _role(f"{name}-answer", solution=True)
         # A test imports the checker itself, since students can edit every other cell.
         code[i].source = f"{import_line[0]}\n\nlesson.{name}.grade{answers}"
         code[i].metadata.nbgrader = _role(f"{name}-test", grade=True, locked=True, points=1)
+    if left := [cell.source for cell in code if ".check(" in cell.source]:
+        raise ValueError(f"This shows a solution. Give the check a cell of its own:\n{left[0]}")
     notebook.cells.insert(1, nbformat.v4.new_markdown_cell(_FOR_STUDENTS, id="for-students"))
     return bool(checks)
 

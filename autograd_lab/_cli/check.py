@@ -8,6 +8,7 @@ import os
 import platform
 import subprocess
 import sys
+import tempfile
 import textwrap
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -51,9 +52,10 @@ def _narrow_floats() -> str:
 
 
 def _saving() -> str:
-    import safetensors.numpy
-
-    assert safetensors.numpy.load(safetensors.numpy.save({"x": np.ones(1)}))["x"] == 1
+    model = al.nn.Sequential([al.nn.Input((1,)), al.nn.Dense(1, kernel_initializer="ones")])
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(path := Path(folder, "model.safetensors"))
+        assert al.nn.load_model(path)(np.full((1, 1), 3, "float32")) == 3
     return _versions("safetensors")
 
 

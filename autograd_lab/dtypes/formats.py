@@ -54,6 +54,8 @@ class Format:
         """`float16` for a standard format, otherwise a name such as `e3m4`."""
         ending = "_no_nan" if not self.nan else "fn" if self.finite else ""
         spelled = f"e{self.exponent_bits}m{self.mantissa_bits}{ending}"
+        if self == TF32:  # Saved models hold this name, and 0.1 knows only the spelled one.
+            return spelled
         return next((name for name, known in NAMED_FORMATS.items() if known == self), spelled)
 
     def __repr__(self) -> str:

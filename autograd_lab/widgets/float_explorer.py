@@ -46,7 +46,7 @@ class FloatExplorer(LabWidget):
     def __init__(self, value: object = 0.1, format: DTypeLike = "float16") -> None:
         super().__init__()
         self.value, self.format = value, format
-        self._show({name: layout_of(known) for name, known in NAMED_FORMATS.items()})
+        self._show({name: layout_of(x) for name, x in NAMED_FORMATS.items() if x.name == name})
 
     @property
     def value(self) -> float:

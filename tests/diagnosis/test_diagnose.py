@@ -323,6 +323,22 @@ def test_a_large_tied_embedding_gets_the_error_of_numpy():
     assert al.diagnose(f).errors["table"] == pytest.approx(expected, rel=1e-3)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float8_e5m2"])
+@pytest.mark.parametrize("factor", [1, 1e-7, 300])
+def test_forgetting_values_and_adding_in_place_change_no_report(dtype, factor, monkeypatch):
+    table = al.Variable(np.random.default_rng(0).normal(size=(20, 8)), "float32", "table")
+
+    def f():
+        logits = table[np.array([3, 7, 3])].astype(dtype) @ table.astype(dtype).T
+        return factor * (logits.astype("float32") ** 2).sum()
+
+    kept = al.diagnose(f)
+    for module in "forgetting", "arithmetic":
+        monkeypatch.setattr(f"autograd_lab.analysis.diagnosis.{module}.LARGE", 2)
+    forgotten = al.diagnose(f)
+    assert repr((forgotten, forgotten.errors)) == repr((kept, kept.errors))
+
+
 def test_a_large_cast_weight_that_a_branch_hands_on_is_still_exact_in_the_twin():
     w = al.Variable(np.full(2**17, 1 + 2**-9), "float32", "w")
 

@@ -149,10 +149,10 @@ def test_the_explorer_names_a_format_that_it_cannot_take():
         widgets.FloatExplorer().format = "nvfp4"
 
 
-def test_tf32_goes_by_that_name_under_any_spelling():
+def test_tf32_keeps_the_name_that_it_had_in_the_release():
     for format in "tf32", "e8m10", precision.Format(8, 10):
-        assert repr(al.constant(1.0, format)) == "Tensor(1.0, dtype=tf32)"
-        assert "tf32" in repr(widgets.FloatExplorer(0.1, format))
+        assert repr(al.constant(1.0, format)) == "Tensor(1.0, dtype=e8m10)"
+        assert "e8m10" in repr(widgets.FloatExplorer(0.1, format))
     assert precision.Policy("mixed_e8m10") == precision.Policy("mixed_tf32")
 
 

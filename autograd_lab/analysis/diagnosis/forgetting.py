@@ -6,8 +6,9 @@ import weakref
 
 import numpy as np
 
-from autograd_lab.analysis.diagnosis.arithmetic import Arithmetic, compute
 from autograd_lab.analysis.diagnosis.distance import LARGE
+from autograd_lab.compiler.numpy_source import array_function
+from autograd_lab.dtypes.packed import unpacked
 from autograd_lab.dtypes.stored import StoredArray
 from autograd_lab.engine import CAST, READ, Tensor
 from autograd_lab.engine.backward import ADD_N
@@ -29,9 +30,9 @@ class Forgotten(StoredArray):
         self.repeated: int = _repeated_for(node) + 1
 
     def fetch(self) -> np.ndarray:
-        inputs = [x.stored for x in self.node.inputs]
+        inputs = unpacked([x.stored for x in self.node.inputs])
         with np.errstate(all="ignore"):
-            return compute(self.node, inputs, Arithmetic.AS_WRITTEN)[0]
+            return unpacked(array_function(self.node)(*inputs))[0]
 
 
 def forget_if_quick(node: RecordedNode) -> None:

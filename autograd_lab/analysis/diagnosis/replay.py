@@ -52,11 +52,12 @@ def replay(
 ) -> None:
     """Shows `visit` every value of the step, or of a part of it. Only what differs is computed.
 
-    The rest comes as it is stored, so a visitor fetches only what it looks at.
+    The rest comes as it is stored, so a visitor fetches only what it looks at. It must not keep
+    the array of a gradient, since the next op may add to that in place.
     """
     program = step.program if program is None else program
     uses = program.derived("uses", lambda: Counter(x for n in program.nodes for x in n.inputs))
-    spare: set[Value] = set()  # Gradients that this replay made, and that only one op needs.
+    overwritable: set[Value] = set()  # Gradients that this replay made, and only one op needs.
     widened: set[Value] = set()
     swapped = dict(variation.swapped)
     if variation.lifts_clamps:
@@ -75,12 +76,12 @@ def replay(
         is_same = all(x is value.stored for x, value in zip(inputs, node.inputs, strict=True))
         outputs = [y.stored for y in node.outputs]
         if not (is_plain and is_same):
-            is_spare = bool(node.inputs) and node.inputs[0] in spare
-            outputs = (is_spare and added_in_place(node, inputs, how)) or compute(node, inputs, how)
+            is_free = bool(node.inputs) and node.inputs[0] in overwritable
+            outputs = (is_free and added_in_place(node, inputs, how)) or compute(node, inputs, how)
             is_view = node.op.exact and len(inputs) == len(outputs) == 1
-            is_own = node.op is MATMUL or (is_spare and is_view)
-            if is_own and node.index >= len(step.forward) and uses[node.outputs[0]] == 1:
-                spare.update(node.outputs)
+            is_unshared = node.op is MATMUL or (is_free and is_view)
+            if is_unshared and node.index >= len(step.forward) and uses[node.outputs[0]] == 1:
+                overwritable.update(y for y in node.outputs if y not in variation.pinned)
         for place, value in enumerate(node.outputs):
             if value in variation.pinned:
                 outputs[place] = value.stored

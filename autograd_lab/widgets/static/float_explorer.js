@@ -105,7 +105,7 @@ export function render({ model, el }) {
     verdict.show(...judge(format, name, value, pattern));
     if (!width) return;
     replace(neighbours, !Number.isNaN(value) && numberLine(format, value, pattern, width));
-    const shown = Object.entries({ ...standard, [name]: layout }).filter(([other, [, , , noNan]]) => !(["float64", "tf32"].includes(other) || noNan) || other === name);
+    const shown = Object.entries({ ...standard, [name]: layout }).filter(([other, [, , , noNan]]) => (other !== "float64" && !noNan) || other === name);
     replace(ranges, rangeChart(shown, name, value, width));
   }
 
