@@ -1,12 +1,10 @@
 """`%autograd_trace` and `%%autograd_trace`."""
 
-import ast
 import difflib
 import itertools
 import keyword
 import re
-from types import CodeType
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 from IPython.core.error import UsageError
 from IPython.core.magic import (
@@ -18,9 +16,8 @@ from IPython.core.magic import (
 )
 from IPython.display import display
 
-from autograd_lab.analysis.trace.target import CellEnd
+from autograd_lab.analysis.trace.cell import Cell
 from autograd_lab.base.location import is_user_file, user_location
-from autograd_lab.engine import Tensor
 from autograd_lab.tracing import Trace
 from autograd_lab.views.tape import view
 
@@ -173,35 +170,11 @@ def _end_at_users_line(error: Exception) -> None:
         deepest.tb_next = None
 
 
-class _Code(NamedTuple):
-    """The statements, then a last expression, or the name that the last statement assigns."""
-
-    body: CodeType
-    last: CodeType | None
-    assigned: str
-    last_names: set[str]
-
-    def run(self, names: dict[str, Any]) -> CellEnd:
-        __tracebackhide__ = True
-        exec(self.body, names)
-        value = eval(self.last, names) if self.last else names.get(self.assigned)
-        known = {name: names.get(name) for name in (*self.body.co_names, *sorted(self.last_names))}
-        tensors = {name: x for name, x in known.items() if isinstance(x, Tensor)}
-        return CellEnd(value, tensors, self.last_names)
-
-
-def _compiled(shell: Any, source: str, first_line: int) -> _Code:
+def _compiled(shell: Any, source: str, first_line: int) -> Cell:
     # Blank lines, which IPython strips, make the line numbers those of the cell.
     blank = sum(1 for _ in itertools.takewhile(str.isspace, source.splitlines(keepends=True)))
     code = "\n" * (first_line - 1 + blank) + shell.transform_cell(source)
     # Through IPython's cache, so that tracebacks and the trace can find the source lines.
     filename = shell.compile.cache(code, shell.displayhook.prompt_count, raw_code=code)
     tree = shell.transform_ast(shell.compile.ast_parse(code, filename))
-    final = tree.body[-1] if tree.body else None
-    last, assigned = None, ""
-    names = {x.id for x in ast.walk(final) if isinstance(x, ast.Name)} if final else set()
-    if isinstance(final, ast.Expr):
-        last = shell.compile(ast.Expression(tree.body.pop().value), filename, "eval")
-    elif isinstance(final, ast.Assign) and isinstance(final.targets[0], ast.Name):
-        assigned = final.targets[0].id
-    return _Code(shell.compile(tree, filename, "exec"), last, assigned, names)
+    return Cell.of(tree, filename, shell.compile)

@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from autograd_lab.base.arguments import whole_number
+from autograd_lab.base.installed import HAS_THREADS
 from autograd_lab.base.location import located
 from autograd_lab.base.settings import SETTINGS, using
 from autograd_lab.base.tree import PyTree
@@ -46,6 +47,12 @@ class MirroredStrategy(ReplicatedStrategy):
     """
 
     def __init__(self, num_replicas: int = 2, timeout: float | None = None) -> None:
+        if not HAS_THREADS:
+            raise located(
+                RuntimeError,
+                "MirroredStrategy runs its replicas as threads, and Python has none in a web page "
+                "(Pyodide). Leave the strategy out, or run this in an installed Python.",
+            )
         super().__init__(timeout)
         count = self.num_replicas_in_sync = whole_number("num_replicas", num_replicas, 1, 256)
         self.local_replica_ids = range(count)

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from autograd_lab.base.caching import cached_property
+from autograd_lab.base.installed import require
 from autograd_lab.base.location import located
 
 Array: TypeAlias = Any
@@ -199,6 +200,7 @@ def storage_for(format: Format, compute: np.dtype) -> np.dtype:
     if format.name not in STANDARD_FORMATS:
         return np.dtype(compute, metadata={"format": format})
     if format.name.startswith(("bfloat", "float8")):
+        require("ml_dtypes", f"A NumPy array of {format.name}")
         import ml_dtypes
 
         return np.dtype(getattr(ml_dtypes, format.name))

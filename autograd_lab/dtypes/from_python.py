@@ -20,7 +20,7 @@ def from_python(value: object) -> tuple[Array, Spec, bool]:
     items = items_in(value) if isinstance(value, list | tuple) else [value]
     plain = all(_is_plain(item, alone=item is value) for item in items)
     array = _numeric_copy(value)
-    dtype = as_dtype(array.dtype)
+    dtype = INT64 if plain and array.dtype.kind == "i" else as_dtype(array.dtype)
     if is_packed(spec := dtype.spec(array.shape)) and array.dtype == dtype.storage:
         return adopted(array, dtype), spec, False
     array = array.astype(dtype.compute, copy=False)

@@ -37,7 +37,11 @@ def as_dtype(value: DTypeLike) -> DType:
     """The DType for a name, a NumPy dtype, a scalar type or a `Format`."""
     if isinstance(value, DType):
         return value
+    if value is int:  # To NumPy it is as wide as an address: 32 bits in a web page.
+        return INT64
     if isinstance(value, str):
+        if value == "int":
+            return INT64
         if value in DTYPES:
             return DTYPES[value]
         if spelled := re.fullmatch(r"e(\d+)m(\d+)(fn|_no_nan)?", value):

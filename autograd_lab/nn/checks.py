@@ -1,8 +1,7 @@
-"""Checks on values, which still run in compiled code, and on what is installed."""
+"""Checks on values, which still run in compiled code."""
 
 from __future__ import annotations
 
-import importlib.util
 from collections.abc import Callable
 from typing import Any
 
@@ -52,8 +51,3 @@ def as_integers(x: Tensor, message: str) -> Tensor:
                 "it may stand for another. Keep it in an integer dtype all the way, such as int32.",
             )
     return with_dtype(x, INT64)
-
-
-def require(library: str, feature: str) -> None:
-    if importlib.util.find_spec(library) is None:
-        raise located(ImportError, f"{feature} needs {library}. Run `pip install {library}`.")

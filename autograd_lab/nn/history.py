@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from autograd_lab.base.installed import require
 from autograd_lab.nn.callback import Callback, Logs
-from autograd_lab.nn.checks import require
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

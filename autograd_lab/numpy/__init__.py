@@ -13,6 +13,7 @@ from numpy import dtype, floating, iinfo, integer, issubdtype
 from numpy import bool_, float16, float32, float64
 from numpy import int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
+from autograd_lab.base.installed import has as _has
 from autograd_lab.dtypes import as_dtype as _as_dtype
 from autograd_lab.engine import Tensor as ndarray
 from autograd_lab.numpy import _dispatch, _methods, _shared, linalg
@@ -49,6 +50,8 @@ def __getattr__(name: str) -> _Any:
     if name in ("bfloat16", "float8_e4m3fn", "float8_e5m2"):
         return _as_dtype(name).storage.type
     if name == "finfo":
+        if not _has("ml_dtypes"):
+            return _np.finfo
         import ml_dtypes
 
         return ml_dtypes.finfo

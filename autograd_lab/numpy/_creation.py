@@ -7,10 +7,10 @@ import numpy as np
 
 from autograd_lab.base.arguments import one_of
 from autograd_lab.base.location import located
-from autograd_lab.dtypes import FLOAT32, FLOAT64, DType, DTypeLike, Shape, Spec, as_dtype
+from autograd_lab.dtypes import FLOAT32, FLOAT64, INT64, DType, DTypeLike, Shape, Spec, as_dtype
 from autograd_lab.engine.convert import as_tensor, cast, constant, placed
 from autograd_lab.engine.tensor import Operand, Tensor, TensorLike, as_operand, filled, with_dtype
-from autograd_lab.numpy._shared import flat, widened, with_axes
+from autograd_lab.numpy._shared import flat, positions, widened, with_axes
 from autograd_lab.ops.arithmetic import floor, sign, stop_gradient, where
 from autograd_lab.ops.axes import ShapeLike, as_shape
 from autograd_lab.ops.elementary import log10, power
@@ -129,7 +129,8 @@ def arange(
     if stop is None:
         start, stop = 0, start
     values = np.arange(*[np.asarray(number).item() for number in (start, stop, step)])
-    return as_tensor(values, FLOAT32 if dtype is None and values.dtype.kind == "f" else dtype)
+    usual = {"f": FLOAT32, "i": INT64}.get(values.dtype.kind)
+    return as_tensor(values, usual if dtype is None else dtype)
 
 
 def _ends(start: Operand, stop: Operand, dtype: DTypeLike | None) -> tuple[Tensor, Tensor, DType]:
@@ -223,14 +224,14 @@ def indices(dimensions: ShapeLike, dtype: DTypeLike | None = int) -> Tensor:
 
 def diag_indices(n: int, ndim: int = 2) -> tuple[Tensor, ...]:
     """The index of the main diagonal."""
-    return tuple(map(as_tensor, np.diag_indices(n, ndim)))
+    return tuple(map(positions, np.diag_indices(n, ndim)))
 
 
 def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Tensor, ...]:
     """The index of the elements on and below diagonal `k`."""
-    return tuple(map(as_tensor, np.tril_indices(n, k, m)))
+    return tuple(map(positions, np.tril_indices(n, k, m)))
 
 
 def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Tensor, ...]:
     """The index of the elements on and above diagonal `k`."""
-    return tuple(map(as_tensor, np.triu_indices(n, k, m)))
+    return tuple(map(positions, np.triu_indices(n, k, m)))

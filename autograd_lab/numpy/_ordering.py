@@ -12,7 +12,7 @@ from autograd_lab.dtypes import BOOL
 from autograd_lab.engine import Operand, Tensor, as_tensor, bind, filled, promote
 from autograd_lab.engine.convert import placed
 from autograd_lab.numpy._selecting import take, take_along_axis
-from autograd_lab.numpy._shared import flat, flat_or_along, known_now, with_axes
+from autograd_lab.numpy._shared import flat, flat_or_along, known_now, positions, with_axes
 from autograd_lab.ops.arithmetic import for_comparison
 from autograd_lab.ops.axes import as_axis
 from autograd_lab.ops.elementwise import elementwise_operands
@@ -111,5 +111,5 @@ def unique(
     values = known_now(x, "Counting the distinct elements")
     _, *extras = np.unique(values, True, True, True, axis)
     wanted = zip(extras, (return_index, return_inverse, return_counts), strict=True)
-    results = take(x, extras[0], axis), *[as_tensor(extra) for extra, asked in wanted if asked]
+    results = take(x, extras[0], axis), *[positions(extra) for extra, asked in wanted if asked]
     return results if len(results) > 1 else results[0]

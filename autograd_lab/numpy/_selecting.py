@@ -11,7 +11,7 @@ from autograd_lab.base.functions import Function
 from autograd_lab.base.location import located
 from autograd_lab.engine import Operand, Tensor, as_tensor, bind, filled, promote
 from autograd_lab.numpy._reshaping import broadcast_arrays
-from autograd_lab.numpy._shared import flat, flat_or_along, known_now, with_axes
+from autograd_lab.numpy._shared import flat, flat_or_along, known_now, positions, with_axes
 from autograd_lab.ops import arithmetic
 from autograd_lab.ops.axes import ShapeLike, as_axes, as_axis, as_shape
 from autograd_lab.ops.gathering import WRAP_INDEX, as_indices
@@ -83,7 +83,7 @@ def take_along_axis(arr: Operand, indices: Operand, axis: int | None = -1) -> Te
 def nonzero(a: Operand) -> tuple[Tensor, ...]:
     """The indices of the true elements, axis by axis. Not under `jit` or `vmap`."""
     mask = known_now(as_tensor(with_axes("nonzero", a, 1), bool), _COUNTING)
-    return tuple(map(as_tensor, np.nonzero(mask)))
+    return tuple(map(positions, np.nonzero(mask)))
 
 
 def flatnonzero(a: Operand) -> Tensor:
@@ -93,7 +93,7 @@ def flatnonzero(a: Operand) -> Tensor:
 
 def argwhere(a: Operand) -> Tensor:
     """The index of each true element, as a row. Not under `jit` or `vmap`."""
-    return as_tensor(np.argwhere(known_now(as_tensor(a, bool), _COUNTING)))
+    return positions(np.argwhere(known_now(as_tensor(a, bool), _COUNTING)))
 
 
 def compress(condition: Operand, a: Operand, axis: int | None = None) -> Tensor:

@@ -40,6 +40,11 @@ def known_now(value: Operand, use: str) -> np.ndarray:
     return np.asarray(value._concrete(use) if isinstance(value, TensorLike) else value)
 
 
+def positions(found: np.ndarray) -> Tensor:
+    """Positions or counts from NumPy, whose own have only 32 bits in a web page."""
+    return as_tensor(found.astype(np.int64, copy=False))
+
+
 def flat(value: Operand) -> Tensor:
     x = as_tensor(value)
     return with_shape(x, (x.size,))

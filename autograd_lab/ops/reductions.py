@@ -152,7 +152,10 @@ def _position_of(extreme: Op, doc: str) -> TensorFunction:
         wins = (x == reduce(extreme, x, axis, keepdims=True)) | (x != x)
         return min(where(wins, positions, x.shape[axis]), axis)
 
-    op = Op(name, getattr(np, name), result, batch=batch_along_axis, expand=expand)
+    def kernel(x: Array, axis: int) -> Array:
+        return getattr(np, name)(x, axis).astype(np.int64, copy=False)
+
+    op = Op(name, kernel, result, batch=batch_along_axis, expand=expand)
 
     def function(a: Operand, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
         x = as_tensor(a)

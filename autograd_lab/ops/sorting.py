@@ -11,7 +11,7 @@ from autograd_lab.ops.shapes import batch_along_axis, map_all
 
 ARGSORT = Op(
     "argsort",
-    lambda x, axis: np.argsort(x, axis, stable=True),
+    lambda x, axis: np.argsort(x, axis, stable=True).astype(np.int64, copy=False),
     lambda x, axis: INT64.spec(x.shape),
     batch=batch_along_axis,
 )

@@ -9,6 +9,7 @@ import html
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from autograd_lab.base.installed import require
 from autograd_lab.views import palette
 
 if TYPE_CHECKING:
@@ -73,6 +74,7 @@ class Drawing(NamedTuple):
         return "\n".join([head, *map(_svg, [paper, *self.shapes]), "</svg>", ""])
 
     def figure(self) -> Figure:
+        require("matplotlib", "This still")
         from matplotlib.figure import Figure
 
         zoom = min(1, _MOST_PIXELS / max(self.width, self.height))

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from autograd_lab.base.installed import has
 from autograd_lab.dtypes import Array, DType, Shape
 from autograd_lab.engine import Literal, Tensor, TensorLike, Variable
 from autograd_lab.views import palette
@@ -54,6 +55,8 @@ _RGBA = [(*bytes.fromhex(colour[1:]), opacity) for colour, opacity in _COLOURS]
 def tensor_html(x: TensorLike) -> str | None:
     """None if `x` has no values to draw, so that the notebook shows its repr."""
     if not (type(x) in (Tensor, Literal) or isinstance(x, Variable)) or not x.size:
+        return None
+    if not has("PIL"):  # As in Pyodide.
         return None
     dtype, strides = x.spec.dtype, _strides(x.shape)
     values = np.asarray(x.array[tuple([slice(None, None, stride) for stride in strides])])

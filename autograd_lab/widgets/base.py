@@ -10,6 +10,7 @@ import traitlets
 from IPython.core.getipython import get_ipython
 from IPython.display import DisplayHandle, display
 
+from autograd_lab.base.installed import has
 from autograd_lab.views import export
 from autograd_lab.views.charts import stills
 from autograd_lab.views.charts.chart import Chart
@@ -100,7 +101,7 @@ class LabWidget(anywidget.AnyWidget):
 
     def _display_still(self) -> DisplayHandle | None:
         """A second output for when the notebook is reopened. CSS hides it under a live widget."""
-        if not hasattr(get_ipython(), "kernel"):
+        if not (hasattr(get_ipython(), "kernel") and has("matplotlib")):
             return None
         return display(self._still(), raw=True, display_id=True)
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from autograd_lab.analysis.diagnosis.subject import ModelLoss
 from autograd_lab.analysis.training.saved_step import MOST_BYTES, SavedStep, on_each_replica
+from autograd_lab.base.installed import HAS_THREADS
 from autograd_lab.base.tree import flatten
 from autograd_lab.engine import Tensor, as_tensor
 from autograd_lab.precision.gradients import all_finite
@@ -24,6 +25,8 @@ class Overflow(NamedTuple):
 
     def replay(self, replicas: int) -> tuple[Trace, bool]:
         """The step's trace at the scale that it tried, and whether it overflows this time too."""
+        if not HAS_THREADS:
+            return self.saved.revisit(lambda: self._traced(replicas))
         # On a thread of its own, or the trace would charge ops to the line that asked for it.
         with ThreadPoolExecutor(1) as pool:
             return pool.submit(self.saved.revisit, lambda: self._traced(replicas)).result()

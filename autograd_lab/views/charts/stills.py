@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from autograd_lab.base.installed import require
 from autograd_lab.views import palette
 from autograd_lab.views.charts import chart
 from autograd_lab.views.charts.chart import Chart, Key, Mark, Paint, Panel
@@ -37,6 +38,7 @@ SERIES = tuple(colour((hue, 1)) for hue in chart.SERIES)
 
 
 def new_figure(height: float) -> Figure:
+    require("matplotlib", "This still")
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(WIDTH, height), facecolor=palette.PAPER)
