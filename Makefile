@@ -8,7 +8,7 @@ PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 # The matrices are small, so more BLAS threads only get in the way of the test workers.
 test test-slow test-sanitized test-gpu test-settings test-versions: export OPENBLAS_NUM_THREADS = 1
 
-.PHONY: lab test lint with-torch test-all test-slow test-settings test-versions test-comparisons test-sanitized test-gpu bench
+.PHONY: lab test lint site with-site with-torch with-marks test-all test-slow test-settings test-versions test-comparisons test-sanitized test-gpu bench
 
 lab: $(INSTALLED)
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) notebooks
@@ -23,14 +23,26 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Into build/site. For a quick look: make site SITE_FLAGS="--run-only 02"
+site: with-site
+	$(BIN)/python docs/site/build.py $(SITE_FLAGS)
+
+with-site: $(INSTALLED)
+	$(BIN)/python docs/site/runtime.py
+	$(BIN)/pip install -q -e '.[site]'
+
+with-marks: $(INSTALLED)
+	$(BIN)/pip install -q -e '.[marks]'
+
 with-torch: $(INSTALLED)
 	$(BIN)/pip install -q -e '.[test-torch]'
 
-test-all: lint with-torch test test-slow test-sanitized test-settings test-versions test-comparisons
+test-all: lint with-torch with-marks with-site test test-slow test-sanitized test-settings test-versions test-comparisons
 
-# The full tables, long trainings, the install, and every notebook in a browser.
-test-slow: $(INSTALLED)
-	AUTOGRAD_LAB_REQUIRE_BROWSER=1 $(PYTEST) -m slow tests --ignore tests/comparisons --ignore tests/gpu
+# The full tables, long trainings, the install, the whole site, and every notebook in a browser.
+test-slow: with-site
+	AUTOGRAD_LAB_REQUIRE_BROWSER=1 AUTOGRAD_LAB_REQUIRE_SITE=1 \
+	$(PYTEST) -m slow tests --ignore tests/comparisons --ignore tests/gpu
 
 # The CUDA kernels on the processor, where a sanitizer stops at any stray read or write.
 test-sanitized: $(INSTALLED)
@@ -59,7 +71,7 @@ test-comparisons:
 	.venv-compare/bin/pip install -q -e '.[compare]'
 	AUTOGRAD_LAB_REQUIRE_LIBRARIES=1 .venv-compare/bin/pytest -q -m slow tests/comparisons
 
-bench: $(INSTALLED)
+bench: with-site
 	$(BIN)/pip install -q -e '.[bench]'
 	$(BIN)/python benchmarks/run.py
 

@@ -29,6 +29,7 @@ IN_MARKDOWN = [
     "diagnosis",
     "pytorch",
     "importing",
+    "playground",
 ]
 IN_PLAIN_TEXT = ["monitor", "tracing", "replicas"]
 SETTINGS = ["OPENBLAS_CORETYPE", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "AUTOGRAD_LAB_CPU"]

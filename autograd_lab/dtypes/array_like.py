@@ -197,11 +197,10 @@ class ArrayLike:
         return format(self._single("A number format"), format_spec) if format_spec else str(self)
 
     def _text(self, separator: str, prefix: str = "") -> str:
-        values = self._stored("Printing")
-        if values.dtype == np.float16:
+        if self.spec.dtype.narrow and self.spec.dtype.name != "float16":
+            values = np.asarray(self._concrete("Printing"))  # NumPy aligns only its own floats.
+        elif (values := self._stored("Printing")).dtype == np.float16:
             values = _with_fewest_digits(values)
-        elif self.spec.dtype.narrow:
-            values = values.astype(self.spec.dtype.compute)  # NumPy aligns only its own floats.
         if not values.ndim:
             return str(values[()])
         return np.array2string(values, separator=separator, prefix=prefix)

@@ -104,7 +104,9 @@ class Format:
     def spacing(self, values: Array) -> Array:
         """The gap between this format's numbers around each value: the worth of its last bit."""
         values = np.asarray(values, np.float64)
-        exponent = np.where(values == 0, self.min_exponent, np.frexp(values)[1] - 1)
+        # C leaves the exponent of inf and NaN open, and in Pyodide it is whatever lay in memory.
+        _, above = np.frexp(np.where(np.isfinite(values), values, 0))
+        exponent = np.where(values == 0, self.min_exponent, above - 1)
         return np.ldexp(1.0, np.maximum(exponent, self.min_exponent) - self.mantissa_bits)
 
     def round(self, values: Array) -> Array:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from autograd_lab.base.installed import IN_PYODIDE
 from autograd_lab.dtypes.formats import Array
 
 SHORT = 256
@@ -41,6 +42,8 @@ def add_up(x: Array, axes: tuple[int, ...], keepdims: bool = False) -> Array:
 
 def product_in_pieces(x: Array, y: Array) -> Array:
     """`x @ y` for matrices, or stacks of them, whose inner axis is long."""
+    if IN_PYODIDE:  # Its NumPy has no BLAS: it adds one by one, and float64 is no slower.
+        return (x.astype(np.float64) @ y).astype(x.dtype)
     # BLAS cuts a product into short pieces itself, but only if both sides are wide.
     length = SHORT if min(x.shape[-2], y.shape[-1]) < 32 else 32 * SHORT
     count = x.shape[-1] // length

@@ -230,7 +230,7 @@ def _overwritten_rule(g: Tensor, out: Spec, x: Spec, rows: Spec, indices: Tensor
 
 def _written_rule(g: Tensor, out: Spec, x: Spec, rows: Spec, indices: Tensor) -> Tensor:
     # Of the rows written to one place, only the last reaches the result.
-    turns = as_operand(np.arange(indices.size).reshape(indices.shape))
+    turns = as_operand(np.arange(indices.size, dtype=np.int64).reshape(indices.shape))
     last_turn = bind(SCATTER_SET, filled(INT64.spec(x.shape[:1]), 0), turns, indices)
     survived = bind(TAKE, last_turn, indices) == turns
     survived = with_shape(survived, indices.shape + (1,) * (len(x.shape) - 1))

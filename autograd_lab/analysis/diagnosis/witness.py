@@ -99,9 +99,12 @@ class Witness(Recorder):
         names, operands = frame.f_locals, {}
         for operand in operands_of(self.sources.at(site.location)):
             value = _looked_up(operand, names, frame.f_globals)
-            if isinstance(value, TensorLike | np.ndarray) and "float" in value.dtype.name:
-                dtype = value.spec.dtype if isinstance(value, Tensor) else as_dtype(value.dtype)
-                operands[operand] = NamedOperand(getattr(value, "serial", None), dtype)
+            if isinstance(value, TensorLike) and value.spec.dtype.is_float:
+                is_cast = isinstance(value, AutoCastVariable)
+                dtype = value._read_dtype() if is_cast else value.spec.dtype
+                operands[operand] = NamedOperand(value.serial, dtype)
+            elif isinstance(value, np.ndarray) and "float" in value.dtype.name:
+                operands[operand] = NamedOperand(None, as_dtype(value.dtype))
         layer = names.get("self")
         policy = vars(layer).get("dtype_policy") if isinstance(layer, Layer) else None
         return Evaluation(operands, policy._compute if policy else None)

@@ -21,6 +21,7 @@ from autograd_lab.analysis.source import called_name, is_builtin_sum, is_cast, o
 from autograd_lab.base.config import is_ours
 from autograd_lab.base.location import Location
 from autograd_lab.dtypes import FLOAT64, DType
+from autograd_lab.dtypes.formats import STANDARD_FORMATS
 from autograd_lab.engine import Variable, cast
 from autograd_lab.nn.graph import Symbol
 from autograd_lab.nn.layers.operators import Operation
@@ -87,7 +88,7 @@ class _Writer:
                 if all(self.region.dtype_after_edit(run.get(x)) is dtype for run in runs)
             ]
             text = f"{same[0].id}.dtype" if same else text
-        if text.startswith('"') and dtype.storage.metadata:  # A Format has no name to write.
+        if text.startswith('"') and dtype.name not in STANDARD_FORMATS:
             raise CannotEdit(place, "a Format has no name to write")
         self.changes += editor.astype(expression, text)
 
