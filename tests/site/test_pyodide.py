@@ -22,7 +22,6 @@ def run(script, *arguments):
     sys.argv[1:] = arguments
     runpy.run_path(shutil.copy(script, "/tmp"))
 """
-FOR_PYODIDE = f"numpy=={runtime.NUMPY}", "micropip", "psygnal"
 INSTALL = """
 import glob, os, site
 
@@ -56,12 +55,13 @@ def test_pyodides_own_distribution_has_what_the_errors_ask_for():
 def test_micropip_installs_the_wheel_with_all_that_it_requires(tmp_path):
     """pip reads markers for this machine, so it only fills a local index. micropip resolves."""
     wheels, index = tmp_path / "wheels", tmp_path / "index"
-    for command in [
-        ["wheel", "--no-deps", "-w", tmp_path, runtime.ROOT],
-        ["download", "-d", wheels, "anywidget"],
-        ["download", "-d", wheels, "--no-deps", *runtime.pip_options(), *FOR_PYODIDE],
-    ]:
-        subprocess.run([sys.executable, "-m", "pip", "-q", *command], check=True)
+    pip = [sys.executable, "-m", "pip", "-q"]
+    download = [*pip, "download", "-d", wheels]
+    subprocess.run([*pip, "wheel", "--no-deps", "-w", tmp_path, runtime.ROOT], check=True)
+    subprocess.run([*download, "anywidget"], check=True)
+    compiled = [x.name.split("-")[0] for x in wheels.iterdir() if "-none-any" not in x.name]
+    for name in f"numpy=={runtime.NUMPY}", "micropip", *compiled:  # One may have no such wheel.
+        subprocess.run([*download, "--no-deps", *runtime.pip_options(), name])
     for wheel in wheels.iterdir():
         folder = index / canonicalize_name(wheel.name.split("-")[0])
         folder.mkdir(parents=True, exist_ok=True)
