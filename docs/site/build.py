@@ -30,7 +30,8 @@ README = ROOT / "README.md"
 _LINK = re.compile(r"\]\(([\w./-]+)[#)]")
 _SPHINX_LEAVES = ".buildinfo"
 _ABOUT_A_LESSON = (
-    '<p class="about-lesson">This is a finished run. To change its code or do its exercises, '
+    '<p class="about-lesson">On this page the cells have been run, and their widgets work. '
+    "To change the code or do the exercises, "
     '<a href="{name}" download>download the notebook</a> and '
     '<a href="{top}README.html">install the lab</a>.</p>'
 )
@@ -52,6 +53,8 @@ def gather_pages(source: Path) -> None:
     pages = [README, *PROJECT, *PAGES]
     for path in {*pages, *(x for page in [*pages, *NOTEBOOKS] for x in linked_from(page))}:
         shutil.copy(path, place(path, source))
+    with (source / "notebooks" / "README.md").open("a", encoding="utf-8") as course:
+        course.write("\n" + _contents("", NOTEBOOKS))
 
 
 def gather_lessons(source: Path, site: Path, only: Collection[str] | None) -> None:
@@ -74,14 +77,13 @@ def front_page() -> str:
     examples = tomllib.loads((HERE / "playground" / "examples.toml").read_text("utf-8"))
     as_json = json.dumps(examples["example"]).replace("<", "\\u003c")
     in_docs = [x for x in [*linked_from(README), *sorted(PAGES)] if x.parent == ROOT / "docs"]
-    course = [x for x in NOTEBOOKS if x.parent.name != "specs"]
+    start = "Playground <self>", "Install and start <README>", "Lessons <notebooks/README>"
     return "\n".join(
         [
             (HERE / "index.md").read_text("utf-8").replace("{{examples}}", as_json),
-            _contents("", [], "Playground <self>", "Install and start <README>"),
-            _contents("Lessons", [ROOT / "notebooks" / "README.md", *course]),
+            _contents("", [], *start),
             _contents("Manual", dict.fromkeys(x for x in in_docs if x not in REFERENCE)),
-            _contents("Reference", [*REFERENCE, *(x for x in NOTEBOOKS if x not in course)]),
+            _contents("Reference", REFERENCE),
             _contents("Project", PROJECT),
         ]
     )
@@ -89,7 +91,7 @@ def front_page() -> str:
 
 def _contents(caption: str, pages: Iterable[Path], *entries: str) -> str:
     options = [":hidden:", f":caption: {caption}"] if caption else [":hidden:"]
-    names = [page.relative_to(ROOT).as_posix() for page in pages]
+    names = [f"/{page.relative_to(ROOT).as_posix()}" for page in pages]
     return "\n".join(["```{toctree}", *options, "", *entries, *names, "```"])
 
 

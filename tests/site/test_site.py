@@ -8,6 +8,7 @@ import pytest
 
 from docs.site.runtime import HERE, ROOT
 from tests.browser.lab import watched_page
+from tests.site.serving import served
 from tests.site.support import bad_links, build, built, visiting
 
 pytestmark = pytest.mark.browser
@@ -174,6 +175,21 @@ def test_an_endless_loop_can_be_stopped(playground):
     playground.page.get_by_role("button", name="Stop").click()
     playground.run("x * x")
     assert playground.gradients() == {"x": "4"}
+
+
+def test_an_example_chosen_while_python_starts_does_not_start_it_again(browser, site):
+    with visiting(browser, site) as page:
+        page.get_by_role("button", name="Overflow in float16").click()
+        page.locator(".al-report").wait_for()
+        assert sum(url.endswith("worker.js") for url in page.asked) == 1
+
+
+def test_a_failed_download_is_said(browser, site, tmp_path):
+    broken = shutil.copytree(site, tmp_path / "site", copy_function=os.link)
+    (broken / "_static" / "packages.zip").unlink()
+    with served(broken) as server, browser.new_page() as page:
+        page.goto(server.url)
+        assert "packages.zip" in page.locator(".mistake:visible").inner_text()
 
 
 def test_as_a_file_the_playground_says_what_to_do_and_a_lesson_works(browser, site):

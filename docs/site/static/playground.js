@@ -69,7 +69,8 @@
     show({ mistake: { title, message: `${advice}\n(${reason})` } });
   }
 
-  function receive({ data }) {
+  function receive({ data, target }) {
+    target.hasStarted = true;
     if (data.failedTo) return fail(data.failedTo, data.reason);
     if (data.status) {
       setBusy(true, data.status);
@@ -83,8 +84,8 @@
   async function run(newMode = mode) {
     mode = newMode;
     for (const name of ["tape", "diagnosis"]) $(name).classList.toggle("chosen", name === mode);
-    if (isBusy) endWorker();
-    setBusy(true, worker ? "Running…" : "Starting Python. The first visit downloads about 20 MB.");
+    if (isBusy && worker?.hasStarted) endWorker();
+    setBusy(true, worker?.hasStarted ? "Running…" : "Starting Python. The first visit downloads about 20 MB.");
     try {
       resizer ??= await (await fetch(IN_FRAME)).text();
       worker ??= Object.assign(new Worker(WORKER, { type: "module" }), {

@@ -12,11 +12,14 @@ async function start() {
 }
 
 const started = start();
+let latest;
 
-onmessage = async ({ data: { code, mode, dtype } }) => {
+onmessage = async ({ data }) => {
+  const { code, mode, dtype } = (latest = data);
   let stage = "start";
   try {
     const answer = await started;
+    if (data !== latest) return; // Another was asked for while Python started.
     postMessage({ status: "Running…" });
     stage = "run";
     postMessage({ answer: JSON.parse(answer(code, mode, dtype)) });
