@@ -11,6 +11,7 @@ from autograd_lab.analysis.trace.reading import read
 from autograd_lab.analysis.trace.target import CellEnd
 from autograd_lab.base.arguments import number_that, whole_number
 from autograd_lab.base.caching import cached_property
+from autograd_lab.base.installed import IN_PYODIDE
 from autograd_lab.base.location import located
 from autograd_lab.engine import LEVEL, observing
 from autograd_lab.program.recorder import Recorder
@@ -76,7 +77,14 @@ class Trace(Pictures):
             raise located(
                 RuntimeError, "A trace can be read only after its `with` block has ended."
             )
-        return read(self._recorder, self._cell_end, self._failed)
+        graph = read(self._recorder, self._cell_end, self._failed)
+        if IN_PYODIDE:
+            # Freed from its last node, a long chain would overflow the browser's stack. This
+            # circle outlives the pictures, and then its list lets go of one node at a time.
+            circle: list[object] = [*graph.ops]
+            circle.append(circle)
+            self._circle = circle
+        return graph
 
     @cached_property
     def _scene(self) -> Scene:

@@ -73,10 +73,11 @@ def gather_lessons(source: Path, site: Path, only: Collection[str] | None) -> No
 
 
 def front_page() -> str:
-    """The playground, and the contents. The manual is in the README's order."""
+    """The playground, and the contents. The manual is in the order of the README's table."""
     examples = tomllib.loads((HERE / "playground" / "examples.toml").read_text("utf-8"))
     as_json = json.dumps(examples["example"]).replace("<", "\\u003c")
-    in_docs = [x for x in [*linked_from(README), *sorted(PAGES)] if x.parent == ROOT / "docs"]
+    in_table = reversed(dict.fromkeys(reversed(linked_from(README))))  # That table comes last.
+    in_docs = [x for x in [*in_table, *sorted(PAGES)] if x.parent == ROOT / "docs"]
     start = "Playground <self>", "Install and start <README>", "Lessons <notebooks/README>"
     return "\n".join(
         [

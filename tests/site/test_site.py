@@ -169,6 +169,13 @@ def test_one_run_leaves_nothing_to_the_next(playground):
     assert "kept has no value" in text
 
 
+def test_a_long_tape_is_freed_without_a_crash(playground):
+    playground.run("y = x\nfor _ in range(3000):\n    y = y + 1")
+    assert playground.gradients() == {"x": "1"}
+    playground.run("import gc\ngc.collect()\nx * x")
+    assert playground.gradients() == {"x": "4"}
+
+
 def test_an_endless_loop_can_be_stopped(playground):
     playground.start("while True:\n    print(1)")
     playground.page.get_by_text("press Stop").wait_for()
