@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from autograd_lab.base.caching import cached_property
+from autograd_lab.base.installed import require
 from autograd_lab.base.location import located
 
 Array: TypeAlias = Any
@@ -104,7 +105,9 @@ class Format:
     def spacing(self, values: Array) -> Array:
         """The gap between this format's numbers around each value: the worth of its last bit."""
         values = np.asarray(values, np.float64)
-        exponent = np.where(values == 0, self.min_exponent, np.frexp(values)[1] - 1)
+        # C leaves the exponent of inf and NaN open, and in Pyodide it is whatever lay in memory.
+        _, above = np.frexp(np.where(np.isfinite(values), values, 0))
+        exponent = np.where(values == 0, self.min_exponent, above - 1)
         return np.ldexp(1.0, np.maximum(exponent, self.min_exponent) - self.mantissa_bits)
 
     def round(self, values: Array) -> Array:
@@ -201,6 +204,7 @@ def storage_for(format: Format, compute: np.dtype) -> np.dtype:
     if format.name not in STANDARD_FORMATS:
         return np.dtype(compute, metadata={"format": format})
     if format.name.startswith(("bfloat", "float8")):
+        require("ml_dtypes", f"A NumPy array of {format.name}")
         import ml_dtypes
 
         return np.dtype(getattr(ml_dtypes, format.name))
