@@ -21,10 +21,9 @@ for policy, verbose in ("float32", "auto"), ("mixed_float16", 1), ("float16", 2)
     model.fit(x, x.sum(1), epochs=20, verbose=verbose)
     assert model.evaluate(x, x.sum(1), verbose=verbose) < 1e-3
 
-model.save("model.safetensors")
-assert nn.load_model("model.safetensors").evaluate(x, x.sum(1), verbose=0) < 1e-3
-
 for library, action in [
+    ("safetensors", lambda: model.save("model.safetensors")),
+    ("safetensors", lambda: nn.load_model("model.safetensors")),
     ("matplotlib", model.history.figure),
     ("matplotlib", model.history.plot),
     ("ml_dtypes", lambda: nn.Dense(1, dtype="mixed_bfloat16")(x).numpy()),

@@ -1,7 +1,6 @@
 """Uses the library as if NumPy were the only package installed. Takes a dtype's name."""
 
 import sys
-import tempfile
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from xml.etree import ElementTree
@@ -77,14 +76,6 @@ def fit():
     assert model(inputs).numpy().dtype == DTYPE
 
 
-def saving():
-    model = nn.Sequential([nn.Input((3,)), nn.Dense(2, dtype=DTYPE)])
-    with tempfile.TemporaryDirectory() as folder:
-        model.save(f"{folder}/model.safetensors")
-        loaded = nn.load_model(f"{folder}/model.safetensors")
-    check(loaded(POINTS[None]), model(POINTS[None]).numpy())
-
-
 def diagnose():
     assert not al.diagnose(f, al.constant(POINTS, DTYPE)).findings
     too_large = 2 * np.sqrt(float(np.finfo(DTYPE).max))
@@ -105,6 +96,6 @@ def trace():
     assert DTYPE in traced.to_html()
 
 
-for part in tapes, transforms, jit, fit, saving, diagnose, trace:
+for part in tapes, transforms, jit, fit, diagnose, trace:
     part()
     print("passed:", part.__name__)

@@ -14,4 +14,4 @@ def test_the_main_paths_give_the_right_values_with_numpy_alone(dtype):
     run = subprocess.run([sys.executable, script, dtype], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     passed = re.findall(r"passed: (\w+)", run.stdout)
-    assert passed == ["tapes", "transforms", "jit", "fit", "saving", "diagnose", "trace"]
+    assert passed == ["tapes", "transforms", "jit", "fit", "diagnose", "trace"]

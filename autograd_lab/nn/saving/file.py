@@ -1,21 +1,35 @@
 """The file itself: named arrays and a JSON description, written atomically."""
 
 import json
+import math
 import os
 import shutil
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from autograd_lab.base.files import replacing
-from autograd_lab.nn.saving.layout import read_arrays, read_header, to_bytes
+from autograd_lab.base.installed import require
 
 FORMAT_VERSION = 2
 """The newest. A file has the oldest version whose readers understand all of it."""
 VERSION_KEY, DESCRIPTION_KEY = "autograd_lab_format", "description"
 
 Arrays = dict[str, np.ndarray]
+
+_DTYPES = {
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+}
 
 _OTHER_FORMATS = {
     b"PK\x03\x04": "it is a zip archive, such as Keras, PyTorch and numpy.savez write",
@@ -28,9 +42,14 @@ _OTHER_FORMATS = {
 
 
 def write(path: str, description: Any, arrays: Arrays) -> None:
+    require("safetensors", "Saving or loading a model")
+    import safetensors.numpy
+
+    # safetensors writes an array's memory as it lies, so a transposed one must be copied first.
+    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     text = json.dumps(description, allow_nan=False)
     version = "1" if "model" in description and "changes" not in description else "2"
-    content = to_bytes(arrays, {VERSION_KEY: version, DESCRIPTION_KEY: text})
+    content = safetensors.numpy.save(arrays, {VERSION_KEY: version, DESCRIPTION_KEY: text})
     target = os.path.realpath(path)  # Replace what a link points to, and not the link.
     folder = os.path.dirname(target)
     names_a_folder = os.path.basename(path) in ("", ".", "..")  # `realpath` forgets that.
@@ -55,14 +74,20 @@ def read(path: str) -> tuple[Any, Arrays]:
 
     A ValueError says what is wrong with the file.
     """
+    require("safetensors", "Saving or loading a model")
+    import safetensors
+
     with open(path, "rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        _check_start(file.read(32), size)
-        metadata, entries = read_header(file, size)
+        _check_start(file.read(32), os.fstat(file.fileno()).st_size)
+        try:  # This checks that the header is sound, and that its arrays fill the file exactly.
+            with safetensors.safe_open(path, "numpy") as opened:
+                metadata = opened.metadata() or {}
+        except safetensors.SafetensorError as error:
+            raise ValueError(f"it is cut short or damaged ({error})") from None
         if VERSION_KEY not in metadata:
-            return None, read_arrays(file, entries)
+            return None, _read_arrays(file)
         _check_version(metadata[VERSION_KEY])
-        arrays = read_arrays(file, entries)
+        arrays = _read_arrays(file)
     try:
         description = json.loads(metadata[DESCRIPTION_KEY])
     except (KeyError, ValueError, RecursionError):
@@ -70,6 +95,23 @@ def read(path: str) -> tuple[Any, Arrays]:
     if description is None:
         raise ValueError("its description of the model is missing or damaged")
     return description, arrays
+
+
+def _read_arrays(file: BinaryIO) -> Arrays:
+    """By hand, because safetensors gives NumPy no float8."""
+    import ml_dtypes
+
+    file.seek(0)
+    header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+    header.pop("__metadata__", None)
+    start, arrays = file.tell(), {}
+    for name, entry in sorted(header.items()):
+        if (dtype := _DTYPES.get(entry["dtype"])) is None:
+            raise ValueError(f"it holds {name!r} as {entry['dtype']}, which no weight can take")
+        file.seek(start + entry["data_offsets"][0])
+        values = np.fromfile(file, getattr(ml_dtypes, dtype, dtype), math.prod(entry["shape"]))
+        arrays[name] = values.reshape(entry["shape"])
+    return arrays
 
 
 def _check_start(start: bytes, size: int) -> None:
