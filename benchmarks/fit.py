@@ -60,7 +60,8 @@ def main() -> None:
             title = f"{name}; {epochs} epochs, batch {batch}" if policy == "float32" else ""
             times = figure(first), figure(later), f"{later / runs[0][1]:.2f}"
             rows.append([title, policy, *times, f"{accuracy:.1%}"])
-    heads = ["First epoch, s", "All epochs, s", "Against float32", "Test accuracy"]
+    heads = ["First epoch with compiling, s", "All epochs once compiled, s"]
+    heads += ["Against float32", "Test accuracy"]
     print_table(["Model", "Policy", *heads], rows)
 
 
