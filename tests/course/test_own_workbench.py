@@ -1,6 +1,7 @@
 """Carrying a student's framework from notebook to notebook, in one file."""
 
 import runpy
+import traceback
 
 import pytest
 
@@ -132,3 +133,11 @@ def test_a_file_of_another_form_is_added_to(path):
     opened(20, path, solutions(20))[0].save()
     saved = runpy.run_path(str(path))
     assert saved["LUCKY"] == 7 and (saved["Tensor"](2.0) * 5).value == 10
+
+
+def test_a_traceback_through_the_reference_shows_none_of_a_solution(path):
+    mine, names = opened(20, path, [STEPS["multiply"].solution.replace("g * b, g * a", "g,")])
+    with pytest.raises(ValueError) as caught, mine.running():
+        names["value_and_grad"](lambda: names["Tensor"](2.0) * 5, [])
+    frames = [x for x in traceback.extract_tb(caught.tb) if "reference" in x.filename]
+    assert [(x.name, x.line) for x in frames] == [("value_and_grad", ""), ("backward", "")]

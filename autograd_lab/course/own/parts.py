@@ -67,8 +67,11 @@ def compiled(source: str, filename: str) -> CodeType:
 
 @functools.cache
 def reference_code(name: str) -> CodeType:
-    source = HEADER if name == "header" else REFERENCE[name].source
-    return compiled(source, f"{REFERENCE_FILE}: {name}>")
+    """A solution's lines are not kept, or a traceback through it would show them."""
+    part, filename = REFERENCE.get(name), f"{REFERENCE_FILE}: {name}>"
+    if part and part.kind == "exercise":
+        return compile(part.source, filename, "exec")
+    return compiled(part.source if part else HEADER, filename)
 
 
 @contextlib.contextmanager

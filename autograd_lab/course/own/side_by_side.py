@@ -14,7 +14,7 @@ from autograd_lab.course.own.definitions import (
     source_of,
     text_of,
 )
-from autograd_lab.course.own.parts import Namespace, standing_in
+from autograd_lab.course.own.parts import REFERENCE_PATH, Namespace
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -44,9 +44,10 @@ class Comparison:
 
 def side_by_side(namespace: Namespace, name: str, file: str, *ours: str) -> Comparison:
     """The student's definition of `name`, and those such as "Tape.record" in a file of the lab."""
-    with standing_in(namespace, [name] * is_blank(namespace[name])):
-        theirs = source_of(namespace[name])
-        whose = "The reference's" if is_reference(namespace[name]) else "Your"
+    if is_blank(namespace[name]) or is_reference(namespace[name]):
+        whose, theirs = "The reference's", _definition(REFERENCE_PATH.read_text("utf-8"), name)
+    else:
+        whose, theirs = "Your", source_of(namespace[name])
     text = Path(PACKAGE_DIR, file).read_text("utf-8")
     source = "\n\n\n".join(_definition(text, dotted) for dotted in ours)
     return Comparison(((f"{whose} {name}", theirs), (f"The lab's {file}", source)))
