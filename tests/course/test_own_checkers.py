@@ -41,6 +41,20 @@ def unary(f, slope):
     return lambda x: record(f.__name__, f(x.value), [x], lambda g: [g * slope(x.value)])
 exp, log = unary(np.exp, np.exp), unary(np.log, np.reciprocal)
 tanh = unary(np.tanh, lambda x: 1 - np.tanh(x) ** 2)""",
+        """
+from functools import partial
+def unary(f, slope, x):
+    return record(f.__name__, f(x.value), [x], lambda g: [g * slope(x.value)])
+exp, log = partial(unary, np.exp, np.exp), partial(unary, np.log, np.reciprocal)
+tanh = partial(unary, np.tanh, lambda x: 1 - np.tanh(x) ** 2)""",
+        """
+class Unary:
+    def __init__(self, f, slope):
+        self.f, self.slope = f, slope
+    def __call__(self, x):
+        return record(self.f.__name__, self.f(x.value), [x], lambda g: [g * self.slope(x.value)])
+exp, log = Unary(np.exp, np.exp), Unary(np.log, np.reciprocal)
+tanh = Unary(np.tanh, lambda x: 1 - np.tanh(x) ** 2)""",
     ],
     "backward": [
         ("gradients[x] + part if x in gradients else part", "gradients.get(x, 0) + part"),

@@ -2,6 +2,7 @@
 
 import ast
 import dis
+import functools
 import inspect
 import linecache
 import textwrap
@@ -18,7 +19,11 @@ class NoSource(Exception):
 
 
 def functions_of(definition: object) -> list[FunctionType]:
-    """The function itself, or the methods that were written in a class."""
+    """The function itself, or the methods that were written in a class, or in an object's."""
+    if isinstance(definition, functools.partial):
+        return functions_of(definition.func)
+    if callable(definition) and not isinstance(inspect.unwrap(definition), type | FunctionType):
+        definition = type(definition)
     members = vars(definition).values() if isinstance(definition, type) else [definition]
     found = [inspect.unwrap(x) for x in members if callable(x)]
     # A NamedTuple or a dataclass also has methods that Python made.
