@@ -153,3 +153,10 @@ def test_the_guided_read_says_whose_code_it_shows():
     assert own.panes[1][1].startswith("def record(\n    self, op: Op")
     blank = side_by_side(notebook_with(), "record", *ours)
     assert blank.panes[0] == ("The reference's record", STEPS["record"].solution)
+
+
+def test_the_twin_is_drawn_for_a_layer_that_holds_on_to_cast():
+    held = "from functools import partial\nhalf = partial(cast, dtype=np.float16)\nclass MixedDense"
+    changes = "cast(master, np.float16)", "half(master)", "class MixedDense", held
+    layer = snapshot(framework(cast=(), MixedDense=changes), 2.0**-30)
+    assert layer == snapshot(framework(), 2.0**-30)

@@ -130,11 +130,21 @@ def _gradients(
 
 @contextlib.contextmanager
 def _in_float32(namespace: Namespace, weights: Sequence[Any]) -> Iterator[None]:
-    cast, values = namespace["cast"], [w.value for w in weights]
+    """It acts on `record`, since a `partial` or an alias would go on calling the old `cast`."""
+    record, values = namespace["record"], [w.value for w in weights]
+
+    def record_unrounded(*arguments: Any, **keywords: Any) -> Any:
+        output = record(*arguments, **keywords)
+        for entry in namespace["Tape"].current.entries[-1:]:
+            given, value = entry.inputs[0].value, output.value
+            if value.dtype == np.float16 and np.array_equal(value, given.astype(np.float16), True):
+                output.value = given.astype(np.float32)
+        return output
+
     try:
         for w in weights:
             w.value = w.value.astype(np.float32)
-        with replaced(namespace, {"cast": lambda x, dtype: cast(x, np.float32)}):
+        with replaced(namespace, {"record": record_unrounded}):
             yield
     finally:
         for w, value in zip(weights, values, strict=True):
