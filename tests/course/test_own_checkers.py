@@ -512,3 +512,9 @@ def test_an_answer_may_rely_on_what_the_student_added_to_an_earlier_one():
     earlier = ("rule: Rule)", "rule: Rule, note='')")
     names = notebook_with(record=earlier, relu=("0),))", "0),), note='mine')"))
     assert verdict_on("relu", names)
+
+
+def test_a_wrong_answer_that_relies_on_an_addition_hears_of_its_real_mistake():
+    names = notebook_with(**dict.fromkeys(STEPS, ()))
+    run_cell("Tensor.__neg__ = lambda x: x * -1\ndef relu(x): return -x", names)
+    assert "The value of `relu" in verdict_on("relu", names).message

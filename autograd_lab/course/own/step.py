@@ -1,5 +1,6 @@
 """`Step`: an exercise whose answer is one part of a framework, and calls the other parts."""
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from types import SimpleNamespace
 
@@ -48,8 +49,10 @@ class Step(Exercise):
             except Exception:
                 return None
 
-        if praise := praise_among([]):
-            return praise
+        try:
+            return among_the_reference([])
+        except Exception as error:
+            among_their_own = error
         # With 21 at least, since an op that is made of others may need `broadcast_to`.
         others = [x for x in parts.up_to(max(self.part.notebook, 21)) if x is not self.part]
         names = {name for part in others for name in part.defines}
@@ -60,9 +63,21 @@ class Step(Exercise):
                 raise Mistake(f"You have yet to write {listed(empty)}.") from None
             if "ellipsis" in str(error).lower() and not isinstance(error, IndexError):
                 raise Mistake("There is still a `...` to replace in what you wrote.") from None
+            # It may crash only for want of something that the student added to an earlier part.
+            is_crash = not isinstance(error, Mistake) and isinstance(among_their_own, Mistake)
+            if is_crash and self._has_sound_footing(namespace):
+                raise among_their_own from None
             raise
         at_fault = [x for x in others if not praise_among(names - set(x.defines))]
         return praise + _blame(at_fault, namespace)
+
+    def _has_sound_footing(self, namespace: parts.Namespace) -> bool:
+        """Whether all the steps before this one pass, just as the student has them."""
+        earlier = itertools.takewhile(lambda name: name != self.part.name, parts.REFERENCE)
+        try:
+            return all(STEPS[x]._test(Framework(**namespace)) for x in earlier if x in STEPS)
+        except Exception:
+            return False
 
 
 def _blame(at_fault: Sequence[parts.Part], namespace: parts.Namespace) -> str:
