@@ -276,6 +276,10 @@ WRONG = [
     ("record", "an `Entry`", "Entry(op, inputs, output, rule)", "(op, inputs, output, rule)"),
     ("record", "`return` missing", "return output", "output"),
     ("record", "`...`", "Entry(op, inputs, output, rule)", "Entry(*...)"),
+    ("exp", "with the comma", "value, (x,)", "value, (x)"),
+    ("backward", "go on to the entries", "continue ", "break "),
+    ("backward", "not a Tensor", "return gradients", "return {x: x for x in gradients}"),
+    ("Dense", "Use its operator", "x @ w + b", "add(x @ w, b)"),
     ("multiply", "other input's", "(g * b, g * a)", "(g * a, g * b)"),
     ("multiply", "upstream gradient", "(g * b, g * a)", "(b, a)"),
     ("multiply", "sign", "-g * quotient", "g * quotient"),
@@ -386,6 +390,12 @@ WRONG = [
         "        return cast(cast(x, np.float32) @ self.weights[0] + self.weights[1], np.float16)\n"
         "        w, b = (cast",
     ),
+    (
+        "MixedDense",
+        "Cast first",
+        "w, b = (cast",
+        "return cast(x @ self.weights[0] + self.weights[1], np.float16)\n        w, b = (cast",
+    ),
     ("MixedDense", "reaches the input", "cast(x, np.float16)", "Tensor(np.float16(x.value))"),
     (
         "mixed_cross_entropy",
@@ -401,6 +411,8 @@ WRONG = [
     ),
     ("lost_share", "Round the sum", ".astype(weight.dtype)", ""),
     ("lost_share", "update of 0", "/ is_wanted.sum()", "/ update.size"),
+    ("lost_share", "Add the update", "weight + update", "weight - update"),
+    ("lost_share", "Add the update", "astype(weight.dtype)", "astype(np.float16)"),
     ("lost_share", "Return 0", " if is_wanted.any() else 0.0", ""),
     (
         "scaled_value_and_grad",

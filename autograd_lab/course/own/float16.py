@@ -63,7 +63,7 @@ def _mixed_cases() -> list[Case]:
 
     rng, advice = np.random.default_rng(0), "Cast `x` and both masters, on every call."
     w, b = np.float32(rng.normal(size=(2, 3))), np.float32(rng.normal(size=3))
-    cases = [
+    *cases, with_a_float16_input = [
         case(layer, [rng.normal(size=(5, 2)).astype(dtype), w, b], advice=advice)
         for dtype in (np.float32, np.float16)
     ]
@@ -76,7 +76,7 @@ def _mixed_cases() -> list[Case]:
     ):
         arrays = [[row], np.transpose([column] * 3), [bias] * 3]
         cases.append(case(layer, [np.array(x, np.float32) for x in arrays], advice=advice))
-    return cases
+    return [*cases, with_a_float16_input]
 
 
 def _test_mixed_dense(framework: Framework) -> str:
@@ -153,9 +153,8 @@ def _updates() -> list[tuple[Array, Array, float]]:
             moved = (al.constant(weight, "float64") + update).astype(dtype).numpy() != weight
             found.append((weight, update, 1 - moved.sum() / np.count_nonzero(update)))
     # Just under a power of two the gaps are half as wide, so there the update's sign tells.
-    found.append(
-        (np.ones(4, np.float16), np.array([-0.4, -0.4, -0.4, 0.4], np.float32) / 1024, 0.25)
-    )
+    signed = np.array([-0.4, -0.4, -0.4, 0.4, 0.1], np.float32) / 1024
+    found.append((np.ones(5, np.float16), signed, 0.4))
     return found
 
 
@@ -166,8 +165,12 @@ def _test_lost_share(framework: Framework) -> str:
         if not np.array_equal(given, weight):
             raise Mistake("`lost_share` must only measure, but it changed `weight`.")
         if not close(found, wanted):
-            advice = "An update of 0 counts neither as lost nor in the total, and any other does."
-            if close(found, 1 - wanted):
+            advice = "Add the update, round the sum to the weight's dtype, and compare."
+            totals = np.count_nonzero(update), update.size
+            moved = (1 - wanted) * totals[0]
+            if any(close(found, (x - moved) / y) for x in totals for y in totals):
+                advice = "An update of 0 counts neither as lost nor in the total."
+            elif close(found, 1 - wanted):
                 advice = "That is the share that moves its weight."
             elif weight.dtype == np.float16 and np.ndim(found) == 0 and found < wanted / 2:
                 advice = "float16 plus float32 is float32. Round the sum to the weight's dtype."

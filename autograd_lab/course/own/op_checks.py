@@ -15,6 +15,7 @@ from autograd_lab.dtypes import Array
 FLOATS = (np.float64, np.float32, np.float16)
 _TOLERANCES = {8: 1e-7, 4: 1e-4, 2: 1e-2}  # By the bytes of an element.
 _MOST_SHOWN = 6
+_OPERATORS = ("add", "subtract", "multiply", "divide")
 
 
 class Case(NamedTuple):
@@ -136,6 +137,11 @@ def sent_back(tape: Any, output: Any, g: Array) -> dict[Any, Array]:
         for x, part in zip(entry.inputs, parts, strict=True):
             if not hasattr(x, "value"):
                 raise Mistake(f"The `inputs` of `{entry.op}` must be Tensors, not their values.")
+            if entry.op in _OPERATORS and x.value.shape != lent.shape == np.shape(part):
+                raise Mistake(
+                    f"`{entry.op}` needs two Tensors of one shape. Use its operator, which "
+                    "broadcasts them first."
+                )
             if np.shape(part) != x.value.shape or np.asarray(part).dtype.kind != "f":
                 raise Mistake(
                     f"For an input of shape {x.value.shape} and an output of shape {lent.shape}, "
@@ -168,9 +174,11 @@ def check_op(
         expect_dtype(
             f"For {arrays[0].dtype}, the value of {call}", output.value, value.dtype, dtype_advice
         )
+        if any(isinstance(entry.inputs, framework.Tensor) for entry in tape.entries):
+            raise Mistake(f"The `inputs` of `{name}` must be a tuple: `(x,)`, with the comma.")
         is_one_op = [list(entry.inputs) for entry in tape.entries] == [inputs]
         if is_one_op and str(label := tape.entries[0].op) not in name:
-            raise Mistake(f"`{name}` goes on the tape as `{label}`, and would be drawn as that.")
+            raise Mistake(f"`{name}` goes on the tape as `{label}`. Record it under its own name.")
         gradients = sent_back(tape, output, g)
         for x, array, right, which in zip(inputs, arrays, wanted, _places(inputs), strict=True):
             if not np.array_equal(x.value, array, equal_nan=True):

@@ -177,6 +177,8 @@ class _Program:
             raise Mistake(f"`backward` must return a dict of gradients, but gave {shown(found)}.")
         if list(map(id, self.tape.entries)) != list(map(id, entries)):
             raise Mistake("`backward` changed `tape.entries`. Leave the tape as it is.")
+        if any(isinstance(g, self.framework.Tensor) for g in found.values()):
+            raise Mistake("Each gradient in the dict must be a plain array, and not a Tensor.")
         return [found.get(x, np.nan) for x in sources]
 
 
@@ -221,6 +223,8 @@ def _try_dead_ends(framework: Framework) -> None:
         (found,) = program.gradients(loss, x)
     except (KeyError, TypeError):
         raise Mistake(f"{advice}: skip them.") from None
+    if not program.calls:
+        raise Mistake(f"{advice}: skip them, and go on to the entries before them.")
     advice += ", and 0 will not do, since 0 * inf is NaN. Skip them, and start from `loss`."
     expect("For `x * x` at 3, among other ops, the gradient of x", found, np.float64(6), advice)
 
