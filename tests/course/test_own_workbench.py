@@ -141,3 +141,26 @@ def test_a_traceback_through_the_reference_shows_none_of_a_solution(path):
         names["value_and_grad"](lambda: names["Tensor"](2.0) * 5, [])
     frames = [x for x in traceback.extract_tb(caught.tb) if "reference" in x.filename]
     assert [(x.name, x.line) for x in frames] == [("value_and_grad", ""), ("backward", "")]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: text.replace("# %% Notebook 20, exercise: backward", ""),
+    ],
+    ids=["Notepad", "a lost heading"],
+)
+def test_a_harmless_edit_costs_nothing(edit, path, capsys):
+    opened(20, path, solutions(20))[0].save()
+    path.write_bytes(edit(path.read_text("utf-8")).encode())
+    capsys.readouterr()
+    opened(21, path, solutions(21))[0].save()
+    started, saved = capsys.readouterr().out.splitlines()
+    assert started == "You start from your own my_framework.py." and saved.startswith("Saved")
+
+
+def test_a_file_in_another_encoding_is_named(path):
+    path.write_text("# Café", "latin-1")
+    with pytest.raises(ValueError, match=r"my_framework\.py is not UTF-8"):
+        opened(21, path)

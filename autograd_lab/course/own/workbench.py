@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import os
-import re
+import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -31,16 +31,9 @@ class Workbench:
         self, notebook: int, namespace: Namespace, path: str | os.PathLike[str], fresh: bool = False
     ) -> None:
         self.notebook, self.namespace, self.path = notebook, namespace, Path(path)
-        self._loaded: list[str] = []
-        self._run(parts.HEADER, "header")
         self._known = {name for part in REFERENCE.values() for name in part.defines}
         self._known |= set(parts.reference_code("header").co_names)
-        header, saved = parts.split("" if fresh else self._read())
-        self._run(header, "header")
-        for part in parts.up_to(notebook - 1):
-            exec(parts.reference_code(part.name), namespace)
-            if part.name in saved:
-                self._run(saved[part.name].source, part.name)
+        self._loaded = _load("" if fresh else self._read(), self.path.name, notebook - 1, namespace)
         if earlier := self._steps(notebook - 1):
             borrowed = [x for x in earlier if is_reference(namespace[x])]
             if borrowed == earlier:
@@ -50,16 +43,12 @@ class Workbench:
                 print(f"You start from your own {self.path.name}{but}.".replace("`", ""))
 
     def _read(self) -> str:
-        return self.path.read_text("utf-8") if self.path.exists() else ""
-
-    def _run(self, source: str, name: str) -> None:
-        # The docstring of the header would become the notebook's.
-        with parts.replaced(self.namespace, {"__doc__": None}):
-            try:
-                exec(parts.compiled(source, f"<{self.path.name}: {name}>"), self.namespace)
-                self._loaded.append(source)
-            except Exception as error:
-                print(f"In {self.path.name}, the part {name} does not run: {error!r}")
+        try:  # Some editors put a byte order mark first.
+            return self.path.read_text("utf-8-sig") if self.path.exists() else ""
+        except UnicodeDecodeError:
+            raise ValueError(
+                f"{self.path.name} is not UTF-8. Save it as that in your editor."
+            ) from None
 
     def _steps(self, notebook: int) -> list[str]:
         """The names that the student is to define, as far as the cells have been run."""
@@ -132,8 +121,13 @@ class Workbench:
         with replacing(self.path) as unfinished:
             unfinished.write_text(new, "utf-8")
         print(f"Saved {self.path.name}: {len(new.splitlines())} lines.")
-        present = {name for part in in_order for name in _names_in(part)}
-        if absent := [name for name in self._steps(self.notebook) if name not in present]:
+        self._try_out(new)
+
+    def _try_out(self, text: str) -> None:
+        """Loads what was saved, as the next notebook will, and says where it falls short."""
+        saved: Namespace = {"__name__": __name__}
+        _load(text, f"the saved {self.path.name}", self.notebook, saved)
+        if absent := [name for name in self._steps(self.notebook) if is_reference(saved[name])]:
             print(f"It still lacks {_in_short(absent)}.".replace("`", ""))
 
     def _written(self, part: Part) -> list[str]:
@@ -156,11 +150,25 @@ class Workbench:
         return f"{folder.name}/{copy.name}"
 
 
-def _names_in(part: Part) -> list[str]:
-    """By its text, which the student may have left with a syntax error."""
-    return [
-        name for name in REFERENCE[part.name].defines if re.search(rf"\b{name} ?[(:=]", part.source)
-    ]
+def _load(text: str, file: str, notebook: int, namespace: Namespace) -> list[str]:
+    """Defines the parts up to this notebook's, and returns the sources in `text` that ran."""
+    header, saved = parts.split(text)
+    names = [part.name for part in parts.up_to(notebook)]
+    sources = {"header": header} | {name: saved[name].source for name in names if name in saved}
+    loaded = []
+    # The docstring of the header would become the notebook's.
+    with parts.replaced(namespace, {"__doc__": None}):
+        # All of the reference first, so that a step which has lost its `# %%` line still counts.
+        for name in "header", *names:
+            exec(parts.reference_code(name), namespace)
+        for name, source in sources.items():
+            try:
+                exec(parts.compiled(source, f"<{file}: {name}>"), namespace)
+                loaded.append(source)
+            except Exception as error:
+                reason = "".join(traceback.format_exception_only(error)).rstrip()
+                print(f"In {file}, the part {name} does not run:\n{reason}")
+    return loaded
 
 
 def _keeps_every_line(new: str, old: str) -> bool:
