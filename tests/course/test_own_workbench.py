@@ -164,3 +164,28 @@ def test_a_file_in_another_encoding_is_named(path):
     path.write_text("# Café", "latin-1")
     with pytest.raises(ValueError, match=r"my_framework\.py is not UTF-8"):
         opened(21, path)
+
+
+@pytest.mark.parametrize(
+    ("cell", "is_spoiled"),
+    [("K = [1]", False), ("K = [2]", False), ("K = []\nK.append(1)", True)],
+    ids=["right", "wrong here too", "not all saved"],
+)
+def test_an_answer_that_is_right_only_in_the_notebook_is_named(cell, is_spoiled, path, capsys):
+    answer = STEPS["relu"].solution.replace("a, 0)", "a * K[0], 0)")
+    opened(21, path, [cell, answer])[0].save()
+    assert ("`relu` passes here, but fails from the file" in capsys.readouterr().out) == is_spoiled
+
+
+@pytest.mark.parametrize("second", [1, 2])
+def test_two_helpers_of_one_name_are_named_if_they_differ(second, path, capsys):
+    opened(20, path, ["def factor(): return 1", "def exp(x): return x * factor()"])[0].save()
+    cells = [f"def factor(): return {second}", "def relu(x): return x * factor()"]
+    opened(21, path, cells)[0].save()
+    assert ("more than one `factor`" in capsys.readouterr().out) == (second == 2)
+
+
+def test_the_checks_behind_the_label_print_nothing(path, monkeypatch, capsys):
+    mine, _ = opened(20, path, ["def backward(tape, loss): print('here')"])
+    assert "fails for your `backward`" in label(mine, monkeypatch)
+    assert not capsys.readouterr().out

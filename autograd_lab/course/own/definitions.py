@@ -1,11 +1,13 @@
 """What a student's function or class tells of itself: whose it is, and its source."""
 
 import ast
+import contextlib
 import dis
 import functools
 import inspect
 import linecache
 import textwrap
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from types import CodeType, FunctionType, ModuleType
 
@@ -106,6 +108,19 @@ def _last_binding(name: str, cell: str) -> str | None:
         return None
     found = [x for x in statements if name in names_bound_by(x)]
     return text_of(found[-1], cell.splitlines(keepends=True)) if found else None
+
+
+def defined_differently(sources: Iterable[str]) -> list[str]:
+    """The names to which these pieces of one file give different definitions."""
+    found = defaultdict[str, set[str]](set)
+    for source in sources:
+        with contextlib.suppress(SyntaxError):
+            body = [
+                x for x in ast.parse(source).body if not isinstance(x, ast.Import | ast.ImportFrom)
+            ]
+            for name, statement in {name: x for x in body for name in names_bound_by(x)}.items():
+                found[name].add(ast.dump(statement))
+    return [f"`{name}`" for name, versions in found.items() if len(versions) > 1]
 
 
 def names_bound_by(statement: ast.stmt) -> list[str]:

@@ -1,10 +1,11 @@
 """`Workbench`: the student's framework in one notebook, from loading it to saving it."""
 
 import contextlib
+import io
 import itertools
 import os
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,13 @@ from IPython.display import display
 from autograd_lab.analysis.wording import listed
 from autograd_lab.base.files import replacing
 from autograd_lab.course.own import parts
-from autograd_lab.course.own.definitions import NoSource, is_blank, is_reference, with_helpers
+from autograd_lab.course.own.definitions import (
+    NoSource,
+    defined_differently,
+    is_blank,
+    is_reference,
+    with_helpers,
+)
 from autograd_lab.course.own.parts import REFERENCE, Namespace, Part
 from autograd_lab.course.own.step import STEPS
 
@@ -75,13 +82,7 @@ class Workbench:
             return "This is the reference framework at work. Yours takes over as you write it."
         label = "This is your own code at work"
         label += f", with the reference standing in for {_in_short(borrowed)}." if borrowed else "."
-        wrong = [
-            "/".join(f"`{name}`" for name in step.answers if name in own)
-            for step in STEPS.values()
-            if own.intersection(step.answers)
-            and not step.check(*map(self.namespace.get, step.answers))
-        ]
-        if wrong:
+        if wrong := _failing(own, self.namespace):
             label += f" Beware: the check fails for your {listed(wrong, _MOST_NAMES)}."
         return label
 
@@ -127,8 +128,23 @@ class Workbench:
         """Loads what was saved, as the next notebook will, and says where it falls short."""
         saved: Namespace = {"__name__": __name__}
         _load(text, f"the saved {self.path.name}", self.notebook, saved)
-        if absent := [name for name in self._steps(self.notebook) if is_reference(saved[name])]:
+        names = self._steps(self.notebook)
+        if absent := [name for name in names if is_reference(saved[name])]:
             print(f"It still lacks {_in_short(absent)}.".replace("`", ""))
+        header, sections = parts.split(text)
+        if twice := defined_differently([header, *(part.source for part in sections.values())]):
+            print(
+                f"Beware: the file has more than one {listed(twice, _MOST_NAMES)}, and the last "
+                "replaces the others. Rename one, or make them the same."
+            )
+        own = [name for name in names if not is_reference(self.namespace[name])]
+        wrong_here = _failing(own, self.namespace)
+        if spoiled := [x for x in _failing(own, saved) if x not in wrong_here]:
+            print(
+                f"Beware: the check of {listed(spoiled, _MOST_NAMES)} passes here, but fails from "
+                "the file. That gets only this notebook's answers, and one statement for each "
+                "name that they use. Move all that an answer needs inside it, or edit the file."
+            )
 
     def _written(self, part: Part) -> list[str]:
         found = {name: self.namespace[name] for name in part.defines if name in self.namespace}
@@ -169,6 +185,17 @@ def _load(text: str, file: str, notebook: int, namespace: Namespace) -> list[str
                 reason = "".join(traceback.format_exception_only(error)).rstrip()
                 print(f"In {file}, the part {name} does not run:\n{reason}")
     return loaded
+
+
+def _failing(own: Collection[str], namespace: Namespace) -> list[str]:
+    """The steps among these names whose check fails. What their code prints is dropped."""
+    with contextlib.redirect_stdout(io.StringIO()):
+        return [
+            "/".join(f"`{name}`" for name in step.answers if name in own)
+            for step in STEPS.values()
+            if any(name in own for name in step.answers)
+            and not step.check(*map(namespace.get, step.answers))
+        ]
 
 
 def _keeps_every_line(new: str, old: str) -> bool:
