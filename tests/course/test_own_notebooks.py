@@ -41,6 +41,14 @@ def test_stored_results_say_that_they_are_the_references(number):
     assert cells and all(plain_text(x).startswith("This is the reference") for x in cells)
 
 
+@pytest.mark.parametrize("number", OWN)
+def test_no_cell_relies_on_what_a_student_calls_a_parameter(number):
+    theirs = {name for step in STEPS.values() for name in step.answers}
+    for cell in code_cells(read(OWN[number])):
+        calls = [x for x in ast.walk(ast.parse(cell.source)) if isinstance(x, ast.Call)]
+        assert not [x.lineno for x in calls if x.keywords and ast.unparse(x.func) in theirs]
+
+
 def test_the_stored_guided_read_is_todays_source_and_is_left_out_of_assignments():
     cells = [cell for cell in code_cells(read(OWN[24])) if "side_by_side" in cell.source]
     assert cells
