@@ -189,3 +189,12 @@ def test_the_checks_behind_the_label_print_nothing(path, monkeypatch, capsys):
     mine, _ = opened(20, path, ["def backward(tape, loss): print('here')"])
     assert "fails for your `backward`" in label(mine, monkeypatch)
     assert not capsys.readouterr().out
+
+
+def test_a_name_that_was_built_in_stages_is_saved_with_all_of_them(path):
+    cells = [
+        "K = 7\nK = 1\nK += 1\ndef relu(x): return K * x\nsquares = [K * K for K in (5, 6)]",
+        "def twice(f): return lambda x: f(f(x))\nrelu = twice(relu)",
+    ]
+    opened(21, path, cells)[0].save()
+    assert runpy.run_path(str(path))["relu"](3) == 12 and "K = 7" not in path.read_text()

@@ -1,7 +1,6 @@
 """What a student's function or class tells of itself: whose it is, and its source."""
 
 import ast
-import contextlib
 import dis
 import functools
 import inspect
@@ -95,31 +94,37 @@ def _binding(name: str, namespace: Namespace, cells: Sequence[str]) -> str:
     if own_name == name and functions and functions[0].__globals__ is namespace:
         return source_of(value)
     # A constant, or what a function made, has no code that leads to its statement.
+    chain: list[str] = []
     for cell in reversed(cells):
-        if source := _last_binding(name, cell):
-            return source
+        for statement in reversed(_statements(cell)):
+            if name in names_bound_by(statement):
+                chain.insert(0, text_of(statement, cell.splitlines(keepends=True)))
+                if not _builds_on(name, statement):
+                    return "\n".join(chain)
     raise NoSource(name)
 
 
-def _last_binding(name: str, cell: str) -> str | None:
+def _statements(source: str) -> list[ast.stmt]:
     try:
-        statements = ast.parse(cell).body
+        return ast.parse(source).body
     except SyntaxError:
-        return None
-    found = [x for x in statements if name in names_bound_by(x)]
-    return text_of(found[-1], cell.splitlines(keepends=True)) if found else None
+        return []
+
+
+def _builds_on(name: str, statement: ast.stmt) -> bool:
+    """As `size += 1` and `exp = logged(exp)` do."""
+    if isinstance(statement, ast.Assign) and not isinstance(statement.value, ast.Lambda):
+        return any(isinstance(x, ast.Name) and x.id == name for x in ast.walk(statement.value))
+    return isinstance(statement, ast.AugAssign)
 
 
 def defined_differently(sources: Iterable[str]) -> list[str]:
     """The names to which these pieces of one file give different definitions."""
     found = defaultdict[str, set[str]](set)
     for source in sources:
-        with contextlib.suppress(SyntaxError):
-            body = [
-                x for x in ast.parse(source).body if not isinstance(x, ast.Import | ast.ImportFrom)
-            ]
-            for name, statement in {name: x for x in body for name in names_bound_by(x)}.items():
-                found[name].add(ast.dump(statement))
+        body = [x for x in _statements(source) if not isinstance(x, ast.Import | ast.ImportFrom)]
+        for name, statement in {name: x for x in body for name in names_bound_by(x)}.items():
+            found[name].add(ast.dump(statement))
     return [f"`{name}`" for name, versions in found.items() if len(versions) > 1]
 
 
@@ -129,8 +134,9 @@ def names_bound_by(statement: ast.stmt) -> list[str]:
             return [name]
         case ast.Import(aliases) | ast.ImportFrom(_, aliases):
             return [x.asname or x.name for x in aliases]
-        case ast.Assign() | ast.AnnAssign():
-            names = [x for x in ast.walk(statement) if isinstance(x, ast.Name)]
+        case ast.Assign() | ast.AnnAssign() | ast.AugAssign():
+            targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+            names = [x for target in targets for x in ast.walk(target) if isinstance(x, ast.Name)]
             return [x.id for x in names if isinstance(x.ctx, ast.Store)]
     return []
 

@@ -142,8 +142,8 @@ class Workbench:
         if spoiled := [x for x in _failing(own, saved) if x not in wrong_here]:
             print(
                 f"Beware: the check of {listed(spoiled, _MOST_NAMES)} passes here, but fails from "
-                "the file. That gets only this notebook's answers, and one statement for each "
-                "name that they use. Move all that an answer needs inside it, or edit the file."
+                "the file. That gets only this notebook's answers, and what is assigned to the "
+                "names that they use. Move all that an answer needs inside it, or edit the file."
             )
 
     def _written(self, part: Part) -> list[str]:
