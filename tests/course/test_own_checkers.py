@@ -41,6 +41,20 @@ def unary(f, slope):
     return lambda x: record(f.__name__, f(x.value), [x], lambda g: [g * slope(x.value)])
 exp, log = unary(np.exp, np.exp), unary(np.log, np.reciprocal)
 tanh = unary(np.tanh, lambda x: 1 - np.tanh(x) ** 2)""",
+        """
+from functools import partial
+def unary(f, slope, x):
+    return record(f.__name__, f(x.value), [x], lambda g: [g * slope(x.value)])
+exp, log = partial(unary, np.exp, np.exp), partial(unary, np.log, np.reciprocal)
+tanh = partial(unary, np.tanh, lambda x: 1 - np.tanh(x) ** 2)""",
+        """
+class Unary:
+    def __init__(self, f, slope):
+        self.f, self.slope = f, slope
+    def __call__(self, x):
+        return record(self.f.__name__, self.f(x.value), [x], lambda g: [g * self.slope(x.value)])
+exp, log = Unary(np.exp, np.exp), Unary(np.log, np.reciprocal)
+tanh = Unary(np.tanh, lambda x: 1 - np.tanh(x) ** 2)""",
     ],
     "backward": [
         ("gradients[x] + part if x in gradients else part", "gradients.get(x, 0) + part"),
@@ -262,6 +276,10 @@ WRONG = [
     ("record", "an `Entry`", "Entry(op, inputs, output, rule)", "(op, inputs, output, rule)"),
     ("record", "`return` missing", "return output", "output"),
     ("record", "`...`", "Entry(op, inputs, output, rule)", "Entry(*...)"),
+    ("exp", "with the comma", "value, (x,)", "value, (x)"),
+    ("backward", "go on to the entries", "continue ", "break "),
+    ("backward", "not a Tensor", "return gradients", "return {x: x for x in gradients}"),
+    ("Dense", "Use its operator", "x @ w + b", "add(x @ w, b)"),
     ("multiply", "other input's", "(g * b, g * a)", "(g * a, g * b)"),
     ("multiply", "upstream gradient", "(g * b, g * a)", "(b, a)"),
     ("multiply", "sign", "-g * quotient", "g * quotient"),
@@ -372,6 +390,12 @@ WRONG = [
         "        return cast(cast(x, np.float32) @ self.weights[0] + self.weights[1], np.float16)\n"
         "        w, b = (cast",
     ),
+    (
+        "MixedDense",
+        "Cast first",
+        "w, b = (cast",
+        "return cast(x @ self.weights[0] + self.weights[1], np.float16)\n        w, b = (cast",
+    ),
     ("MixedDense", "reaches the input", "cast(x, np.float16)", "Tensor(np.float16(x.value))"),
     (
         "mixed_cross_entropy",
@@ -387,6 +411,8 @@ WRONG = [
     ),
     ("lost_share", "Round the sum", ".astype(weight.dtype)", ""),
     ("lost_share", "update of 0", "/ is_wanted.sum()", "/ update.size"),
+    ("lost_share", "Add the update", "weight + update", "weight - update"),
+    ("lost_share", "Add the update", "astype(weight.dtype)", "astype(np.float16)"),
     ("lost_share", "Return 0", " if is_wanted.any() else 0.0", ""),
     (
         "scaled_value_and_grad",
@@ -498,3 +524,9 @@ def test_an_answer_may_rely_on_what_the_student_added_to_an_earlier_one():
     earlier = ("rule: Rule)", "rule: Rule, note='')")
     names = notebook_with(record=earlier, relu=("0),))", "0),), note='mine')"))
     assert verdict_on("relu", names)
+
+
+def test_a_wrong_answer_that_relies_on_an_addition_hears_of_its_real_mistake():
+    names = notebook_with(**dict.fromkeys(STEPS, ()))
+    run_cell("Tensor.__neg__ = lambda x: x * -1\ndef relu(x): return -x", names)
+    assert "The value of `relu" in verdict_on("relu", names).message

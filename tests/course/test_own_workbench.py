@@ -1,6 +1,7 @@
 """Carrying a student's framework from notebook to notebook, in one file."""
 
 import runpy
+import traceback
 
 import pytest
 
@@ -132,3 +133,68 @@ def test_a_file_of_another_form_is_added_to(path):
     opened(20, path, solutions(20))[0].save()
     saved = runpy.run_path(str(path))
     assert saved["LUCKY"] == 7 and (saved["Tensor"](2.0) * 5).value == 10
+
+
+def test_a_traceback_through_the_reference_shows_none_of_a_solution(path):
+    mine, names = opened(20, path, [STEPS["multiply"].solution.replace("g * b, g * a", "g,")])
+    with pytest.raises(ValueError) as caught, mine.running():
+        names["value_and_grad"](lambda: names["Tensor"](2.0) * 5, [])
+    frames = [x for x in traceback.extract_tb(caught.tb) if "reference" in x.filename]
+    assert [(x.name, x.line) for x in frames] == [("value_and_grad", ""), ("backward", "")]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: text.replace("# %% Notebook 20, exercise: backward", ""),
+    ],
+    ids=["Notepad", "a lost heading"],
+)
+def test_a_harmless_edit_costs_nothing(edit, path, capsys):
+    opened(20, path, solutions(20))[0].save()
+    path.write_bytes(edit(path.read_text("utf-8")).encode())
+    capsys.readouterr()
+    opened(21, path, solutions(21))[0].save()
+    started, saved = capsys.readouterr().out.splitlines()
+    assert started == "You start from your own my_framework.py." and saved.startswith("Saved")
+
+
+def test_a_file_in_another_encoding_is_named(path):
+    path.write_text("# Café", "latin-1")
+    with pytest.raises(ValueError, match=r"my_framework\.py is not UTF-8"):
+        opened(21, path)
+
+
+@pytest.mark.parametrize(
+    ("cell", "is_spoiled"),
+    [("K = [1]", False), ("K = [2]", False), ("K = []\nK.append(1)", True)],
+    ids=["right", "wrong here too", "not all saved"],
+)
+def test_an_answer_that_is_right_only_in_the_notebook_is_named(cell, is_spoiled, path, capsys):
+    answer = STEPS["relu"].solution.replace("a, 0)", "a * K[0], 0)")
+    opened(21, path, [cell, answer])[0].save()
+    assert ("`relu` passes here, but fails from the file" in capsys.readouterr().out) == is_spoiled
+
+
+@pytest.mark.parametrize("second", [1, 2])
+def test_two_helpers_of_one_name_are_named_if_they_differ(second, path, capsys):
+    opened(20, path, ["def factor(): return 1", "def exp(x): return x * factor()"])[0].save()
+    cells = [f"def factor(): return {second}", "def relu(x): return x * factor()"]
+    opened(21, path, cells)[0].save()
+    assert ("more than one `factor`" in capsys.readouterr().out) == (second == 2)
+
+
+def test_the_checks_behind_the_label_print_nothing(path, monkeypatch, capsys):
+    mine, _ = opened(20, path, ["def backward(tape, loss): print('here')"])
+    assert "fails for your `backward`" in label(mine, monkeypatch)
+    assert not capsys.readouterr().out
+
+
+def test_a_name_that_was_built_in_stages_is_saved_with_all_of_them(path):
+    cells = [
+        "K = 7\nK = 1\nK += 1\ndef relu(x): return K * x\nsquares = [K * K for K in (5, 6)]",
+        "def twice(f): return lambda x: f(f(x))\nrelu = twice(relu)",
+    ]
+    opened(21, path, cells)[0].save()
+    assert runpy.run_path(str(path))["relu"](3) == 12 and "K = 7" not in path.read_text()

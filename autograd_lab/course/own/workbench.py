@@ -1,10 +1,11 @@
 """`Workbench`: the student's framework in one notebook, from loading it to saving it."""
 
 import contextlib
+import io
 import itertools
 import os
-import re
-from collections.abc import Iterator, Sequence
+import traceback
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,13 @@ from IPython.display import display
 from autograd_lab.analysis.wording import listed
 from autograd_lab.base.files import replacing
 from autograd_lab.course.own import parts
-from autograd_lab.course.own.definitions import NoSource, is_blank, is_reference, with_helpers
+from autograd_lab.course.own.definitions import (
+    NoSource,
+    defined_differently,
+    is_blank,
+    is_reference,
+    with_helpers,
+)
 from autograd_lab.course.own.parts import REFERENCE, Namespace, Part
 from autograd_lab.course.own.step import STEPS
 
@@ -31,16 +38,9 @@ class Workbench:
         self, notebook: int, namespace: Namespace, path: str | os.PathLike[str], fresh: bool = False
     ) -> None:
         self.notebook, self.namespace, self.path = notebook, namespace, Path(path)
-        self._loaded: list[str] = []
-        self._run(parts.HEADER, "header")
         self._known = {name for part in REFERENCE.values() for name in part.defines}
         self._known |= set(parts.reference_code("header").co_names)
-        header, saved = parts.split("" if fresh else self._read())
-        self._run(header, "header")
-        for part in parts.up_to(notebook - 1):
-            exec(parts.reference_code(part.name), namespace)
-            if part.name in saved:
-                self._run(saved[part.name].source, part.name)
+        self._loaded = _load("" if fresh else self._read(), self.path.name, notebook - 1, namespace)
         if earlier := self._steps(notebook - 1):
             borrowed = [x for x in earlier if is_reference(namespace[x])]
             if borrowed == earlier:
@@ -50,16 +50,12 @@ class Workbench:
                 print(f"You start from your own {self.path.name}{but}.".replace("`", ""))
 
     def _read(self) -> str:
-        return self.path.read_text("utf-8") if self.path.exists() else ""
-
-    def _run(self, source: str, name: str) -> None:
-        # The docstring of the header would become the notebook's.
-        with parts.replaced(self.namespace, {"__doc__": None}):
-            try:
-                exec(parts.compiled(source, f"<{self.path.name}: {name}>"), self.namespace)
-                self._loaded.append(source)
-            except Exception as error:
-                print(f"In {self.path.name}, the part {name} does not run: {error!r}")
+        try:  # Some editors put a byte order mark first.
+            return self.path.read_text("utf-8-sig") if self.path.exists() else ""
+        except UnicodeDecodeError:
+            raise ValueError(
+                f"{self.path.name} is not UTF-8. Save it as that in your editor."
+            ) from None
 
     def _steps(self, notebook: int) -> list[str]:
         """The names that the student is to define, as far as the cells have been run."""
@@ -86,13 +82,7 @@ class Workbench:
             return "This is the reference framework at work. Yours takes over as you write it."
         label = "This is your own code at work"
         label += f", with the reference standing in for {_in_short(borrowed)}." if borrowed else "."
-        wrong = [
-            "/".join(f"`{name}`" for name in step.answers if name in own)
-            for step in STEPS.values()
-            if own.intersection(step.answers)
-            and not step.check(*map(self.namespace.get, step.answers))
-        ]
-        if wrong:
+        if wrong := _failing(own, self.namespace):
             label += f" Beware: the check fails for your {listed(wrong, _MOST_NAMES)}."
         return label
 
@@ -132,9 +122,29 @@ class Workbench:
         with replacing(self.path) as unfinished:
             unfinished.write_text(new, "utf-8")
         print(f"Saved {self.path.name}: {len(new.splitlines())} lines.")
-        present = {name for part in in_order for name in _names_in(part)}
-        if absent := [name for name in self._steps(self.notebook) if name not in present]:
+        self._try_out(new)
+
+    def _try_out(self, text: str) -> None:
+        """Loads what was saved, as the next notebook will, and says where it falls short."""
+        saved: Namespace = {"__name__": __name__}
+        _load(text, f"the saved {self.path.name}", self.notebook, saved)
+        names = self._steps(self.notebook)
+        if absent := [name for name in names if is_reference(saved[name])]:
             print(f"It still lacks {_in_short(absent)}.".replace("`", ""))
+        header, sections = parts.split(text)
+        if twice := defined_differently([header, *(part.source for part in sections.values())]):
+            print(
+                f"Beware: the file has more than one {listed(twice, _MOST_NAMES)}, and the last "
+                "replaces the others. Rename one, or make them the same."
+            )
+        own = [name for name in names if not is_reference(self.namespace[name])]
+        wrong_here = _failing(own, self.namespace)
+        if spoiled := [x for x in _failing(own, saved) if x not in wrong_here]:
+            print(
+                f"Beware: the check of {listed(spoiled, _MOST_NAMES)} passes here, but fails from "
+                "the file. That gets only this notebook's answers, and what is assigned to the "
+                "names that they use. Move all that an answer needs inside it, or edit the file."
+            )
 
     def _written(self, part: Part) -> list[str]:
         found = {name: self.namespace[name] for name in part.defines if name in self.namespace}
@@ -156,11 +166,36 @@ class Workbench:
         return f"{folder.name}/{copy.name}"
 
 
-def _names_in(part: Part) -> list[str]:
-    """By its text, which the student may have left with a syntax error."""
-    return [
-        name for name in REFERENCE[part.name].defines if re.search(rf"\b{name} ?[(:=]", part.source)
-    ]
+def _load(text: str, file: str, notebook: int, namespace: Namespace) -> list[str]:
+    """Defines the parts up to this notebook's, and returns the sources in `text` that ran."""
+    header, saved = parts.split(text)
+    names = [part.name for part in parts.up_to(notebook)]
+    sources = {"header": header} | {name: saved[name].source for name in names if name in saved}
+    loaded = []
+    # The docstring of the header would become the notebook's.
+    with parts.replaced(namespace, {"__doc__": None}):
+        # All of the reference first, so that a step which has lost its `# %%` line still counts.
+        for name in "header", *names:
+            exec(parts.reference_code(name), namespace)
+        for name, source in sources.items():
+            try:
+                exec(parts.compiled(source, f"<{file}: {name}>"), namespace)
+                loaded.append(source)
+            except Exception as error:
+                reason = "".join(traceback.format_exception_only(error)).rstrip()
+                print(f"In {file}, the part {name} does not run:\n{reason}")
+    return loaded
+
+
+def _failing(own: Collection[str], namespace: Namespace) -> list[str]:
+    """The steps among these names whose check fails. What their code prints is dropped."""
+    with contextlib.redirect_stdout(io.StringIO()):
+        return [
+            "/".join(f"`{name}`" for name in step.answers if name in own)
+            for step in STEPS.values()
+            if any(name in own for name in step.answers)
+            and not step.check(*map(namespace.get, step.answers))
+        ]
 
 
 def _keeps_every_line(new: str, old: str) -> bool:
