@@ -54,6 +54,11 @@ def _has_blank(value: object) -> bool:
     return value is ...
 
 
+def comes_from_a_blank(error: Exception) -> bool:
+    """Python calls `...` an ellipsis. So does NumPy, when it lists what an index may be."""
+    return "ellipsis" in str(error).lower() and not isinstance(error, IndexError)
+
+
 def close(got: object, wanted: Operand, rtol: float = 1e-4, atol: float = 1e-6) -> bool:
     """Whether `got` is numbers, in the shape of `wanted` and near it. NaN is near nothing."""
     try:
@@ -99,8 +104,7 @@ class Exercise:
         except Unanswered as blank:
             return Verdict(self, "unanswered", str(blank) or _FILL_IN)
         except Exception as error:
-            # Python calls `...` an ellipsis. So does NumPy, when it lists what an index may be.
-            if "ellipsis" in str(error).lower() and not isinstance(error, IndexError):
+            if comes_from_a_blank(error):
                 return Verdict(self, "unanswered", _FILL_IN)
             return Verdict(self, "wrong", _crash(error), error)
 

@@ -146,6 +146,14 @@ def test_the_timeline_has_what_the_students_scale_and_weights_did(changes, scale
     assert timeline.counts["skipped"] == skipped
 
 
+def test_a_step_that_should_have_been_skipped_is_not_drawn_as_fine():
+    names = framework(scaled_train_step=("update(gradients)", "update(gradients) or True"))
+    weights, loss_scale = names["model"].weights, names["LossScale"](2.0**16, 2)
+    log, optimizer = ScaleLog(loss_scale, weights), names["SGD"](weights, 0.01)
+    with np.errstate(all="ignore"), pytest.raises(ValueError, match="Skip each step"):
+        log.add(names["scaled_train_step"](names["loss_of"], optimizer, loss_scale, 1.0))
+
+
 def test_the_guided_read_says_whose_code_it_shows():
     ours = "engine/tape.py", "Tape.record"
     own = side_by_side(notebook_with(record=("output", "made_by_me")), "record", *ours)

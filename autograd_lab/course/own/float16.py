@@ -8,10 +8,15 @@ import numpy as np
 import autograd_lab as al
 from autograd_lab import precision
 from autograd_lab.course.exercise import Mistake, close, filled
-from autograd_lab.course.own.layers import check_layer, lab_cross_entropy, weights_of
 from autograd_lab.course.own.op_checks import FLOATS, Case, case, check_op, shown
 from autograd_lab.course.own.step import Framework, Step
 from autograd_lab.course.own.tape_picture import tape_graph
+from autograd_lab.course.own.training_checks import (
+    check_layer,
+    lab_cast,
+    lab_cross_entropy,
+    weights_of,
+)
 from autograd_lab.course.own.training_pictures import record_gradients, show_losses
 from autograd_lab.course.own.workbench import Workbench
 from autograd_lab.course.scores import show_accuracies
@@ -20,10 +25,6 @@ from autograd_lab.dtypes import Array
 __all__ = ["record_gradients", "show_accuracies", "show_losses", "tape_graph"]
 
 start = functools.partial(Workbench, 23)
-
-
-def lab_cast(x: al.Tensor, dtype: type) -> al.Tensor:
-    return x.astype(dtype)
 
 
 @functools.cache

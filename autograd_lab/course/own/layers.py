@@ -1,14 +1,13 @@
 """The steps of notebook 22: a layer, a loss, an optimizer and a training step."""
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 import autograd_lab as al
 import autograd_lab.numpy as anp
-from autograd_lab import nn, optimizers
+from autograd_lab import optimizers
 from autograd_lab.course.exercise import Mistake
 from autograd_lab.course.own.op_checks import (
     Case,
@@ -17,12 +16,16 @@ from autograd_lab.course.own.op_checks import (
     check_op,
     expect,
     expect_dtype,
-    expect_tensor,
-    sent_back,
 )
-from autograd_lab.course.own.scalars import as_number
 from autograd_lab.course.own.step import Framework, Step
 from autograd_lab.course.own.tape_picture import tape_graph
+from autograd_lab.course.own.training_checks import (
+    NotingOptimizer,
+    as_number,
+    check_layer,
+    lab_cross_entropy,
+    weights_of,
+)
 from autograd_lab.course.own.training_pictures import record_gradients
 from autograd_lab.course.own.workbench import Workbench
 from autograd_lab.course.scores import show_accuracies
@@ -31,44 +34,6 @@ from autograd_lab.dtypes import Array
 __all__ = ["record_gradients", "show_accuracies", "tape_graph"]
 
 start = functools.partial(Workbench, 22)
-
-
-def weights_of(framework: Framework, name: str, layer: object) -> Sequence[Any]:
-    weights = getattr(layer, "weights", None)
-    is_pair = isinstance(weights, list | tuple) and len(weights) == 2
-    if weights is None or not is_pair or not all(isinstance(w, framework.Tensor) for w in weights):
-        raise Mistake(
-            f"A `{name}` needs `self.weights`: two Tensors, the matrix and then the bias."
-        )
-    return weights
-
-
-def check_layer(framework: Framework, name: str, layer: Any, wanted: Case, **how: Any) -> None:
-    """Gives the layer's weights new values, as an optimizer does, and then calls it."""
-    x = framework.Tensor(wanted.arrays[0].copy())
-    for w, value in zip(layer.weights, wanted.arrays[1:], strict=True):
-        w.value = value.copy()
-    with framework.Tape() as tape:
-        output = expect_tensor(framework, f"{name}.__call__", layer(x))
-    advice = wanted.advice or "It must be `x @ w + b`, with the values that the weights have now."
-    expect_dtype(
-        f"For {x.value.dtype} inputs, the output", output.value, wanted.value.dtype, advice
-    )
-    expect("After the weights were changed, the output", output.value, wanted.value, advice, **how)
-    gradients = sent_back(tape, output, wanted.g)
-    sources = {"input": x, "matrix": layer.weights[0], "bias": layer.weights[1]}
-    for (what, source), value, right in zip(
-        sources.items(), wanted.arrays, wanted.gradients, strict=True
-    ):
-        if source.value.dtype != value.dtype or not np.array_equal(source.value, value):
-            raise Mistake(f"Calling the layer changed its {what}.")
-        if source not in gradients:
-            raise Mistake(
-                f"No gradient reaches the {what}. Use ops on that Tensor, inside `__call__`: what "
-                "you compute from its `.value`, or before the call, is not on the tape."
-            )
-        expect(f"The gradient of the {what}", gradients[source], right, **how)
-        expect_dtype(f"The gradient of the {what}", gradients[source], right.dtype)
 
 
 @functools.cache
@@ -121,10 +86,6 @@ dense = Step(
         "In `__call__`, use the operators on the Tensors. The bias is broadcast for you.",
     ],
 )
-
-
-def lab_cross_entropy(logits: al.Tensor, labels: Array) -> al.Tensor:
-    return nn.losses.SparseCategoricalCrossentropy(from_logits=True)(labels, logits)
 
 
 @functools.cache
@@ -239,24 +200,12 @@ adam = Step(
 )
 
 
-class Listener:
-    """An optimizer that notes what it is given. It moves the weights, so that order tells."""
-
-    def __init__(self, weights: Sequence[Any]) -> None:
-        self.weights, self.given = weights, list[list[Array]]()
-
-    def step(self, gradients: Sequence[Array]) -> None:
-        self.given.append([np.array(g) for g in gradients])
-        for w in self.weights:
-            w.value = w.value * 0.5
-
-
 def _test_train_step(framework: Framework) -> str:
     def loss_of(w: Any, b: Any, x: float, y: float) -> Any:
         return (w * x + b - y) * w
 
     weights = [framework.Tensor(1.5), framework.Tensor(-0.5)]
-    optimizer = Listener(weights)
+    optimizer = NotingOptimizer(weights)
     for batch in (2.0, 1.0), (-3.0, 4.0):
         right, wanted = al.value_and_grad(loss_of, (0, 1))(*[w.value for w in weights], *batch)
         optimizer.given.clear()

@@ -9,12 +9,15 @@ import autograd_lab as al
 import autograd_lab.numpy as anp
 from autograd_lab import precision
 from autograd_lab.course.exercise import Mistake, close
-from autograd_lab.course.own.float16 import lab_cast
-from autograd_lab.course.own.layers import Listener
 from autograd_lab.course.own.op_checks import agree, expect, expect_dtype, shown
-from autograd_lab.course.own.scalars import as_number, loss_and_gradients
 from autograd_lab.course.own.side_by_side import side_by_side
 from autograd_lab.course.own.step import Framework, Step
+from autograd_lab.course.own.training_checks import (
+    NotingOptimizer,
+    as_number,
+    lab_cast,
+    loss_and_gradients,
+)
 from autograd_lab.course.own.training_pictures import ScaleLog, record_gradients
 from autograd_lab.course.own.workbench import Workbench
 from autograd_lab.course.scores import show_accuracies
@@ -149,7 +152,7 @@ loss_scale = Step(
 
 def _test_scaled_train_step(framework: Framework) -> str:
     w = framework.Tensor(_WEIGHT.copy())
-    optimizer, loss_scale = Listener([w]), framework.LossScale(2.0**30, 2)
+    optimizer, loss_scale = NotingOptimizer([w]), framework.LossScale(2.0**30, 2)
     loss_of = functools.partial(_narrow_loss, framework, w)
     tiny = 2.0**-30
     # Each step's factor, and the power of two that the scale is after it.

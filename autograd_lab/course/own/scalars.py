@@ -22,6 +22,9 @@ from autograd_lab.course.own.op_checks import (
 )
 from autograd_lab.course.own.step import Framework, Step
 from autograd_lab.course.own.tape_picture import tape_graph
+from autograd_lab.course.own.training_checks import (
+    loss_and_gradients,
+)
 from autograd_lab.course.own.training_pictures import show_losses
 from autograd_lab.course.own.workbench import Workbench
 from autograd_lab.dtypes import Array
@@ -297,23 +300,6 @@ backward = Step(
         "An input may have a gradient already. Then store the sum, as a new array.",
     ],
 )
-
-
-def loss_and_gradients(name: str, result: object, count: int) -> tuple[Any, list[Any]]:
-    """Takes apart what `value_and_grad` returned, or its scaled twin."""
-    result = filled(result)
-    is_pair = isinstance(result, tuple | list) and len(result) == 2
-    if not is_pair or not isinstance(result[1], tuple | list) or len(result[1]) != count:
-        raise Mistake(
-            f"`{name}` must return a pair: the loss, and a list with one gradient for each weight."
-        )
-    return as_number(name, result[0]), list(result[1])
-
-
-def as_number(name: str, loss: Any) -> Any:
-    if np.asarray(filled(loss)).dtype.kind != "f" or np.ndim(loss):
-        raise Mistake(f"`{name}` must return the loss as a plain number, but gave {shown(loss)}.")
-    return loss
 
 
 def _test_value_and_grad(framework: Framework) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from types import SimpleNamespace
 
 from autograd_lab.analysis.wording import listed
-from autograd_lab.course.exercise import Exercise, Mistake, Unanswered
+from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, comes_from_a_blank
 from autograd_lab.course.own import parts
 from autograd_lab.course.own.definitions import functions_of, is_blank, is_empty
 
@@ -61,7 +61,7 @@ class Step(Exercise):
         except Exception as error:
             if empty := [f"`{x.__qualname__}`" for x in functions if is_empty(x)]:
                 raise Mistake(f"You have yet to write {listed(empty)}.") from None
-            if "ellipsis" in str(error).lower() and not isinstance(error, IndexError):
+            if comes_from_a_blank(error):
                 raise Mistake("There is still a `...` to replace in what you wrote.") from None
             # It may crash only for want of something that the student added to an earlier part.
             is_crash = not isinstance(error, Mistake) and isinstance(among_their_own, Mistake)

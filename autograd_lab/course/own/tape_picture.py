@@ -43,7 +43,9 @@ class _Drawn(Pictures):
         self._scene = Scene(graph)
         # These would need the lab to know what the student's ops do inside.
         colourings = self._scene.colourings
-        del colourings["arithmetic"], colourings["memory"], colourings["trouble"].legend[-1]
+        del colourings["arithmetic"], colourings["memory"]
+        trouble = colourings["trouble"]
+        trouble.legend[:] = [key for key in trouble.legend if key[1] != trouble.fills["flushed"]]
 
 
 def tape_graph(program: Callable[..., Any], *args: Any, **looks: Any) -> TapeGraph:

@@ -174,6 +174,8 @@ class ScaleLog:
         scale = float(self._loss_scale.scale)
         if not 0 < scale < math.inf:
             raise ValueError(f"Your loss scale has become {scale}, which no step can use.")
+        if not all(np.isfinite(w.value).all() for w in self._weights):
+            raise ValueError("A weight has become inf or NaN. Skip each step that overflows.")
         return scale, [w.value.tobytes() for w in self._weights]
 
     def add(self, loss: float) -> None:
