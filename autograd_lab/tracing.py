@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
+from collections.abc import Iterable
 from typing import Self
 
 from autograd_lab.analysis.trace.nodes import TraceGraph, TraceNode
@@ -33,6 +34,17 @@ def trace(*, max_ops: int = MAX_OPS, max_bytes: int = MAX_BYTES) -> Trace:
     Weights, their casts and their gradients do not count against `max_bytes`.
     """
     return Trace(max_ops=max_ops, max_bytes=max_bytes)
+
+
+def _held_until_collected(ops: Iterable[object]) -> list[object]:
+    """A list of `ops` that holds itself, so that only the garbage collector frees it.
+
+    Freed from its last node, a long chain would overflow the stack that a browser gives Pyodide.
+    The list outlives the trace's pictures, and then lets go of one node at a time.
+    """
+    held = [*ops]
+    held.append(held)
+    return held
 
 
 class Trace(Pictures):
@@ -79,11 +91,7 @@ class Trace(Pictures):
             )
         graph = read(self._recorder, self._cell_end, self._failed)
         if IN_PYODIDE:
-            # Freed from its last node, a long chain would overflow the browser's stack. This
-            # circle outlives the pictures, and then its list lets go of one node at a time.
-            circle: list[object] = [*graph.ops]
-            circle.append(circle)
-            self._circle = circle
+            self._held_ops = _held_until_collected(graph.ops)
         return graph
 
     @cached_property

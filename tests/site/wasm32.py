@@ -1,5 +1,7 @@
 """Runs in Pyodide. Its NumPy has 32-bit integers, no BLAS, and another C library."""
 
+import gc
+
 import numpy as np
 
 import autograd_lab as al
@@ -54,10 +56,21 @@ ids = np.arange(4).repeat(8)
 model.fit(ids, ids, epochs=15, batch_size=8, verbose=0)
 assert model.evaluate(ids, ids, verbose=0)[1] == 1
 
+with al.trace() as long_trace:
+    y = al.Variable(1.0)
+    for _ in range(5000):
+        y = y + 1
+long_trace.to_html()
+del long_trace, y  # Freed recursively, its nodes would overflow the stack and end Pyodide.
+gc.collect()
+
 for missing, action in [
     ("threads", al.distribute.MirroredStrategy),
     ('micropip.install("ml_dtypes")', x.astype("bfloat16").numpy),
     ('micropip.install("matplotlib")', model.history.figure),
+    ('micropip.install("safetensors")', lambda: model.save("/tmp/model.safetensors")),
+    ('micropip.install("safetensors")', lambda: nn.load_model(__file__)),
+    ('micropip.install("safetensors")', lambda: model.load_weights(__file__)),
 ]:
     try:
         action()
