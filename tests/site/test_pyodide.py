@@ -39,7 +39,7 @@ def passed(script, *folders):
 
 def test_the_main_paths_give_the_right_values():
     script = "run('tests/site/wasm32.py'); run('tests/project/numpy_alone.py', 'float16')"
-    parts = ["wasm32", "tapes", "transforms", "jit", "fit", "saving", "diagnose", "trace"]
+    parts = ["wasm32", "tapes", "transforms", "jit", "fit", "diagnose", "trace"]
     assert passed(script, runtime.ROOT, runtime.PACKAGES) == parts
 
 
@@ -47,7 +47,7 @@ def test_pyodides_own_distribution_has_what_the_errors_ask_for():
     listed = json.loads((runtime.PYODIDE_FOLDER / "pyodide-lock.json").read_text())["packages"]
     project = tomllib.loads((runtime.ROOT / "pyproject.toml").read_text())["project"]
     allowed = {x.name: x.specifier for x in map(Requirement, project["dependencies"])}
-    for name in "ml_dtypes", "matplotlib", "pillow":
+    for name in "ml_dtypes", "matplotlib", "pillow", "safetensors":
         assert listed[canonicalize_name(name)]["version"] in allowed[name]
 
 
@@ -59,9 +59,10 @@ def test_micropip_installs_the_wheel_with_all_that_it_requires(tmp_path):
     download = [*pip, "download", "-d", wheels]
     subprocess.run([*pip, "wheel", "--no-deps", "-w", tmp_path, runtime.ROOT], check=True)
     subprocess.run([*download, "anywidget"], check=True)
-    compiled = [x.name.split("-")[0] for x in wheels.iterdir() if "-none-any" not in x.name]
-    for name in f"numpy=={runtime.NUMPY}", "micropip", *compiled:  # One may have no such wheel.
-        subprocess.run([*download, "--no-deps", *runtime.pip_options(), name])
+    compiled = {x.name.split("-")[0] for x in wheels.iterdir() if "-none-any" not in x.name}
+    compiled -= {"psutil"}  # It has no wheel for Pyodide, where IPython does not ask for it.
+    for_pyodide = [*download, "--no-deps", *runtime.pip_options()]
+    subprocess.run([*for_pyodide, f"numpy=={runtime.NUMPY}", "micropip", *compiled], check=True)
     for wheel in wheels.iterdir():
         folder = index / canonicalize_name(wheel.name.split("-")[0])
         folder.mkdir(parents=True, exist_ok=True)
