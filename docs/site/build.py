@@ -23,12 +23,12 @@ from runtime import HERE, ROOT
 
 NOTEBOOKS = notebooks_in(ROOT / "notebooks")
 PAGES = [*ROOT.glob("docs/*.md"), *ROOT.glob("notebooks/**/README.md")]
-PROJECT = [x for x in (ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md") if x.exists()]
+PROJECT = [ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md"]
 REFERENCE = [ROOT / "docs" / "api.md", ROOT / "docs" / "functions.md"]
 README = ROOT / "README.md"
 
 _LINK = re.compile(r"\]\(([\w./-]+)[#)]")
-_SPHINX_LEAVES = ".buildinfo"
+_ONLY_IN_OUR_SITE = "_static/playground.js", "_static/packages.zip"
 _ABOUT_A_LESSON = (
     '<p class="about-lesson">On this page the cells have been run, and their widgets work. '
     "To change the code or do the exercises, "
@@ -108,8 +108,10 @@ def main() -> None:
     options = parser.parse_args()
     output = options.output
     is_free = not output.exists() or (output.is_dir() and not any(output.iterdir()))
-    if not is_free and not (output / _SPHINX_LEAVES).exists():
-        parser.error(f"{output} is not a site, and a build would replace it. Name a new folder.")
+    if not is_free and not all((output / name).exists() for name in _ONLY_IN_OUR_SITE):
+        parser.error(f"{output} is not this site, and a build would replace it. Name a new folder.")
+    if any(output.rglob(".git")):
+        parser.error(f"A build would delete the .git in {output}. Build elsewhere, and copy it in.")
     for prefix in options.run_only or []:
         if not any(path.name.startswith(prefix) for path in NOTEBOOKS):
             parser.error(f"no notebook's name starts with {prefix!r}. Try a number, such as 02.")
