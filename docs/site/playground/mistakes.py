@@ -11,12 +11,13 @@ from playground.names import KNOWN
 _SYNTAX_HINTS = {
     r"^\s*[!%]": "Shell commands, and magics other than `%autograd_trace`, need a notebook.",
     r"^\s*\w+\([\w, ]*\)\s*=[^=]": "Give the result a plain name, as in `f = x * x`, or use `def`.",
-    r"(?<![\w.])\d+\.?\d*(?!e[\d+-])\s*[a-zA-Z(]|\)\s*[a-z]\b": (
+    r"(?<![\w.])\d+\.?\d*(?!e[\d+-])\s*[a-zA-Zπ(]|^\w +\w\b|\)\s*[a-z]\b": (
         "A product needs its `*`, as in `2 * x`."
     ),
     r"\b(?:sin|cos|tan|tanh|exp|log|ln|sqrt|print) +[\w'\"]": (
         "A function needs brackets, as in `sin(x)`."
     ),
+    "√": "For a root, write `sqrt(x)`.",
     r"\|[^|]+\|": "For an absolute value, write `abs(x)`.",
 }
 
@@ -84,6 +85,13 @@ def _message(error: BaseException, source: str, scope: Collection[str]) -> str:
             return (
                 f"This page has no `{name}`: only NumPy, autograd_lab and Python's own library. "
                 "For more, install the lab on your computer."
+            )
+        case TypeError() if re.search(r"\b(?:sin|cos|tan|tanh|log|ln)(?:[²³⁻^]|\*\*)", source):
+            return "A power goes after the bracket: `sin(x)^2`. The inverse of `sin` is `arcsin`."
+        case TypeError() if said.startswith("Only an integer scalar can be an index"):
+            return (
+                "This needs a whole number, and inputs are floats. Give it a count's name, as in "
+                "`n = 3` or `steps = 3`, and write a shape as a tuple."
             )
         case TypeError() if re.fullmatch(
             "'(int|float|Tensor|Variable)' object is not callable", said
