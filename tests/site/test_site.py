@@ -101,6 +101,7 @@ def test_it_reads_what_students_type(playground, code, gradients):
         ("def f(a, b):\n    return a * b\nf([1.0, 2.0], [1.0, 2.0, 3.0])", 2, "(2,) and (3,)"),
         ("import torch", 1, "This page has no torch"),
         ("x.astype('bfloat16').numpy()", 1, "ml_dtypes"),
+        ("nn.Sequential([nn.Input((1,)), nn.Dense(1)]).save('m')", 1, "has no safetensors"),
         ("al.distribute.MirroredStrategy()", 1, "threads"),
         ("def f(x):\n    return f(x)\nf(x)", 2, "calls itself"),
         ("exit()", 1, "exit"),
@@ -146,6 +147,13 @@ def test_an_example_shows_what_its_name_says(playground, example, text):
     playground.wait()
     shown = playground.frame if playground.result.locator("iframe").count() else playground.result
     shown.get_by_text(text).first.wait_for()
+
+
+def test_an_input_that_does_not_fit_is_not_called_fine(playground):
+    text = playground.run("a = 1e-8\nx * a", "Diagnose", "float16")
+    assert "1e-08 in a becomes 0 in float16" in text
+    assert "No problem" not in text
+    assert "257 in x becomes 256" in playground.run("x = 257\nx * x", dtype="bfloat16")
 
 
 def test_typed_text_stays_text(playground):
@@ -236,10 +244,23 @@ def test_every_page_is_in_the_contents_and_every_link_leads_somewhere(site):
     assert not list(bad_links(site))
 
 
-def test_a_build_never_replaces_a_folder_of_other_files(tmp_path):
-    (tmp_path / "thesis.txt").touch()
-    assert "is not a site" in build("--output", tmp_path).stderr
-    assert (tmp_path / "thesis.txt").exists()
+@pytest.mark.parametrize(
+    "names, reason",
+    [
+        (["thesis.txt", ".buildinfo", "index.html"], "is not this site"),
+        (["_static/playground.js", "_static/packages.zip", ".git/HEAD"], "would delete the .git"),
+    ],
+)
+def test_a_build_never_replaces_what_it_did_not_write(tmp_path, names, reason):
+    for name in names:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    assert reason in build("--output", tmp_path).stderr
+    assert all((tmp_path / name).exists() for name in names)
+
+
+def test_a_build_knows_its_own_output(site):
+    assert "no notebook's name" in build("--output", site, "--run-only", "none").stderr
 
 
 def test_without_npm_it_says_what_to_install(tmp_path):

@@ -8,17 +8,21 @@ import json
 import linecache
 import sys
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import autograd_lab as al
 from autograd_lab.analysis.trace.cell import Cell
+from autograd_lab.analysis.trace.target import CellEnd
 from autograd_lab.engine import TensorLike
 from playground import mistakes, names, typing_habits
+from playground.inputs import Inputs
 
 Answer = dict[str, Any]
 
 _MOST_PRINTED = 20_000
+_PICTURES = {"Report": "report", "Trace": "tape"}  # By name: importing Report would slow the start.
 _runs = itertools.count()
 
 
@@ -32,8 +36,12 @@ class _Printed(io.StringIO):
         return len(text)
 
 
+class _OwnPicture(Exception):
+    """The code made a trace or a report itself, so that is shown."""
+
+
 def answer(typed: str, mode: str, dtype: str) -> str:
-    """JSON with `notes` and `printed`, and a `tape`, a `report` or a `mistake`."""
+    """JSON with `notes` and `printed`, and a `tape`, a `report`, a `mistake` or a `warning`."""
     filename, notes, printed = f"<typed {next(_runs)}>", list[str](), _Printed()
     scope: dict[str, Any] = {}
     with (
@@ -47,7 +55,9 @@ def answer(typed: str, mode: str, dtype: str) -> str:
             linecache.cache[filename] = len(source), None, source.splitlines(True), filename
             tree = ast.parse(source, filename)
             scope = names.scope_for(source, tree, dtype, notes)
-            found = _run(tree, filename, scope, mode)
+            inputs = Inputs(dtype, scope)
+            inputs.mark(tree)
+            found = _picture(tree, filename, inputs, mode, notes)
         except BaseException as error:  # `exit()` too.
             found = {"mistake": mistakes.explained(error, filename, typed, scope)}
     if "autograd_lab.precision" in sys.modules:  # Or one run's policy would hold for the next.
@@ -57,51 +67,84 @@ def answer(typed: str, mode: str, dtype: str) -> str:
     return json.dumps(found | {"notes": notes, "printed": printed.getvalue()})
 
 
-def _run(tree: ast.Module, filename: str, scope: dict[str, Any], mode: str) -> Answer:
+def _picture(
+    tree: ast.Module, filename: str, inputs: Inputs, mode: str, notes: list[str]
+) -> Answer:
     if not tree.body:
         raise mistakes.NothingToShow(
             "Type a formula, such as `x * y + sin(x)`, or pick an example."
         )
-    cell = Cell.of(tree, filename, compile)
-    called = {ast.unparse(x.func) for x in ast.walk(tree) if isinstance(x, ast.Call)}
-    if called & {"diagnose", "al.diagnose", "al.trace"}:
-        return _own_picture(cell, scope)
-    return _diagnosis(cell, scope) if mode == "diagnosis" else _tape(cell, scope)
+    cell, scope, printed = Cell.of(tree, filename, compile), inputs.scope, list[object]()
+
+    @names.unseen
+    def noticing_print(*values: object, **options: Any) -> None:
+        printed.extend(x for x in values if type(x).__name__ in _PICTURES)
+        print(*values, **options)
+
+    def run() -> CellEnd:
+        scope["print"] = noticing_print
+        end = cell.run(scope)
+        for value in end.value, *printed, *reversed(scope.values()):
+            if type(value).__name__ in _PICTURES and hasattr(value, "to_html"):
+                raise _OwnPicture(value)
+        dtype = None if (result := _result(end, scope)) is None else result.spec.dtype
+        is_asked_for = dtype and (dtype.name == inputs.dtype or dtype.name in ast.unparse(tree))
+        if dtype and dtype.is_float and not is_asked_for:
+            notes.append(
+                f"The result is in {dtype.name}, not {inputs.dtype}. Only an input such as "
+                "`x = 12.0` takes the dtype that you chose. Other tensors, such as `sqrt(2)` or "
+                "`ones(3)`, keep their own."
+            )
+        return end
+
+    try:
+        if mode == "diagnosis":
+            found = _diagnosis(run, inputs)
+        else:
+            found = _tape(run, scope, is_echoed=not cell.assigned)
+    except _OwnPicture as own:
+        (picture,) = own.args
+        found = {_PICTURES[type(picture).__name__]: picture.to_html()}
+    if inputs.rounded:
+        said = f"Before any op runs, {'; '.join(inputs.rounded.values())}."
+        if inputs.is_any_spoiled:
+            advice = "Rescale it, or choose a wider dtype."
+            title = "An input does not fit its dtype"
+            found["warning"] = {"title": title, "message": f"{said} {advice}"}
+        else:
+            notes.append(f"{said} What follows starts from the rounded value.")
+    return found
 
 
-def _own_picture(cell: Cell, scope: dict[str, Any]) -> Answer:
-    """For code that itself asks for a trace or a diagnosis."""
-    from autograd_lab.views.report import Report
-
-    value = cell.run(scope).value
-    for candidate in value, *reversed(scope.values()):
-        if isinstance(candidate, Report):
-            return {"report": candidate.to_html()}
-        if isinstance(candidate, al.Trace):
-            return {"tape": candidate.to_html()}
-    return {}
+def _result(end: CellEnd, scope: dict[str, Any]) -> TensorLike | None:
+    candidates = end.value, scope.get("loss"), *reversed([*end.tensors.values()])
+    return next((x for x in candidates if isinstance(x, TensorLike)), None)
 
 
-def _tape(cell: Cell, scope: dict[str, Any]) -> Answer:
+def _tape(run: Callable[[], CellEnd], scope: dict[str, Any], is_echoed: bool) -> Answer:
     with al.trace() as trace:
-        trace._cell_end = end = cell.run(scope)
+        trace._cell_end = end = run()
     if not trace.nodes:
         raise mistakes.no_ops(end.value, scope)
-    if not cell.assigned and end.value is not None and not isinstance(end.value, TensorLike):
+    if is_echoed and end.value is not None and not isinstance(end.value, TensorLike):
         print(end.value)
     trace._looks = {"step": "trouble"}  # With no trouble, that is the end.
     return {"tape": trace.to_html()}
 
 
-def _diagnosis(cell: Cell, scope: dict[str, Any]) -> Answer:
+def _diagnosis(run: Callable[[], CellEnd], inputs: Inputs) -> Answer:
     def loss() -> TensorLike:
-        end = cell.run(scope)
-        for candidate in end.value, scope.get("loss"), *reversed(end.tensors.values()):
-            if isinstance(candidate, TensorLike):
-                return candidate
-        raise mistakes.no_ops(end.value, scope)
+        end = run()
+        if (result := _result(end, inputs.scope)) is None:
+            raise mistakes.no_ops(end.value, inputs.scope)
+        return result
 
-    return {"report": al.diagnose(loss).to_html()}
+    report = al.diagnose(loss)
+    if inputs.is_any_spoiled and not report.findings:
+        return {}  # "No problem found" would be about other numbers than those typed.
+    # The button has no place for one.
+    report.notes[:] = [x for x in report.notes if not x.startswith("Pass `optimizer=`")]
+    return {"report": report.to_html()}
 
 
 def try_examples() -> None:

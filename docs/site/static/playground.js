@@ -39,13 +39,13 @@
     return element("div", { className: "mistake" }, element("b", {}, title), quoted, element("p", {}, ...prose(message)));
   }
 
-  function show({ notes = [], printed, mistake, tape, report }) {
+  function show({ notes = [], printed, mistake, warning, tape, report }) {
     markedLine = mistake?.line;
     numberLines();
     const frame = tape && element("iframe", { className: "picture", title: "The tape", sandbox: "allow-scripts" });
     if (frame) frame.srcdoc = `${tape}<script>${resizer}</script>`;
     const parts = [
-      mistake && mistakeBox(mistake),
+      ...[mistake, warning].filter(Boolean).map(mistakeBox),
       ...notes.map((note) => element("p", { className: "remark" }, ...prose(note))),
       printed && element("pre", { className: "printed" }, printed),
       report && element("div", { innerHTML: report }), // The lab has escaped the user's text in it.
