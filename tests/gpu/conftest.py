@@ -38,7 +38,8 @@ def _allocate_each_buffer_exactly(monkeypatch):
         if buffer.kind != "temporary":
             return call.starts[buffer.place]
         # They last as long as the program's recorded graphs do, which may be beyond this test.
-        blocks, key = vars(call.prepared).setdefault("blocks", {}), (call.workspace, buffer)
+        blocks = vars(call.prepared.schedule).setdefault("blocks", {})
+        key = call.workspace, buffer
         if key not in blocks:
             blocks[key] = call.gpu.memory.allocate(buffer.nbytes)
         return blocks[key].address

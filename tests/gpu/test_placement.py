@@ -11,6 +11,7 @@ import pytest
 
 import autograd_lab as al
 import autograd_lab.numpy as anp
+from autograd_lab.compiler.cuda.executable import CudaExecutable
 from tests.gpu.support import random
 from tests.native.support import assert_same
 
@@ -87,6 +88,16 @@ def test_a_compiled_function_that_changes_device_runs_as_python_and_says_so(gpu)
 def test_tensors_move_between_two_gpus(twins):
     x, y = al.constant(2.0).to("gpu:0"), al.constant(3.0).to("gpu:1")
     assert [(z.device, z.item()) for z in (x * y, y - x)] == [("gpu:0", 6), ("gpu:1", 1)]
+
+
+def test_recorded_graphs_stay_right_when_another_thread_prepares_the_program_too(gpu, monkeypatch):
+    """Threads that make the first call together each prepare it, and only one's work is kept."""
+    run = CudaExecutable._run
+    monkeypatch.setattr(CudaExecutable, "_run", lambda x, *a: x._prepared.clear() or run(x, *a))
+    f, x = al.jit(lambda x: al.nn.softmax(x @ x) @ x + 1), random(8, 8)
+    with al.device("gpu:0"):
+        results = [f(x) for _ in range(10)]
+    assert_same(results, [f(x)] * 10, 1e-5)
 
 
 def test_several_threads_share_a_gpu(gpu):
