@@ -43,7 +43,7 @@ MISTAKES = {
         (DRAW, "np.ones(shape)", "same weights"),
         (DRAW, "al.random.uniform(shape)", "not centred"),
         (DRAW, "al.random.normal(shape[::-1])", "must give that shape"),
-        (SIGMA, "np.nan", "a NaN gets into"),
+        (SIGMA, "np.nan", "inf or NaN"),
     ],
     float_formats.exercise: [
         (HALVES, "values.sum()", "behind the scenes"),
