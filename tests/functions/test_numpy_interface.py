@@ -60,6 +60,7 @@ def test_no_argument_stands_where_numpy_has_another(name):
         (mine, other)
         for mine, other in zip(ours, theirs, strict=False)
         if mine.kind is mine.POSITIONAL_OR_KEYWORD and mine.default is not mine.empty
+        if other.kind is not other.KEYWORD_ONLY  # NumPy refuses a position for those.
     ]
     assert [mine.name for mine, _ in optional] == [other.name for _, other in optional]
 
