@@ -8,12 +8,13 @@ BLAS rounds differently with another, and a seeded run must give the same bits e
 from __future__ import annotations
 
 import functools
-import importlib.util
 import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
+
+from autograd_lab.base.installed import has
 
 Result = TypeVar("Result")
 
@@ -52,7 +53,7 @@ def _read(path: Path) -> str:
 
 @functools.cache
 def _blas_libraries() -> list[Any]:
-    if not importlib.util.find_spec("threadpoolctl"):
+    if not has("threadpoolctl"):
         return []
     from threadpoolctl import ThreadpoolController
 

@@ -5,12 +5,12 @@ inputs, nor to an output that it has handed out.
 """
 
 import functools
-import importlib.util
 import os
 from collections.abc import Sequence
 from typing import Any
 
 from autograd_lab.base.arguments import one_of
+from autograd_lab.base.installed import has
 from autograd_lab.base.location import located
 from autograd_lab.compiler.numpy_source import NumpyExecutable
 from autograd_lab.compiler.passes import optimised
@@ -21,7 +21,7 @@ from autograd_lab.program.record import Program
 
 @functools.cache
 def native_is_installed() -> bool:
-    return importlib.util.find_spec("llvmlite") is not None
+    return has("llvmlite")
 
 
 def choose(backend: str) -> str:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import copy
-import importlib.util
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from autograd_lab.base.functions import Function
+from autograd_lab.base.installed import has
 from autograd_lab.course.exercise import Exercise, Mistake, Unanswered, close, filled
 from autograd_lab.course.picture import Picture, new_plot
 from autograd_lab.views import palette
@@ -29,7 +29,7 @@ class Unavailable(Exception):
 
 def require() -> None:
     """Downloads the model, unless it is there already."""
-    if missing := [x for x in ("torch", "transformers") if importlib.util.find_spec(x) is None]:
+    if missing := [x for x in ("torch", "transformers") if not has(x)]:
         names = " ".join(missing)
         raise Unavailable(f"This lesson needs {' and '.join(missing)}: %pip install {names}")
     import huggingface_hub

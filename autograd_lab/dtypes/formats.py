@@ -55,8 +55,6 @@ class Format:
         """`float16` for a standard format, otherwise a name such as `e3m4`."""
         ending = "_no_nan" if not self.nan else "fn" if self.finite else ""
         spelled = f"e{self.exponent_bits}m{self.mantissa_bits}{ending}"
-        if self == TF32:  # Saved models hold this name, and 0.1 knows only the spelled one.
-            return spelled
         return next((name for name, known in NAMED_FORMATS.items() if known == self), spelled)
 
     def __repr__(self) -> str:
@@ -190,9 +188,8 @@ STANDARD_FORMATS = {
     "float8_e4m3fn": Format(4, 3, finite=True),
     "float8_e5m2": Format(5, 2),
 }
-TF32 = Format(8, 10)
+TF32 = Format(8, 10)  # Its name stays "e8m10": saved models hold it, and 0.1 knows no other.
 NAMED_FORMATS = STANDARD_FORMATS | {
-    "tf32": TF32,
     "float6_e3m2fn": Format(3, 2, finite=True, nan=False),
     "float6_e2m3fn": Format(2, 3, finite=True, nan=False),
     "float4_e2m1fn": Format(2, 1, finite=True, nan=False),

@@ -9,7 +9,7 @@ import numpy.typing as npt
 
 from autograd_lab.base.location import located
 from autograd_lab.dtypes.dtype import DTYPES, DType, Shape, Spec
-from autograd_lab.dtypes.formats import NAMED_FORMATS, STANDARD_FORMATS, Format
+from autograd_lab.dtypes.formats import NAMED_FORMATS, STANDARD_FORMATS, TF32, Format
 
 DTypeLike: TypeAlias = DType | Format | npt.DTypeLike
 
@@ -29,6 +29,7 @@ INT64, UINT64, BOOL = DTYPES["int64"], DTYPES["uint64"], DTYPES["bool"]
 PYTHON_FLOAT = DType("float32", np.float64, FLOAT32.format, strong=FLOAT32)
 """A Python float keeps all its digits until it meets a tensor, and is float32 by itself."""
 
+_FORMATS_BY_NAME = NAMED_FORMATS | {"tf32": TF32}
 _BY_NUMPY: dict[np.dtype, DType] = {}
 
 
@@ -46,8 +47,8 @@ def as_dtype(value: DTypeLike) -> DType:
         if spelled := re.fullmatch(r"e(\d+)m(\d+)(fn|_no_nan)?", value):
             bits, ending = (int(spelled[1]), int(spelled[2])), spelled[3]
             value = Format(*bits, finite=bool(ending), nan=ending != "_no_nan")
-        elif value in NAMED_FORMATS:
-            value = NAMED_FORMATS[value]
+        elif value in _FORMATS_BY_NAME:
+            value = _FORMATS_BY_NAME[value]
     if isinstance(value, Format):
         return _float_dtype(value)
     try:
@@ -57,7 +58,7 @@ def as_dtype(value: DTypeLike) -> DType:
     if dtype.metadata and "format" in dtype.metadata:
         return as_dtype(dtype.metadata["format"])
     if dtype not in _BY_NUMPY:
-        if dtype.name not in DTYPES and dtype.name not in NAMED_FORMATS:
+        if dtype.name not in DTYPES and dtype.name not in _FORMATS_BY_NAME:
             raise _unsupported(dtype.name)
         _BY_NUMPY[dtype] = as_dtype(dtype.name)
     return _BY_NUMPY[dtype]
@@ -67,7 +68,7 @@ def _unsupported(name: str) -> TypeError:
     return located(
         TypeError,
         f"{name} is not a dtype that tensors can have. Use one of "
-        f"{', '.join(NAMED_FORMATS)}, an integer type or bool. Block formats, "
+        f"{', '.join(_FORMATS_BY_NAME)}, an integer type or bool. Block formats, "
         "such as nvfp4, are for `precision.quantize`.",
     )
 

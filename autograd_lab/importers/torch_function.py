@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.util
 import sys
 import traceback
 from collections.abc import Iterable, Iterator
@@ -11,6 +10,7 @@ from typing import Any
 
 from autograd_lab.base.arguments import one_of
 from autograd_lab.base.functions import Function, function_name, require_functions, wrapper_for
+from autograd_lab.base.installed import has
 from autograd_lab.base.location import located
 from autograd_lab.engine import Variable
 from autograd_lab.importers.options import TRIAL, Precision
@@ -32,7 +32,7 @@ def from_torch(
     and, unless `check=False`, compares itself with PyTorch. The module is never changed.
     """
     require_functions("from_torch", f=f)
-    if importlib.util.find_spec("torch") is None:
+    if not has("torch"):
         raise located(
             ImportError,
             "from_torch needs PyTorch. Install autograd_lab's [torch] extra: "

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import io
 import math
 from collections.abc import Callable
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autograd_lab.base.installed import require
+from autograd_lab.base.installed import has, require
 from autograd_lab.nn.callback import Callback, Logs
 
 if TYPE_CHECKING:
@@ -86,7 +85,7 @@ class History(Callback):
             axes.legend(frameon=False)
 
     def _repr_png_(self) -> tuple[bytes, dict[str, int]] | None:
-        if not self.epoch or importlib.util.find_spec("matplotlib") is None:
+        if not self.epoch or not has("matplotlib"):
             return None
         figure, file = self.figure(), io.BytesIO()
         figure.savefig(file, format="png", dpi=150)

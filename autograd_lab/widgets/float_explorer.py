@@ -46,7 +46,7 @@ class FloatExplorer(LabWidget):
     def __init__(self, value: object = 0.1, format: DTypeLike = "float16") -> None:
         super().__init__()
         self.value, self.format = value, format
-        self._show({name: layout_of(x) for name, x in NAMED_FORMATS.items() if x.name == name})
+        self._show({name: layout_of(x) for name, x in NAMED_FORMATS.items()})
 
     @property
     def value(self) -> float:

@@ -21,7 +21,7 @@ from autograd_lab.course.own.op_checks import (
     shown,
 )
 from autograd_lab.course.own.step import Framework, Step
-from autograd_lab.course.own.tape_picture import tape_graph
+from autograd_lab.course.own.tape_picture import MOST_RULE_CALLS, tape_graph
 from autograd_lab.course.own.training_checks import (
     loss_and_gradients,
 )
@@ -32,8 +32,6 @@ from autograd_lab.dtypes import Array
 __all__ = ["show_losses", "tape_graph"]
 
 start = functools.partial(Workbench, 20)
-
-_MOST_RULE_CALLS = 20_000
 
 
 def _test_record(framework: Framework) -> str:
@@ -154,7 +152,7 @@ class _Program:
 
         def counted_rule(g: Array) -> Sequence[Array]:
             self.calls.append(position)
-            if len(self.calls) > _MOST_RULE_CALLS:
+            if len(self.calls) > MOST_RULE_CALLS:
                 raise Mistake(
                     "You follow each path on its own, and a tape of n ops can have 2ⁿ of them. "
                     "Visit each entry once, when the gradient of its output is complete."

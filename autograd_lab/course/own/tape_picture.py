@@ -29,7 +29,7 @@ from autograd_lab.views.tape.scene import Scene
 from autograd_lab.views.tape.view import Pictures
 from autograd_lab.widgets.tape_graph import TapeGraph
 
-_MOST_RULE_CALLS = 20_000
+MOST_RULE_CALLS = 20_000
 
 
 class _RuleCall(NamedTuple):
@@ -137,7 +137,7 @@ def _watch_backward(
     calls: list[_RuleCall] = []
 
     def watched(entry: Any, g: Any) -> Any:
-        if len(calls) >= _MOST_RULE_CALLS:
+        if len(calls) >= MOST_RULE_CALLS:
             raise RuntimeError(f"`backward` made {len(calls):,} calls of rules: too many to draw.")
         upstream, parts = _copied(g), entry.rule(g)  # First, since a rule may change `g`.
         if isinstance(parts, np.ndarray | np.generic):

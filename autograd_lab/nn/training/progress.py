@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import html
-import importlib.util
 import sys
 import time
 from contextlib import AbstractContextManager
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from autograd_lab.base.arguments import one_of
+from autograd_lab.base.installed import has
 from autograd_lab.nn.callback import Logs, as_numbers
 from autograd_lab.nn.training.trainer import Trainer
 
@@ -32,7 +32,7 @@ def progress_for(
         verbose = int(is_watched and (steps or 0) >= _WORTH_A_BAR)
     elif verbose == "auto":
         verbose = 1 if is_watched else 2
-    if verbose == 1 and importlib.util.find_spec("tqdm") is None:
+    if verbose == 1 and not has("tqdm"):
         verbose = 2
     kind = (Progress, _Bar, _Lines)[int(verbose) if model.distribute_strategy.is_chief else 0]
     return kind(model, task, steps, epochs)
