@@ -6,29 +6,37 @@ import shutil
 
 import pytest
 
+from autograd_lab.base import installed
 from autograd_lab.compiler import devices
 from autograd_lab.compiler.cuda import executable, memory, threads
 from autograd_lab.compiler.cuda.gpu import Gpu
 from autograd_lab.engine.placement import GPUS
-from tests.gpu.twin import IS_SANITIZED, TwinDriver
+from tests.gpu import twin
 
 IS_REAL = bool(os.environ.get("AUTOGRAD_LAB_TEST_GPU"))
+HAS_TWINS = not IS_REAL and shutil.which("g++") and installed.has("cuda")
+if HAS_TWINS:
+    twin.stand_in_for_nvidias_libraries()
 
 
 @functools.cache
-def twin(name):
-    return Gpu(name, TwinDriver())
+def _opened_once(number):
+    from autograd_lab.compiler.cuda.driver import Driver
+
+    return Gpu(f"gpu:{number}", Driver(number))
 
 
-def use_twins(monkeypatch, *names):
-    if not shutil.which("g++"):
-        pytest.skip("g++ is not installed")
-    monkeypatch.setattr(devices, "count_gpus", lambda: (0, ""))
-    for name in names:
-        monkeypatch.setitem(GPUS, name, twin(name))
-    if IS_SANITIZED:
+def use_twins(monkeypatch, count):
+    if not HAS_TWINS:
+        pytest.skip("the twins need g++ and NVIDIA's bindings, and no real GPU in their process")
+    compile = "autograd_lab.compiler.cuda.driver.Driver.compile"
+    monkeypatch.setattr(compile, twin.compile_for_the_twin)
+    twin.pretend(monkeypatch, visible_gpus=count)
+    monkeypatch.setattr(devices, "count_gpus", devices.count_gpus.__wrapped__)
+    for gpu in map(_opened_once, range(count)):
+        monkeypatch.setitem(GPUS, gpu.name, gpu)
+    if twin.IS_SANITIZED:
         _allocate_each_buffer_exactly(monkeypatch)
-    return [GPUS[name] for name in names]
 
 
 def _allocate_each_buffer_exactly(monkeypatch):
@@ -51,13 +59,19 @@ def _allocate_each_buffer_exactly(monkeypatch):
 
 @pytest.fixture
 def gpu(monkeypatch):
-    return GPUS[devices.opened("gpu:0")] if IS_REAL else use_twins(monkeypatch, "gpu:0")[0]
+    if not IS_REAL:
+        use_twins(monkeypatch, 1)
+    yield (gpu := GPUS[devices.opened("gpu:0")])
+    gpu.driver.wait()  # A fault in work that is still queued belongs to this test.
 
 
 @pytest.fixture
 def twins(monkeypatch):
-    """Two of them, whatever the machine has. They count what they are asked to do."""
-    return use_twins(monkeypatch, "gpu:0", "gpu:1")
+    """The `Counts` of two of them."""
+    use_twins(monkeypatch, 2)
+    yield [twin.counts_of(0), twin.counts_of(1)]
+    for gpu in GPUS.values():
+        gpu.driver.wait()
 
 
 @pytest.fixture(params=["one by one", "in packs"])

@@ -6,6 +6,7 @@ import pytest
 import autograd_lab as al
 import autograd_lab.numpy as anp
 from autograd_lab import nn
+from autograd_lab.engine.placement import GPUS
 from autograd_lab.ops.cross_entropy import sparse_softmax_cross_entropy
 from tests.gpu.support import on_gpu, random
 from tests.native.support import assert_same
@@ -134,17 +135,17 @@ def test_a_repeated_call_is_one_graph_and_does_not_wait(twins):
             x = al.cond(x.sum() > 0, lambda x: x / 2, lambda x: x + 1, nn.softmax(x @ w))
         return x
 
-    driver, compiled = twins[0].driver, on_gpu(f)
+    counts, compiled = twins[0], on_gpu(f)
     args = random(8, 8).to("gpu"), random(8, 8).to("gpu")
     compiled(*args), compiled(*args)
-    before = np.array([driver.launches, driver.replays, driver.waits])
+    before = np.array([counts.launches, counts.replays, counts.waits])
     result = compiled(*args)
-    assert list([driver.launches, driver.replays, driver.waits] - before) == [0, 1, 0]
+    assert list([counts.launches, counts.replays, counts.waits] - before) == [0, 1, 0]
     assert_same(result, f(random(8, 8), random(8, 8)), 1e-5)
 
 
 def test_the_host_hears_of_the_labels_before_any_product_has_run(twins, monkeypatch):
-    driver, events = twins[0].driver, []
+    driver, events = GPUS["gpu:0"].driver, []
     for name in "mark", "multiply":
         real = getattr(driver, name)
         spy = lambda *args, name=name, real=real: (events.append(name), real(*args))  # noqa: E731

@@ -12,6 +12,7 @@ import pytest
 import autograd_lab as al
 import autograd_lab.numpy as anp
 from autograd_lab.compiler.cuda.executable import CudaExecutable
+from autograd_lab.engine.placement import GPUS
 from tests.gpu.support import random
 from tests.native.support import assert_same
 
@@ -129,8 +130,8 @@ def test_too_little_memory_is_a_clear_error_that_loses_no_variable(gpu):
 
 
 def test_memory_that_is_kept_for_reuse_is_given_up_when_it_is_needed(twins, monkeypatch):
-    driver = twins[0].driver
-    monkeypatch.setattr(driver, "capacity", sum(driver.sizes.values()) + 3 * 2**20)
+    GPUS["gpu:0"].memory.release()
+    monkeypatch.setattr(twins[0], "capacity", twins[0].used + 3 * 2**20)
     for size in 500_000, 600_000, 400_000, 700_000:
         assert al.constant(np.ones(size, "f4")).to("gpu").numpy().sum() == size
 

@@ -54,13 +54,13 @@ def test_the_loss_scale_skips_the_steps_that_overflow(gpu):
 
 @pytest.mark.parametrize("home", ["gpu", "cpu"])
 def test_fit_reads_nothing_back_between_steps(twins, home):
-    model, driver, waits = model_on(home, "mixed_float16"), twins[0].driver, []
+    model, waits = model_on(home, "mixed_float16"), []
     with al.device("gpu"):
         fitted(model)
         for steps in 8, 40:
-            before = driver.waits
+            before = twins[0].waits
             fitted(model, epochs=1, steps_per_epoch=steps, shuffle=False)
-            waits.append(driver.waits - before)
+            waits.append(twins[0].waits - before)
     assert waits[0] == waits[1]
 
 

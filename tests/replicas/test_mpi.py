@@ -189,7 +189,7 @@ def test_each_process_trains_on_its_own_gpu(tmp_path):
     script = """
         import pytest
         from tests.gpu.conftest import use_twins
-        use_twins(pytest.MonkeyPatch(), "gpu:0", "gpu:1")
+        use_twins(pytest.MonkeyPatch(), 2)
 
         def trained(device):
             with al.device(device), strategy.scope():

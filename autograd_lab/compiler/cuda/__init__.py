@@ -14,5 +14,5 @@ These run it:
 
     executable              runs the steps, and replays them as CUDA graphs
     gpu, memory             a GPU as the engine sees it: its arrays, and eager ops
-    driver, blas            the only code that needs the hardware
+    driver, blas            the calls of NVIDIA's libraries
 """

@@ -19,7 +19,6 @@ from autograd_lab.compiler.loops.tasks import Product
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 _MOST_ARGUMENTS = 512
-_OUT_OF_MEMORY = cuda.CUresult.CUDA_ERROR_OUT_OF_MEMORY
 
 
 def count_gpus() -> int:
@@ -38,7 +37,7 @@ def count_gpus() -> int:
 
 def _checked(returned: tuple[Any, ...]) -> Any:
     if status := returned[0]:
-        kind = MemoryError if status == _OUT_OF_MEMORY else RuntimeError
+        kind = MemoryError if status == cuda.CUresult.CUDA_ERROR_OUT_OF_MEMORY else RuntimeError
         reason = cuda.cuGetErrorString(status)[1].decode()
         raise kind(f"The GPU's driver failed: {reason} ({status.name}).")
     return returned[-1]
@@ -107,10 +106,8 @@ class Driver:
     # Memory.
 
     @_in_context
-    def allocate(self, nbytes: int) -> int | None:
-        """An address, or None if there is no room."""
-        returned = cuda.cuMemAlloc(nbytes)
-        return None if returned[0] == _OUT_OF_MEMORY else int(_checked(returned))
+    def allocate(self, nbytes: int) -> int:
+        return int(_checked(cuda.cuMemAlloc(nbytes)))
 
     @_in_context
     def free(self, address: int) -> None:
@@ -123,7 +120,7 @@ class Driver:
 
     @_in_context
     def upload(self, address: int, data: Any, nbytes: int) -> None:
-        """The driver has taken its own copy of `data` when this returns."""
+        """The driver takes a copy of `data` at once, since our arrays are not in pinned memory."""
         _checked(cuda.cuMemcpyHtoDAsync(address, data, nbytes, self._stream))
 
     @_in_context
@@ -153,7 +150,7 @@ class Driver:
 
     @cached_property
     def _blas_workspace(self) -> int:
-        return int(_checked(cuda.cuMemAlloc(Blas.WORKSPACE)))
+        return self.allocate(Blas.WORKSPACE)
 
     @cached_property
     def _blas(self) -> Blas:
@@ -206,6 +203,7 @@ class Driver:
         """Says that nothing later in the queue can ring it."""
         _checked(cuda.cuEventRecord(alarm.event, self._stream))
 
+    @_in_context
     def has_rung(self, alarm: Alarm) -> bool:
         """Waits for the mark."""
         _checked(cuda.cuEventSynchronize(alarm.event))

@@ -107,7 +107,8 @@ class _Call:
                 addresses = list(map(self.argument, step.arguments))
                 driver.launch(self.gpu.functions[step.text], step.blocks, step.threads, addresses)
             elif isinstance(step, Product):
-                driver.multiply(step, *map(self.address, (step.target, step.left, step.right)))
+                matrices = map(self.address, (step.target, step.left, step.right))
+                self.gpu.memory.with_room("room for cuBLAS", driver.multiply, step, *matrices)
             elif isinstance(step, Pause):
                 self.on_host(step)
             elif isinstance(step, Choice):
@@ -131,7 +132,10 @@ class _Call:
             if len(graph.recorded) >= _MOST_RECORDINGS:
                 graph.recorded.clear()
             self.is_recording = True
-            recording = self.driver.record(functools.partial(self.run, graph.steps))
+            launch_all = functools.partial(self.run, graph.steps)
+            recording = self.gpu.memory.with_room(
+                "room for a graph", self.driver.record, launch_all
+            )
             graph.recorded[self.workspace], self.is_recording = recording, False
         self.driver.replay(recording)
 

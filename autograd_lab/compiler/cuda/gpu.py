@@ -82,7 +82,8 @@ class Gpu:
         with ThreadPoolExecutor(max(count, 1)) as pool:
             binaries = list(pool.map(self.driver.compile, map(source_of, files)))
         for file, binary in zip(files, binaries, strict=True):
-            functions = self.driver.load(binary, [f"kernel{i}" for i in range(len(file))])
+            names = [f"kernel{i}" for i in range(len(file))]
+            functions = self.memory.with_room("room for kernels", self.driver.load, binary, names)
             self.functions.update(zip([kernel.text for kernel in file], functions, strict=True))
 
 

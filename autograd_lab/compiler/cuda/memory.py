@@ -6,11 +6,12 @@ array of its size. It can be handed out at once: the GPU works through one queue
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import weakref
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from autograd_lab.dtypes import Spec, StoredArray, in_memory
 
 if TYPE_CHECKING:
     from autograd_lab.compiler.cuda.driver import Driver
+
+Result = TypeVar("Result")
 
 
 def size_class(nbytes: int) -> int:
@@ -77,29 +80,31 @@ class Memory:
         try:
             return Allocation(free.pop(), size, free)
         except IndexError:
-            return Allocation(self._from_driver(size), size, free)
+            address = self.with_room(f"{size / 2**20:,.0f} MiB more", self._driver.allocate, size)
+            return Allocation(address, size, free)
 
-    def _from_driver(self, size: int) -> int:
-        address = self._driver.allocate(size)
-        if address is None:
-            self.release()
-            address = self._driver.allocate(size)
-        if address is None:
-            free, total = self._driver.free_and_total()
-            raise located(
-                MemoryError,
-                f"{self.device} has too little memory: this needs {size / 2**20:,.0f} MiB more, "
-                f"and {free / 2**20:,.0f} of its {total / 2**20:,.0f} MiB are free. Use a smaller "
-                "batch, a 16-bit policy or remat, or delete tensors that you no longer need.",
-            )
-        return address
+    def with_room(self, need: str, call: Callable[..., Result], *args: Any) -> Result:
+        """A call of the driver that takes memory. It fails only if no unused block is left."""
+        with contextlib.suppress(MemoryError):
+            return call(*args)
+        self.release()
+        with contextlib.suppress(MemoryError):
+            return call(*args)
+        free, total = self._driver.free_and_total()
+        raise located(
+            MemoryError,
+            f"{self.device} has too little memory: this needs {need}, and {free / 2**20:,.0f} of "
+            f"its {total / 2**20:,.0f} MiB are free. Use a smaller batch, a 16-bit policy or "
+            "remat, or delete tensors that you no longer need.",
+        )
 
     def release(self) -> None:
         """Gives the driver back all that is not in use."""
         self._workspaces.clear()
         for free in list(self._free.values()):
-            while free:
-                self._driver.free(free.pop())
+            with contextlib.suppress(IndexError):  # Another thread may take the last one.
+                while free:
+                    self._driver.free(free.pop())
 
     def empty(self, specs: Sequence[Spec]) -> list[DeviceArray]:
         return [DeviceArray(self, self._block(_size_class_of(x)), x) for x in specs]

@@ -15,12 +15,12 @@ def compile_for(architecture: int, source: str) -> bytes:
         options = [*_OPTIONS, b"--gpu-architecture=sm_%d" % architecture]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
         if status:
-            log = b" " * _checked(nvrtc.nvrtcGetProgramLogSize(program))
+            log = bytearray(_checked(nvrtc.nvrtcGetProgramLogSize(program)))
             nvrtc.nvrtcGetProgramLog(program, log)
             raise RuntimeError(f"NVRTC could not compile for sm_{architecture}:\n{log.decode()}")
-        binary = b" " * _checked(nvrtc.nvrtcGetCUBINSize(program))
+        binary = bytearray(_checked(nvrtc.nvrtcGetCUBINSize(program)))
         _checked(nvrtc.nvrtcGetCUBIN(program, binary))
-        return binary
+        return bytes(binary)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 

@@ -59,6 +59,10 @@ template <class... Pointer> void call(void (*kernel)(Pointer...), void** argumen
   } done{kernel, (Pointer)*arguments++...};
 }
 
-#define ENTRY(kernel) extern "C" void run_##kernel(void** arguments) { call(kernel, arguments); }
+template <class... Pointer> constexpr int count(void (*)(Pointer...)) { return sizeof...(Pointer); }
+
+struct Entry { void (*run)(void**); int arguments; bool threads_meet; };  // The driver's CUfunc_st.
+#define ENTRY(kernel, threads_meet) \
+  extern "C" { Entry entry_##kernel{[](void** given) { call(kernel, given); }, count(kernel), threads_meet}; }
 
 }  // namespace twin

@@ -1,7 +1,8 @@
 // Runs a kernel's threads on the processor. Those that wait for each other take turns as fibers.
 
-#include <stdlib.h>
 #include <ucontext.h>
+
+#include "gpu.h"
 
 struct Position { unsigned x; };
 const int MOST_THREADS = 1024, STACK = 1 << 17;
@@ -31,9 +32,12 @@ unsigned long long exchange(unsigned long long bits, int distance) {
   return ours[threadIdx.x ^ distance];
 }
 
+}  // extern "C"
+
 // False if some threads ended while others waited for them, which on a GPU is undefined.
-bool launch(void (*function)(void**), void** given, int blocks, int threads, bool they_meet) {
-  kernel = function, arguments = given;
+bool run_threads(CUfunction function, void** given, int blocks, int threads) {
+  kernel = function->run, arguments = given;
+  bool they_meet = function->threads_meet;
   for (int block = blocks - 1; block >= 0; block--) {  // A GPU promises no order.
     blockIdx.x = block;
     for (int i = 0; they_meet && i < threads; i++) {
@@ -51,5 +55,4 @@ bool launch(void (*function)(void**), void** given, int blocks, int threads, boo
     if (finished != threads) return false;
   }
   return true;
-}
 }
