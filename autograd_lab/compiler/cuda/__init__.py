@@ -4,6 +4,7 @@ It starts from the shared passes of `loops`. These files write text, and work on
 
     lower, lower_products   what lowering does differently on a GPU
     fusing                  which loops share a kernel, and how a long sum is cut up
+    bundles                 which small loops start together
     threads                 which thread takes which elements of a loop
     kernel, elements        a loop as CUDA C++, which starts with `helpers.cuh`
     schedule                the steps of one call: launches, control flow, and work for the host

@@ -1,4 +1,4 @@
-"""Writes a fused loop as a CUDA kernel.
+"""Writes fused loops as a CUDA kernel.
 
 Each value is a small array with the thread's elements, or one number if those are all the same.
 A thread stores only at the end, so that all its loads can be on their way at once.
@@ -17,9 +17,14 @@ from autograd_lab.compiler.loops.tasks import Loop
 from autograd_lab.compiler.loops.views import View, merge_axes
 
 Condition = tuple[View, bool]
-"""A kernel in a branch returns at once, unless the flag in the view has this value."""
+"""A loop in a branch does nothing, unless the flag in the view has this value."""
 
 _ATOMICS = {"scatter_add": "atomicAdd", "scatter_maximum": "atomicMax"}
+
+
+class Guarded(NamedTuple):
+    loop: Loop
+    conditions: Sequence[Condition]
 
 
 class Kernel(NamedTuple):
@@ -38,20 +43,41 @@ def is_brought(view: View) -> bool:
     return view.buffer.kind in ("input", "output")
 
 
-def write_kernel(loop: Loop, conditions: Sequence[Condition] = ()) -> Kernel:
+def write_kernel(bundle: Sequence[Guarded]) -> Kernel:
+    """The loops run side by side. Each gets the next few blocks."""
+    loops = [_with_fewest_axes(loop) for loop, _ in bundle]
+    block, blocks = max([Threads(loop).block for loop in loops]), 0
+    parameters: list[str] = []
+    arguments: list[View] = []
+    lines = []
+    for loop, (_, conditions) in zip(loops, bundle, strict=True):
+        writer = _Writer(loop, Threads(loop, block), parameters, arguments)
+        own = writer.body(conditions, f"(blockIdx.x - {blocks})" if blocks else "blockIdx.x")
+        blocks += writer.threads.blocks
+        if len(bundle) > 1:
+            own = [f"if (blockIdx.x < {blocks}) {{", *_indented([*own, "return;"]), "}"]
+        lines += own
+    head, body = ",\n    ".join(parameters), "\n".join(_indented(lines))
+    return Kernel(f"(\n    {head}) {{\n{body}\n}}\n", blocks, block, arguments)
+
+
+def _with_fewest_axes(loop: Loop) -> Loop:
+    """Of the same class, which may be `Partial`."""
     merged = loop.with_fewest_axes()
-    writer = _Writer(dataclasses.replace(loop, shape=merged.shape, statements=merged.statements))
-    return writer.kernel(conditions)
+    return dataclasses.replace(loop, shape=merged.shape, statements=merged.statements)
 
 
 class _Writer:
-    def __init__(self, loop: Loop) -> None:
-        self.loop, self.threads = loop, Threads(loop)
+    """Writes one loop, and adds what it needs to the kernel's `parameters` and `arguments`."""
+
+    def __init__(
+        self, loop: Loop, threads: Threads, parameters: list[str], arguments: list[View]
+    ) -> None:
+        self.loop, self.threads = loop, threads
+        self.parameters, self.arguments = parameters, arguments
         self.held = self.threads.pack * self.threads.packs
         self.is_team = bool(self.threads.reduced) and not self.threads.parts
         self.written = {statement.target.buffer for statement in loop.statements}
-        self.parameters: list[str] = []
-        self.arguments: list[View] = []
         self.pointers: dict[View, str] = {}
         self.values: dict[View, str] = {}
         self.names = 0
@@ -59,21 +85,18 @@ class _Writer:
         self.head: list[str] = []
         self.lines: list[str] = []
 
-    def kernel(self, conditions: Sequence[Condition]) -> Kernel:
+    def body(self, conditions: Sequence[Condition], block_number: str) -> list[str]:
         for flag, wanted in conditions:
             self.head.append(f"if ({'!' * wanted}*{self.pointer(flag)}) return;")
         threads = self.threads
         largest = max([2 * self.loop.size, *[x.buffer.size for x in self.loop.views]])
         index = "uint32" if largest < 2**31 else "uint64"
         self.lines += [f"typedef {index} Index;"]
-        self.lines += [f"Index thread = (Index)blockIdx.x * {threads.block} + threadIdx.x;"]
+        self.lines += [f"Index thread = (Index){block_number} * {threads.block} + threadIdx.x;"]
         if not self.is_team and threads.count % threads.block:
             self.lines.append(f"if (thread >= {threads.count}) return;")
         (self.by_teams if self.is_team else self.in_parts if threads.parts else self.by_packs)()
-        body = "".join(f"  {line}\n" for line in self.head + self.lines)
-        parameters = ",\n    ".join(self.parameters)
-        text = f"(\n    {parameters}) {{\n{body}}}\n"
-        return Kernel(text, threads.blocks, threads.block, self.arguments)
+        return self.head + self.lines
 
     # The three ways to go through a loop.
 
@@ -112,8 +135,7 @@ class _Writer:
         before, self.lines = self.lines, []
         self.statements()
         turns = f"Index j = {_times('part', step)}; j < {t.length}; j += {t.parts * step}"
-        inside = [f"  {line}" for line in self.lines]
-        self.lines = [*before, "#pragma unroll 4", f"for ({turns}) {{", *inside, "}"]
+        self.lines = [*before, "#pragma unroll 4", f"for ({turns}) {{", *_indented(self.lines), "}"]
         for total in totals:
             self.store(total.target, f" + {_times('part', total.param)}" if total.param else "")
 
@@ -249,7 +271,7 @@ class _Writer:
         start = View(view.buffer, (), (), view.offset, view.moves)
         if start not in self.pointers:
             shifts = [f" + *{self.pointer(View(c, (), ()))} * {stride}" for c, stride in view.moves]
-            name = self.pointers[start] = f"p{len(self.pointers)}"
+            name = self.pointers[start] = f"p{len(self.parameters)}"
             kind = f"{'const ' * (view.buffer not in self.written)}{view.buffer.stored.name}*"
             self.arguments.append(start._replace(moves=()))
             if is_brought(view):
@@ -271,6 +293,10 @@ def _terms(view: View, count: str, axes: Sequence[int]) -> list[tuple[str, int]]
         index = count + f" / {inner}" * (inner > 1) + f" % {size}" * (not is_outermost)
         terms.append((index, stride))
     return terms
+
+
+def _indented(lines: list[str]) -> list[str]:
+    return [f"  {line}" for line in lines]
 
 
 def _times(text: str, factor: int) -> str:

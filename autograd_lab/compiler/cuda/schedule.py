@@ -13,7 +13,8 @@ from importlib.resources import files
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from autograd_lab.compiler.cuda.kernel import Condition, Kernel, is_brought, write_kernel
+from autograd_lab.compiler.cuda.bundles import bundles
+from autograd_lab.compiler.cuda.kernel import Condition, Guarded, Kernel, is_brought, write_kernel
 from autograd_lab.compiler.loops.operations import BOOL, INT64
 from autograd_lab.compiler.loops.tasks import (
     Branch,
@@ -111,18 +112,24 @@ class Schedule:
 
     def block(self, tasks: Sequence[Task]) -> list[Step]:
         steps: list[Step] = []
-        for is_fixed, group in groupby(self.steps_of(tasks, ()), lambda step: _launches(step) > 0):
+        for is_fixed, group in groupby(self.bundled(tasks), lambda step: _launches(step) > 0):
             run = list(group)
             is_graph = is_fixed and sum(map(_launches, run)) >= _FEWEST_IN_A_GRAPH
             steps += [Graph(run)] if is_graph else run
         return steps
 
-    def steps_of(self, tasks: Sequence[Task], conditions: Sequence[Condition]) -> Iterator[Step]:
+    def bundled(self, tasks: Sequence[Task]) -> Iterator[Step]:
+        for kind, group in groupby(self.steps_of(tasks, ()), type):
+            run = list(group)
+            yield from map(self.kernel, bundles(run)) if kind is Guarded else run
+
+    def steps_of(self, tasks: Sequence[Task], conditions: Sequence[Condition]) -> Iterator[Any]:
+        """Steps, but in place of kernels their `Guarded` loops."""
         for task in tasks:
             if isinstance(task, Loop):
-                yield self.kernel(task, conditions)
+                yield Guarded(task, conditions)
             elif isinstance(task, Pause) and self.hopeful:
-                yield self.kernel(_once("copy", ALARM, number(True, BOOL)), conditions)
+                yield Guarded(_once("copy", ALARM, number(True, BOOL)), conditions)
             elif isinstance(task, Branch) and self.is_all_kernels(task):
                 yield from self.steps_of(task.if_true, [*conditions, (task.flag, True)])
                 yield from self.steps_of(task.if_false, [*conditions, (task.flag, False)])
@@ -134,7 +141,7 @@ class Schedule:
                 yield Rounds(task.control, None, self.block(task.body))
             else:
                 counter = task.control
-                yield self.kernel(_once("copy", counter, number(0, INT64)), conditions)
+                yield Guarded(_once("copy", counter, number(0, INT64)), conditions)
                 count = _once("add", counter, counter, number(1, INT64))
                 yield Rounds(counter, task.length, self.block([*task.body, count]))
 
@@ -142,8 +149,8 @@ class Schedule:
         kinds = (Loop, Branch, Pause) if self.hopeful else (Loop, Branch)
         return all(isinstance(task, kinds) for task in walk([branch]))
 
-    def kernel(self, loop: Loop, conditions: Sequence[Condition]) -> Kernel:
-        kernel = write_kernel(loop, conditions)
+    def kernel(self, bundle: Sequence[Guarded]) -> Kernel:
+        kernel = write_kernel(bundle)
         self.kernels.setdefault(kernel.text, kernel)
         for view in filter(is_brought, kernel.arguments):
             self.slots.setdefault(view, len(self.slots))

@@ -66,7 +66,7 @@ def parts_for(loop: Loop) -> int:
 class Threads:
     """`count` threads run the loop, in blocks of `block`. Each holds `packs` packs at a time."""
 
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: Loop, least_block: int = 32) -> None:
         self.reduced = reduced_axes(loop)
         self.kept = tuple([axis for axis in range(len(loop.shape)) if axis not in self.reduced])
         self.length = math.prod([loop.shape[axis] for axis in self.reduced])
@@ -85,7 +85,7 @@ class Threads:
             self.count = self.rows * self.team
         else:
             self.count = loop.size // self.pack
-        self.block = max(self.team, min(BLOCK, max(_power_of_two(self.count), 32)))
+        self.block = max(self.team, least_block, min(BLOCK, _power_of_two(self.count)))
         self.blocks = -(-self.count // self.block)
 
 

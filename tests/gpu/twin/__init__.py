@@ -11,6 +11,7 @@ import importlib.metadata
 import os
 import re
 import subprocess
+import sys
 import tempfile
 import threading
 from pathlib import Path
@@ -69,15 +70,17 @@ def pretend(monkeypatch, **facts):
 
 
 def stand_in_for_nvidias_libraries():
-    """NVIDIA's bindings load the driver once in a process, so call this before they are imported."""
-    from cuda import pathfinder
+    """NVIDIA's bindings load the driver once in a process, so this must come before any call."""
+    from cuda.pathfinder import load_nvidia_dynamic_lib as real
 
-    def load(name, real=pathfinder.load_nvidia_dynamic_lib):
+    def load(name):
         if name not in ("cuda", "cublas"):
             return real(name)
         return SimpleNamespace(abs_path=library()._name, _handle_uint=library()._handle)
 
-    pathfinder.load_nvidia_dynamic_lib = load
+    for module in list(sys.modules.values()):  # Some may have imported it already.
+        if getattr(module, "__dict__", {}).get("load_nvidia_dynamic_lib") is real:
+            module.load_nvidia_dynamic_lib = load
 
 
 def compile_for_the_twin(driver, source):
