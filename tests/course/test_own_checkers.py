@@ -530,3 +530,36 @@ def test_a_wrong_answer_that_relies_on_an_addition_hears_of_its_real_mistake():
     names = notebook_with(**dict.fromkeys(STEPS, ()))
     run_cell("Tensor.__neg__ = lambda x: x * -1\ndef relu(x): return -x", names)
     assert "The value of `relu" in verdict_on("relu", names).message
+
+
+NEGATION = "Tensor.__neg__ = lambda x: record('negative', -x.value, (x,), lambda g: (-g,))"
+TANH = "def tanh(x): return (exp(-x * -2) - 1) / (exp(x * 2) + 1)"
+
+
+def lesson_20_with(tanh, **answers):
+    """`tanh` may use `-x`, which the student added. There is no `broadcast_to` yet."""
+    names = notebook_with(exp=(), **answers)
+    del names["broadcast_to"]
+    run_cell(f"{NEGATION}\n{tanh}", names)
+    return names
+
+
+@pytest.mark.parametrize("earlier", [{"record": (), "multiply": ()}, {}], ids=["written", "blank"])
+def test_an_answer_may_need_both_an_addition_and_a_step_that_is_not_written(earlier):
+    verdict = verdict_on("exp", lesson_20_with(TANH, **earlier))
+    assert verdict and "But" not in verdict.message, verdict
+
+
+def test_an_answer_that_relies_on_an_addition_points_at_an_earlier_mistake():
+    verdict = verdict_on("exp", lesson_20_with(TANH, multiply=("-g *", "g *")))
+    assert verdict and "in place of your `multiply`/`divide`" in verdict.message, verdict
+
+
+@pytest.mark.parametrize("multiply", [(), ("-g *", "g *")], ids=["right", "wrong"])
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [("+ 1", "+ 2", "The value of `tanh"), ("+ 1", "+ one", "'one'"), ("+ 1", "+ ...", "`...`")],
+)
+def test_an_addition_is_not_blamed_for_another_mistake(old, new, words, multiply):
+    verdict = verdict_on("exp", lesson_20_with(TANH.replace(old, new), multiply=multiply))
+    assert verdict.outcome == "wrong" and words in verdict.message, verdict

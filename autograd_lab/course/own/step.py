@@ -1,6 +1,5 @@
 """`Step`: an exercise whose answer is one part of a framework, and calls the other parts."""
 
-import itertools
 from collections.abc import Callable, Iterable, Sequence
 from types import SimpleNamespace
 
@@ -19,7 +18,8 @@ class Step(Exercise):
     """The part of `reference.py` with this `name` is the solution.
 
     `test(framework)` returns praise, or raises `Mistake`. An answer is right if it passes among the
-    student's other parts, or else among the reference's. So one mistake fails only one step.
+    student's other parts, with the reference in place of those that are missing or wrong. So one
+    mistake fails only one step.
     """
 
     def __init__(self, name: str, test: Callable[[Framework], str], hints: Sequence[str]) -> None:
@@ -39,56 +39,50 @@ class Step(Exercise):
         functions = [function for answer in answers for function in functions_of(answer)]
         namespace = functions[0].__globals__ if functions else {}
 
-        def among_the_reference(names: Iterable[str]) -> str:
-            with parts.standing_in(namespace, names), parts.replaced(namespace, named):
-                return self._test(Framework(**namespace))
-
-        def praise_among(names: Iterable[str]) -> str | None:
-            try:
-                return among_the_reference(names)
-            except Exception:
-                return None
-
-        try:
-            return among_the_reference([])
-        except Exception as error:
-            among_their_own = error
         # With 21 at least, since an op that is made of others may need `broadcast_to`.
         others = [x for x in parts.up_to(max(self.part.notebook, 21)) if x is not self.part]
-        names = {name for part in others for name in part.defines}
-        try:
-            praise = among_the_reference(names)
-        except Exception as error:
+        every = {name for part in others for name in part.defines}
+        unwritten = {name for name in every if name not in namespace or is_blank(namespace[name])}
+
+        def trial(borrowed: Iterable[str], step: Step = self) -> str | Exception:
+            """The praise or the error, with the reference's definitions of the `borrowed` names."""
+            try:
+                with parts.standing_in(namespace, borrowed), parts.replaced(namespace, named):
+                    return step._test(Framework(**namespace))
+            except Exception as error:
+                return error
+
+        if isinstance(outcome := trial(unwritten), str):
+            return outcome
+        outcome = trial(borrowed := every)
+        if not isinstance(outcome, str | Mistake):
+            # It may crash for want of what the student added to another part, such as an operator.
+            borrowed = set(unwritten)
+            for step in [STEPS[x.name] for x in others if x.kind == "exercise"]:
+                if isinstance(trial(borrowed, step), Exception):
+                    borrowed.update(step.answers)
+            outcome = trial(borrowed)
+        if isinstance(outcome, Exception):
             if empty := [f"`{x.__qualname__}`" for x in functions if is_empty(x)]:
-                raise Mistake(f"You have yet to write {listed(empty)}.") from None
-            if comes_from_a_blank(error):
-                raise Mistake("There is still a `...` to replace in what you wrote.") from None
-            # It may crash only for want of something that the student added to an earlier part.
-            is_crash = not isinstance(error, Mistake) and isinstance(among_their_own, Mistake)
-            if is_crash and self._has_sound_footing(namespace):
-                raise among_their_own from None
-            raise
-        at_fault = [x for x in others if not praise_among(names - set(x.defines))]
-        return praise + _blame(at_fault, namespace)
-
-    def _has_sound_footing(self, namespace: parts.Namespace) -> bool:
-        """Whether all the steps before this one pass, just as the student has them."""
-        earlier = itertools.takewhile(lambda name: name != self.part.name, parts.REFERENCE)
-        try:
-            return all(STEPS[x]._test(Framework(**namespace)) for x in earlier if x in STEPS)
-        except Exception:
-            return False
+                raise Mistake(f"You have yet to write {listed(empty)}.")
+            if comes_from_a_blank(outcome):
+                raise Mistake("There is still a `...` to replace in what you wrote.")
+            raise outcome
+        suspects = borrowed - unwritten
+        return outcome + _blame(
+            [
+                part
+                for part in others
+                if (own := suspects.intersection(part.defines))
+                and isinstance(trial(borrowed - own), Exception)
+            ]
+        )
 
 
-def _blame(at_fault: Sequence[parts.Part], namespace: parts.Namespace) -> str:
-    written = [
-        part
-        for part in at_fault
-        if any(name in namespace and not is_blank(namespace[name]) for name in part.defines)
-    ]
-    if not written:
+def _blame(at_fault: Sequence[parts.Part]) -> str:
+    if not at_fault:
         return ""
-    places = [f"`{'`/`'.join(part.defines)}` (notebook {part.notebook})" for part in written]
+    places = [f"`{'`/`'.join(part.defines)}` (notebook {part.notebook})" for part in at_fault]
     return (
         f"\nBut it works only with the reference in place of your {listed(places)}. "
         "Mend that. If it is in an earlier notebook, save there, and run `start` again here."
