@@ -3,11 +3,15 @@
 import runpy
 import traceback
 
+import nbformat
 import pytest
 
+from autograd_lab.course import refresh
 from autograd_lab.course.own import parts, workbench
+from autograd_lab.course.own.side_by_side import side_by_side
 from autograd_lab.course.own.step import STEPS
-from tests.course.support import run_cell, starter
+from autograd_lab.course.own.tape_picture import tape_graph
+from tests.course.support import plain_text, run_cell, starter
 
 
 @pytest.fixture
@@ -198,3 +202,115 @@ def test_a_name_that_was_built_in_stages_is_saved_with_all_of_them(path):
     ]
     opened(21, path, cells)[0].save()
     assert runpy.run_path(str(path))["relu"](3) == 12 and "K = 7" not in path.read_text()
+
+
+def without_the_cell(skipped, path):
+    """Notebook 20 with the cells before `backward` run, but for one."""
+    names = {"__name__": "__main__"}
+    mine = workbench.Workbench(20, names, path)
+    for name in "Tensor", "Tape", "record", "add", "multiply":
+        if name != skipped:
+            run_cell(parts.REFERENCE[name].source, names)
+    run_cell("def program(): return Tensor(1.0) * 3 + 2", names)
+    return mine, names
+
+
+@pytest.mark.parametrize("cell", ["class Tape", "def record", "def add", "def multiply"])
+def test_a_skipped_cell_is_named(cell, path):
+    mine, names = without_the_cell(cell.split()[1], path)
+    for run in tape_graph, lambda program: program():
+        with pytest.raises(NameError, match=f"Run the cell with `{cell}`"), mine.running():
+            run(names["program"])
+
+
+def test_a_skipped_cell_is_named_in_the_guided_read():
+    with pytest.raises(NameError, match="Run the cell with `class LossScale`"):
+        side_by_side({}, "LossScale", "precision/loss_scale.py", "_dynamic_rule")
+
+
+@pytest.mark.parametrize("name", ["typo", "broadcast_to"])
+def test_a_name_that_no_cell_of_this_notebook_defines_gets_pythons_own_error(name, path):
+    mine, names = opened(20, path)
+    with pytest.raises(NameError, match=f"name '{name}' is not defined"), mine.running():
+        eval(name, names)
+
+
+COMMENTED = """\
+# What I learned.
+
+# The slope at 0.
+SLOPE = 0  # By convention.
+
+
+# A helper.
+def positive(a):
+    return a > SLOPE
+    # Or >=?
+
+
+# A note between the two.
+
+# Above the decorator.
+@functools.cache
+def relu(x):
+    '''Its text:
+
+    # This is no comment.'''
+    return positive(x)
+
+# At the end."""
+
+
+def test_comments_are_saved_in_their_places(path):
+    mine, _ = opened(21, path, ["import functools  # For cache.", COMMENTED])
+    mine.save()
+    saved = parts.split(path.read_text())[1]["relu"].source
+    assert sorted(filter(None, saved.splitlines())) == sorted(
+        ["import functools  # For cache.", *filter(None, COMMENTED.splitlines())]
+    )
+    assert "# The slope at 0.\nSLOPE" in saved and "SLOPE\n    # Or >=?\n" in saved
+    assert saved.endswith(COMMENTED[COMMENTED.index("# A note between") :])
+    mine.save()
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_only_the_comment_right_above_an_experiment_is_left_out_with_it(path):
+    cell = "# Mine.\nimport numpy as np\ndef relu(x): return x\n# Try it.\ny = relu(1)\n# Done."
+    opened(21, path, [cell])[0].save()
+    assert path.read_text().endswith("relu\n# Mine.\n\ndef relu(x): return x\n\n# Done.\n")
+
+
+def test_a_comment_in_a_given_cell_is_saved(path):
+    cell = f"# Read this again.\n{parts.REFERENCE['add'].source}"
+    opened(20, path, [cell, STEPS["record"].solution])[0].save()
+    assert cell in path.read_text()
+
+
+def test_a_heading_pasted_from_the_file_is_not_saved_as_a_comment(path):
+    cell = f"{parts.REFERENCE['record']}\n\n# %% Notebook 20, given: add"
+    opened(20, path, [*solutions(20), cell])[0].save()
+    assert parts.split(path.read_text())[1] == {part.name: part for part in parts.up_to(20)}
+
+
+def test_what_a_magic_defines_is_saved(path):
+    cells = [
+        "from autograd_lab.course.own import layers as lesson\n"
+        "mine = lesson.start(globals(), 'my_framework.py')",
+        "%%capture\nONE = 1",
+        "%time TWO = ONE + 1",
+        "%%prun -q\ndef three(): return TWO + 1",
+        "%%timeit -n1 -r1\nONE = 'only inside the timing'",
+        "%%time\n\n# Timed.\ndef train_step(): return three()\n%time train_step()",
+        f"%%time\n{STEPS['Dense'].solution}",
+        "def cross_entropy():\n    %time 1",
+        "mine.save()",
+        "from autograd_lab.course.own.side_by_side import side_by_side\n"
+        "print(side_by_side(globals(), 'Dense', 'engine/tape.py', 'Entry').panes[0][1])",
+    ]
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+    refresh.run(notebook, path.parent)
+    said, shown = map(plain_text, notebook.cells[-2:])
+    assert said.count("NOT saved") == 1 and "cross_entropy, which uses a `%` or `!` line" in said
+    assert runpy.run_path(str(path))["train_step"]() == 3
+    assert "# Timed.\ndef train_step" in path.read_text()
+    assert shown.strip() == STEPS["Dense"].solution and shown.strip() in path.read_text()

@@ -5,11 +5,11 @@ import dis
 import functools
 import inspect
 import linecache
-import textwrap
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from types import CodeType, FunctionType, ModuleType
 
+from autograd_lab.course.own.cells import Statement, names_bound_by, statements, statements_run
 from autograd_lab.course.own.parts import REFERENCE_FILE, Namespace
 
 _NO_WORK = {"NOP", "LOAD_CONST", "RETURN_CONST", "RETURN_VALUE"}
@@ -57,10 +57,13 @@ def source_of(definition: object) -> str:
     """The whole statement that made it. `inspect` cannot find a class of a notebook."""
     for function in functions_of(definition)[:1]:
         code = function.__code__
-        lines = linecache.getlines(code.co_filename)
-        for statement in ast.parse("".join(lines)).body:
-            if code.co_firstlineno <= (statement.end_lineno or 0):
-                return text_of(statement, lines)
+        cell = "".join(linecache.getlines(code.co_filename))
+        if not cell:  # `%%time` keeps no lines, but IPython keeps every cell in `In`.
+            name = function.__qualname__.partition(".")[0]
+            return _last_binding(name, function.__globals__.get("In", ()))
+        for node, text in statements(cell):
+            if code.co_firstlineno <= (node.end_lineno or 0):
+                return text
     raise NoSource(getattr(definition, "__name__", repr(definition)))
 
 
@@ -88,27 +91,30 @@ def _binding(name: str, namespace: Namespace, cells: Sequence[str]) -> str:
     """The statement that gave `name` its value. `cells` are all the code that has run."""
     value = namespace[name]
     if isinstance(value, ModuleType):
-        return f"import {value.__name__}" + f" as {name}" * (name != value.__name__)
+        alone = f"import {value.__name__}" + f" as {name}" * (name != value.__name__)
+        return next((x.text for x in _bindings(name, cells) if ast.unparse(x.node) == alone), alone)
     own_name = getattr(value, "__qualname__", "")
     functions = functions_of(value)
     if own_name == name and functions and functions[0].__globals__ is namespace:
         return source_of(value)
     # A constant, or what a function made, has no code that leads to its statement.
+    return _last_binding(name, cells)
+
+
+def _last_binding(name: str, cells: Sequence[str]) -> str:
+    """After the earlier ones that it builds on."""
     chain: list[str] = []
-    for cell in reversed(cells):
-        for statement in reversed(_statements(cell)):
-            if name in names_bound_by(statement):
-                chain.insert(0, text_of(statement, cell.splitlines(keepends=True)))
-                if not _builds_on(name, statement):
-                    return "\n".join(chain)
+    for node, text in _bindings(name, cells):
+        chain.insert(0, text)
+        if not _builds_on(name, node):
+            return "\n".join(chain)
     raise NoSource(name)
 
 
-def _statements(source: str) -> list[ast.stmt]:
-    try:
-        return ast.parse(source).body
-    except SyntaxError:
-        return []
+def _bindings(name: str, cells: Sequence[str]) -> Iterator[Statement]:
+    """The newest first."""
+    for cell in reversed(cells):
+        yield from reversed([x for x in statements_run(cell) if name in names_bound_by(x.node)])
 
 
 def _builds_on(name: str, statement: ast.stmt) -> bool:
@@ -122,28 +128,10 @@ def defined_differently(sources: Iterable[str]) -> list[str]:
     """The names to which these pieces of one file give different definitions."""
     found = defaultdict[str, set[str]](set)
     for source in sources:
-        body = [x for x in _statements(source) if not isinstance(x, ast.Import | ast.ImportFrom)]
+        body = [x for x, _ in statements(source) if not isinstance(x, ast.Import | ast.ImportFrom)]
         for name, statement in {name: x for x in body for name in names_bound_by(x)}.items():
             found[name].add(ast.dump(statement))
     return [f"`{name}`" for name, versions in found.items() if len(versions) > 1]
-
-
-def names_bound_by(statement: ast.stmt) -> list[str]:
-    match statement:
-        case ast.FunctionDef(name) | ast.ClassDef(name):
-            return [name]
-        case ast.Import(aliases) | ast.ImportFrom(_, aliases):
-            return [x.asname or x.name for x in aliases]
-        case ast.Assign() | ast.AnnAssign() | ast.AugAssign():
-            targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
-            names = [x for target in targets for x in ast.walk(target) if isinstance(x, ast.Name)]
-            return [x.id for x in names if isinstance(x.ctx, ast.Store)]
-    return []
-
-
-def text_of(statement: ast.stmt, lines: Sequence[str]) -> str:
-    first = min(x.lineno for x in (statement, *getattr(statement, "decorator_list", ())))
-    return textwrap.dedent("".join(lines[first - 1 : statement.end_lineno])).strip()
 
 
 def _globals_in(code: CodeType) -> Iterator[str]:

@@ -18,7 +18,7 @@ Namespace = dict[str, Any]
 REFERENCE_FILE = "<autograd_lab reference"
 """How the file name of the reference's code begins. `is_user_file` takes that for ours."""
 
-_HEADING = re.compile(r"^# %% Notebook (\d+), (given|exercise): (\w+)[ \t]*$", re.M)
+HEADING = re.compile(r"^# %% Notebook (\d+), (given|exercise): (\w+)[ \t]*$", re.M)
 
 
 class Part(NamedTuple):
@@ -45,7 +45,7 @@ def _defined_in(source: str) -> tuple[str, ...]:
 
 def split(text: str) -> tuple[str, dict[str, Part]]:
     """A file's header, and its parts by name."""
-    header, *fields = _HEADING.split(text)
+    header, *fields = HEADING.split(text)
     rows = zip(*[iter(fields)] * 4, strict=True)
     parts = [Part(int(number), kind, name, source.strip()) for number, kind, name, source in rows]
     return header.strip(), {part.name: part for part in parts}
@@ -57,6 +57,25 @@ HEADER, REFERENCE = split(REFERENCE_PATH.read_text("utf-8"))
 
 def up_to(notebook: int) -> list[Part]:
     return [part for part in REFERENCE.values() if part.notebook <= notebook]
+
+
+class CellNotRun(NameError):
+    """The student skipped the cell of one of the parts."""
+
+    def _render_traceback_(self) -> list[str]:
+        """What a notebook shows. A traceback would lead into the lesson's own code."""
+        return [str(self)]
+
+
+def defined(name: str, namespace: Namespace) -> Any:
+    """The student's value for a function or a class of the reference."""
+    if name not in namespace:
+        is_class = any(f"class {name}" in part.source for part in REFERENCE.values())
+        raise CellNotRun(
+            f"`{name}` is not defined yet. Run the cell with `{'class' if is_class else 'def'} "
+            f"{name}` in it, and then this one again."
+        )
+    return namespace[name]
 
 
 def compiled(source: str, filename: str) -> CodeType:

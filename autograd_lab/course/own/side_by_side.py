@@ -7,14 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from autograd_lab.base.location import PACKAGE_DIR
-from autograd_lab.course.own.definitions import (
-    is_blank,
-    is_reference,
-    names_bound_by,
-    source_of,
-    text_of,
-)
-from autograd_lab.course.own.parts import REFERENCE_PATH, Namespace
+from autograd_lab.course.own.cells import names_bound_by, text_of
+from autograd_lab.course.own.definitions import is_blank, is_reference, source_of
+from autograd_lab.course.own.parts import REFERENCE_PATH, Namespace, defined
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -44,10 +39,11 @@ class Comparison:
 
 def side_by_side(namespace: Namespace, name: str, file: str, *ours: str) -> Comparison:
     """The student's definition of `name`, and those such as "Tape.record" in a file of the lab."""
-    if is_blank(namespace[name]) or is_reference(namespace[name]):
+    answer = defined(name, namespace)
+    if is_blank(answer) or is_reference(answer):
         whose, theirs = "The reference's", _definition(REFERENCE_PATH.read_text("utf-8"), name)
     else:
-        whose, theirs = "Your", source_of(namespace[name])
+        whose, theirs = "Your", source_of(answer)
     text = Path(PACKAGE_DIR, file).read_text("utf-8")
     source = "\n\n\n".join(_definition(text, dotted) for dotted in ours)
     return Comparison(((f"{whose} {name}", theirs), (f"The lab's {file}", source)))

@@ -20,7 +20,7 @@ from autograd_lab.analysis.trace.naming import mention
 from autograd_lab.analysis.trace.nodes import BackwardPass, RuleStep, SumStep, TraceGraph, TraceNode
 from autograd_lab.analysis.trace.syntax import SHORT, Reader
 from autograd_lab.analysis.wording import listed
-from autograd_lab.course.own.parts import Namespace, replaced
+from autograd_lab.course.own.parts import Namespace, defined, replaced
 from autograd_lab.engine import Op, Tensor
 from autograd_lab.engine.op import JointRule
 from autograd_lab.ops.formulas import SIGNS
@@ -76,7 +76,8 @@ def _recorded(
     namespace: Namespace, program: Callable[..., Any], args: Sequence[Any]
 ) -> tuple[Any, Any, dict[int, str]]:
     """The tape, the result, and the program's name for each of its values, by id."""
-    record, frames = namespace["record"], list[FrameType]()
+    new_tape, record = defined("Tape", namespace), defined("record", namespace)
+    frames: list[FrameType] = []
 
     def record_and_find_the_program(*arguments: Any, **keywords: Any) -> Any:
         frame: FrameType | None = sys._getframe()
@@ -85,7 +86,7 @@ def _recorded(
             frame = frame.f_back
         return record(*arguments, **keywords)
 
-    with replaced(namespace, {"record": record_and_find_the_program}), namespace["Tape"]() as tape:
+    with replaced(namespace, {"record": record_and_find_the_program}), new_tape() as tape:
         loss = program(*args)
     return tape, loss, {id(x): name for frame in frames for name, x in frame.f_locals.items()}
 

@@ -70,10 +70,15 @@ class Workbench:
         """
         names = self._steps(self.notebook)
         blank = [name for name in names if is_blank(self.namespace[name])]
-        with parts.standing_in(self.namespace, blank), np.errstate(all="ignore"):
-            label = self._label(names)
-            display({"text/plain": label, "text/markdown": f"*{label}*"}, raw=True)
-            yield
+        try:
+            with parts.standing_in(self.namespace, blank), np.errstate(all="ignore"):
+                label = self._label(names)
+                display({"text/plain": label, "text/markdown": f"*{label}*"}, raw=True)
+                yield
+        except NameError as error:
+            if error.name and any(error.name in x.defines for x in parts.up_to(self.notebook)):
+                parts.defined(error.name, self.namespace)  # Its error says which cell to run.
+            raise
 
     def _label(self, names: Sequence[str]) -> str:
         borrowed = [name for name in names if is_reference(self.namespace[name])]
@@ -105,10 +110,7 @@ class Workbench:
             try:
                 source = self._source(part)
             except NoSource as missing:
-                print(
-                    f"NOT saved: {part.name}, which needs `{missing}`. Write that as a plain "
-                    "function, class or constant, or move it inside your answer."
-                )
+                print(f"NOT saved: {part.name}, which {_obstacle(str(missing))}")
                 continue
             # A given part that was only run must not undo what the student did to it in the file.
             if part.kind == "exercise" or source != part.source:
@@ -196,6 +198,15 @@ def _failing(own: Collection[str], namespace: Namespace) -> list[str]:
             if any(name in own for name in step.answers)
             and not step.check(*map(namespace.get, step.answers))
         ]
+
+
+def _obstacle(name: str) -> str:
+    if name == "get_ipython":  # IPython turns each magic into a call of this.
+        return "uses a `%` or `!` line. Only a notebook can run that, so take it out."
+    return (
+        f"needs `{name}`. Write that as a plain function, class or constant, or move it inside "
+        "your answer."
+    )
 
 
 def _keeps_every_line(new: str, old: str) -> bool:
