@@ -44,6 +44,12 @@ def answer(monkeypatch):
         ("x = y = 1 / 4\nz: float = 2**-1\nx * y * z", {"x": 1 / 8, "y": 1 / 8, "z": 1 / 16}),
         ("f = lambda a, b: a * b\ny = f(3, b=0.5)\nprint(y)", {"a": 0.5, "b": 3}),
         ("x = 0.0\nnn.softplus(x)", {"x": 0.5}),
+        ("w = 2.0\nw -= 0.5\nw * w", {"w": 3}),
+        ("w = [1.0, 2.0]\nfor _ in range(2): w -= w / 2\nsum(w)", {"w": [0.25, 0.25]}),
+        ("total = 0.0\nfor i in range(3): total += x * i", {"total": 1, "x": 3}),
+        ("def f(a):\n    a *= a\n    return a\nf(3)", {"a": 6}),
+        ("w *= 2\nw * w", {"w": 16}),
+        ("y = x * x\nz = x * 3\ny += z", {"x": 7}),
     ],
 )
 def test_every_input_gets_its_gradient(answer, code, gradients):
@@ -61,6 +67,8 @@ def test_every_input_gets_its_gradient(answer, code, gradients):
         ("a = 1e-8; x = 300.0; x * a", "float16", "1e-08 in `a` becomes 0 in float16"),
         ("a = [1.0, 1e-7]; sum(a)", "float16", "1e-07 in `a` becomes 1.1921e-07"),
         ("a = 70000; a / 2", "float16", "70000 in `a` becomes inf"),
+        ("x * sqrt(1e-10)", "float16", "1e-10 in `sqrt(…)` becomes 0 in float16"),
+        ("sum(array([1e-10]))", "float16", "1e-10 in `array(…)` becomes 0 in float16"),
         ("a = 1e-50; a * 2", "float32", "becomes 0 in float32"),
     ],
 )
@@ -77,7 +85,8 @@ def test_an_input_that_does_not_fit_gets_a_warning(answer, code, dtype, said):
         ("x = 1.0001; x - 1", "float16", "1.0001 in `x` becomes 1 in float16"),
         ("x = 16777217; x - 1", "float32", "becomes 16777216"),
         ("x = np.arange(-1, 1, 0.1); sum(x)", "float16", "becomes -0"),
-        ("exp(12)", "float16", "is in float32, not float16"),
+        ("sum(arange(3) / 2)", "float16", "is in float32, not float16"),
+        ("sqrt(1.0001)", "float16", "1.0001 in `sqrt(…)` becomes 1 in float16"),
         ("x = al.Variable(300.0); x * x", "float16", "is in float32, not float16"),
         ("x = 0.1; y = 1e30; x * y", "float32", None),
         ("x = [0.5, 0.0]; sum(x.astype('float32'))", "float16", None),
@@ -97,6 +106,8 @@ def test_a_clean_report_says_when_it_is_of_other_numbers(answer, code, dtype, sa
         "logits = [20, 1]\nsum(exp(logits))",
         "x = np.full(1000, 100.0)\nsum(x)",
         "x = 300.0\nmax(x, 0) * x",
+        "x * exp(12)",
+        "y = 1.0\nz = x * 2\ny *= 300 * z * z * z * z",
     ],
 )
 def test_a_report_is_only_about_the_typed_code(answer, code):
@@ -138,8 +149,64 @@ def test_the_code_shows_a_picture_of_its_own_only_if_it_made_one(answer, mode, k
         ("√x", "`sqrt(x)`"),
         ("2π", "A product needs"),
         ("x y", "A product needs"),
+        ("w = al.Variable(2.0)\nw -= 1", "assign_sub"),
         ("for i in range(n): x = x * x", "`n = 3`"),
     ],
 )
 def test_a_mistake_gets_advice_that_fits(answer, code, advice):
     assert advice in answer(code)["mistake"]["message"]
+
+
+@pytest.mark.parametrize("sign", ["+", "-", "*", "/", "**", "//", "%", "@"])
+def test_an_update_of_an_input_is_the_plain_operator(answer, sign):
+    start = "w = [[3.0, 5.0], [2.0, 7.0]]; u = [[2.0, 3.0], [4.0, 2.0]]\n"
+    short, long = (answer(f"{start}{x}\nsum(w)") for x in (f"w {sign}= u", f"w = w {sign} u"))
+    assert short["tape"].op_counts == long["tape"].op_counts
+    assert short["tape"].nodes[-1].value == long["tape"].nodes[-1].value
+
+
+def test_a_last_update_is_what_is_diagnosed(answer):
+    code = "x = 200.0\ny = x * x\nz = y * 1\ny += z"
+    assert "The loss is inf" in answer(code, "diagnosis", "float16")["report"]
+
+
+@pytest.mark.parametrize("dtype, error", [("float64", 1e-15), ("float16", 2e-3)])
+@pytest.mark.parametrize(
+    "code, value",
+    [
+        ("sqrt(2)", math.sqrt(2)),
+        ("x * anp.log(pi)", 2 * math.log(math.pi)),
+        ("from autograd_lab.numpy import power as p\np(2, 0.1)", 2**0.1),
+        ("def f(): return sigmoid(1)\nf()", 1 / (1 + math.exp(-1))),
+        ("sum(ones(3) / 7)", 3 / 7),
+        ("mean([0.1, 0.2])", 0.15),
+        ("sum(sqrt(arange(3)))", 1 + math.sqrt(2)),
+        ("linspace(0, 1, 4)[1]", 1 / 3),
+        ("where(x > 0, 0.1, 0)", 0.1),
+        ("meshgrid([0.3], [0.1])[1]", 0.1),
+    ],
+)
+def test_a_call_on_plain_numbers_is_in_the_chosen_dtype(answer, code, value, dtype, error):
+    result = answer(code, dtype=dtype)["tape"].nodes[-1].value
+    assert result.dtype == dtype
+    np.testing.assert_allclose(np.float64(result), value, error)
+
+
+@pytest.mark.parametrize(
+    "call, dtype",
+    [
+        ("ones(3, 'float32')", "float32"),
+        ("ones(3, dtype=np.float32)", "float32"),
+        ("sqrt(np.float32(2))", "float32"),
+        ("sqrt(x.astype('float32'))", "float32"),
+        ("sqrt(al.constant(2))", "float32"),
+        ("arange(3)", "int64"),
+        ("argmax([0.5, 1.0])", "int64"),
+    ],
+)
+def test_a_call_keeps_a_dtype_that_was_asked_for_or_is_whole(answer, call, dtype):
+    assert answer(f"print({call}.dtype)\nx * x", dtype="float64")["printed"] == f"{dtype}\n"
+
+
+def test_the_trials_of_a_call_leave_no_trace(answer):
+    assert answer("x * sqrt(2)", dtype="float16")["tape"].op_counts == {"sqrt": 1, "multiply": 1}

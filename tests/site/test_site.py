@@ -79,6 +79,7 @@ def test_the_tape_is_live(playground):
         ("T = 2\ny = x\nfor _ in range(T):\n    y = y * x", {"x": "12"}),
         ("%load_ext autograd_lab\n%autograd_trace --step 1 x * x", {"x": "4"}),
         ("  %%autograd_trace\n  x = al.Variable(4.0, “bfloat16”)\n  print(x * x)", {"x": "8"}),
+        ("w = 2.0\nw -= 0.5\nw * w", {"w": "3"}),
         (">>> x = 1.5\n>>> x * x", {"x": "3"}),
         ("with al.trace() as t:\n    x * x", {"x": "4"}),
     ],
@@ -154,6 +155,10 @@ def test_an_input_that_does_not_fit_is_not_called_fine(playground):
     assert "1e-08 in a becomes 0 in float16" in text
     assert "No problem" not in text
     assert "257 in x becomes 256" in playground.run("x = 257\nx * x", dtype="bfloat16")
+
+
+def test_a_call_on_a_plain_number_is_in_the_chosen_dtype(playground):
+    assert "1.41421356237309" in playground.run("print(float(sqrt(2)))\nx * x", dtype="float64")
 
 
 def test_typed_text_stays_text(playground):

@@ -16,7 +16,7 @@ import autograd_lab as al
 from autograd_lab.analysis.trace.cell import Cell
 from autograd_lab.analysis.trace.target import CellEnd
 from autograd_lab.engine import TensorLike
-from playground import mistakes, names, typing_habits
+from playground import calls, mistakes, names, typing_habits
 from playground.inputs import Inputs
 
 Answer = dict[str, Any]
@@ -57,6 +57,7 @@ def answer(typed: str, mode: str, dtype: str) -> str:
             scope = names.scope_for(source, tree, dtype, notes)
             inputs = Inputs(dtype, scope)
             inputs.mark(tree)
+            calls.mark(tree, inputs)
             found = _picture(tree, filename, inputs, mode, notes)
         except BaseException as error:  # `exit()` too.
             found = {"mistake": mistakes.explained(error, filename, typed, scope)}
@@ -74,6 +75,9 @@ def _picture(
         raise mistakes.NothingToShow(
             "Type a formula, such as `x * y + sin(x)`, or pick an example."
         )
+    match tree.body[-1]:
+        case ast.AugAssign(ast.Name(name)):  # It is the result, as a last `y = y + z` would be.
+            tree.body += ast.parse(f"{name} = {name}").body
     cell, scope, printed = Cell.of(tree, filename, compile), inputs.scope, list[object]()
 
     @names.unseen
@@ -91,9 +95,9 @@ def _picture(
         is_asked_for = dtype and (dtype.name == inputs.dtype or dtype.name in ast.unparse(tree))
         if dtype and dtype.is_float and not is_asked_for:
             notes.append(
-                f"The result is in {dtype.name}, not {inputs.dtype}. Only an input such as "
-                "`x = 12.0` takes the dtype that you chose. Other tensors, such as `sqrt(2)` or "
-                "`ones(3)`, keep their own."
+                f"The result is in {dtype.name}, not {inputs.dtype}. Inputs such as `x = 12.0` "
+                "and calls such as `sqrt(2)` take the dtype that you chose, unless the code uses "
+                "`Variable`, `constant`, a tape, `grad` or a layer. Other tensors keep their own."
             )
         return end
 

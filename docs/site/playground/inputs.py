@@ -8,13 +8,24 @@ from typing import Any
 import numpy as np
 
 import autograd_lab as al
-from autograd_lab.engine import TensorLike
+from autograd_lab.engine import LEVEL, TensorLike
+from autograd_lab.engine.tensor import Level
 
 LIKE_AN_INPUT = re.compile(r"[^\W\d_](?:_?\d+|_\w)?|alpha|beta|gamma|theta|phi|mu|sigma")
 _COUNTERS = re.compile("[i-n]")  # As in mathematics, these are whole numbers.
 _TAKING_COUNTS = {"range", "arange", "ones", "zeros", "eye", "reshape", "rand", "randn"}
 _COUNT_OPTIONS = {"axis", "shape", "size", "num"}
 _MAKING_TENSORS = {"Variable", "constant", "GradientTape", "grad", "value_and_grad"}
+
+
+class Variable(al.Variable):
+    """One that was typed as a number, so `w -= x` is `w = w - x`. The lab's own refuse that."""
+
+    def _use_the_plain_operator(self, other: object) -> Any:
+        return NotImplemented
+
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = _use_the_plain_operator
+    __ipow__ = __imatmul__ = __ifloordiv__ = __imod__ = _use_the_plain_operator
 
 
 class Inputs:
@@ -28,7 +39,7 @@ class Inputs:
 
     def mark(self, tree: ast.Module) -> None:
         """Those that top-level statements assign, or pass to a function of the user's."""
-        if any(map(_makes_tensors, ast.walk(tree))):
+        if makes_tensors(tree):
             return
         self.scope["__input__"] = self._input
         for node in ast.walk(tree):
@@ -50,20 +61,15 @@ class Inputs:
 
     def _input(self, value: Any, name: str, read: tuple[str, ...], dtype: str) -> Any:
         is_computed = any(isinstance(self.scope.get(x), TensorLike) for x in read)
-        if is_computed or not _is_numbers(value):
-            return value
-        try:
-            typed = np.asarray(value)
-        except ValueError:  # Rows of different lengths.
+        if is_computed or (typed := as_numbers(value)) is None:
             return value
         if typed.dtype.kind != "f" and (typed.dtype.kind == "b" or self._is_count(name, value)):
             return value
         if typed.dtype.name in ("float16", "float32"):
             dtype = typed.dtype.name
         typed, dtype = typed.astype("float64"), dtype or self.dtype
-        stored = al.constant(typed, dtype).array  # Not `tolist`, which a trace would report.
-        self._compare(name, typed.ravel(), np.ravel(stored).astype("float64"), dtype)
-        return al.Variable(typed, dtype, name)
+        self.note_rounding(name, typed, dtype)
+        return Variable(typed, dtype, name)
 
     def _is_count(self, name: str, whole: Any) -> bool:
         if np.ndim(whole):
@@ -71,8 +77,11 @@ class Inputs:
         is_named_so = not LIKE_AN_INPUT.fullmatch(name) or _COUNTERS.fullmatch(name.lower())
         return bool(is_named_so) or name in self.counts
 
-    def _compare(self, name: str, typed: np.ndarray, stored: np.ndarray, dtype: str) -> None:
+    def note_rounding(self, name: str, typed: np.ndarray, dtype: str) -> None:
         """`diagnose` starts from what is stored, so it cannot see this rounding."""
+        typed = typed.astype("float64").ravel()
+        with LEVEL.using(Level()):  # No trace may hear of this cast.
+            stored = np.asarray(al.constant(typed, dtype).array, "float64")
         with np.errstate(all="ignore"):
             errors = np.nan_to_num(abs(stored / typed - 1), posinf=1)
         # Not float32's everyday rounding, but still its 1 for 1.00000001.
@@ -87,7 +96,12 @@ class Inputs:
             self.is_any_spoiled |= bool(np.mean(errors > 0.01) >= 0.1)
 
 
-def _makes_tensors(node: ast.AST) -> bool:
+def makes_tensors(tree: ast.Module) -> bool:
+    """Then it is a program, whose numbers and dtypes mean what they do in a notebook."""
+    return any(map(_names_a_maker, ast.walk(tree)))
+
+
+def _names_a_maker(node: ast.AST) -> bool:
     match node:
         case ast.Attribute(ast.Name("nn") | ast.Attribute(attr="nn"), name):
             return name[0].isupper()  # A layer, and not `nn.softmax`.
@@ -118,6 +132,13 @@ def _names_in(*nodes: ast.AST) -> Iterator[str]:
             yield node.id
         elif isinstance(node, ast.BinOp | ast.UnaryOp | ast.Tuple | ast.Slice):
             yield from _names_in(*ast.iter_child_nodes(node))
+
+
+def as_numbers(value: object) -> np.ndarray | None:
+    try:
+        return np.asarray(value) if _is_numbers(value) else None
+    except ValueError:  # Rows of different lengths.
+        return None
 
 
 def _is_numbers(value: object) -> bool:

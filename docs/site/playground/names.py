@@ -14,7 +14,7 @@ import autograd_lab as al
 import autograd_lab.numpy as anp
 from autograd_lab.engine import TensorLike
 from autograd_lab.ops import activations, elementary
-from playground.inputs import LIKE_AN_INPUT
+from playground.inputs import LIKE_AN_INPUT, Variable
 
 _MODULES = {"al": "autograd_lab", "anp": "autograd_lab.numpy", "np": "numpy", "math": "math"}
 _MODULES |= {x: f"autograd_lab.{x}" for x in ("nn", "precision", "optimizers", "data", "random")}
@@ -37,16 +37,24 @@ def scope_for(source: str, tree: ast.Module, dtype: str, notes: list[str]) -> di
 
     table = symtable.symtable(source, "<string>", "exec")
     taken = {x.get_name() for x in table.get_symbols() if x.is_local()}
+    taken -= _only_updated(nodes)
     taken |= {ast.unparse(x.func) for x in nodes if isinstance(x, ast.Call)}
     undefined = _globals_in(table) - taken
     if "e" in undefined:
         notes.append("`e` is Euler's number, 2.718. For an input, write `e = 3` above your code.")
     free = filter(LIKE_AN_INPUT.fullmatch, sorted(undefined - KNOWN))
     if values := dict(zip(free, itertools.cycle(_VALUES))):
-        scope |= {name: al.Variable(value, dtype, name) for name, value in values.items()}
+        scope |= {name: Variable(value, dtype, name) for name, value in values.items()}
         chosen = ", ".join(f"`{name} = {value:g}`" for name, value in values.items())
         notes.append(f"Taking {chosen}. For other values, write such lines above your code.")
     return scope
+
+
+def _only_updated(nodes: list[ast.AST]) -> set[str]:
+    """`w -= 1` needs a value for `w`, and gives it no first one."""
+    updated = [x.target for x in nodes if isinstance(x, ast.AugAssign)]
+    stored = [x for x in nodes if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store)]
+    return {x.id for x in stored} - {x.id for x in stored if x not in updated}
 
 
 def _offered(name: str) -> Any:
