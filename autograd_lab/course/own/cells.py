@@ -85,7 +85,7 @@ def _owner(comment: list[int], body: Sequence[ast.stmt], lines: Sequence[str]) -
     others = [x for x in body if not isinstance(x, ast.Import | ast.ImportFrom)]
     right_below = [x for x in others if _lines_of(x).start == comment[-1] + 1]
     definitions = [x for x in body if isinstance(x, ast.FunctionDef | ast.ClassDef)]
-    holders = definitions or [x for x in others if names_bound_by(x)] or body
+    holders: Sequence[ast.stmt] = definitions or [x for x in others if names_bound_by(x)] or body
     later = [x for x in holders if x not in above]
     return next(iter([*right_below, *later, *holders[-1:]]), None)
 
