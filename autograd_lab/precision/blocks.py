@@ -79,8 +79,8 @@ BLOCK_FORMATS = {
 }
 
 
-def format_named(format: DTypeLike | BlockFormat, others: str = "") -> DTypeLike | BlockFormat:
-    """The block format or the dtype of this name. An error offers these `others` too."""
+def format_named(format: DTypeLike | BlockFormat) -> DTypeLike | BlockFormat:
+    """The block format or the dtype of this name."""
     if not isinstance(format, str):
         return format
     try:
@@ -89,8 +89,8 @@ def format_named(format: DTypeLike | BlockFormat, others: str = "") -> DTypeLike
         raise located(
             TypeError,
             f'There is no format {format!r}. Use a float dtype such as "float8_e4m3fn", '
-            f'"float6_e3m2fn", "float6_e2m3fn", "float4_e2m1fn" or "tf32", {others}a Format, a '
-            f"BlockFormat, or one of {', '.join(BLOCK_FORMATS)}.",
+            f'"float6_e3m2fn", "float6_e2m3fn", "float4_e2m1fn" or "tf32", a Format, a '
+            f'BlockFormat, or one of {", ".join(BLOCK_FORMATS)}. `quantize` also takes "int8".',
         ) from None
 
 

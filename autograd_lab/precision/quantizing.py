@@ -32,7 +32,7 @@ def quantize(
     "stochastic", which picks a neighbour at random, so that on average a value is unchanged.
     With `saturate`, what is too large becomes the largest number. In a block it always does.
     """
-    x, format = widen(as_float(x)), format_named(format, '"int8", ')
+    x, format = widen(as_float(x)), format_named(format)
     one_of("rounding", rounding, *ROUNDINGS)
     if isinstance(format, BlockFormat):
         axes = as_axes(axis, x.ndim) if x.ndim else ()

@@ -160,6 +160,7 @@ def test_stochastic_rounding_is_right_on_average(format):
     [
         (lambda: Format(2, 1, nan=False), "finite=True"),
         (lambda: quantize([1.0], "mxfp4"), "mxfp4_e2m1"),
+        (lambda: quantize([1.0], "int4x"), 'also takes "int8"'),
         (lambda: quantize([1.0], "nvfp4", axis=1), "axis 1"),
         (lambda: al.cast(1.0, "nvfp4"), "precision.quantize"),
         (lambda: BlockFormat("int8", 0, "e8m0"), "block_size"),
