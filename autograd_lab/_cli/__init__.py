@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from autograd_lab import __version__
-from autograd_lab._cli import assignments, check, colab, trace
+from autograd_lab._cli import assignments, colab
 from autograd_lab._cli.handouts import course_source, write_missing
 
 DEFAULT_FOLDER = "autograd-lab-course"
@@ -26,8 +26,12 @@ _USAGE = """%(prog)s [FOLDER] [--copy-only] [JupyterLab's flags]
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     if arguments[:1] == ["trace"]:
+        from autograd_lab._cli import trace
+
         return trace.main(arguments[1:])
     if "--check" in arguments:  # It has to work where JupyterLab does not.
+        from autograd_lab._cli import check
+
         return check.main()
     ours, theirs = _without_jupyter_flags(arguments)
     if ours[:1] == ["assignments"]:
