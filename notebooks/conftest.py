@@ -9,6 +9,8 @@ from typing import Any
 
 import pytest
 
+from autograd_lab.course import real_model
+
 PICTURES = ("text/html", "image/svg+xml", "image/png")
 
 
@@ -33,11 +35,4 @@ def _why_not_here(source: str, notebook: Path) -> str:
     """Why a notebook with this cell cannot print what it has stored, if it cannot."""
     if "lesson.start(" in source and notebook.with_name("my_framework.py").exists():
         return "This lesson would run your my_framework.py, and so print your results."
-    if "import real_model" in source:  # It needs PyTorch and a download.
-        from autograd_lab.course import real_model
-
-        try:
-            real_model.require()
-        except real_model.Unavailable as reason:
-            return str(reason)
-    return ""
+    return real_model.why_not_here(source)

@@ -44,6 +44,16 @@ def require() -> None:
         raise Unavailable(f"This lesson needs {NAME}, whose download failed: {error}") from None
 
 
+def why_not_here(code: str) -> str:
+    """Why a notebook with this code cannot run, if it needs the model and cannot have it."""
+    try:
+        if "import real_model" in code:
+            require()
+    except Unavailable as reason:
+        return str(reason)
+    return ""
+
+
 def show_stream(report: Report) -> Picture:
     """The largest value that each block of the encoder adds to the stream."""
     rows = [x for x in report.ranges if x.phase == "forward" and x.layer.startswith("encoder")]

@@ -40,10 +40,7 @@ def lesson(path: Path, cache: Path, only: Collection[str] | None) -> NotebookNod
     key = hashlib.sha256(repr([_SEND_PAGES_WITH_STILLS, _package_digest(), code]).encode())
     cached = cache / f"{path.stem}.{key.hexdigest()[:16]}.ipynb"
     if not cached.exists():
-        try:
-            if any("import real_model" in source for source in code):
-                real_model.require()
-        except real_model.Unavailable as reason:
+        if reason := real_model.why_not_here("\n".join(code)):
             print(f"{path.name} keeps its stills. {reason}", flush=True)
             return stored
         _run(code_cells, path, cached)
