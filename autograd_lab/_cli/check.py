@@ -21,6 +21,7 @@ import numpy as np
 import autograd_lab as al
 import autograd_lab.numpy as anp
 from autograd_lab._cli.handouts import course_source
+from autograd_lab.base.location import without_location
 from autograd_lab.compiler.devices import count_gpus
 from autograd_lab.engine.placement import GPUS
 
@@ -169,7 +170,7 @@ def try_here(name: str) -> None:
     except ModuleNotFoundError as error:
         sys.exit(f"{(error.name or '').partition('.')[0]} is not installed.")
     except Exception as error:
-        sys.exit(" ".join(str(error).partition("\n  at ")[0].split()) or repr(error))
+        sys.exit(" ".join(without_location(error).split()) or repr(error))
 
 
 def _try_apart(name: str) -> tuple[bool, str]:

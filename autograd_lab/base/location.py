@@ -134,3 +134,8 @@ def located(kind: type[E], message: str) -> E:
     """An exception of `kind` whose message ends with the user's line."""
     location = user_location()
     return kind(message if location is None else f"{message}\n  at {location}")
+
+
+def without_location(error: BaseException) -> str:
+    """Its message, less the line that `located` added."""
+    return str(error).partition("\n  at ")[0]

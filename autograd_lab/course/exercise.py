@@ -15,7 +15,7 @@ from typing import Any, Literal
 import numpy as np
 
 from autograd_lab.base.functions import Function, positional_names
-from autograd_lab.base.location import is_user_file
+from autograd_lab.base.location import is_user_file, without_location
 from autograd_lab.engine import Operand
 from autograd_lab.transforms.op_callback import OpEvent, op_callback
 from autograd_lab.views import palette
@@ -129,8 +129,7 @@ def _crash(error: Exception) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     lines = [frame.line for frame in frames if is_user_file(frame.filename)]
     place = f"Your line `{lines[-1]}`" if lines and lines[-1] else "Trying your answer"
-    message = str(error).partition("\n  at ")[0]  # The engine's errors end with that line too.
-    return f"{place} raised {type(error).__name__}: {message}"
+    return f"{place} raised {type(error).__name__}: {without_location(error)}"
 
 
 _LOOKS = {

@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Collection
 from typing import Any
 
+from autograd_lab.base.location import without_location
 from playground.names import KNOWN
 
 _SYNTAX_HINTS = {
@@ -58,7 +59,7 @@ def explained(
 
 
 def _message(error: BaseException, source: str, scope: Collection[str]) -> str:
-    said = str(error).partition("\n  at ")[0]  # The line is shown anyway.
+    said = without_location(error)  # The line is shown anyway.
     match error:
         case IndentationError():
             return f"{error.msg}. Indent only after a line that ends in a colon, and evenly."
