@@ -65,12 +65,13 @@ def race_product(f: Function, device: str) -> Picture:
     sides = [2**i for i in range(5, _SIDE.bit_length())]
     figure, (times, gains) = _race(timings, sides, "rows and columns of each matrix")
     for dtype, seconds in _PRODUCT.items():
-        star: dict[str, Any] = {"color": _COLOURS[dtype], "marker": "*", "markersize": 11}
+        size = 8 if dtype == "bfloat16" else 15  # It lies on top of float16's.
+        star: dict[str, Any] = {"color": _COLOURS[dtype], "marker": "*", "markersize": size}
         times.plot(_SIDE, seconds, **star)
         gains.plot(_SIDE, _PRODUCT["float32"] / seconds, **star)
     gain = _PRODUCT["float32"] / _PRODUCT["float16"]
     for axes, height in (times, _PRODUCT["float16"]), (gains, gain):
-        axes.annotate("an H200    ", (_SIDE, height), ha="right", va="center", **stills.TEXT)
+        axes.annotate("an H200     ", (_SIDE, height), ha="right", va="center", **stills.TEXT)
     gains.set_ylim(top=max(gains.get_ylim()[1], 1.15 * gain))
     return Picture(figure, f"Your machine's times. On an H200, float16 is {gain:.0f}× as fast.")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -45,15 +46,16 @@ def best_seconds(f: Function, *args: al.Tensor, budget: float = 0.12) -> float:
 def _timings(
     f: Function, inputs: Callable[[int, str], list[al.Tensor]], sizes: Sequence[int], device: str
 ) -> Timings:
-    compiled, seconds = al.jit(f), {dtype: list[float]() for dtype in DTYPES}
+    compiled, rows = al.jit(f), []
     with al.device(device):
         best_seconds(compiled, *inputs(sizes[0], "float32"))  # An idle machine starts slowly.
-        for size in sizes:
-            for dtype in DTYPES:
-                seconds[dtype].append(best_seconds(compiled, *inputs(size, dtype)))
         name = anp.zeros(1).device
+        with contextlib.suppress(MemoryError):  # A small GPU's lines just end sooner.
+            for size in sizes:
+                rows.append([best_seconds(compiled, *inputs(size, dtype)) for dtype in DTYPES])
     machine = "this processor" if name == CPU else GPUS[name].model
-    return Timings(machine, list(sizes), seconds)
+    seconds = {dtype: [row[i] for row in rows] for i, dtype in enumerate(DTYPES)}
+    return Timings(machine, list(sizes[: len(rows)]), seconds)
 
 
 def _numbers(shape: tuple[int, ...], dtype: str, count: int) -> list[al.Tensor]:

@@ -88,6 +88,10 @@ class ArrayLike:
         """Where its values are: "cpu", "gpu:0", …"""
         return getattr(self.array, "device", "cpu")
 
+    @property
+    def _dtype_and_device(self) -> str:
+        return f"dtype={self.spec.dtype}" + f", device={self.device!r}" * (self.device != "cpu")
+
     def _concrete(self, use: str) -> Array:
         """The values, in their compute dtype. `use` words the error where there are none."""
         return self.array

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 PIECE = 2**17  # Elements: few enough for the cache, and enough to repay the Python around them.
 
 # By key: ops that never look at the elements, so that their kernels work on bits too.
-_HAND_ON = {"identity", "read_value", "stop_gradient", "stand_in", "round_gradient"}
+HAND_ON = {"identity", "read_value", "stop_gradient", "stand_in", "round_gradient"}
 _PICK = {"reshape", "transpose", "broadcast_to", "slice", "gather", "take", "take_laid_out"}
 _JOIN = {"concatenate", "stack"}
 
@@ -63,7 +63,7 @@ def _kept(values: Array, inputs: Sequence[Array], spec: Spec) -> Array:
 def _without_unpacking(op: Op, arrays: Sequence[Array], params: Params, spec: Any) -> Any:
     """The result, or None if the kernel needs whole inputs in float32."""
     first, *others = arrays
-    if op.key in _HAND_ON:
+    if op.key in HAND_ON:
         return first
     if op.key in _PICK and type(first) is Packed:
         bits = np.asarray(op.kernel(first.bits, *map(fetched, others), **params))

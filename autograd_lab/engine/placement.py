@@ -6,7 +6,7 @@ first input on a GPU is, or else on the processor. The other inputs are copied.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -71,6 +71,11 @@ def gpu_for(arrays: Sequence[Array]) -> Gpu | None:
     if (name := DEVICE.value) is None:
         name = next(filter(CPU.__ne__, map(device_of, arrays)), CPU)
     return GPUS.get(name)
+
+
+def device_for(values: Iterable[Any]) -> str | None:
+    """The block's device, or else the first GPU among those of these tensors, if there is one."""
+    return DEVICE.value or next(filter(CPU.__ne__, (x.device for x in values)), None)
 
 
 def on_host(arrays: Sequence[Array]) -> list[Array]:

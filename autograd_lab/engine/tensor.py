@@ -124,7 +124,7 @@ class Tensor(TensorLike):
         return Tensor, (self._concrete("Copying or pickling"), self.spec)
 
     def __repr__(self) -> str:
-        return f"Tensor({self._text(', ', 'Tensor(')}, dtype={self.spec.dtype})"
+        return f"Tensor({self._text(', ', 'Tensor(')}, {self._dtype_and_device})"
 
 
 class Literal(Tensor):

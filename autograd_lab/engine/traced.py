@@ -58,7 +58,7 @@ class TracedTensor(Tensor):
 
     @property
     def device(self) -> str:
-        return DEVICE.value or CPU  # A program is traced once, for inputs on any device.
+        return DEVICE.value or CPU
 
     @property
     def _tracked(self) -> bool:

@@ -89,7 +89,7 @@ class Variable(TensorLike):
         with LEVEL.using(Level()):
             values = self._text(", ", "Variable(")
         name = "" if self.name is None else f", name={self.name!r}"
-        return f"Variable({values}, dtype={self.spec.dtype}{name})"
+        return f"Variable({values}, {self._dtype_and_device}{name})"
 
 
 to_tensor.register(Variable, lambda variable: variable.read_value())

@@ -16,15 +16,17 @@ from autograd_lab.engine import MUTED, as_tensor, eagerly
 from autograd_lab.engine.context import OBSERVERS, REPLICA, Assignments
 from autograd_lab.engine.journal import JOURNALS
 from autograd_lab.engine.op import Op, Params
+from autograd_lab.engine.placement import DEVICE
 from autograd_lab.engine.tensor import LEVEL, Level, Tensor, filled
 from autograd_lab.nn.context import LOADING, separate_pass
 from autograd_lab.precision.weights import WEIGHT_DTYPE
 
 
 @contextlib.contextmanager
-def making_weights() -> Iterator[None]:
+def making_weights(default_device: str | None = None) -> Iterator[None]:
     """Weights are real values even inside `jit`, belong to all replicas, and are on no tape."""
-    with eagerly(), using({REPLICA: None, MUTED: False, JOURNALS: (), WEIGHT_DTYPE: None}):
+    apart = using({REPLICA: None, MUTED: False, JOURNALS: (), WEIGHT_DTYPE: None})
+    with eagerly(), apart, DEVICE.using(DEVICE.value or default_device):
         yield
 
 

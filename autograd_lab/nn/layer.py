@@ -20,6 +20,7 @@ from autograd_lab.base.tree import PyTree, flatten
 from autograd_lab.data.arrays import as_inputs
 from autograd_lab.dtypes import DTypeLike, as_dtype
 from autograd_lab.engine import Operand, Tensor, Variable, as_float, as_tensor, assign_all, widen
+from autograd_lab.engine.placement import DEVICE, GPUS
 from autograd_lab.nn import initializers, regularizers
 from autograd_lab.nn.amax_histories import in_order, without_histories
 from autograd_lab.nn.building import initial_value, making_weights, shapes_for_build
@@ -54,13 +55,14 @@ class Layer(AutoConfigurable, Holder):
     """The base class. A subclass makes its weights in `build` and uses them in `call`.
 
     `dtype` is a `precision.Policy` or its name. By default a layer keeps the global policy under
-    which it was made. With `autocast=False`, its first argument is not cast. `input_shape` lets
-    the first layer of a `Sequential` stand in for an `Input`.
+    which it was made, and the device. With `autocast=False`, its first argument is not cast.
+    `input_shape` lets the first layer of a `Sequential` stand in for an `Input`.
     """
 
     _family = "layers"
     _needs_features = False  # Whether `fit` should take a vector of n numbers for n rows of one.
     _only_connects = False  # True of a model that only passes values from layer to layer.
+    _made_on: str | None = None  # For pickles from 0.1.
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -87,6 +89,7 @@ class Layer(AutoConfigurable, Holder):
         self.built = self._building = False
         self._made_under = global_policy()  # Which the layers that a subclass makes will get.
         self._made_at = model_location()  # `diagnose` points here.
+        self._made_on = DEVICE.value
         self._trainable = bool(trainable)
         self._built_for: tuple[PyTree, PyTree] | None = None  # The arguments of `build`.
         self._weights: dict[str, Variable] = {}
@@ -190,7 +193,7 @@ class Layer(AutoConfigurable, Holder):
         if initializer is None:
             initializer = "glorot_uniform" if dtype.is_float else "zeros"
         key = unused_name(name or "weight", self._weights)
-        with making_weights():
+        with making_weights(self._device):
             value = initial_value(initializers.get(initializer), spec, f"{self.name}/{key}")
             kind = AutoCastVariable if autocast else Variable
             weight = kind(value, name=f"{self.name}/{key}", trainable=trainable)
@@ -200,6 +203,12 @@ class Layer(AutoConfigurable, Holder):
             self._regularized.append((penalty, weight))
         self._weights[key] = weight
         return weight
+
+    @property
+    def _device(self) -> str | None:
+        """Where a new weight goes outside any block. A pickle may name a GPU that is not here."""
+        device = next((x.device for x in self._weights.values()), self._made_on)
+        return device if device in GPUS else None
 
     def _recipe_weight(self, name: str, length: int) -> Variable:
         """State that the policy keeps for a product. Only `call` shows which products there are."""
@@ -369,7 +378,7 @@ def _as_build_method(build: Callable[..., None]) -> Callable[..., None]:
         weights, regularized = dict(layer._weights), list(layer._regularized)
         layer._building = True
         try:
-            with making_weights(), POLICY.using(layer.dtype_policy):
+            with making_weights(layer._device), POLICY.using(layer.dtype_policy):
                 build(layer, *args, **kwargs)
         except BaseException:
             # The next try must not find half of the weights already there.

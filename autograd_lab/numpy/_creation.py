@@ -9,6 +9,7 @@ from autograd_lab.base.arguments import one_of
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import FLOAT32, FLOAT64, INT64, DType, DTypeLike, Shape, Spec, as_dtype
 from autograd_lab.engine.convert import as_tensor, cast, constant, placed
+from autograd_lab.engine.placement import DEVICE, device_for
 from autograd_lab.engine.tensor import Operand, Tensor, TensorLike, as_operand, filled, with_dtype
 from autograd_lab.numpy._shared import flat, positions, widened, with_axes
 from autograd_lab.ops.arithmetic import floor, sign, stop_gradient, where
@@ -101,7 +102,8 @@ def full_like(
 ) -> Tensor:
     """`fill_value` everywhere, with the shape and dtype of `a`."""
     spec = _spec_like(a, dtype, shape)
-    return full(spec.shape, fill_value, spec.dtype)
+    with DEVICE.using(device_for([a] if isinstance(a, TensorLike) else [])):
+        return full(spec.shape, fill_value, spec.dtype)
 
 
 empty, empty_like = zeros, zeros_like  # A tensor cannot be filled in later.
@@ -213,7 +215,7 @@ def vander(x: Operand, N: int | None = None, increasing: bool = False) -> Tensor
     x = with_axes("vander", x, 1, 1)
     (count,) = _sizes(x.size if N is None else N)
     if not count:
-        return zeros((x.size, 0), x.spec.dtype)
+        return zeros_like(x, shape=(x.size, 0))
     return stack([x**n for n in range(count)][:: 1 if increasing else -1], 1)
 
 

@@ -6,6 +6,7 @@
 import math
 
 from autograd_lab.engine import Operand, Tensor, as_tensor
+from autograd_lab.engine.convert import placed
 from autograd_lab.numpy._shared import widened
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import *
@@ -74,7 +75,7 @@ def allclose(
 def array_equal(a1: Operand, a2: Operand, equal_nan: bool = False) -> Tensor:
     """Whether the shapes and all the elements are equal."""
     if as_tensor(a1).shape != as_tensor(a2).shape:
-        return as_tensor(False)
+        return placed(as_tensor(False), like=a1)
     same = equal(a1, a2)
     return reductions.all(same | (isnan(a1) & isnan(a2)) if equal_nan else same)
 

@@ -111,5 +111,5 @@ def unique(
     values = known_now(x, "Counting the distinct elements")
     _, *extras = np.unique(values, True, True, True, axis)
     wanted = zip(extras, (return_index, return_inverse, return_counts), strict=True)
-    results = take(x, extras[0], axis), *[positions(extra) for extra, asked in wanted if asked]
+    results = take(x, extras[0], axis), *[positions(extra, x) for extra, asked in wanted if asked]
     return results if len(results) > 1 else results[0]

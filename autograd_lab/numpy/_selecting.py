@@ -83,7 +83,7 @@ def take_along_axis(arr: Operand, indices: Operand, axis: int | None = -1) -> Te
 def nonzero(a: Operand) -> tuple[Tensor, ...]:
     """The indices of the true elements, axis by axis. Not under `jit` or `vmap`."""
     mask = known_now(as_tensor(with_axes("nonzero", a, 1), bool), _COUNTING)
-    return tuple(map(positions, np.nonzero(mask)))
+    return tuple(positions(found, a) for found in np.nonzero(mask))
 
 
 def flatnonzero(a: Operand) -> Tensor:
@@ -93,7 +93,7 @@ def flatnonzero(a: Operand) -> Tensor:
 
 def argwhere(a: Operand) -> Tensor:
     """The index of each true element, as a row. Not under `jit` or `vmap`."""
-    return positions(np.argwhere(known_now(as_tensor(a, bool), _COUNTING)))
+    return positions(np.argwhere(known_now(as_tensor(a, bool), _COUNTING)), a)
 
 
 def compress(condition: Operand, a: Operand, axis: int | None = None) -> Tensor:

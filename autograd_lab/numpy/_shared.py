@@ -10,7 +10,7 @@ import numpy as np
 
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import FLOAT32, DType, common_dtype
-from autograd_lab.engine.convert import as_tensor, identity
+from autograd_lab.engine.convert import as_tensor, identity, placed
 from autograd_lab.engine.tensor import Operand, Tensor, TensorLike, as_operand, with_dtype
 from autograd_lab.ops.axes import as_axis
 from autograd_lab.ops.shapes import with_shape
@@ -40,9 +40,9 @@ def known_now(value: Operand, use: str) -> np.ndarray:
     return np.asarray(value._concrete(use) if isinstance(value, TensorLike) else value)
 
 
-def positions(found: np.ndarray) -> Tensor:
+def positions(found: np.ndarray, source: Operand = None) -> Tensor:
     """Positions or counts from NumPy, whose own have only 32 bits in a web page."""
-    return as_tensor(found.astype(np.int64, copy=False))
+    return placed(as_tensor(found.astype(np.int64, copy=False)), like=source)
 
 
 def flat(value: Operand) -> Tensor:

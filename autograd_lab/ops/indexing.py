@@ -11,6 +11,7 @@ import numpy as np
 from autograd_lab.base.location import located
 from autograd_lab.dtypes import Shape
 from autograd_lab.engine import LEVEL, Op, Operand, Tensor, as_operand, as_tensor, bind, with_dtype
+from autograd_lab.engine.convert import placed
 from autograd_lab.engine.op import broadcast_shapes
 from autograd_lab.engine.traced import TracedTensor, TracedValueError
 from autograd_lab.ops import gathering
@@ -128,7 +129,7 @@ def _index_arrays(entry: Any, sizes: Shape) -> list[Tensor]:
     if entry.shape != sizes:
         raise located(IndexError, f"A mask of shape {entry.shape} cannot index sizes {sizes}.")
     mask = entry._concrete("A boolean mask as an index (try where(mask, x, 0))")
-    return [as_indices(indices) for indices in np.nonzero(np.atleast_1d(mask))]
+    return [placed(as_indices(found), like=entry) for found in np.nonzero(np.atleast_1d(mask))]
 
 
 def _take(

@@ -17,6 +17,7 @@ from autograd_lab.engine import Op
 from autograd_lab.ops.shapes import batch_all
 
 _GOLDEN = 0x9E37_79B9_7F4A_7C15  # 2**64 over the golden ratio.
+_FEW = 2**15
 
 
 def _scramble(bits: Array) -> Array:
@@ -28,9 +29,18 @@ def _scramble(bits: Array) -> Array:
 
 def _bits(state: Array, shape: Shape, replica: int) -> Array:
     stream = _scramble(state[..., 0] + np.uint64(_GOLDEN)) + np.uint64(replica * _GOLDEN % 2**64)
-    stream = _scramble(_scramble(stream) + state[..., 1])
-    steps = np.arange(1, math.prod(shape) + 1, dtype=np.uint64) * np.uint64(_GOLDEN)
-    return _scramble(stream[(..., *(None,) * len(shape))] + steps.reshape(shape))
+    stream = _scramble(_scramble(stream) + state[..., 1]) + np.uint64(_GOLDEN)
+    count = math.prod(shape)
+    if count <= _FEW:
+        return _scramble(stream[(..., *(None,) * len(shape))] + _steps(count, 1).reshape(shape))
+    # As a row's step plus a column's, or compiled code would keep 8 bytes for each element.
+    width = shape[-1] if len(shape) > 1 else math.gcd(count, 4096)
+    rows = stream[..., None, None] + _steps(count // width, width)[:, None]
+    return _scramble(rows + _steps(width, 1)).reshape((*stream.shape, *shape))
+
+
+def _steps(count: int, apart: int) -> np.ndarray:
+    return np.arange(count, dtype=np.uint64) * np.uint64(apart * _GOLDEN % 2**64)
 
 
 def _fraction(bits: Array, digits: int, dtype: DType) -> Array:

@@ -12,6 +12,7 @@ from autograd_lab.distribute.values import flatten_whole, shared_state
 from autograd_lab.dtypes import BOOL
 from autograd_lab.engine.assignment import assign_all
 from autograd_lab.engine.convert import as_float, as_tensor, widen
+from autograd_lab.engine.journal import undoing
 from autograd_lab.engine.tensor import LEVEL, Operand, Tensor
 from autograd_lab.engine.traced import TracedTensor
 from autograd_lab.engine.variable import Variable
@@ -167,7 +168,8 @@ class LossScaleOptimizer(Optimizer):
         scale = current_scale(self._loss_scale, narrow)
         loss = self._remembered_loss() if loss is None else loss
         self.build(list(present(gradients)))
-        with scope("optimizer", self.name):
+        # If the update fails, say for want of memory, the scale must not count it as a step.
+        with scope("optimizer", self.name), undoing(on_error_only=True):
             summed = summed_over_replicas(gradients)
             attempt = Attempt(summed.values(), narrow, loss, before_sum=list(gradients.values()))
             finite = as_tensor(self._loss_scale.update(attempt), BOOL)

@@ -15,6 +15,7 @@ from autograd_lab.engine.context import MUTED, PHASE, Assignments
 from autograd_lab.engine.convert import IDENTITY
 from autograd_lab.engine.observers import eagerly
 from autograd_lab.engine.op import Op, Params
+from autograd_lab.engine.placement import DEVICE, GPUS, device_for
 from autograd_lab.engine.tensor import LEVEL, Level, Literal, Tensor, bind, next_serial
 from autograd_lab.engine.traced import TracedTensor, TracedValueError, TransformLevel, is_tracked
 from autograd_lab.engine.variable import READ, Variable
@@ -205,9 +206,12 @@ def stage(fn: Function, arguments: Sequence[PyTree], name: str) -> Staged:
     level = StageLevel(LEVEL.value, name)
     leaves, structure = flatten(tuple(arguments))
     inputs = {i: Var(x.spec) for i, x in enumerate(leaves) if isinstance(x, Tensor | Spec)}
+    device = device_for(tensors_in(leaves)) if GPUS else DEVICE.value
     for i, var in inputs.items():
         leaves[i] = StagedTensor(level, var)
-    staged = level.run(lambda: Staged(level, list(inputs.values()), fn(*structure.build(leaves))))
+    args = structure.build(leaves)
+    with DEVICE.using(device):  # The program will run there, so its values should say so.
+        staged = level.run(lambda: Staged(level, list(inputs.values()), fn(*args)))
     # A custom rule in the program points back at the level. That cycle must not keep arrays alive.
     level.nodes, level.captured, level.evaluated = [], {}, {}
     return staged

@@ -24,8 +24,13 @@ def device(name: str) -> Block[None]:
 def _to(self: TensorLike, device: str) -> Tensor:
     """A copy on `device`, one of `devices()`. Gradients flow through it."""
     if not isinstance(device, str) or device in DTYPES:
-        raise located(TypeError, '.to() takes a device, such as "gpu". For a dtype, use .astype().')
-    return copied_to(self, _for_this_level(opened(device)))
+        raise located(
+            TypeError,
+            f'.to() takes the name of a device, such as "gpu", not {device!r:.100}. For a dtype, '
+            "use .astype().",
+        )
+    own = opened(device)
+    return copied_to(self, own if own == self.device else _for_this_level(own))
 
 
 TensorLike.to = _to  # type: ignore[attr-defined]

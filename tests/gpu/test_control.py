@@ -122,6 +122,14 @@ def test_random_numbers_are_the_processors(gpu):
         assert_same(normal, close, 1e-6)
 
 
+@pytest.mark.parametrize("shape", [(2**18,), (64, 4, 1000)])
+def test_a_large_draw_keeps_nothing_of_its_own_size(twins, shape):
+    source, before = al.random.Generator(3), twins[0].used
+    drawn = on_gpu(lambda: source.uniform(shape).astype("float16"))()
+    assert twins[0].used - before < 2 * drawn.nbytes
+    assert_same(drawn, al.random.Generator(3).uniform(shape).astype("float16"))
+
+
 def test_rare_ops_go_through_the_host_and_are_listed(gpu):
     f = lambda x: anp.linalg.inv(x.T + 3 * anp.eye(3)) * anp.arctan(anp.ones(5000)).mean()  # noqa: E731
     x = random(3, 3)

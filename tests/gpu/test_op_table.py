@@ -1,5 +1,7 @@
 """Every public function and its gradient through the CUDA text, against eager NumPy."""
 
+import contextlib
+
 import pytest
 
 import autograd_lab as al
@@ -62,7 +64,9 @@ def test_eager(gpu, name):
         f = with_gradients(f)
         desired = f(*tensors(inputs, "float32"))
         with al.device("gpu:0"):
-            actual = f(*tensors(inputs, "float32"))
+            there = tensors(inputs, "float32")
+        with contextlib.nullcontext() if there else al.device("gpu:0"):
+            actual = f(*there)  # Without a block, the results follow the inputs.
         assert_close(actual, desired)
         assert all(x.device == "gpu:0" for x in actual)
 

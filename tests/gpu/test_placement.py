@@ -38,6 +38,25 @@ def test_outside_a_block_an_op_follows_its_input_on_a_gpu(gpu):
     assert anp.zeros_like(x).device == al.vmap(anp.sin)(x).device == tangent.device == "gpu:0"
 
 
+def test_results_that_the_host_counts_follow_their_input_too(gpu):
+    here = al.constant([0.0, 2.0, 2.0])
+    x = here.to("gpu")
+    results = [*anp.nonzero(x), anp.argwhere(x), *anp.unique(x, True, True, True), here[x > 0]]
+    results += [anp.full_like(x, 2), anp.full_like(x, here[0]), anp.array_equal(x, x[1:])]
+    assert {y.device for y in results} == {"gpu:0"}
+
+
+def test_reading_a_variable_copies_nothing(twins):
+    with al.device("gpu"):
+        w, h = al.Variable(anp.eye(256)), anp.ones((1, 256))
+    h @ w
+    before = twins[0].used
+    with al.GradientTape():
+        for _ in range(40):
+            h = h @ al.stop_gradient(w) @ w
+    assert twins[0].used - before < w.nbytes
+
+
 def test_a_gradient_flows_through_a_copy_and_has_its_sources_device(gpu):
     here, there = al.Variable([1.0, 2.0]), al.constant([3.0, 4.0]).to("gpu:0")
     with al.GradientTape() as outer:
@@ -72,7 +91,9 @@ def test_a_variable_keeps_its_device(gpu):
 def test_a_tensor_on_a_gpu_prints_converts_and_pickles_like_any_other(gpu):
     x = al.constant([[1.5, 2.0]], "bfloat16")
     there = x.to("gpu")
-    assert (repr(there), there.nbytes, there.numpy().dtype) == (repr(x), 4, x.dtype)
+    assert repr(there) == repr(x).replace(")", ", device='gpu:0')")
+    assert repr(al.Variable(there, name="w")).endswith("bfloat16, device='gpu:0', name='w')")
+    assert (str(there), there.nbytes, there.numpy().dtype) == (str(x), 4, x.dtype)
     assert float(there[0, 0]) == 1.5 and f"{there.sum():.1f}" == "3.5"
     opened = pickle.loads(pickle.dumps(there))
     assert (opened.device, copy.deepcopy(there).device) == ("cpu", "gpu:0")
@@ -84,6 +105,14 @@ def test_a_compiled_function_that_changes_device_runs_as_python_and_says_so(gpu)
         assert al.jit(lambda x: x.to("gpu") * 2)(1.0).device == "gpu:0"
     with al.device("gpu:0"):
         assert al.jit(lambda x: anp.ones(2).to(x.device) * x)(3.0).tolist() == [3, 3]
+
+
+def test_compiled_code_knows_the_device_of_its_arguments(gpu):
+    seen, here = [], al.constant([1.0, -2.0])
+    f = al.jit(lambda x: seen.append(x.device) or x.to(x.device) * 2)
+    assert [f(x).device for x in (here, here.to("gpu"))] == seen == ["cpu", "gpu:0"]
+    doubled = al.vmap(lambda x: al.cond(x > 0, lambda: x.to("gpu"), lambda: x * 2))
+    assert doubled(here.to("gpu")).tolist() == [1, -4]
 
 
 def test_tensors_move_between_two_gpus(twins):
@@ -127,6 +156,19 @@ def test_too_little_memory_is_a_clear_error_that_loses_no_variable(gpu):
         with pytest.raises(MemoryError, match=r"gpu:0 has too little memory.*smaller batch"):
             step()
         assert (v * 1).tolist() == [1, 2]
+
+
+def test_an_eager_step_that_runs_out_of_memory_leaves_the_loss_scale(twins, monkeypatch):
+    with al.device("gpu"):
+        w, gradient = al.Variable(anp.ones(2**18)), anp.ones(2**18)
+        scale = al.precision.DynamicLossScale(4, increment_period=1)
+        optimizer = al.optimizers.LossScaleOptimizer(al.optimizers.Adam(), scale)
+        optimizer.apply_gradients([(gradient, w)])
+    GPUS["gpu:0"].memory.release()
+    monkeypatch.setattr(twins[0], "capacity", twins[0].used + 3 * 2**19)
+    with pytest.raises(MemoryError, match="needs 1 MiB more, and 0 of"):
+        optimizer.apply_gradients([(gradient, w)])
+    assert (optimizer.iterations.item(), scale().item(), len(scale.history)) == (1, 8, 1)
 
 
 def test_memory_that_is_kept_for_reuse_is_given_up_when_it_is_needed(twins, monkeypatch):

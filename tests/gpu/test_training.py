@@ -1,16 +1,21 @@
 """`fit`, loss scales, saving, replicas and the analyses, with the model on a GPU."""
 
+import pickle
+
 import numpy as np
 import pytest
 
 import autograd_lab as al
 import autograd_lab.numpy as anp
 from autograd_lab import distribute, nn, optimizers
+from autograd_lab.course.timing import time_elementwise
+from autograd_lab.engine.placement import GPUS
 from tests.native.support import assert_same
 from tests.precision.test_recipes import classifier as classifier_under
 
 X = np.random.default_rng(0).standard_normal((64, 6)).astype(np.float32)
 Y = (X[:, 0] > 0).astype(int) + (X[:, 1] > 0)
+DEVICES_SEEN = set()
 
 
 def model_on(device, policy="float32", optimizer=lambda: "adam"):
@@ -35,6 +40,57 @@ def test_fit_gives_the_processors_losses_and_leaves_its_state_on_the_gpu(gpu, po
     slots = [v for v in model.optimizer.variables if "/" in v.name]
     assert len(slots) >= 8 and {v.device for v in model.weights + slots} == {"gpu:0"}
     assert model.predict(X, verbose=0).shape == (64, 3)
+
+
+def test_weights_that_are_made_later_go_to_the_device_of_their_layer(gpu):
+    with al.device("gpu"):
+        model = nn.Sequential([nn.Dense(4), nn.Dense(1)])
+    model.compile("adam", "mse")
+    fitted(model, epochs=1)
+    model.layers[0].enable_lora(2)
+    assert len(model.weights) == 6 and {x.device for x in model.weights} == {"gpu:0"}
+
+
+def test_an_unbuilt_layer_from_a_gpu_can_be_unpickled_without_one(gpu, monkeypatch):
+    with al.device("gpu"):
+        saved = pickle.dumps(nn.Dense(4))
+    monkeypatch.delitem(GPUS, "gpu:0")
+    assert pickle.loads(saved)(X).device == "cpu"
+
+
+class Spy(nn.Layer):
+    def call(self, x):
+        DEVICES_SEEN.add(x.device)
+        return x.to(x.device)
+
+
+def test_fit_after_the_block_still_uses_every_gpu(twins):
+    with al.device("gpu"), distribute.MirroredStrategy(2).scope():
+        model = nn.Sequential([nn.Input((6,)), Spy(), nn.Dense(1)])
+        model.compile("sgd", "mse")
+    DEVICES_SEEN.clear()  # The trial of the shapes adds "cpu".
+    fitted(model, batch_size=32, epochs=1)
+    assert {"gpu:0", "gpu:1"} <= DEVICES_SEEN
+
+
+def test_a_pytorch_models_variables_stay_on_the_gpu_when_it_loads_weights(gpu):
+    torch = pytest.importorskip("torch")
+    model = torch.nn.Linear(6, 1, bias=False)
+    with al.device("gpu"):
+        f = al.from_torch(model)
+        f(X)
+    model.load_state_dict({"weight": torch.ones(1, 6)})
+    y = f(X)
+    assert y.device == "gpu:0"
+    assert_same(y, X.sum(1, keepdims=True), 1e-6)
+
+
+def test_the_lessons_race_ends_where_the_memory_does(twins, monkeypatch):
+    GPUS["gpu:0"].memory.release()
+    monkeypatch.setattr(twins[0], "capacity", twins[0].used + 3 * 2**19)
+    timings = time_elementwise(lambda a, b, c: a * b + c, "gpu")
+    assert timings.sizes[:3] == [1024, 4096, 16384] and timings.sizes[-1] < 2**18
+    assert {len(x) for x in timings.seconds.values()} == {len(timings.sizes)}
 
 
 def test_the_loss_scale_skips_the_steps_that_overflow(gpu):

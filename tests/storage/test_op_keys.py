@@ -10,4 +10,4 @@ from autograd_lab.engine.op import REGISTRY
 def test_every_key_that_it_lists_is_an_op():
     compared = re.findall(r'op\.key [=!]= "(\w+)"', inspect.getsource(narrow))
     assert compared
-    assert {*narrow._HAND_ON, *narrow._PICK, *narrow._JOIN, *compared} - REGISTRY.keys() == set()
+    assert {*narrow.HAND_ON, *narrow._PICK, *narrow._JOIN, *compared} - REGISTRY.keys() == set()

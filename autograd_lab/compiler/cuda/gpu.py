@@ -17,6 +17,7 @@ from autograd_lab.compiler.cuda.schedule import source_of
 from autograd_lab.compiler.passes import optimised
 from autograd_lab.dtypes import Array, Spec, in_memory
 from autograd_lab.engine import Op, Params
+from autograd_lab.engine.narrow import HAND_ON
 from autograd_lab.engine.placement import Returning
 from autograd_lab.ops.shapes import BROADCAST_TO, RESHAPE
 from autograd_lab.program.control import calls_users_code
@@ -54,7 +55,7 @@ class Gpu:
     def compute(
         self, op: Op, specs: Sequence[Spec], arrays: Sequence[Array], params: Params, result: Any
     ) -> Any:
-        if op is RESHAPE:
+        if op is RESHAPE or op.key in HAND_ON:  # Arrays never change, so they can share memory.
             return DeviceArray(self.memory, self.put(arrays[0], specs[0]).block, result)
         results = tuple(result) if op.multiple else (result,)
         # Its text tells 0.0 from -0.0.

@@ -80,7 +80,7 @@ class Memory:
         try:
             return Allocation(free.pop(), size, free)
         except IndexError:
-            address = self.with_room(f"{size / 2**20:,.0f} MiB more", self._driver.allocate, size)
+            address = self.with_room(f"{-(-size // 2**20):,} MiB more", self._driver.allocate, size)
             return Allocation(address, size, free)
 
     def with_room(self, need: str, call: Callable[..., Result], *args: Any) -> Result:
@@ -93,8 +93,8 @@ class Memory:
         free, total = self._driver.free_and_total()
         raise located(
             MemoryError,
-            f"{self.device} has too little memory: this needs {need}, and {free / 2**20:,.0f} of "
-            f"its {total / 2**20:,.0f} MiB are free. Use a smaller batch, a 16-bit policy or "
+            f"{self.device} has too little memory: this needs {need}, and {free // 2**20:,} of "
+            f"its {total // 2**20:,} MiB are free. Use a smaller batch, a 16-bit policy or "
             "remat, or delete tensors that you no longer need.",
         )
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 
 from autograd_lab.engine import Variable, eagerly
+from autograd_lab.engine.placement import moved
 from autograd_lab.importers.pytorch.convert import shared
 
 
@@ -36,7 +37,7 @@ class Weights:
         else:
             variable = link.variable
             if link.memory != memory:  # Such as after `load_state_dict`.
-                variable.array = shared(x).array
+                variable.array = moved(shared(x).array, variable.spec, variable.device)
             if link.requires_grad != x.requires_grad:
                 variable.trainable = x.requires_grad
         self.links[id(x)] = _Link(x, variable, memory, x.requires_grad)

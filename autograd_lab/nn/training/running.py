@@ -18,8 +18,10 @@ from autograd_lab.distribute.values import PerReplica
 from autograd_lab.engine.context import OBSERVERS, STRATEGY
 from autograd_lab.engine.convert import as_tensor
 from autograd_lab.engine.journal import undoing
+from autograd_lab.engine.placement import DEVICE, GPUS, device_for
 from autograd_lab.engine.tensor import LEVEL, Operand, Tensor
 from autograd_lab.engine.traced import CannotStage, TracedValueError
+from autograd_lab.engine.variable import Variable
 from autograd_lab.nn.callback import Callback, Logs, Step
 from autograd_lab.nn.context import (
     LAYER_OUTPUTS,
@@ -55,6 +57,7 @@ class Runner:
         self.model = model
         self._compiled: dict[object, Function] = {}
         self._prepared_for: object = None
+        self._homes: list[Variable] = []
 
     def __reduce__(self) -> tuple[type[Runner], tuple[Trainer]]:
         return Runner, (self.model,)  # A copy of a model compiles for itself.
@@ -111,8 +114,16 @@ class Runner:
 
     def predict(self, data: PyTree, period: object) -> PyTree:
         """Every process predicts for itself, so one of them may do so alone."""
-        with self.model.distribute_strategy.scope():
+        with self._beside_the_weights(), self.model.distribute_strategy.scope():
             return self._step(period, _predict)(data)
+
+    def _beside_the_weights(self) -> contextlib.AbstractContextManager[None]:
+        """A model on a GPU steps as if in that GPU's block, so its replicas take a GPU each."""
+        if not GPUS:
+            return contextlib.nullcontext()
+        if not self._homes:  # Finding the weights takes long, and they keep their devices.
+            self._homes = [*{x.device: x for x in self.model.weights}.values()]
+        return DEVICE.using(device_for(self._homes))
 
     def _step(self, period: object, function: Function, *options: object) -> Function:
         if self.model.run_eagerly:
@@ -127,7 +138,8 @@ class Runner:
     def _on_replicas(self, step: Callable[[PyTree], PyTree], data: PyTree) -> PyTree:
         """Gives each replica its shard. They all return the same, because the logs are global."""
         if self.model._strategy is None and STRATEGY.value is None:
-            return step(data)
+            with self._beside_the_weights():
+                return step(data)
 
         def on_replica(shard: PyTree, place: slice) -> PyTree:
             size = place.stop - place.start
@@ -140,7 +152,8 @@ class Runner:
         # A replica that gets no rows must still join the collectives. It borrows the first row,
         # and with a share of 0 adds nothing to any sum.
         shards = [_cut(data, each if each.start < each.stop else slice(1)) for each in slices]
-        with undoing(on_error_only=True):  # One replica may fail when others have assigned.
+        # One replica may fail when others have assigned.
+        with self._beside_the_weights(), undoing(on_error_only=True):
             results = strategy.run(on_replica, (PerReplica(shards), PerReplica(slices)))
         return strategy.local_results(results)[0]
 

@@ -18,7 +18,7 @@ from autograd_lab.base.settings import settings_key
 from autograd_lab.base.tree import PyTree, flatten, map_leaves
 from autograd_lab.engine.context import OBSERVERS, REPLICA
 from autograd_lab.engine.convert import as_tensor
-from autograd_lab.engine.placement import gpu_for
+from autograd_lab.engine.placement import GPUS, device_for, gpu_for
 from autograd_lab.engine.tensor import LEVEL, Tensor
 from autograd_lab.engine.traced import CannotStage, TracedTensor, is_tracked
 from autograd_lab.engine.variable import Variable
@@ -192,7 +192,7 @@ class Jitted:
         if not kwargs and not self._static:
             tensors: list[Tensor] = []
             if specs := specs_of_plain_tensors(args, tensors):
-                return _Arguments(args, kwargs, {}, tensors, (specs, settings_key()))
+                return _Arguments(args, kwargs, {}, tensors, (specs, _where_and_how(tensors)))
         given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
         static = {}
         for place, value in given.items():
@@ -202,15 +202,15 @@ class Jitted:
                 given[place] = self._listed(value)
         leaves, structure = flatten(given)
         leaves = [as_argument(leaf) for leaf in leaves]
+        tensors = [x for x in leaves if isinstance(x, Tensor)]
         key = (
             structure,
             *[x.spec if isinstance(x, Tensor) else static_key(x) for x in leaves],
             *[(place, static_key(value)) for place, value in static.items()],
-            settings_key(),
+            _where_and_how(tensors),
         )
         given = structure.build(leaves)
         positional = [given.pop(i) for i in range(len(args))]
-        tensors = [x for x in leaves if isinstance(x, Tensor)]
         return _Arguments(positional, given, static, tensors, key)
 
     def _listed(self, iterator: Iterator[Any]) -> list[Any]:
@@ -298,6 +298,11 @@ class Jitted:
                 "argument or keep it in a Variable, instead of a global or a static argument.",
                 stacklevel=5,
             )
+
+
+def _where_and_how(tensors: Sequence[Tensor]) -> Hashable:
+    """Beside the arguments' shapes, what the function may depend on."""
+    return settings_key(), device_for(tensors) if GPUS else None
 
 
 def _is_reusable(staged: Staged) -> bool:
