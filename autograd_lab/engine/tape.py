@@ -3,13 +3,15 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, Self
 
-from autograd_lab.base.location import Location, user_location
+from autograd_lab.base.location import user_location
 from autograd_lab.dtypes import Spec, Way
+from autograd_lab.engine.exits import Exit
 from autograd_lab.engine.op import Flags, Op, Params
-from autograd_lab.engine.tensor import Listener, Tensor, TensorLike, next_serial
+from autograd_lab.engine.tensor import CAST, Listener, Tensor, TensorLike, next_serial
 from autograd_lab.engine.variable import READ, Variable
+from autograd_lab.engine.widened import Widened
 
 
 @dataclass(slots=True)
@@ -25,17 +27,6 @@ class Entry:
     params: Params | None
 
 
-class Exit(NamedTuple):
-    """A value left the engine, or was assigned to a `variable`, after `position` entries."""
-
-    position: int
-    serial: int
-    way: Way
-    variable: int | None
-    location: Location | None
-    after: int  # Only tensors with a higher serial number can have been made from it.
-
-
 class Tape(Listener):
     """Listens to one level. A tensor is *tracked* if it is watched or computed from one that is."""
 
@@ -47,6 +38,7 @@ class Tape(Listener):
         self.watched: set[int] = set()
         self.tracked: set[int] = set()
         self.variables: dict[int, Variable] = {}
+        self.widened = Widened()  # Only to save memory in mixed precision.
         for value in watched:
             self.watch(value)
 
@@ -56,6 +48,7 @@ class Tape(Listener):
 
     def __exit__(self, *exception: object) -> None:
         super().__exit__()
+        self.widened.clear()
         self.closed_at = min(self.closed_at, next_serial())
 
     def watch(self, value: TensorLike) -> None:
@@ -76,12 +69,15 @@ class Tape(Listener):
             flags.append(x.serial in tracked)
         needed = None if self.paused else tuple(flags)
         unused = op.unused(needed, len(outputs)) if needed else None
-        saved: list[TensorLike | Spec] | None = None
+        saved: list[Any] | None = None
         for y in outputs:
             made.append(y.serial)
             if unused is not None and y.spec.dtype.is_float:
                 tracked.add(y.serial)
                 saved = saved or [*outputs, *inputs]
+        if op is CAST or self.widened:
+            self.widened.note(op, inputs, params, outputs)
+            saved = self.widened.in_place_of(saved) if saved and self.widened else saved
         if saved and unused:
             for place in unused:
                 saved[place] = saved[place].spec

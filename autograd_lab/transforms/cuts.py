@@ -4,7 +4,8 @@ import enum
 from typing import NamedTuple
 
 from autograd_lab.engine import READ, Tape
-from autograd_lab.engine.tape import Entry, Exit
+from autograd_lab.engine.exits import Exit
+from autograd_lab.engine.tape import Entry
 from autograd_lab.ops.arithmetic import STOP_GRADIENT
 
 

@@ -2,6 +2,7 @@
 
 from autograd_lab.compiler.passes.lift import hoist_from_scans, inline_calls
 from autograd_lab.compiler.passes.prune import prune
+from autograd_lab.compiler.passes.recompute import recompute_widened
 from autograd_lab.compiler.passes.simplify import simplify
 from autograd_lab.program.record import Program
 
@@ -11,3 +12,7 @@ def optimised(program: Program) -> Program:
     return program.derived(
         "optimised", lambda: prune(hoist_from_scans(inline_calls(simplify(program))))
     )
+
+
+def for_the_processor(program: Program) -> Program:
+    return prune(recompute_widened(optimised(program)))
