@@ -1,10 +1,12 @@
 import contextlib
 import math
+import tracemalloc
 from unittest import mock
 
 import ml_dtypes
 import numpy as np
 
+import autograd_lab as al
 from autograd_lab.base.tree import flatten
 from autograd_lab.dtypes import packed
 from autograd_lab.engine import narrow
@@ -15,6 +17,21 @@ FORMATS = {
     "float8_e4m3fn": np.dtype(ml_dtypes.float8_e4m3fn),
     "float8_e5m2": np.dtype(ml_dtypes.float8_e5m2),
 }
+MIB = 2**20
+
+
+def measured(work):
+    """The bytes that its result holds, and the peak on the way."""
+    tracemalloc.start()
+    try:
+        result = work()  # noqa: F841
+        return tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+
+
+def normal(shape, dtype, scale=1):
+    return al.constant(np.random.default_rng(0).normal(0, scale, shape), dtype)
 
 
 def bits(x):

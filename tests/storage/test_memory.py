@@ -1,30 +1,11 @@
 """Large narrow values take their own bits, as `tracemalloc` sees it."""
 
-import tracemalloc
-
-import numpy as np
 import pytest
 
 import autograd_lab as al
 import autograd_lab.numpy as anp
 from autograd_lab.course import memory as lesson
-from tests.storage.support import FORMATS
-
-MIB = 2**20
-
-
-def measured(work):
-    """The bytes that its result holds, and the peak on the way."""
-    tracemalloc.start()
-    try:
-        result = work()  # noqa: F841
-        return tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-
-
-def normal(shape, dtype, scale=1):
-    return al.constant(np.random.default_rng(0).normal(0, scale, shape), dtype)
+from tests.storage.support import FORMATS, MIB, measured, normal
 
 
 def layers(weights, h):

@@ -3,7 +3,7 @@
 import inspect
 import re
 
-from autograd_lab.engine import narrow
+from autograd_lab.engine import narrow, widened
 from autograd_lab.engine.op import REGISTRY
 
 
@@ -11,3 +11,7 @@ def test_every_key_that_it_lists_is_an_op():
     compared = re.findall(r'op\.key [=!]= "(\w+)"', inspect.getsource(narrow))
     assert compared
     assert {*narrow._HAND_ON, *narrow._PICK, *narrow._JOIN, *compared} - REGISTRY.keys() == set()
+
+
+def test_every_op_that_is_quick_to_repeat_exists():
+    assert widened._QUICK - REGISTRY.keys() == set()
