@@ -144,6 +144,12 @@ def _is_spare(result: Array, inputs: list[Array]) -> bool:
 
 def _round_mantissa(values: Array, mantissa_bits: int, is_spare: bool) -> Array:
     def rounded(piece: Array) -> Array:
+        # Veltkamp's splitting gives the same as the lines below, many times sooner, or else NaN.
+        if piece.dtype.kind == "f" and (dropped := np.finfo(piece.dtype).nmant - mantissa_bits) > 0:
+            high = piece * (2.0**dropped + 1)
+            high -= high - piece
+            if np.isfinite(high).all():
+                return high
         fraction, exponent = np.frexp(piece)
         return np.ldexp(np.rint(fraction * steps) / steps, exponent)
 
