@@ -38,7 +38,7 @@ class Tape(Listener):
         self.watched: set[int] = set()
         self.tracked: set[int] = set()
         self.variables: dict[int, Variable] = {}
-        self.widened = Widened()  # Only to save memory in mixed precision.
+        self.widened = Widened()  # Float32 values that are computed again, and not kept.
         for value in watched:
             self.watch(value)
 
@@ -75,7 +75,7 @@ class Tape(Listener):
             if unused is not None and y.spec.dtype.is_float:
                 tracked.add(y.serial)
                 saved = saved or [*outputs, *inputs]
-        if op is CAST or self.widened:
+        if op is CAST or self.widened:  # It only saves memory. A first reading can skip it.
             self.widened.note(op, inputs, params, outputs)
             saved = self.widened.in_place_of(saved) if saved and self.widened else saved
         if saved and unused:

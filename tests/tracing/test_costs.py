@@ -10,6 +10,7 @@ import autograd_lab.numpy as anp
 from autograd_lab import nn
 from autograd_lab.analysis.trace.costs import arithmetic, kept_bytes
 from autograd_lab.widgets import TapeGraph
+from tests.storage.support import packing_from
 from tests.tracing import programs
 
 
@@ -112,5 +113,6 @@ def test_the_automatic_pass_keeps_nothing_inside_remat():
 def test_the_legend_says_what_a_total_is_of():
     assert badges(programs.fitted(3), "memory")[1].startswith("3 tapes keep")
     assert badges(programs.recurrence(0), "memory")[1] == "no tape kept anything"
-    svg = TapeGraph(programs.network(1), color_by="memory").to_svg()
+    with packing_from(2**15):  # With --pack-all, the tape would keep the logits in 16 bits.
+        svg = TapeGraph(programs.network(1), color_by="memory").to_svg()
     assert all(f">{text}<" in svg for text in ("1 kB", "10 kB", "the tape keeps 16.5 kB"))
