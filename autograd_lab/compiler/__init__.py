@@ -13,7 +13,7 @@ from autograd_lab.base.arguments import one_of
 from autograd_lab.base.installed import has
 from autograd_lab.base.location import located
 from autograd_lab.compiler.numpy_source import NumpyExecutable
-from autograd_lab.compiler.passes import for_the_processor
+from autograd_lab.compiler.passes import for_a_back_end
 from autograd_lab.dtypes import Array, Format, bits
 from autograd_lab.engine.placement import GPUS, gpu_for, on_host
 from autograd_lab.program.record import Program
@@ -53,10 +53,10 @@ def compiled(program: Program, backend: str) -> Any:
 
     def make() -> Any:
         if backend == "numpy":
-            return NumpyExecutable(for_the_processor(program))
+            return NumpyExecutable(for_a_back_end(program))
         from autograd_lab.compiler import cpu  # Only now, since it loads llvmlite.
 
-        return cpu.NativeExecutable(for_the_processor(program))
+        return cpu.NativeExecutable(for_a_back_end(program))
 
     return program.derived(backend, make)
 

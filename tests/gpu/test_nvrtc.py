@@ -16,7 +16,7 @@ from autograd_lab.compiler.cuda.nvrtc import compile_for
 
 
 def kernels_of(f, *args):
-    return compilation.Compilation(al.jit(f).inspect(*args).graph).usual.kernels
+    return compilation.Compilation(al.jit(f).inspect(*args).traced).usual.kernels
 
 
 def assert_compiles(source):

@@ -8,10 +8,12 @@ import pytest
 import autograd_lab as al
 import autograd_lab.numpy as anp
 from autograd_lab import distribute, nn, optimizers
+from autograd_lab.compiler.cuda.compilation import Compilation
 from autograd_lab.course.timing import time_elementwise
 from autograd_lab.engine.placement import GPUS
 from tests.native.support import assert_same
 from tests.precision.test_recipes import classifier as classifier_under
+from tests.storage.test_widened import gradients, stack
 
 X = np.random.default_rng(0).standard_normal((64, 6)).astype(np.float32)
 Y = (X[:, 0] > 0).astype(int) + (X[:, 1] > 0)
@@ -91,6 +93,16 @@ def test_the_lessons_race_ends_where_the_memory_does(twins, monkeypatch):
     timings = time_elementwise(lambda a, b, c: a * b + c, "gpu")
     assert timings.sizes[:3] == [1024, 4096, 16384] and timings.sizes[-1] < 2**18
     assert {len(x) for x in timings.seconds.values()} == {len(timings.sizes)}
+
+
+def test_a_compiled_step_keeps_only_the_narrow_input_of_a_normalization(gpu):
+    def workspace(policy):
+        model, x = stack(policy, [lambda: nn.Dense(64), nn.LayerNormalization], 16, (512, 64))
+        step = al.jit(lambda x: gradients(model, x))
+        assert_same(step(x.to("gpu")), step(x), 1e-3 if policy == "float32" else 5e-2)
+        return Compilation(step.inspect(x).traced).workspace
+
+    assert workspace("mixed_float16") < 0.5 * workspace("float32")
 
 
 def test_the_loss_scale_skips_the_steps_that_overflow(gpu):

@@ -99,13 +99,13 @@ def test_a_transformer_peaks_at_little_over_half_of_float32(run):
 
 
 @pytest.mark.parametrize("run", ["host"], indirect=True)
-def test_compiled_draws_of_one_shape_share_their_table(run):
-    def held(draws):
-        f = run(lambda: [al.random.uniform((MIB,)).max() for _ in range(draws)])
+def test_a_compiled_draw_keeps_no_table_of_positions(run):
+    def held():
+        f = run(lambda: al.random.uniform((MIB,)).max())
         return measured(f)[0]
 
-    held(1)  # Imports.
-    assert held(5) < 12 * MIB  # One table takes 8.
+    held()  # Imports.
+    assert held() < 6 * MIB  # The table would take 8.
 
 
 @BACK_ENDS

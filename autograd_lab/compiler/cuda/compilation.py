@@ -5,6 +5,7 @@ from autograd_lab.compiler.cuda.fusing import fuse_for_gpu
 from autograd_lab.compiler.cuda.lower import CudaLowering
 from autograd_lab.compiler.cuda.schedule import Schedule, can_hope, checks_first, source_of
 from autograd_lab.compiler.loops.lowered import Lowered
+from autograd_lab.compiler.passes import for_a_back_end
 from autograd_lab.program.record import Program
 
 ALIGNMENT = 256
@@ -13,6 +14,7 @@ ALIGNMENT = 256
 
 class Compilation(Lowered):
     def __init__(self, program: Program) -> None:
+        program = for_a_back_end(program)
         super().__init__(program, CudaLowering(program))
         fuse_for_gpu(self.tasks)
         if hopeful := can_hope(self.tasks):

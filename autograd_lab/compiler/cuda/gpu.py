@@ -14,7 +14,6 @@ from autograd_lab.compiler.cuda.executable import CudaExecutable
 from autograd_lab.compiler.cuda.kernel import Kernel
 from autograd_lab.compiler.cuda.memory import DeviceArray, Memory
 from autograd_lab.compiler.cuda.schedule import source_of
-from autograd_lab.compiler.passes import optimised
 from autograd_lab.dtypes import Array, Spec, in_memory
 from autograd_lab.engine import Op, Params
 from autograd_lab.engine.narrow import HAND_ON
@@ -69,11 +68,11 @@ class Gpu:
         inputs = tuple(map(Var, specs))
         node = Node(op, inputs, dict(params), tuple(map(Var, results)))
         program = Program(inputs, [node], node.outputs)
-        return CudaExecutable(optimised(program), self, may_check_later=False)
+        return CudaExecutable(program, self, may_check_later=False)
 
     def compiled(self, program: Program) -> CudaExecutable:
         # A user's callback must find the Variables as they are now, and not a step later.
-        return CudaExecutable(optimised(program), self, not calls_users_code(program))
+        return CudaExecutable(program, self, not calls_users_code(program))
 
     def load(self, kernels: Sequence[Kernel]) -> None:
         """Compiles those that are new."""

@@ -1,7 +1,6 @@
 """Ops such as softmax have no machine code of their own. They are spelled out in simpler ops."""
 
 import functools
-from collections.abc import Hashable
 from dataclasses import replace
 
 from autograd_lab.compiler.passes.simplify import simplify
@@ -11,19 +10,13 @@ from autograd_lab.program.record import Atom, Const, Node, Program
 from autograd_lab.program.stage import stage
 
 
-def expansion(node: Node, known: dict[Hashable, Program]) -> Program | None:
-    """A program that computes the node's output, but for the final rounding of a narrow float.
-
-    Like nodes share the `known` one, with its constants. A draw's takes 8 bytes for each element.
-    """
+def expansion(node: Node) -> Program | None:
+    """A program that computes the node's output, but for the final rounding of a narrow float."""
     if node.op.multiple or not node.op.expand:
         return None
     specs = tuple([x.spec.dtype.wide.spec(x.spec.shape) for x in node.inputs])
     small = node.outputs[0].spec.size <= 4096  # A large one may hold large constants.
-    key = node.op, specs, tuple(node.params.items())
-    if key not in known:
-        known[key] = (_remembered if small else _staged)(*key)
-    return known[key]
+    return (_remembered if small else _staged)(node.op, specs, tuple(node.params.items()))
 
 
 def _staged(op: Op, specs: tuple[Spec, ...], params: tuple[tuple[str, object], ...]) -> Program:

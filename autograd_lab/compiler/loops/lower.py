@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -49,7 +49,6 @@ class Lowering:
         self.homes: dict[Atom, View] = {}  # Where a value must end up. It is best computed there.
         self.constants: dict[Const, View] = {}
         self.copies: dict[object, View] = {}
-        self.expansions: dict[Hashable, Program] = {}
         self.expanding: list[tuple[Node, Sequence[View]]] = []
         self.fallbacks: dict[str, None] = {}
 
@@ -98,7 +97,7 @@ class Lowering:
         return [self.converted(result, dtype.compute)]
 
     def _expanded(self, node: Node, inputs: list[View]) -> View | None:
-        program = expansion(node, self.expansions)
+        program = expansion(node)
         if program is None:
             return None
         fits = program.outputs[0].spec.dtype is node.outputs[0].spec.dtype

@@ -14,5 +14,5 @@ def optimised(program: Program) -> Program:
     )
 
 
-def for_the_processor(program: Program) -> Program:
+def for_a_back_end(program: Program) -> Program:
     return prune(recompute_widened(optimised(program)))

@@ -51,7 +51,7 @@ class Inspection:
     def _for_gpu(self) -> Any:
         from autograd_lab.compiler.cuda.compilation import Compilation
 
-        return Compilation(self.graph)
+        return Compilation(self.traced)
 
     def _native(self, name: str) -> Any:
         if not compiler.native_is_installed():
