@@ -71,7 +71,8 @@ def race_product(f: Function, device: str) -> Picture:
         gains.plot(_SIDE, _PRODUCT["float32"] / seconds, **star)
     gain = _PRODUCT["float32"] / _PRODUCT["float16"]
     for axes, height in (times, _PRODUCT["float16"]), (gains, gain):
-        axes.annotate("an H200     ", (_SIDE, height), ha="right", va="center", **stills.TEXT)
+        axes.annotate("   H200", (_SIDE, height), va="center", **stills.TEXT)
+        axes.set_xlim(right=2.8 * _SIDE)  # A GPU's own lines reach the stars from the left.
     gains.set_ylim(top=max(gains.get_ylim()[1], 1.15 * gain))
     return Picture(figure, f"Your machine's times. On an H200, float16 is {gain:.0f}× as fast.")
 
