@@ -57,6 +57,9 @@ class Recomputed(StoredArray):
 class Widened(dict[int, tuple[Tensor, weakref.ref[Tensor]]]):
     """By serial number, what a tape saves in place of each such tensor that is still alive."""
 
+    def __init__(self) -> None:
+        self.ever: set[int] = set()  # A trace asks afterward, to count the tape's bytes.
+
     def note(
         self, op: Op, inputs: Sequence[TensorLike], params: Params, outputs: Sequence[Tensor]
     ) -> None:
@@ -70,6 +73,7 @@ class Widened(dict[int, tuple[Tensor, weakref.ref[Tensor]]]):
         if ops and type(out.array) is np.ndarray:  # It is not on a GPU.
             lean = Tensor(Recomputed(op, arrays, params, out, ops), out.spec)
             serial = lean.serial = out.serial  # To tapes and observers it is the same tensor.
+            self.ever.add(serial)
             self[serial] = lean, weakref.ref(out, lambda _: self.pop(serial, None))
 
     def in_place_of(self, values: Sequence[TensorLike]) -> list[Any]:

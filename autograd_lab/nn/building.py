@@ -23,10 +23,10 @@ from autograd_lab.precision.weights import WEIGHT_DTYPE
 
 
 @contextlib.contextmanager
-def making_weights(default_device: str | None = None) -> Iterator[None]:
+def making_weights(device: str | None = None) -> Iterator[None]:
     """Weights are real values even inside `jit`, belong to all replicas, and are on no tape."""
     apart = using({REPLICA: None, MUTED: False, JOURNALS: (), WEIGHT_DTYPE: None})
-    with eagerly(), apart, DEVICE.using(DEVICE.value or default_device):
+    with eagerly(), apart, DEVICE.using(device or DEVICE.value):
         yield
 
 

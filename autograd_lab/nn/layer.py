@@ -18,7 +18,7 @@ from autograd_lab.base.location import located, model_location
 from autograd_lab.base.settings import using
 from autograd_lab.base.tree import PyTree, flatten
 from autograd_lab.data.arrays import as_inputs
-from autograd_lab.dtypes import DTypeLike, as_dtype
+from autograd_lab.dtypes import CPU, DTypeLike, as_dtype
 from autograd_lab.engine import Operand, Tensor, Variable, as_float, as_tensor, assign_all, widen
 from autograd_lab.engine.placement import DEVICE, GPUS
 from autograd_lab.nn import initializers, regularizers
@@ -193,7 +193,7 @@ class Layer(AutoConfigurable, Holder):
         if initializer is None:
             initializer = "glorot_uniform" if dtype.is_float else "zeros"
         key = unused_name(name or "weight", self._weights)
-        with making_weights(self._device):
+        with making_weights(None if self._building else self._device):  # `build` may open a block.
             value = initial_value(initializers.get(initializer), spec, f"{self.name}/{key}")
             kind = AutoCastVariable if autocast else Variable
             weight = kind(value, name=f"{self.name}/{key}", trainable=trainable)
@@ -206,9 +206,9 @@ class Layer(AutoConfigurable, Holder):
 
     @property
     def _device(self) -> str | None:
-        """Where a new weight goes outside any block. A pickle may name a GPU that is not here."""
+        """Where its new weights go, if it has a place. A pickle may name a GPU that is not here."""
         device = next((x.device for x in self._weights.values()), self._made_on)
-        return device if device in GPUS else None
+        return device if device == CPU or device in GPUS else None
 
     def _recipe_weight(self, name: str, length: int) -> Variable:
         """State that the policy keeps for a product. Only `call` shows which products there are."""

@@ -34,7 +34,8 @@ def _bits(state: Array, shape: Shape, replica: int) -> Array:
     if count <= _FEW:
         return _scramble(stream[(..., *(None,) * len(shape))] + _steps(count, 1).reshape(shape))
     # As a row's step plus a column's, or compiled code would keep 8 bytes for each element.
-    width = shape[-1] if len(shape) > 1 else math.gcd(count, 4096)
+    # The last axis is best, since the loops around walk it too. An odd length cannot be cut up.
+    width = shape[-1] if 64 <= shape[-1] <= count // 64 else math.gcd(count, 4096)
     rows = stream[..., None, None] + _steps(count // width, width)[:, None]
     return _scramble(rows + _steps(width, 1)).reshape((*stream.shape, *shape))
 

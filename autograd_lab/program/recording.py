@@ -130,6 +130,8 @@ class Recording:
     exits: dict[tuple[Location | int | None, ...], RecordedExit] = field(default_factory=dict)
     # For each tape, which inputs it tracked at the op that made each serial number.
     tapes: dict[float, dict[int, Flags]] = field(default_factory=dict)
+    # For each tape, the serial numbers of the values that it computes again instead of keeping.
+    recomputed: dict[float, set[int]] = field(default_factory=dict)
     # What happened past the limits.
     summarised: bool = False
     can_replay: bool = True  # All that came from outside is kept whole, and so is each rule.
@@ -147,6 +149,7 @@ class Recording:
         entries = (x for x in tape.entries[start:] if x.outputs and x.outputs[0] in self.values)
         found = {x.outputs[0]: x.needed for x in entries if x.needed}
         self.tapes.setdefault(tape.opened_at, {}).update(found)
+        self.recomputed[tape.opened_at] = tape.widened.ever
 
     def program(self, outputs: Sequence[Value]) -> Program:
         """The run so far, as a function from all that came from outside to these `outputs`."""

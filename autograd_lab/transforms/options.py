@@ -30,7 +30,8 @@ def _to(self: TensorLike, device: str) -> Tensor:
             "use .astype().",
         )
     own = opened(device)
-    return copied_to(self, own if own == self.device else _for_this_level(own))
+    stays = DEVICE.value is None and own == self.device
+    return copied_to(self, own if stays else _for_this_level(own))
 
 
 TensorLike.to = _to  # type: ignore[attr-defined]

@@ -8,6 +8,7 @@ import pytest
 
 from autograd_lab.course import refresh
 from autograd_lab.course.own import parts, workbench
+from autograd_lab.course.own.definitions import source_of
 from autograd_lab.course.own.side_by_side import side_by_side
 from autograd_lab.course.own.step import STEPS
 from autograd_lab.course.own.tape_picture import tape_graph
@@ -314,3 +315,11 @@ def test_what_a_magic_defines_is_saved(path):
     assert runpy.run_path(str(path))["train_step"]() == 3
     assert "# Timed.\ndef train_step" in path.read_text()
     assert shown.strip() == STEPS["Dense"].solution and shown.strip() in path.read_text()
+
+
+def test_a_timed_function_is_not_taken_from_a_later_cell_that_failed():
+    used, never_defined = "def f(x):\n    return x + 1", "def f(x):\n    return x - 1"
+    timed = f"get_ipython().run_cell_magic('time', '', {used!r})"
+    namespace = {"In": [timed, f"typo\n{never_defined}"]}
+    exec(compile(used, "<timed exec>", "exec"), namespace)
+    assert source_of(namespace["f"]) == used

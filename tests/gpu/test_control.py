@@ -122,7 +122,7 @@ def test_random_numbers_are_the_processors(gpu):
         assert_same(normal, close, 1e-6)
 
 
-@pytest.mark.parametrize("shape", [(2**18,), (64, 4, 1000)])
+@pytest.mark.parametrize("shape", [(2**18,), (64, 4, 1000), (1, 2**18), (2**17, 2)])
 def test_a_large_draw_keeps_nothing_of_its_own_size(twins, shape):
     source, before = al.random.Generator(3), twins[0].used
     drawn = on_gpu(lambda: source.uniform(shape).astype("float16"))()

@@ -51,6 +51,11 @@ def test_random_programs_compile(packs, seed):
     check(seed, compiled)
 
 
+def test_a_kernel_of_many_sums_fits_a_blocks_shared_memory():
+    f = al.jit(lambda xs: [[(x > k).sum() for k in range(16)] for x in xs])
+    assert_compiles(f.inspect([al.numpy.ones(100 + i) for i in range(16)]).cuda)
+
+
 def test_a_mistake_in_the_text_is_reported_with_its_line():
     with pytest.raises(RuntimeError, match=r"sm_90:\n.*\(2\).*nonsense"):
         compile_for(90, "\n__global__ void f() { nonsense; }")

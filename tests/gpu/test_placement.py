@@ -115,6 +115,12 @@ def test_compiled_code_knows_the_device_of_its_arguments(gpu):
     assert doubled(here.to("gpu")).tolist() == [1, -4]
 
 
+def test_a_compiled_function_that_goes_to_another_gpu_says_so(twins):
+    w = al.constant(2.0).to("gpu:1")
+    with pytest.warns(UserWarning, match="runs on one device"):
+        assert al.jit(lambda x: w.to("gpu:1") * 2)(w.to("gpu:0")).device == "gpu:1"
+
+
 def test_tensors_move_between_two_gpus(twins):
     x, y = al.constant(2.0).to("gpu:0"), al.constant(3.0).to("gpu:1")
     assert [(z.device, z.item()) for z in (x * y, y - x)] == [("gpu:0", 6), ("gpu:1", 1)]

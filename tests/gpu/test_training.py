@@ -53,6 +53,15 @@ def test_weights_that_are_made_later_go_to_the_device_of_their_layer(gpu):
     assert len(model.weights) == 6 and {x.device for x in model.weights} == {"gpu:0"}
 
 
+@pytest.mark.parametrize("home", ["cpu", "gpu:1"])
+@pytest.mark.parametrize("run", [lambda f: f, al.jit], ids=["eager", "jit"])
+def test_a_layers_own_device_counts_for_more_than_its_first_inputs(twins, home, run):
+    with al.device(home):
+        layer = nn.Dense(2)
+    run(layer)(al.constant(X).to("gpu:0"))
+    assert {x.device for x in layer.weights} == {home}
+
+
 def test_an_unbuilt_layer_from_a_gpu_can_be_unpickled_without_one(gpu, monkeypatch):
     with al.device("gpu"):
         saved = pickle.dumps(nn.Dense(4))
@@ -67,9 +76,11 @@ class Spy(nn.Layer):
 
 
 def test_fit_after_the_block_still_uses_every_gpu(twins):
-    with al.device("gpu"), distribute.MirroredStrategy(2).scope():
-        model = nn.Sequential([nn.Input((6,)), Spy(), nn.Dense(1)])
-        model.compile("sgd", "mse")
+    with distribute.MirroredStrategy(2).scope():
+        (built_here := nn.Dense(6))(X)
+        with al.device("gpu"):
+            model = nn.Sequential([built_here, Spy(), nn.Dense(1)])
+            model.compile("sgd", "mse")
     DEVICES_SEEN.clear()  # The trial of the shapes adds "cpu".
     fitted(model, batch_size=32, epochs=1)
     assert {"gpu:0", "gpu:1"} <= DEVICES_SEEN

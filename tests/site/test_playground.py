@@ -210,3 +210,8 @@ def test_a_call_keeps_a_dtype_that_was_asked_for_or_is_whole(answer, call, dtype
 
 def test_the_trials_of_a_call_leave_no_trace(answer):
     assert answer("x * sqrt(2)", dtype="float16")["tape"].op_counts == {"sqrt": 1, "multiply": 1}
+
+
+@pytest.mark.parametrize("call", ["sin(arange(2049, 2050))", "average([1, 2], weights=[1e-9, 1])"])
+def test_a_rounded_tensor_or_option_is_told_of(answer, call):
+    assert f"{call.partition('(')[0]}(…)" in str(answer(f"x * {call}", "tape", "float16"))

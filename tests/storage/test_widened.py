@@ -10,6 +10,7 @@ import autograd_lab as al
 import autograd_lab.numpy as anp
 from autograd_lab import nn, precision
 from autograd_lab.analysis.trace.costs import kept_bytes
+from autograd_lab.compiler.passes import for_a_back_end
 from tests.storage.support import MIB, assert_packing_changes_nothing, measured, normal
 
 
@@ -82,10 +83,25 @@ def test_normalized_layers_peak_at_under_half_of_float32(norm, run):
     assert 30 * MIB <= narrow <= 0.5 * wide
 
 
-@pytest.mark.parametrize("run", ["numpy", "host"], indirect=True)
-def test_a_compiled_retry_does_not_hold_all_layers_in_float32(run):
-    model, x = stack("mixed_float16", [lambda: nn.Dense(64), nn.LayerNormalization], 30, (4096, 64))
-    assert 30 * MIB <= peak(run, model, x, with_retries()) <= 50 * MIB  # Or else over 60.
+def test_a_table_that_every_round_reads_is_not_widened_in_each():
+    def unrolled(narrow, x):
+        table = narrow.astype("float32")
+        for i in range(50):
+            for _ in range(20):
+                x = anp.sin(x) * 2
+            x = x + table[i]
+        return x
+
+    def looped(narrow, x):
+        table = narrow.astype("float32")
+        return al.while_loop(lambda x: x[0] < 9, lambda x: x + table @ x, x)
+
+    def casts(f):
+        traced = al.jit(f).inspect(normal((256, 256), "float16"), anp.ones(256)).traced
+        program = for_a_back_end(traced)
+        return [sum(x.op.key == "cast" for x in nodes) for nodes in (program.nodes, program.walk())]
+
+    assert (casts(unrolled), casts(looped)) == ([2, 2], [1, 1])
 
 
 @pytest.mark.slow
@@ -211,3 +227,12 @@ def test_a_trace_counts_the_bytes_that_the_allocator_holds(norm):
         record()
     made = sum(size for node, size in kept_bytes(trace._graph).items() if node.applied)
     assert made == pytest.approx(measured(record)[0], abs=x.nbytes / 2)
+
+
+def test_a_trace_counts_a_value_that_was_widened_before_the_tape_opened():
+    x, w = normal((512, 256), "float16"), al.Variable(2.0)
+    with al.trace() as trace:
+        wide = x.astype("float32")
+        with al.GradientTape():
+            (wide * w).sum()
+    assert kept_bytes(trace._graph).total() == wide.nbytes

@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from autograd_lab.analysis.trace.nodes import TraceGraph, TraceNode
-from autograd_lab.compiler.passes.recompute import recomputable
 from autograd_lab.dtypes import Array, Spec, StoredArray
 from autograd_lab.dtypes.packed import host_memory
 from autograd_lab.engine import Flags, Op, Tensor
@@ -89,20 +88,21 @@ def kept_bytes(graph: TraceGraph) -> Counter[TraceNode]:
 
 def _kept_values(graph: TraceGraph) -> Iterator[tuple[RecordedNode, Value]]:
     """As `Tape.record` chose them."""
-    can_repeat = recomputable(graph.recording.nodes)
+    values = graph.recording.values
 
-    def sources(value: Value) -> list[Value]:
-        if value.maker is None or value not in can_repeat:
+    def sources(value: Value, recomputed: set[Value | None]) -> list[Value]:
+        if value.maker is None or value not in recomputed:
             return [value]
-        return [source for x in value.maker.inputs for source in sources(x)]
+        return [source for x in value.maker.inputs for source in sources(x, recomputed)]
 
-    for entries in graph.recording.tapes.values():
+    for tape, entries in graph.recording.tapes.items():
+        recomputed = set(map(values.get, graph.recording.recomputed[tape]))
         for serial, needed in entries.items():
-            applied = graph.recording.values[serial].maker
+            applied = values[serial].maker
             assert applied is not None
             if any(y.spec.dtype.is_float for y in applied.outputs):
                 for value in _kept_for(applied, needed):
-                    yield from ((applied, source) for source in sources(value))
+                    yield from ((applied, source) for source in sources(value, recomputed))
 
 
 def used_by_rule(applied: RecordedNode, positions: Collection[int]) -> list[Value]:

@@ -137,12 +137,16 @@ template <int N, class T, class S> INLINE void store(S* memory, const T* values)
   *(Pack<N, S>*)memory = pack;
 }
 
+// Only the 32 threads of a warp can read each other's registers, so warps meet here. It is one array
+// for all of a kernel's sums, since a block has only 48 KiB of such memory.
+__shared__ uint64 meeting_place[32];
+
 // Combines one value from each thread of a team, in a fixed order. They all get the result.
 template <int TEAM, class T, class Combine> INLINE T across(T x, Combine combine) {
   for (int distance = (TEAM < 32 ? TEAM : 32) / 2; distance; distance /= 2)
     x = combine(x, (T)__shfl_xor_sync(0xFFFFFFFF, +x, distance));
   if (TEAM <= 32) return x;
-  __shared__ T of_warp[32];  // Only the 32 threads of a warp can read each other's registers.
+  T* of_warp = (T*)meeting_place;
   if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = x;
   __syncthreads();
   const T* ours = of_warp + threadIdx.x / TEAM * (TEAM / 32);

@@ -60,11 +60,26 @@ def source_of(definition: object) -> str:
         cell = "".join(linecache.getlines(code.co_filename))
         if not cell:  # `%%time` keeps no lines, but IPython keeps every cell in `In`.
             name = function.__qualname__.partition(".")[0]
-            return _last_binding(name, function.__globals__.get("In", ()))
+            for node, text in _bindings(name, function.__globals__.get("In", ())):
+                if _work_of(code) in map(_work_of, _codes_in(node)):  # Its cell may have failed.
+                    return text
         for node, text in statements(cell):
             if code.co_firstlineno <= (node.end_lineno or 0):
                 return text
     raise NoSource(getattr(definition, "__name__", repr(definition)))
+
+
+def _codes_in(node: ast.stmt) -> list[CodeType]:
+    codes = [compile(ast.Module([node], []), "<cell>", "exec", dont_inherit=True)]
+    for code in codes:  # It grows.
+        codes += [x for x in code.co_consts if isinstance(x, CodeType)]
+    return codes
+
+
+def _work_of(code: CodeType) -> list[object]:
+    """The names, numbers and operators that it uses, in order."""
+    steps = [x for x in dis.get_instructions(code) if x.opcode not in dis.hasjrel]
+    return [x.argval for x in steps if not isinstance(x.argval, CodeType | None)]
 
 
 def with_helpers(

@@ -57,7 +57,7 @@ class Runner:
         self.model = model
         self._compiled: dict[object, Function] = {}
         self._prepared_for: object = None
-        self._homes: list[Variable] = []
+        self._weights: list[Variable] = []
 
     def __reduce__(self) -> tuple[type[Runner], tuple[Trainer]]:
         return Runner, (self.model,)  # A copy of a model compiles for itself.
@@ -121,9 +121,10 @@ class Runner:
         """A model on a GPU steps as if in that GPU's block, so its replicas take a GPU each."""
         if not GPUS:
             return contextlib.nullcontext()
-        if not self._homes:  # Finding the weights takes long, and they keep their devices.
-            self._homes = [*{x.device: x for x in self.model.weights}.values()]
-        return DEVICE.using(device_for(self._homes))
+        weights = self._weights or self.model.weights  # Finding them takes as long as a step.
+        if not self._weights and all(layer.built for layer in self.model._all_layers()):
+            self._weights = weights
+        return DEVICE.using(device_for(weights))
 
     def _step(self, period: object, function: Function, *options: object) -> Function:
         if self.model.run_eagerly:

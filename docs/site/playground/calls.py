@@ -46,8 +46,9 @@ def _call_in_dtype(inputs: Inputs, function: Function, /, *args: Any, **options:
     for cast in [], *([i] for i in every), every:
         call = partial(_cast, typed, cast, dtype) if cast else partial(typed, dtype=dtype)
         if dtype in (dtypes := _tried(call)) and "float32" not in dtypes:
-            for i, numbers in enumerate(map(as_numbers, args)):
-                if numbers is not None and (i in cast or numbers.dtype.kind == "f"):
+            for place, x in (*enumerate(args), *options.items()):
+                numbers = as_numbers(np.asarray(x.array) if isinstance(x, TensorLike) else x)
+                if numbers is not None and (place in cast or numbers.dtype.kind == "f"):
                     inputs.note_rounding(f"{function.__name__}(…)", numbers, dtype)
             return call()
     return typed()
