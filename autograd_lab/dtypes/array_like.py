@@ -201,16 +201,25 @@ class ArrayLike:
         return format(self._single("A number format"), format_spec) if format_spec else str(self)
 
     def _text(self, separator: str, prefix: str = "") -> str:
-        if self.spec.dtype.narrow and self.spec.dtype.name != "float16":
-            values = np.asarray(self._concrete("Printing"))  # NumPy aligns only its own floats.
-        elif (values := self._stored("Printing")).dtype == np.float16:
+        values, options = self._stored("Printing"), np.get_printoptions()
+        threshold = options["threshold"]
+        if values.ndim and values.size > threshold:  # Only the corners are shown, or converted.
+            values, threshold = _corners(values, options["edgeitems"] + 1), 0
+        if values.dtype == np.float16:
             values = _with_fewest_digits(values)
+        elif self.spec.dtype.narrow:
+            values = values.astype(self.spec.dtype.compute)  # NumPy aligns only its own floats.
         if not values.ndim:
             return str(values[()])
-        return np.array2string(values, separator=separator, prefix=prefix)
+        return np.array2string(values, separator=separator, prefix=prefix, threshold=threshold)
 
     def __str__(self) -> str:
         return self._text(" ")
+
+
+def _corners(values: np.ndarray, count: int) -> np.ndarray:
+    ends = [np.r_[:count, n - count : n] if n > 2 * count else np.arange(n) for n in values.shape]
+    return values[np.ix_(*ends)]
 
 
 def _with_fewest_digits(halves: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lab.base.caching import cached_property
 from autograd_lab.dtypes import FLOAT32, Array, Spec, StoredArray
 from autograd_lab.dtypes.packed import Packed, is_packed
 from autograd_lab.engine.op import Op, Params
@@ -19,7 +20,7 @@ from autograd_lab.engine.tensor import CAST, Tensor, TensorLike
 from autograd_lab.engine.traced import TracedTensor
 
 # By key: ops that take little time beside a product, and views, which would keep their input alive.
-_QUICK = {"add", "subtract", "multiply", "divide", "normalize"}
+_QUICK = {"add", "subtract", "multiply", "divide", "negative", "normalize"}
 _QUICK |= {"cast", "identity", "stop_gradient", "reshape", "transpose"}
 _MOST_OPS = 4
 _SMALL_SHARE = 1 / 8  # Of the result: an operand that is cheap to keep, such as each row's mean.
@@ -57,8 +58,10 @@ class Recomputed(StoredArray):
 class Widened(dict[int, tuple[Tensor, weakref.ref[Tensor]]]):
     """By serial number, what a tape saves in place of each such tensor that is still alive."""
 
-    def __init__(self) -> None:
-        self.ever: set[int] = set()  # A trace asks afterward, to count the tape's bytes.
+    @cached_property
+    def ever(self) -> set[int]:
+        """Those that have died too. A trace asks afterward, to count the tape's bytes."""
+        return set()
 
     def note(
         self, op: Op, inputs: Sequence[TensorLike], params: Params, outputs: Sequence[Tensor]

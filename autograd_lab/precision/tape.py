@@ -10,7 +10,7 @@ from autograd_lab.base.tree import flatten, map_leaves
 from autograd_lab.dtypes import BOOL
 from autograd_lab.engine.backward import Gradient, backpropagate
 from autograd_lab.engine.context import MUTED, PHASE
-from autograd_lab.engine.convert import as_tensor, widen
+from autograd_lab.engine.convert import as_tensor, beside, widen
 from autograd_lab.engine.tensor import LEVEL, Tensor, TensorLike, bind, with_dtype
 from autograd_lab.engine.variable import Variable
 from autograd_lab.ops.arithmetic import STAND_IN, stop_gradient
@@ -62,7 +62,7 @@ class ScaledTape(GradientTape):
 
         if SCALE_USAGE.value is not None:
             SCALE_USAGE.value.scaled.update(x for x in sources if isinstance(x, Variable))
-        return self._gradients_from(pass_at, targets)
+        return list(map(beside, sources, self._gradients_from(pass_at, targets)))
 
     def _gradients_from(self, one_pass: _Pass, targets: _Targets) -> list[Gradient | None]:
         scale = current_scale(self._loss_scale, narrow_dtypes(targets))

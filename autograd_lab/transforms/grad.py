@@ -10,7 +10,8 @@ from autograd_lab.base.location import located
 from autograd_lab.base.tree import PyTree, Structure, flatten
 from autograd_lab.dtypes import FLOAT32
 from autograd_lab.engine.backward import backpropagate, dense
-from autograd_lab.engine.convert import as_tensor, beside, identity
+from autograd_lab.engine.convert import as_tensor, beside, copied_to, identity
+from autograd_lab.engine.placement import GPUS
 from autograd_lab.engine.tape import Tape
 from autograd_lab.engine.tensor import Tensor, TensorLike, as_operand, filled
 from autograd_lab.ops.gathering import IndexedSlices
@@ -35,7 +36,8 @@ def differentiable(tree: PyTree) -> tuple[list[Tensor], Structure]:
                 "with .astype('float32'), or leave it out of `argnums`.",
             )
         x = as_tensor(x, None if dtype.is_float else FLOAT32)
-        tensors.append(identity(x) if x is leaf else x)
+        # It stays on its device, and so its gradient will come back there.
+        tensors.append(x if x is not leaf else copied_to(x, x.device) if GPUS else identity(x))
     return tensors, structure
 
 

@@ -11,6 +11,7 @@ import autograd_lab as al
 import autograd_lab.numpy as anp
 from autograd_lab.dtypes.truncation import truncate
 from autograd_lab.engine import TensorLike
+from tests.storage.support import measured
 
 
 @pytest.mark.parametrize(
@@ -184,3 +185,12 @@ def test_no_kind_of_tensor_hides_a_method():
         kinds += kind.__subclasses__()
         hidden = {name for name in vars(kind).get("__slots__", ()) if name in methods}
         assert not hidden, kind
+
+
+@pytest.mark.parametrize("shape", [(1001,), (7, 8, 20), (2, 2048, 512)])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+def test_a_large_tensor_prints_as_numpy_does_without_converting_all_of_it(shape, dtype):
+    values = np.random.default_rng(0).integers(-99, 99, shape).astype("float32")
+    x = al.constant(values, dtype)
+    peak = measured(lambda: str(x))[1]
+    assert str(x) == str(values) and peak < 2**18

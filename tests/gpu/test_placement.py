@@ -71,6 +71,17 @@ def test_a_gradient_flows_through_a_copy_and_has_its_sources_device(gpu):
     assert np.asarray(second).tolist() == [6, 8]
 
 
+@pytest.mark.parametrize(("home", "block"), [("cpu", "gpu:0"), ("gpu:0", "cpu")])
+def test_a_gradient_leaves_the_block_for_its_sources_device(gpu, home, block):
+    x = al.constant([1.0, 2.0]).to(home)
+    with al.device(block):
+        with al.precision.LossScaleGradientTape(al.precision.DynamicLossScale()) as tape:
+            tape.watch(x)
+            loss = (x * x).sum()
+        found = tape.gradient(loss, x), al.grad(lambda x: (x * x).sum())(x)
+    assert [(g.device, g.tolist()) for g in found] == [(home, [2, 4])] * 2
+
+
 def test_the_zeros_for_an_unconnected_source_have_its_device(gpu):
     x, unused = al.constant(1.0), al.constant(2.0).to("gpu:0")
     with al.GradientTape() as tape:

@@ -83,6 +83,14 @@ def test_normalized_layers_peak_at_under_half_of_float32(norm, run):
     assert 30 * MIB <= narrow <= 0.5 * wide
 
 
+def test_a_rematerialized_model_keeps_no_more_than_a_plain_one():
+    model, x = stack("mixed_float16", [lambda: nn.Dense(64), nn.LayerNormalization], 20, (4096, 64))
+    with al.GradientTape() as tape:
+        loss = anp.sin(al.remat(model)(x).astype("float32")).mean()
+    rematerialized = measured(lambda: tape.gradient(loss, model.trainable_variables))[1]
+    assert 10 * MIB < rematerialized < 1.2 * peak(lambda f: f, model, x)
+
+
 def test_a_table_that_every_round_reads_is_not_widened_in_each():
     def unrolled(narrow, x):
         table = narrow.astype("float32")

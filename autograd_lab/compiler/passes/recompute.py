@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
+from autograd_lab.dtypes.packed import is_packed
+from autograd_lab.engine.tensor import CAST
 from autograd_lab.engine.widened import ops_to_repeat
 from autograd_lab.program.record import Atom, Node, Program, Var
 
@@ -29,26 +31,33 @@ def _recomputable(nodes: Iterable[Node]) -> dict[Atom, Node]:
 
 
 def recompute_widened(program: Program) -> Program:
-    makers = _recomputable(program.nodes)
-    for x in program.outputs:  # They stay in memory anyway.
-        makers.pop(x, None)
-    nodes: list[Node] = []
-    latest: dict[Atom, tuple[Atom, int]] = {}  # A value's newest copy, and when it was last used.
-    times: Counter[Atom] = Counter()
+    widens = any(node.op is CAST and is_packed(node.inputs[0].spec) for node in program.walk())
+    return _Recomputing(program).program if widens else program
 
-    def at_hand(x: Atom) -> Atom:
-        if x not in makers:
+
+class _Recomputing:
+    def __init__(self, program: Program) -> None:
+        self.makers = _recomputable(program.nodes)
+        for x in program.outputs:  # They stay in memory anyway.
+            self.makers.pop(x, None)
+        self.nodes: list[Node] = []
+        self.latest: dict[Atom, tuple[Atom, int]] = {}  # Its newest copy, and its last use.
+        self.times: Counter[Atom] = Counter()
+        for node in program.nodes:
+            self.add(node.with_programs(recompute_widened), node.outputs)
+            self.latest.update((y, (y, len(self.nodes))) for y in node.outputs if y in self.makers)
+        self.program = Program(program.inputs, self.nodes, program.outputs)
+
+    def add(self, node: Node, outputs: tuple[Var, ...]) -> None:
+        inputs = tuple(map(self.at_hand, node.inputs))
+        self.nodes.append(replace(node, inputs=inputs, outputs=outputs))
+
+    def at_hand(self, x: Atom) -> Atom:
+        if x not in self.makers:
             return x
-        copy, used = latest[x]
-        if len(nodes) - used > _LONG_WAIT and times[x] < _MOST_TIMES:
-            times[x] += 1
-            copy, inputs = Var(x.spec), tuple(map(at_hand, makers[x].inputs))
-            nodes.append(replace(makers[x], inputs=inputs, outputs=(copy,)))
-        latest[x] = copy, len(nodes)
+        copy, used = self.latest[x]
+        if len(self.nodes) - used > _LONG_WAIT and self.times[x] < _MOST_TIMES:
+            self.times[x] += 1
+            self.add(self.makers[x], (copy := Var(x.spec),))
+        self.latest[x] = copy, len(self.nodes)
         return copy
-
-    for node in program.nodes:
-        node = node.with_programs(recompute_widened)
-        nodes.append(replace(node, inputs=tuple(map(at_hand, node.inputs))))
-        latest.update((y, (y, len(nodes))) for y in node.outputs if y in makers)
-    return Program(program.inputs, nodes, program.outputs)

@@ -11,6 +11,7 @@ from autograd_lab.base.functions import Function
 from autograd_lab.base.settings import settings_key, using
 from autograd_lab.base.tree import PyTree
 from autograd_lab.compiler.passes.prune import prune
+from autograd_lab.compiler.passes.recompute import recompute_widened
 from autograd_lab.engine import MUTED, OBSERVERS, Flags, Op, Tape, Tensor, backpropagate, bind
 from autograd_lab.program.control import Control
 from autograd_lab.program.executor import interpret
@@ -30,7 +31,7 @@ def _run(*inputs: Tensor, program: Program, name: str, backend: str | None) -> l
     if backend is not None:
         arrays = compiler.run(program, backend, [x.array for x in inputs])
         return [Tensor(array, x.spec) for array, x in zip(arrays, program.outputs, strict=True)]
-    pruned = program.derived("pruned", lambda: prune(program))
+    pruned = program.derived("pruned", lambda: prune(recompute_widened(program)))
     return replay.as_one_op(replay.as_function(pruned), *inputs)
 
 
