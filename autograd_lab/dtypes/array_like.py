@@ -201,14 +201,16 @@ class ArrayLike:
         return format(self._single("A number format"), format_spec) if format_spec else str(self)
 
     def _text(self, separator: str, prefix: str = "") -> str:
-        values, options = self._stored("Printing"), np.get_printoptions()
-        threshold = options["threshold"]
-        if values.ndim and values.size > threshold:  # Only the corners are shown, or converted.
-            values, threshold = _corners(values, options["edgeitems"] + 1), 0
-        if values.dtype == np.float16:
-            values = _with_fewest_digits(values)
-        elif self.spec.dtype.narrow:
-            values = values.astype(self.spec.dtype.compute)  # NumPy aligns only its own floats.
+        array, dtype = self._concrete("Printing"), self.spec.dtype
+        threshold = np.get_printoptions()["threshold"]
+        if self.ndim and self.size > threshold:  # Only the corners are shown, so only they convert.
+            corners, threshold = _corners(array.bits if type(array) is Packed else array), 0
+            array = Packed(corners, dtype) if type(array) is Packed else corners
+        values = np.asarray(array)  # NumPy aligns only its own floats.
+        if dtype.name == "float16":
+            values = _with_fewest_digits(values.astype(np.float16))
+        elif not dtype.narrow:
+            values = values.astype(dtype.storage, copy=False)
         if not values.ndim:
             return str(values[()])
         return np.array2string(values, separator=separator, prefix=prefix, threshold=threshold)
@@ -217,9 +219,10 @@ class ArrayLike:
         return self._text(" ")
 
 
-def _corners(values: np.ndarray, count: int) -> np.ndarray:
+def _corners(values: Array) -> np.ndarray:
+    count = np.get_printoptions()["edgeitems"] + 1  # With one more, NumPy still prints its dots.
     ends = [np.r_[:count, n - count : n] if n > 2 * count else np.arange(n) for n in values.shape]
-    return values[np.ix_(*ends)]
+    return np.asarray(values)[np.ix_(*ends)]
 
 
 def _with_fewest_digits(halves: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from autograd_lab.base.installed import has
-from autograd_lab.dtypes import Array, DType, Shape
+from autograd_lab.dtypes import CPU, Array, DType, Shape
 from autograd_lab.engine import Literal, Tensor, TensorLike, Variable
 from autograd_lab.views import palette
 
@@ -68,7 +68,8 @@ def tensor_html(x: TensorLike) -> str | None:
 
     kind = "Variable" if isinstance(x, Variable) else "Tensor"
     name = f" {_text(repr(x.name))}" if isinstance(x, Variable) and x.name is not None else ""
-    parts = [f"<b>{kind}</b>{name}&emsp;shape {x.shape}&emsp;{dtype}"]
+    place = f"&emsp;on {x.device}" * (x.device != CPU)
+    parts = [f"<b>{kind}</b>{name}&emsp;shape {x.shape}&emsp;{dtype}{place}"]
     if np.less_equal(matrix.shape, _MOST_SPELLED_OUT).all():
         parts += [_table(matrix, paints, dtype, x.shape), "&emsp;".join(keys)]
     else:

@@ -192,5 +192,5 @@ def test_no_kind_of_tensor_hides_a_method():
 def test_a_large_tensor_prints_as_numpy_does_without_converting_all_of_it(shape, dtype):
     values = np.random.default_rng(0).integers(-99, 99, shape).astype("float32")
     x = al.constant(values, dtype)
-    peak = measured(lambda: str(x))[1]
-    assert str(x) == str(values) and peak < 2**18
+    assert str(x) == str(values)
+    assert measured(lambda: str(x))[1] < 2**18

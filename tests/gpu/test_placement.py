@@ -104,6 +104,7 @@ def test_a_tensor_on_a_gpu_prints_converts_and_pickles_like_any_other(gpu):
     there = x.to("gpu")
     assert repr(there) == repr(x).replace(")", ", device='gpu:0')")
     assert repr(al.Variable(there, name="w")).endswith("bfloat16, device='gpu:0', name='w')")
+    assert "on gpu:0" in there._repr_html_()
     assert (str(there), there.nbytes, there.numpy().dtype) == (str(x), 4, x.dtype)
     assert float(there[0, 0]) == 1.5 and f"{there.sum():.1f}" == "3.5"
     opened = pickle.loads(pickle.dumps(there))

@@ -1,10 +1,13 @@
 """Traces, reports, widgets and files show a GPU's values as they show the processor's."""
 
+import re
+
 import numpy as np
 import pytest
 
 import autograd_lab as al
 from autograd_lab import nn
+from autograd_lab.base.tree import map_leaves
 from tests.diagnosis.programs import BROKEN, HEALTHY
 from tests.diagnosis.test_programs import marked_line
 from tests.storage.views import VIEWS
@@ -16,7 +19,10 @@ def test_a_view_is_the_processors(gpu, name):
         with al.device(device):
             return VIEWS[name]()
 
-    assert shown("gpu") == shown("cpu")
+    def without_the_device(x):
+        return re.sub(", device='gpu:0'|&emsp;on gpu:0", "", x) if isinstance(x, str) else x
+
+    assert map_leaves(without_the_device, shown("gpu")) == shown("cpu")
 
 
 @pytest.mark.slow
