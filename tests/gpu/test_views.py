@@ -20,7 +20,7 @@ def test_a_view_is_the_processors(gpu, name):
             return VIEWS[name]()
 
     def without_the_device(x):
-        return re.sub(", device='gpu:0'|&emsp;on gpu:0", "", x) if isinstance(x, str) else x
+        return re.sub(", device=[^,)]+|&emsp;on gpu:0", "", x) if isinstance(x, str) else x
 
     assert map_leaves(without_the_device, shown("gpu")) == shown("cpu")
 
