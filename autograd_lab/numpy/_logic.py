@@ -6,7 +6,7 @@
 import math
 
 from autograd_lab.engine import Operand, Tensor, as_tensor
-from autograd_lab.engine.convert import placed
+from autograd_lab.engine.placement import DEVICE, device_for
 from autograd_lab.numpy._shared import widened
 from autograd_lab.ops import reductions
 from autograd_lab.ops.arithmetic import *
@@ -74,8 +74,10 @@ def allclose(
 
 def array_equal(a1: Operand, a2: Operand, equal_nan: bool = False) -> Tensor:
     """Whether the shapes and all the elements are equal."""
-    if as_tensor(a1).shape != as_tensor(a2).shape:
-        return placed(as_tensor(False), like=a1)
+    x, y = as_tensor(a1), as_tensor(a2)
+    if x.shape != y.shape:
+        with DEVICE.using(device_for([x, y])):
+            return as_tensor(False)
     same = equal(a1, a2)
     return reductions.all(same | (isnan(a1) & isnan(a2)) if equal_nan else same)
 
